@@ -1,0 +1,3 @@
+. tests/expect.sh
+. lib/money.sh
+expect "3.50 EUR" amount 350 EUR

@@ -1,0 +1,47 @@
+//! Routes about the daemon itself.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use utoipa::OpenApi;
+
+use super::wire::{Body, Reply};
+use super::{DaemonInfo, Document, Failure, VERSION};
+use crate::daemon::{Collected, Daemon, GcRequest};
+
+/// The daemon's process id, socket and version.
+#[utoipa::path(get, path = "/v1/daemon", responses((status = 200, body = DaemonInfo)))]
+pub async fn info(State(daemon): State<Arc<Daemon>>) -> Json<DaemonInfo> {
+    let address = &daemon.instance.address;
+    Json(DaemonInfo {
+        running: true,
+        pid: Some(address.pid),
+        socket: Some(address.socket.display().to_string()),
+        version: Some(VERSION.into()),
+        state: daemon.instance.layout.folder.display().to_string(),
+    })
+}
+
+/// Asks the daemon to stop. Running agents are ended, which uses no attempt.
+#[utoipa::path(post, path = "/v1/daemon/stop", responses((status = 200, body = DaemonInfo)))]
+pub async fn stop(State(daemon): State<Arc<Daemon>>) -> Json<DaemonInfo> {
+    daemon.stopping.cancel();
+    info(State(daemon)).await
+}
+
+/// This document.
+#[utoipa::path(get, path = "/v1/openapi.json", responses((status = 200, body = Object)))]
+pub async fn openapi() -> Json<utoipa::openapi::OpenApi> {
+    Json(Document::openapi())
+}
+
+/// Frees disk, or says what would be freed.
+#[utoipa::path(post, path = "/v1/gc", request_body = GcRequest,
+    responses((status = 200, body = Collected), (status = "4XX", body = Failure)))]
+pub async fn gc(
+    State(daemon): State<Arc<Daemon>>,
+    Body(request): Body<GcRequest>,
+) -> Reply<Collected> {
+    Ok(Json(daemon.gc(request).await?))
+}

@@ -1,0 +1,150 @@
+//! Routes that submit goals and look at them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
+use tokio::io::{AsyncReadExt, AsyncSeekExt};
+use utoipa::IntoParams;
+
+use super::wire::{Body, Found, Params, Reply};
+use super::{Failure, Goals};
+use crate::daemon::{Daemon, Explanation, Submission};
+use crate::report::{Format, Report, Summary};
+
+/// Submits a goal, or runs it again if its id exists. It answers without waiting.
+#[utoipa::path(post, path = "/v1/goals", request_body = Submission,
+    responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
+pub async fn submit(
+    State(daemon): State<Arc<Daemon>>,
+    Body(submission): Body<Submission>,
+) -> Reply<Summary> {
+    let last_event = daemon.db.last_news().await?;
+    let (id, warnings) = daemon.submit(submission).await?;
+    Ok(Json(Summary { warnings, last_event, ..daemon.summary(&id).await? }))
+}
+
+/// Every goal.
+#[utoipa::path(get, path = "/v1/goals", responses((status = 200, body = Goals)))]
+pub async fn list(State(daemon): State<Arc<Daemon>>) -> Reply<Goals> {
+    Ok(Json(Goals { goals: daemon.summaries().await? }))
+}
+
+/// One goal, held against its files as they are now.
+#[utoipa::path(get, path = "/v1/goals/{id}", params(("id" = String, Path)),
+    responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
+pub async fn show(Found(daemon, id): Found) -> Reply<Summary> {
+    Ok(Json(daemon.summary(&id).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ReportParams {
+    node: Option<String>,
+    /// The default is `json`.
+    format: Option<Format>,
+}
+
+/// The gate report of a goal, or of one node.
+#[utoipa::path(get, path = "/v1/goals/{id}/report", params(("id" = String, Path), ReportParams),
+    responses((status = 200, body = Report), (status = "4XX", body = Failure)))]
+pub async fn report(
+    Found(daemon, id): Found,
+    Params(params): Params<ReportParams>,
+) -> Result<Response, Failure> {
+    let format = params.format.unwrap_or_default();
+    let kind = match format {
+        Format::Text => "text/plain; charset=utf-8",
+        Format::Markdown => "text/markdown; charset=utf-8",
+        Format::Html => "text/html; charset=utf-8",
+        Format::Junit => "application/xml",
+        Format::Json => "application/json",
+    };
+    let report = daemon.report(&id, params.node.as_deref()).await?;
+    Ok(([(CONTENT_TYPE, kind)], report.render(format, false)?).into_response())
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct DiffParams {
+    node: Option<String>,
+}
+
+/// The change of a goal, or of one node, as a unified diff.
+#[utoipa::path(get, path = "/v1/goals/{id}/diff", params(("id" = String, Path), DiffParams),
+    responses((status = 200, body = String, content_type = "text/x-diff"), (status = "4XX", body = Failure)))]
+pub async fn diff(
+    Found(daemon, id): Found,
+    Params(params): Params<DiffParams>,
+) -> Result<Response, Failure> {
+    Ok(([(CONTENT_TYPE, "text/x-diff")], daemon.diff(&id, params.node.as_deref()).await?)
+        .into_response())
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct LogParams {
+    /// Without one, the log of the assembly's contract.
+    node: Option<String>,
+    /// Keep sending until the node has ended.
+    follow: Option<bool>,
+}
+
+/// The output of a node's agent and checks, byte for byte.
+#[utoipa::path(get, path = "/v1/goals/{id}/logs", params(("id" = String, Path), LogParams),
+    responses((status = 200, body = String, content_type = "text/plain"), (status = "4XX", body = Failure)))]
+pub async fn logs(
+    Found(daemon, id): Found,
+    Params(params): Params<LogParams>,
+) -> Result<Response, Failure> {
+    let path = daemon.log_file(&id, params.node.as_deref()).await?;
+    let chunks = async_stream::stream! {
+        let (mut offset, mut news) = (0, daemon.news.subscribe());
+        let (mut goes_on, mut has_news) = (false, params.follow == Some(true));
+        loop {
+            // Asked before reading, so that the last read is of the whole.
+            if has_news {
+                goes_on = daemon.is_at_work(&id, params.node.as_deref()).await.unwrap_or(false);
+            }
+            while let Ok(chunk @ [_, ..]) = read_at(&path, offset).await.as_deref() {
+                offset += chunk.len() as u64;
+                yield Ok::<_, std::convert::Infallible>(Bytes::copy_from_slice(chunk));
+            }
+            if !goes_on || daemon.stopping.is_cancelled() {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            has_news = news.has_changed().unwrap_or(true);
+            news.mark_unchanged();
+        }
+    };
+    Ok(([(CONTENT_TYPE, "text/plain")], axum::body::Body::from_stream(chunks)).into_response())
+}
+
+async fn read_at(path: &std::path::Path, offset: u64) -> std::io::Result<Vec<u8>> {
+    let (mut file, mut chunk) = (tokio::fs::File::open(path).await?, Vec::new());
+    file.seek(std::io::SeekFrom::Start(offset)).await?;
+    file.take(256 << 10).read_to_end(&mut chunk).await?;
+    Ok(chunk)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct WhyParams {
+    node: String,
+}
+
+/// What changed or failed for a node, and through which upstream nodes.
+#[utoipa::path(get, path = "/v1/goals/{id}/why", params(("id" = String, Path), WhyParams),
+    responses((status = 200, body = Explanation), (status = "4XX", body = Failure)))]
+pub async fn why(
+    Found(daemon, id): Found,
+    Params(params): Params<WhyParams>,
+) -> Reply<Explanation> {
+    Ok(Json(daemon.why(&id, &params.node).await?))
+}

@@ -1,0 +1,119 @@
+//! Serves the routes, so that no client can hold the daemon up or leave a command half done.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::body::{Body, HttpBody, to_bytes};
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::HeaderValue;
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::UnixListener;
+use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
+
+use super::{ErrorKind, Failure, VERSION, VERSION_HEADER, routes};
+use crate::daemon::Daemon;
+
+const MAX_REQUEST_BYTES: usize = 4 << 20;
+/// How long a client may take to send its request.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Serves until the daemon is asked to stop, then stops it.
+pub async fn serve(daemon: Arc<Daemon>, mut listener: UnixListener) -> Result<()> {
+    let requests = TaskTracker::new();
+    let missing = async || {
+        Failure::new(ErrorKind::NotFound, "there is no such route; GET /v1/openapi.json lists them")
+    };
+    let router = routes()
+        .fallback(missing)
+        .layer(DefaultBodyLimit::disable())
+        .layer(from_fn_with_state((daemon.clone(), requests.clone()), guard))
+        .with_state(daemon.clone());
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => match accepted {
+                Ok((stream, _)) => {
+                    let mut http = hyper::server::conn::http1::Builder::new();
+                    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+                    tokio::spawn(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())));
+                }
+                Err(error) => {
+                    tracing::warn!("can't accept a client: {error}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            },
+            // Something may have cleaned up the temporary folder.
+            () = tokio::time::sleep(Duration::from_secs(10)) => if !daemon.instance.address.socket.exists() {
+                listener = daemon.instance.listen().unwrap_or(listener);
+            },
+            () = daemon.stopping.cancelled() => break,
+        }
+    }
+    drop(listener);
+    requests.close();
+    let _ = timeout(PATIENCE, requests.wait()).await;
+    daemon.stop().await;
+    Ok(())
+}
+
+async fn guard(
+    State((daemon, requests)): State<(Arc<Daemon>, TaskTracker)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let mut response = match admit(request).await {
+        Err(failure) => failure.into_response(),
+        Ok(request) => {
+            daemon.activity.send_replace(());
+            let busy = daemon.activity.subscribe();
+            // In a task of its own, so that a client who hangs up cancels nothing.
+            let handled =
+                requests.spawn(async move { (next.run(request).await, drop(busy)).0 }).await;
+            handled.unwrap_or_else(|error| {
+                Failure::new(ErrorKind::Trouble, format!("a bug in gatework: {error}"))
+                    .into_response()
+            })
+        }
+    };
+    response.headers_mut().insert(VERSION_HEADER, HeaderValue::from_static(VERSION));
+    response
+}
+
+/// Reads the whole request before anything is done about it.
+async fn admit(request: Request) -> Result<Request, Failure> {
+    let (parts, body) = request.into_parts();
+    // Any version may ask after the daemon and stop it, since that is the way out.
+    if let Some(theirs) = parts.headers.get(VERSION_HEADER).filter(|theirs| *theirs != VERSION)
+        && !parts.uri.path().starts_with("/v1/daemon")
+    {
+        let theirs = theirs.to_str().unwrap_or("unknown");
+        let advice = "run `gatework daemon stop` and try again; no finished work is lost";
+        return Err(Failure::new(
+            ErrorKind::Version,
+            format!("the daemon is gatework {VERSION} and this client is {theirs}: {advice}"),
+        ));
+    }
+    let too_large = || {
+        Failure::new(
+            ErrorKind::TooLarge,
+            format!("a request may have {} MiB at most", MAX_REQUEST_BYTES >> 20),
+        )
+    };
+    if body.size_hint().lower() > MAX_REQUEST_BYTES as u64 {
+        // A client that is cut off while it sends may never read the reply.
+        let mut chunks = body.into_data_stream();
+        let drain =
+            async { while let Some(Ok(_)) = futures_util::StreamExt::next(&mut chunks).await {} };
+        let _ = timeout(Duration::from_millis(500), drain).await;
+        return Err(too_large());
+    }
+    let bytes = timeout(PATIENCE, to_bytes(body, MAX_REQUEST_BYTES)).await;
+    let bytes = bytes.map_err(|_| {
+        Failure::new(ErrorKind::Invalid, "the request's body didn't arrive in time")
+    })?;
+    Ok(Request::from_parts(parts, Body::from(bytes.map_err(|_| too_large())?)))
+}

@@ -1,0 +1,159 @@
+//! The command line's grammar and help.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::report::Format;
+
+const EXIT_CODES: &str = "\
+Exit codes: 0 accepted or done, 1 rejected, stale, cancelled or refused, 2 invalid input,
+3 trouble with the environment, 4 waiting for a person.
+
+New here? Try `gatework demo`.";
+
+/// Runs coding agents on a work graph, and accepts only what passes a gate that they can't touch
+#[derive(Parser)]
+#[command(version, after_help = EXIT_CODES, max_term_width = 100)]
+pub struct Cli {
+    /// Print the result as JSON
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Submit a pipeline, show its progress and wait for the verdict
+    Run(RunArgs),
+    /// Submit a pipeline and print the goal's id, without waiting
+    Submit(RunArgs),
+    /// Attach to a goal and wait for its verdict
+    Wait { goal: String },
+    /// List every mistake in a pipeline and its contracts
+    Validate(PipelineArgs),
+    /// Show a pipeline's order, which nodes take turns, and what would run
+    Plan(GoalArgs),
+    /// Show one goal, or all
+    Status { goal: Option<String> },
+    /// Show what the gates measured
+    Report {
+        goal: String,
+        node: Option<String>,
+        #[arg(long, value_enum, default_value = "text")]
+        format: Format,
+    },
+    /// Show the change of a goal, or of one node
+    Diff { goal: String, node: Option<String> },
+    /// Show the output of a node's agent and checks; with no node, of the assembly's checks
+    Logs {
+        goal: String,
+        node: Option<String>,
+        /// Keep printing until the node has ended
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Say what changed or failed for a node
+    Why { goal: String, node: String },
+    /// Approve the change that a paused node waits with
+    Approve { goal: String, node: String },
+    /// Send a paused or accepted node back to its owner
+    Reject {
+        goal: String,
+        node: String,
+        /// What the agent is told
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        reason: String,
+    },
+    /// Run a goal again with fresh attempts, for all its rejected nodes or for one
+    Retry { goal: String, node: Option<String> },
+    /// Stop a goal's agents and gates
+    Cancel { goal: String },
+    /// Fast-forward the base branch to a goal's verified commit
+    Land {
+        goal: String,
+        /// First verify a stale goal again, calling no agent
+        #[arg(long)]
+        refresh: bool,
+    },
+    /// Build a goal's commit again from the records, and rerun every gate with no cache
+    Reproduce { goal: String },
+    /// Free disk that no open goal and no `reproduce` needs
+    Gc {
+        /// Only say what would be freed
+        #[arg(short = 'n', long)]
+        dry_run: bool,
+        /// Forget this goal altogether; its branch stays
+        #[arg(long, value_name = "GOAL")]
+        forget: Vec<String>,
+        /// Forget landed, rejected and cancelled goals that ended longer ago than this, as in 30d
+        #[arg(long, value_name = "TIME")]
+        older_than: Option<String>,
+    },
+    /// Run this repository's daemon in the foreground; other commands start it when they need it
+    Daemon {
+        #[command(subcommand)]
+        command: Option<DaemonCommand>,
+        /// How a client starts it
+        #[arg(long, hide = true)]
+        detached: bool,
+    },
+    /// Make a small repository and run a pipeline on it with scripted agents, offline
+    Demo {
+        /// A new or empty folder; the default is a temporary one
+        dir: Option<PathBuf>,
+    },
+    #[command(name = crate::agent::SUBCOMMAND, hide = true)]
+    Supervise { folder: PathBuf },
+}
+
+#[derive(Subcommand)]
+pub enum DaemonCommand {
+    /// Say whether it runs, and where its socket is
+    Status,
+    /// Stop it; running agents are ended, and their goals go on with the next daemon
+    Stop,
+}
+
+#[derive(Args)]
+pub struct PipelineArgs {
+    /// The pipeline, from the present folder or the repository's root
+    pub file: PathBuf,
+    /// Replace the pipeline's objective
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub objective: Option<String>,
+    /// Replace one of the pipeline's params
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub set: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct GoalArgs {
+    #[command(flatten)]
+    pub pipeline: PipelineArgs,
+    /// The branch or commit to build on; the default is what is checked out
+    #[arg(long, value_name = "REF")]
+    pub base: Option<String>,
+    /// The goal's id; the default is the pipeline's name
+    #[arg(long)]
+    pub id: Option<String>,
+    /// Wait for this goal and build on its verified commit
+    #[arg(long, value_name = "GOAL")]
+    pub after: Option<String>,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub goal: GoalArgs,
+    /// Have the daemon run the goal again whenever it goes stale, until it is landed or cancelled
+    #[arg(long)]
+    pub watch: bool,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.into(), value.into()))
+        .ok_or("expected NAME=VALUE")
+}

@@ -1,0 +1,176 @@
+//! HTTP to the daemon, which is started if it isn't there.
+
+use std::path::Path;
+
+use anyhow::Context;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::SendRequest;
+use hyper::{Method, Request};
+use hyper_util::rt::TokioIo;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::net::UnixStream;
+
+use super::launch;
+use crate::api::{ErrorKind, Failure, VERSION, VERSION_HEADER};
+use crate::store::Layout;
+use crate::workspace::Repo;
+
+pub struct Client {
+    pub repo: Repo,
+    pub layout: Layout,
+}
+
+pub struct Connection(SendRequest<Full<Bytes>>);
+
+/// A reply that is read as it comes.
+pub struct Lines {
+    body: Incoming,
+    buffer: Vec<u8>,
+}
+
+const GONE: &str = "the daemon went away before it answered";
+
+impl Client {
+    pub fn new(repo: Repo) -> Self {
+        Self { layout: Layout::new(&repo.main().root, &repo.common), repo }
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, Failure> {
+        parse(&self.bytes(route).await?)
+    }
+
+    pub async fn bytes(&self, route: &str) -> Result<Bytes, Failure> {
+        whole(self.request(Method::GET, route, Vec::new()).await?).await
+    }
+
+    pub async fn lines(&self, route: &str) -> Result<Lines, Failure> {
+        Ok(Lines { body: self.request(Method::GET, route, Vec::new()).await?, buffer: Vec::new() })
+    }
+
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        body: &impl Serialize,
+    ) -> Result<T, Failure> {
+        let body = serde_json::to_vec(body).context("can't write the request")?;
+        parse(&whole(self.request(Method::POST, route, body).await?).await?)
+    }
+
+    /// None where no daemon is running.
+    pub async fn if_running<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        route: &str,
+    ) -> Result<Option<T>, Failure> {
+        let Some(mut connection) = launch::connect(self).await? else { return Ok(None) };
+        match connection.send(method, route, Vec::new()).await {
+            Ok(reply) => parse(&whole(reply?).await?).map(Some),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// A daemon may die at any moment. Only what is safe to repeat is then sent again.
+    async fn request(
+        &self,
+        method: Method,
+        route: &str,
+        body: Vec<u8>,
+    ) -> Result<Incoming, Failure> {
+        let is_safe = method == Method::GET || route == "/v1/goals" || route.contains("/attach");
+        let mut tries = if is_safe { 3 } else { 1 };
+        loop {
+            tries -= 1;
+            match launch::connect_or_start(self)
+                .await?
+                .send(method.clone(), route, body.clone())
+                .await
+            {
+                Ok(reply) => return reply,
+                Err(_) if tries > 0 => {}
+                Err(error) => return Err(error.context(GONE).into()),
+            }
+        }
+    }
+}
+
+impl Connection {
+    /// Asks something first, since a daemon that is dying still takes connections.
+    pub async fn open(socket: &Path) -> anyhow::Result<Self> {
+        let stream = TokioIo::new(UnixStream::connect(socket).await?);
+        let (sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
+        tokio::spawn(connection);
+        let mut connection = Self(sender);
+        whole(connection.send(Method::GET, "/v1/daemon", Vec::new()).await??).await?;
+        Ok(connection)
+    }
+
+    /// The outer error is the connection's, and the inner one the daemon's answer.
+    async fn send(
+        &mut self,
+        method: Method,
+        route: &str,
+        body: Vec<u8>,
+    ) -> anyhow::Result<Result<Incoming, Failure>> {
+        let request = Request::builder()
+            .method(method)
+            .uri(route)
+            .header("host", "localhost")
+            .header(VERSION_HEADER, VERSION);
+        let request = request
+            .header("content-type", "application/json")
+            .body(Full::new(Bytes::from(body)))?;
+        self.0.ready().await?;
+        let (head, body) = self.0.send_request(request).await?.into_parts();
+        if head.status.is_success() {
+            return Ok(Ok(body));
+        }
+        let unreadable =
+            |_| Failure::new(ErrorKind::Trouble, format!("the daemon answered {}", head.status));
+        Ok(
+            Err(serde_json::from_slice(&body.collect().await?.to_bytes())
+                .unwrap_or_else(unreadable)),
+        )
+    }
+}
+
+async fn whole(body: Incoming) -> Result<Bytes, Failure> {
+    Ok(body.collect().await.context(GONE)?.to_bytes())
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
+    Ok(serde_json::from_slice(bytes)
+        .context("can't read the daemon's answer; `gatework daemon stop` may help")?)
+}
+
+impl Lines {
+    /// The next whole lines, or the rest at the end. It may be cancelled and called again.
+    pub async fn next(&mut self) -> Option<String> {
+        const LONGEST: usize = 1 << 20;
+        let end = loop {
+            match self.buffer.iter().rposition(|byte| *byte == b'\n') {
+                Some(last) => break last + 1,
+                None if self.buffer.len() > LONGEST => break self.buffer.len(),
+                None => match self.body.frame().await {
+                    Some(Ok(frame)) => self.buffer.extend(frame.into_data().unwrap_or_default()),
+                    _ => break self.buffer.len(),
+                },
+            }
+        };
+        (end > 0).then(|| String::from_utf8_lossy(&Vec::from_iter(self.buffer.drain(..end))).into())
+    }
+}
+
+pub fn encode(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+/// A route below a goal, with those of the parameters that are given.
+pub fn goal_route(goal: &str, below: &str, parameters: &[(&str, Option<&str>)]) -> String {
+    let given =
+        parameters.iter().filter_map(|(name, value)| Some(format!("{name}={}", encode((*value)?))));
+    format!("/v1/goals/{}{below}?{}", encode(goal), Vec::from_iter(given).join("&"))
+}

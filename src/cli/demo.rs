@@ -1,0 +1,190 @@
+//! `demo`: makes the repository in `examples/demo`, and runs the real commands on it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Exit, Out, Outcome};
+use crate::api::{ErrorKind, Failure};
+use crate::pipeline::shell_word;
+use crate::report::text::bold;
+use crate::workspace::LOCATION_VARIABLES;
+
+macro_rules! embedded {
+    ($($path:literal),* $(,)?) => { &[$(($path, include_str!(concat!("../../examples/demo/", $path)))),*] };
+}
+
+const FILES: &[(&str, &str)] = embedded![
+    "README.md",
+    "CHANGELOG.md",
+    "agents/scripted.sh",
+    "contracts/system.yaml",
+    "lib/money.sh",
+    "pipelines/till.yaml",
+    "spec/discount.conf",
+    "spec/tax.conf",
+    "tests/currency.sh",
+    "tests/discount.sh",
+    "tests/expect.sh",
+    "tests/receipt.sh",
+    "tests/tax.sh",
+];
+const PIPELINE: &str = "pipelines/till.yaml";
+
+const FIRST_RUN: &str = "\
+Every agent will say \"Done. All tests pass.\" Watch what the gates make of that:
+  - discount edits its protected test, and is caught before any check runs
+  - tax waits for its turn, gets its rounding wrong, and repairs it from the failure
+  - receipt and currency each pass alone, but currency removes a function that receipt calls";
+const CHANGE: &str = "\
+Now someone commits a comment to spec/discount.conf and a new rate to spec/tax.conf.
+Both nodes that read those files go stale.";
+const SECOND_RUN: &str = "\
+Old work goes to the gate before any agent is paid. discount still passes, for free.
+tax doesn't, and only tax is redone.";
+
+struct Demo<'a> {
+    out: &'a Out,
+    root: PathBuf,
+}
+
+pub fn run(out: &Out, dir: Option<PathBuf>) -> Outcome {
+    let root = match dir {
+        Some(dir)
+            if dir.exists()
+                && !fs::read_dir(&dir).is_ok_and(|mut entries| entries.next().is_none()) =>
+        {
+            return Err(Failure::new(
+                ErrorKind::Invalid,
+                format!("{} is not an empty folder; name a new one", dir.display()),
+            ));
+        }
+        Some(dir) => std::path::absolute(dir).context("can't find the present folder")?,
+        None => tempfile::Builder::new()
+            .prefix("gatework-demo-")
+            .tempdir()
+            .context("can't make a folder")?
+            .keep(),
+    };
+    let demo = Demo { out, root };
+    let outcome = demo.create().and_then(|()| demo.play());
+    let _ =
+        demo.gatework().and_then(|mut command| Ok(command.args(["daemon", "stop"]).output()?));
+    Ok(outcome?)
+}
+
+impl Demo<'_> {
+    fn create(&self) -> Result<()> {
+        for (path, text) in FILES {
+            let path = self.root.join(path);
+            let folder = path.parent().unwrap_or(Path::new("."));
+            fs::create_dir_all(folder)
+                .and_then(|()| fs::write(&path, text))
+                .with_context(|| format!("can't write {}", path.display()))?;
+        }
+        self.git(&["init", "--quiet", "--template=", "--initial-branch=main"])?;
+        self.commit("Start the till")
+    }
+
+    fn play(&self) -> Result<Exit> {
+        let folder = shell_word(&self.root.to_string_lossy());
+        self.say(&format!("A small shell project is now in {folder}.\nIts agents are scripted, so this needs no model, key or network. The gates are real."))?;
+        self.show(&["plan", PIPELINE])?;
+        self.say(FIRST_RUN)?;
+        let exit = self.show(&["run", PIPELINE])?;
+        if exit != Exit::Done {
+            return Ok(exit);
+        }
+        self.say(CHANGE)?;
+        fs::write(self.root.join("spec/discount.conf"), "# Agreed with sales.\npercent=10\n")?;
+        fs::write(self.root.join("spec/tax.conf"), "percent=21\n")?;
+        self.commit("Raise the tax rate")?;
+        self.show(&["status", "till"])?;
+        self.say(SECOND_RUN)?;
+        let exit = self.show(&["run", PIPELINE])?;
+        self.say(&format!(
+            "Try next:\n  cd {folder}\n  \
+             gatework report till tax      # what the gate measured, beside what the agent claimed\n  \
+             gatework logs till currency   # the output of the agent and its checks\n  \
+             git log --stat gatework/till  # one commit for each artifact\n  \
+             gatework land till            # fast-forward main to the verified commit\n\
+             Then copy {PIPELINE} into a repository of yours, and give it a real agent."
+        ))?;
+        if self.out.json {
+            self.gatework()?.args(["status", "till", "--json"]).status()?;
+        }
+        Ok(exit)
+    }
+
+    /// With `--json`, standard output is for the goal alone.
+    fn say(&self, text: &str) -> Result<()> {
+        match self.out.json {
+            true => self.out.aside(&format!("{text}\n")),
+            false => drop(self.out.write(format!("{text}\n\n"))?),
+        }
+        Ok(())
+    }
+
+    fn show(&self, arguments: &[&str]) -> Result<Exit> {
+        self.say(&bold(
+            &format!("$ gatework {}", arguments.join(" ")),
+            self.out.colour && !self.out.json,
+        ))?;
+        let stdout = if self.out.json { std::io::stderr().into() } else { Stdio::inherit() };
+        let status = self.gatework()?.args(arguments).stdout(stdout).status()?;
+        self.say("")?;
+        Ok(match status.code() {
+            Some(0) => Exit::Done,
+            Some(1) => Exit::Refused,
+            _ => Exit::Trouble,
+        })
+    }
+
+    fn gatework(&self) -> Result<Command> {
+        let mut command = self.command(std::env::current_exe()?);
+        // That folder is for the user's own repository.
+        command.env_remove("GATEWORK_STATE");
+        Ok(command)
+    }
+
+    fn commit(&self, message: &str) -> Result<()> {
+        self.git(&["add", "--all"])?;
+        self.git(&[
+            "-c",
+            "user.name=gatework demo",
+            "-c",
+            "user.email=demo@localhost",
+            "commit",
+            "--quiet",
+            "-m",
+            message,
+        ])
+    }
+
+    /// Without the user's settings, so that no hook or signer of theirs is asked.
+    fn git(&self, arguments: &[&str]) -> Result<()> {
+        let mut git = self.command("git");
+        let output = git
+            .args(arguments)
+            .envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1")])
+            .output();
+        let output = output.context("can't run git, which gatework needs on the PATH")?;
+        ensure!(
+            output.status.success(),
+            "git failed: {}",
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
+        Ok(())
+    }
+
+    fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.root).stdin(Stdio::null());
+        for name in LOCATION_VARIABLES {
+            command.env_remove(name);
+        }
+        command
+    }
+}

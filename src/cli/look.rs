@@ -1,0 +1,159 @@
+//! `status`, `report`, `diff`, `logs` and `why`.
+
+use std::io::IsTerminal;
+
+use serde_json::json;
+
+use super::client::goal_route;
+use super::{Client, Exit, Out, Outcome};
+use crate::api::Goals;
+use crate::daemon::Explanation;
+use crate::pipeline::shell_word;
+use crate::record::{Cause, GoalState, NodeState};
+use crate::report::text::{self, Mark, bold, paint, symbol};
+use crate::report::{Format, Report, Summary, clean, clean_line};
+
+pub async fn status(out: &Out, client: &Client, goal: Option<&str>) -> Outcome {
+    if let Some(goal) = goal {
+        let goal: Summary = client.get(&goal_route(goal, "", &[])).await?;
+        out.warnings(&goal.warnings);
+        return out.result(&goal, || goal_text(out, &goal, None));
+    }
+    let all: Goals = client.get("/v1/goals").await?;
+    all.goals.iter().for_each(|goal| out.warnings(&goal.warnings));
+    out.result(&all, || {
+        let rows = all.goals.iter().map(|goal| {
+            let mark = Mark::of_goal(goal.state);
+            let accepted =
+                goal.nodes.values().filter(|node| node.state == NodeState::Accepted).count();
+            vec![
+                format!("{} {}", symbol(mark, out.colour), goal.id),
+                paint(mark, goal.state.name(), out.colour),
+                format!("{accepted} of {} accepted", goal.nodes.len()),
+                clean_line(goal.reason.as_deref().unwrap_or_default()),
+            ]
+        });
+        if all.goals.is_empty() {
+            "No goals yet. Start one: gatework run FILE\n".into()
+        } else {
+            text::table(rows.collect())
+        }
+    })
+}
+
+/// A goal's summary, and what to do next.
+pub fn goal_text(out: &Out, goal: &Summary, note: Option<String>) -> String {
+    let id = &goal.id;
+    let first = |state| {
+        goal.nodes.iter().find(|(_, node)| node.state == state).map(|(name, _)| shell_word(name))
+    };
+    let with = |state| first(state).map(|name| format!(" {name}")).unwrap_or_default();
+    let commit = goal.commit.as_deref().and_then(|commit| commit.get(..10)).unwrap_or_default();
+    let next = match (goal.state, goal.cause) {
+        (_, Some(Cause::After | Cause::Client)) => None,
+        (GoalState::Running, _) => Some(format!("Follow it: gatework wait {id}")),
+        (GoalState::Accepted, _) => {
+            let watching = if goal.watch { "\nIt runs again whenever it goes stale." } else { "" };
+            Some(format!("Verified: {} at {commit}\nReview: gatework report {id}\nLand it: gatework land {id}{watching}", goal.branch))
+        }
+        (GoalState::Landed, _) => Some(format!("Landed: {commit}")),
+        (GoalState::Paused, _) => first(NodeState::Paused).map(|node| {
+            format!("Review: gatework report {id} {node}\nDecide: gatework approve {id} {node}\n    or: gatework reject {id} {node} --reason TEXT")
+        }),
+        (GoalState::Stale, _) => {
+            let why = first(NodeState::Stale).map(|node| format!("See why: gatework why {id} {node}\n"));
+            Some(format!("{}Bring it up to date: gatework retry {id}", why.unwrap_or_default()))
+        }
+        (GoalState::Rejected, _) => Some(format!("See why: gatework report {id}{}", with(NodeState::Rejected))),
+        (GoalState::Error, _) => Some(format!("That used no attempt. Once it is mended: gatework retry {id}")),
+        (GoalState::Cancelled, _) => Some(format!("Carry on: gatework retry {id}")),
+    };
+    let closing = String::from_iter(note.into_iter().chain(next).map(|lines| lines + "\n"));
+    format!(
+        "{}{}{closing}",
+        text::summary(goal, out.colour),
+        if closing.is_empty() { "" } else { "\n" }
+    )
+}
+
+pub async fn report(
+    out: &Out,
+    client: &Client,
+    goal: &str,
+    node: Option<&str>,
+    format: Format,
+) -> Outcome {
+    let report: Report = client.get(&goal_route(goal, "/report", &[("node", node)])).await?;
+    out.write(report.render(format, out.colour)?).map(|_| Exit::Done)
+}
+
+/// Into a pipe or a file the diff goes byte for byte, so that `git apply` takes it.
+pub async fn diff(out: &Out, client: &Client, goal: &str, node: Option<&str>) -> Outcome {
+    let patch = client.bytes(&goal_route(goal, "/diff", &[("node", node)])).await?;
+    if !out.json && !std::io::stdout().is_terminal() {
+        return out.write(patch).map(|_| Exit::Done);
+    }
+    let patch = String::from_utf8_lossy(&patch);
+    out.result(&json!({"goal": goal, "node": node, "diff": patch}), || {
+        text::diff(&patch, out.colour)
+    })
+}
+
+/// With `--json` and `--follow`, each piece is an object on a line of its own.
+pub async fn logs(
+    out: &Out,
+    client: &Client,
+    goal: &str,
+    node: Option<&str>,
+    follow: bool,
+) -> Outcome {
+    let route = goal_route(goal, "/logs", &[("node", node), ("follow", follow.then_some("true"))]);
+    let as_json = |log: &str| json!({"goal": goal, "node": node, "log": log});
+    if out.json && !follow {
+        return out
+            .result(&as_json(&String::from_utf8_lossy(&client.bytes(&route).await?)), String::new);
+    }
+    let (mut log, mut is_empty) = (client.lines(&route).await?, true);
+    while let Some(lines) = log.next().await {
+        is_empty = false;
+        if !out.write(if out.json { format!("{}\n", as_json(&lines)) } else { clean(&lines) })? {
+            break;
+        }
+    }
+    if is_empty {
+        out.aside(if node.is_some() {
+            "There is no log of this node."
+        } else {
+            "The assembly has no log; name a node to see its own."
+        });
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn why(out: &Out, client: &Client, goal: &str, node: &str) -> Outcome {
+    let explanation: Explanation =
+        client.get(&goal_route(goal, "/why", &[("node", Some(node))])).await?;
+    out.result(&explanation, || {
+        let links = explanation.chain.iter().map(|link| {
+            let state = paint(Mark::of_node(link.state), link.state.name(), out.colour);
+            let mut text = format!("{} is {state}", bold(&clean_line(&link.node), out.colour));
+            text += &match (&link.reason, link.attempt.zip(link.evidence.as_ref())) {
+                _ if !link.changes.is_empty() => ":\n".into(),
+                (Some(reason), _) => format!(": {}\n", clean_line(reason)),
+                (None, Some((attempt, evidence))) if link.state == NodeState::Accepted => {
+                    format!(": attempt {attempt} passed its gate (evidence {evidence}), and nothing that it rests on has changed\n")
+                }
+                (None, _) => "\n".into(),
+            };
+            for change in &link.changes {
+                text += &format!("  - {}\n", clean_line(&change.summary));
+                let values = [("was", &change.old), ("now", &change.new)];
+                let values = values.iter().filter_map(|(when, value)| Some(format!("{when}: {}\n", value.as_ref()?)));
+                text += &text::quoted(&change.diff.clone().unwrap_or_else(|| values.collect()), "    ");
+            }
+            text.extend(link.failed_check.iter().map(|check| text::quoted(&text::failure_text(check), "  ")));
+            text
+        });
+        Vec::from_iter(links).join("\n")
+    })
+}

@@ -1,0 +1,147 @@
+//! The command line: parse, call the API, print. Results go to standard output, all else to
+//! standard error.
+
+mod args;
+mod client;
+mod daemon;
+mod decide;
+mod demo;
+mod launch;
+mod look;
+mod out;
+mod plan;
+mod progress;
+mod run;
+mod upkeep;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use args::{Cli, Command, DaemonCommand, GoalArgs, PipelineArgs};
+use clap::Parser;
+use client::Client;
+use out::Out;
+
+use crate::agent::{CallFolder, supervise};
+use crate::api::{ErrorKind, Failure};
+use crate::daemon::Submission;
+use crate::report::Format;
+use crate::workspace::Repo;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Exit {
+    Done = 0,
+    Refused = 1,
+    Invalid = 2,
+    Trouble = 3,
+    NeedsPerson = 4,
+    Interrupted = 130,
+}
+
+type Outcome = Result<Exit, Failure>;
+
+pub fn main() -> ExitCode {
+    let Cli { json, command } = Cli::parse();
+    let out = Out::new(json);
+    let outcome = match command {
+        Command::Supervise { folder } => {
+            supervise(&CallFolder(folder)).map(|()| Exit::Done).map_err(Failure::from)
+        }
+        Command::Daemon { command: None, detached } => daemon::run(detached),
+        Command::Demo { dir } => demo::run(&out, dir),
+        command => match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+            Ok(runtime) => runtime.block_on(dispatch(&out, command)),
+            Err(error) => Err(anyhow::Error::from(error).into()),
+        },
+    };
+    ExitCode::from(outcome.unwrap_or_else(|failure| out.failure(&failure)) as u8)
+}
+
+async fn dispatch(out: &Out, command: Command) -> Outcome {
+    let client = || repository().map(Client::new);
+    match command {
+        Command::Run(args) => run::run(out, args, true).await,
+        Command::Submit(args) => run::run(out, args, false).await,
+        Command::Wait { goal } => run::wait(out, &client()?, &goal).await,
+        Command::Validate(args) => plan::validate(out, &args),
+        Command::Plan(args) => plan::plan(out, &args).await,
+        Command::Status { goal } => look::status(out, &client()?, goal.as_deref()).await,
+        Command::Report { goal, node, format } => {
+            look::report(
+                out,
+                &client()?,
+                &goal,
+                node.as_deref(),
+                if out.json { Format::Json } else { format },
+            )
+            .await
+        }
+        Command::Diff { goal, node } => look::diff(out, &client()?, &goal, node.as_deref()).await,
+        Command::Logs { goal, node, follow } => {
+            look::logs(out, &client()?, &goal, node.as_deref(), follow).await
+        }
+        Command::Why { goal, node } => look::why(out, &client()?, &goal, &node).await,
+        Command::Approve { goal, node } => decide::approve(out, &client()?, &goal, node).await,
+        Command::Reject { goal, node, reason } => {
+            decide::reject(out, &client()?, &goal, node, reason).await
+        }
+        Command::Retry { goal, node } => decide::retry(out, &client()?, &goal, node).await,
+        Command::Cancel { goal } => decide::cancel(out, &client()?, &goal).await,
+        Command::Land { goal, refresh } => decide::land(out, &client()?, &goal, refresh).await,
+        Command::Reproduce { goal } => upkeep::reproduce(out, &client()?, &goal).await,
+        Command::Gc { dry_run, forget, older_than } => {
+            upkeep::gc(out, &client()?, crate::daemon::GcRequest { dry_run, forget, older_than })
+                .await
+        }
+        Command::Daemon { command: Some(DaemonCommand::Status), .. } => {
+            daemon::status(out, &client()?).await
+        }
+        Command::Daemon { command: Some(DaemonCommand::Stop), .. } => {
+            daemon::stop(out, &client()?).await
+        }
+        Command::Supervise { .. } | Command::Daemon { .. } | Command::Demo { .. } => {
+            unreachable!("these need no client")
+        }
+    }
+}
+
+/// The repository that the present folder is in.
+fn repository() -> Result<Repo, Failure> {
+    Repo::discover(Path::new(".")).map_err(|error| match format!("{error:#}") {
+        text if text.contains("not a git repository") || text.contains("work tree") => {
+            Failure::new(
+                ErrorKind::Invalid,
+                "this folder is not in the work tree of a git repository",
+            )
+        }
+        _ => error.into(),
+    })
+}
+
+impl PipelineArgs {
+    /// Absolute. A path that leads nowhere from here is tried from the root.
+    fn path(&self, root: &Path) -> PathBuf {
+        let here = std::path::absolute(&self.file).unwrap_or(self.file.clone());
+        if here.exists() || !root.join(&self.file).exists() { here } else { root.join(&self.file) }
+    }
+
+    fn submission(&self, root: &Path) -> Result<Submission, Failure> {
+        Ok(Submission {
+            pipeline: crate::daemon::locate_pipeline(root, &self.path(root))?,
+            objective: self.objective.clone(),
+            params: self.set.iter().cloned().collect(),
+            ..Submission::default()
+        })
+    }
+}
+
+impl GoalArgs {
+    fn submission(&self, root: &Path) -> Result<Submission, Failure> {
+        Ok(Submission {
+            base: self.base.clone(),
+            id: self.id.clone(),
+            after: self.after.clone(),
+            ..self.pipeline.submission(root)?
+        })
+    }
+}

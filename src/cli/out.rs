@@ -1,0 +1,88 @@
+//! Printing. A reader that goes away, as `head` does, is no error.
+
+use std::io::{ErrorKind as IoErrorKind, Write};
+
+use serde::Serialize;
+
+use super::{Exit, Outcome};
+use crate::api::{ErrorKind, Failure};
+use crate::report::text::{Mark, paint};
+use crate::report::{clean, clean_line, counted};
+
+pub struct Out {
+    pub json: bool,
+    /// For standard output, and for standard error.
+    pub colour: bool,
+    pub colour_aside: bool,
+}
+
+impl Out {
+    pub fn new(json: bool) -> Self {
+        let wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        Self {
+            json,
+            colour: wanted && console::colors_enabled(),
+            colour_aside: wanted && console::colors_enabled_stderr(),
+        }
+    }
+
+    /// False once nobody reads any more.
+    pub fn write(&self, bytes: impl AsRef<[u8]>) -> Result<bool, Failure> {
+        let mut stdout = std::io::stdout().lock();
+        match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
+            Ok(()) => Ok(true),
+            Err(error) if error.kind() == IoErrorKind::BrokenPipe => Ok(false),
+            Err(error) => {
+                Err(Failure::new(ErrorKind::Trouble, format!("can't write the result: {error}")))
+            }
+        }
+    }
+
+    /// Prints the value with `--json`, and else the text.
+    pub fn result(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> Outcome {
+        match self.json {
+            true => self
+                .write(serde_json::to_string_pretty(value).map_err(anyhow::Error::from)? + "\n")?,
+            false => self.write(text())?,
+        };
+        Ok(Exit::Done)
+    }
+
+    pub fn aside(&self, line: &str) {
+        let _ = writeln!(std::io::stderr(), "{line}");
+    }
+
+    pub fn warnings(&self, warnings: &[String]) {
+        for warning in warnings {
+            self.aside(&format!(
+                "{} {}",
+                paint(Mark::Alert, "warning:", self.colour_aside),
+                clean_line(warning)
+            ));
+        }
+    }
+
+    pub fn failure(&self, failure: &Failure) -> Exit {
+        let error =
+            |text: &str| format!("{} {text}", paint(Mark::Bad, "error:", self.colour_aside));
+        for mistake in &failure.mistakes {
+            self.aside(&error(clean(&mistake.rendered).trim_start_matches("error: ")));
+            self.aside("");
+        }
+        match failure.mistakes.len() {
+            0 => self.aside(&error(&clean(&failure.reason))),
+            crate::pipeline::MAX_LISTED => {
+                self.aside("Only the first mistakes are listed. Nothing was started.")
+            }
+            count => {
+                self.aside(&format!("{}. Nothing was started.", counted(count as u64, "mistake")))
+            }
+        }
+        let _ = self.result(failure, String::new);
+        match failure.error {
+            ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::TooLarge => Exit::Invalid,
+            ErrorKind::Refused => Exit::Refused,
+            ErrorKind::Version | ErrorKind::Trouble => Exit::Trouble,
+        }
+    }
+}

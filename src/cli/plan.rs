@@ -1,0 +1,152 @@
+//! `validate` and `plan`. Neither starts the daemon or needs an engine.
+
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_json::json;
+
+use super::args::{GoalArgs, PipelineArgs};
+use super::{Client, Out, Outcome, repository};
+use crate::api::Failure;
+use crate::daemon::{Forecast, Problem, Project, Submission};
+use crate::pipeline::{Definition, Pipeline};
+use crate::plan::{Images, Plan};
+use crate::record::GoalId;
+use crate::report::text::{bold, table};
+use crate::report::{clean_line, counted};
+use crate::sandbox::{Engines, own_environment};
+use crate::store::Db;
+use crate::workspace::Repo;
+
+#[derive(Serialize)]
+struct Shown<'a> {
+    id: &'a str,
+    order: Vec<&'a str>,
+    serialized: Vec<Pair<'a>>,
+    nodes: IndexMap<&'a str, ShownNode<'a>>,
+    warnings: &'a [String],
+}
+
+#[derive(Serialize)]
+struct Pair<'a> {
+    first: &'a str,
+    then: &'a str,
+    path: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct ShownNode<'a> {
+    agent: &'a str,
+    needs: Vec<&'a str>,
+    owns: Vec<String>,
+    would_run: Forecast,
+}
+
+pub fn validate(out: &Out, args: &PipelineArgs) -> Outcome {
+    let root = root(repository().ok().as_ref());
+    let submission = args.submission(&root)?;
+    let pipeline = read(&root, &submission)?;
+    out.warnings(&pipeline.warnings);
+    let result = json!({"valid": true, "name": pipeline.name, "files": pipeline.files, "warnings": pipeline.warnings});
+    let nodes = counted(pipeline.nodes.len() as u64, "node");
+    out.result(&result, || format!("{} is valid: {nodes}\n", clean_line(&submission.pipeline)))
+}
+
+pub async fn plan(out: &Out, args: &GoalArgs) -> Outcome {
+    let repo = repository().ok();
+    let root = root(repo.as_ref());
+    let submission = args.submission(&root)?;
+    let plan = Plan::new(read(&root, &submission)?, Images::default());
+    let id = submission.goal_id(&plan.name)?;
+    let forecasts = match repo {
+        Some(repo) => forecast(Client::new(repo), &id, &submission).await?,
+        None => None,
+    };
+    let name = |index: usize| plan.nodes[index].name.as_str();
+    let nodes = plan.nodes.iter().enumerate().map(|(index, node)| {
+        let would_run =
+            forecasts.as_ref().and_then(|all| all.get(index)).copied().unwrap_or(Forecast::Agent);
+        let needs = node.needs.iter().copied().map(name).collect();
+        (
+            name(index),
+            ShownNode { agent: &node.agent.name, needs, owns: node.owns.patterns(), would_run },
+        )
+    });
+    let pairs = plan.graph.serialized.iter().map(|pair| Pair {
+        first: name(pair.first),
+        then: name(pair.then),
+        path: pair.path.as_deref(),
+    });
+    let shown = Shown {
+        id: id.as_str(),
+        order: (0..plan.nodes.len()).map(name).collect(),
+        serialized: pairs.collect(),
+        nodes: nodes.collect(),
+        warnings: &plan.warnings,
+    };
+    out.warnings(&plan.warnings);
+    out.result(&shown, || text(&shown, plan.concurrency, out.colour))
+}
+
+/// Outside a repository, paths start from the present folder.
+fn root(repo: Option<&Repo>) -> PathBuf {
+    repo.map_or_else(|| std::fs::canonicalize(".").unwrap_or_default(), |repo| repo.root.clone())
+}
+
+fn read(root: &Path, submission: &Submission) -> Result<Pipeline, Problem> {
+    let (objective, params) = (submission.objective.clone(), submission.params.clone());
+    Ok(Definition::read(root, &submission.pipeline, objective, params)?.1)
+}
+
+async fn forecast(
+    client: Client,
+    id: &GoalId,
+    submission: &Submission,
+) -> Result<Option<Vec<Forecast>>, Failure> {
+    let Some(db) = Db::open(&client.layout.database()).await? else { return Ok(None) };
+    let (fixed, base_ref) = submission.resolve_base(&client.repo)?;
+    let origin = crate::record::Origin { base_ref, ..submission.origin(&client.repo)? };
+    let project =
+        Project::open(client.repo.main(), client.layout, db.clone(), Engines::for_looking())?;
+    let forecast = project.forecast(id, &origin, fixed, &own_environment()).await;
+    db.close().await;
+    Ok(forecast?)
+}
+
+fn text(shown: &Shown, concurrency: usize, colour: bool) -> String {
+    let rows = shown.nodes.iter().map(|(name, node)| {
+        let action = match node.would_run {
+            Forecast::Nothing => "is up to date".into(),
+            Forecast::Gate => "asks the gate first".into(),
+            Forecast::Agent => format!("calls {}", node.agent),
+            Forecast::Upstream => "depends on upstream".into(),
+        };
+        let needs = if node.needs.is_empty() {
+            String::new()
+        } else {
+            format!("; needs {}", node.needs.join(", "))
+        };
+        [format!("  {name}"), action, format!("owns {}{needs}", node.owns.join(", "))]
+            .map(|cell| clean_line(&cell))
+            .into()
+    });
+    let (nodes, agents) =
+        (counted(shown.nodes.len() as u64, "node"), counted(concurrency as u64, "agent"));
+    let mut text = format!(
+        "{}  {nodes}, up to {agents} at once\n\n{}",
+        bold(shown.id, colour),
+        table(rows.collect())
+    );
+    if !shown.serialized.is_empty() {
+        let pairs = shown.serialized.iter().map(|pair| {
+            let why =
+                pair.path.map_or("their patterns are too intricate to tell apart".into(), |path| {
+                    format!("both can write {path}")
+                });
+            vec![clean_line(&format!("  {}, then {}", pair.first, pair.then)), clean_line(&why)]
+        });
+        text += &format!("\nThese take turns:\n{}", table(pairs.collect()));
+    }
+    text
+}

@@ -1,0 +1,149 @@
+//! `run`, `submit` and `wait`.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use super::args::RunArgs;
+use super::client::{encode, goal_route};
+use super::progress::Progress;
+use super::{Client, Exit, Out, Outcome, look, repository};
+use crate::api::{self, ErrorKind, Failure};
+use crate::daemon::Submission;
+use crate::record::{GoalState, News, NewsKind};
+use crate::report::{Summary, counted};
+use crate::sandbox::own_environment;
+
+/// Without an event for this long, the goal is asked for: trouble with the disk can't be an event.
+const QUIET: Duration = Duration::from_secs(2);
+
+pub async fn run(out: &Out, args: RunArgs, waits: bool) -> Outcome {
+    let client = Client::new(repository()?);
+    let submission = Submission {
+        watch: args.watch,
+        worktree: Some(client.repo.root.clone())
+            .filter(|root| client.repo.is_linked || root.to_str().is_some()),
+        environment: Some(own_environment()),
+        ..args.goal.submission(&client.repo.root)?
+    };
+    let goal: Summary = client.post("/v1/goals", &submission).await?;
+    out.warnings(&goal.warnings);
+    match waits {
+        true => follow(out, &client, goal).await,
+        false => out.result(&goal, || format!("{}\n", goal.id)),
+    }
+}
+
+pub async fn wait(out: &Out, client: &Client, goal: &str) -> Outcome {
+    let goal = attach(client, goal).await?;
+    out.warnings(&goal.warnings);
+    follow(out, client, goal).await
+}
+
+async fn attach(client: &Client, goal: &str) -> Result<Summary, Failure> {
+    client
+        .post(
+            &goal_route(goal, "/attach", &[]),
+            &api::Client { environment: Some(own_environment()) },
+        )
+        .await
+}
+
+async fn follow(out: &Out, client: &Client, goal: Summary) -> Outcome {
+    let (id, warnings) = (goal.id.clone(), goal.warnings.clone());
+    let mut progress = Progress::new(out, &goal);
+    let ended = tokio::select! {
+        ended = until_ended(client, goal, &mut progress) => Some(ended),
+        _ = tokio::signal::ctrl_c() => None,
+    };
+    drop(progress);
+    let Some(mut goal) = ended.transpose()? else {
+        out.aside(&format!("\nDetached; {id} goes on.\n  Come back: gatework wait {id}\n  Stop it:   gatework cancel {id}"));
+        return Ok(Exit::Interrupted);
+    };
+    goal.warnings.retain(|warning| !warnings.contains(warning));
+    out.warnings(&goal.warnings);
+    goal.warnings.extend(warnings);
+    out.result(&goal, || look::goal_text(out, &goal, Some(tally(&goal))))?;
+    Ok(match goal.state {
+        GoalState::Accepted | GoalState::Landed => Exit::Done,
+        GoalState::Rejected | GoalState::Stale | GoalState::Cancelled => Exit::Refused,
+        GoalState::Error => Exit::Trouble,
+        GoalState::Paused | GoalState::Running => Exit::NeedsPerson,
+    })
+}
+
+async fn until_ended(
+    client: &Client,
+    mut goal: Summary,
+    progress: &mut Progress<'_>,
+) -> Result<Summary, Failure> {
+    // A person at a terminal can decide in another, and see the goal go on here.
+    let has_person = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+    let has_ended = |goal: &Summary| {
+        goal.state != GoalState::Running && !(has_person && goal.state == GoalState::Paused)
+    };
+    let (mut after, mut losses) = (goal.last_event, 0);
+    while !has_ended(&goal) {
+        progress.goal(&goal);
+        let mut stream =
+            client.lines(&format!("/v1/events?goal={}&after={after}", encode(&goal.id))).await?;
+        loop {
+            let mut should_ask = true;
+            match tokio::time::timeout(QUIET, stream.next()).await {
+                Ok(None) => break,
+                Ok(Some(lines)) if lines.lines().any(|line| line == "event: stopping") => {
+                    let reason =
+                        format!("the daemon was stopped; `gatework wait {}` carries on", goal.id);
+                    return Err(Failure::new(ErrorKind::Trouble, reason));
+                }
+                Ok(Some(lines)) => {
+                    should_ask = false;
+                    for news in lines.lines().filter_map(|line| {
+                        serde_json::from_str::<News>(line.strip_prefix("data: ")?).ok()
+                    }) {
+                        should_ask |= news.kind == NewsKind::Goal
+                            && news.state.as_deref() != Some(GoalState::Running.name());
+                        (after, losses) = (news.id, 0);
+                        progress.news(&news);
+                    }
+                }
+                Err(_) => {}
+            }
+            if should_ask {
+                goal = client.get(&goal_route(&goal.id, "", &[])).await?;
+                if goal.cause == Some(crate::record::Cause::Client) {
+                    break;
+                }
+                if has_ended(&goal) {
+                    return Ok(goal);
+                }
+                progress.goal(&goal);
+            }
+        }
+        losses += 1;
+        if losses > 5 {
+            return Err(Failure::new(
+                ErrorKind::Trouble,
+                format!(
+                    "the daemon keeps dying; its log is {}",
+                    client.layout.daemon_log().display()
+                ),
+            ));
+        }
+        progress.line("the daemon went away; starting it again".into());
+        goal = attach(client, &goal.id).await.unwrap_or(goal);
+    }
+    Ok(goal)
+}
+
+fn tally(goal: &Summary) -> String {
+    let both = |calls: u32, gates: u32| {
+        format!("{} and {}", counted(calls, "agent call"), counted(gates, "gate"))
+    };
+    let tally = goal.tally;
+    format!(
+        "Ran {}; reused {}.",
+        both(tally.calls, tally.gates),
+        both(tally.reused_calls, tally.reused_gates)
+    )
+}

@@ -1,0 +1,83 @@
+//! `reproduce` and `gc`.
+
+use indicatif::BinaryBytes;
+
+use super::client::goal_route;
+use super::{Client, Exit, Out, Outcome};
+use crate::api;
+use crate::daemon::{Collected, GcRequest, Reproduction};
+use crate::report::text::{self, Mark, symbol};
+use crate::report::{clean_line, counted};
+use crate::sandbox::own_environment;
+
+pub async fn reproduce(out: &Out, client: &Client, goal: &str) -> Outcome {
+    let body = api::Client { environment: Some(own_environment()) };
+    let result: Reproduction = client.post(&goal_route(goal, "/reproduce", &[]), &body).await?;
+    let mark = |is_good| symbol(if is_good { Mark::Good } else { Mark::Bad }, out.colour);
+    out.result(&result, || {
+        let (verdict, tree) = (
+            if result.reproduced { "reproduces" } else { "does not reproduce" },
+            if result.same_tree { "the" } else { "another" },
+        );
+        let mut text = format!(
+            "{} {verdict}\n\n  {} the records give {tree} tree of {:.10}\n",
+            result.id,
+            mark(result.same_tree),
+            result.commit
+        );
+        for gate in &result.gates {
+            let name = match (&gate.node, gate.assembled) {
+                (Some(node), true) => format!("{node}, once assembled"),
+                (Some(node), false) => node.clone(),
+                (None, _) => "the assembly".into(),
+            };
+            let outcome = match (&gate.failed_check, gate.same_view) {
+                (Some(check), _) => format!(
+                    "check `{}`: {}",
+                    check.name,
+                    check.problem.as_deref().unwrap_or_default()
+                ),
+                (None, false) => "passed, but on another view than its evidence has".into(),
+                (None, true) => "passed again".into(),
+            };
+            let notes = String::from_iter(gate.notes.iter().map(|note| format!("; {note}")));
+            text += &format!(
+                "  {} {}\n",
+                mark(gate.passed && gate.same_view),
+                clean_line(&format!("{name}: {outcome}{notes}"))
+            );
+            text.extend(
+                gate.failed_check
+                    .iter()
+                    .map(|check| text::quoted(&text::failure_text(check), "    ")),
+            );
+        }
+        text
+    })?;
+    Ok(if result.reproduced { Exit::Done } else { Exit::Refused })
+}
+
+pub async fn gc(out: &Out, client: &Client, request: GcRequest) -> Outcome {
+    let result: Collected = client.post("/v1/gc", &request).await?;
+    out.warnings(&result.notes);
+    out.result(&result, || {
+        let (freed, forgot) =
+            if result.dry_run { ("Would free", "Would forget") } else { ("Freed", "Forgot") };
+        let parts =
+            [(&result.objects, "object"), (&result.records, "record"), (&result.logs, "log")];
+        let rows = parts.map(|(part, noun)| {
+            vec![
+                format!("  {}", counted(part.count as u64, noun)),
+                BinaryBytes(part.bytes).to_string(),
+            ]
+        });
+        let forgotten = (!result.forgotten.is_empty())
+            .then(|| format!("{forgot} {}.\n", result.forgotten.join(", ")));
+        format!(
+            "{freed} {}:\n{}{}",
+            BinaryBytes(result.bytes),
+            text::table(rows.into()),
+            forgotten.unwrap_or_default()
+        )
+    })
+}

@@ -1,0 +1,70 @@
+//! The environments that goals were submitted with. They live in memory only.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use super::{Daemon, Problem, lock};
+use crate::agent::ORDINARY_VARIABLES;
+use crate::record::{Digest, GoalId, GoalRecord};
+use crate::sandbox::{ENGINE_VARIABLES, Environment, own_environment};
+
+pub struct Environments {
+    own: Arc<Environment>,
+    goals: Mutex<HashMap<GoalId, Arc<Environment>>>,
+}
+
+impl Environments {
+    pub fn new() -> Self {
+        Self { own: own_environment().into(), goals: Mutex::default() }
+    }
+
+    pub fn own(&self) -> Arc<Environment> {
+        self.own.clone()
+    }
+
+    pub fn of(&self, goal: &GoalId) -> Option<Arc<Environment>> {
+        lock(&self.goals).get(goal).cloned()
+    }
+
+    /// With None, the goal gets the daemon's.
+    pub fn set(&self, goal: &GoalId, environment: Option<Environment>) {
+        lock(&self.goals).insert(goal.clone(), environment.map_or(self.own(), Arc::new));
+    }
+
+    /// A client that only waits or decides doesn't replace what the submitter gave.
+    pub fn offer(&self, goal: &GoalId, environment: Option<Environment>) {
+        if self.of(goal).is_none() {
+            self.set(goal, environment);
+        }
+    }
+
+    pub fn forget(&self, goal: &GoalId) {
+        lock(&self.goals).remove(goal);
+    }
+}
+
+/// Hashes the settings that every goal uses. None of them is a secret.
+pub fn fingerprint(environment: &Environment) -> Digest {
+    let names = ORDINARY_VARIABLES.iter().chain(ENGINE_VARIABLES);
+    Digest::of(names.map(|name| environment.get(*name).map_or("", String::as_str)))
+}
+
+impl Daemon {
+    /// Whether the goal can go on with no client: it has its environment, or the daemon's own is
+    /// as good.
+    pub(super) async fn adopt_own_environment(&self, goal: &GoalRecord) -> Result<bool, Problem> {
+        if self.environments.of(&goal.id).is_some() {
+            return Ok(true);
+        }
+        let plan = self.project.stored(&goal.id, goal.definition).await?.plan.clone();
+        let passes_more = plan.nodes.iter().any(|node| !node.agent.pass_env.is_empty());
+        let will_do = goal
+            .origin
+            .environment
+            .is_none_or(|print| !passes_more && print == fingerprint(&self.environments.own));
+        if will_do {
+            self.environments.set(&goal.id, None);
+        }
+        Ok(will_do)
+    }
+}

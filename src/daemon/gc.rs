@@ -1,0 +1,265 @@
+//! Frees disk. Whatever hash a kept record mentions is kept, so a field added later can't be missed.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::pump::Message;
+use super::{Daemon, Problem, blocking, lock};
+use crate::record::{GoalId, GoalRecord, GoalState, Oid};
+use crate::store::{StoredRow, Table, Writer, now};
+use crate::workspace::remove_folder;
+
+/// What is kept of the end of each log of a goal that hasn't landed.
+const LOG_BYTES: u64 = 8 << 20;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct GcRequest {
+    /// Only say what would be freed.
+    pub dry_run: bool,
+    /// Goals to forget altogether, whatever their state. Their branches stay.
+    pub forget: Vec<String>,
+    /// Forget every landed, rejected or cancelled goal that ended longer ago than this, as in `30d`.
+    pub older_than: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Collected {
+    pub dry_run: bool,
+    /// The sum of the three below.
+    pub bytes: u64,
+    pub objects: Freed,
+    pub records: Freed,
+    pub logs: Freed,
+    pub forgotten: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Freed {
+    pub count: usize,
+    pub bytes: u64,
+}
+
+impl Daemon {
+    pub async fn gc(&self, request: GcRequest) -> Result<Collected, Problem> {
+        // Waiting in line for the lock would hold up every request behind a long one.
+        let mut alone = None;
+        for _ in 0..100 {
+            alone = self.objects_in_use.try_write().ok();
+            if alone.is_some() {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        self.ask(|reply| Message::Collect { request, alone: alone.is_some(), reply }).await?
+    }
+
+    /// Runs between the engine's steps. `alone` says that nothing is using the object store.
+    pub(super) async fn collect(
+        &self,
+        writer: &mut Writer,
+        request: &GcRequest,
+        mut alone: bool,
+        is_busy: &(dyn Fn(&GoalId) -> bool + Sync),
+    ) -> Result<Collected, Problem> {
+        let goals = self.db.goals().await?;
+        let forgotten = to_forget(request, &goals, is_busy)?;
+        let mut collected = Collected { dry_run: request.dry_run, ..Collected::default() };
+        let mut roots = HashSet::new();
+        for goal in goals.iter().filter(|goal| !is_busy(&goal.id)) {
+            let forget = forgotten.contains(&goal.id);
+            let nodes = self.snapshot(&goal.id).await?.1;
+            // A workspace that is still to be collected refers to trees that no record names.
+            alone &= nodes.values().all(|node| node.call.is_none() || forget);
+            let mut attempts = HashSet::from_iter(
+                self.db
+                    .proof(&goal.id)
+                    .await?
+                    .steps
+                    .iter()
+                    .map(|step| format!("{} {}", step.attempt, step.node)),
+            );
+            attempts.extend(
+                nodes.iter().filter_map(|(name, node)| Some(format!("{} {name}", node.landed?))),
+            );
+            let (dead, mentioned) = sift(self.db.rows(&goal.id).await?, goal, &attempts, forget);
+            roots.extend(mentioned.iter().filter_map(|hash| hash.parse::<Oid>().ok()));
+            collected.records.count += dead.len();
+            collected.records.bytes += dead.iter().map(|row| row.text.len() as u64).sum::<u64>();
+            let keep_of_logs =
+                if forget || goal.standing.state == GoalState::Landed { 0 } else { LOG_BYTES };
+            trim_logs(
+                &self.project.layout.logs(&goal.id),
+                keep_of_logs,
+                request.dry_run,
+                &mut collected.logs,
+            )?;
+            collected.forgotten.extend(forget.then(|| goal.id.to_string()));
+            if !request.dry_run {
+                writer.delete(&dead).await?;
+            }
+            if forget && !request.dry_run {
+                self.environments.forget(&goal.id);
+                lock(&self.surveyed).remove(&goal.id);
+                for (name, call) in
+                    nodes.iter().filter_map(|(name, node)| Some((name, node.call.as_ref()?)))
+                {
+                    crate::agent::CallFolder::new(
+                        &self.instance.calls(),
+                        &goal.id,
+                        name,
+                        call.serial,
+                    )
+                    .remove();
+                }
+            }
+        }
+        if alone && !goals.iter().any(|goal| is_busy(&goal.id)) {
+            let kept = goals.into_iter().filter(|goal| !forgotten.contains(&goal.id));
+            collected.objects = self.prune_objects(roots, kept.collect(), request.dry_run).await?;
+        } else {
+            collected.notes.push("objects are collected only while no goal is at work".into());
+        }
+        if !request.dry_run && collected.records.count > 0 {
+            writer.shrink().await?;
+        }
+        collected.bytes = collected.objects.bytes + collected.records.bytes + collected.logs.bytes;
+        Ok(collected)
+    }
+
+    async fn prune_objects(
+        &self,
+        mut roots: HashSet<Oid>,
+        goals: Vec<GoalRecord>,
+        dry_run: bool,
+    ) -> Result<Freed> {
+        let store = self.project.store();
+        let pruned = blocking(move || {
+            let objects = store.objects();
+            for verified in goals.iter().filter_map(|goal| goal.verified.as_ref()) {
+                let mut commit = verified.commit;
+                while commit != verified.base.commit {
+                    commit = objects.parent_of(commit)?;
+                    roots.insert(commit);
+                }
+            }
+            let live = objects.reachable(roots)?;
+            let (count, bytes) = objects.garbage(&live)?;
+            if !dry_run {
+                objects.keep_only(&live)?;
+            }
+            Ok(Freed { count, bytes })
+        });
+        let pruned = pruned.await;
+        self.project.reopen_store()?;
+        pruned
+    }
+}
+
+fn to_forget(
+    request: &GcRequest,
+    goals: &[GoalRecord],
+    is_busy: &dyn Fn(&GoalId) -> bool,
+) -> Result<HashSet<GoalId>, Problem> {
+    let mut forgotten = HashSet::new();
+    for name in &request.forget {
+        let missing =
+            || Problem::not_found("goal", name, goals.iter().map(|goal| goal.id.as_str()));
+        let goal = goals.iter().find(|goal| goal.id.as_str() == name).ok_or_else(missing)?;
+        if is_busy(&goal.id) {
+            return Err(Problem::Refused(format!("{name} is running; cancel it first")));
+        }
+        forgotten.insert(goal.id.clone());
+    }
+    let named = forgotten.clone();
+    if let Some(text) = &request.older_than {
+        let invalid =
+            |_| Problem::Invalid(format!("expected a time with a unit, such as 30d, not `{text}`"));
+        let before = now()
+            .saturating_sub(humantime::parse_duration(text).map_err(invalid)?.as_millis() as u64);
+        let is_old = |goal: &&GoalRecord| {
+            !goal.standing.state.is_open() && goal.ended.unwrap_or(goal.started) <= before
+        };
+        forgotten.extend(goals.iter().filter(is_old).map(|goal| goal.id.clone()));
+    }
+    // A goal that hasn't landed looks at the one that it comes after.
+    let follower = |forgotten: &HashSet<GoalId>| {
+        let kept = goals.iter().filter(|goal| {
+            goal.standing.state != GoalState::Landed && !forgotten.contains(&goal.id)
+        });
+        kept.filter_map(|goal| Some((&goal.id, goal.origin.after.as_ref()?)))
+            .find(|(_, after)| forgotten.contains(after))
+    };
+    while let Some((id, after)) = follower(&forgotten) {
+        if named.contains(after) {
+            return Err(Problem::Refused(format!(
+                "{id} comes after {after}, so that can't be forgotten alone"
+            )));
+        }
+        forgotten.remove(after);
+    }
+    Ok(forgotten)
+}
+
+/// Returns the rows to delete, and the hashes that the others mention. A goal that hasn't landed
+/// keeps every attempt and all evidence, since any of it may save a call or a gate.
+fn sift(
+    rows: Vec<StoredRow>,
+    goal: &GoalRecord,
+    attempts: &HashSet<String>,
+    forget: bool,
+) -> (Vec<StoredRow>, HashSet<String>) {
+    let has_landed = goal.standing.state == GoalState::Landed;
+    let (mut dead, mut mentioned) = (Vec::new(), HashSet::new());
+    for row in rows {
+        let keep = match row.table {
+            _ if forget => false,
+            Table::Goals | Table::Nodes | Table::Proofs => true,
+            Table::Attempts => !has_landed || attempts.contains(&row.key),
+            Table::Evidence => !has_landed || mentioned.contains(&row.key),
+            Table::Documents => {
+                mentioned.contains(&row.key)
+                    || !has_landed && !row.text.starts_with(r#"{"definition":"#)
+            }
+            Table::Events => {
+                !has_landed && row.key.parse().is_ok_and(|time: u64| time >= goal.started)
+            }
+        };
+        if !keep {
+            dead.push(row);
+            continue;
+        }
+        let is_hash = |word: &&str| {
+            matches!(word.len(), 16 | 40 | 64) && word.bytes().all(|byte| byte.is_ascii_hexdigit())
+        };
+        mentioned.extend(row.text.split('"').filter(is_hash).map(String::from));
+    }
+    (dead, mentioned)
+}
+
+fn trim_logs(folder: &Path, keep: u64, dry_run: bool, freed: &mut Freed) -> Result<()> {
+    for entry in fs::read_dir(folder).into_iter().flatten() {
+        let path = entry?.path();
+        let extra = fs::metadata(&path)?.len().saturating_sub(keep);
+        freed.count += usize::from(extra > 0);
+        freed.bytes += extra;
+        if extra > 0 && keep > 0 && !dry_run {
+            let (mut file, mut tail) = (fs::File::open(&path)?, Vec::new());
+            file.seek(SeekFrom::Start(extra))?;
+            file.read_to_end(&mut tail)?;
+            fs::write(&path, tail)?;
+        }
+    }
+    if keep == 0 && !dry_run {
+        remove_folder(folder)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,170 @@
+//! One daemon for a repository: its lock, and where its socket and workspaces are.
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use tokio::net::UnixListener;
+
+use crate::record::Digest;
+use crate::store::Layout;
+use crate::workspace::Repo;
+
+pub struct Instance {
+    /// The same for each daemon of one state folder, and another for a copy of that folder.
+    pub id: String,
+    pub address: Address,
+    /// The daemon before this one didn't stop in order.
+    pub follows_crash: bool,
+    pub layout: Layout,
+    _lock: File,
+}
+
+/// What a daemon tells its clients, and the daemon after it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Address {
+    id: String,
+    pub pid: u32,
+    /// The git folder of the repository that it serves.
+    pub repository: PathBuf,
+    /// Not in the state folder: that path may be too long for a socket, and may get copied.
+    pub socket: PathBuf,
+    /// Outside the checkout, so that no tool in a workspace finds the user's files above it.
+    pub scratch: PathBuf,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a daemon is already running for this repository")]
+pub struct AlreadyRunning;
+
+impl Address {
+    /// That of the last daemon of this very folder, which may have died since.
+    pub fn read(layout: &Layout) -> Option<Self> {
+        let address: Self = serde_json::from_slice(&fs::read(layout.address()).ok()?).ok()?;
+        (Some(&address.id) == identity(layout).as_ref()).then_some(address)
+    }
+
+    /// Whether some process holds the daemon's lock.
+    pub fn is_held(layout: &Layout) -> bool {
+        File::open(layout.lock()).is_ok_and(|lock| lock.try_lock_shared().is_err())
+    }
+}
+
+/// While a daemon has the lock file open, no other file can get its inode.
+fn identity(layout: &Layout) -> Option<String> {
+    let (path, inode) =
+        (layout.lock().canonicalize().ok()?, fs::metadata(layout.lock()).ok()?.ino());
+    Some(Digest::of([path.as_os_str().as_encoded_bytes(), &inode.to_le_bytes()]).short())
+}
+
+impl Instance {
+    pub fn claim(repo: &Repo, layout: &Layout) -> Result<Self> {
+        let lock = File::options().create(true).append(true).open(layout.lock());
+        let lock = lock.with_context(|| format!("can't open {}", layout.lock().display()))?;
+        // A client that looks whether the lock is held holds it for a moment itself.
+        let tries = (0..10).map(|_| {
+            lock.try_lock().inspect_err(|_| std::thread::sleep(std::time::Duration::from_millis(5)))
+        });
+        tries.into_iter().find(Result::is_ok).ok_or(AlreadyRunning)??;
+        let id = identity(layout).context("the state folder is gone")?;
+        let earlier = Address::read(layout);
+        let follows_crash = earlier
+            .as_ref()
+            .is_some_and(|earlier| earlier.socket.exists() || earlier.scratch.exists());
+        let scratch = match earlier
+            .map(|earlier| earlier.scratch)
+            .filter(|scratch| private_folder(scratch).is_ok())
+        {
+            Some(scratch) => scratch,
+            None => scratch_folder(repo, &id)?,
+        };
+        let socket = own_temporary_folder(Path::new("/tmp"))?.join(format!("{id}.sock"));
+        let address = Address {
+            id: id.clone(),
+            pid: std::process::id(),
+            repository: repo.common.clone(),
+            socket,
+            scratch,
+        };
+        let draft = layout.address().with_extension("new");
+        fs::write(&draft, serde_json::to_vec(&address)?)
+            .with_context(|| format!("can't write {}", draft.display()))?;
+        fs::rename(draft, layout.address())?;
+        Ok(Self { id, address, follows_crash, layout: layout.clone(), _lock: lock })
+    }
+
+    pub fn listen(&self) -> Result<UnixListener> {
+        let socket = &self.address.socket;
+        private_folder(socket.parent().unwrap_or(socket))?;
+        let _ = fs::remove_file(socket);
+        let listener = UnixListener::bind(socket)
+            .with_context(|| format!("can't listen on {}", socket.display()))?;
+        fs::set_permissions(socket, PermissionsExt::from_mode(0o600))?;
+        Ok(listener)
+    }
+
+    /// The state folder was deleted or moved, so no client can find this daemon again.
+    pub fn is_orphaned(&self) -> bool {
+        identity(&self.layout).as_ref() != Some(&self.id)
+    }
+
+    pub fn calls(&self) -> PathBuf {
+        self.address.scratch.join("calls")
+    }
+
+    pub fn sandboxes(&self) -> PathBuf {
+        self.address.scratch.join("sandboxes")
+    }
+
+    /// Removes the socket, and the scratch folder unless it holds work that is still to collect.
+    pub fn tidy(&self) {
+        if self.is_orphaned() {
+            let _ = crate::workspace::remove_folder(&self.address.scratch);
+        }
+        for folder in [&self.calls(), &self.sandboxes(), &self.address.scratch] {
+            let _ = fs::remove_dir(folder);
+        }
+        let _ = fs::remove_file(&self.address.socket);
+    }
+}
+
+/// In the user's cache folder, which is on disk and outlasts a reboot, or else a temporary one.
+fn scratch_folder(repo: &Repo, id: &str) -> Result<PathBuf> {
+    let variable =
+        |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    let is_outside = |folder: &PathBuf| {
+        folder
+            .ancestors()
+            .find_map(|part| part.canonicalize().ok())
+            .is_some_and(|real| !real.starts_with(&repo.root))
+    };
+    let in_cache = cache
+        .filter(is_outside)
+        .and_then(|cache| private_folder(&cache.join("gatework/work").join(id)).ok());
+    let temporary = Some(std::env::temp_dir()).filter(is_outside).unwrap_or("/tmp".into());
+    in_cache.map_or_else(|| private_folder(&own_temporary_folder(&temporary)?.join(id)), Ok)
+}
+
+/// Another user may have taken the usual name.
+fn own_temporary_folder(parent: &Path) -> Result<PathBuf> {
+    let name = format!("gatework-{}", rustix::process::geteuid().as_raw());
+    private_folder(&parent.join(&name))
+        .or_else(|_| private_folder(&parent.join(format!("{name}-{:08x}", fastrand::u32(..)))))
+}
+
+fn private_folder(folder: &Path) -> Result<PathBuf> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)
+        .with_context(|| format!("can't create {}", folder.display()))?;
+    let metadata = folder.symlink_metadata()?;
+    let is_private = metadata.is_dir()
+        && metadata.uid() == rustix::process::geteuid().as_raw()
+        && metadata.mode() & 0o077 == 0;
+    anyhow::ensure!(is_private, "{} is open to other users", folder.display());
+    Ok(folder.canonicalize()?)
+}

@@ -1,0 +1,108 @@
+//! Landing: a merge queue in small. One goal at a time, and only ever its verified commit.
+
+use super::{Daemon, Problem, blocking};
+use crate::engine::Fresh;
+use crate::record::{Change, GoalId, GoalRecord, GoalState};
+use crate::sandbox::Environment;
+use crate::workspace::Landing;
+
+/// How often `--refresh` verifies again for a base that keeps moving.
+const MAX_REFRESHES: usize = 5;
+
+impl Daemon {
+    pub async fn land(
+        &self,
+        id: &GoalId,
+        refresh: bool,
+        environment: Option<Environment>,
+    ) -> Result<(), Problem> {
+        let (_queue, _using) = (self.landing.lock().await, self.objects_in_use.read().await);
+        let mut refreshes = if refresh { MAX_REFRESHES } else { 0 };
+        for _ in 0..2 * MAX_REFRESHES + 2 {
+            let turn = self.turn(id).await;
+            let present = self.mark_staleness(id).await?;
+            let goal = self.snapshot(id).await?.0;
+            let reason = goal
+                .standing
+                .reason
+                .as_ref()
+                .map(|reason| format!(" ({reason})"))
+                .unwrap_or_default();
+            if goal.standing.state != GoalState::Landed {
+                self.after_its_predecessor(&goal).await?;
+            }
+            match (goal.standing.state, present) {
+                (GoalState::Landed, _) => return Ok(()),
+                (GoalState::Accepted, _) => match self.fast_forward(&goal).await? {
+                    Landing::Done => return self.record_landing(id).await,
+                    Landing::Refused(why) => {
+                        return Err(Problem::Refused(format!("{id} was not landed: {why}")));
+                    }
+                    Landing::BaseMoved => {}
+                },
+                (GoalState::Stale, Some(present)) if refreshes > 0 => {
+                    self.environments.offer(id, environment.clone());
+                    let tried = (present.loaded.digest, present.base);
+                    if refreshes < MAX_REFRESHES && tried == (goal.definition, goal.base) {
+                        return Err(Problem::Refused(format!(
+                            "{id} doesn't pass without its agents{reason}; run it again"
+                        )));
+                    }
+                    refreshes -= 1;
+                    self.begin(id, goal.origin, present, Fresh::None, true).await?;
+                    drop(turn);
+                    self.until_at_rest(id).await?;
+                }
+                (GoalState::Stale, _) => {
+                    let advice = if refresh { "" } else { "; `--refresh` verifies it again first" };
+                    return Err(Problem::Refused(format!("{id} is stale{reason}{advice}")));
+                }
+                (GoalState::Error, _) if refresh && refreshes < MAX_REFRESHES => {
+                    return Err(anyhow::anyhow!("{id} could not be verified again{reason}").into());
+                }
+                (state, _) => {
+                    return Err(Problem::Refused(format!(
+                        "{id} is {}{reason}; only an accepted goal lands",
+                        state.name()
+                    )));
+                }
+            }
+        }
+        Err(Problem::Refused(format!("{id} was not landed: its base keeps moving")))
+    }
+
+    async fn after_its_predecessor(&self, goal: &GoalRecord) -> Result<(), Problem> {
+        let Some(after) = &goal.origin.after else { return Ok(()) };
+        // It may have been merged by hand a moment ago.
+        let _turn = self.turn(after).await;
+        self.mark_staleness(after).await?;
+        match self.db.goal(after).await? {
+            Some(earlier) if earlier.standing.state != GoalState::Landed => {
+                Err(Problem::Refused(format!("{} comes after {after}; land that first", goal.id)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn fast_forward(&self, goal: &GoalRecord) -> Result<Landing, Problem> {
+        let branch = goal.origin.base_ref.clone().filter(|name| name.starts_with("refs/heads/"));
+        let (Some(branch), Some(verified)) = (branch, goal.verified.clone()) else {
+            return Ok(Landing::Refused(format!(
+                "its base is not a local branch; merge {} yourself",
+                goal.id.branch()
+            )));
+        };
+        let (store, repo) = (self.project.store(), self.project.repo.clone());
+        let land = move || {
+            let (objects, base) = (store.objects(), verified.base);
+            objects.export(&repo, base.commit, verified.commit)?;
+            repo.land(
+                &branch,
+                base.commit,
+                verified.commit,
+                &objects.diff(Change { from: base.tree, to: verified.tree })?,
+            )
+        };
+        Ok(blocking(land).await?)
+    }
+}

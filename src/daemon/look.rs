@@ -1,0 +1,163 @@
+//! What people look at. It is all read from the database, so nothing is shown before it is stored.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::{Daemon, Problem, blocking};
+use crate::record::{
+    Cause, Change, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Standing,
+};
+use crate::report::{self, Report, Summary};
+
+type Nodes = BTreeMap<NodeName, NodeRecord>;
+
+impl Daemon {
+    pub async fn find_goal(&self, text: &str) -> Result<GoalId, Problem> {
+        if let Ok(id) = GoalId::parse(text)
+            && self.db.goal(&id).await?.is_some()
+        {
+            return Ok(id);
+        }
+        let goals = self.db.goals().await?;
+        Err(Problem::not_found("goal", text, goals.iter().map(|goal| goal.id.as_str())))
+    }
+
+    pub(super) async fn snapshot(&self, id: &GoalId) -> Result<(GoalRecord, Nodes), Problem> {
+        self.db.snapshot(id).await?.ok_or_else(|| Problem::not_found("goal", id.as_str(), []))
+    }
+
+    /// Surveys the goal first, so that this is right whether or not the watcher has seen a change.
+    async fn current(&self, id: &GoalId) -> Result<(GoalRecord, Nodes), Problem> {
+        let (mut goal, mut nodes) = self.snapshot(id).await?;
+        if !matches!(goal.standing.state, GoalState::Running | GoalState::Landed) {
+            let _using = self.objects_in_use.read().await;
+            if let Some(after) = &goal.origin.after {
+                let _turn = self.turn(after).await;
+                self.mark_staleness(after).await?;
+            }
+            let _turn = self.turn(id).await;
+            self.follow_predecessor(id).await?;
+            self.mark_staleness(id).await?;
+            (goal, nodes) = self.snapshot(id).await?;
+        }
+        if let Some(trouble) =
+            self.storage_trouble().filter(|_| goal.standing.state == GoalState::Running)
+        {
+            for node in nodes.values_mut().filter(|node| {
+                matches!(node.standing.state, NodeState::Running | NodeState::Verifying)
+            }) {
+                node.standing = Standing::because(NodeState::Error, Cause::Environment, &trouble);
+            }
+            goal.standing = Standing::because(GoalState::Error, Cause::Environment, trouble);
+        }
+        Ok((goal, nodes))
+    }
+
+    pub async fn summary(&self, id: &GoalId) -> Result<Summary, Problem> {
+        let last_event = self.db.last_news().await?;
+        let (goal, nodes) = self.current(id).await?;
+        Ok(Summary { last_event, ..Summary::new(&goal, &nodes) })
+    }
+
+    /// One goal that can't be surveyed doesn't hide the others.
+    pub async fn summaries(&self) -> Result<Vec<Summary>, Problem> {
+        let mut summaries = Vec::new();
+        for goal in self.db.goals().await? {
+            summaries.push(match self.summary(&goal.id).await {
+                Ok(summary) => summary,
+                Err(Problem::NotFound(_)) => continue,
+                Err(problem) => {
+                    let (mut goal, nodes) = self.snapshot(&goal.id).await?;
+                    goal.standing = Standing::because(
+                        GoalState::Error,
+                        Cause::Environment,
+                        problem.to_string(),
+                    );
+                    Summary::new(&goal, &nodes)
+                }
+            });
+        }
+        Ok(summaries)
+    }
+
+    pub async fn report(&self, id: &GoalId, node: Option<&str>) -> Result<Report, Problem> {
+        let (goal, nodes) = self.current(id).await?;
+        let only = node.map(|node| find_node(&nodes, node)).transpose()?;
+        let _using = self.objects_in_use.read().await;
+        let plan = self.project.stored(id, goal.definition).await?.plan.clone();
+        let sources = report::Sources {
+            db: &self.db,
+            store: self.project.store(),
+            plan: &plan,
+            goal: &goal,
+            nodes: &nodes,
+        };
+        Ok(sources.report(only.as_ref()).await?)
+    }
+
+    /// The goal's verified change, or until there is one what its nodes have delivered. For a node,
+    /// its latest work, accepted or not.
+    pub async fn diff(&self, id: &GoalId, node: Option<&str>) -> Result<Vec<u8>, Problem> {
+        let _using = self.objects_in_use.read().await;
+        let (goal, nodes) = self.snapshot(id).await?;
+        let verified = goal.verified.as_ref().filter(|_| goal.standing.state.has_commit());
+        let changes = match (node, verified) {
+            (Some(node), _) => {
+                let name = find_node(&nodes, node)?;
+                report::changes_of(
+                    &goal,
+                    &name,
+                    &nodes[&name],
+                    &self.db.attempts(id, Some(&name)).await?,
+                )
+            }
+            (None, Some(verified)) => vec![Change { from: verified.base.tree, to: verified.tree }],
+            (None, None) => {
+                let mut delivered =
+                    Vec::from_iter(nodes.values().filter(|node| node.position.is_some()));
+                delivered.retain(|node| node.delivered || node.pending.is_some());
+                delivered.sort_by_key(|node| node.position);
+                delivered.iter().filter_map(|node| Some(node.acceptance.as_ref()?.change)).collect()
+            }
+        };
+        let store = self.project.store();
+        let patch = move || {
+            let objects = store.objects();
+            let patches =
+                changes.iter().map(|change| objects.patch(&objects.diff(*change)?, usize::MAX));
+            Ok(patches.collect::<anyhow::Result<Vec<_>>>()?.concat())
+        };
+        Ok(blocking(patch).await?)
+    }
+
+    /// With no node, the log of the assembly's own checks.
+    pub async fn log_file(&self, id: &GoalId, node: Option<&str>) -> Result<PathBuf, Problem> {
+        let nodes = self.snapshot(id).await?.1;
+        Ok(self
+            .project
+            .layout
+            .log(id, node.map(|node| find_node(&nodes, node)).transpose()?.as_ref()))
+    }
+
+    /// Whether the log may still grow by the node's own work.
+    pub async fn is_at_work(&self, id: &GoalId, node: Option<&str>) -> Result<bool, Problem> {
+        let (goal, nodes) = self.snapshot(id).await?;
+        let state = node.and_then(|node| nodes.get(&node.into())).map(|node| node.standing.state);
+        let has_ended = matches!(
+            state,
+            Some(
+                NodeState::Accepted | NodeState::Rejected | NodeState::Blocked | NodeState::Paused
+            )
+        );
+        Ok(goal.standing.state == GoalState::Running && !has_ended)
+    }
+}
+
+pub fn find_node(nodes: &Nodes, name: &str) -> Result<NodeName, Problem> {
+    let names =
+        nodes.iter().filter(|(_, node)| node.position.is_some()).map(|(name, _)| name.as_str());
+    match names.clone().any(|known| known == name) {
+        true => Ok(name.into()),
+        false => Err(Problem::not_found("node", name, names)),
+    }
+}

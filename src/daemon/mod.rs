@@ -1,0 +1,212 @@
+//! The daemon: the one place that joins the engine's decisions to their effects.
+
+mod call;
+mod decide;
+mod environment;
+mod gc;
+mod instance;
+mod jobs;
+mod land;
+mod look;
+mod problem;
+mod project;
+mod pump;
+mod reproduce;
+mod staleness;
+mod submit;
+mod watch;
+mod why;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use anyhow::Result;
+pub use gc::{Collected, GcRequest};
+pub use instance::{Address, AlreadyRunning, Instance};
+pub use problem::Problem;
+pub use project::{Forecast, Project, locate_pipeline};
+pub use reproduce::Reproduction;
+pub use submit::Submission;
+use tokio::sync::{OwnedMutexGuard, RwLock, mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+pub use why::Explanation;
+
+use crate::agent::CallFolder;
+use crate::engine::Event;
+use crate::record::{Cause, GoalId, GoalRecord, GoalState, News, Standing};
+use crate::sandbox::{Engines, Environment};
+use crate::store::{self, Db, Layout, Write};
+use crate::workspace::{Repo, remove_folder};
+use environment::Environments;
+use pump::Message;
+
+pub struct Daemon {
+    pub instance: Instance,
+    pub db: Db,
+    /// Changes whenever events have been stored.
+    pub news: tokio::sync::watch::Sender<()>,
+    /// Cancelled to ask the daemon to stop.
+    pub stopping: CancellationToken,
+    /// Each request in progress holds a clone, so that the daemon knows that it isn't idle.
+    pub activity: tokio::sync::watch::Sender<()>,
+    project: Project,
+    environments: Environments,
+    mailbox: mpsc::UnboundedSender<Message>,
+    /// Why nothing can be stored just now.
+    trouble: Mutex<Option<String>>,
+    /// Read by whatever uses the object store outside a job. Only `gc` writes.
+    objects_in_use: RwLock<()>,
+    landing: tokio::sync::Mutex<()>,
+    turns: Mutex<HashMap<GoalId, Weak<tokio::sync::Mutex<()>>>>,
+    surveyed: Mutex<HashMap<GoalId, staleness::Surveyed>>,
+}
+
+impl Daemon {
+    /// Takes over the repository's state, ends what an earlier daemon left, and resumes its goals.
+    pub async fn start(repo: Repo, layout: Layout, instance: Instance) -> Result<Arc<Self>> {
+        let (writer, db) = store::open(&layout.database()).await?;
+        let engines = Engines::new(instance.id.clone(), instance.sandboxes());
+        let (mailbox, messages) = mpsc::unbounded_channel();
+        let daemon = Arc::new(Self {
+            project: Project::open(repo, layout, db.clone(), engines)?,
+            instance,
+            db,
+            news: tokio::sync::watch::Sender::new(()),
+            stopping: CancellationToken::new(),
+            activity: tokio::sync::watch::Sender::new(()),
+            environments: Environments::new(),
+            mailbox,
+            trouble: Mutex::default(),
+            objects_in_use: RwLock::default(),
+            landing: Default::default(),
+            turns: Mutex::default(),
+            surveyed: Mutex::default(),
+        });
+        let (changes, changed) = mpsc::unbounded_channel();
+        tokio::spawn(pump::run(daemon.clone(), writer, messages, changes));
+        daemon.recover().await?;
+        tokio::spawn(watch::run(daemon.clone(), changed));
+        Ok(daemon)
+    }
+
+    /// Stops all work, keeping what is finished. The next daemon carries on from there.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        let (reply, stopped) = oneshot::channel();
+        let _ = self.mailbox.send(Message::Halt(reply));
+        let _ = stopped.await;
+        self.instance.tidy();
+    }
+
+    async fn recover(&self) -> Result<()> {
+        let mut folders = CallFolder::all(&self.instance.calls());
+        folders.iter().for_each(CallFolder::ask_to_stop);
+        let stopping = folders.clone();
+        tokio::task::spawn_blocking(move || stopping.iter().for_each(CallFolder::stop)).await?;
+        let goals = self.db.goals().await?;
+        for goal in goals.iter().filter(|goal| goal.standing.state != GoalState::Landed) {
+            for (name, node) in
+                self.db.snapshot(&goal.id).await?.into_iter().flat_map(|(_, nodes)| nodes)
+            {
+                let folder = node.call.map(|call| {
+                    CallFolder::new(&self.instance.calls(), &goal.id, &name, call.serial)
+                });
+                // An agent that finished keeps its workspace until its work is collected.
+                folders
+                    .retain(|other| Some(other) != folder.as_ref() || !call::has_finished(other));
+            }
+        }
+        folders.iter().for_each(CallFolder::remove);
+        remove_folder(&self.instance.sandboxes())?;
+        if self.instance.follows_crash {
+            self.project.engines.recover(&self.environments.own()).await;
+        }
+        for goal in goals.iter().filter(|goal| goal.standing.state == GoalState::Running) {
+            if let Err(problem) = self.resume_alone(goal).await {
+                tracing::error!("can't resume {}: {problem}", goal.id);
+            }
+        }
+        Ok(())
+    }
+
+    async fn resume_alone(&self, goal: &GoalRecord) -> Result<(), Problem> {
+        if goal.standing.cause == Some(Cause::After) {
+            return Ok(());
+        }
+        if goal.cancelling || self.adopt_own_environment(goal).await? {
+            return self.tell(&goal.id, Event::Resume).await;
+        }
+        self.tell(&goal.id, Event::Park(Self::waiting_for_client(&goal.id))).await
+    }
+
+    fn waiting_for_client(id: &GoalId) -> Standing<GoalState> {
+        let reason = format!(
+            "the daemon restarted and stores no environment; `gatework wait {id}` carries on"
+        );
+        Standing::because(GoalState::Paused, Cause::Client, reason)
+    }
+
+    /// Returns once the event and all that it led to are stored.
+    async fn tell(&self, goal: &GoalId, event: Event) -> Result<(), Problem> {
+        self.tell_with(goal, event, Vec::new()).await
+    }
+
+    async fn tell_with(
+        &self,
+        goal: &GoalId,
+        event: Event,
+        documents: Vec<Write>,
+    ) -> Result<(), Problem> {
+        self.ask(|reply| Message::Command { goal: goal.clone(), event, documents, reply }).await?
+    }
+
+    async fn ask<T>(
+        &self,
+        message: impl FnOnce(oneshot::Sender<T>) -> Message,
+    ) -> Result<T, Problem> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.mailbox.send(message(reply));
+        answer.await.map_err(|_| Problem::stopping())
+    }
+
+    fn note(&self, goal: &GoalId, text: String) {
+        let _ = self.mailbox.send(Message::Note(News::note(goal, text, store::now())));
+    }
+
+    /// Commands on one goal take turns, so that each decides on what is true when it acts.
+    async fn turn(&self, goal: &GoalId) -> OwnedMutexGuard<()> {
+        let turn = {
+            let mut turns = lock(&self.turns);
+            turns.retain(|_, turn| turn.strong_count() > 0);
+            let turn = turns.get(goal).and_then(Weak::upgrade).unwrap_or_default();
+            turns.insert(goal.clone(), Arc::downgrade(&turn));
+            turn
+        };
+        turn.lock_owned().await
+    }
+
+    /// What no sandbox may see.
+    fn secret_folders(&self, worktree: Option<&PathBuf>) -> Arc<[PathBuf]> {
+        let (repo, address) = (&self.project.repo, &self.instance.address);
+        let own = [&repo.root, &repo.common, &self.project.layout.folder, &address.scratch]
+            .into_iter()
+            .chain(worktree);
+        own.cloned().chain(address.socket.parent().map(Into::into)).collect()
+    }
+
+    fn environment(&self, goal: &GoalId) -> Arc<Environment> {
+        self.environments.of(goal).unwrap_or_else(|| self.environments.own())
+    }
+}
+
+/// No critical section here can leave its data half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

@@ -1,0 +1,323 @@
+//! A repository and its stored state, and from those what a goal's plan and base are now.
+//! It changes no record, so `gatework plan` can use it without a daemon.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, anyhow};
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Problem, blocking, jobs, lock};
+use crate::engine::{Difference, Finding, Survey, survey};
+use crate::pipeline::{Definition, Image, Pipeline};
+use crate::plan::{Build, Images, Plan};
+use crate::record::{
+    Base, Cause, Digest, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, Origin, Standing,
+};
+use crate::sandbox::{Engines, Environment, build_context};
+use crate::store::{Db, Layout, Write};
+use crate::workspace::{Repo, Store};
+
+/// How many plans are kept in memory.
+const CACHED_PLANS: usize = 32;
+
+pub struct Project {
+    pub repo: Repo,
+    pub layout: Layout,
+    pub engines: Engines,
+    db: Db,
+    store: Mutex<Store>,
+    plans: Mutex<IndexMap<Digest, Arc<Loaded>>>,
+}
+
+/// What is stored of a plan.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Source {
+    pub definition: Definition,
+    pub builds: BTreeMap<String, Build>,
+}
+
+pub struct Loaded {
+    pub digest: Digest,
+    pub source: Source,
+    pub plan: Arc<Plan>,
+}
+
+/// What a run that began now would work from.
+pub struct Present {
+    pub loaded: Arc<Loaded>,
+    pub base: Base,
+    /// The goal that this one comes after has no commit to build on yet.
+    pub hold: Option<Standing<GoalState>>,
+}
+
+/// What a run would do for a node.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Forecast {
+    Nothing,
+    /// The gate first, and the agent only if that fails.
+    Gate,
+    Agent,
+    /// That depends on what becomes of a node upstream.
+    Upstream,
+}
+
+impl Project {
+    pub fn open(repo: Repo, layout: Layout, db: Db, engines: Engines) -> Result<Self> {
+        let store = Store::open(&layout.objects(), repo.hash)?.into();
+        Ok(Self { repo, layout, engines, db, store, plans: Mutex::default() })
+    }
+
+    pub fn store(&self) -> Store {
+        lock(&self.store).clone()
+    }
+
+    /// After objects were removed, which the open store would go on believing in.
+    pub(super) fn reopen_store(&self) -> Result<()> {
+        *lock(&self.store) = Store::open(&self.layout.objects(), self.repo.hash)?;
+        lock(&self.plans).clear();
+        Ok(())
+    }
+
+    pub(super) fn root(&self, origin: &Origin) -> PathBuf {
+        origin.worktree.clone().unwrap_or(self.repo.root.clone())
+    }
+
+    pub(super) async fn stored(&self, goal: &GoalId, digest: Digest) -> Result<Arc<Loaded>> {
+        if let Some(loaded) = lock(&self.plans).get(&digest) {
+            return Ok(loaded.clone());
+        }
+        let source: Source = self.db.document(goal, digest).await?;
+        let loaded = blocking(move || {
+            let pipeline =
+                source.definition.parse().context("the stored pipeline can't be read")?;
+            Ok(Loaded::new(source, pipeline, BTreeMap::new()))
+        });
+        Ok(self.keep(loaded.await?))
+    }
+
+    fn keep(&self, loaded: Loaded) -> Arc<Loaded> {
+        let (mut plans, loaded) = (lock(&self.plans), Arc::new(loaded));
+        plans.shift_remove(&loaded.digest);
+        if plans.len() >= CACHED_PLANS {
+            plans.shift_remove_index(0);
+        }
+        plans.insert(loaded.digest, loaded.clone());
+        loaded
+    }
+
+    pub async fn read(&self, origin: &Origin) -> Result<(Definition, Pipeline), Problem> {
+        let (root, origin) = (self.root(origin), origin.clone());
+        let read =
+            move || Ok(Definition::read(&root, &origin.pipeline, origin.objective, origin.params));
+        Ok(blocking(read).await??)
+    }
+
+    /// `fixed` is the base where the origin follows no ref.
+    pub(super) async fn base(
+        &self,
+        origin: &Origin,
+        fixed: crate::record::Oid,
+    ) -> Result<(Base, Option<Standing<GoalState>>), Problem> {
+        let mut hold = None;
+        if let Some(after) = &origin.after {
+            let earlier = self
+                .db
+                .goal(after)
+                .await?
+                .ok_or_else(|| Problem::Invalid(format!("the goal {after} is gone")))?;
+            match (earlier.standing.state, earlier.verified) {
+                (GoalState::Landed, _) => {}
+                (GoalState::Accepted | GoalState::Stale, Some(verified)) => {
+                    return Ok((Base { commit: verified.commit, tree: verified.tree }, None));
+                }
+                (state, _) => {
+                    let own =
+                        if state == GoalState::Cancelled { GoalState::Rejected } else { state };
+                    let reason = format!("it comes after {after}, which is {}", state.name());
+                    hold = Some(Standing::because(own, Cause::After, reason));
+                }
+            }
+        }
+        let (repo, store, name) = (self.repo.clone(), self.store(), origin.base_ref.clone());
+        let base = blocking(move || {
+            let commit = name.as_ref().map_or(Ok(Some(fixed)), |name| repo.tip(name))?;
+            commit.map(|commit| store.objects().import(&repo, commit)).transpose()
+        });
+        let gone = || {
+            Problem::Invalid(format!(
+                "the base {} no longer exists",
+                origin.base_name().unwrap_or_default()
+            ))
+        };
+        Ok((base.await?.ok_or_else(gone)?, hold))
+    }
+
+    /// Makes a plan from a pipeline that was just read.
+    pub(super) async fn load(
+        &self,
+        origin: &Origin,
+        (definition, pipeline): (Definition, Pipeline),
+        base: Base,
+        environment: &Environment,
+    ) -> Result<Arc<Loaded>, Problem> {
+        let names = BTreeSet::from_iter(pipeline.contracts().filter_map(|contract| {
+            match &contract.sandbox.image {
+                Image::Named(name) => Some(name.clone()),
+                _ => None,
+            }
+        }));
+        let mut ids = BTreeMap::new();
+        for name in names {
+            ids.extend(self.engines.image_id(&name, environment).await.map(|id| (name, id)));
+        }
+        let (store, root) = (self.store(), self.root(origin));
+        let loaded = blocking(move || {
+            let hidden = Vec::from_iter(
+                pipeline.contracts().map(|contract| &contract.hidden).filter(|set| !set.is_empty()),
+            );
+            let mut builds = BTreeMap::new();
+            for contract in pipeline.contracts() {
+                if let Image::Built(path) = &contract.sandbox.image
+                    && !builds.contains_key(path)
+                {
+                    builds.insert(
+                        path.clone(),
+                        build_context(&store.objects(), base.tree, &root, path, &hidden)?,
+                    );
+                }
+            }
+            Ok(Loaded::new(Source { definition, builds }, pipeline, ids))
+        });
+        Ok(self.keep(loaded.await?))
+    }
+
+    /// With `last_good`, a pipeline that can't be read is replaced by the last one that could, and
+    /// the mistake is returned beside it.
+    pub(super) async fn present(
+        &self,
+        goal: &GoalRecord,
+        environment: &Environment,
+        last_good: bool,
+    ) -> Result<(Present, Option<String>), Problem> {
+        let (base, hold) = self.base(&goal.origin, goal.base.commit).await?;
+        let seen = self.stored(&goal.id, goal.seen).await?;
+        let (root, known) = (self.root(&goal.origin), seen.clone());
+        let has_images = seen
+            .plan
+            .subjects()
+            .any(|subject| seen.plan.contract(subject).sandbox.image != Image::Host);
+        if !has_images && blocking(move || Ok(known.source.definition.is_on_disk(&root))).await? {
+            return Ok((Present { loaded: seen, base, hold }, None));
+        }
+        let (read, broken) = match self.read(&goal.origin).await {
+            Ok(read) => (read, None),
+            Err(Problem::Mistakes(mistakes)) if last_good => {
+                let definition = seen.source.definition.clone();
+                let pipeline = definition.parse()?;
+                ((definition, pipeline), Some(format!("{mistakes}; the last good pipeline stands")))
+            }
+            Err(problem) => return Err(problem),
+        };
+        let loaded = match self.load(&goal.origin, read, base, environment).await {
+            Err(_) if broken.is_some() => seen,
+            loaded => loaded?,
+        };
+        Ok((Present { loaded, base, hold }, broken))
+    }
+
+    pub(super) async fn survey(
+        &self,
+        present: &Present,
+        goal: &GoalRecord,
+        nodes: &BTreeMap<NodeName, NodeRecord>,
+    ) -> Result<Survey> {
+        let (store, plan, base, goal, nodes) =
+            (self.store(), present.loaded.plan.clone(), present.base, goal.clone(), nodes.clone());
+        blocking(move || {
+            let objects = store.objects();
+            survey(&plan, base, &goal, &nodes, |question| jobs::answer(&objects, &plan, question))
+        })
+        .await
+    }
+
+    /// What running a goal again from this origin would do, for each node. None for a new goal.
+    pub async fn forecast(
+        &self,
+        id: &GoalId,
+        origin: &Origin,
+        fixed: crate::record::Oid,
+        environment: &Environment,
+    ) -> Result<Option<Vec<Forecast>>, Problem> {
+        let Some((goal, nodes)) = self.db.snapshot(id).await? else { return Ok(None) };
+        let (base, hold) = self.base(origin, fixed).await?;
+        let loaded = self.load(origin, self.read(origin).await?, base, environment).await?;
+        let present = Present { loaded, base, hold };
+        let (survey, plan) = (self.survey(&present, &goal, &nodes).await?, &present.loaded.plan);
+        let attempts = self.db.attempts(id, None).await?;
+        let offered = BTreeSet::from_iter(attempts.iter().filter_map(|(name, attempt)| {
+            let is_usable = attempt.fault.is_none()
+                && attempt.call.repair.is_none()
+                && nodes.get(name)?.may_offer(attempt.number());
+            is_usable.then_some((name, attempt.call.basis.task))
+        }));
+        let forecasts = plan.subjects().zip(&plan.nodes).zip(&survey.nodes).map(
+            |((subject, node), finding)| match finding {
+                Finding::Fresh(_) => Forecast::Nothing,
+                _ if !offered.contains(&(&node.name, plan.basis(subject).task)) => Forecast::Agent,
+                Finding::Stale(differences) => match differences[..] {
+                    [Difference::Upstream(_)] => Forecast::Upstream,
+                    [Difference::Approval] => Forecast::Nothing,
+                    [.., Difference::Unfit(_)] => Forecast::Agent,
+                    _ if node.redo_on_stale => Forecast::Agent,
+                    _ => Forecast::Gate,
+                },
+                Finding::Failed | Finding::Unfinished => Forecast::Gate,
+            },
+        );
+        Ok(Some(forecasts.collect()))
+    }
+}
+
+impl Loaded {
+    fn new(source: Source, pipeline: Pipeline, ids: BTreeMap<String, String>) -> Self {
+        let builds = source.builds.iter().map(|(path, build)| {
+            Digest::of([path, &build.context.to_string()].into_iter().chain(&build.sources))
+        });
+        let digest = Digest::of([source.definition.digest()].into_iter().chain(builds));
+        let plan = Plan::new(pipeline, Images { builds: source.builds.clone(), ids }).into();
+        Self { digest, source, plan }
+    }
+
+    /// What the hashes of this plan stand for, to store with a goal.
+    pub fn documents(&self, goal: &GoalId) -> Result<Vec<Write>> {
+        let mut texts = BTreeMap::from([(self.digest, serde_json::to_string(&self.source)?)]);
+        for facets in self.plan.subjects().flat_map(|subject| self.plan.facets(subject)) {
+            texts.insert(facets.digest(), serde_json::to_string(&facets)?);
+        }
+        Ok(texts
+            .into_iter()
+            .map(|(digest, text)| Write::Document(goal.clone(), digest, text))
+            .collect())
+    }
+}
+
+/// A pipeline's path as it is stored: from the root if it lies below that, and else absolute.
+/// Only its folder is resolved, so that a symlink stays the file that the user named.
+pub fn locate_pipeline(root: &Path, path: &Path) -> Result<String> {
+    let path =
+        PathBuf::from_iter(root.join(path).components().filter(|part| *part != Component::CurDir));
+    let real = path
+        .parent()
+        .and_then(|folder| Some(folder.canonicalize().ok()?.join(path.file_name()?)))
+        .unwrap_or(path);
+    let text = real
+        .strip_prefix(root)
+        .unwrap_or(&real)
+        .to_str()
+        .map(|text| if text.is_empty() { "." } else { text });
+    Ok(text.ok_or_else(|| anyhow!("the path {} is not UTF-8", real.display()))?.into())
+}

@@ -1,0 +1,254 @@
+//! The loop around the engine: feed it events, store what it decided, and only then act.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::{Collected, Daemon, GcRequest, Problem, lock};
+use crate::agent::CallFolder;
+use crate::engine::{Effect, Engine, Event, Hold, Job, JobId, Outcome};
+use crate::record::{GoalId, News, Row};
+use crate::store::{Write, Writer, now};
+
+type Reply<T> = oneshot::Sender<Result<T, Problem>>;
+
+pub enum Message {
+    Command {
+        goal: GoalId,
+        event: Event,
+        documents: Vec<Write>,
+        reply: Reply<()>,
+    },
+    Done {
+        goal: GoalId,
+        job: JobId,
+        outcome: Outcome,
+    },
+    Note(News),
+    Borrow {
+        goal: GoalId,
+        locks: Vec<String>,
+        reply: oneshot::Sender<Option<Hold>>,
+    },
+    GiveBack(Hold),
+    /// `alone` says that no request is using the object store, or will until the reply.
+    Collect {
+        request: GcRequest,
+        alone: bool,
+        reply: Reply<Collected>,
+    },
+    Halt(oneshot::Sender<()>),
+}
+
+/// The most messages whose rows go into one transaction.
+const BATCH: usize = 512;
+
+struct Pump {
+    daemon: Arc<Daemon>,
+    engine: Engine,
+    writer: Writer,
+    /// Decided but not yet stored, and what waits for that.
+    writes: Vec<Write>,
+    effects: Vec<Effect>,
+    replies: Vec<Reply<()>>,
+    stops: HashMap<JobId, CancellationToken>,
+    tasks: TaskTracker,
+    changes: mpsc::UnboundedSender<GoalId>,
+    halt: Option<oneshot::Sender<()>>,
+}
+
+pub async fn run(
+    daemon: Arc<Daemon>,
+    writer: Writer,
+    mut messages: mpsc::UnboundedReceiver<Message>,
+    changes: mpsc::UnboundedSender<GoalId>,
+) {
+    // If this loop panics, the daemon must not go on answering as if it worked.
+    let _stop_with_it = daemon.stopping.clone().drop_guard();
+    let gates = std::thread::available_parallelism().map_or(4, |cores| cores.get().max(4));
+    let mut pump = Pump {
+        daemon,
+        engine: Engine::new(gates),
+        writer,
+        writes: Vec::new(),
+        effects: Vec::new(),
+        replies: Vec::new(),
+        stops: HashMap::new(),
+        tasks: TaskTracker::new(),
+        changes,
+        halt: None,
+    };
+    let mut batch = Vec::new();
+    while pump.halt.is_none() || !pump.stops.is_empty() {
+        tokio::select! {
+            _ = messages.recv_many(&mut batch, BATCH) => {}
+            () = tokio::time::sleep(Duration::from_millis(500)), if !pump.writes.is_empty() => {}
+        }
+        for message in batch.drain(..) {
+            pump.take(message).await;
+        }
+        pump.flush().await;
+    }
+    pump.tasks.close();
+    pump.tasks.wait().await;
+    pump.daemon.db.close().await;
+    if let Err(error) = pump.writer.close().await {
+        tracing::warn!("can't close the database: {error:#}");
+    }
+    pump.halt.map(|reply| reply.send(()));
+}
+
+impl Pump {
+    async fn take(&mut self, message: Message) {
+        match message {
+            Message::Command { goal, event, documents, reply } => {
+                match self.command(&goal, event).await {
+                    Ok(effects) => {
+                        self.writes.extend(documents);
+                        self.decided(effects);
+                        self.replies.push(reply);
+                    }
+                    Err(problem) => drop(reply.send(Err(problem))),
+                }
+            }
+            Message::Done { goal, job, outcome } => {
+                self.stops.remove(&job);
+                let effects = self.engine.step(&goal, Event::Done { job, outcome }, now());
+                self.decided(effects.unwrap_or_default());
+            }
+            Message::Note(news) => self.writes.push(Write::News(news)),
+            Message::Borrow { goal, locks, reply } => {
+                if let Err(Some(hold)) = reply.send(self.engine.borrow(&goal, &locks)) {
+                    Box::pin(self.take(Message::GiveBack(hold))).await;
+                }
+            }
+            Message::GiveBack(hold) => {
+                let effects = self.engine.give_back(hold, now());
+                self.decided(effects);
+            }
+            Message::Collect { request, alone, reply } => {
+                self.flush().await;
+                let alone = alone && self.engine.is_idle() && self.writes.is_empty();
+                let is_busy = |goal: &GoalId| self.engine.has(goal);
+                let collected =
+                    self.daemon.collect(&mut self.writer, &request, alone, &is_busy).await;
+                drop(reply.send(collected));
+            }
+            Message::Halt(reply) => {
+                self.halt = Some(reply);
+                self.engine.halt().into_iter().for_each(|effect| self.act(effect));
+            }
+        }
+    }
+
+    async fn command(&mut self, goal: &GoalId, event: Event) -> Result<Vec<Effect>, Problem> {
+        if self.halt.is_some() {
+            return Err(Problem::stopping());
+        }
+        if self.daemon.storage_trouble().is_some() {
+            self.flush().await;
+        }
+        if let Some(trouble) = self.daemon.storage_trouble() {
+            return Err(anyhow!(trouble).into());
+        }
+        if !self.engine.has(goal)
+            && let Some(history) = self.daemon.db.history(goal).await?
+        {
+            let plan =
+                self.daemon.project.stored(goal, history.goal.definition).await?.plan.clone();
+            self.engine.load(history, plan);
+        }
+        Ok(self.engine.step(goal, event, now())?)
+    }
+
+    fn decided(&mut self, effects: Vec<Effect>) {
+        for effect in effects {
+            let Effect::Save { goal, row, news } = effect else {
+                self.effects.push(effect);
+                continue;
+            };
+            self.writes.extend(News::of(&goal, &row, now()).filter(|_| news).map(Write::News));
+            self.writes.push(Write::Row(goal, row));
+        }
+    }
+
+    /// If storing fails, as on a full disk, nothing is acted on, and it is tried again shortly.
+    async fn flush(&mut self) {
+        if !self.writes.is_empty() {
+            let failure = self.writer.commit(&self.writes).await.err().map(|error| {
+                let file = self.daemon.project.layout.database();
+                format!(
+                    "can't write to {} ({}); work goes on once it can",
+                    file.display(),
+                    error.root_cause()
+                )
+            });
+            if std::mem::replace(&mut *lock(&self.daemon.trouble), failure.clone()) != failure {
+                tracing::warn!(
+                    "{}",
+                    failure.as_deref().unwrap_or("the database can be written again")
+                );
+            }
+            if let Some(trouble) = failure {
+                return self
+                    .replies
+                    .drain(..)
+                    .for_each(|reply| drop(reply.send(Err(anyhow!(trouble.clone()).into()))));
+            }
+            for write in self.writes.drain(..) {
+                match write {
+                    Write::Row(goal, Row::Goal(_)) => drop(self.changes.send(goal)),
+                    Write::News(news) => {
+                        tracing::info!(news.goal, news.node, news.state, news.reason)
+                    }
+                    _ => {}
+                }
+            }
+            self.daemon.news.send_replace(());
+        }
+        std::mem::take(&mut self.effects).into_iter().for_each(|effect| self.act(effect));
+        self.replies.drain(..).for_each(|reply| drop(reply.send(Ok(()))));
+        self.engine.unload_idle();
+    }
+
+    fn act(&mut self, effect: Effect) {
+        match effect {
+            Effect::Start(job) => self.start(job),
+            Effect::Stop(job) => {
+                self.stops.get(&job).into_iter().for_each(CancellationToken::cancel)
+            }
+            Effect::Sweep { goal, node, serial } => {
+                let folder = CallFolder::new(&self.daemon.instance.calls(), &goal, &node, serial);
+                self.tasks.spawn_blocking(move || folder.remove());
+            }
+            Effect::Save { .. } => unreachable!("rows are stored, not acted on"),
+        }
+    }
+
+    fn start(&mut self, job: Job) {
+        let (daemon, stop) = (self.daemon.clone(), CancellationToken::new());
+        if self.halt.is_some() {
+            stop.cancel();
+        }
+        self.stops.insert(job.id, stop.clone());
+        self.tasks.spawn(async move {
+            let (goal, id, mailbox) = (job.goal.clone(), job.id, daemon.mailbox.clone());
+            // In a task of its own, so that a panic still reports an outcome.
+            let outcome = tokio::spawn(async move { daemon.perform(job, &stop).await }).await;
+            let outcome = outcome
+                .unwrap_or_else(|error| Outcome::Trouble(format!("a bug in gatework: {error}")));
+            drop(mailbox.send(Message::Done { goal, job: id, outcome }));
+        });
+    }
+}
+
+impl Daemon {
+    pub(super) fn storage_trouble(&self) -> Option<String> {
+        lock(&self.trouble).clone()
+    }
+}

@@ -1,0 +1,187 @@
+//! Brings a goal's marks of staleness up to date with the files as they are now.
+
+use std::collections::BTreeMap;
+
+use super::project::Present;
+use super::{Daemon, Problem, blocking, lock, why};
+use crate::engine::{Event, Finding, Marks, Survey};
+use crate::record::{
+    Cause, Digest, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Oid, Standing,
+};
+
+/// All that a survey depends on. While it is the same, so is the result.
+#[derive(PartialEq)]
+pub struct Surveyed {
+    revision: u32,
+    source: Digest,
+    base: Oid,
+    images: BTreeMap<String, String>,
+    broken: Option<String>,
+}
+
+impl Daemon {
+    /// The caller has the goal's turn. Returns what a run would start from, for a goal that isn't
+    /// running and could.
+    pub(super) async fn mark_staleness(&self, id: &GoalId) -> Result<Option<Present>, Problem> {
+        let Some(goal) = self.db.goal(id).await? else { return Ok(None) };
+        if matches!(goal.standing.state, GoalState::Running | GoalState::Landed)
+            || goal.standing.cause == Some(Cause::After)
+        {
+            return Ok(None);
+        }
+        let (present, broken) = match self.project.present(&goal, &self.environment(id), true).await
+        {
+            Ok(found) => found,
+            Err(Problem::Invalid(gone)) => {
+                return self.mark_without_base(&goal, gone).await.map(|()| None);
+            }
+            Err(problem) => return Err(problem),
+        };
+        let key = Surveyed {
+            revision: goal.revision,
+            source: present.loaded.digest,
+            base: present.base.commit,
+            images: present.loaded.plan.images.ids.clone(),
+            broken: broken.clone(),
+        };
+        if lock(&self.surveyed).get(id) == Some(&key) {
+            return Ok(Some(present));
+        }
+        if self.was_merged_by_hand(&goal, &present).await? {
+            return self.record_landing(id).await.map(|()| None);
+        }
+        let Some((goal, nodes)) = self.db.snapshot(id).await? else { return Ok(None) };
+        let survey = self.project.survey(&present, &goal, &nodes).await?;
+        let marks = self.marks(&goal, &nodes, &present, &survey, broken).await?;
+        if !marks.nodes.is_empty()
+            || (&marks.goal, marks.seen, &marks.broken) != (&goal.standing, goal.seen, &goal.broken)
+        {
+            let documents =
+                if marks.seen == goal.seen { Vec::new() } else { present.loaded.documents(id)? };
+            self.tell_with(id, Event::Surveyed(marks.into()), documents).await?;
+        }
+        lock(&self.surveyed).insert(id.clone(), key);
+        Ok(Some(present))
+    }
+
+    async fn mark_without_base(&self, goal: &GoalRecord, gone: String) -> Result<(), Problem> {
+        lock(&self.surveyed).remove(&goal.id);
+        let standing = Standing::because(GoalState::Stale, Cause::BaseMoved, gone);
+        if !goal.standing.state.has_commit() || goal.standing == standing {
+            return Ok(());
+        }
+        let marks = Marks {
+            revision: goal.revision,
+            seen: goal.seen,
+            broken: None,
+            nodes: Vec::new(),
+            goal: standing,
+        };
+        self.tell(&goal.id, Event::Surveyed(marks.into())).await
+    }
+
+    /// This also completes a `land` that died between moving the branch and recording it.
+    async fn was_merged_by_hand(
+        &self,
+        goal: &GoalRecord,
+        present: &Present,
+    ) -> Result<bool, Problem> {
+        let Some(verified) = goal.verified.as_ref().filter(|_| goal.standing.state.has_commit())
+        else {
+            return Ok(false);
+        };
+        if verified.commit == verified.base.commit || present.base == verified.base {
+            return Ok(false);
+        }
+        let (repo, name, commit) =
+            (self.project.repo.clone(), goal.origin.base_ref.clone(), verified.commit);
+        Ok(blocking(move || {
+            Ok(name
+                .map_or(Ok(None), |name| repo.tip(&name))?
+                .is_some_and(|tip| repo.contains(tip, commit)))
+        })
+        .await?)
+    }
+
+    async fn marks(
+        &self,
+        goal: &GoalRecord,
+        records: &BTreeMap<NodeName, NodeRecord>,
+        present: &Present,
+        survey: &Survey,
+        broken: Option<String>,
+    ) -> Result<Marks, Problem> {
+        let plan = &present.loaded.plan;
+        // What a refresh found out says more than what changed.
+        let is_explained = |cause| {
+            !matches!(cause, None | Some(Cause::Changed | Cause::Upstream | Cause::BaseMoved))
+                && (goal.definition, goal.base) == (present.loaded.digest, present.base)
+        };
+        let (mut nodes, mut first) = (Vec::new(), None);
+        for (index, (node, finding)) in plan.nodes.iter().zip(&survey.nodes).enumerate() {
+            let Some(old) = records
+                .get(&node.name)
+                .filter(|record| record.position.is_some())
+                .map(|record| &record.standing)
+            else {
+                first.get_or_insert(format!("the node {} is new", node.name));
+                continue;
+            };
+            let new = match finding {
+                _ if !matches!(old.state, NodeState::Accepted | NodeState::Stale)
+                    || is_explained(old.cause) =>
+                {
+                    old.clone()
+                }
+                Finding::Fresh(_) => Standing::plain(NodeState::Accepted),
+                Finding::Stale(differences) => {
+                    let (cause, reason) = why::summary(
+                        &self.changes(&goal.id, plan, index, differences, false).await?,
+                    );
+                    Standing::because(NodeState::Stale, cause, reason)
+                }
+                Finding::Failed | Finding::Unfinished => old.clone(),
+            };
+            if let Some(reason) = new.reason.as_ref().filter(|_| new.state == NodeState::Stale) {
+                first.get_or_insert_with(|| format!("{}: {reason}", node.name));
+            }
+            if new != *old {
+                nodes.push((node.name.clone(), new));
+            }
+        }
+        let base_moved =
+            goal.verified.as_ref().is_some_and(|verified| verified.base != present.base);
+        let standing = match (goal.standing.state, first) {
+            (GoalState::Accepted | GoalState::Stale, _) if survey.is_current => {
+                Standing::plain(GoalState::Accepted)
+            }
+            (state, _) if !state.has_commit() || is_explained(goal.standing.cause) => {
+                goal.standing.clone()
+            }
+            (_, Some(reason)) => Standing::because(GoalState::Stale, Cause::Changed, reason),
+            (_, None) if base_moved => {
+                let reason = format!("its base has moved to {}", present.base.commit.short());
+                Standing::because(GoalState::Stale, Cause::BaseMoved, reason)
+            }
+            (_, None) => Standing::because(
+                GoalState::Stale,
+                Cause::Changed,
+                "the pipeline or its assembly has changed",
+            ),
+        };
+        Ok(Marks {
+            revision: goal.revision,
+            seen: present.loaded.digest,
+            broken,
+            nodes,
+            goal: standing,
+        })
+    }
+
+    pub(super) async fn record_landing(&self, id: &GoalId) -> Result<(), Problem> {
+        self.tell(id, Event::Landed).await?;
+        self.environments.forget(id);
+        lock(&self.surveyed).remove(id);
+        Ok(())
+    }
+}

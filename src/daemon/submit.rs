@@ -1,0 +1,265 @@
+//! Turns a submission into a run.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::environment::fingerprint;
+use super::project::Present;
+use super::{Daemon, Problem, blocking, locate_pipeline};
+use crate::engine::{Event, Fresh, Run};
+use crate::pipeline::shell_word;
+use crate::plan::{Overlap, Plan, Subject, overlap};
+use crate::record::{Digest, GoalId, GoalRecord, GoalState, Oid, Origin};
+use crate::sandbox::Environment;
+use crate::workspace::{Repo, show_path};
+
+/// How far the search for other goals that own the same files goes.
+const RIVAL_GOALS: usize = 20;
+const RIVAL_PAIRS: usize = 100_000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Submission {
+    /// The pipeline file, from the root of the work tree.
+    pub pipeline: String,
+    /// Replaces the pipeline's objective.
+    pub objective: Option<String>,
+    /// Each replaces one of the pipeline's params.
+    #[serde(default)]
+    pub params: BTreeMap<String, String>,
+    /// A branch or commit. The default is what is checked out.
+    pub base: Option<String>,
+    pub id: Option<String>,
+    /// A goal to wait for and build on.
+    pub after: Option<String>,
+    /// Run again whenever the goal goes stale.
+    #[serde(default)]
+    pub watch: bool,
+    /// The absolute path of a linked work tree. The default is the main one.
+    #[schema(value_type = Option<String>)]
+    pub worktree: Option<PathBuf>,
+    /// What agents get their variables from. It is never stored. The default is the daemon's.
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    pub environment: Option<Environment>,
+}
+
+impl Submission {
+    pub fn goal_id(&self, pipeline_name: &str) -> Result<GoalId, Problem> {
+        if let Some(id) = &self.id {
+            return GoalId::parse(id).map_err(Problem::Invalid);
+        }
+        let is_plain = self.objective.is_none() && self.params.is_empty() && self.base.is_none();
+        let params = Digest::of(self.params.iter().flat_map(|(name, value)| [name, value]));
+        let variant = Digest::of([Digest::of(&self.objective), params, Digest::of(&self.base)]);
+        Ok(GoalId::from_name(pipeline_name, (!is_plain).then_some(variant)))
+    }
+
+    /// Without its base, which is looked up only for a pipeline that has no mistake.
+    pub fn origin(&self, repo: &Repo) -> Result<Origin, Problem> {
+        Ok(Origin {
+            pipeline: locate_pipeline(&repo.root, Path::new(&self.pipeline))?,
+            worktree: repo.is_linked.then(|| repo.root.clone()),
+            objective: self.objective.clone(),
+            params: self.params.clone(),
+            base_ref: None,
+            after: self
+                .after
+                .as_deref()
+                .map(GoalId::parse)
+                .transpose()
+                .map_err(Problem::Invalid)?,
+            watch: self.watch,
+            environment: self.environment.as_ref().map(fingerprint),
+        })
+    }
+
+    /// The commit, and the ref to follow if there is one.
+    pub fn resolve_base(&self, repo: &Repo) -> Result<(Oid, Option<String>), Problem> {
+        repo.resolve(self.base.as_deref().unwrap_or("HEAD"))?.ok_or_else(|| {
+            Problem::Invalid(match &self.base {
+                Some(base) => {
+                    format!("the base `{base}` is no branch or commit of this repository")
+                }
+                None => {
+                    "this branch has no commit yet, and a goal needs one to build on; commit first"
+                        .into()
+                }
+            })
+        })
+    }
+}
+
+impl Daemon {
+    /// Returns the goal, and warnings for the submitter.
+    pub async fn submit(&self, submission: Submission) -> Result<(GoalId, Vec<String>), Problem> {
+        let _using = self.objects_in_use.read().await;
+        let repo = self.work_tree(submission.worktree.clone()).await?;
+        let mut origin = submission.origin(&repo)?;
+        let (definition, pipeline) = self.project.read(&origin).await?;
+        let id = submission.goal_id(&pipeline.name)?;
+        let (its_submission, its_repo) = (submission.clone(), repo.clone());
+        let (mut fixed, base_ref) =
+            blocking(move || Ok(its_submission.resolve_base(&its_repo))).await??;
+        origin.base_ref = base_ref;
+
+        let _turn = self.turn(&id).await;
+        let goals = self.db.goals().await?;
+        if let Some(earlier) =
+            predecessor(&id, &origin, &goals)?.filter(|_| submission.base.is_none())
+        {
+            (fixed, origin.base_ref) = (earlier.base.commit, earlier.origin.base_ref.clone());
+        }
+        if let Some(old) =
+            goals.iter().find(|goal| goal.id == id && goal.standing.state != GoalState::Landed)
+        {
+            same_goal(old, &origin)?;
+        }
+        let (base, hold) = self.project.base(&origin, fixed).await?;
+        let environment =
+            submission.environment.clone().map_or(self.environments.own(), Into::into);
+        let loaded = self.project.load(&origin, (definition, pipeline), base, &environment).await?;
+        let plan = loaded.plan.clone();
+        let mut warnings = plan.warnings.clone();
+        warnings.extend(self.rivals(&id, &origin, &plan, &goals).await?);
+        let its_plan = plan.clone();
+        warnings.extend(blocking(move || Ok(uncommitted(&repo, &its_plan))).await?);
+
+        self.environments.set(&id, submission.environment);
+        self.begin(&id, origin, Present { loaded, base, hold }, Fresh::All, false).await?;
+        Ok((id, warnings))
+    }
+
+    /// The caller has the goal's turn.
+    pub(super) async fn begin(
+        &self,
+        id: &GoalId,
+        origin: Origin,
+        present: Present,
+        fresh: Fresh,
+        refresh: bool,
+    ) -> Result<(), Problem> {
+        let Present { loaded, base, hold } = present;
+        let (store, its_id, its_loaded) = (self.project.store(), id.clone(), loaded.clone());
+        let documents = blocking(move || {
+            let placeholders = store.objects().placeholders(base.tree)?;
+            Ok(whole_views(&its_loaded.plan, &placeholders)
+                .and_then(|()| Ok(its_loaded.documents(&its_id)?)))
+        });
+        let documents = documents.await??;
+        let run = Run {
+            origin,
+            definition: loaded.digest,
+            plan: loaded.plan.clone(),
+            base,
+            fresh,
+            refresh,
+            hold,
+        };
+        self.tell_with(id, Event::Run(run.into()), documents).await
+    }
+
+    async fn work_tree(&self, path: Option<PathBuf>) -> Result<Repo, Problem> {
+        let Some(path) = path.filter(|path| *path != self.project.repo.root) else {
+            return Ok(self.project.repo.clone());
+        };
+        let invalid =
+            Problem::Invalid(format!("{} is not a work tree of this repository", path.display()));
+        let repo = blocking(move || Repo::discover(&path)).await.ok();
+        repo.filter(|repo| repo.common == self.project.repo.common).ok_or(invalid)
+    }
+
+    async fn rivals(
+        &self,
+        id: &GoalId,
+        origin: &Origin,
+        plan: &Plan,
+        goals: &[GoalRecord],
+    ) -> Result<Vec<String>, Problem> {
+        let mut open = Vec::from_iter(goals.iter().filter(|goal| {
+            goal.standing.state.is_open()
+                && goal.id != *id
+                && Some(&goal.id) != origin.after.as_ref()
+        }));
+        open.sort_by_key(|goal| std::cmp::Reverse(goal.started));
+        let mut warnings = Vec::new();
+        for goal in open.into_iter().take(RIVAL_GOALS) {
+            let theirs = self.project.stored(&goal.id, goal.definition).await?;
+            let pairs = plan
+                .nodes
+                .iter()
+                .flat_map(|ours| theirs.plan.nodes.iter().map(move |theirs| (ours, theirs)));
+            warnings.extend(pairs.take(RIVAL_PAIRS).find_map(|(ours, theirs)| match overlap(&ours.owns, &theirs.owns) {
+                Overlap::At(path) => Some(format!(
+                    "the open goal {0} also owns {path}; whichever lands second is verified again, or use --after {0}",
+                    goal.id
+                )),
+                _ => None,
+            }));
+        }
+        Ok(warnings)
+    }
+}
+
+fn predecessor<'a>(
+    id: &GoalId,
+    origin: &Origin,
+    goals: &'a [GoalRecord],
+) -> Result<Option<&'a GoalRecord>, Problem> {
+    let Some(after) = &origin.after else { return Ok(None) };
+    let find = |id: &GoalId| goals.iter().find(|goal| goal.id == *id);
+    let chain = std::iter::successors(Some(after), |link| find(link)?.origin.after.as_ref());
+    if chain.take(goals.len() + 1).any(|link| link == id) {
+        return Err(Problem::Invalid(format!("--after {after} would make {id} wait for itself")));
+    }
+    let missing =
+        || Problem::not_found("goal", after.as_str(), goals.iter().map(|goal| goal.id.as_str()));
+    find(after).ok_or_else(missing).map(Some)
+}
+
+fn same_goal(old: &GoalRecord, new: &Origin) -> Result<(), Problem> {
+    let difference = match (old.origin.base_name(), new.base_name()) {
+        _ if old.origin.pipeline != new.pipeline => {
+            format!("the pipeline {}", shell_word(&old.origin.pipeline))
+        }
+        (Some(was), Some(is)) if was != is => format!("the base {was}, not {is}"),
+        _ => return Ok(()),
+    };
+    Err(Problem::Invalid(format!(
+        "the goal {} already exists, with {difference}; name this one with --id",
+        old.id
+    )))
+}
+
+/// A gate that got a pointer in place of a file would fail work that isn't wrong.
+fn whole_views(plan: &Plan, placeholders: &[(Vec<u8>, &str)]) -> Result<(), Problem> {
+    for (index, node) in plan.nodes.iter().enumerate().filter(|_| !placeholders.is_empty()) {
+        let (open, full) = plan.view_scopes(Subject::Node(index));
+        let scope = full.unwrap_or(open);
+        let is_seen = |path: &[u8]| {
+            scope.matches(path) || scope.reach(path) == crate::pipeline::glob::Reach::All
+        };
+        if let Some((path, what)) = placeholders.iter().find(|(path, _)| is_seen(path)) {
+            return Err(Problem::Invalid(format!(
+                "{path} is {what}, whose content gatework can't give to node `{}`; leave it out of the node's \
+                 `inputs` and `owns`, as in inputs: [\"**\", \"!{path}\"]",
+                node.name,
+                path = show_path(path),
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn uncommitted(repo: &Repo, plan: &Plan) -> Option<String> {
+    let mut edited = repo.uncommitted().ok()?;
+    edited.retain(|path| !plan.own_files.matches(path));
+    let more =
+        if edited.len() > 1 { format!(" and {} more", edited.len() - 1) } else { String::new() };
+    Some(format!(
+        "uncommitted edits are not part of the base: {}{more}",
+        show_path(edited.first()?)
+    ))
+}

@@ -1,0 +1,218 @@
+//! What the daemon does unasked: mark goals stale as files change, run again those that are
+//! watched, start those that waited for another, and exit when there is nothing left to do.
+//!
+//! A file event is only a hint to survey again. Only the few folders that hold pipelines,
+//! contracts and base refs are watched, never a whole tree, and gatework writes to none of
+//! those files, so it can't trigger itself.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use notify::{RecursiveMode, Watcher};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, sleep};
+
+use super::{Daemon, Problem, lock};
+use crate::engine::Fresh;
+use crate::record::{Cause, GoalId, GoalRecord, GoalState, NodeState, Standing};
+
+/// An editor or git writes several times in a row.
+const SETTLE: Duration = Duration::from_millis(100);
+const DEFAULT_IDLE: Duration = Duration::from_secs(10 * 60);
+/// How often to look for a deleted repository, and at goals if file events can't be had.
+const TICK: Duration = Duration::from_secs(20);
+
+struct Files {
+    watcher: Option<notify::RecommendedWatcher>,
+    folders: BTreeSet<PathBuf>,
+    /// The files, and the folders on the way to them.
+    wanted: Arc<Mutex<HashSet<PathBuf>>>,
+    hint: Arc<Notify>,
+    is_blind: bool,
+}
+
+pub async fn run(daemon: Arc<Daemon>, mut changed: mpsc::UnboundedReceiver<GoalId>) {
+    let idle = std::env::var("GATEWORK_IDLE_TIMEOUT")
+        .ok()
+        .and_then(|text| humantime::parse_duration(&text).ok());
+    let (idle, mut files) = (idle.unwrap_or(DEFAULT_IDLE), Files::new());
+    let mut goals = BTreeMap::new();
+    let mut due =
+        BTreeSet::from_iter(daemon.db.goals().await.into_iter().flatten().map(|goal| goal.id));
+    let (mut last_busy, mut requests) = (Instant::now(), daemon.activity.subscribe());
+    while !daemon.stopping.is_cancelled() {
+        for id in &due {
+            match daemon.db.goal(id).await.ok().flatten().filter(is_watched) {
+                Some(goal) => {
+                    drop(goals.insert(
+                        id.clone(),
+                        (goal.origin.after.clone(), daemon.files_of(&goal).await),
+                    ))
+                }
+                None => drop(goals.remove(id)),
+            }
+        }
+        // Before the surveys, so that no change can fall between the two.
+        if !due.is_empty() {
+            files.watch(goals.values().flat_map(|(_, files)| files));
+        }
+        for (id, (after, _)) in &goals {
+            if (due.contains(id) || after.as_ref().is_some_and(|after| due.contains(after)))
+                && let Err(problem) = daemon.tend(id).await
+            {
+                tracing::warn!("can't look at {id}: {problem}");
+            }
+        }
+        due.clear();
+        tokio::select! {
+            Some(id) = changed.recv() => due.extend(std::iter::successors(Some(id), |_| changed.try_recv().ok())),
+            () = files.hint.notified() => {
+                sleep(SETTLE).await;
+                // A folder that was replaced is no longer watched, whatever its name.
+                files.folders.clear();
+                due.extend(goals.keys().cloned());
+            }
+            () = sleep(TICK.min(idle / 4)) => due.extend(goals.keys().filter(|_| files.is_blind).cloned()),
+            () = daemon.stopping.cancelled() => {}
+        }
+        let had_request =
+            requests.has_changed().unwrap_or(false) || daemon.activity.receiver_count() > 1;
+        requests.mark_unchanged();
+        if had_request || !goals.is_empty() || !due.is_empty() {
+            last_busy = Instant::now();
+        }
+        if last_busy.elapsed() >= idle || daemon.instance.is_orphaned() {
+            tracing::info!("nothing is left to do");
+            daemon.stopping.cancel();
+        }
+    }
+}
+
+fn is_watched(goal: &GoalRecord) -> bool {
+    let Standing { state, cause, .. } = goal.standing;
+    state.is_open()
+        || state == GoalState::Rejected && (goal.origin.watch || cause == Some(Cause::After))
+}
+
+impl Daemon {
+    /// Each with the folder above which nothing need be watched.
+    async fn files_of(&self, goal: &GoalRecord) -> Vec<(PathBuf, PathBuf)> {
+        let (root, git_dir) = (self.project.root(&goal.origin), &self.project.repo.common);
+        let seen = self.project.stored(&goal.id, goal.seen).await;
+        let own = seen.iter().flat_map(|seen| {
+            seen.source.definition.files().into_iter().chain(seen.source.builds.keys().cloned())
+        });
+        let refs = goal
+            .origin
+            .base_ref
+            .iter()
+            .flat_map(|name| [name, "packed-refs", "reftable/tables.list"]);
+        own.map(|file| (root.clone(), root.join(file)))
+            .chain(refs.map(|name| (git_dir.clone(), git_dir.join(name))))
+            .collect()
+    }
+
+    async fn tend(&self, id: &GoalId) -> Result<(), Problem> {
+        let (_using, _turn) = (self.objects_in_use.read().await, self.turn(id).await);
+        self.follow_predecessor(id).await?;
+        let Some(present) = self.mark_staleness(id).await? else { return Ok(()) };
+        let (goal, nodes) = self.snapshot(id).await?;
+        let has_stale_node = nodes
+            .values()
+            .any(|node| node.position.is_some() && node.standing.state == NodeState::Stale);
+        let stored = self.project.stored(id, goal.definition).await?;
+        let is_due = match goal.standing.state {
+            GoalState::Stale => true,
+            // These run again only for a change to what they do, and a rejected node gets no new attempts.
+            GoalState::Paused | GoalState::Rejected => {
+                stored.plan.shape != present.loaded.plan.shape
+                    || has_stale_node && present.base != goal.base
+            }
+            _ => false,
+        };
+        // A run on the very same inputs can't help, unless the last one called no agent.
+        let is_new =
+            (present.loaded.digest, present.base) != (goal.definition, goal.base) || goal.refresh;
+        if goal.origin.watch
+            && is_due
+            && is_new
+            && goal.broken.is_none()
+            && self.adopt_own_environment(&goal).await?
+        {
+            self.begin(id, goal.origin, present, Fresh::None, false).await?;
+        }
+        Ok(())
+    }
+
+    /// A goal that waits for another stands as that one does, and starts once that has a commit.
+    /// The caller has the goal's turn.
+    pub(super) async fn follow_predecessor(&self, id: &GoalId) -> Result<(), Problem> {
+        let Some(goal) =
+            self.db.goal(id).await?.filter(|goal| goal.standing.cause == Some(Cause::After))
+        else {
+            return Ok(());
+        };
+        let (present, _) = self.project.present(&goal, &self.environment(id), true).await?;
+        if present.hold.as_ref() == Some(&goal.standing) {
+            return Ok(());
+        }
+        let hold = match present.hold.is_some() || self.adopt_own_environment(&goal).await? {
+            true => present.hold,
+            false => Some(Self::waiting_for_client(id)),
+        };
+        self.begin(id, goal.origin, super::project::Present { hold, ..present }, Fresh::None, false)
+            .await
+    }
+}
+
+impl Files {
+    fn new() -> Self {
+        let (wanted, hint) = (Arc::<Mutex<HashSet<PathBuf>>>::default(), Arc::new(Notify::new()));
+        let (its_wanted, its_hint) = (wanted.clone(), hint.clone());
+        let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
+            // Any YAML file counts, since a half-edited pipeline may name a contract that is still to come.
+            let matters = |path: &PathBuf| is_yaml(path) || lock(&its_wanted).contains(path);
+            if event.is_ok_and(|event| {
+                !event.need_rescan() && (event.kind.is_access() || !event.paths.iter().any(matters))
+            }) {
+                return;
+            }
+            its_hint.notify_one();
+        });
+        let watcher = watcher
+            .inspect_err(|error| tracing::warn!("can't watch files, so polling: {error}"))
+            .ok();
+        Self { is_blind: watcher.is_none(), watcher, folders: BTreeSet::new(), wanted, hint }
+    }
+
+    fn watch<'a>(&mut self, files: impl Iterator<Item = &'a (PathBuf, PathBuf)>) {
+        let (mut wanted, mut folders) = (HashSet::new(), BTreeSet::new());
+        for (top, file) in files {
+            let below_top = file
+                .ancestors()
+                .skip(1)
+                .take_while(|folder| folder.starts_with(top) && folder != top);
+            for path in [file.as_path()].into_iter().chain(below_top) {
+                wanted.insert(path.to_path_buf());
+                folders
+                    .extend(path.parent().filter(|folder| folder.is_dir()).map(Path::to_path_buf));
+            }
+        }
+        *lock(&self.wanted) = wanted;
+        let Some(watcher) = &mut self.watcher else { return };
+        for folder in self.folders.difference(&folders) {
+            let _ = watcher.unwatch(folder);
+        }
+        let failures = folders
+            .difference(&self.folders)
+            .filter(|folder| watcher.watch(folder, RecursiveMode::NonRecursive).is_err());
+        let failed = BTreeSet::from_iter(failures.cloned());
+        (self.is_blind, self.folders) = (!failed.is_empty(), &folders - &failed);
+    }
+}
+
+fn is_yaml(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml")
+}

@@ -1,0 +1,247 @@
+//! Says why a node stands as it does. What changed comes from the survey that marked it stale.
+
+use anyhow::Result;
+use gix::bstr::ByteSlice;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Daemon, Problem, blocking};
+use crate::engine::{Difference, Finding};
+use crate::plan::{Facets, Plan, Subject};
+use crate::record::{Cause, Change, CheckResult, GoalId, NodeState};
+use crate::workspace::show_path;
+
+/// The most files that an explanation lists for a node, and how much of each one's diff.
+const MAX_FILES: usize = 50;
+const DIFF_BYTES: usize = 4 << 10;
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Explanation {
+    pub goal: String,
+    /// The node that was asked about, then each upstream node that it is stale or blocked through.
+    pub chain: Vec<Link>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Link {
+    pub node: String,
+    pub state: NodeState,
+    pub reason: Option<String>,
+    pub changes: Vec<Changed>,
+    pub failed_check: Option<CheckResult>,
+    /// The attempt and the evidence that it was last accepted on.
+    pub attempt: Option<u32>,
+    pub evidence: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Changed {
+    pub kind: ChangedKind,
+    /// The file's path, the node's name, or the key in the pipeline.
+    pub name: String,
+    /// What happened to it, as a clause.
+    pub summary: String,
+    pub old: Option<String>,
+    pub new: Option<String>,
+    pub diff: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangedKind {
+    Task,
+    Contract,
+    Sandbox,
+    File,
+    Upstream,
+    /// The old artifact conflicts with the new inputs, or breaks the new rules.
+    Artifact,
+    Approval,
+}
+
+impl Changed {
+    fn new(kind: ChangedKind, name: impl Into<String>, summary: String) -> Self {
+        Self { kind, name: name.into(), summary, old: None, new: None, diff: None }
+    }
+}
+
+/// One line for a stale node.
+pub fn summary(changes: &[Changed]) -> (Cause, String) {
+    let cause = if changes.iter().all(|change| change.kind == ChangedKind::Upstream) {
+        Cause::Upstream
+    } else {
+        Cause::Changed
+    };
+    let mut clauses = Vec::from_iter(changes.iter().take(3).map(|change| change.summary.as_str()));
+    clauses.extend((changes.len() > 3).then_some("and more"));
+    (cause, if clauses.is_empty() { "its view changed".into() } else { clauses.join(", ") })
+}
+
+impl Daemon {
+    pub async fn why(&self, id: &GoalId, node: &str) -> Result<Explanation, Problem> {
+        let (_using, _turn) = (self.objects_in_use.read().await, self.turn(id).await);
+        let present = self.mark_staleness(id).await?;
+        let (goal, records) = self.snapshot(id).await?;
+        let mut next = Some(super::look::find_node(&records, node)?);
+        let (plan, findings) = match &present {
+            Some(present) => (
+                present.loaded.plan.clone(),
+                self.project.survey(present, &goal, &records).await?.nodes,
+            ),
+            None => (self.project.stored(id, goal.definition).await?.plan.clone(), Vec::new()),
+        };
+        let mut chain = Vec::new();
+        while let Some((name, record)) = next.take().and_then(|name| records.get_key_value(&name)) {
+            let (index, mut changes) = (plan.find(name), Vec::new());
+            let mut upstream =
+                index.filter(|_| record.standing.state == NodeState::Blocked).and_then(|index| {
+                    let state = |need: &usize| {
+                        records.get(&plan.nodes[*need].name).map(|record| record.standing.state)
+                    };
+                    plan.nodes[index].needs.iter().copied().find(|need| {
+                        matches!(state(need), Some(NodeState::Rejected | NodeState::Blocked))
+                    })
+                });
+            if let Some((index, Finding::Stale(differences))) =
+                index.and_then(|index| Some((index, findings.get(index)?)))
+            {
+                changes = self.changes(id, &plan, index, differences, true).await?;
+                if let Some(Difference::Upstream(earlier)) = differences.last() {
+                    upstream = Some(*earlier);
+                }
+            }
+            let failed_check = match &record.fault {
+                Some(fault) => self.failed_check(id, fault).await?,
+                None => None,
+            };
+            chain.push(Link {
+                node: name.to_string(),
+                state: record.standing.state,
+                reason: record.standing.reason.clone(),
+                changes,
+                failed_check,
+                attempt: record.acceptance.as_ref().map(|acceptance| acceptance.attempt),
+                evidence: record
+                    .acceptance
+                    .as_ref()
+                    .map(|acceptance| acceptance.verdict.id.clone()),
+            });
+            next = upstream.map(|index| plan.nodes[index].name.clone());
+        }
+        Ok(Explanation { goal: id.to_string(), chain })
+    }
+
+    pub(super) async fn changes(
+        &self,
+        goal: &GoalId,
+        plan: &Plan,
+        index: usize,
+        differences: &[Difference],
+        with_diffs: bool,
+    ) -> Result<Vec<Changed>> {
+        let mut changes = Vec::new();
+        for difference in differences {
+            let (kind, part, old) = match difference {
+                Difference::Task { old } => (ChangedKind::Task, 0, old),
+                Difference::Contract { old } => (ChangedKind::Contract, 1, old),
+                Difference::Sandbox { old } => (ChangedKind::Sandbox, 2, old),
+                Difference::View { old, new } => {
+                    // A contract that gained or lost its hidden checks is a difference of its own.
+                    let change = old
+                        .full
+                        .zip(new.full)
+                        .filter(|(old, new)| old != new)
+                        .unwrap_or((old.open, new.open));
+                    changes.extend(
+                        self.changed_files(Change { from: change.0, to: change.1 }, with_diffs)
+                            .await?,
+                    );
+                    continue;
+                }
+                other => {
+                    changes.extend(plain_change(plan, other));
+                    continue;
+                }
+            };
+            let (old, new): (Facets, _) =
+                (self.db.document(goal, *old).await?, plan.facets(Subject::Node(index)));
+            let file = plan.nodes[index]
+                .contract
+                .file
+                .as_ref()
+                .map(|file| format!(" {file}"))
+                .unwrap_or_default();
+            changes.extend(old.changes(&new[part]).into_iter().map(|(name, old, new)| {
+                let summary = match kind {
+                    ChangedKind::Task => format!("its {name} changed"),
+                    ChangedKind::Contract => format!("its contract{file} changed ({name})"),
+                    _ => format!("its sandbox changed ({name})"),
+                };
+                Changed {
+                    old: old.map(Into::into),
+                    new: new.map(Into::into),
+                    ..Changed::new(kind, name, summary)
+                }
+            }));
+        }
+        Ok(changes)
+    }
+
+    async fn changed_files(&self, change: Change, with_diffs: bool) -> Result<Vec<Changed>> {
+        let store = self.project.store();
+        blocking(move || {
+            let objects = store.objects();
+            let (files, mut changes) = (objects.diff(change)?, Vec::new());
+            for file in files.iter().take(MAX_FILES) {
+                let path = show_path(&file.path);
+                let verb = file.old.map_or("is new in its view", |_| {
+                    file.new.map_or("is gone from its view", |_| "changed")
+                });
+                let diff = with_diffs
+                    .then(|| objects.patch(std::slice::from_ref(file), DIFF_BYTES))
+                    .transpose()?;
+                changes.push(Changed {
+                    old: file.old.map(|entry| entry.id.to_string()),
+                    new: file.new.map(|entry| entry.id.to_string()),
+                    diff: diff.map(|diff| diff.to_str_lossy().into()),
+                    ..Changed::new(ChangedKind::File, &path, format!("{path} {verb}"))
+                });
+            }
+            if files.len() > MAX_FILES {
+                changes.push(Changed::new(
+                    ChangedKind::File,
+                    "",
+                    format!("{} more files changed", files.len() - MAX_FILES),
+                ));
+            }
+            Ok(changes)
+        })
+        .await
+    }
+}
+
+/// A difference that needs nothing looked up.
+fn plain_change(plan: &Plan, difference: &Difference) -> Option<Changed> {
+    Some(match difference {
+        Difference::Image { name, old, new } => Changed {
+            old: old.clone(),
+            new: Some(new.clone()),
+            ..Changed::new(ChangedKind::Sandbox, "image", format!("the image {name} was replaced"))
+        },
+        Difference::Unfit(fault) => {
+            Changed::new(ChangedKind::Artifact, "artifact", fault.to_string())
+        }
+        Difference::Upstream(earlier) => {
+            let name = plan.nodes[*earlier].name.as_str();
+            Changed::new(
+                ChangedKind::Upstream,
+                name,
+                format!("{name}, upstream, is stale or unfinished"),
+            )
+        }
+        Difference::Approval => {
+            Changed::new(ChangedKind::Approval, "approval", "it now needs approval".into())
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,390 @@
+//! What people and the daemon tell a goal to do, and how a run ends.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::assembly::Ending;
+use super::goal::{Key, Queues, Who};
+use super::turn::Turn;
+use super::{Effect, Event, Question, Refusal};
+use crate::plan::{Plan, Subject};
+use crate::record::{
+    Base, Cause, Change, Digest, GoalState, NodeName, NodeState, Origin, Standing, Tally, Verdict,
+};
+
+pub struct Run {
+    pub origin: Origin,
+    pub definition: Digest,
+    pub plan: Arc<Plan>,
+    pub base: Base,
+    pub fresh: Fresh,
+    /// Verify again, but call no agent.
+    pub refresh: bool,
+    /// Record the run, but do nothing: the goal that it comes after isn't ready.
+    pub hold: Option<Standing<GoalState>>,
+}
+
+/// Which rejected and cancelled nodes get fresh attempts.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fresh {
+    All,
+    Only(NodeName),
+    None,
+}
+
+/// What a survey found, in words.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Marks {
+    /// Of the goal that was surveyed.
+    pub revision: u32,
+    pub seen: Digest,
+    pub broken: Option<String>,
+    /// Only those that change.
+    pub nodes: Vec<(NodeName, Standing<NodeState>)>,
+    pub goal: Standing<GoalState>,
+}
+
+impl Turn<'_> {
+    pub fn apply(&mut self, event: Event) -> Result<(), Refusal> {
+        match event {
+            Event::Run(run) => self.run(*run)?,
+            Event::Resume => self.resume(),
+            Event::Park(standing) => self.park(standing),
+            Event::Cancel => self.cancel()?,
+            Event::Approve { node, patch } => self.approve(&node, patch)?,
+            Event::Reject { node, reason } => self.send_back(&node, reason)?,
+            Event::Surveyed(marks) => self.mark(*marks),
+            Event::Landed => self.land()?,
+            Event::Done { job, outcome } => self.done(job, outcome),
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, run: Run) -> Result<(), Refusal> {
+        if let Fresh::Only(name) = &run.fresh {
+            let state = self.goal.nodes[self.find(name)?].record.standing.state;
+            if matches!(state, NodeState::Accepted | NodeState::Paused) {
+                let advice = "to send it back to its owner, use `gatework reject`";
+                return Err(Refusal(format!("{name} is {}; {advice}", state.name())));
+            }
+        }
+        let record = &self.goal.record;
+        let state = record.standing.state;
+        let same = (record.definition, record.base, record.refresh)
+            == (run.definition, run.base, run.refresh);
+        if state != GoalState::Running || !same || record.run == 0 {
+            let record = &mut self.goal.record;
+            (record.run, record.started) = (record.run + 1, self.now);
+        }
+        self.release_all();
+        if !same || self.goal.plan.images != run.plan.images {
+            self.replace_plan(run.plan);
+        }
+        for index in 0..self.goal.nodes.len() {
+            let name = &self.goal.plan.nodes[index].name;
+            let is_named = run.fresh == Fresh::All || run.fresh == Fresh::Only(name.clone());
+            let record = self.goal.edit(index);
+            match record.standing.state {
+                NodeState::Rejected | NodeState::Cancelled if is_named => {
+                    record.granted = record.attempts;
+                    self.show(index, Standing::plain(NodeState::Waiting));
+                }
+                NodeState::Accepted | NodeState::Stale if !state.is_mid_run() => {
+                    record.granted = record.attempts;
+                }
+                _ => {}
+            }
+        }
+        let record = &mut self.goal.record;
+        (record.origin, record.base, record.refresh) = (run.origin, run.base, run.refresh);
+        (record.definition, record.seen, record.broken) = (run.definition, run.definition, None);
+        self.restart();
+        if let Some(standing) = run.hold {
+            self.effects.extend(self.goal.jobs.keys().copied().map(Effect::Stop));
+            (self.goal.record.standing, self.goal.active) = (standing, false);
+        }
+        Ok(())
+    }
+
+    /// Agents whose task is still the same go on, since their work can be merged. All else stops.
+    fn replace_plan(&mut self, plan: Arc<Plan>) {
+        self.goal.adopt(plan.clone());
+        self.goal.answers.clear();
+        let nodes = &self.goal.nodes;
+        self.goal.pending.retain(|key, (job, _)| {
+            let Key::Call(name) = key else {
+                self.effects.push(Effect::Stop(*job));
+                return false;
+            };
+            let is_wanted = plan.find(name).is_some_and(|index| {
+                let task = plan.basis(Subject::Node(index)).task;
+                nodes[index].record.call.as_ref().is_some_and(|call| call.basis.task == task)
+            });
+            self.effects.extend((!is_wanted).then_some(Effect::Stop(*job)));
+            true
+        });
+        for name in self.goal.shelved_names() {
+            if !self.goal.pending.contains_key(&Key::Call(name.clone())) {
+                self.drop_call(&name);
+            }
+        }
+    }
+
+    /// Works everything out again from the records. Whatever is in flight goes on.
+    fn restart(&mut self) {
+        self.release_all();
+        let goal = &mut *self.goal;
+        goal.answers.retain(|key, answer| {
+            answer.is_ok() && matches!(key, Key::Question(Question::Tree(_)))
+        });
+        goal.pending.values_mut().for_each(|(_, waiters)| waiters.clear());
+        // The proof is saved when a publication starts, so an earlier one can't stand in.
+        goal.pending.retain(|key, _| !matches!(key, Key::Question(Question::Publish(_))));
+        goal.queues =
+            Queues { now: (0..goal.nodes.len()).map(Who::Node).collect(), ..Queues::default() };
+        (goal.active, goal.accepted) = (true, 0);
+        for index in 0..goal.nodes.len() {
+            let node = &mut goal.nodes[index];
+            (node.settled, node.input) = (None, None);
+            if matches!(node.record.standing.state, NodeState::Error | NodeState::Cancelled) {
+                goal.edit(index).standing = Standing::plain(NodeState::Waiting);
+            }
+        }
+        let record = &mut goal.record;
+        record.standing = Standing::plain(GoalState::Running);
+        (record.cancelling, record.fault, record.ended) = (false, None, None);
+        record.revision += 1;
+        record.tally = Tally::default();
+        self.forget_assembly();
+    }
+
+    fn release_all(&mut self) {
+        (0..self.goal.nodes.len()).for_each(|index| self.release(index));
+    }
+
+    fn resume(&mut self) {
+        let Standing { state, cause, .. } = self.goal.record.standing;
+        let in_trouble = self.goal.answers.values().any(Result::is_err);
+        if self.goal.record.cancelling {
+            self.goal.active = true;
+        } else if cause != Some(Cause::After)
+            && (matches!(state, GoalState::Running | GoalState::Error)
+                || cause == Some(Cause::Client))
+            && (!self.goal.active || in_trouble)
+        {
+            self.restart();
+        }
+    }
+
+    fn park(&mut self, standing: Standing<GoalState>) {
+        if self.goal.active || self.goal.record.standing.state != GoalState::Running {
+            return;
+        }
+        self.goal.record.standing = standing;
+        for index in 0..self.goal.nodes.len() {
+            if matches!(
+                self.goal.nodes[index].record.standing.state,
+                NodeState::Running | NodeState::Verifying
+            ) {
+                self.goal.edit(index).standing = Standing::plain(NodeState::Waiting);
+            }
+        }
+    }
+
+    fn cancel(&mut self) -> Result<(), Refusal> {
+        let record = &mut self.goal.record;
+        let was_watched = std::mem::take(&mut record.origin.watch);
+        match record.standing.state {
+            GoalState::Cancelled => {}
+            GoalState::Accepted | GoalState::Landed if was_watched => {}
+            state @ (GoalState::Accepted | GoalState::Landed) => {
+                return Err(Refusal(format!(
+                    "{} is {}, so there is nothing to cancel",
+                    record.id,
+                    state.name()
+                )));
+            }
+            _ => {
+                record.standing =
+                    Standing::because(GoalState::Running, Cause::Cancelled, "cancelling");
+                (record.cancelling, self.goal.active) = (true, true);
+                record.revision += 1;
+                self.goal.queues = Queues::default();
+                self.release_all();
+                self.effects.extend(self.goal.jobs.keys().copied().map(Effect::Stop));
+            }
+        }
+        Ok(())
+    }
+
+    fn approve(&mut self, name: &NodeName, patch: Option<Digest>) -> Result<(), Refusal> {
+        let index = self.decidable(name)?;
+        let record = self.goal.edit(index);
+        let Some(pending) = record.pending else {
+            let state = record.standing.state.name();
+            return Err(Refusal(format!("{name} is {state}, not waiting for approval")));
+        };
+        if patch.is_some_and(|patch| patch != pending) {
+            return Err(Refusal(format!(
+                "{name} now waits with another change than the one you approved"
+            )));
+        }
+        record.approved.push(pending);
+        self.restart();
+        Ok(())
+    }
+
+    fn send_back(&mut self, name: &NodeName, reason: String) -> Result<(), Refusal> {
+        let index = self.decidable(name)?;
+        let record = &self.goal.nodes[index].record;
+        let state = record.standing.state;
+        if !matches!(state, NodeState::Paused | NodeState::Accepted | NodeState::Stale) {
+            let rule = "only work that passed its gate can be rejected";
+            return Err(Refusal(format!("{name} is {}; {rule}", state.name())));
+        }
+        let is_fix = state == NodeState::Paused && record.delivered;
+        let (pending, node) = (record.pending, &self.goal.nodes[index]);
+        self.goal.record.fixes.retain(|fix| {
+            &fix.node != name || is_fix && node.attempt(fix.attempt).map(|fix| fix.patch) != pending
+        });
+        let record = self.goal.edit(index);
+        (record.objection, record.granted) = (Some(reason), record.attempts);
+        if !is_fix {
+            if record.landed.take() == record.head {
+                record.head = None;
+            }
+            (record.retired, record.delivered) = (record.attempts, false);
+            record.approved.clear();
+        }
+        self.goal.record.refresh = false;
+        self.restart();
+        self.show(index, Standing::plain(NodeState::Waiting));
+        Ok(())
+    }
+
+    fn decidable(&self, name: &NodeName) -> Result<usize, Refusal> {
+        let record = &self.goal.record;
+        match (record.standing.state, record.standing.cause) {
+            (GoalState::Landed, _) => Err(Refusal(format!("{} has landed", record.id))),
+            (_, Some(Cause::After)) => {
+                Err(Refusal(format!("{} waits for another goal", record.id)))
+            }
+            _ if record.cancelling => Err(Refusal(format!("{} is being cancelled", record.id))),
+            _ => self.find(name),
+        }
+    }
+
+    fn find(&self, name: &NodeName) -> Result<usize, Refusal> {
+        let missing = || Refusal(format!("{} has no node {name}", self.goal.record.id));
+        self.goal.plan.find(name).ok_or_else(missing)
+    }
+
+    fn mark(&mut self, marks: Marks) {
+        let record = &mut self.goal.record;
+        if self.goal.active || record.revision != marks.revision {
+            return;
+        }
+        (record.standing, record.seen, record.broken) = (marks.goal, marks.seen, marks.broken);
+        for (name, standing) in marks.nodes {
+            self.goal.edit_named(&name).record.standing = standing;
+        }
+    }
+
+    /// From now on every artifact counts as part of the base.
+    fn land(&mut self) -> Result<(), Refusal> {
+        let record = &mut self.goal.record;
+        if !record.standing.state.has_commit() {
+            return Err(Refusal(format!("{} is {}", record.id, record.standing.state.name())));
+        }
+        (record.standing, record.broken) = (Standing::plain(GoalState::Landed), None);
+        record.revision += 1;
+        record.fixes.clear();
+        for index in 0..self.goal.nodes.len() {
+            let record = self.goal.edit(index);
+            record.retired = record.attempts;
+            if let Some(acceptance) = &mut record.acceptance {
+                acceptance.artifact =
+                    Change { from: acceptance.change.to, to: acceptance.change.to };
+                (record.landed, record.head) = (Some(acceptance.attempt), Some(acceptance.attempt));
+                record.standing = Standing::plain(NodeState::Accepted);
+            }
+        }
+        Ok(())
+    }
+
+    /// Nothing more can move: says how the run ended.
+    pub fn conclude(&mut self) {
+        let standing = match self.goal.record.cancelling {
+            true => self.finish_cancelling(),
+            false => self.verdict_on_run(),
+        };
+        let (goal, run) = (&*self.goal, self.goal.record.run);
+        let called = |index: &usize| {
+            goal.nodes[*index].attempts.iter().filter(|a| a.call.run == run).count()
+        };
+        let accepted =
+            || (0..goal.nodes.len()).filter_map(|index| Some((index, self.delivered(index)?)));
+        let own_gates = self.count_reused(accepted().map(|(_, acceptance)| &acceptance.verdict));
+        let tally = Tally {
+            calls: (0..goal.nodes.len()).map(|index| called(&index)).sum::<usize>() as u32,
+            gates: goal.verdicts.values().filter(|verdict| verdict.run == run).count() as u32,
+            reused_calls: accepted().filter(|(index, _)| called(index) == 0).count() as u32,
+            reused_gates: own_gates.max(goal.record.tally.reused_gates),
+        };
+        let record = &mut self.goal.record;
+        (record.standing, record.tally, record.ended) = (standing, tally, Some(self.now));
+        (record.cancelling, self.goal.active) = (false, false);
+    }
+
+    pub fn count_reused<'v>(&self, verdicts: impl Iterator<Item = &'v Verdict>) -> u32 {
+        let earlier = verdicts.filter(|verdict| verdict.run < self.goal.record.run);
+        HashSet::<&Digest>::from_iter(earlier.map(|verdict| &verdict.key)).len() as u32
+    }
+
+    fn finish_cancelling(&mut self) -> Standing<GoalState> {
+        use NodeState::{Accepted, Blocked, Cancelled, Rejected, Stale};
+        const REASON: &str = "cancelled by a person";
+        for index in 0..self.goal.nodes.len() {
+            let record = self.goal.edit(index);
+            if !matches!(record.standing.state, Accepted | Stale | Rejected | Blocked) {
+                record.standing = Standing::because(Cancelled, Cause::Cancelled, REASON);
+                record.pending = None;
+            }
+        }
+        Standing::because(GoalState::Cancelled, Cause::Cancelled, REASON)
+    }
+
+    fn verdict_on_run(&mut self) -> Standing<GoalState> {
+        let gave_up = if self.goal.record.refresh { GoalState::Stale } else { GoalState::Rejected };
+        // What a person can do something about comes first.
+        for (node_state, goal_state) in [
+            (NodeState::Error, GoalState::Error),
+            (NodeState::Paused, GoalState::Paused),
+            (NodeState::Rejected, gave_up),
+            (NodeState::Stale, GoalState::Stale),
+        ] {
+            let standings = self.goal.nodes.iter().map(|node| &node.record.standing);
+            let mut named = self.goal.plan.nodes.iter().zip(standings);
+            if let Some((node, standing)) = named.find(|(_, standing)| standing.state == node_state)
+            {
+                let reason =
+                    standing.reason.as_ref().map(|reason| format!("{}: {reason}", node.name));
+                return Standing { state: goal_state, cause: standing.cause, reason };
+            }
+        }
+        match &self.goal.ending {
+            Some(Ending::Published) => Standing::plain(GoalState::Accepted),
+            Some(Ending::Failed(fault)) => {
+                self.goal.record.fault = Some(fault.clone());
+                Standing::for_fault(gave_up, fault)
+            }
+            Some(Ending::Trouble(trouble)) => {
+                Standing::because(GoalState::Error, Cause::Environment, trouble)
+            }
+            None => Standing::because(GoalState::Error, Cause::Environment, STUCK),
+        }
+    }
+}
+
+/// No run should end so. The simulation asserts that none does.
+pub const STUCK: &str = "nothing can move, and gatework can't tell why; please report this";

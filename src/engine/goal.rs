@@ -1,0 +1,236 @@
+//! The state of one goal: its records, and what is known or in flight in this run.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::assembly::{Assembled, Ending};
+use super::pool::Hold;
+use super::{Answer, Effect, JobId, Question, Run};
+use crate::plan::{Plan, Subject};
+use crate::record::{
+    Attempt, Digest, GoalId, GoalRecord, History, NodeName, NodeRecord, Oid, Row, Verdict,
+};
+
+pub struct Goal {
+    pub record: GoalRecord,
+    pub plan: Arc<Plan>,
+    /// In the plan's order.
+    pub nodes: Vec<Node>,
+    /// The latest for each gate key.
+    pub verdicts: HashMap<Digest, Verdict>,
+    /// Whether the goal is being worked on.
+    pub active: bool,
+    pub answers: HashMap<Key, Result<Answer, String>>,
+    pub jobs: BTreeMap<JobId, Flight>,
+    /// The job that each key waits for, and who waits.
+    pub pending: HashMap<Key, (JobId, BTreeSet<Who>)>,
+    pub queues: Queues,
+    pub assembled: Option<Arc<Assembled>>,
+    pub ending: Option<Ending>,
+    /// Nodes with `Settled::Accepted`.
+    pub accepted: usize,
+    /// Nodes that the pipeline no longer has.
+    shelved: BTreeMap<NodeName, Node>,
+    saved: Option<GoalRecord>,
+    touched: BTreeSet<NodeName>,
+}
+
+#[derive(Default)]
+pub struct Node {
+    pub record: NodeRecord,
+    pub attempts: Vec<Arc<Attempt>>,
+    pub settled: Option<Settled>,
+    pub input: Option<Oid>,
+    /// Its locks, kept from one job to the next.
+    pub hold: Option<Hold>,
+    saved: Option<NodeRecord>,
+}
+
+/// How a node ended in this run, for those that wait on it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Settled {
+    Accepted,
+    Failed,
+}
+
+/// A part of the goal that makes its own moves.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Who {
+    Node(usize),
+    Assembly,
+}
+
+/// What a job finds out.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Key {
+    Question(Question),
+    Gate(Digest),
+    Call(NodeName),
+    Seal,
+}
+
+pub struct Flight {
+    pub key: Key,
+    pub hold: Hold,
+}
+
+/// Who must look again: now, or once there is a slot for an agent, room for a gate, or a change
+/// in who holds locks.
+#[derive(Default)]
+pub struct Queues {
+    pub now: BTreeSet<Who>,
+    pub slot: BTreeSet<Who>,
+    pub gate: BTreeSet<Who>,
+    pub turn: BTreeSet<Who>,
+    pub epoch: u64,
+}
+
+impl Node {
+    pub fn attempt(&self, number: u32) -> Option<&Arc<Attempt>> {
+        self.attempts.iter().rev().find(|attempt| attempt.number() == number)
+    }
+}
+
+impl Goal {
+    pub fn new(id: GoalId, run: &Run) -> Self {
+        let goal = GoalRecord {
+            id,
+            origin: run.origin.clone(),
+            definition: run.definition,
+            seen: run.definition,
+            base: run.base,
+            run: 0,
+            refresh: false,
+            cancelling: false,
+            standing: Default::default(),
+            fault: None,
+            broken: None,
+            fixes: Vec::new(),
+            verified: None,
+            revision: 0,
+            tally: Default::default(),
+            started: 0,
+            ended: None,
+        };
+        let history = History { goal, nodes: BTreeMap::new(), attempts: vec![], verdicts: vec![] };
+        Self { saved: None, ..Self::load(history, run.plan.clone()) }
+    }
+
+    pub fn load(history: History, plan: Arc<Plan>) -> Self {
+        let mut shelved = BTreeMap::from_iter(history.nodes.into_iter().map(|(name, record)| {
+            (name, Node { saved: Some(record.clone()), record, ..Node::default() })
+        }));
+        for (name, attempt) in history.attempts {
+            shelved.entry(name).or_default().attempts.push(attempt);
+        }
+        let mut goal = Self {
+            saved: Some(history.goal.clone()),
+            record: history.goal,
+            plan: plan.clone(),
+            nodes: Vec::new(),
+            verdicts: history.verdicts.into_iter().map(|verdict| (verdict.key, verdict)).collect(),
+            active: false,
+            answers: HashMap::new(),
+            jobs: BTreeMap::new(),
+            pending: HashMap::new(),
+            queues: Queues::default(),
+            assembled: None,
+            ending: None,
+            accepted: 0,
+            shelved,
+            touched: BTreeSet::new(),
+        };
+        goal.adopt(plan);
+        goal
+    }
+
+    /// Lines the nodes up with a plan.
+    pub fn adopt(&mut self, plan: Arc<Plan>) {
+        let names = self.plan.nodes.iter().map(|node| node.name.clone());
+        self.shelved.extend(names.zip(self.nodes.drain(..)));
+        for (position, spec) in plan.nodes.iter().enumerate() {
+            let mut node = self.shelved.remove(&spec.name).unwrap_or_default();
+            node.record.position = Some(position);
+            node.record.agent = spec.agent.name.clone();
+            self.touched.insert(spec.name.clone());
+            self.nodes.push(node);
+        }
+        for (name, node) in &mut self.shelved {
+            node.record.position = None;
+            self.touched.insert(name.clone());
+        }
+        self.plan = plan;
+    }
+
+    /// The way to change a record, so that the change is saved.
+    pub fn edit(&mut self, index: usize) -> &mut NodeRecord {
+        self.touched.insert(self.plan.nodes[index].name.clone());
+        &mut self.nodes[index].record
+    }
+
+    pub fn edit_named(&mut self, name: &NodeName) -> &mut Node {
+        self.touched.insert(name.clone());
+        match self.plan.find(name) {
+            Some(index) => &mut self.nodes[index],
+            None => self.shelved.entry(name.clone()).or_default(),
+        }
+    }
+
+    pub fn shelved_names(&self) -> Vec<NodeName> {
+        self.shelved.keys().cloned().collect()
+    }
+
+    pub fn has_jobs(&self) -> bool {
+        !self.jobs.is_empty()
+    }
+
+    /// The nodes whose agents are running.
+    pub fn calls(&self) -> impl Iterator<Item = &NodeName> {
+        self.jobs.values().filter_map(|flight| match &flight.key {
+            Key::Call(name) => Some(name),
+            _ => None,
+        })
+    }
+
+    /// A pass stands for as long as its key and image do. A failure stands for one run only: what
+    /// isn't hashed, such as a mount, may have been mended, and a gate costs less than an agent.
+    pub fn verdict(&self, subject: Subject, key: &Digest) -> Option<&Verdict> {
+        self.verdicts.get(key).filter(|verdict| {
+            verdict.run == self.record.run
+                || verdict.fault.is_none() && self.plan.replaced_image(subject, verdict).is_none()
+        })
+    }
+
+    /// Adds a row for each record that changed: the nodes' first, so that the goal's news is last.
+    pub fn save(&mut self, effects: &mut Vec<Effect>) {
+        let mut changed = Vec::new();
+        for name in std::mem::take(&mut self.touched) {
+            let node = match self.plan.find(&name) {
+                Some(index) => self.nodes.get_mut(index),
+                None => self.shelved.get_mut(&name),
+            };
+            let Some(Node { record, saved, .. }) = node else { continue };
+            if saved.as_ref() != Some(record) {
+                let old = saved.replace(record.clone());
+                let news = record.position.is_some()
+                    && old.is_none_or(|old| {
+                        (&old.standing, old.calls) != (&record.standing, record.calls)
+                    });
+                changed.push((record.position, Row::Node(name, record.clone().into()), news));
+            }
+        }
+        changed.sort_by_key(|(position, ..)| *position);
+        if self.saved.as_ref() != Some(&self.record) {
+            let old = self.saved.replace(self.record.clone());
+            let new = (&self.record.standing, &self.record.broken, self.record.run);
+            let news = old.is_none_or(|old| (&old.standing, &old.broken, old.run) != new);
+            changed.push((None, Row::Goal(self.record.clone().into()), news));
+        }
+        let goal = &self.record.id;
+        effects.extend(changed.into_iter().map(|(_, row, news)| Effect::Save {
+            goal: goal.clone(),
+            row,
+            news,
+        }));
+    }
+}

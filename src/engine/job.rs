@@ -1,0 +1,132 @@
+//! The work that the engine asks for, and what comes back. Every job is safe to repeat.
+
+use std::sync::Arc;
+
+use crate::plan::{Plan, Subject};
+use crate::record::{
+    Attempt, Base, Call, CallOrder, Change, Digest, Evidence, Extent, Fault, GoalId, Oid, Step,
+    View,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId(pub u64);
+
+#[derive(Debug)]
+pub struct Job {
+    pub id: JobId,
+    pub goal: GoalId,
+    /// The plan that the work's indices refer to.
+    pub plan: Arc<Plan>,
+    pub work: Work,
+}
+
+#[derive(Debug)]
+pub enum Work {
+    Ask(Question),
+    Gate(GateOrder),
+    Call(Box<CallOrder>),
+    /// Finds out what became of a call that an earlier daemon made.
+    Collect {
+        node: usize,
+        call: Box<Call>,
+    },
+    /// Makes one commit for each step. The same steps give the same commits.
+    Seal {
+        base: Base,
+        steps: Vec<(Step, Arc<Attempt>)>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Question {
+    Tree(TreeQuestion),
+    /// Does this contract's sandbox start?
+    Probe(Subject),
+    /// Points the goal's branch at a commit.
+    Publish(Oid),
+}
+
+/// Arithmetic on trees. Under one plan the answer never changes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum TreeQuestion {
+    Compose {
+        onto: Oid,
+        changes: Vec<Change>,
+    },
+    /// Merges an artifact onto an input tree, and holds it to the present rules.
+    Fit {
+        node: usize,
+        input: Oid,
+        artifact: Change,
+        repair: bool,
+    },
+    View {
+        subject: Subject,
+        tree: Oid,
+    },
+    /// The view of every subject, in order.
+    Views {
+        tree: Oid,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Answer {
+    Composed(Result<Oid, Fault>),
+    Fitted(Result<Fitted, Fault>),
+    View(View),
+    Views(Arc<[View]>),
+    Sealed(Oid),
+    Done,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fitted {
+    pub output: Oid,
+    pub view: View,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct GateOrder {
+    pub subject: Subject,
+    pub view: View,
+    pub extent: Extent,
+    pub key: Digest,
+    pub run: u32,
+    /// The attempt whose artifact is put to its own gate.
+    pub attempt: Option<u32>,
+    /// Whether the view is of several nodes' work put together.
+    pub assembled: bool,
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    Answer(Answer),
+    Evidence(Box<Evidence>),
+    Attempt(Box<Attempt>),
+    /// It was stopped, or its daemon died, before it had a result.
+    Interrupted,
+    /// It could not be done, and not by the work's fault.
+    Trouble(String),
+    /// The agent finished, but its work can't be stored just now. The workspace is kept.
+    Uncollected(String),
+}
+
+macro_rules! accessor {
+    ($name:ident, $variant:ident, $type:ty) => {
+        pub(super) fn $name(self) -> $type {
+            match self {
+                Self::$variant(answer) => answer,
+                other => unreachable!("{other:?} answers another kind of question"),
+            }
+        }
+    };
+}
+
+impl Answer {
+    accessor!(composed, Composed, Result<Oid, Fault>);
+    accessor!(fitted, Fitted, Result<Fitted, Fault>);
+    accessor!(view, View, View);
+    accessor!(views, Views, Arc<[View]>);
+    accessor!(sealed, Sealed, Oid);
+}

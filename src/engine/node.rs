@@ -1,0 +1,334 @@
+//! The life of a node: wait for upstream, offer recorded artifacts to the gate, and only then
+//! call the agent.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::goal::{Key, Settled, Who};
+use super::pool::Hold;
+use super::turn::{Turn, Wait};
+use super::{TreeQuestion, Work};
+use crate::plan::{Plan, Subject};
+use crate::record::{
+    Acceptance, Attempt, Call, CallOrder, Cause, Change, Extent, Fault, NodeState, Oid, Repair,
+    Standing, View,
+};
+
+/// The most recorded artifacts that are tried before an agent is called.
+const MAX_CANDIDATES: usize = 16;
+
+impl Turn<'_> {
+    pub fn move_node(&mut self, index: usize) {
+        let result = self.work_out(index);
+        if !matches!(result, Err(Wait::Job | Wait::Queue)) {
+            self.release(index);
+        }
+        match result {
+            Ok(settled) => self.settle(index, settled),
+            Err(wait) => self.show_wait(index, &wait),
+        }
+    }
+
+    fn work_out(&mut self, index: usize) -> Result<Settled, Wait> {
+        let plan = self.plan();
+        if let Some(call) = self.goal.nodes[index].record.call.clone() {
+            let key = Key::Call(plan.nodes[index].name.clone());
+            self.known(&key)?;
+            return Err(self.start(
+                key,
+                Work::Collect { node: index, call: call.into() },
+                Hold::default(),
+            ));
+        }
+        let settled = |other: &usize| self.goal.nodes[*other].settled;
+        if plan.graph.before[index].iter().rev().any(|other| settled(other).is_none()) {
+            return Err(Wait::Others);
+        }
+        if let Some(need) =
+            plan.nodes[index].needs.iter().find(|n| settled(n) == Some(Settled::Failed))
+        {
+            let reason = format!("needs {}", plan.nodes[*need].name);
+            self.show(index, Standing::because(NodeState::Blocked, Cause::Upstream, reason));
+            self.goal.edit(index).fault = None;
+            return Ok(Settled::Failed);
+        }
+        let input = match self.input(index)? {
+            Ok(input) => input,
+            Err(fault) => return Ok(self.reject(index, Some(fault))),
+        };
+        let mut faults = Vec::new();
+        for attempt in self.candidates(index) {
+            match self.offer(index, input, &attempt)? {
+                Ok(acceptance) => return self.accept(index, acceptance),
+                Err(fault) if faults.is_empty() => faults.extend(fault),
+                Err(_) => {}
+            }
+        }
+        self.call_owner(index, input, faults)
+    }
+
+    /// The artifact that downstream builds on in this run.
+    pub fn delivered(&self, index: usize) -> Option<&Acceptance> {
+        let node = &self.goal.nodes[index];
+        node.record.acceptance.as_ref().filter(|_| node.settled == Some(Settled::Accepted))
+    }
+
+    fn input(&mut self, index: usize) -> Result<Result<Oid, Fault>, Wait> {
+        if let Some(input) = self.goal.nodes[index].input {
+            return Ok(Ok(input));
+        }
+        let change = |other| self.delivered(other).map(|acceptance| acceptance.change);
+        let question = input_question(&self.goal.plan, self.goal.record.base.tree, index, change);
+        let input = self.tree(question)?.composed();
+        self.goal.nodes[index].input = input.clone().ok();
+        Ok(input)
+    }
+
+    /// The recorded artifacts for the present task: the one last used, then the newest.
+    fn candidates(&self, index: usize) -> Vec<Arc<Attempt>> {
+        let (node, task) =
+            (&self.goal.nodes[index], self.goal.plan.basis(Subject::Node(index)).task);
+        let record = &node.record;
+        let head = record.head.and_then(|number| node.attempt(number));
+        let mut seen = HashSet::new();
+        let usable = head.into_iter().chain(node.attempts.iter().rev()).filter(|attempt| {
+            attempt.fault.is_none()
+                && attempt.call.repair.is_none()
+                && attempt.call.basis.task == task
+                && record.may_offer(attempt.number())
+                && seen.insert(attempt.number())
+        });
+        usable.take(MAX_CANDIDATES).cloned().collect()
+    }
+
+    /// Puts an artifact on the input and asks the gate. One that is passed over has no fault.
+    fn offer(
+        &mut self,
+        index: usize,
+        input: Oid,
+        attempt: &Attempt,
+    ) -> Result<Result<Acceptance, Option<Fault>>, Wait> {
+        let (plan, subject) = (self.plan(), Subject::Node(index));
+        let (spec, basis) = (&plan.nodes[index], plan.basis(subject));
+        let landed = self.goal.nodes[index].record.landed == Some(attempt.number());
+        if !landed {
+            let consumed = (attempt.call.view, attempt.call.basis);
+            if spec.redo_on_stale && consumed != (self.view(subject, input)?, basis) {
+                return Ok(Err(None));
+            }
+            if spec.contract.needs_handoff && attempt.handoff.is_none() {
+                return Ok(Err(Some(Fault::Handoff { problem: "none was written".into() })));
+            }
+        }
+        let artifact = if landed { Change { from: input, to: input } } else { attempt.change() };
+        let fitted = match self
+            .tree(TreeQuestion::Fit { node: index, input, artifact, repair: false })?
+            .fitted()
+        {
+            Ok(fitted) => fitted,
+            Err(fault) => return Ok(Err(Some(fault))),
+        };
+        let verdict = self.gate_for(subject, fitted.view, Extent::Whole, Some(attempt.number()))?;
+        if verdict.fault.is_some() {
+            return Ok(Err(verdict.fault));
+        }
+        Ok(Ok(Acceptance {
+            attempt: attempt.number(),
+            artifact,
+            patch: attempt.patch,
+            change: Change { from: input, to: fitted.output },
+            stat: if landed { Default::default() } else { attempt.stat },
+            view: fitted.view,
+            basis,
+            verdict,
+        }))
+    }
+
+    fn accept(&mut self, index: usize, acceptance: Acceptance) -> Result<Settled, Wait> {
+        let wants_approval = self.goal.plan.nodes[index].approval;
+        let record = self.goal.edit(index);
+        let must_ask = wants_approval && !record.has_approved(&acceptance);
+        if record.acceptance.as_ref().is_none_or(|old| old.attempt != acceptance.attempt) {
+            record.objection = None;
+        }
+        record.head = Some(acceptance.attempt);
+        record.settled = record.attempts;
+        record.fault = None;
+        record.delivered = !must_ask;
+        let patch = record.acceptance.insert(acceptance).patch;
+        if must_ask {
+            self.pause(index, patch);
+            return Err(Wait::Others);
+        }
+        self.show(index, Standing::plain(NodeState::Accepted));
+        Ok(Settled::Accepted)
+    }
+
+    pub fn pause(&mut self, index: usize, patch: crate::record::Digest) {
+        self.show(
+            index,
+            Standing::because(NodeState::Paused, Cause::Approval, "waits for approval"),
+        );
+        self.goal.edit(index).pending = Some(patch);
+    }
+
+    fn call_owner(
+        &mut self,
+        index: usize,
+        input: Oid,
+        mut faults: Vec<Fault>,
+    ) -> Result<Settled, Wait> {
+        let (plan, subject) = (self.plan(), Subject::Node(index));
+        let node = &self.goal.nodes[index];
+        let start = node.record.head.and_then(|number| node.attempt(number)).cloned();
+        let last = start.as_ref().filter(|start| start.call.basis.task == plan.basis(subject).task);
+        faults.splice(..0, last.and_then(|attempt| attempt.fault.clone()));
+        let has_artifact = node.attempts.iter().any(|attempt| attempt.fault.is_none());
+        let start = start.filter(|start| node.record.landed != Some(start.number()));
+
+        if self.goal.record.refresh {
+            self.needs_agent(index, NodeState::Stale, faults.first());
+            return Err(Wait::Others);
+        }
+        let record = self.goal.edit(index);
+        record.granted = record.granted.max(record.settled);
+        if self.attempts_left(index) == 0 {
+            return Ok(self.reject(index, faults.into_iter().next()));
+        }
+        let view = self.view(subject, input)?;
+        if !has_artifact && plan.contract(subject).checks.iter().any(|check| check.fails_before) {
+            let verdict = self.gate(subject, view, Extent::Before)?;
+            if verdict.fault.is_some() {
+                return Ok(self.reject(index, verdict.fault));
+            }
+        }
+        match self.call_agent(index, (input, view), None, start, faults)? {}
+    }
+
+    pub fn call_agent(
+        &mut self,
+        index: usize,
+        (input, view): (Oid, View),
+        repair: Option<Repair>,
+        start: Option<Arc<Attempt>>,
+        faults: Vec<Fault>,
+    ) -> Result<std::convert::Infallible, Wait> {
+        self.needs_agent(index, NodeState::Waiting, faults.first());
+        let (goal, record) = (&self.goal.record, &self.goal.nodes[index].record);
+        let call = Call {
+            serial: record.calls + 1,
+            attempt: record.attempts + 1,
+            run: goal.run,
+            agent: record.agent.clone(),
+            base: goal.base.commit,
+            input,
+            view,
+            basis: self.goal.plan.basis(Subject::Node(index)),
+            repair,
+        };
+        let (objection, attempts_left) = (record.objection.clone(), self.attempts_left(index));
+        self.call(CallOrder {
+            node: index,
+            call,
+            start,
+            faults,
+            objection,
+            attempts_left,
+            upstream: vec![],
+        })
+    }
+
+    pub fn needs_agent(&mut self, index: usize, state: NodeState, fault: Option<&Fault>) {
+        let standing = match (fault, state) {
+            (Some(fault), _) => Standing::for_fault(state, fault),
+            (None, NodeState::Stale) => {
+                Standing::because(state, Cause::Changed, "it needs its agent")
+            }
+            (None, NodeState::Rejected) => {
+                Standing::because(state, Cause::AgentFailed, "it is out of attempts")
+            }
+            (None, _) => Standing::plain(state),
+        };
+        self.show(index, standing);
+        self.goal.edit(index).fault = fault.cloned();
+    }
+
+    pub fn attempts_left(&self, index: usize) -> u32 {
+        let (node, task) =
+            (&self.goal.nodes[index], self.goal.plan.basis(Subject::Node(index)).task);
+        let counted = node.attempts.iter().rev().take_while(|attempt| {
+            attempt.number() > node.record.granted && attempt.call.basis.task == task
+        });
+        self.goal.plan.nodes[index].attempts.saturating_sub(counted.count() as u32)
+    }
+
+    pub fn view(&mut self, subject: Subject, tree: Oid) -> Result<View, Wait> {
+        Ok(self.tree(TreeQuestion::View { subject, tree })?.view())
+    }
+
+    fn reject(&mut self, index: usize, fault: Option<Fault>) -> Settled {
+        self.needs_agent(index, NodeState::Rejected, fault.as_ref());
+        Settled::Failed
+    }
+
+    fn settle(&mut self, index: usize, settled: Settled) {
+        self.goal.edit(index).delivered = settled == Settled::Accepted;
+        if self.goal.nodes[index].settled.replace(settled).is_none() {
+            self.goal.accepted += usize::from(settled == Settled::Accepted);
+            self.goal
+                .queues
+                .now
+                .extend(self.goal.plan.graph.after[index].iter().copied().map(Who::Node));
+        }
+        if self.goal.accepted == self.goal.nodes.len() {
+            self.goal.queues.now.insert(Who::Assembly);
+        }
+    }
+
+    /// Sets a node's standing. While it is at work on its own artifact, nothing downstream of it
+    /// can be called accepted or blocked.
+    pub fn show(&mut self, index: usize, standing: Standing<NodeState>) {
+        use NodeState::{Accepted, Blocked, Paused, Rejected, Stale, Waiting};
+        let is_open = !matches!(standing.state, Accepted | Rejected | Blocked);
+        let mut upstream =
+            Vec::from_iter((is_open && self.goal.nodes[index].settled.is_none()).then_some(index));
+        let record = self.goal.edit(index);
+        (record.standing, record.pending) = (standing, None);
+        let plan = self.plan();
+        while let Some(earlier) = upstream.pop() {
+            for &later in &plan.graph.after[earlier] {
+                let reason = || format!("waits for {}", plan.nodes[earlier].name);
+                self.goal.edit(later).standing = match self.goal.nodes[later].record.standing.state
+                {
+                    Accepted => Standing::because(Stale, Cause::Upstream, reason()),
+                    Blocked | Paused => Standing::plain(Waiting),
+                    _ => continue,
+                };
+                self.goal.edit(later).pending = None;
+                upstream.push(later);
+            }
+        }
+    }
+}
+
+/// How to make a node's input: from the output of its last predecessor, with whatever else is
+/// upstream. That keeps a long chain linear. `change` is None for a node that delivered nothing.
+pub fn input_question(
+    plan: &Plan,
+    base: Oid,
+    index: usize,
+    change: impl Fn(usize) -> Option<Change>,
+) -> TreeQuestion {
+    let graph = &plan.graph;
+    let mut missing = graph.upstream[index].clone();
+    let mut onto = base;
+    if let Some((last, output)) =
+        graph.before[index].iter().rev().find_map(|n| Some((*n, change(*n)?.to)))
+    {
+        missing.difference_with(&graph.upstream[last]);
+        missing.remove(last);
+        onto = output;
+    }
+    let changes = missing.ones().filter_map(change).filter(|change| !change.is_empty());
+    TreeQuestion::Compose { onto, changes: changes.collect() }
+}

@@ -1,0 +1,67 @@
+//! What all goals share: named locks, and room for gates.
+
+use std::collections::HashMap;
+
+use super::JobId;
+use crate::record::{GoalId, NodeName};
+
+pub struct Pool {
+    pub free_gates: usize,
+    pub halted: bool,
+    last_job: u64,
+    /// Each lock's owner, and how many holds it has on it.
+    locks: HashMap<String, (Owner, usize)>,
+    epoch: u64,
+}
+
+pub type Owner = (GoalId, NodeName);
+
+/// Locks that were taken, to be given back.
+#[must_use]
+#[derive(Default)]
+pub struct Hold(Vec<String>);
+
+impl Pool {
+    pub fn new(gates: usize) -> Self {
+        Self { free_gates: gates, halted: false, last_job: 0, locks: HashMap::new(), epoch: 0 }
+    }
+
+    pub fn job_id(&mut self) -> JobId {
+        self.last_job += 1;
+        JobId(self.last_job)
+    }
+
+    /// Takes all the locks or none, so that no two nodes can wait for each other. The error is a
+    /// lock that another node has.
+    pub fn take<'a>(&mut self, owner: &Owner, names: &'a [String]) -> Result<Hold, &'a str> {
+        let is_taken = |name: &&String| self.locks.get(*name).is_some_and(|(by, _)| by != owner);
+        if let Some(name) = names.iter().find(is_taken) {
+            return Err(name);
+        }
+        for name in names {
+            self.locks.entry(name.clone()).or_insert((owner.clone(), 0)).1 += 1;
+        }
+        Ok(Hold(names.to_vec()))
+    }
+
+    pub fn give_back(&mut self, hold: Hold) {
+        for name in hold.0 {
+            match self.locks.get_mut(&name) {
+                Some((_, holds)) if *holds > 1 => *holds -= 1,
+                _ => {
+                    self.locks.remove(&name);
+                    self.stir();
+                }
+            }
+        }
+    }
+
+    /// Changes whenever those who wait their turn should look again.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    pub fn stir(&mut self) {
+        self.epoch += 1;
+    }
+}

@@ -1,0 +1,180 @@
+//! Staleness: holds what was accepted against the present plan and base, without running anything.
+
+use std::collections::BTreeMap;
+
+use super::node::input_question;
+use super::{Answer, TreeQuestion};
+use crate::plan::{Plan, Subject};
+use crate::record::{
+    Acceptance, Base, Change, Digest, Fault, Fix, GoalRecord, NodeName, NodeRecord, NodeState, View,
+};
+
+pub struct Survey {
+    /// In the plan's order.
+    pub nodes: Vec<Finding>,
+    /// Whether the verified commit is what a run would give now.
+    pub is_current: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Finding {
+    /// Its acceptance holds, and this is its change on the present inputs.
+    Fresh(Change),
+    Stale(Vec<Difference>),
+    /// It is rejected or blocked, so what comes after it does without.
+    Failed,
+    Unfinished,
+}
+
+/// One thing that an acceptance rested on, as it was and as it is.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Difference {
+    Task {
+        old: Digest,
+    },
+    Contract {
+        old: Digest,
+    },
+    Sandbox {
+        old: Digest,
+    },
+    Image {
+        name: String,
+        old: Option<String>,
+        new: String,
+    },
+    View {
+        old: View,
+        new: View,
+    },
+    /// The artifact can't go on the new inputs, or breaks the new rules.
+    Unfit(Fault),
+    Upstream(usize),
+    Approval,
+}
+
+pub fn survey<E>(
+    plan: &Plan,
+    base: Base,
+    goal: &GoalRecord,
+    records: &BTreeMap<NodeName, NodeRecord>,
+    mut answer: impl FnMut(TreeQuestion) -> Result<Answer, E>,
+) -> Result<Survey, E> {
+    let (mut nodes, mut attempts) = (Vec::<Finding>::new(), Vec::new());
+    // For each node, the nearest one at or above it that a run would have to look at.
+    let mut unsettled = Vec::<Option<usize>>::new();
+    for (index, spec) in plan.nodes.iter().enumerate() {
+        let failed_need = spec.needs.iter().copied().find(|need| nodes[*need] == Finding::Failed);
+        let above = plan.graph.before[index].iter().find_map(|earlier| unsettled[*earlier]);
+        let finding = match records.get(&spec.name) {
+            Some(record @ NodeRecord { delivered: true, acceptance: Some(acceptance), .. }) => {
+                attempts.push(acceptance.attempt);
+                let mut differences = of_plan(plan, index, record, acceptance);
+                let change = match above.or(failed_need) {
+                    Some(upstream) => Err(Difference::Upstream(upstream)),
+                    None => of_files(plan, base, index, acceptance, &nodes, &mut answer)?,
+                };
+                match change {
+                    Ok(change) if differences.is_empty() => Finding::Fresh(change),
+                    change => {
+                        differences.extend(change.err());
+                        Finding::Stale(differences)
+                    }
+                }
+            }
+            Some(record)
+                if matches!(record.standing.state, NodeState::Rejected | NodeState::Blocked) =>
+            {
+                Finding::Failed
+            }
+            _ => Finding::Unfinished,
+        };
+        unsettled.push(match finding {
+            Finding::Fresh(_) => None,
+            Finding::Failed => above,
+            Finding::Stale(_) | Finding::Unfinished => Some(index),
+        });
+        nodes.push(finding);
+    }
+    let is_current = goal.verified.as_ref().is_some_and(|verified| {
+        let assembly = verified.verdict.as_ref().filter(|_| plan.assembly.is_some());
+        nodes.iter().all(|finding| matches!(finding, Finding::Fresh(_)))
+            && verified.key == assembly_key(plan, base, attempts.into_iter(), &goal.fixes)
+            && assembly
+                .is_none_or(|verdict| plan.replaced_image(Subject::Assembly, verdict).is_none())
+    });
+    Ok(Survey { nodes, is_current })
+}
+
+fn of_plan(
+    plan: &Plan,
+    index: usize,
+    record: &NodeRecord,
+    acceptance: &Acceptance,
+) -> Vec<Difference> {
+    let subject = Subject::Node(index);
+    let (old, new) = (acceptance.basis, plan.basis(subject));
+    let image =
+        plan.replaced_image(subject, &acceptance.verdict).filter(|_| old.sandbox == new.sandbox);
+    let differences = [
+        (old.task != new.task).then_some(Difference::Task { old: old.task }),
+        (old.contract != new.contract).then_some(Difference::Contract { old: old.contract }),
+        (old.sandbox != new.sandbox).then_some(Difference::Sandbox { old: old.sandbox }),
+        image.map(|(name, id)| Difference::Image {
+            name: name.into(),
+            old: acceptance.verdict.image.clone(),
+            new: id.into(),
+        }),
+        (plan.nodes[index].approval && !record.has_approved(acceptance))
+            .then_some(Difference::Approval),
+    ];
+    differences.into_iter().flatten().collect()
+}
+
+/// The node's change on the present inputs, if its view of them is the one that was verified.
+fn of_files<E>(
+    plan: &Plan,
+    base: Base,
+    index: usize,
+    acceptance: &Acceptance,
+    earlier: &[Finding],
+    answer: &mut impl FnMut(TreeQuestion) -> Result<Answer, E>,
+) -> Result<Result<Change, Difference>, E> {
+    let change = |other: usize| match earlier[other] {
+        Finding::Fresh(change) => Some(change),
+        _ => None,
+    };
+    let input = match answer(input_question(plan, base.tree, index, change))?.composed() {
+        Ok(input) => input,
+        Err(fault) => return Ok(Err(Difference::Unfit(fault))),
+    };
+    let fit =
+        TreeQuestion::Fit { node: index, input, artifact: acceptance.artifact, repair: false };
+    Ok(match answer(fit)?.fitted() {
+        Ok(fitted) if fitted.view == acceptance.view => {
+            Ok(Change { from: input, to: fitted.output })
+        }
+        Ok(fitted) => Err(Difference::View { old: acceptance.view, new: fitted.view }),
+        Err(fault) => Err(Difference::Unfit(fault)),
+    })
+}
+
+/// `attempts` names each node's artifact, in the plan's order.
+pub fn assembly_key(
+    plan: &Plan,
+    base: Base,
+    attempts: impl Iterator<Item = u32>,
+    fixes: &[Fix],
+) -> Digest {
+    let line = |name: &NodeName, attempt: u32| format!("{attempt} {name}");
+    let mut own =
+        Vec::from_iter(plan.nodes.iter().zip(attempts).map(|(node, n)| line(&node.name, n)));
+    own.sort_unstable();
+    let fixes = Digest::of(fixes.iter().map(|fix| line(&fix.node, fix.attempt)));
+    Digest::of([
+        plan.shape.as_ref(),
+        base.commit.0.as_bytes(),
+        Digest::of(own).as_ref(),
+        fixes.as_ref(),
+    ])
+}

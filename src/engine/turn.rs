@@ -1,0 +1,301 @@
+//! One goal's turn: who moves next, how they ask for jobs, and how outcomes come back.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::goal::{Flight, Goal, Key, Who};
+use super::pool::{Hold, Pool};
+use super::{Answer, Effect, GateOrder, Job, JobId, Outcome, Question, TreeQuestion, Work};
+use crate::plan::{Plan, Subject};
+use crate::record::{
+    Attempt, CallOrder, Cause, Extent, Fix, Millis, NodeName, NodeState, Row, Standing, Verdict,
+    View,
+};
+
+pub struct Turn<'a> {
+    pub goal: &'a mut Goal,
+    pub pool: &'a mut Pool,
+    pub effects: &'a mut Vec<Effect>,
+    pub now: Millis,
+    /// Who is moving, and so is woken by the jobs asked for.
+    who: Who,
+}
+
+/// Why a move can't be finished yet. Whoever gets this is woken when that may have changed.
+pub enum Wait {
+    Job,
+    /// For a slot or for room.
+    Queue,
+    Lock(String),
+    /// For another node, or for a person.
+    Others,
+    Trouble(String),
+}
+
+impl<'a> Turn<'a> {
+    pub fn new(
+        goal: &'a mut Goal,
+        pool: &'a mut Pool,
+        effects: &'a mut Vec<Effect>,
+        now: Millis,
+    ) -> Self {
+        Self { goal, pool, effects, now, who: Who::Assembly }
+    }
+
+    pub fn plan(&self) -> Arc<Plan> {
+        self.goal.plan.clone()
+    }
+
+    /// Makes every move that can be made, and ends the run if nothing is left to wait for.
+    pub fn advance(&mut self) {
+        if !self.goal.active || self.pool.halted {
+            return;
+        }
+        while let Some(who) = self.next() {
+            let queues = &mut self.goal.queues;
+            for queue in [&mut queues.slot, &mut queues.gate, &mut queues.turn] {
+                queue.remove(&who);
+            }
+            self.who = who;
+            match who {
+                Who::Node(index) => self.move_node(index),
+                Who::Assembly => self.move_assembly(),
+            }
+        }
+        let queues = &self.goal.queues;
+        if !self.goal.has_jobs() && queues.gate.is_empty() && queues.turn.is_empty() {
+            self.conclude();
+        }
+    }
+
+    fn next(&mut self) -> Option<Who> {
+        if self.goal.record.cancelling {
+            return None;
+        }
+        let queues = &mut self.goal.queues;
+        if std::mem::replace(&mut queues.epoch, self.pool.epoch()) != self.pool.epoch() {
+            queues.now.append(&mut queues.turn);
+        }
+        if let Some(who) = queues.now.pop_first() {
+            return Some(who);
+        }
+        if self.pool.free_gates > 0 && !queues.gate.is_empty() {
+            return queues.gate.pop_first();
+        }
+        if self.has_slot() { self.goal.queues.slot.pop_first() } else { None }
+    }
+
+    fn has_slot(&self) -> bool {
+        self.goal.calls().count() < self.goal.plan.concurrency
+    }
+
+    pub fn tree(&mut self, question: TreeQuestion) -> Result<Answer, Wait> {
+        match question {
+            TreeQuestion::Compose { onto, changes } if changes.is_empty() => {
+                Ok(Answer::Composed(Ok(onto)))
+            }
+            question => self.ask(Question::Tree(question)),
+        }
+    }
+
+    pub fn ask(&mut self, question: Question) -> Result<Answer, Wait> {
+        self.answer(Key::Question(question.clone()), || Work::Ask(question))
+    }
+
+    pub fn answer(&mut self, key: Key, work: impl FnOnce() -> Work) -> Result<Answer, Wait> {
+        self.known(&key)?.ok_or_else(|| self.start(key, work(), Hold::default()))
+    }
+
+    /// None if a job has to be started for this key.
+    pub fn known(&mut self, key: &Key) -> Result<Option<Answer>, Wait> {
+        if let Some((_, waiters)) = self.goal.pending.get_mut(key) {
+            waiters.insert(self.who);
+            return Err(Wait::Job);
+        }
+        self.goal.answers.get(key).cloned().transpose().map_err(Wait::Trouble)
+    }
+
+    pub fn start(&mut self, key: Key, work: Work, hold: Hold) -> Wait {
+        let id = self.pool.job_id();
+        self.goal.pending.insert(key.clone(), (id, BTreeSet::from([self.who])));
+        self.goal.jobs.insert(id, Flight { key, hold });
+        let goal = self.goal.record.id.clone();
+        self.effects.push(Effect::Start(Job { id, goal, plan: self.plan(), work }));
+        Wait::Job
+    }
+
+    pub fn gate(&mut self, subject: Subject, view: View, extent: Extent) -> Result<Verdict, Wait> {
+        self.gate_for(subject, view, extent, None)
+    }
+
+    pub fn gate_for(
+        &mut self,
+        subject: Subject,
+        view: View,
+        extent: Extent,
+        attempt: Option<u32>,
+    ) -> Result<Verdict, Wait> {
+        let key = self.goal.plan.gate_key(subject, view, extent);
+        if let Some(verdict) = self.goal.verdict(subject, &key) {
+            return Ok(verdict.clone());
+        }
+        if let Who::Node(index) = self.who {
+            self.show(index, Standing::plain(NodeState::Verifying));
+        }
+        self.known(&Key::Gate(key))?;
+        if self.pool.free_gates == 0 {
+            self.goal.queues.gate.insert(self.who);
+            return Err(Wait::Queue);
+        }
+        let hold = subject.node().map_or(Ok(Hold::default()), |node| self.take_locks(node))?;
+        self.pool.free_gates -= 1;
+        let (run, assembled) = (self.goal.record.run, self.who == Who::Assembly);
+        let order = GateOrder { subject, view, extent, key, run, attempt, assembled };
+        Err(self.start(Key::Gate(key), Work::Gate(order), hold))
+    }
+
+    /// Calls a node's agent once its sandbox is known to start, and it has a slot and its turn.
+    pub fn call(&mut self, mut order: CallOrder) -> Result<std::convert::Infallible, Wait> {
+        let (plan, index) = (self.plan(), order.node);
+        let key = Key::Call(plan.nodes[index].name.clone());
+        self.known(&key)?;
+        self.ask(Question::Probe(plan.first_with_sandbox_of(Subject::Node(index))))?;
+        if !self.has_slot() {
+            self.goal.queues.slot.insert(self.who);
+            return Err(Wait::Queue);
+        }
+        if self.has_rival(index, order.call.repair.is_some()) {
+            self.goal.queues.turn.insert(self.who);
+            return Err(Wait::Others);
+        }
+        let hold = self.take_locks(index)?;
+        order.upstream = self.upstream_attempts(index, order.call.repair.is_some());
+        let record = self.goal.edit(index);
+        record.calls = order.call.serial;
+        record.call = Some(order.call.clone());
+        record.standing.state = NodeState::Running;
+        Err(self.start(key, Work::Call(order.into()), hold))
+    }
+
+    /// The graph keeps owners of one path apart while a run goes forward. But a rejection, a retry
+    /// or a new plan can send a node back to work while an agent further down is still running.
+    fn has_rival(&self, index: usize, repair: bool) -> bool {
+        let plan = &self.goal.plan;
+        self.goal.calls().any(|name| {
+            let Some(other) = plan.find(name) else { return true };
+            let is_odd = self.goal.nodes[other].record.call.as_ref().is_some_and(|call| {
+                call.repair.is_some() || call.basis.task != plan.basis(Subject::Node(other)).task
+            });
+            repair || is_odd || plan.graph.are_ordered(index, other)
+        })
+    }
+
+    fn upstream_attempts(&self, index: usize, repair: bool) -> Vec<(NodeName, Arc<Attempt>)> {
+        let plan = &self.goal.plan;
+        let others = (0..plan.nodes.len()).filter(|other| *other != index);
+        let upstream = others.filter(|other| repair || plan.graph.upstream[index].contains(*other));
+        let accepted = upstream.filter_map(|other| {
+            let attempt = self.goal.nodes[other].attempt(self.delivered(other)?.attempt)?;
+            Some((plan.nodes[other].name.clone(), attempt.clone()))
+        });
+        accepted.collect()
+    }
+
+    /// Returns a hold for a job. A node that moves for itself gets one more, which lasts from its
+    /// agent through its gate, so that nobody comes between them.
+    fn take_locks(&mut self, index: usize) -> Result<Hold, Wait> {
+        let node = &self.goal.plan.nodes[index];
+        let owner = (self.goal.record.id.clone(), node.name.clone());
+        let hold = self.pool.take(&owner, &node.locks).map_err(|name| {
+            self.goal.queues.turn.insert(self.who);
+            Wait::Lock(name.into())
+        })?;
+        if self.who == Who::Node(index) && self.goal.nodes[index].hold.is_none() {
+            self.goal.nodes[index].hold = self.pool.take(&owner, &node.locks).ok();
+        }
+        Ok(hold)
+    }
+
+    pub fn release(&mut self, index: usize) {
+        if let Some(hold) = self.goal.nodes[index].hold.take() {
+            self.pool.give_back(hold);
+        }
+    }
+
+    /// Shows on a node what it waits for.
+    pub fn show_wait(&mut self, index: usize, wait: &Wait) {
+        let standing = match wait {
+            Wait::Job | Wait::Queue | Wait::Others => return,
+            Wait::Lock(name) => Standing::because(
+                NodeState::Waiting,
+                Cause::Lock,
+                format!("waits for the lock `{name}`"),
+            ),
+            Wait::Trouble(trouble) => {
+                Standing::because(NodeState::Error, Cause::Environment, trouble)
+            }
+        };
+        self.show(index, standing);
+    }
+
+    pub fn done(&mut self, job: JobId, outcome: Outcome) {
+        let Some(Flight { key, hold }) = self.goal.jobs.remove(&job) else { return };
+        self.pool.give_back(hold);
+        // A job of an earlier plan is no longer pending, and its answer would mislead.
+        let is_wanted = self.goal.pending.get(&key).is_some_and(|(pending, _)| *pending == job);
+        if is_wanted && let Some((_, mut waiters)) = self.goal.pending.remove(&key) {
+            self.goal.queues.now.append(&mut waiters);
+        }
+        match &key {
+            Key::Gate(_) => self.pool.free_gates += 1,
+            Key::Call(name) => self.call_ended(name, &outcome),
+            _ => {}
+        }
+        let answer = match outcome {
+            Outcome::Answer(answer) => Ok(answer),
+            Outcome::Trouble(trouble) | Outcome::Uncollected(trouble) => Err(trouble),
+            Outcome::Evidence(evidence) => {
+                self.goal.verdicts.insert(evidence.verdict.key, evidence.verdict.clone());
+                return self.save(Row::Evidence(evidence));
+            }
+            Outcome::Attempt(_) | Outcome::Interrupted => return,
+        };
+        if is_wanted {
+            self.goal.answers.insert(key, answer);
+        }
+    }
+
+    fn call_ended(&mut self, name: &NodeName, outcome: &Outcome) {
+        self.pool.stir();
+        self.goal.queues.now.extend(self.goal.plan.find(name).map(Who::Node));
+        if !matches!(outcome, Outcome::Uncollected(_)) {
+            self.drop_call(name);
+        }
+        let Outcome::Attempt(attempt) = outcome else { return };
+        let (attempt, node) = (Arc::new(Attempt::clone(attempt)), self.goal.edit_named(name));
+        node.attempts.push(attempt.clone());
+        node.record.attempts = attempt.number();
+        match attempt.call.repair {
+            None => node.record.head = Some(attempt.number()),
+            Some(repair) if attempt.fault.is_none() => {
+                let fixes = &mut self.goal.record.fixes;
+                fixes.retain(|fix| (&fix.node, Some(fix.attempt)) != (name, repair.replaces));
+                fixes.push(Fix { node: name.clone(), attempt: attempt.number() });
+                self.forget_assembly();
+            }
+            Some(_) => {}
+        }
+        self.save(Row::Attempt(name.clone(), attempt));
+    }
+
+    pub fn drop_call(&mut self, name: &NodeName) {
+        if let Some(call) = self.goal.edit_named(name).record.call.take() {
+            let goal = self.goal.record.id.clone();
+            self.effects.push(Effect::Sweep { goal, node: name.clone(), serial: call.serial });
+        }
+    }
+
+    pub fn save(&mut self, row: Row) {
+        self.effects.push(Effect::Save { goal: self.goal.record.id.clone(), row, news: false });
+    }
+}

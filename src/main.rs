@@ -1,0 +1,20 @@
+//! gatework: a build system whose compilers are coding agents that nobody trusts.
+//! `docs/architecture.md` has the map of these modules.
+
+mod agent;
+mod api;
+mod cli;
+mod daemon;
+mod engine;
+mod gate;
+mod pipeline;
+mod plan;
+mod record;
+mod report;
+mod sandbox;
+mod store;
+mod workspace;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,173 @@
+//! A contract: what must hold for work to be accepted.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::glob::PathSet;
+use super::mistake::{Note, Place};
+use super::nodes::Declared;
+use super::reader::Reader;
+use super::yaml::{Kind, Value};
+use super::{Command, SandboxSpec};
+use crate::record::NodeName;
+
+const KEYS: &[&str] = &["intent", "protect", "hidden", "sandbox", "handoff", "checks"];
+const CHECK_KEYS: &[&str] =
+    &["name", "run", "timeout", "junit", "min_tests", "fails_before", "hidden", "blame"];
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+
+#[derive(Debug)]
+pub struct Contract {
+    /// None for a contract written into the pipeline.
+    pub file: Option<String>,
+    pub intent: Option<String>,
+    pub protect: PathSet,
+    pub hidden: PathSet,
+    /// Already merged over the pipeline's.
+    pub sandbox: Arc<SandboxSpec>,
+    pub needs_handoff: bool,
+    /// Never empty. In the order that they run: the hidden ones last.
+    pub checks: Vec<Check>,
+}
+
+#[derive(Debug)]
+pub struct Check {
+    pub name: String,
+    pub run: Command,
+    pub timeout: Duration,
+    pub junit: Option<PathSet>,
+    pub min_tests: usize,
+    pub fails_before: bool,
+    pub hidden: bool,
+    pub blame: Option<NodeName>,
+}
+
+/// Reads each contract once, however many nodes name it.
+pub(super) struct Contracts<'a> {
+    sandbox: Arc<SandboxSpec>,
+    nodes: &'a Declared,
+    inline: BTreeMap<Place, Option<Arc<Contract>>>,
+    files: BTreeMap<String, Option<Arc<Contract>>>,
+}
+
+impl<'a> Contracts<'a> {
+    pub fn new(sandbox: SandboxSpec, nodes: &'a Declared) -> Self {
+        Self { sandbox: sandbox.into(), nodes, inline: BTreeMap::new(), files: BTreeMap::new() }
+    }
+
+    /// The value is a contract, or the path of one.
+    pub fn read(&mut self, reader: &mut Reader, value: &Value) -> Option<Arc<Contract>> {
+        match value.kind {
+            Kind::Map(_) if self.inline.contains_key(&value.place) => {
+                self.inline[&value.place].clone()
+            }
+            Kind::Map(_) => {
+                let contract = self.contract(reader, value, None);
+                self.inline.entry(value.place).or_insert(contract).clone()
+            }
+            Kind::List(_) => {
+                let note = Note::at(value.place, "a contract is a mapping or the path of a file");
+                reader.note(note.hint(Some("put this list under `checks:`")));
+                None
+            }
+            Kind::Scalar { .. } => {
+                let path = reader.path(value)?;
+                if !self.files.contains_key(&path) {
+                    let root = reader.file(&path, Some(value.place));
+                    let contract = root.and_then(|root| self.contract(reader, &root, Some(&path)));
+                    self.files.insert(path.clone(), contract);
+                }
+                self.files[&path].clone()
+            }
+        }
+    }
+
+    fn contract(
+        &self,
+        reader: &mut Reader,
+        value: &Value,
+        file: Option<&str>,
+    ) -> Option<Arc<Contract>> {
+        let keys = [KEYS, if file.is_some() { &["x-"] } else { &[] }].concat();
+        let fields = reader.fields(value, "a contract", &keys)?;
+        let is_none = |value: &Value| matches!(&value.kind, Kind::List(items) if items.is_empty());
+        if fields.get("checks").is_none_or(is_none) {
+            let place = fields.written("checks").map_or(value.place, |checks| checks.place);
+            let note = Note::at(place, "this contract has no `checks`");
+            reader.note(note.hint(Some("a contract needs at least one check")));
+        }
+        let mut names = HashSet::new();
+        let mut checks = reader.each(fields.get("checks"), |reader, item| {
+            let check = self.check(reader, item)?;
+            // Running one command twice is fine; two commands under one name can't be told apart.
+            if !names.insert(check.name.clone()) && check.name != check.run.to_string() {
+                return reader.fail(item.place, format!("duplicate check name `{}`", check.name));
+            }
+            Some(check)
+        });
+        checks.sort_by_key(|check| check.hidden);
+        let handoff =
+            reader.choice(fields.get("handoff"), &[("optional", false), ("required", true)]);
+        Some(Arc::new(Contract {
+            file: file.map(Into::into),
+            intent: fields.get("intent").and_then(|value| reader.template(value, "`intent`")),
+            protect: reader.paths(fields.get("protect")),
+            hidden: reader.paths(fields.get("hidden")),
+            sandbox: match fields.get("sandbox") {
+                None => self.sandbox.clone(),
+                own => self.sandbox.merged(reader, own).into(),
+            },
+            needs_handoff: handoff.unwrap_or(false),
+            checks,
+        }))
+    }
+
+    fn check(&self, reader: &mut Reader, value: &Value) -> Option<Check> {
+        let plain = |run: Command| Check {
+            name: run.to_string(),
+            run,
+            timeout: CHECK_TIMEOUT,
+            junit: None,
+            min_tests: 1,
+            fails_before: false,
+            hidden: false,
+            blame: None,
+        };
+        match &value.kind {
+            Kind::Map(entries) if entries.len() == 1 && entries[0].key.contains(' ') => {
+                let note = Note::at(entries[0].place, "YAML reads this command as `key: value`");
+                reader.note(note.hint(Some("put a command that contains `: ` in quotes")));
+                return None;
+            }
+            Kind::Map(_) => {}
+            _ => return reader.command(value).map(plain),
+        }
+        let fields = reader.fields(value, "a check", CHECK_KEYS)?;
+        let run = match fields.get("run") {
+            Some(run) => reader.command(run),
+            None => reader.fail(value.place, "this check has no `run`"),
+        };
+        if let (Some(count), None) = (fields.get("min_tests"), fields.get("junit")) {
+            reader.note(Note::at(count.place, "`min_tests` needs a `junit` report to count in"));
+        }
+        let name = fields.get("name").and_then(|value| reader.filled(value, "`name`"));
+        let hidden = reader.flag(fields.get("hidden")).unwrap_or(false);
+        let blame = fields.get("blame").and_then(|value| self.nodes.find(reader, value));
+        let junit = fields.get("junit").map(|value| reader.paths(Some(value)));
+        let min_tests = reader.number(fields.get("min_tests"), 1..=100_000_000);
+        let timeout = reader.duration(fields.get("timeout"));
+        let fails_before = reader.flag(fields.get("fails_before"));
+        let plain = plain(run?);
+        Some(Check {
+            name: name.unwrap_or(plain.name),
+            run: plain.run,
+            timeout: timeout.unwrap_or(plain.timeout),
+            junit,
+            min_tests: min_tests.map_or(plain.min_tests, |count| count as usize),
+            fails_before: fails_before.unwrap_or(false),
+            hidden,
+            blame: blame.map(|(_, name)| name.into()),
+        })
+    }
+}

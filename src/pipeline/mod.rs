@@ -1,0 +1,121 @@
+//! Pipelines and contracts, from YAML to checked types. It knows nothing of git or of running.
+
+mod contract;
+pub mod glob;
+mod mistake;
+mod nodes;
+mod reader;
+mod sandbox;
+mod source;
+#[cfg(test)]
+mod tests;
+mod top;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use contract::{Check, Contract};
+use glob::PathSet;
+pub use mistake::{MAX_LISTED, Mistake, Mistakes, nearest};
+pub use sandbox::{EngineChoice, Image, SandboxSpec};
+pub use source::Definition;
+
+use crate::record::NodeName;
+
+#[derive(Debug)]
+pub struct Pipeline {
+    pub name: String,
+    pub objective: Option<String>,
+    pub params: BTreeMap<String, String>,
+    pub concurrency: usize,
+    /// In the file's order. `needs` has no cycle.
+    pub nodes: Vec<Node>,
+    pub assembly: Option<Arc<Contract>>,
+    /// The pipeline and contract files, from the repository's root.
+    pub files: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub name: NodeName,
+    pub task: String,
+    pub agent: Arc<Agent>,
+    /// Indices into the list that holds this node.
+    pub needs: Vec<usize>,
+    pub owns: PathSet,
+    /// None means that the view is the whole tree.
+    pub inputs: Option<PathSet>,
+    pub locks: Vec<String>,
+    pub contract: Arc<Contract>,
+    pub attempts: u32,
+    pub timeout: Duration,
+    pub approval: bool,
+    pub allow_empty: bool,
+    pub drop_strays: bool,
+    pub redo_on_stale: bool,
+}
+
+#[derive(Debug)]
+pub struct Agent {
+    pub name: String,
+    pub run: Command,
+    pub env: BTreeMap<String, String>,
+    pub pass_env: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    Shell(String),
+    Exec(Vec<String>),
+}
+
+impl Pipeline {
+    pub fn contracts(&self) -> impl Iterator<Item = &Arc<Contract>> {
+        self.nodes.iter().map(|node| &node.contract).chain(&self.assembly)
+    }
+
+    /// How the objective and params reach commands: never by way of a shell's parser.
+    pub fn environment(&self) -> BTreeMap<String, String> {
+        let objective = ("GATEWORK_OBJECTIVE".into(), self.objective.clone().unwrap_or_default());
+        let params = self.params.iter().map(|(name, value)| (param_variable(name), value.clone()));
+        params.chain([objective]).collect()
+    }
+}
+
+fn param_variable(name: &str) -> String {
+    format!("GATEWORK_PARAM_{}", name.to_uppercase().replace('-', "_"))
+}
+
+impl Command {
+    pub fn argv(&self) -> Vec<String> {
+        match self {
+            Self::Shell(script) => vec!["/bin/sh".into(), "-c".into(), script.clone()],
+            Self::Exec(words) => words.clone(),
+        }
+    }
+}
+
+/// As one would type it into a shell.
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Shell(script) => f.write_str(script),
+            Self::Exec(words) => {
+                f.write_str(&Vec::from_iter(words.iter().map(|word| shell_word(word))).join(" "))
+            }
+        }
+    }
+}
+
+/// Quotes a word for a command line that a person may copy.
+pub fn shell_word(word: &str) -> String {
+    let plain = |c: char| c.is_alphanumeric() || "-_./=:,@%+".contains(c);
+    if !word.is_empty() && word.chars().all(plain) {
+        return word.into();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
+}

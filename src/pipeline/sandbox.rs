@@ -1,0 +1,146 @@
+//! The sandbox that a contract asks for.
+
+use std::collections::BTreeMap;
+
+use super::mistake::Note;
+use super::reader::Reader;
+use super::yaml::Value;
+
+const KEYS: &[&str] =
+    &["engine", "image", "build", "mount", "env", "network", "memory", "cpus", "pids"];
+/// Docker takes no less.
+const MIN_MEMORY: u64 = 6 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SandboxSpec {
+    pub engine: EngineChoice,
+    pub image: Image,
+    /// Absolute, or starting with `~/`.
+    pub mounts: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub network: bool,
+    pub memory: u64,
+    pub cpus: Option<f64>,
+    pub pids: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EngineChoice {
+    Auto,
+    Docker,
+    Bubblewrap,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Image {
+    /// The host's system folders.
+    Host,
+    Named(String),
+    /// The path of a Dockerfile.
+    Built(String),
+}
+
+impl EngineChoice {
+    pub const NAMES: &[(&str, Self)] =
+        &[("auto", Self::Auto), ("docker", Self::Docker), ("bubblewrap", Self::Bubblewrap)];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|(_, choice)| *choice == self).map_or("", |(name, _)| name)
+    }
+}
+
+impl Default for SandboxSpec {
+    fn default() -> Self {
+        Self {
+            engine: EngineChoice::Auto,
+            image: Image::Host,
+            mounts: Vec::new(),
+            env: BTreeMap::new(),
+            network: false,
+            memory: 4 << 30,
+            cpus: None,
+            pids: 4096,
+        }
+    }
+}
+
+impl SandboxSpec {
+    /// This sandbox with the value's keys over it. `env` merges by name; the rest replace.
+    pub(super) fn merged(&self, reader: &mut Reader, value: Option<&Value>) -> Self {
+        let Some(fields) = value.and_then(|value| reader.fields(value, "`sandbox`", KEYS)) else {
+            return self.clone();
+        };
+        let image = match (fields.get("image"), fields.get("build")) {
+            (Some(_), Some(build)) => reader.fail(build.place, "give `image` or `build`, not both"),
+            (Some(image), None) => image_name(reader, image).map(Image::Named),
+            (None, Some(build)) => reader.existing_file(build).map(Image::Built),
+            (None, None) => {
+                fields.written("image").or(fields.written("build")).map(|_| Image::Host)
+            }
+        };
+        let mounts = fields.get("mount").map(|value| reader.each(Some(value), mount));
+        let merged = Self {
+            engine: reader.choice(fields.get("engine"), EngineChoice::NAMES).unwrap_or(self.engine),
+            image: image.unwrap_or(self.image.clone()),
+            mounts: mounts.unwrap_or(self.mounts.clone()),
+            env: self.env.clone().into_iter().chain(reader.env(fields.get("env"))).collect(),
+            network: reader.flag(fields.get("network")).unwrap_or(self.network),
+            memory: fields.get("memory").and_then(|v| memory(reader, v)).unwrap_or(self.memory),
+            cpus: fields.get("cpus").and_then(|value| cpus(reader, value)).or(self.cpus),
+            pids: reader.number(fields.get("pids"), 8..=4_000_000).unwrap_or(self.pids),
+        };
+        if merged.engine == EngineChoice::Bubblewrap && merged.image != Image::Host {
+            let note = Note::at(fields.place, "bubblewrap can't run an `image` or a `build`");
+            reader.note(note.hint(Some("use `engine: docker`, or the host's programs")));
+        }
+        merged
+    }
+}
+
+/// The name becomes part of a URL, so it is held to the characters of an image reference.
+fn image_name(reader: &mut Reader, value: &Value) -> Option<String> {
+    let name = reader.filled(value, "`image`")?;
+    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c));
+    if !plain || name.contains("..") || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        return reader.fail(value.place, format!("`{name}` is not the name of an image"));
+    }
+    Some(name)
+}
+
+fn mount(reader: &mut Reader, value: &Value) -> Option<String> {
+    let path = reader.filled(value, "a mount")?;
+    let folder = path.trim_end_matches('/');
+    if !(folder.starts_with('/') || folder.starts_with("~/")) || path.split('/').any(|p| p == "..")
+    {
+        let rule = "give the absolute path of a host folder below `/`, with no `..`";
+        return reader.fail(value.place, format!("bad mount `{path}`: {rule}"));
+    }
+    Some(folder.into())
+}
+
+/// As in Docker, `512m`, `512MB` and `512MiB` are all the same.
+fn memory(reader: &mut Reader, value: &Value) -> Option<u64> {
+    let text = reader.text(value)?;
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.to_lowercase();
+    let unit = unit.strip_suffix('b').unwrap_or(&unit);
+    let power =
+        ["", "k", "m", "g", "t"].iter().position(|u| *u == unit.strip_suffix('i').unwrap_or(unit));
+    let bytes =
+        number.trim().parse::<f64>().ok().zip(power).map(|(n, p)| n * 1024f64.powi(p as i32));
+    match bytes.filter(|bytes| (MIN_MEMORY as f64..1e18).contains(bytes)) {
+        Some(bytes) => Some(bytes as u64),
+        None => {
+            let expected = "expected a size of at least 6MiB, such as 512MiB or 4GiB";
+            reader.fail(value.place, format!("{expected}, not `{text}`"))
+        }
+    }
+}
+
+fn cpus(reader: &mut Reader, value: &Value) -> Option<f64> {
+    let text = reader.text(value)?;
+    text.parse().ok().filter(|cpus| (0.01..=10_000.0).contains(cpus)).or_else(|| {
+        reader
+            .fail(value.place, format!("expected a number of CPUs, such as 2 or 0.5, not `{text}`"))
+    })
+}

@@ -1,0 +1,116 @@
+//! The text of a pipeline and its contracts, as read from disk and as stored with a goal.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::reader::Reader;
+use super::{Mistakes, Pipeline, top};
+use crate::record::Digest;
+
+pub const MAX_FILE_BYTES: u64 = 32 << 20;
+
+/// All that a pipeline is made from. Parsing it again gives the same pipeline.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Definition {
+    pub file: String,
+    pub objective: Option<String>,
+    pub params: BTreeMap<String, String>,
+    pub texts: BTreeMap<String, String>,
+    /// The files that symlinks among those lead to. They are as much the goal's own.
+    pub targets: BTreeSet<String>,
+}
+
+impl Definition {
+    pub fn read(
+        root: &Path,
+        file: &str,
+        objective: Option<String>,
+        params: BTreeMap<String, String>,
+    ) -> Result<(Self, Pipeline), Mistakes> {
+        let mut definition = Self { file: file.into(), objective, params, ..Self::default() };
+        let on_disk = |path: &str| read_text(&root.join(path));
+        let mut reader = Reader::new(&on_disk, Some(root));
+        let pipeline = top::pipeline(&mut reader, &definition);
+        let (texts, mut pipeline) = reader.finish(pipeline)?;
+        let real = |path: &String| {
+            let real = root.join(path).canonicalize().ok()?;
+            Some(real.strip_prefix(root).ok()?.to_str()?.to_string()).filter(|real| real != path)
+        };
+        definition.targets = texts.keys().filter_map(real).collect();
+        definition.texts = texts;
+        pipeline.files = definition.files();
+        Ok((definition, pipeline))
+    }
+
+    pub fn parse(&self) -> Result<Pipeline, Mistakes> {
+        let stored = |path: &str| self.texts.get(path).cloned().ok_or("it wasn't stored".into());
+        let mut reader = Reader::new(&stored, None);
+        let pipeline = top::pipeline(&mut reader, self);
+        let (_, pipeline) = reader.finish(pipeline)?;
+        Ok(Pipeline { files: self.files(), ..pipeline })
+    }
+
+    /// Whether reading it again would give the same, which is far quicker to learn.
+    pub fn is_on_disk(&self, root: &Path) -> bool {
+        self.texts.iter().all(|(path, text)| read_text(&root.join(path)).as_ref() == Ok(text))
+    }
+
+    pub fn files(&self) -> Vec<String> {
+        self.texts.keys().chain(&self.targets).cloned().collect()
+    }
+
+    pub fn digest(&self) -> Digest {
+        let pairs = |map: &BTreeMap<String, String>| {
+            Digest::of(map.iter().flat_map(|(key, value)| [key, value]))
+        };
+        Digest::of([
+            Digest::of([&self.file].into_iter().chain(&self.objective)),
+            pairs(&self.params),
+            pairs(&self.texts),
+            Digest::of(&self.targets),
+        ])
+    }
+}
+
+fn read_text(path: &Path) -> Result<String, String> {
+    let explain = |error: std::io::Error| match error.kind() {
+        ErrorKind::NotFound => "there is no such file".to_string(),
+        _ => error.to_string(),
+    };
+    // Opening a FIFO would wait for ever.
+    let metadata = fs::metadata(path).map_err(explain)?;
+    if !metadata.is_file() {
+        return Err("it is not a regular file".into());
+    }
+    if metadata.len() > MAX_FILE_BYTES {
+        return Err(format!("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20));
+    }
+    let mut bytes = Vec::new();
+    let file = File::open(path).map_err(explain)?;
+    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).map_err(explain)?;
+    decode(&bytes)
+}
+
+/// UTF-8 or UTF-16, told apart as the YAML specification says, with any kind of line end.
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+    let (encoding, skip) = Encoding::for_bom(bytes).unwrap_or(match bytes {
+        [0, 1..=255, ..] => (UTF_16BE, 0),
+        [1..=255, 0, ..] => (UTF_16LE, 0),
+        _ => (UTF_8, 0),
+    });
+    let (text, malformed) = encoding.decode_without_bom_handling(&bytes[skip..]);
+    let mut text = text.trim_start_matches('\u{feff}').to_string();
+    if text.contains('\r') {
+        text = text.replace("\r\n", "\n").replace('\r', "\n");
+    }
+    let bad = if malformed { text.find('\u{fffd}') } else { text.find('\0') };
+    match bad.map(|at| text[..at].matches('\n').count() + 1) {
+        Some(line) => Err(format!("line {line} is not {} text; save it as UTF-8", encoding.name())),
+        None => Ok(text),
+    }
+}

@@ -1,0 +1,132 @@
+//! Reads the top level of a pipeline file.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::contract::Contracts;
+use super::mistake::Note;
+use super::nodes::{self, Agents};
+use super::reader::{Fields, Reader};
+use super::yaml::Value;
+use super::{Agent, Definition, Pipeline, SandboxSpec, param_variable};
+
+const KEYS: &[&str] = &[
+    "version",
+    "name",
+    "objective",
+    "params",
+    "concurrency",
+    "sandbox",
+    "defaults",
+    "agents",
+    "nodes",
+    "assembly",
+    "x-",
+];
+
+pub fn pipeline(reader: &mut Reader, definition: &Definition) -> Option<Pipeline> {
+    let root = reader.file(&definition.file, None)?;
+    let entries = reader.entries(&root, "a pipeline")?;
+    let top = Fields { entries, place: root.place };
+    if let Some(value) = top.get("version") {
+        let version = reader.text(value)?;
+        if !matches!(version.as_str(), "1" | "1.0") {
+            let message = format!("this gatework reads pipelines of version 1, not `{version}`");
+            return reader.fail(value.place, message);
+        }
+    }
+    if top.get("checks").is_some() && top.get("nodes").is_none() {
+        let note = Note::at(root.place, "this file is a contract, not a pipeline");
+        reader.note(note.hint(Some("give the pipeline that names it")));
+        return None;
+    }
+    reader.fields(&root, "a pipeline", KEYS);
+
+    let stem = Path::new(&definition.file).file_stem().unwrap_or_default().to_string_lossy();
+    let name = top.get("name").and_then(|value| reader.filled(value, "`name`"));
+    let written = top.get("objective").and_then(|value| reader.word(value));
+    let objective = match definition.objective.clone() {
+        Some(given) => reader.fits(given, None, "the objective"),
+        None => written.map(|text| text.trim().into()),
+    };
+    reader.params = params(reader, top.get("params"), &definition.params);
+    let concurrency = reader.number(top.get("concurrency"), 1..=10_000).unwrap_or(4) as usize;
+    let sandbox = SandboxSpec::default().merged(reader, top.get("sandbox"));
+    let agents = agents(reader, top.get("agents"));
+
+    let declared = nodes::declared(reader, &top);
+    let mut contracts = Contracts::new(sandbox, &declared);
+    let nodes = nodes::read(reader, &declared, top.get("defaults"), &agents, &mut contracts);
+    let assembly = top.get("assembly").and_then(|value| {
+        match reader.fields(value, "`assembly`", &["contract"])?.get("contract") {
+            Some(contract) => contracts.read(reader, contract),
+            None => reader.fail(value.place, "`assembly` has no `contract`"),
+        }
+    });
+    if assembly.iter().flat_map(|contract| &contract.checks).any(|check| check.fails_before) {
+        reader.warn("`fails_before` has no effect in the assembly's contract");
+    }
+    Some(Pipeline {
+        name: name.unwrap_or(stem.into()),
+        objective,
+        params: reader.params.clone(),
+        concurrency,
+        nodes: nodes?,
+        assembly,
+        files: Vec::new(),
+        warnings: std::mem::take(&mut reader.warnings),
+    })
+}
+
+fn params(
+    reader: &mut Reader,
+    value: Option<&Value>,
+    given: &BTreeMap<String, String>,
+) -> BTreeMap<String, String> {
+    let (mut params, mut variables) = (BTreeMap::new(), HashMap::new());
+    for entry in
+        value.and_then(|value| reader.entries(value, "`params`")).unwrap_or_default().iter()
+    {
+        let name = &entry.key;
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
+            let rule = "use ASCII letters, digits, `_` and `-`";
+            reader.note(Note::at(entry.place, format!("bad name for a param, `{name}`: {rule}")));
+        }
+        let variable = param_variable(name);
+        if let Some(other) = variables.insert(variable.clone(), name.clone()) {
+            reader
+                .note(Note::at(entry.place, format!("`{other}` and `{name}` are both {variable}")));
+        }
+        params.insert(name.to_string(), reader.word(&entry.value).unwrap_or_default());
+    }
+    for (name, value) in given {
+        if !params.contains_key(name) {
+            reader.unknown(None, "param", name, params.keys().map(String::as_str));
+        } else if let Some(value) = reader.fits(value.clone(), None, &format!("param `{name}`")) {
+            params.insert(name.clone(), value);
+        }
+    }
+    params
+}
+
+fn agents(reader: &mut Reader, value: Option<&Value>) -> Agents {
+    let entries = value.and_then(|value| reader.entries(value, "`agents`")).unwrap_or_default();
+    let agents = entries.iter().map(|entry| {
+        let mut agent = || {
+            nodes::check_name(reader, entry, "an agent");
+            let fields = reader.fields(&entry.value, "an agent", &["run", "env", "pass_env"])?;
+            let env = reader.env(fields.get("env"));
+            let pass_env = reader.each(fields.get("pass_env"), |reader, item| {
+                reader.text(item).and_then(|name| reader.variable(&name, item.place))
+            });
+            let Some(run) = fields.get("run") else {
+                return reader.fail(entry.place, format!("agent `{}` has no `run`", entry.key));
+            };
+            let run = reader.command(run)?;
+            Some(Arc::new(Agent { name: entry.key.to_string(), run, env, pass_env }))
+        };
+        (entry.key.to_string(), agent())
+    });
+    agents.collect()
+}

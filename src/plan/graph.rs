@@ -1,0 +1,177 @@
+//! The order of nodes, and the `after` edges that keep two owners of one path apart.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+
+use fixedbitset::FixedBitSet;
+
+use super::overlap::{Overlap, overlap};
+use crate::pipeline::Node;
+use crate::pipeline::glob::{Glob, PathSet, Segment, Token};
+
+/// Past this many, a pair that other edges already keep apart is no longer listed.
+const MAX_LISTED: usize = 10_000;
+
+/// Indices are places in the plan's order, so every edge points to a higher one.
+#[derive(Debug, Default)]
+pub struct Graph {
+    /// Each node's direct predecessors, by either kind of edge, in order.
+    pub before: Vec<Vec<usize>>,
+    pub after: Vec<Vec<usize>>,
+    /// All that is upstream of each node, by either kind of edge.
+    pub upstream: Vec<FixedBitSet>,
+    /// All that each node needs, directly or not.
+    pub needed: Vec<FixedBitSet>,
+    pub serialized: Vec<Serialized>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Serialized {
+    pub first: usize,
+    pub then: usize,
+    /// A path that both could write. None where the patterns are too intricate to tell.
+    pub path: Option<String>,
+}
+
+/// Sorts topologically, with ties by place in the file, and renumbers `needs` to match.
+pub fn ordered(nodes: Vec<Node>) -> Vec<Node> {
+    let mut dependents = vec![Vec::new(); nodes.len()];
+    for (index, node) in nodes.iter().enumerate() {
+        node.needs.iter().for_each(|need| dependents[*need].push(index));
+    }
+    let mut unmet = Vec::from_iter(nodes.iter().map(|node| node.needs.len()));
+    let mut ready = BinaryHeap::from_iter((0..nodes.len()).filter(|i| unmet[*i] == 0).map(Reverse));
+    let (mut position, mut next) = (vec![0; nodes.len()], 0);
+    while let Some(Reverse(index)) = ready.pop() {
+        position[index] = next;
+        next += 1;
+        for &dependent in &dependents[index] {
+            unmet[dependent] -= 1;
+            if unmet[dependent] == 0 {
+                ready.push(Reverse(dependent));
+            }
+        }
+    }
+    let mut placed = Vec::from_iter(position.iter().copied().zip(nodes));
+    placed.sort_by_key(|(position, _)| *position);
+    let renumbered = placed.into_iter().map(|(_, mut node)| {
+        node.needs.iter_mut().for_each(|need| *need = position[*need]);
+        node.needs.sort_unstable();
+        node
+    });
+    renumbered.collect()
+}
+
+impl Graph {
+    pub fn new(nodes: &[Node]) -> Self {
+        let mut graph = Self { after: vec![Vec::new(); nodes.len()], ..Self::default() };
+        let mut owners = Owners::default();
+        let mut known = HashMap::<(&PathSet, &PathSet), Option<Option<String>>>::new();
+        for (index, node) in nodes.iter().enumerate() {
+            let (mut needed, mut upstream) = (FixedBitSet::new(), FixedBitSet::new());
+            for &need in &node.needs {
+                include(&mut needed, need, &graph.needed[need]);
+                include(&mut upstream, need, &graph.upstream[need]);
+            }
+            let mut before = node.needs.clone();
+            let mut rivals = owners.rivals(&node.owns, index);
+            rivals.difference_with(&needed);
+            // The latest first, since an edge to it often implies those to the earlier ones.
+            let mut limit = index;
+            while let Some(rival) = highest_below(&rivals, limit) {
+                limit = rival;
+                let implied = upstream.contains(rival);
+                if implied && graph.serialized.len() >= MAX_LISTED {
+                    rivals.difference_with(&upstream);
+                    continue;
+                }
+                let pair = (&nodes[rival].owns, &node.owns);
+                let witness = match pair.0 == pair.1 {
+                    true => known.entry(pair).or_insert_with(|| witness(pair)).clone(),
+                    false => witness(pair),
+                };
+                let Some(path) = witness else { continue };
+                graph.serialized.push(Serialized { first: rival, then: index, path });
+                if !implied {
+                    include(&mut upstream, rival, &graph.upstream[rival]);
+                    before.push(rival);
+                }
+            }
+            owners.add(&node.owns, index);
+            before.sort_unstable();
+            before.iter().for_each(|earlier| graph.after[*earlier].push(index));
+            graph.before.push(before);
+            graph.upstream.push(upstream);
+            graph.needed.push(needed);
+        }
+        graph.serialized.sort_by_key(|pair| (pair.first, pair.then));
+        graph
+    }
+
+    /// Whether one of the two is upstream of the other.
+    pub fn are_ordered(&self, a: usize, b: usize) -> bool {
+        self.upstream[a.max(b)].contains(a.min(b))
+    }
+}
+
+fn witness((first, then): (&PathSet, &PathSet)) -> Option<Option<String>> {
+    match overlap(first, then) {
+        Overlap::Disjoint => None,
+        Overlap::At(path) => Some(Some(path)),
+        Overlap::Undecided => Some(None),
+    }
+}
+
+fn include(set: &mut FixedBitSet, node: usize, its_own: &FixedBitSet) {
+    set.union_with(its_own);
+    set.grow_and_insert(node);
+}
+
+fn highest_below(set: &FixedBitSet, limit: usize) -> Option<usize> {
+    const BITS: usize = usize::BITS as usize;
+    (0..limit.div_ceil(BITS)).rev().find_map(|at| {
+        let kept = (limit - at * BITS).min(BITS);
+        let block = set.as_slice()[at] & (usize::MAX >> (BITS - kept));
+        block.checked_ilog2().map(|bit| at * BITS + bit as usize)
+    })
+}
+
+/// Earlier nodes by how their patterns begin, so that most pairs are never compared.
+#[derive(Default)]
+struct Owners {
+    by_prefix: std::collections::BTreeMap<String, Vec<usize>>,
+}
+
+impl Owners {
+    fn add(&mut self, owns: &PathSet, node: usize) {
+        for glob in owns.include.iter() {
+            self.by_prefix.entry(prefix(glob)).or_default().push(node);
+        }
+    }
+
+    fn rivals(&self, owns: &PathSet, count: usize) -> FixedBitSet {
+        let mut rivals = FixedBitSet::with_capacity(count);
+        for prefix in owns.include.iter().map(prefix) {
+            let shorter =
+                prefix.char_indices().filter_map(|(end, _)| self.by_prefix.get(&prefix[..end]));
+            let longer = self.by_prefix.range(prefix.clone()..);
+            let longer = longer.take_while(|(other, _)| other.starts_with(&prefix));
+            for nodes in shorter.chain(longer.map(|(_, nodes)| nodes)) {
+                nodes.iter().for_each(|node| rivals.insert(*node));
+            }
+        }
+        rivals
+    }
+}
+
+/// What every path that the glob matches begins with, once a `/` is put after it.
+fn prefix(glob: &Glob) -> String {
+    let mut prefix = String::from_iter(glob.literal_head().flat_map(|name| [name, "/"]));
+    if let Some(Segment::Wild(tokens)) = glob.0.get(glob.literal_head().count()) {
+        prefix.extend(tokens.iter().map_while(|token| match token {
+            Token::Char(c) => Some(c),
+            _ => None,
+        }));
+    }
+    prefix
+}

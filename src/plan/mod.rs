@@ -1,0 +1,231 @@
+//! A pipeline made ready to run: its order, who may write what, and the hashes of what it means.
+//! Nothing here does I/O.
+
+mod graph;
+mod key;
+mod overlap;
+mod rules;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use graph::Graph;
+use indexmap::{IndexMap, IndexSet};
+pub use key::Facets;
+pub use overlap::{Overlap, overlap};
+pub use rules::Rules;
+pub use rules::Scope;
+
+use crate::pipeline::glob::{PathSet, Pattern};
+use crate::pipeline::{Contract, Image, Node, Pipeline};
+use crate::record::{Basis, Digest, Extent, NodeName, Oid, Verdict, View};
+
+#[derive(Debug)]
+pub struct Plan {
+    pub name: String,
+    pub objective: Option<String>,
+    pub params: BTreeMap<String, String>,
+    /// What every command gets, of the objective and params.
+    pub environment: BTreeMap<String, String>,
+    pub concurrency: usize,
+    /// In the plan's order.
+    pub nodes: Vec<Node>,
+    pub assembly: Option<Arc<Contract>>,
+    pub graph: Graph,
+    pub images: Images,
+    pub warnings: Vec<String>,
+    /// The pipeline and its contracts.
+    pub own_files: PathSet,
+    /// Hashes all that could change a verdict, and nothing that couldn't.
+    pub shape: Digest,
+    index: HashMap<NodeName, usize>,
+    /// Each node's, then the assembly's.
+    bases: Vec<Basis>,
+    environment_digest: Digest,
+    build_files: PathSet,
+    hidden: Vec<PathSet>,
+    /// Each distinct `protect`, with the nodes whose contracts have it.
+    protectors: IndexMap<PathSet, Vec<usize>>,
+}
+
+/// What the sandboxes' images are made of, which the YAML alone doesn't tell.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Images {
+    /// By the path of the Dockerfile.
+    pub builds: BTreeMap<String, Build>,
+    /// The id that each named image has now, where the engine could say.
+    pub ids: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Build {
+    /// A tree of the Dockerfile and what it copies.
+    pub context: Oid,
+    /// The repository's paths that went into it.
+    pub sources: Vec<String>,
+}
+
+/// Whose contract is meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Subject {
+    Node(usize),
+    /// Only in a plan whose assembly has a contract.
+    Assembly,
+}
+
+impl Subject {
+    pub fn node(self) -> Option<usize> {
+        match self {
+            Self::Node(index) => Some(index),
+            Self::Assembly => None,
+        }
+    }
+}
+
+impl Plan {
+    pub fn new(pipeline: Pipeline, images: Images) -> Self {
+        let environment = pipeline.environment();
+        let nodes = graph::ordered(pipeline.nodes);
+        let contracts = || nodes.iter().map(|node| &node.contract).chain(&pipeline.assembly);
+        let hidden = contracts().map(|contract| &contract.hidden).filter(|set| !set.is_empty());
+        let mut protectors = IndexMap::<_, Vec<_>>::new();
+        for (index, node) in
+            nodes.iter().enumerate().filter(|(_, n)| !n.contract.protect.is_empty())
+        {
+            protectors.entry(node.contract.protect.clone()).or_default().push(index);
+        }
+        let dockerfiles = contracts().filter_map(|contract| match &contract.sandbox.image {
+            Image::Built(path) => Some(path),
+            _ => None,
+        });
+        let copied = images.builds.values().flat_map(|build| &build.sources);
+        let mut plan = Self {
+            name: pipeline.name,
+            objective: pipeline.objective,
+            params: pipeline.params,
+            environment_digest: Digest::of(environment.iter().flat_map(|(k, v)| [k, v])),
+            environment,
+            concurrency: pipeline.concurrency,
+            graph: Graph::new(&nodes),
+            warnings: pipeline.warnings,
+            own_files: pipeline.files.iter().map(|path| Pattern::literal(path)).collect(),
+            build_files: dockerfiles.chain(copied).map(|path| Pattern::literal(path)).collect(),
+            hidden: IndexSet::<_>::from_iter(hidden.cloned()).into_iter().collect(),
+            protectors,
+            index: nodes
+                .iter()
+                .enumerate()
+                .map(|(index, node)| (node.name.clone(), index))
+                .collect(),
+            nodes,
+            assembly: pipeline.assembly,
+            images,
+            bases: Vec::new(),
+            shape: Digest::default(),
+        };
+        plan.bases = plan.subjects().map(|subject| plan.compute_basis(subject)).collect();
+        plan.shape = plan.compute_shape();
+        plan
+    }
+
+    pub fn find(&self, name: &NodeName) -> Option<usize> {
+        self.index.get(name).copied()
+    }
+
+    /// Every node in order, then the assembly if it has a contract.
+    pub fn subjects(&self) -> impl Iterator<Item = Subject> + use<> {
+        let assembly = self.assembly.is_some().then_some(Subject::Assembly);
+        (0..self.nodes.len()).map(Subject::Node).chain(assembly)
+    }
+
+    pub fn name_of(&self, subject: Subject) -> Option<&NodeName> {
+        subject.node().map(|index| &self.nodes[index].name)
+    }
+
+    pub fn contract(&self, subject: Subject) -> &Contract {
+        match (subject, &self.assembly) {
+            (Subject::Node(index), _) => &self.nodes[index].contract,
+            (Subject::Assembly, Some(contract)) => contract,
+            (Subject::Assembly, None) => {
+                unreachable!("`subjects` has no assembly without a contract")
+            }
+        }
+    }
+
+    pub fn basis(&self, subject: Subject) -> Basis {
+        self.bases[subject.node().unwrap_or(self.nodes.len())]
+    }
+
+    /// Stands for all the subjects that share a sandbox.
+    pub fn first_with_sandbox_of(&self, subject: Subject) -> Subject {
+        let sandbox = self.basis(subject).sandbox;
+        self.subjects().find(|other| self.basis(*other).sandbox == sandbox).unwrap_or(subject)
+    }
+
+    /// The task, contract and sandbox, whose hashes are the basis.
+    pub fn facets(&self, subject: Subject) -> [Facets; 3] {
+        let task = |index: usize| {
+            Facets::of_task(&self.nodes[index], self.objective.as_deref(), &self.params)
+        };
+        let contract = self.contract(subject);
+        [
+            subject.node().map(task).unwrap_or_default(),
+            Facets::of_contract(contract),
+            Facets::of_sandbox(&contract.sandbox, &self.images.builds),
+        ]
+    }
+
+    /// Two gates with the same key are the same question.
+    pub fn gate_key(&self, subject: Subject, view: View, extent: Extent) -> Digest {
+        let basis = self.basis(subject);
+        let extent = match extent {
+            Extent::Whole => "whole".into(),
+            Extent::UpTo(last) => format!("up to {last}"),
+            Extent::Before => "before".into(),
+        };
+        Digest::of([
+            view.open.0.as_bytes(),
+            view.widest().0.as_bytes(),
+            basis.contract.as_ref(),
+            basis.sandbox.as_ref(),
+            self.environment_digest.as_ref(),
+            extent.as_bytes(),
+        ])
+    }
+
+    /// Where an image's name has come to mean another image than a verdict was reached in: the
+    /// name and its new id.
+    pub fn replaced_image(&self, subject: Subject, verdict: &Verdict) -> Option<(&str, &str)> {
+        let Image::Named(name) = &self.contract(subject).sandbox.image else { return None };
+        let id = self.images.ids.get(name).filter(|id| verdict.image.as_ref() != Some(id))?;
+        Some((name, id))
+    }
+
+    fn compute_basis(&self, subject: Subject) -> Basis {
+        let [task, contract, sandbox] = self.facets(subject).map(|facets| facets.digest());
+        Basis { task, contract, sandbox }
+    }
+
+    fn compute_shape(&self) -> Digest {
+        let mut parts = Vec::from_iter(self.subjects().map(|subject| {
+            let basis = self.basis(subject);
+            let node = subject.node().map(|index| {
+                let node = &self.nodes[index];
+                let mut needs =
+                    Vec::from_iter(node.needs.iter().map(|n| self.nodes[*n].name.as_str()));
+                needs.sort_unstable();
+                Digest::of([
+                    Digest::of([node.name.as_str(), if node.approval { "approval" } else { "" }]),
+                    Digest::of(needs),
+                    node.inputs.as_ref().map(|set| Digest::of(set.patterns())).unwrap_or_default(),
+                ])
+            });
+            Digest::of([node.unwrap_or_default(), basis.task, basis.contract, basis.sandbox])
+        }));
+        parts.sort_unstable();
+        parts.push(Digest::of(self.own_files.patterns()));
+        Digest::of(parts)
+    }
+}

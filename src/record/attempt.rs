@@ -1,0 +1,127 @@
+//! One call of an agent, and what came of it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Basis, Digest, Fault, Millis, NodeName, Oid, View};
+
+/// A finished agent call. Without a fault its change is an artifact; with one, the change is
+/// only what the next attempt starts from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub call: Call,
+    /// The input tree with the permitted changes.
+    pub output: Oid,
+    /// Identifies the change itself, whatever tree it was made on. An approval is of this.
+    pub patch: Digest,
+    pub stat: DiffStat,
+    pub fault: Option<Fault>,
+    pub handoff: Option<Handoff>,
+    /// Paths that `strays: drop` discarded.
+    pub dropped: Vec<String>,
+    pub started: Millis,
+    pub ended: Millis,
+}
+
+impl Attempt {
+    pub fn change(&self) -> Change {
+        Change { from: self.call.input, to: self.output }
+    }
+
+    pub fn number(&self) -> u32 {
+        self.call.attempt
+    }
+}
+
+/// The intent to call an agent, and all that the call consumes. It is stored before the agent
+/// starts, so that the next daemon can collect the result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    /// Counts every start, those that used no attempt too.
+    pub serial: u32,
+    pub attempt: u32,
+    pub run: u32,
+    pub agent: String,
+    pub base: Oid,
+    pub input: Oid,
+    /// The node's view of the input tree.
+    pub view: View,
+    pub basis: Basis,
+    pub repair: Option<Repair>,
+}
+
+/// A call, and what its agent is to be told. Only the call is stored.
+#[derive(Debug)]
+pub struct CallOrder {
+    pub node: usize,
+    pub call: Call,
+    /// Earlier work to put into the workspace.
+    pub start: Option<Arc<Attempt>>,
+    /// What went wrong before, the latest first.
+    pub faults: Vec<Fault>,
+    pub objection: Option<String>,
+    pub attempts_left: u32,
+    /// The accepted attempts that the input is made of.
+    pub upstream: Vec<(NodeName, Arc<Attempt>)>,
+}
+
+/// Marks a call that mends the assembly.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Repair {
+    /// The attempt whose artifact the node had in the assembly.
+    pub over: u32,
+    /// The earlier fix that this one continues and replaces.
+    pub replaces: Option<u32>,
+}
+
+/// The difference between two trees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Change {
+    pub from: Oid,
+    pub to: Oid,
+}
+
+impl Change {
+    pub fn is_empty(&self) -> bool {
+        self.from == self.to
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct DiffStat {
+    pub files: usize,
+    pub added: usize,
+    pub removed: usize,
+}
+
+/// What an agent says of its work. It is a claim: nothing is accepted on it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Handoff {
+    pub summary: String,
+    pub interfaces: Vec<String>,
+    pub checks: Vec<String>,
+    pub risks: Vec<String>,
+    pub evidence: Vec<String>,
+}
+
+impl Handoff {
+    /// The lists that aren't empty, with their titles.
+    pub fn lists(&self) -> Vec<(&'static str, &[String])> {
+        let lists: [(_, &[String]); 4] = [
+            ("Interfaces", &self.interfaces),
+            ("Checks", &self.checks),
+            ("Risks", &self.risks),
+            ("Evidence", &self.evidence),
+        ];
+        lists.into_iter().filter(|(_, items)| !items.is_empty()).collect()
+    }
+}
+
+impl std::fmt::Display for DiffStat {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let plural = if self.files == 1 { "" } else { "s" };
+        write!(f, "{} file{plural}, +{} -{}", self.files, self.added, self.removed)
+    }
+}

@@ -1,0 +1,126 @@
+//! What a gate measured.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Digest, Fault, Millis, NodeName, Oid};
+
+/// The record of one gate that ran to a verdict. "Could not check" leaves none.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    pub verdict: Verdict,
+    /// Whose contract ran. None is the assembly's.
+    pub node: Option<NodeName>,
+    pub view: View,
+    pub extent: Extent,
+    pub contract: Digest,
+    pub sandbox: Digest,
+    pub ran_in: SandboxFacts,
+    pub checks: Vec<CheckResult>,
+    pub started: Millis,
+    pub ended: Millis,
+}
+
+/// The little of the evidence that decisions rest on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub id: String,
+    /// Hashes the view, contract, sandbox and extent.
+    pub key: Digest,
+    pub run: u32,
+    /// The node and attempt whose artifact was put to its own gate, if that is what this was.
+    pub offered: Option<(NodeName, u32)>,
+    pub image: Option<String>,
+    /// Tests that passed, where a check has a JUnit report.
+    pub tests: Option<usize>,
+    pub fault: Option<Fault>,
+}
+
+/// The files that a gate gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct View {
+    /// For the visible checks.
+    pub open: Oid,
+    /// With the hidden files too, where the contract has hidden checks.
+    pub full: Option<Oid>,
+}
+
+impl View {
+    pub fn widest(&self) -> Oid {
+        self.full.unwrap_or(self.open)
+    }
+}
+
+/// How much of a contract a gate runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Extent {
+    Whole,
+    /// As far as the check with this index, to bisect.
+    UpTo(usize),
+    /// Past failures, as far as the last `fails_before` check. It passes when all of those fail.
+    Before,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct SandboxFacts {
+    pub engine: String,
+    /// The image as the pipeline names it, or `host` for the host's system folders.
+    pub image: String,
+    pub image_id: Option<String>,
+    pub network: bool,
+    /// Host folders that the checks could read. Their content is not hashed.
+    pub unhashed_mounts: Vec<String>,
+    /// Limits that the engine could not enforce.
+    pub unenforced: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct CheckResult {
+    pub name: String,
+    pub command: String,
+    pub hidden: bool,
+    pub end: CheckEnd,
+    pub exit_code: Option<i32>,
+    /// Why it didn't pass, in a few words.
+    pub problem: Option<String>,
+    pub tests: Option<Tests>,
+    /// Standard output and error together. A long one keeps its head and tail.
+    pub output: String,
+    pub millis: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckEnd {
+    Passed,
+    Failed,
+    Timeout,
+    OutOfMemory,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Tests {
+    pub passed: usize,
+    pub failed: usize,
+    pub errors: usize,
+    pub skipped: usize,
+    /// The first of the tests that failed or erred.
+    pub failures: Vec<FailedTest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct FailedTest {
+    pub class: String,
+    pub name: String,
+    pub message: String,
+}
+
+impl FailedTest {
+    pub fn full_name(&self) -> String {
+        match self.class.as_str() {
+            "" => self.name.clone(),
+            class => format!("{class}::{}", self.name),
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Why work wasn't accepted. Trouble with the environment is never a fault.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::CheckEnd;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Fault {
+    /// `how` completes "the agent …".
+    Exit {
+        how: String,
+        output: String,
+    },
+    Timeout {
+        limit: String,
+        output: String,
+    },
+    Ownership {
+        violations: Vec<Violation>,
+        more: usize,
+    },
+    Empty,
+    Handoff {
+        problem: String,
+    },
+    /// The workspace is past a limit, or gone.
+    Unusable {
+        problem: String,
+    },
+    /// An old artifact doesn't merge onto new inputs.
+    Conflict {
+        paths: Vec<String>,
+    },
+    /// One node's file is in the place of another's folder.
+    Collision {
+        paths: Vec<String>,
+    },
+    Check {
+        evidence: String,
+        index: usize,
+        name: String,
+        hidden: bool,
+        end: CheckEnd,
+        problem: String,
+    },
+    Vacuous {
+        evidence: String,
+        name: String,
+    },
+    /// A failure on the assembled tree, in the contract of `node` or else the assembly's.
+    Assembly {
+        node: Option<String>,
+        fault: Box<Fault>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Violation {
+    pub path: String,
+    pub breach: Breach,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Breach {
+    NotOwned,
+    Protected,
+    Symlink,
+}
+
+/// What `reason` says, for programs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    AgentFailed,
+    AgentTimeout,
+    Ownership,
+    Empty,
+    Handoff,
+    Workspace,
+    Conflict,
+    CheckFailed,
+    CheckTimeout,
+    OutOfMemory,
+    FailsBefore,
+    Assembly,
+    Upstream,
+    Lock,
+    Approval,
+    Environment,
+    Client,
+    After,
+    Changed,
+    BaseMoved,
+    Cancelled,
+}
+
+impl Fault {
+    /// The most violations that a fault names.
+    const NAMED: usize = 50;
+
+    /// None where there is no violation.
+    pub fn ownership(mut violations: Vec<Violation>) -> Option<Self> {
+        let more = violations.len().saturating_sub(Self::NAMED);
+        violations.truncate(Self::NAMED);
+        (!violations.is_empty()).then_some(Self::Ownership { violations, more })
+    }
+
+    pub fn cause(&self) -> Cause {
+        match self {
+            Self::Exit { .. } => Cause::AgentFailed,
+            Self::Timeout { .. } => Cause::AgentTimeout,
+            Self::Ownership { .. } => Cause::Ownership,
+            Self::Empty => Cause::Empty,
+            Self::Handoff { .. } => Cause::Handoff,
+            Self::Unusable { .. } => Cause::Workspace,
+            Self::Conflict { .. } | Self::Collision { .. } => Cause::Conflict,
+            Self::Check { end: CheckEnd::Timeout, .. } => Cause::CheckTimeout,
+            Self::Check { end: CheckEnd::OutOfMemory, .. } => Cause::OutOfMemory,
+            Self::Check { .. } => Cause::CheckFailed,
+            Self::Vacuous { .. } => Cause::FailsBefore,
+            Self::Assembly { .. } => Cause::Assembly,
+        }
+    }
+
+    /// The id of the evidence that shows this fault, if a gate found it.
+    pub fn evidence(&self) -> Option<&str> {
+        match self {
+            Self::Check { evidence, .. } | Self::Vacuous { evidence, .. } => Some(evidence),
+            Self::Assembly { fault, .. } => fault.evidence(),
+            _ => None,
+        }
+    }
+}
+
+/// One line for a person. It may tell what a hidden check found, so briefs don't use it for checks.
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exit { how, .. } => write!(f, "the agent {how}"),
+            Self::Timeout { limit, .. } => write!(f, "the agent timed out after {limit}"),
+            Self::Ownership { violations, more } => {
+                let all = violations.iter().map(Violation::to_string).collect::<Vec<_>>();
+                write!(f, "changed {}", some_of(&all, *more))
+            }
+            Self::Empty => f.write_str("the agent changed nothing"),
+            Self::Handoff { problem } => write!(f, "a handoff is required, but {problem}"),
+            Self::Unusable { problem } => f.write_str(problem),
+            Self::Conflict { paths } => {
+                write!(f, "its change conflicts with the new {}", some_of(paths, 0))
+            }
+            Self::Collision { paths } => write!(
+                f,
+                "two nodes made a file and a folder of the same name, at {}",
+                some_of(paths, 0)
+            ),
+            Self::Check { name, problem, .. } => {
+                write!(f, "check `{}`: {problem}", first_line(name))
+            }
+            Self::Vacuous { name, .. } => write!(
+                f,
+                "check `{}` has `fails_before`, but passes without this node's work",
+                first_line(name)
+            ),
+            Self::Assembly { node: Some(node), fault } => {
+                write!(f, "once assembled, {node}'s {fault}")
+            }
+            Self::Assembly { node: None, fault } => write!(f, "the assembly's {fault}"),
+        }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let breach = match self.breach {
+            Breach::NotOwned => "not owned",
+            Breach::Protected => "protected",
+            Breach::Symlink => "a symlink that leaves the tree",
+        };
+        write!(f, "{} ({breach})", self.path)
+    }
+}
+
+fn some_of(items: &[String], more: usize) -> String {
+    const SHOWN: usize = 8;
+    let shown = items[..items.len().min(SHOWN)].join(", ");
+    match items.len().saturating_sub(SHOWN) + more {
+        0 => shown,
+        rest => format!("{shown} and {rest} more"),
+    }
+}
+
+/// A check's name may be a whole script.
+fn first_line(name: &str) -> String {
+    match name.split_once('\n') {
+        Some((first, _)) => format!("{first} …"),
+        None => name.into(),
+    }
+}

@@ -1,0 +1,109 @@
+//! Where one node of a goal stands.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Call, Change, DiffStat, Digest, Fault, Standing, Verdict, View};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeRecord {
+    /// Its place in the plan. None once the pipeline no longer has it; its artifacts stay.
+    pub position: Option<usize>,
+    pub agent: String,
+    pub standing: Standing<NodeState>,
+    /// The failure behind the standing.
+    pub fault: Option<Fault>,
+    /// Attempts made. It never goes down.
+    pub attempts: u32,
+    /// Attempts made before the node last got fresh ones.
+    pub granted: u32,
+    /// Attempts made when it last passed its gate. Work that goes stale starts with fresh ones.
+    pub settled: u32,
+    /// Agents started, whether or not that used an attempt.
+    pub calls: u32,
+    /// The agent that is running, or has ended and isn't collected yet.
+    pub call: Option<Call>,
+    /// The attempt that the next one starts from.
+    pub head: Option<u32>,
+    /// Artifacts up to this attempt are never offered again: they landed, or a person said no.
+    pub retired: u32,
+    /// The attempt whose artifact counts as part of the base.
+    pub landed: Option<u32>,
+    /// A person's reason for rejecting, until the owner's next work is accepted.
+    pub objection: Option<String>,
+    /// The last artifact that passed its gate.
+    pub acceptance: Option<Acceptance>,
+    /// Whether what is downstream builds on that artifact.
+    pub delivered: bool,
+    /// The patch that waits for a person.
+    pub pending: Option<Digest>,
+    pub approved: Vec<Digest>,
+}
+
+impl NodeRecord {
+    /// Whether that attempt's artifact may still be put to the gate.
+    pub fn may_offer(&self, attempt: u32) -> bool {
+        attempt > self.retired || self.landed == Some(attempt)
+    }
+
+    /// To land work is to approve of it.
+    pub fn has_approved(&self, acceptance: &Acceptance) -> bool {
+        self.landed == Some(acceptance.attempt) || self.approved.contains(&acceptance.patch)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeState {
+    #[default]
+    Waiting,
+    Running,
+    Verifying,
+    Paused,
+    Accepted,
+    Stale,
+    Rejected,
+    Blocked,
+    Error,
+    Cancelled,
+}
+
+impl NodeState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Running => "running",
+            Self::Verifying => "verifying",
+            Self::Paused => "paused",
+            Self::Accepted => "accepted",
+            Self::Stale => "stale",
+            Self::Rejected => "rejected",
+            Self::Blocked => "blocked",
+            Self::Error => "error",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+/// An artifact, the inputs that it was put on, and the evidence that it passed there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Acceptance {
+    pub attempt: u32,
+    /// The change as the agent made it. Empty once it has landed.
+    pub artifact: Change,
+    pub patch: Digest,
+    /// From the input tree of the time, to that tree with the artifact merged in.
+    pub change: Change,
+    pub stat: DiffStat,
+    pub view: View,
+    pub basis: Basis,
+    pub verdict: Verdict,
+}
+
+/// What the pipeline says of a node, by meaning.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Basis {
+    pub task: Digest,
+    pub contract: Digest,
+    pub sandbox: Digest,
+}

@@ -1,0 +1,247 @@
+//! Builds a report from the records.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use anyhow::Result;
+use gix::bstr::ByteSlice;
+
+use super::{
+    AssemblyReport, AttemptReport, Consumed, GateReport, NodeReport, NodeSummary, Owner, Report,
+    Summary,
+};
+use crate::plan::{Plan, Subject};
+use crate::record::{
+    Attempt, Change, Extent, Fault, GoalRecord, NodeName, NodeRecord, NodeState, Oid, Verdict,
+};
+use crate::store::Db;
+use crate::workspace::{Mode, Store, show_path};
+
+/// For the diffs of all nodes together, and the least that each gets.
+const PATCH_BYTES: usize = 1 << 20;
+const LEAST_PATCH_BYTES: usize = 2 << 10;
+const MAX_OWNERS: usize = 50;
+
+pub struct Sources<'a> {
+    pub db: &'a Db,
+    pub store: Store,
+    pub plan: &'a Arc<Plan>,
+    pub goal: &'a GoalRecord,
+    pub nodes: &'a BTreeMap<NodeName, NodeRecord>,
+}
+
+type Attempts = [(NodeName, Arc<Attempt>)];
+
+impl Sources<'_> {
+    pub async fn report(&self, only: Option<&NodeName>) -> Result<Report> {
+        let attempts = self.db.attempts(&self.goal.id, only).await?;
+        let attempts = HashMap::<_, _>::from_iter(
+            attempts.chunk_by(|a, b| a.0 == b.0).map(|own| (&own[0].0, own)),
+        );
+        let verdicts = self.db.verdicts(&self.goal.id).await?;
+        let verdicts = HashMap::from_iter(
+            verdicts.iter().filter_map(|verdict| Some((verdict.offered.clone()?, verdict))),
+        );
+        let wanted = self
+            .plan
+            .nodes
+            .iter()
+            .enumerate()
+            .filter(|(_, node)| only.is_none_or(|only| *only == node.name));
+        let limit = (PATCH_BYTES / wanted.clone().count().max(1)).max(LEAST_PATCH_BYTES);
+        let mut nodes = Vec::new();
+        for (index, node) in wanted {
+            if let Some(record) = self.nodes.get(&node.name) {
+                let own = attempts.get(&node.name).copied().unwrap_or_default();
+                nodes.push(self.node(index, record, own, &verdicts, limit).await?);
+            }
+        }
+        let assembly = if only.is_none() { self.assembly().await? } else { None };
+        Ok(Report { goal: Summary::new(self.goal, self.nodes), nodes, assembly })
+    }
+
+    async fn node(
+        &self,
+        index: usize,
+        record: &NodeRecord,
+        attempts: &Attempts,
+        verdicts: &HashMap<(NodeName, u32), &Verdict>,
+        limit: usize,
+    ) -> Result<NodeReport> {
+        let node = &self.plan.nodes[index];
+        let accepted = record.acceptance.as_ref().filter(|_| has_passed(record));
+        let evidence = match &record.fault {
+            Some(fault) => fault.evidence(),
+            None => accepted.map(|acceptance| acceptance.verdict.id.as_str()),
+        };
+        let history = attempts.iter().map(|(_, attempt)| {
+            let at_gate = verdicts
+                .get(&(node.name.clone(), attempt.number()))
+                .and_then(|verdict| verdict.fault.as_ref());
+            attempt_report(attempt, at_gate)
+        });
+        let shown = attempts
+            .iter()
+            .map(|(_, attempt)| attempt)
+            .find(|attempt| Some(attempt.number()) == record.head);
+        let (store, changes) =
+            (self.store.clone(), changes_of(self.goal, &node.name, record, attempts));
+        let patch = tokio::task::spawn_blocking(move || {
+            let objects = store.objects();
+            changes
+                .iter()
+                .map(|change| objects.patch(&objects.diff(*change)?, limit))
+                .collect::<Result<Vec<_>>>()
+        });
+        Ok(NodeReport {
+            name: node.name.to_string(),
+            summary: NodeSummary::new(record),
+            task: node.task.clone(),
+            owns: node.owns.patterns(),
+            contract: node.contract.file.clone(),
+            intent: node.contract.intent.clone(),
+            gate: self.gate(evidence).await?,
+            agent_output: match &record.fault {
+                Some(Fault::Exit { output, .. } | Fault::Timeout { output, .. }) => {
+                    Some(output.clone())
+                }
+                _ => None,
+            },
+            handoff: shown.and_then(|attempt| attempt.handoff.clone()),
+            history: history.collect(),
+            patch: patch.await??.concat().to_str_lossy().into(),
+        })
+    }
+
+    async fn gate(&self, id: Option<&str>) -> Result<Option<GateReport>> {
+        let Some(id) = id else { return Ok(None) };
+        let evidence = self.db.evidence(&self.goal.id, id).await?;
+        let named = evidence.node.as_ref().and_then(|name| self.plan.find(name)).map(Subject::Node);
+        let subject = named
+            .into_iter()
+            .chain(self.plan.subjects())
+            .find(|subject| self.plan.basis(*subject).contract == evidence.contract);
+        let rest = subject.iter().flat_map(|subject| {
+            self.plan.contract(*subject).checks.iter().skip(evidence.checks.len())
+        });
+        Ok(Some(GateReport {
+            evidence: id.into(),
+            passed: evidence.verdict.fault.is_none(),
+            before: evidence.extent == Extent::Before,
+            view: evidence.view.widest().to_string(),
+            sandbox: evidence.ran_in,
+            not_run: rest.map(|check| check.name.clone()).collect(),
+            checks: evidence.checks,
+        }))
+    }
+
+    async fn assembly(&self) -> Result<Option<AssemblyReport>> {
+        let Some(fault) = &self.goal.fault else {
+            let verified =
+                self.goal.verified.as_ref().filter(|_| self.goal.standing.state.has_commit());
+            let gate = self
+                .gate(verified.and_then(|verified| Some(verified.verdict.as_ref()?.id.as_str())))
+                .await?;
+            return Ok(gate.map(|gate| AssemblyReport {
+                failure: None,
+                gate: Some(gate),
+                owners: Vec::new(),
+            }));
+        };
+        let gate = self.gate(fault.evidence()).await?;
+        let owners = match gate
+            .as_ref()
+            .and_then(|gate| Some((gate.view.parse::<Oid>().ok()?, gate.checks.last()?)))
+        {
+            Some((view, check)) => {
+                let (store, plan, output) =
+                    (self.store.clone(), self.plan.clone(), check.output.clone());
+                tokio::task::spawn_blocking(move || owners_named(&store, &plan, view, &output))
+                    .await??
+            }
+            None => Vec::new(),
+        };
+        Ok(Some(AssemblyReport { failure: Some(fault.to_string()), gate, owners }))
+    }
+}
+
+fn has_passed(record: &NodeRecord) -> bool {
+    record.standing.state == NodeState::Paused
+        || record.delivered && record.head == record.acceptance.as_ref().map(|a| a.attempt)
+}
+
+/// A node's work as a person should see it: what passed its gate and its fixes, or else its last try.
+pub fn changes_of(
+    goal: &GoalRecord,
+    name: &NodeName,
+    record: &NodeRecord,
+    attempts: &Attempts,
+) -> Vec<Change> {
+    let attempt = |number| {
+        attempts.iter().map(|(_, attempt)| attempt).find(|attempt| attempt.number() == number)
+    };
+    match record.acceptance.as_ref().filter(|_| has_passed(record)) {
+        Some(acceptance) => {
+            let fixes = goal
+                .fixes
+                .iter()
+                .filter(|fix| fix.node == *name)
+                .filter_map(|fix| attempt(fix.attempt));
+            [acceptance.change].into_iter().chain(fixes.map(|fix| fix.change())).collect()
+        }
+        None => record.head.and_then(attempt).map(|attempt| attempt.change()).into_iter().collect(),
+    }
+}
+
+fn attempt_report(attempt: &Attempt, at_gate: Option<&Fault>) -> AttemptReport {
+    let call = &attempt.call;
+    AttemptReport {
+        number: call.attempt,
+        agent: call.agent.clone(),
+        repair: call.repair.is_some(),
+        millis: attempt.ended.saturating_sub(attempt.started),
+        diff: attempt.stat,
+        failure: attempt.fault.as_ref().or(at_gate).map(ToString::to_string),
+        dropped: attempt.dropped.clone(),
+        consumed: Consumed {
+            base: call.base.to_string(),
+            input: call.input.to_string(),
+            view: call.view.widest().to_string(),
+            task: call.basis.task.to_string(),
+            contract: call.basis.contract.to_string(),
+            sandbox: call.basis.sandbox.to_string(),
+        },
+    }
+}
+
+/// Output names a file by its whole path, by its path in the sandbox, or from some folder.
+fn owners_named(store: &Store, plan: &Plan, view: Oid, output: &str) -> Result<Vec<Owner>> {
+    let output = super::clean(output);
+    let words = output.split(|c: char| c.is_whitespace() || "\"'`:,;()[]<>=".contains(c));
+    let words = BTreeSet::from_iter(words.map(|word| {
+        word.trim_end_matches('.').rsplit("/view/").next().unwrap_or(word).trim_start_matches("./")
+    }));
+    let mut owners = Vec::new();
+    store.objects().walk(view, &mut |path, entry| {
+        let path_text = show_path(path);
+        let mut endings = path_text
+            .match_indices('/')
+            .map(|(at, _)| &path_text[at + 1..])
+            .filter(|end| end.contains(['.', '/']));
+        let is_named = words.contains(path_text.as_str())
+            || endings.any(|ending| words.contains(ending))
+            || path_text.contains(' ') && output.contains(&path_text);
+        if entry.mode != Mode::Tree && is_named && owners.len() < MAX_OWNERS {
+            let nodes = plan
+                .nodes
+                .iter()
+                .filter(|node| node.owns.matches(path))
+                .map(|node| node.name.to_string());
+            owners.push(Owner { nodes: nodes.collect(), path: path_text });
+        }
+        Ok(())
+    })?;
+    owners.retain(|owner| !owner.nodes.is_empty());
+    owners.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok(owners)
+}

@@ -1,0 +1,163 @@
+//! What people read of a goal: its summary, and its report in five forms from one model.
+
+mod document;
+mod gather;
+mod html;
+mod junit;
+mod markdown;
+mod summary;
+#[cfg(test)]
+mod tests;
+pub mod text;
+
+use anyhow::Result;
+pub use gather::{Sources, changes_of};
+use serde::{Deserialize, Serialize};
+pub use summary::{NodeSummary, Summary};
+use utoipa::ToSchema;
+
+use crate::record::{CheckResult, DiffStat, Handoff, SandboxFacts};
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Report {
+    pub goal: Summary,
+    /// All of them, or the one that was asked for.
+    pub nodes: Vec<NodeReport>,
+    pub assembly: Option<AssemblyReport>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct NodeReport {
+    pub name: String,
+    #[serde(flatten)]
+    pub summary: NodeSummary,
+    pub task: String,
+    pub owns: Vec<String>,
+    /// Null for a contract that is written into the pipeline.
+    pub contract: Option<String>,
+    pub intent: Option<String>,
+    /// The gate that failed, or else the one that it was accepted on.
+    pub gate: Option<GateReport>,
+    /// The end of the agent's output, where the agent itself failed.
+    pub agent_output: Option<String>,
+    /// The agent's claims. Nothing was accepted on them.
+    pub handoff: Option<Handoff>,
+    pub history: Vec<AttemptReport>,
+    /// A unified diff, cut short if it is long.
+    pub patch: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct AttemptReport {
+    pub number: u32,
+    pub agent: String,
+    /// Whether it was called to mend the assembly.
+    pub repair: bool,
+    pub millis: u64,
+    pub diff: DiffStat,
+    /// Why it failed, before or at its gate.
+    pub failure: Option<String>,
+    /// Paths that `strays: drop` discarded.
+    pub dropped: Vec<String>,
+    pub consumed: Consumed,
+}
+
+/// The version of each thing that an attempt worked from.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Consumed {
+    pub base: String,
+    /// The git tree of the base with all upstream artifacts.
+    pub input: String,
+    pub view: String,
+    pub task: String,
+    pub contract: String,
+    pub sandbox: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct GateReport {
+    pub evidence: String,
+    pub passed: bool,
+    /// It ran without the node's work, for `fails_before`.
+    pub before: bool,
+    /// The git tree that the checks ran on.
+    pub view: String,
+    pub sandbox: SandboxFacts,
+    pub checks: Vec<CheckResult>,
+    /// The checks after the first failure.
+    pub not_run: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct AssemblyReport {
+    pub failure: Option<String>,
+    /// The gate that failed on the assembled tree, or else that of `assembly.contract`.
+    pub gate: Option<GateReport>,
+    /// Files that the failing output names, with the nodes that own them.
+    pub owners: Vec<Owner>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Owner {
+    pub path: String,
+    pub nodes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, ToSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    Text,
+    Markdown,
+    Html,
+    Junit,
+    #[default]
+    Json,
+}
+
+impl Report {
+    /// `colour` is for the text form only.
+    pub fn render(&self, format: Format, colour: bool) -> Result<String> {
+        Ok(match format {
+            Format::Text => text::render(&document::blocks(self), colour),
+            Format::Markdown => markdown::render(&document::blocks(self)),
+            Format::Html => html::render(&self.goal.id, &document::blocks(self)),
+            Format::Junit => junit::render(self)?,
+            Format::Json => serde_json::to_string_pretty(self)? + "\n",
+        })
+    }
+}
+
+/// Text from an agent, a check or a file name, with nothing left in it that a terminal would obey.
+pub fn clean(text: &str) -> String {
+    let text = console::strip_ansi_codes(text).replace("\r\n", "\n");
+    let shown = text.chars().map(|c| match c {
+        '\n' | '\t' => c,
+        '\r' => '\n',
+        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}' => '\u{fffd}',
+        c if c.is_control() => '\u{fffd}',
+        c => c,
+    });
+    shown.collect()
+}
+
+pub fn clean_line(text: &str) -> String {
+    clean(text).replace(['\n', '\t'], " ")
+}
+
+pub fn duration(millis: u64) -> String {
+    match (millis, millis / 1000) {
+        (..1000, _) => format!("{millis}ms"),
+        (..10_000, _) => format!("{:.1}s", millis as f64 / 1000.0),
+        (_, seconds @ ..60) => format!("{seconds}s"),
+        (_, seconds @ ..3600) => format!("{}m {}s", seconds / 60, seconds % 60),
+        (_, seconds) => format!("{}h {}m", seconds / 3600, seconds % 3600 / 60),
+    }
+}
+
+/// "1 test", "2 tests".
+pub fn counted(count: impl Into<u64>, noun: &str) -> String {
+    match count.into() {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    }
+}

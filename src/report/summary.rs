@@ -1,0 +1,110 @@
+//! A goal at a glance. This is the goal's JSON in the API and on the command line.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::record::{
+    Cause, DiffStat, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Tally,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Goal)]
+pub struct Summary {
+    pub id: String,
+    pub state: GoalState,
+    /// One sentence on why it isn't accepted.
+    pub reason: Option<String>,
+    pub cause: Option<Cause>,
+    pub branch: String,
+    /// The verified commit, while the goal is accepted, stale or landed.
+    pub commit: Option<String>,
+    pub pipeline: String,
+    /// The branch or other ref that the base follows. Null for a fixed commit.
+    pub base: Option<String>,
+    /// The commit that the last run began with.
+    pub base_commit: String,
+    pub after: Option<String>,
+    pub watch: bool,
+    /// When the last run began and ended, in milliseconds since the Unix epoch.
+    pub started: u64,
+    pub ended: Option<u64>,
+    pub tally: Tally,
+    pub warnings: Vec<String>,
+    /// Events after this one may be newer than what is said here.
+    pub last_event: i64,
+    /// In the plan's order.
+    pub nodes: IndexMap<String, NodeSummary>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Node)]
+pub struct NodeSummary {
+    pub state: NodeState,
+    pub agent: String,
+    /// Attempts that have ended, over all runs.
+    pub attempts: u32,
+    pub reason: Option<String>,
+    pub cause: Option<Cause>,
+    /// Tests that passed its gate, where a check has a JUnit report.
+    pub tests: Option<usize>,
+    pub diff: Option<DiffStat>,
+    /// Identifies the change that waits for approval.
+    pub pending: Option<String>,
+}
+
+impl Summary {
+    pub fn new(goal: &GoalRecord, nodes: &BTreeMap<NodeName, NodeRecord>) -> Self {
+        let mut nodes = Vec::from_iter(nodes.iter().filter(|(_, node)| node.position.is_some()));
+        nodes.sort_by_key(|(_, node)| node.position);
+        let verified = goal.verified.as_ref().filter(|_| goal.standing.state.has_commit());
+        Self {
+            id: goal.id.to_string(),
+            state: goal.standing.state,
+            reason: goal.standing.reason.clone(),
+            cause: goal.standing.cause,
+            branch: goal.id.branch(),
+            commit: verified.map(|verified| verified.commit.to_string()),
+            pipeline: goal.origin.pipeline.clone(),
+            base: goal.origin.base_name().map(Into::into),
+            base_commit: goal.base.commit.to_string(),
+            after: goal.origin.after.as_ref().map(ToString::to_string),
+            watch: goal.origin.watch,
+            started: goal.started,
+            ended: goal.ended,
+            tally: goal.tally,
+            warnings: goal.broken.iter().cloned().collect(),
+            last_event: 0,
+            nodes: nodes
+                .into_iter()
+                .map(|(name, node)| (name.to_string(), NodeSummary::new(node)))
+                .collect(),
+        }
+    }
+
+    pub fn millis(&self) -> Option<u64> {
+        Some(self.ended?.saturating_sub(self.started))
+    }
+}
+
+impl NodeSummary {
+    pub(super) fn new(node: &NodeRecord) -> Self {
+        let has_passed = matches!(
+            node.standing.state,
+            NodeState::Accepted | NodeState::Paused | NodeState::Stale
+        );
+        let acceptance = node.acceptance.as_ref().filter(|_| has_passed);
+        Self {
+            state: node.standing.state,
+            agent: node.agent.clone(),
+            attempts: node.attempts,
+            reason: node.standing.reason.clone(),
+            cause: node.standing.cause,
+            tests: acceptance.and_then(|acceptance| acceptance.verdict.tests),
+            diff: acceptance.map(|acceptance| acceptance.stat),
+            pending: node.pending.map(|patch| patch.to_string()),
+        }
+    }
+}

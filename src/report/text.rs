@@ -1,0 +1,136 @@
+//! Reports and summaries for a terminal.
+
+use console::{Alignment, Style, measure_text_width, pad_str};
+
+use super::document::Block;
+pub use super::document::{Mark, failure_text};
+use super::{NodeSummary, Summary, clean, clean_line, counted, duration};
+use crate::record::NodeState;
+
+pub fn paint(mark: Mark, text: &str, colour: bool) -> String {
+    let style = Style::new().force_styling(colour);
+    let style = match mark {
+        Mark::Good => style.green(),
+        Mark::Bad => style.red(),
+        Mark::Alert => style.yellow(),
+        Mark::Busy => style.cyan(),
+        Mark::Plain => style.dim(),
+    };
+    style.apply_to(text).to_string()
+}
+
+pub fn symbol(mark: Mark, colour: bool) -> String {
+    paint(mark, &mark.symbol().to_string(), colour)
+}
+
+pub fn bold(text: &str, colour: bool) -> String {
+    Style::new().force_styling(colour).bold().apply_to(text).to_string()
+}
+
+/// A diff is shown only where the report is of one node; `gatework diff` has the rest.
+pub(super) fn render(blocks: &[Block], colour: bool) -> String {
+    let is_of_one = blocks.iter().filter(|block| matches!(block, Block::Heading(..))).count() == 1;
+    let mut text = String::new();
+    for block in blocks {
+        match block {
+            Block::Title(mark, title) => {
+                text += &format!("{} {}\n", symbol(*mark, colour), bold(&clean_line(title), colour))
+            }
+            Block::Heading(mark, title) => {
+                text +=
+                    &format!("\n{} {}\n", symbol(*mark, colour), bold(&clean_line(title), colour))
+            }
+            Block::Facts(rows) => text.extend(rows.iter().map(|(label, value)| {
+                format!(
+                    "  {} {}\n",
+                    paint(Mark::Plain, &format!("{label:<12}"), colour),
+                    clean_line(value)
+                )
+            })),
+            Block::Label(label) => text += &format!("  {label}:\n"),
+            Block::Item(mark, item) => {
+                text += &format!("    {} {}\n", symbol(*mark, colour), clean_line(item))
+            }
+            Block::Code(code) => text += &quoted(code, "      "),
+            Block::Diff(patch) if is_of_one => text += &format!("\n{}", diff(patch, colour)),
+            Block::Diff(_) => {}
+        }
+    }
+    text
+}
+
+/// Behind a bar, so that no line of it can pass for one of gatework's.
+pub fn quoted(text: &str, indent: &str) -> String {
+    clean(text)
+        .lines()
+        .map(|line| format!("{}\n", format!("{indent}│ {line}").trim_end()))
+        .collect()
+}
+
+pub fn diff(patch: &str, colour: bool) -> String {
+    let lines = clean(patch);
+    let lines = lines.lines().map(|line| match line.as_bytes() {
+        _ if line.starts_with("diff --git") => bold(line, colour),
+        [b'+', ..] => paint(Mark::Good, line, colour),
+        [b'-', ..] => paint(Mark::Bad, line, colour),
+        [b'@', ..] => paint(Mark::Busy, line, colour),
+        _ => line.into(),
+    });
+    lines.map(|line| line + "\n").collect()
+}
+
+/// A goal's verdict, then a line for each node.
+pub fn summary(goal: &Summary, colour: bool) -> String {
+    let state = paint(Mark::of_goal(goal.state), goal.state.name(), colour);
+    let time = goal.millis().map(|millis| format!("  {}", duration(millis))).unwrap_or_default();
+    let rows = goal.nodes.iter().map(|(name, node)| {
+        let mark = Mark::of_node(node.state);
+        let has_worked = node.attempts > 0 || node.state != NodeState::Blocked;
+        vec![
+            format!("  {} {}", symbol(mark, colour), clean_line(name)),
+            paint(mark, node.state.name(), colour),
+            if has_worked { clean_line(&node.agent) } else { String::new() },
+            if node.attempts > 0 { counted(node.attempts, "attempt") } else { String::new() },
+            outcome(node),
+        ]
+    });
+    let mut text =
+        format!("{}  {state}{time}\n\n{}", bold(&goal.id, colour), table(rows.collect()));
+    let is_a_nodes = |reason: &&String| {
+        goal.nodes.iter().any(|(name, node)| {
+            node.reason.as_ref().is_some_and(|own| **reason == format!("{name}: {own}"))
+        })
+    };
+    text.extend(
+        goal.reason
+            .iter()
+            .filter(|reason| !is_a_nodes(reason))
+            .map(|reason| format!("\n{}\n", clean_line(reason))),
+    );
+    text
+}
+
+fn outcome(node: &NodeSummary) -> String {
+    let tests = node.tests.map(|tests| counted(tests as u64, "test"));
+    let lines = node.diff.map(|diff| format!("+{} -{}", diff.added, diff.removed));
+    match &node.reason {
+        Some(reason) => clean_line(reason),
+        None => Vec::from_iter(tests.into_iter().chain(lines)).join("  "),
+    }
+}
+
+/// Columns lined up. One that is empty in every row takes no room.
+pub fn table(rows: Vec<Vec<String>>) -> String {
+    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| measure_text_width(cell)).max()
+    };
+    let widths = Vec::from_iter((0..columns).filter_map(width));
+    let lines = rows.iter().map(|row| {
+        let cells = row.iter().zip(&widths).filter(|(_, width)| **width > 0);
+        let cells =
+            Vec::from_iter(cells.map(|(cell, width)| pad_str(cell, *width, Alignment::Left, None)));
+        format!("{}\n", cells.join("  ").trim_end())
+    });
+    lines.collect()
+}

@@ -1,0 +1,319 @@
+//! Sandboxes from bubblewrap: the host's programs in new namespaces, with no daemon and no image.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{PermissionsExt, chown, fchown};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use rustix::process::{Pid, Signal, geteuid, kill_process};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::process::{Child, Command};
+use tokio::task::spawn_blocking;
+
+use super::{
+    Content, End, Engine, Environment, Fetched, HOME, Progress, Request, Sandbox, USER, VIEW,
+    Wanted, host, process, wrapped,
+};
+use crate::record::{Oid, SandboxFacts};
+use crate::store::Output;
+use crate::workspace::remove_folder;
+
+pub struct Bubblewrap {
+    program: PathBuf,
+    scratch: PathBuf,
+}
+
+struct Bubble {
+    program: PathBuf,
+    folder: PathBuf,
+    /// Everything up to the command.
+    arguments: Vec<std::ffi::OsString>,
+    memory: u64,
+    pids: u32,
+    running: Option<Child>,
+}
+
+impl Bubblewrap {
+    pub fn find(environment: &Environment, scratch: &Path) -> Result<Self> {
+        let path = environment.get("PATH").map_or("/usr/bin:/bin", String::as_str);
+        let mut programs = std::env::split_paths(path).map(|folder| folder.join("bwrap"));
+        let program = programs.find(|program| program.is_absolute() && program.is_file());
+        Ok(Self {
+            program: program.context("bubblewrap (`bwrap`) is not on the PATH")?,
+            scratch: scratch.into(),
+        })
+    }
+}
+
+/// Root mapped into a user namespace would still own the host's files and devices. So for root
+/// there is no user namespace, and the command really becomes another user.
+fn owner() -> Option<u32> {
+    geteuid().is_root().then_some(USER)
+}
+
+#[async_trait]
+impl Engine for Bubblewrap {
+    async fn prepare(&self, request: &Request, _: Progress<'_>) -> Result<SandboxFacts> {
+        let watched = ["memory", "pids"].map(|limit| format!("{limit} (watched by sampling only)"));
+        let unenforced = request.spec.cpus.map(|_| "cpus".to_string()).into_iter().chain(watched);
+        Ok(SandboxFacts { unenforced: unenforced.collect(), ..request.facts("bubblewrap") })
+    }
+
+    async fn start(
+        &self,
+        request: &Request,
+        _: &SandboxFacts,
+        view: Oid,
+    ) -> Result<Box<dyn Sandbox>> {
+        let (request, program, scratch) =
+            (request.clone(), self.program.clone(), self.scratch.clone());
+        let bubble = spawn_blocking(move || {
+            fs::create_dir_all(&scratch)?;
+            let folder =
+                tempfile::tempdir_in(&scratch).context("can't make a folder for the sandbox")?;
+            for (name, mode) in [("view", 0o755), ("home", 0o755), ("tmp", 0o1777), ("shm", 0o1777)]
+            {
+                let path = folder.path().join(name);
+                fs::create_dir(&path)?;
+                fs::set_permissions(&path, PermissionsExt::from_mode(mode))?;
+                chown(&path, owner(), owner())?;
+            }
+            for (name, text) in host::own_etc() {
+                fs::write(folder.path().join(name), text)?;
+                fs::set_permissions(folder.path().join(name), PermissionsExt::from_mode(0o644))?;
+            }
+            request.store.objects().write_folder(view, &folder.path().join("view"), owner())?;
+            let (arguments, spec) = (arguments(&request, folder.path())?, &request.spec);
+            anyhow::Ok(Bubble {
+                program,
+                folder: folder.keep(),
+                arguments,
+                memory: spec.memory,
+                pids: spec.pids,
+                running: None,
+            })
+        });
+        Ok(Box::new(bubble.await??))
+    }
+}
+
+fn arguments(request: &Request, folder: &Path) -> Result<Vec<std::ffi::OsString>> {
+    let mut arguments = Vec::new();
+    let mut add = |words: &[&dyn AsRef<OsStr>]| {
+        arguments.extend(words.iter().map(|word| word.as_ref().to_owned()))
+    };
+    add(&[
+        &"--die-with-parent",
+        &"--new-session",
+        &"--unshare-pid",
+        &"--unshare-ipc",
+        &"--unshare-cgroup-try",
+    ]);
+    add(&[
+        &"--unshare-uts",
+        &"--hostname",
+        &"gate",
+        &"--cap-drop",
+        &"ALL",
+        &"--proc",
+        &"/proc",
+        &"--dev",
+        &"/dev",
+    ]);
+    for (name, target) in
+        [("view", VIEW), ("home", HOME), ("tmp", "/tmp"), ("tmp", "/var/tmp"), ("shm", "/dev/shm")]
+    {
+        add(&[&"--dir", &target, &"--bind", &folder.join(name), &target]);
+    }
+    for (path, target) in host::links() {
+        add(&[&"--symlink", &target, &path]);
+    }
+    add(&[&"--dir", &"/etc"]);
+    for (name, _) in host::own_etc() {
+        add(&[&"--ro-bind", &folder.join(name), &format!("/etc/{name}")]);
+    }
+    match request.spec.network {
+        true => add(&[
+            &"--ro-bind-try",
+            &"/etc/resolv.conf",
+            &"/etc/resolv.conf",
+            &"--ro-bind-try",
+            &"/etc/hosts",
+            &"/etc/hosts",
+        ]),
+        false => add(&[&"--unshare-net"]),
+    }
+    let mounts = host::mounts(request)?;
+    for (source, target) in &mounts.binds {
+        add(&[&"--dir", &target.parent().unwrap_or(target), &"--ro-bind", source, target]);
+    }
+    for mask in &mounts.masks {
+        add(&[&"--tmpfs", mask, &"--remount-ro", mask]);
+    }
+    add(&[&"--remount-ro", &"/", &"--chdir", &VIEW]);
+    let user = USER.to_string();
+    if owner().is_some() {
+        add(&[
+            &"--cap-add",
+            &"CAP_SETUID",
+            &"--cap-add",
+            &"CAP_SETGID",
+            &"--cap-add",
+            &"CAP_SETPCAP",
+        ]);
+        add(&[&"--", &"setpriv", &"--reuid", &user, &"--regid", &user, &"--clear-groups"]);
+        add(&[&"--inh-caps=-all", &"--bounding-set=-all"]);
+    } else {
+        add(&[&"--unshare-user", &"--uid", &user, &"--gid", &user, &"--"]);
+    }
+    // Set last, so that no variable reaches a program that still has privileges.
+    add(&[&"/usr/bin/env", &"-i", &"--"]);
+    request.assignments().iter().for_each(|assignment| add(&[assignment]));
+    Ok(arguments)
+}
+
+#[async_trait]
+impl Sandbox for Bubble {
+    async fn run(
+        &mut self,
+        argv: &[String],
+        timeout: Duration,
+        output: &mut Output<'_>,
+    ) -> Result<End> {
+        let (reader, writer) = std::io::pipe()?;
+        // So that the command can open /dev/stdout.
+        fchown(&writer, owner(), owner())?;
+        let mut reader = pipe::Receiver::from_owned_fd(OwnedFd::from(reader))?;
+        let spawned = Command::new(&self.program)
+            .args(&self.arguments)
+            .args(wrapped(argv))
+            .env_clear()
+            .process_group(0)
+            .stdin(Stdio::null())
+            .stdout(writer)
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn();
+        let child = self.running.insert(spawned.context("can't start bubblewrap")?);
+        let root = child
+            .id()
+            .and_then(|id| Pid::from_raw(id as i32))
+            .context("bubblewrap has no process id")?;
+        let copy = async {
+            let mut buffer = vec![0; 64 << 10];
+            while let Ok(read @ 1..) = reader.read(&mut buffer).await {
+                output.push(&buffer[..read]);
+            }
+        };
+        let wait = async {
+            let stopped = tokio::select! {
+                _ = child.wait() => None,
+                () = tokio::time::sleep(timeout) => Some((End::Timeout, "")),
+                end = watch(root, self.memory, self.pids) => Some(end),
+            };
+            end(child).await;
+            stopped
+        };
+        let ((), stopped) = tokio::join!(copy, wait);
+        let ended = self.running.take().context("bubblewrap is gone")?.wait_with_output().await?;
+        // The command's own errors go to its output, so these are bubblewrap's.
+        let complaint = String::from_utf8_lossy(&ended.stderr);
+        match (stopped, ended.status.code()) {
+            (Some((end, note)), _) => {
+                output.push(note.as_bytes());
+                Ok(end)
+            }
+            (None, Some(0)) => Ok(End::Exit(0)),
+            (None, Some(code)) if complaint.is_empty() => {
+                crate::store::ensure_room(&self.folder).map(|()| End::Exit(code))
+            }
+            (None, Some(_)) => bail!("the bubblewrap sandbox didn't start: {}", complaint.trim()),
+            (None, None) => {
+                bail!("the bubblewrap sandbox was ended from outside ({})", ended.status)
+            }
+        }
+    }
+
+    async fn fetch(&mut self, path: &str, wanted: Wanted, mut budget: u64) -> Result<Vec<Fetched>> {
+        let (view, mut pending) =
+            (self.folder.join("view").canonicalize()?, vec![PathBuf::from(path)]);
+        let fetch = move || {
+            let mut found = Vec::new();
+            while let Some(path) = pending.pop() {
+                let on_disk = view.join(&path);
+                // Nothing runs now, so a path can't change between this test and its use.
+                let folder = view.join(path.parent().unwrap_or(&path)).canonicalize();
+                let (true, Ok(metadata)) =
+                    (folder.is_ok_and(|real| real.starts_with(&view)), on_disk.symlink_metadata())
+                else {
+                    continue;
+                };
+                if metadata.is_dir() {
+                    let entries = fs::read_dir(&on_disk).into_iter().flatten().flatten();
+                    pending.extend(entries.map(|entry| path.join(entry.file_name())));
+                } else if wanted(path.as_os_str().as_bytes()) {
+                    let is_file = metadata.is_file() && fs::File::open(&on_disk).is_ok();
+                    let content =
+                        Content::read(is_file, metadata.len(), &mut budget, || fs::read(&on_disk))?;
+                    found.push(Fetched { path: path.as_os_str().as_bytes().into(), content });
+                }
+            }
+            Ok(found)
+        };
+        spawn_blocking(fetch).await?
+    }
+
+    async fn remove(mut self: Box<Self>) {
+        if let Some(child) = &mut self.running {
+            end(child).await;
+        }
+        if let Ok(Err(error)) = spawn_blocking(move || remove_folder(&self.folder)).await {
+            tracing::warn!("can't remove a sandbox's folder: {error}");
+        }
+    }
+}
+
+/// Kills the namespace's first process rather than bubblewrap, which then exits only once every
+/// process in the namespace is gone.
+async fn end(child: &mut Child) {
+    while let Some(root) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
+        if let Some(first) = process::descendants(root).first() {
+            let _ = kill_process(*first, Signal::KILL);
+        }
+        if tokio::time::timeout(Duration::from_secs(1), child.wait()).await.is_err() {
+            let _ = child.kill().await;
+        }
+    }
+}
+
+/// Returns when the processes are seen past a limit. Without root there may be no cgroup to use.
+async fn watch(root: Pid, memory: u64, pids: u32) -> (End, &'static str) {
+    /// bubblewrap's own first process and the wrapper.
+    const OWN: u64 = 2;
+    let mut pause = Duration::from_millis(10);
+    loop {
+        tokio::time::sleep(pause).await;
+        pause = (pause + Duration::from_millis(1)).min(Duration::from_millis(100));
+        let all = process::descendants(root);
+        let is_over = |file, fields| process::total(&all, file, fields) << 10 > memory;
+        // The quick figure counts a shared page once for each process; the slow one doesn't.
+        if is_over("status", &["RssAnon", "RssShmem"])
+            && is_over("smaps_rollup", &["Pss_Anon", "Pss_Shmem"])
+        {
+            return (End::OutOfMemory, "");
+        }
+        if process::total(&all, "status", &["Threads"]) > u64::from(pids) + OWN {
+            return (
+                End::Exit(137),
+                "\ngatework: stopped for having more processes than `pids` allows\n",
+            );
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! One container for one gate. Each check is an `exec` in it.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use bollard::Docker;
+use bollard::container::AttachContainerResults;
+use bollard::exec::StartExecResults;
+use bollard::models::{
+    ContainerCreateBody, ExecConfig, HealthConfig, HostConfig, HostConfigLogConfig, Mount,
+    MountType,
+};
+use bollard::query_parameters::{
+    AttachContainerOptions, CreateContainerOptions, DownloadFromContainerOptions,
+    UploadToContainerOptions,
+};
+use futures_util::{StreamExt, TryStreamExt};
+use tar::EntryType;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::image::plain;
+use super::{DockerEngine, LABEL, PATIENCE, archive, header, remove, status};
+use crate::record::{Oid, SandboxFacts};
+use crate::sandbox::{
+    Content, End, Fetched, HOME, Request, Sandbox, USER, VIEW, Wanted, host, wrapped,
+};
+use crate::store::{Log, Output};
+
+/// The first process waits for its input to close, which it does when the daemon dies; the engine
+/// then removes the container. Meanwhile the shell reaps orphans. It is another user than the
+/// checks', so they can't kill it.
+const KEEPER: &str = "(read -r _); :";
+
+/// Prints how many processes the kernel has killed here for memory, under either kind of cgroup.
+const OOM_KILLS: &str = r#"for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
+    [ -r $file ] && while read -r key count; do [ "$key" = oom_kill ] && echo "$count"; done < $file
+done; :"#;
+
+pub struct Container {
+    docker: Docker,
+    name: String,
+    variables: Vec<String>,
+    /// The keeper's input.
+    lifeline: Option<AttachContainerResults>,
+    oom_kills: u64,
+}
+
+pub async fn start(
+    engine: &DockerEngine,
+    request: &Request,
+    facts: &SandboxFacts,
+    view: Oid,
+) -> Result<Container> {
+    let mut container = Container {
+        docker: engine.docker.clone(),
+        name: format!("gatework-{:016x}", fastrand::u64(..)),
+        variables: request.assignments(),
+        lifeline: None,
+        oom_kills: 0,
+    };
+    if let Err(error) = container.create(config(engine, request, facts)?, request, view).await {
+        remove(&container.docker, &container.name).await;
+        return Err(plain(error).context("the Docker sandbox didn't start"));
+    }
+    Ok(container)
+}
+
+fn config(
+    engine: &DockerEngine,
+    request: &Request,
+    facts: &SandboxFacts,
+) -> Result<ContainerCreateBody> {
+    let (spec, mounts) = (&request.spec, host::mounts(request)?);
+    let mount = |kind, source: Option<&Path>, target: &Path| Mount {
+        typ: Some(kind),
+        source: source.map(|source| source.display().to_string()),
+        target: Some(target.display().to_string()),
+        read_only: Some(true),
+        ..Mount::default()
+    };
+    let binds =
+        mounts.binds.iter().map(|(source, target)| mount(MountType::BIND, Some(source), target));
+    let masks = mounts.masks.iter().map(|mask| mount(MountType::TMPFS, None, mask));
+    let can = |limit: &str| !facts.unenforced.iter().any(|name| name == limit);
+    // The engine refuses more CPUs than it has.
+    let cpus = spec
+        .cpus
+        .filter(|_| can("cpus"))
+        .map(|cpus| cpus.min(engine.info.ncpu.unwrap_or(1) as f64));
+    let host_config = HostConfig {
+        auto_remove: Some(true),
+        cap_drop: Some(vec!["ALL".into()]),
+        security_opt: Some(vec!["no-new-privileges".into()]),
+        network_mode: (!spec.network).then(|| "none".into()),
+        memory: Some(spec.memory as i64),
+        memory_swap: Some(spec.memory as i64),
+        nano_cpus: cpus.map(|cpus| (cpus * 1e9) as i64),
+        pids_limit: Some(spec.pids.into()),
+        mounts: Some(binds.chain(masks).collect()),
+        log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+        ..HostConfig::default()
+    };
+    Ok(ContainerCreateBody {
+        image: facts.image_id.clone(),
+        entrypoint: Some(vec!["/bin/sh".into(), "-c".into(), KEEPER.into()]),
+        cmd: Some(Vec::new()),
+        user: Some(format!("{0}:{0}", USER - 1)),
+        working_dir: Some("/".into()),
+        hostname: Some(if spec.network { "gate" } else { "localhost" }.into()),
+        open_stdin: Some(true),
+        stdin_once: Some(true),
+        attach_stdin: Some(true),
+        healthcheck: Some(HealthConfig {
+            test: Some(vec!["NONE".into()]),
+            ..HealthConfig::default()
+        }),
+        labels: Some(HashMap::from([(LABEL.into(), engine.instance.clone())])),
+        host_config: Some(host_config),
+        ..ContainerCreateBody::default()
+    })
+}
+
+impl Container {
+    async fn create(
+        &mut self,
+        config: ContainerCreateBody,
+        request: &Request,
+        view: Oid,
+    ) -> Result<(), bollard::errors::Error> {
+        let options =
+            CreateContainerOptions { name: Some(self.name.clone()), ..Default::default() };
+        self.docker.create_container(Some(options), config).await?;
+        let store = request.store.clone();
+        let files = archive(move |archive| {
+            for folder in ["gatework", &HOME[1..], &VIEW[1..]] {
+                archive.append_data(
+                    &mut header(EntryType::Directory, 0o755, USER),
+                    folder,
+                    &[][..],
+                )?;
+            }
+            store.objects().write_archive(
+                view,
+                archive,
+                Path::new(&VIEW[1..]),
+                &header(EntryType::Regular, 0, USER),
+            )
+        });
+        let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
+        self.docker
+            .upload_to_container(&self.name, Some(options), bollard::body_try_stream(files))
+            .await?;
+        let options = AttachContainerOptions {
+            stdin: true,
+            stdout: true,
+            stream: true,
+            ..Default::default()
+        };
+        self.lifeline = Some(self.docker.attach_container(&self.name, Some(options)).await?);
+        self.docker.start_container(&self.name, None).await
+    }
+
+    async fn exec(
+        docker: &Docker,
+        name: &str,
+        config: ExecConfig,
+        output: &mut Output<'_>,
+    ) -> Result<i32> {
+        let id = docker.create_exec(name, config).await.map_err(plain)?.id;
+        if let StartExecResults::Attached { output: mut stream, .. } =
+            docker.start_exec(&id, None).await.map_err(plain)?
+        {
+            while let Some(chunk) = stream.try_next().await.map_err(plain)? {
+                output.push(chunk.as_ref());
+            }
+        }
+        // The end of the output comes a moment before the exit is known.
+        for _ in 0..500 {
+            let exec = docker.inspect_exec(&id).await.map_err(plain)?;
+            if let (Some(false), Some(code)) = (exec.running, exec.exit_code) {
+                return Ok(code as i32);
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        bail!("the connection to the Docker engine broke in the middle of a check")
+    }
+
+    fn command(&self, argv: &[String]) -> ExecConfig {
+        ExecConfig {
+            cmd: Some(wrapped(argv)),
+            env: Some(self.variables.clone()),
+            user: Some(format!("{USER}:{USER}")),
+            working_dir: Some(VIEW.into()),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            ..ExecConfig::default()
+        }
+    }
+
+    /// Also ends what is left running, and proves that the container is still alive: a command
+    /// that died with its container has not failed.
+    async fn was_out_of_memory(&mut self) -> Result<bool> {
+        let (log, command) =
+            (Log::default(), self.command(&["/bin/sh", "-c", OOM_KILLS].map(String::from)));
+        let mut output = log.output(1024, 0);
+        let exec = tokio::time::timeout(
+            3 * PATIENCE,
+            Self::exec(&self.docker, &self.name, command, &mut output),
+        );
+        let code = exec.await.context("the Docker engine stopped answering")?;
+        if code.context("the sandbox ended in the middle of a check")? != 0 {
+            let container = self.docker.inspect_container(&self.name, None).await.map_err(plain)?;
+            if container.state.and_then(|state| state.running) != Some(true) {
+                bail!("the sandbox ended in the middle of a check: {}", output.finish().trim());
+            }
+        }
+        let kills = output.finish().trim().parse().unwrap_or(self.oom_kills);
+        Ok(std::mem::replace(&mut self.oom_kills, kills) < kills)
+    }
+}
+
+#[async_trait]
+impl Sandbox for Container {
+    async fn run(
+        &mut self,
+        argv: &[String],
+        timeout: Duration,
+        output: &mut Output<'_>,
+    ) -> Result<End> {
+        let exec = Self::exec(&self.docker, &self.name, self.command(argv), output);
+        let end = match tokio::time::timeout(timeout, exec).await {
+            Ok(code) => End::Exit(code?),
+            Err(_) => End::Timeout,
+        };
+        Ok(if end != End::Exit(0) && self.was_out_of_memory().await? {
+            End::OutOfMemory
+        } else {
+            end
+        })
+    }
+
+    async fn fetch(&mut self, path: &str, wanted: Wanted, mut budget: u64) -> Result<Vec<Fetched>> {
+        let options = DownloadFromContainerOptions {
+            path: format!("{VIEW}/{path}").trim_end_matches('/').into(),
+        };
+        let mut chunks = self.docker.download_from_container(&self.name, Some(options)).boxed();
+        let first = match chunks.next().await {
+            // A missing path, or one that leads through a file.
+            Some(Err(error)) if status(&error).is_some() => {
+                return self.was_out_of_memory().await.map(|_| Vec::new());
+            }
+            first => first,
+        };
+        let chunks = futures_util::stream::iter(first).chain(chunks).map_err(std::io::Error::other);
+        let (reader, path) =
+            (SyncIoBridge::new(StreamReader::new(chunks)), path.as_bytes().to_vec());
+        let fetch = move || {
+            let mut found = Vec::new();
+            for entry in tar::Archive::new(reader).entries()? {
+                let mut entry = entry?;
+                // Each name starts with the last part of the path that was asked for.
+                let below =
+                    entry.path_bytes().splitn(2, |byte| *byte == b'/').nth(1).map(<[u8]>::to_vec);
+                let parts = Vec::from_iter(
+                    [Some(path.clone()), below]
+                        .into_iter()
+                        .flatten()
+                        .filter(|part| !part.is_empty()),
+                );
+                let (path, kind) = (parts.join(&b'/'), entry.header().entry_type());
+                if !kind.is_dir() && wanted(&path) {
+                    let content = Content::read(kind.is_file(), entry.size(), &mut budget, || {
+                        let mut bytes = Vec::new();
+                        entry.read_to_end(&mut bytes).map(|_| bytes)
+                    })?;
+                    found.push(Fetched { path, content });
+                }
+            }
+            Ok(found)
+        };
+        tokio::task::spawn_blocking(fetch).await?
+    }
+
+    async fn remove(self: Box<Self>) {
+        remove(&self.docker, &self.name).await;
+    }
+}

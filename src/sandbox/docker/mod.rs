@@ -1,0 +1,170 @@
+//! Sandboxes from a Docker engine.
+
+mod config;
+mod container;
+mod image;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use async_trait::async_trait;
+use bollard::Docker;
+use bollard::errors::Error;
+use bollard::models::SystemInfo;
+use bollard::query_parameters::{ListContainersOptions, RemoveContainerOptions};
+use bytes::Bytes;
+pub use config::Endpoint;
+use futures_util::Stream;
+use tokio_util::io::{ReaderStream, SyncIoBridge};
+
+use super::{Engine, Progress, Request, Sandbox};
+use crate::record::{Oid, SandboxFacts};
+
+const LABEL: &str = "gatework.daemon";
+/// How long an engine may take to show that it is there.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct DockerEngine {
+    docker: Docker,
+    endpoint: Endpoint,
+    info: SystemInfo,
+    instance: String,
+    /// So that an image that many gates want is fetched or built once.
+    making: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+}
+
+impl DockerEngine {
+    pub async fn connect(endpoint: Endpoint, instance: &str) -> Result<Self> {
+        let connect = async {
+            let docker = endpoint.client()?.negotiate_version().await?;
+            Ok((docker.info().await?, docker))
+        };
+        let (info, docker) = answered(&endpoint, connect).await?;
+        Ok(Self { docker, endpoint, info, instance: instance.into(), making: Mutex::default() })
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        answered(&self.endpoint, async { Ok(self.docker.ping().await.map(drop)?) }).await
+    }
+
+    /// Whether its containers can mount this machine's folders.
+    pub fn is_local(&self) -> bool {
+        let is_in_vm =
+            self.info.operating_system.as_ref().is_some_and(|name| name.contains("Docker Desktop"));
+        self.endpoint.host.starts_with("unix://") && !is_in_vm
+    }
+
+    pub async fn remove_leftovers(&self) -> Result<()> {
+        let filters = HashMap::from([("label".into(), vec![format!("{LABEL}={}", self.instance)])]);
+        let options =
+            ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        for container in
+            self.docker.list_containers(Some(options)).await.context("can't list containers")?
+        {
+            remove(&self.docker, &container.id.unwrap_or_default()).await;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Engine for DockerEngine {
+    async fn prepare(&self, request: &Request, progress: Progress<'_>) -> Result<SandboxFacts> {
+        let (image, id) = self.image(request, progress).await?;
+        let limits = [
+            ("memory", self.info.memory_limit),
+            ("pids", self.info.pids_limit),
+            ("cpus", self.info.cpu_cfs_quota.filter(|_| request.spec.cpus.is_some())),
+        ];
+        let unenforced =
+            limits.into_iter().filter(|(_, can)| *can == Some(false)).map(|(name, _)| name.into());
+        Ok(SandboxFacts {
+            image,
+            image_id: Some(id),
+            unenforced: unenforced.collect(),
+            ..request.facts("docker")
+        })
+    }
+
+    async fn start(
+        &self,
+        request: &Request,
+        facts: &SandboxFacts,
+        view: Oid,
+    ) -> Result<Box<dyn Sandbox>> {
+        Ok(Box::new(container::start(self, request, facts, view).await?))
+    }
+}
+
+async fn answered<T>(endpoint: &Endpoint, question: impl Future<Output = Result<T>>) -> Result<T> {
+    let answer = tokio::time::timeout(PATIENCE, question)
+        .await
+        .unwrap_or_else(|_| Err(anyhow!("timed out")));
+    answer.map_err(|error| {
+        anyhow!("no Docker engine answers at {} ({})", endpoint.host, error.root_cause())
+    })
+}
+
+fn status(error: &Error) -> Option<u16> {
+    match error {
+        Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        _ => None,
+    }
+}
+
+/// Returns once the container is gone, or the engine is.
+async fn remove(docker: &Docker, container: &str) {
+    let remove = async {
+        let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+        // 409 says that the engine is already removing it.
+        while let Err(error) = docker.remove_container(container, Some(options.clone())).await {
+            match status(&error) {
+                Some(409) => tokio::time::sleep(Duration::from_millis(20)).await,
+                Some(404) => break,
+                _ => return tracing::warn!("can't remove the container {container}: {error}"),
+            }
+        }
+    };
+    if tokio::time::timeout(3 * PATIENCE, remove).await.is_err() {
+        tracing::warn!("Docker didn't remove the container {container} in time");
+    }
+}
+
+type Archive = tar::Builder<std::io::BufWriter<SyncIoBridge<tokio::io::DuplexStream>>>;
+
+/// Streams a tar archive as another thread writes it. If that fails, so does the stream.
+fn archive(
+    write: impl FnOnce(&mut Archive) -> Result<()> + Send + 'static,
+) -> impl Stream<Item = std::io::Result<Bytes>> + Send {
+    const BUFFER: usize = 256 << 10;
+    let (reader, writer) = tokio::io::duplex(BUFFER);
+    let writer = std::io::BufWriter::with_capacity(BUFFER, SyncIoBridge::new(writer));
+    let written = tokio::task::spawn_blocking(move || {
+        let mut archive = tar::Builder::new(writer);
+        if let Err(error) = write(&mut archive) {
+            // An archive that was closed properly would pass for a whole view.
+            std::io::Write::write_all(archive.get_mut(), &[0xff; 1024])?;
+            return Err(error);
+        }
+        Ok(std::io::Write::flush(&mut archive.into_inner()?)?)
+    });
+    async_stream::try_stream! {
+        for await chunk in ReaderStream::with_capacity(reader, BUFFER) {
+            yield chunk?;
+        }
+        written.await?.map_err(std::io::Error::other)?;
+    }
+}
+
+fn header(kind: tar::EntryType, mode: u32, owner: u32) -> tar::Header {
+    let mut header = tar::Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_uid(owner.into());
+    header.set_gid(owner.into());
+    header.set_size(0);
+    header.set_mtime(std::time::UNIX_EPOCH.elapsed().map_or(0, |now| now.as_secs()));
+    header
+}

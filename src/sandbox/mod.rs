@@ -1,0 +1,164 @@
+//! Sandboxes: where checks run. Two engines stand behind one trait, and one suite tests both.
+//!
+//! Every error here means "could not check". What a command did is never an error.
+
+mod bubblewrap;
+#[cfg(test)]
+mod conformance;
+mod context;
+mod docker;
+mod engines;
+mod host;
+pub mod process;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+pub use context::build_context;
+pub use engines::{ENGINE_VARIABLES, Engines};
+
+use crate::pipeline::SandboxSpec;
+use crate::record::{Oid, SandboxFacts};
+use crate::store::Output;
+use crate::workspace::Store;
+
+/// Environment variables, by name.
+pub type Environment = BTreeMap<String, String>;
+pub type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
+
+/// The user and group of every check: `nobody`, which nearly every image knows.
+const USER: u32 = 65534;
+const VIEW: &str = "/gatework/view";
+const HOME: &str = "/gatework/home";
+
+/// Runs its arguments, and then ends whatever they left running.
+const WRAPPER: &str = r#"exec 2>&1; (exec "$@"); status=$?; kill -9 -1 2>/dev/null; exit $status"#;
+
+#[async_trait]
+pub trait Engine: Send + Sync {
+    /// Makes the image ready, which may take long and may be cancelled.
+    async fn prepare(&self, request: &Request, progress: Progress<'_>) -> Result<SandboxFacts>;
+
+    /// A sandbox that nothing has used, with a writable copy of `view` as its working folder.
+    async fn start(
+        &self,
+        request: &Request,
+        facts: &SandboxFacts,
+        view: Oid,
+    ) -> Result<Box<dyn Sandbox>>;
+}
+
+#[async_trait]
+pub trait Sandbox: Send {
+    /// Files outlast a command; its processes don't.
+    async fn run(
+        &mut self,
+        argv: &[String],
+        timeout: Duration,
+        output: &mut Output<'_>,
+    ) -> Result<End>;
+
+    /// What isn't a folder at or below a path of the view, where `wanted` takes its path.
+    /// Content is read for as long as it fits into `budget` bytes.
+    async fn fetch(&mut self, path: &str, wanted: Wanted, budget: u64) -> Result<Vec<Fetched>>;
+
+    async fn remove(self: Box<Self>);
+}
+
+pub type Wanted = Arc<dyn Fn(&[u8]) -> bool + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Request {
+    pub spec: Arc<SandboxSpec>,
+    /// The tree to build the image from, where it has a Dockerfile.
+    pub context: Option<Oid>,
+    /// Variables for the commands, over the spec's.
+    pub variables: Environment,
+    /// The submitter's, for finding the engine, credentials and `~`. None of it gets in.
+    pub environment: Arc<Environment>,
+    /// Host folders that must stay out of sight even if a mount holds them.
+    pub secret: Arc<[PathBuf]>,
+    pub store: Store,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    Exit(i32),
+    Timeout,
+    OutOfMemory,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Fetched {
+    pub path: Vec<u8>,
+    pub content: Content,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Content {
+    Bytes(Vec<u8>),
+    OverBudget,
+    /// A symlink, a FIFO or the like. It is never followed or opened.
+    NotAFile,
+}
+
+impl Content {
+    fn read(
+        is_file: bool,
+        size: u64,
+        budget: &mut u64,
+        read: impl FnOnce() -> std::io::Result<Vec<u8>>,
+    ) -> Result<Self> {
+        Ok(match budget.checked_sub(size) {
+            _ if !is_file => Self::NotAFile,
+            None => Self::OverBudget,
+            Some(left) => {
+                *budget = left;
+                Self::Bytes(read()?)
+            }
+        })
+    }
+}
+
+impl Request {
+    /// `NAME=value` for each variable that a command gets, beside its image's own.
+    fn assignments(&self) -> Vec<String> {
+        let mut variables = Environment::from([("HOME".into(), HOME.into())]);
+        if self.spec.image == crate::pipeline::Image::Host {
+            variables.extend(host::VARIABLES.map(|(name, value)| (name.into(), value.into())));
+        }
+        variables.extend(self.spec.env.clone());
+        variables.extend(self.variables.clone());
+        variables.iter().map(|(name, value)| format!("{name}={value}")).collect()
+    }
+
+    fn facts(&self, engine: &str) -> SandboxFacts {
+        SandboxFacts {
+            engine: engine.into(),
+            image: "host".into(),
+            network: self.spec.network,
+            unhashed_mounts: self.spec.mounts.clone(),
+            ..SandboxFacts::default()
+        }
+    }
+}
+
+fn wrapped(argv: &[String]) -> Vec<String> {
+    ["/bin/sh", "-c", WRAPPER, "sh"]
+        .map(String::from)
+        .into_iter()
+        .chain(argv.iter().cloned())
+        .collect()
+}
+
+/// This process's environment, less any variable that isn't UTF-8.
+pub fn own_environment() -> Environment {
+    let as_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        name.into_string().ok().zip(value.into_string().ok())
+    };
+    std::env::vars_os().filter_map(as_text).collect()
+}

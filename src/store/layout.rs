@@ -1,0 +1,66 @@
+//! The files in a repository's state folder.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::record::{Digest, GoalId, NodeName};
+
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub folder: PathBuf,
+}
+
+impl Layout {
+    /// `$GATEWORK_STATE`, from the root of the work tree if it is relative, or else a folder in
+    /// the git folder.
+    pub fn new(root: &Path, git_dir: &Path) -> Self {
+        let chosen = std::env::var_os("GATEWORK_STATE").filter(|path| !path.is_empty());
+        Self { folder: chosen.map_or(git_dir.join("gatework"), |path| root.join(path)) }
+    }
+
+    pub fn create(&mut self) -> Result<()> {
+        let failed = || format!("can't create the state folder {}", self.folder.display());
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder).with_context(failed)?;
+        // A folder inside the work tree must not show in `git status`.
+        if fs::read_dir(&self.folder)?.next().is_none() {
+            fs::write(self.folder.join(".gitignore"), "*\n").with_context(failed)?;
+        }
+        self.folder = self.folder.canonicalize()?;
+        Ok(())
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.folder.join("state.db")
+    }
+
+    pub fn objects(&self) -> PathBuf {
+        self.folder.join("objects.git")
+    }
+
+    /// Locked by the daemon for as long as it lives.
+    pub fn lock(&self) -> PathBuf {
+        self.folder.join("daemon.lock")
+    }
+
+    /// Where the daemon that last ran keeps its socket and workspaces.
+    pub fn address(&self) -> PathBuf {
+        self.folder.join("daemon.json")
+    }
+
+    pub fn daemon_log(&self) -> PathBuf {
+        self.folder.join("daemon.log")
+    }
+
+    pub fn logs(&self, goal: &GoalId) -> PathBuf {
+        self.folder.join("logs").join(goal.as_str())
+    }
+
+    /// The output of a node's agent and checks, or with None of the assembly's checks.
+    pub fn log(&self, goal: &GoalId, node: Option<&NodeName>) -> PathBuf {
+        let name = node.map_or("assembly".into(), |node| Digest::of([node.as_str()]).short());
+        self.logs(goal).join(format!("{name}.log"))
+    }
+}

@@ -1,0 +1,150 @@
+//! Where state lives: a folder for each repository, and the SQLite database in it.
+
+mod layout;
+mod output;
+mod prune;
+mod read;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+pub use layout::Layout;
+pub use output::{Log, Output, fenced, last_lines};
+pub use prune::{StoredRow, Table};
+use sqlx::migrate::Migrator;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::{Connection, SqliteConnection, SqlitePool};
+pub use write::{Write, Writer};
+
+static MIGRATOR: Migrator = sqlx::migrate!();
+
+/// Reads what has been committed. Any number may exist, in any process.
+#[derive(Clone)]
+pub struct Db(SqlitePool);
+
+/// The time to put on a record.
+pub fn now() -> crate::record::Millis {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64)
+}
+
+/// A program that fails on a disk with no room left has not been judged fairly.
+pub fn ensure_room(folder: &Path) -> Result<()> {
+    const LOW_BYTES: u64 = 256 << 10;
+    let Ok(disk) = rustix::fs::statvfs(folder) else { return Ok(()) };
+    let (blocks, inodes) = match rustix::process::geteuid().is_root() {
+        true => (disk.f_bfree, disk.f_ffree),
+        false => (disk.f_bavail, disk.f_favail),
+    };
+    if disk.f_blocks > 0 && blocks.saturating_mul(disk.f_frsize) < LOW_BYTES
+        || disk.f_files > 0 && inodes == 0
+    {
+        bail!("the disk that holds {} is full", folder.display());
+    }
+    Ok(())
+}
+
+/// The format of the stored data: the number of the last migration.
+pub fn format_version() -> i64 {
+    MIGRATOR.iter().map(|migration| migration.version).max().unwrap_or(0)
+}
+
+/// Opens the database for the one process that may write it, and brings it up to date.
+pub async fn open(file: &Path) -> Result<(Writer, Db)> {
+    if file.exists() {
+        // Looked at first without writing, so that a file that is refused stays as it is.
+        let mut reader = SqliteConnection::connect_with(&options(file).read_only(true))
+            .await
+            .map_err(|e| explain(file, e))?;
+        check_version(file, &mut reader).await?;
+        let check =
+            sqlx::query_scalar::<_, String>("PRAGMA quick_check(1)").fetch_one(&mut reader).await;
+        match check.map_err(|error| explain(file, error))?.as_str() {
+            "ok" => reader.close().await?,
+            problem => return Err(damaged(file, &problem.replace('\n', " "))),
+        }
+    }
+    // In WAL mode, NORMAL loses no commit when a process dies; a power cut may lose the last ones.
+    let writing = options(file).create_if_missing(true).journal_mode(SqliteJournalMode::Wal);
+    let writing =
+        writing.synchronous(SqliteSynchronous::Normal).pragma("journal_size_limit", "4194304");
+    let mut writer =
+        SqliteConnection::connect_with(&writing).await.map_err(|error| explain(file, error))?;
+    MIGRATOR
+        .run(&mut writer)
+        .await
+        .with_context(|| format!("can't set up the database {}", file.display()))?;
+    let stamp = format!("PRAGMA user_version = {}", format_version());
+    if stored_version(&mut writer).await? != format_version() {
+        sqlx::query(sqlx::AssertSqlSafe(stamp)).execute(&mut writer).await?;
+    }
+    Ok((Writer::new(writer), Db::lazy(file)))
+}
+
+impl Db {
+    /// For a process that only looks. None where there is no database of this format yet.
+    pub async fn open(file: &Path) -> Result<Option<Self>> {
+        if !file.exists() {
+            return Ok(None);
+        }
+        let db = Self::lazy(file);
+        let mut connection = db.0.acquire().await.map_err(|error| explain(file, error))?;
+        let version = check_version(file, &mut connection).await?;
+        Ok((version == format_version()).then_some(db))
+    }
+
+    fn lazy(file: &Path) -> Self {
+        let pool =
+            SqlitePoolOptions::new().max_connections(4).idle_timeout(None).max_lifetime(None);
+        Self(
+            pool.test_before_acquire(false)
+                .connect_lazy_with(options(file).pragma("query_only", "on")),
+        )
+    }
+
+    pub async fn close(&self) {
+        self.0.close().await;
+    }
+}
+
+fn options(file: &Path) -> SqliteConnectOptions {
+    SqliteConnectOptions::new().filename(file).busy_timeout(Duration::from_secs(10))
+}
+
+async fn stored_version(connection: &mut SqliteConnection) -> sqlx::Result<i64> {
+    sqlx::query_scalar("PRAGMA user_version").fetch_one(connection).await
+}
+
+async fn check_version(file: &Path, connection: &mut SqliteConnection) -> Result<i64> {
+    let version = stored_version(connection).await.map_err(|error| explain(file, error))?;
+    if version > format_version() {
+        bail!(
+            "the database {} has format version {version}, from a newer gatework; this one reads up to {}. \
+             Upgrade gatework. The file was not changed",
+            file.display(),
+            format_version()
+        );
+    }
+    Ok(version)
+}
+
+fn explain(file: &Path, error: sqlx::Error) -> anyhow::Error {
+    const CORRUPT: i32 = 11;
+    const NOT_A_DATABASE: i32 = 26;
+    let Some(error) = error.as_database_error() else { return error.into() };
+    match error.code().and_then(|code| code.parse::<i32>().ok()).map(|code| code & 0xff) {
+        Some(CORRUPT | NOT_A_DATABASE) => damaged(file, error.message()),
+        _ => anyhow!("can't open the database {}: {}", file.display(), error.message()),
+    }
+}
+
+fn damaged(file: &Path, problem: &str) -> anyhow::Error {
+    anyhow!(
+        "the database {} is damaged ({problem}). It was kept as it is: restore it from a backup, or move it \
+         away to start afresh. Your repository and its branches are not affected",
+        file.display()
+    )
+}

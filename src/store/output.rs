@@ -1,0 +1,125 @@
+//! What programs print: kept up to a cap, head and tail, in bounded memory.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+
+/// A node's log. Failing to write it, as on a full disk, never fails the work.
+#[derive(Default)]
+pub struct Log(Option<File>);
+
+/// The output of one program. Its head goes to the log as it comes, and its tail at the end.
+pub struct Output<'a> {
+    log: &'a Log,
+    head: Vec<u8>,
+    head_room: usize,
+    tail: Vec<u8>,
+    tail_cap: usize,
+    left_out: u64,
+}
+
+impl Log {
+    pub fn open(path: &Path) -> Self {
+        let _ = path.parent().map(fs::create_dir_all);
+        Self(File::options().create(true).append(true).open(path).ok())
+    }
+
+    /// A line of gatework's own.
+    pub fn title(&self, text: &str) {
+        self.write(format!("── {}\n", text.replace('\n', " ")).as_bytes());
+    }
+
+    fn write(&self, bytes: &[u8]) {
+        let _ = self.0.as_ref().map(|mut file| file.write_all(bytes));
+    }
+
+    pub fn output(&self, head_cap: usize, tail_cap: usize) -> Output<'_> {
+        Output {
+            log: self,
+            head: Vec::new(),
+            head_room: head_cap,
+            tail: Vec::new(),
+            tail_cap,
+            left_out: 0,
+        }
+    }
+}
+
+impl Output<'_> {
+    pub fn push(&mut self, bytes: &[u8]) {
+        let (head, rest) = bytes.split_at(bytes.len().min(self.head_room));
+        if !head.is_empty() {
+            self.head_room -= head.len();
+            self.head.extend(head);
+            self.log.write(head);
+        }
+        self.tail.extend(rest);
+        // Trimming only now and then keeps the cost of each byte constant.
+        if self.tail.len() > 4 * self.tail_cap {
+            self.trim();
+        }
+    }
+
+    fn trim(&mut self) {
+        let extra = self.tail.len().saturating_sub(self.tail_cap);
+        self.tail.drain(..extra);
+        self.left_out += extra as u64;
+    }
+
+    pub fn finish(mut self) -> String {
+        self.trim();
+        let from = self.head.len();
+        if self.left_out > 0 {
+            self.head.extend(format!("\n[… {} bytes left out …]\n", self.left_out).bytes());
+        }
+        self.head.append(&mut self.tail);
+        self.log.write(&self.head[from..]);
+        if self.head.last().is_some_and(|last| *last != b'\n') {
+            self.log.write(b"\n");
+        }
+        String::from_utf8_lossy(&self.head).into_owned()
+    }
+}
+
+/// The end of a text, within both limits.
+pub fn last_lines(text: &str, lines: usize, bytes: usize) -> &str {
+    let text = text.trim_end();
+    let by_lines = text.rmatch_indices('\n').nth(lines - 1).map_or(0, |(at, _)| at + 1);
+    &text[by_lines.max(text.ceil_char_boundary(text.len().saturating_sub(bytes)))..]
+}
+
+/// A Markdown code block that its text can't close. NUL is replaced, since a brief may become an argument.
+pub fn fenced(text: &str) -> String {
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}\n{}\n{fence}\n", text.trim_end().replace('\0', "\u{fffd}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_output_keeps_its_head_and_tail_in_bounded_memory() {
+        let folder = tempfile::tempdir().unwrap();
+        let log = Log::open(&folder.path().join("a/log"));
+        let mut output = log.output(4, 3);
+        for chunk in ["ab", "cdef"].into_iter().chain(["-"; 1000]).chain(["xyz"]) {
+            output.push(chunk.as_bytes());
+            assert!(output.tail.len() <= 12);
+        }
+        let kept = "abcd\n[… 1002 bytes left out …]\nxyz";
+        assert_eq!(output.finish(), kept);
+        assert_eq!(fs::read_to_string(folder.path().join("a/log")).unwrap(), format!("{kept}\n"));
+    }
+
+    #[test]
+    fn output_within_the_cap_is_whole() {
+        let log = Log::default();
+        let mut output = log.output(3, 3);
+        output.push("aaéz".as_bytes());
+        assert_eq!(output.finish(), "aaéz");
+        assert_eq!(last_lines("a\nb\nc\n", 2, 100), "b\nc");
+        assert_eq!(last_lines("ééé", 2, 3), "é");
+    }
+}

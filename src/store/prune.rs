@@ -1,0 +1,82 @@
+//! Rows as `gc` sees them: by table and key, with their text.
+
+use anyhow::Result;
+use sqlx::{AssertSqlSafe, query, query_as};
+
+use super::{Db, Writer};
+use crate::record::GoalId;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Table {
+    Goals,
+    Nodes,
+    Proofs,
+    Attempts,
+    Evidence,
+    Documents,
+    Events,
+}
+
+pub struct StoredRow {
+    pub table: Table,
+    /// An attempt's number and node, evidence's id, a document's hash, or an event's time.
+    pub key: String,
+    pub text: String,
+    row_id: i64,
+}
+
+impl Table {
+    /// Its name, its column for the goal, and SQL for a row's key.
+    fn sql(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Goals => ("goals", "id", "id"),
+            Self::Nodes => ("nodes", "goal", "name"),
+            Self::Proofs => ("proofs", "goal", "goal"),
+            Self::Attempts => ("attempts", "goal", "number || ' ' || node"),
+            Self::Evidence => ("evidence", "goal", "id"),
+            Self::Documents => ("documents", "goal", "digest"),
+            Self::Events => ("events", "goal", "CAST(record ->> 'time' AS TEXT)"),
+        }
+    }
+}
+
+impl Db {
+    /// A row comes after all that could refer to it.
+    pub async fn rows(&self, goal: &GoalId) -> Result<Vec<StoredRow>> {
+        use Table::{Attempts, Documents, Events, Evidence, Goals, Nodes, Proofs};
+        let mut rows = Vec::new();
+        for table in [Goals, Nodes, Proofs, Attempts, Evidence, Documents, Events] {
+            let (name, column, key) = table.sql();
+            let select = query_as(AssertSqlSafe(format!(
+                "SELECT rowid, {key}, record FROM {name} WHERE {column} = ?"
+            )));
+            let found: Vec<(i64, String, String)> =
+                select.bind(goal.as_str()).fetch_all(&self.0).await?;
+            rows.extend(found.into_iter().map(|(row_id, key, text)| StoredRow {
+                table,
+                key,
+                text,
+                row_id,
+            }));
+        }
+        Ok(rows)
+    }
+}
+
+impl Writer {
+    pub async fn delete(&mut self, rows: &[StoredRow]) -> Result<()> {
+        let mut transaction = self.begin().await?;
+        for row in rows {
+            let delete =
+                query(AssertSqlSafe(format!("DELETE FROM {} WHERE rowid = ?", row.table.sql().0)));
+            delete.bind(row.row_id).execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// Gives the room of deleted rows back to the disk.
+    pub async fn shrink(&mut self) -> Result<()> {
+        query("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)").execute(&mut self.0).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! Queries.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use sqlx::{SqliteConnection, query_as, query_scalar};
+
+use super::Db;
+use crate::record::{
+    Attempt, Digest, Evidence, GoalId, GoalRecord, History, News, NodeName, NodeRecord, Proof,
+    Verdict,
+};
+
+type Nodes = BTreeMap<NodeName, NodeRecord>;
+
+impl Db {
+    pub async fn goals(&self) -> Result<Vec<GoalRecord>> {
+        parse_all(query_scalar("SELECT record FROM goals ORDER BY id").fetch_all(&self.0).await?)
+    }
+
+    pub async fn goal(&self, id: &GoalId) -> Result<Option<GoalRecord>> {
+        goal(&mut *self.0.acquire().await?, id).await
+    }
+
+    /// A goal and its nodes, as they were at one moment.
+    pub async fn snapshot(&self, id: &GoalId) -> Result<Option<(GoalRecord, Nodes)>> {
+        let mut transaction = self.0.begin().await?;
+        let Some(goal) = goal(&mut transaction, id).await? else { return Ok(None) };
+        let rows = query_as::<_, (String, String)>("SELECT name, record FROM nodes WHERE goal = ?");
+        let rows = rows.bind(id.as_str()).fetch_all(&mut *transaction).await?;
+        let nodes = rows.iter().map(|(name, record)| Ok((name.as_str().into(), parse(record)?)));
+        Ok(Some((goal, nodes.collect::<Result<_>>()?)))
+    }
+
+    pub async fn history(&self, id: &GoalId) -> Result<Option<History>> {
+        let Some((goal, nodes)) = self.snapshot(id).await? else { return Ok(None) };
+        Ok(Some(History {
+            goal,
+            nodes,
+            attempts: self.attempts(id, None).await?,
+            verdicts: self.verdicts(id).await?,
+        }))
+    }
+
+    /// Oldest first.
+    pub async fn verdicts(&self, id: &GoalId) -> Result<Vec<Verdict>> {
+        let verdicts = query_scalar("SELECT verdict FROM evidence WHERE goal = ? ORDER BY seq")
+            .bind(id.as_str());
+        parse_all(verdicts.fetch_all(&self.0).await?)
+    }
+
+    /// Those of one node or of all, oldest first for each node.
+    pub async fn attempts(
+        &self,
+        id: &GoalId,
+        node: Option<&NodeName>,
+    ) -> Result<Vec<(NodeName, Arc<Attempt>)>> {
+        let rows = query_as::<_, (String, String)>(
+            "SELECT node, record FROM attempts WHERE goal = ?1 AND (?2 IS NULL OR node = ?2) ORDER BY node, number",
+        );
+        let rows =
+            rows.bind(id.as_str()).bind(node.map(NodeName::as_str)).fetch_all(&self.0).await?;
+        rows.iter().map(|(node, record)| Ok((node.as_str().into(), parse(record)?))).collect()
+    }
+
+    pub async fn evidence(&self, goal: &GoalId, id: &str) -> Result<Evidence> {
+        let record =
+            query_scalar::<_, String>("SELECT record FROM evidence WHERE goal = ? AND id = ?");
+        let record = record.bind(goal.as_str()).bind(id).fetch_optional(&self.0).await?;
+        parse(&record.with_context(|| format!("the evidence {id} is not stored"))?)
+    }
+
+    pub async fn proof(&self, goal: &GoalId) -> Result<Proof> {
+        let record = query_scalar::<_, String>("SELECT record FROM proofs WHERE goal = ?")
+            .bind(goal.as_str());
+        record.fetch_optional(&self.0).await?.map_or(Ok(Proof::default()), |record| parse(&record))
+    }
+
+    pub async fn document<T: DeserializeOwned>(&self, goal: &GoalId, digest: Digest) -> Result<T> {
+        let record =
+            query_scalar::<_, String>("SELECT record FROM documents WHERE goal = ? AND digest = ?");
+        let record =
+            record.bind(goal.as_str()).bind(digest.to_string()).fetch_optional(&self.0).await?;
+        parse(&record.with_context(|| format!("the document {} is not stored", digest.short()))?)
+    }
+
+    /// The next events after the one with this id, of one goal or of all.
+    pub async fn news(&self, goal: Option<&str>, after: i64) -> Result<Vec<News>> {
+        let rows = match goal {
+            Some(goal) => query_as(
+                "SELECT id, record FROM events WHERE goal = ? AND id > ? ORDER BY id LIMIT 500",
+            )
+            .bind(goal),
+            None => query_as("SELECT id, record FROM events WHERE id > ? ORDER BY id LIMIT 500"),
+        };
+        let rows: Vec<(i64, String)> = rows.bind(after).fetch_all(&self.0).await?;
+        rows.iter().map(|(id, record)| Ok(News { id: *id, ..parse(record)? })).collect()
+    }
+
+    pub async fn last_news(&self) -> Result<i64> {
+        Ok(query_scalar("SELECT coalesce(max(id), 0) FROM events").fetch_one(&self.0).await?)
+    }
+}
+
+async fn goal(connection: &mut SqliteConnection, id: &GoalId) -> Result<Option<GoalRecord>> {
+    let record =
+        query_scalar::<_, String>("SELECT record FROM goals WHERE id = ?").bind(id.as_str());
+    record.fetch_optional(connection).await?.map(|record| parse(&record)).transpose()
+}
+
+fn parse<T: DeserializeOwned>(record: &str) -> Result<T> {
+    serde_json::from_str(record).context("a record in the database is damaged")
+}
+
+fn parse_all<T: DeserializeOwned>(records: Vec<String>) -> Result<Vec<T>> {
+    records.iter().map(|record| parse(record)).collect()
+}

@@ -1,0 +1,147 @@
+//! Turns what an agent left in its workspace into an artifact, holding it to the node's rules.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::patch::patch_id;
+use super::scan::{self, Found, Unusable};
+use super::{Entry, Mode, Objects, PathChange, show_path};
+use crate::plan::Rules;
+use crate::record::{Breach, Change, DiffStat, Digest, Fault, Oid, Violation};
+
+pub const MAX_ARTIFACT_BYTES: u64 = 256 << 20;
+pub const MAX_ARTIFACT_FILES: usize = 100_000;
+/// The most dropped strays that are listed.
+const MAX_DROPPED: usize = 200;
+
+pub struct Captured {
+    /// The input tree with the permitted changes only.
+    pub output: Oid,
+    pub patch: Digest,
+    pub stat: DiffStat,
+    pub dropped: Vec<String>,
+    pub fault: Option<Fault>,
+}
+
+impl Objects {
+    /// `given` is the part of `start.from`, the input tree, that the workspace was made from.
+    /// Where the workspace can't be used, the result is the work that the agent started with.
+    pub fn capture(
+        &self,
+        root: &Path,
+        given: Oid,
+        start: Change,
+        rules: &Rules,
+        drop_strays: bool,
+    ) -> Result<Captured> {
+        let (mut violations, mut dropped) = (Vec::new(), Vec::new());
+        let stored = scan::scan(self, root, given).and_then(|mut found| {
+            found.retain(|file| match rules.breach(&file.path) {
+                None => true,
+                Some(_) if drop_strays && !rules.owns.matches(&file.path) => {
+                    dropped.push(show_path(&file.path));
+                    false
+                }
+                Some(breach) => {
+                    violations.push(Violation { path: show_path(&file.path), breach });
+                    false
+                }
+            });
+            self.store(root, start.from, found, &mut violations)
+        });
+        let (output, fault) = match stored.map_err(anyhow::Error::downcast) {
+            Ok(output) => (output, Fault::ownership(violations)),
+            Err(Ok(Unusable(problem))) => (start.to, Some(Fault::Unusable { problem })),
+            Err(Err(trouble)) => return Err(trouble),
+        };
+        if dropped.len() > MAX_DROPPED {
+            let more = dropped.drain(MAX_DROPPED..).count();
+            dropped.push(format!("and {more} more"));
+        }
+        let changes = self.diff(Change { from: start.from, to: output })?;
+        Ok(Captured {
+            output,
+            patch: patch_id(&changes),
+            stat: self.stat(&changes)?,
+            dropped,
+            fault,
+        })
+    }
+
+    fn store(
+        &self,
+        root: &Path,
+        input: Oid,
+        mut found: Vec<Found>,
+        violations: &mut Vec<Violation>,
+    ) -> Result<Oid> {
+        check_limits(&found)?;
+        // Deletions first, since they may make room.
+        found.sort_by_key(|file| file.new.is_some());
+        let (mut editor, mut links) = (self.edit(input), Vec::new());
+        for file in &found {
+            let entry = file.new.map(|(mode, size)| {
+                let bytes = scan::read(&root.join(OsStr::from_bytes(&file.path)), mode, size)?;
+                anyhow::Ok(Entry { mode, id: self.write_blob(&bytes)? })
+            });
+            // What is in the way is hidden, or something that the node may not delete.
+            if !editor.set(&file.path, entry.transpose()?)? {
+                violations
+                    .push(Violation { path: show_path(&file.path), breach: Breach::Protected });
+            } else if matches!(file.new, Some((Mode::Link, _))) {
+                links.push(file);
+            }
+        }
+        let output = editor.write()?;
+        for link in links {
+            if self.link_escapes(output, &link.path)? {
+                violations.push(Violation { path: show_path(&link.path), breach: Breach::Symlink });
+                editor.set(&link.path, link.old)?;
+            }
+        }
+        editor.write()
+    }
+
+    /// Merges an artifact onto an input tree, if it goes there and the rules allow it.
+    pub fn fit(&self, input: Oid, artifact: Change, rules: &Rules) -> Result<Result<Oid, Fault>> {
+        let output = match artifact.from == input {
+            true => artifact.to,
+            false => match self.merge(input, &[artifact], &|_| true)? {
+                merged if merged.conflicts.is_empty() => merged.tree,
+                merged => return Ok(Err(Fault::Conflict { paths: merged.conflicting_paths() })),
+            },
+        };
+        let mut violations = Vec::new();
+        for PathChange { path, new, .. } in self.diff(Change { from: input, to: output })? {
+            let escapes = new.is_some_and(|new| new.mode == Mode::Link)
+                && self.link_escapes(output, &path)?;
+            let breach = rules.breach(&path).or(escapes.then_some(Breach::Symlink));
+            violations.extend(breach.map(|breach| Violation { path: show_path(&path), breach }));
+        }
+        Ok(Fault::ownership(violations).map_or(Ok(output), Err))
+    }
+}
+
+fn check_limits(found: &[Found]) -> Result<(), Unusable> {
+    const ADVICE: &str = "build output belongs in the base's .gitignore";
+    if found.len() > MAX_ARTIFACT_FILES {
+        let count = found.len();
+        return Err(Unusable(format!(
+            "the artifact has {count} files, past the limit of {MAX_ARTIFACT_FILES}; {ADVICE}"
+        )));
+    }
+    let size = |file: &&Found| file.new.map_or(0, |(_, size)| size);
+    let total = found.iter().fold(0u64, |total, file| total.saturating_add(size(&file)));
+    match found.iter().max_by_key(size) {
+        Some(largest) if total > MAX_ARTIFACT_BYTES => Err(Unusable(format!(
+            "the artifact is too large: {} MiB, past the limit of {} MiB, and its largest file is {}; {ADVICE}",
+            total.div_ceil(1 << 20),
+            MAX_ARTIFACT_BYTES >> 20,
+            show_path(&largest.path),
+        ))),
+        _ => Ok(()),
+    }
+}

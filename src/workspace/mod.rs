@@ -1,0 +1,30 @@
+//! Everything git: the user's repository, gatework's own object store, and agents' workspaces.
+//!
+//! Trees are read and written in process, byte for byte, so no attribute, filter or hook can touch
+//! them. The git program is run only for the user's refs and checkout, and to move packs.
+//! All of it blocks.
+
+mod capture;
+mod checkout;
+mod commit;
+mod edit;
+mod git;
+mod land;
+mod merge;
+mod objects;
+mod patch;
+mod prune;
+mod repo;
+mod scan;
+#[cfg(test)]
+pub mod tests;
+mod tree;
+
+pub use checkout::remove_folder;
+pub use commit::Identity;
+pub use git::LOCATION_VARIABLES;
+pub use land::Landing;
+pub use objects::{Entry, Mode, Objects, Store};
+pub use patch::show_path;
+pub use repo::Repo;
+pub use tree::PathChange;

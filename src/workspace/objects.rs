@@ -1,0 +1,208 @@
+//! gatework's own git objects. It holds a copy of every base, so nothing that the user does to
+//! their repository can take away what an artifact or a piece of evidence refers to.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+pub use gix::objs::tree::EntryKind as Mode;
+
+use super::Repo;
+use super::git::Git;
+use crate::record::{Base, Oid};
+
+/// Fewer objects than this are moved as loose files, so that packs don't pile up.
+const PACK_FROM: usize = 500;
+
+/// Shared between threads. Each takes its own `Objects`.
+#[derive(Clone)]
+pub struct Store(gix::ThreadSafeRepository);
+
+pub struct Objects(pub(super) gix::Repository);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub mode: Mode,
+    pub id: Oid,
+}
+
+impl Store {
+    pub fn open(folder: &Path, hash: gix::hash::Kind) -> Result<Self> {
+        make_git_dir(folder, hash, "bare = true\n")?;
+        let slots = gix::odb::store::init::Slots::Given(4096);
+        let options =
+            gix::open::Options::isolated().open_path_as_is(true).object_store_slots(slots);
+        let store = options.with_trust(gix::sec::Trust::Full).open(folder);
+        Ok(Self(
+            store.map_err(|error| anyhow!("can't open {}: {error}", folder.display()))?.into_sync(),
+        ))
+    }
+
+    pub fn objects(&self) -> Objects {
+        Objects(self.0.to_thread_local())
+    }
+}
+
+/// Makes what is missing of a git folder. A CI cache may have dropped the empty parts.
+pub(super) fn make_git_dir(folder: &Path, hash: gix::hash::Kind, core: &str) -> Result<()> {
+    for part in ["objects/pack", "refs/heads", "info"] {
+        fs::create_dir_all(folder.join(part))
+            .with_context(|| format!("can't create {}", folder.display()))?;
+    }
+    let (version, extension) = match hash {
+        gix::hash::Kind::Sha256 => (1, "[extensions]\nobjectformat = sha256\n"),
+        _ => (0, ""),
+    };
+    let config = format!("[core]\nrepositoryformatversion = {version}\n{core}{extension}");
+    for (name, text) in [("config", config.as_str()), ("HEAD", "ref: refs/heads/main\n")] {
+        if !fs::metadata(folder.join(name)).is_ok_and(|file| file.len() > 0) {
+            fs::write(folder.join(name), text)?;
+        }
+    }
+    Ok(())
+}
+
+impl Objects {
+    pub fn empty_tree(&self) -> Oid {
+        Oid(self.0.object_hash().empty_tree())
+    }
+
+    pub fn has(&self, id: Oid) -> bool {
+        self.0.has_object(id.0)
+    }
+
+    pub fn read(&self, id: Oid) -> Result<Vec<u8>> {
+        let object =
+            self.0.find_object(id.0).with_context(|| format!("can't read the object {id}"))?;
+        Ok(object.detach().data)
+    }
+
+    pub fn size(&self, id: Oid) -> Result<u64> {
+        Ok(self.0.find_header(id.0)?.size())
+    }
+
+    pub fn write_blob(&self, bytes: &[u8]) -> Result<Oid> {
+        Ok(Oid(self.0.write_blob(bytes).context("can't store a file")?.detach()))
+    }
+
+    pub fn hash_blob(&self, bytes: &[u8]) -> Result<Oid> {
+        Ok(Oid(gix::objs::compute_hash(self.0.object_hash(), gix::objs::Kind::Blob, bytes)?))
+    }
+
+    pub fn entries(&self, tree: Oid) -> Result<Vec<(Vec<u8>, Entry)>> {
+        let tree =
+            self.0.find_tree(tree.0).with_context(|| format!("can't read the tree {tree}"))?;
+        let entries = tree.iter().map(|entry| {
+            let entry = entry?;
+            let name = entry.filename().to_vec();
+            if matches!(&name[..], b"" | b"." | b"..") || name.contains(&b'/') || is_dot_git(&name)
+            {
+                bail!("the tree {} holds the forbidden name {:?}", tree.id, entry.filename());
+            }
+            Ok((name, Entry { mode: entry.mode().kind(), id: Oid(entry.object_id()) }))
+        });
+        entries.collect()
+    }
+
+    pub fn write_tree(&self, entries: impl IntoIterator<Item = (Vec<u8>, Entry)>) -> Result<Oid> {
+        let mut entries =
+            Vec::from_iter(entries.into_iter().map(|(name, entry)| gix::objs::tree::Entry {
+                mode: entry.mode.into(),
+                filename: name.into(),
+                oid: entry.id.0,
+            }));
+        entries.sort();
+        let tree =
+            self.0.write_object(gix::objs::Tree { entries }).context("can't store a tree")?;
+        Ok(Oid(tree.detach()))
+    }
+
+    /// Copies a commit and its files, but not its history, from the user's repository.
+    pub fn import(&self, repo: &Repo, commit: Oid) -> Result<Base> {
+        if !self.has(commit) {
+            let list = repo.git().args(["rev-list", "--objects", "--no-object-names"]);
+            let ids = list.args([format!("{commit}^{{tree}}")]).text()?;
+            let ids = ids.lines().map(str::parse).collect::<Result<Vec<Oid>>>()?;
+            let missing = Vec::from_iter(ids.into_iter().filter(|id| !self.has(*id)));
+            // The commit comes last, so that having it means having all of its files.
+            for part in [&missing[..], &[commit]] {
+                transfer(repo.git(), self.git(), part).context("can't copy the base commit")?;
+            }
+        }
+        Ok(Base { commit, tree: self.tree_of(commit)? })
+    }
+
+    /// Copies the commits that lead from the base to `tip` into the user's repository.
+    pub fn export(&self, repo: &Repo, base: Oid, tip: Oid) -> Result<()> {
+        if repo.tip(&base.to_string())?.is_none() {
+            bail!(
+                "the base commit {} is no longer in the repository; run the goal again",
+                base.short()
+            );
+        }
+        let (mut ids, mut commit) = (HashSet::new(), tip);
+        while commit != base {
+            let parent = self.parent_of(commit)?;
+            ids.insert(commit);
+            self.new_objects(self.tree_of(parent)?, self.tree_of(commit)?, &mut ids)?;
+            commit = parent;
+        }
+        transfer(self.git(), repo.git(), &Vec::from_iter(ids))
+            .context("can't copy the goal's commits")
+    }
+
+    pub fn tree_of(&self, commit: Oid) -> Result<Oid> {
+        Ok(Oid(self.0.find_commit(commit.0)?.tree_id()?.detach()))
+    }
+
+    pub fn parent_of(&self, commit: Oid) -> Result<Oid> {
+        let parent = self.0.find_commit(commit.0)?.parent_ids().next().map(|id| Oid(id.detach()));
+        parent.with_context(|| format!("the commit {commit} has no parent"))
+    }
+
+    /// Adds the objects of `new` that aren't at the same place in `old`.
+    pub fn new_objects(&self, old: Oid, new: Oid, ids: &mut HashSet<Oid>) -> Result<()> {
+        if old == new || !ids.insert(new) {
+            return Ok(());
+        }
+        for (_, old, new) in self.pairs(old, new)? {
+            match new {
+                Some(Entry { mode: Mode::Tree, id }) => {
+                    self.new_objects(self.as_tree(old), id, ids)?
+                }
+                Some(Entry { mode: Mode::Commit, .. }) | None => {}
+                Some(Entry { id, .. }) => drop(ids.insert(id)),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn folder(&self) -> PathBuf {
+        self.0.git_dir().into()
+    }
+
+    pub(super) fn git(&self) -> Git {
+        Git::in_own(&self.folder())
+    }
+}
+
+pub(super) fn is_dot_git(name: &[u8]) -> bool {
+    name.eq_ignore_ascii_case(b".git")
+}
+
+/// Packs without looking for new deltas, which would cost far more time than it saves space.
+pub(super) const PACK: [&str; 3] = ["pack-objects", "--quiet", "--window=0"];
+
+pub(super) fn id_lines<'a>(ids: impl IntoIterator<Item = &'a Oid>) -> Vec<u8> {
+    String::from_iter(ids.into_iter().map(|id| format!("{id}\n"))).into_bytes()
+}
+
+fn transfer(from: Git, to: Git, ids: &[Oid]) -> Result<()> {
+    let receive = match ids.len() {
+        0 => return Ok(()),
+        1..PACK_FROM => to.args(["unpack-objects", "-q"]),
+        _ => to.args(["index-pack", "--stdin"]),
+    };
+    from.args(PACK).args(["--stdout"]).feed_into(&id_lines(ids), Some(receive)).map(drop)
+}

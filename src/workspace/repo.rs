@@ -1,0 +1,190 @@
+//! The user's repository: where it is, what its refs say, and the goal's branch in it.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use gix::bstr::ByteSlice;
+
+use super::Identity;
+use super::git::Git;
+use crate::record::Oid;
+
+#[derive(Clone, Debug)]
+pub struct Repo {
+    /// The work tree that it was found from.
+    pub root: PathBuf,
+    /// The git folder that all its work trees share.
+    pub common: PathBuf,
+    pub hash: gix::hash::Kind,
+    pub is_linked: bool,
+}
+
+/// A work tree and the branch that it is on, or is rebasing or bisecting.
+pub struct Worktree {
+    pub root: PathBuf,
+    pub branch: Option<String>,
+    /// A rebase, merge or the like that is under way.
+    pub operation: Option<&'static str>,
+}
+
+impl Repo {
+    pub fn discover(folder: &Path) -> Result<Self> {
+        let ask = |flag: &str| -> Result<PathBuf> {
+            let output = Git::in_folder(folder).args(["rev-parse", flag]).run()?;
+            Ok(folder
+                .join(OsStr::from_bytes(output.strip_suffix(b"\n").unwrap_or(&output)))
+                .canonicalize()?)
+        };
+        // One call each, since a path may hold a line break.
+        let root = ask("--show-toplevel")?;
+        let is_linked =
+            root.join(".git").is_file() && ask("--git-dir")? != ask("--git-common-dir")?;
+        let hash = match Git::in_folder(folder)
+            .args(["rev-parse", "--show-object-format"])
+            .text()?
+            .as_str()
+        {
+            "sha256" => gix::hash::Kind::Sha256,
+            _ => gix::hash::Kind::Sha1,
+        };
+        Ok(Self { root, common: ask("--git-common-dir")?, hash, is_linked })
+    }
+
+    /// The same repository from its main work tree, if it has one.
+    pub fn main(&self) -> Self {
+        match self.common.parent() {
+            Some(root) if self.is_linked && self.common.ends_with(".git") => {
+                Self { root: root.into(), is_linked: false, ..self.clone() }
+            }
+            _ => self.clone(),
+        }
+    }
+
+    pub(super) fn git(&self) -> Git {
+        Git::in_git_dir(&self.common)
+    }
+
+    /// The commit that a revision names, and its full name if it is a ref.
+    pub fn resolve(&self, revision: &str) -> Result<Option<(Oid, Option<String>)>> {
+        if revision.starts_with('-') || revision.contains('\0') {
+            return Ok(None);
+        }
+        let parse = || Git::in_folder(&self.root).args(["rev-parse", "--verify", "--quiet"]);
+        let Some(commit) = parse().args([format!("{revision}^{{commit}}")]).ask()? else {
+            return Ok(None);
+        };
+        let name = parse().args(["--symbolic-full-name", revision]).ask()?;
+        Ok(Some((commit.parse()?, name.filter(|name| name.starts_with("refs/")))))
+    }
+
+    /// The commit that a ref's full name points at.
+    pub fn tip(&self, name: &str) -> Result<Option<Oid>> {
+        let parse = self.git().args(["rev-parse", "--verify", "--quiet"]);
+        parse.args([format!("{name}^{{commit}}")]).ask()?.map(|id| id.parse()).transpose()
+    }
+
+    /// False too where the repository doesn't have the commit.
+    pub fn contains(&self, tip: Oid, commit: Oid) -> bool {
+        let ask = self
+            .git()
+            .args(["merge-base", "--is-ancestor"])
+            .args([commit, tip].map(|id| id.to_string()));
+        tip == commit || matches!(ask.ask(), Ok(Some(_)))
+    }
+
+    /// Files that differ from HEAD, or are new and not ignored.
+    pub fn uncommitted(&self) -> Result<Vec<Vec<u8>>> {
+        let status =
+            ["status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules"];
+        let output = Git::in_folder(&self.root).args(status).run()?;
+        Ok(output.split_str("\0").filter_map(|entry| Some(entry.get(3..)?.to_vec())).collect())
+    }
+
+    pub fn identity(&self) -> Identity {
+        let get = |key: &str, fallback: &str| {
+            let value = self.git().args(["config", "--get", key]).ask().ok().flatten();
+            let value = value.map(|value| value.replace(['<', '>', '\n'], ""));
+            value.filter(|value| !value.is_empty()).unwrap_or(fallback.into())
+        };
+        Identity {
+            name: get("user.name", "gatework"),
+            email: get("user.email", "gatework@localhost"),
+        }
+    }
+
+    pub fn worktrees(&self) -> Result<Vec<Worktree>> {
+        let listed = self.git().args(["worktree", "list", "--porcelain"]).run()?;
+        let mut worktrees = Vec::new();
+        for block in listed.split_str("\n\n") {
+            let field =
+                |name: &str| block.lines().find_map(|line| line.strip_prefix(name.as_bytes()));
+            let Some(root) = field("worktree ").map(|root| Path::new(OsStr::from_bytes(root)))
+            else {
+                continue;
+            };
+            // Where the git folder lies apart, as in a submodule, git lists that in the main tree's place.
+            let root = if root == self.common && !self.is_linked { &self.root } else { root };
+            let Ok(git_dir) = Git::in_folder(root).args(["rev-parse", "--absolute-git-dir"]).text()
+            else {
+                continue;
+            };
+            let read = |file: &str| std::fs::read_to_string(Path::new(&git_dir).join(file)).ok();
+            let rebasing =
+                read("rebase-merge/head-name").or_else(|| read("rebase-apply/head-name"));
+            let bisecting = read("BISECT_START").map(|name| format!("refs/heads/{name}"));
+            let operations = [
+                rebasing.as_ref().map(|_| "a rebase"),
+                bisecting.as_ref().map(|_| "a bisection"),
+                read("MERGE_HEAD").map(|_| "a merge"),
+                read("CHERRY_PICK_HEAD")
+                    .or_else(|| read("REVERT_HEAD"))
+                    .map(|_| "a cherry-pick or revert"),
+            ];
+            let on = field("branch ").map(|name| name.to_str_lossy().into_owned());
+            worktrees.push(Worktree {
+                root: root.into(),
+                branch: on.or(rebasing).or(bisecting).map(|name| name.trim().into()),
+                operation: operations.into_iter().flatten().next(),
+            });
+        }
+        Ok(worktrees)
+    }
+
+    /// Points a goal's branch at a commit that the repository has. If a person had committed on
+    /// that branch, their commits get a branch of their own, whose name is returned.
+    pub fn publish(&self, branch: &str, commit: Oid) -> Result<Option<String>> {
+        let name = format!("refs/heads/{branch}");
+        let old = self.tip(&name)?;
+        if old == Some(commit) {
+            return Ok(None);
+        }
+        if let Some(worktree) =
+            self.worktrees()?.iter().find(|tree| tree.branch.as_ref() == Some(&name))
+        {
+            let root = worktree.root.display();
+            bail!(
+                "the branch {branch} is checked out in {root}, so it wasn't moved; switch to another and run again"
+            );
+        }
+        let mut saved = None;
+        if let Some(old) = old.filter(|old| !self.contains(commit, *old)) {
+            let message = self.git().args(["cat-file", "commit", &old.to_string()]).text()?;
+            if !message.contains("\nGatework-Evidence: ") {
+                let kept = saved.insert(format!("{branch}-saved-{}", old.short()));
+                self.update_ref(&format!("refs/heads/{kept}"), old, None)?;
+            }
+        }
+        let expected = old.map(|old| old.to_string()).unwrap_or_default();
+        self.update_ref(&name, commit, Some(&expected))
+            .with_context(|| format!("can't move {branch}"))?;
+        Ok(saved)
+    }
+
+    fn update_ref(&self, name: &str, commit: Oid, expected: Option<&str>) -> Result<()> {
+        let update =
+            ["update-ref", "--no-deref", "-m", "gatework: verified", name, &commit.to_string()];
+        self.git().args(update).args(expected).run().map(drop)
+    }
+}
