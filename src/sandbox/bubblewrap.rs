@@ -55,7 +55,12 @@ impl Bubblewrap {
 /// Root mapped into a user namespace would still own the host's files and devices. So for root
 /// there is no user namespace, and the command really becomes another user.
 fn owner() -> Option<u32> {
-    geteuid().is_root().then_some(USER)
+    // Root of a user namespace with one id is nobody special outside it, and can become no other.
+    let has_other_users = || {
+        fs::read_to_string("/proc/self/uid_map")
+            .is_ok_and(|map| map.lines().any(|range| !range.ends_with(" 1")))
+    };
+    (geteuid().is_root() && has_other_users()).then_some(USER)
 }
 
 #[async_trait]

@@ -1,1 +1,262 @@
+//! Drives the engine through random graphs, outcomes, edits, decisions and crashes.
+//!
+//! `GATEWORK_SEEDS=N` runs more seeds, and `GATEWORK_SEED=N` just one.
 
+mod invariants;
+mod machine;
+mod world;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::panic::catch_unwind;
+
+use machine::Machine;
+use world::{Files, HIDDEN, PROTECTED, SPECS, Spec, Trees};
+
+use super::{Event, Finding, Fresh, Marks, Run, Survey, survey};
+use crate::record::{Base, Cause, GoalId, GoalState, NodeName, NodeState, Origin, Standing};
+
+const SEEDS: u64 = 2500;
+
+/// A goal as its user has it on disk.
+struct User {
+    goal: GoalId,
+    spec: Spec,
+    base: Base,
+}
+
+#[test]
+fn the_invariants_hold_and_every_goal_ends_as_a_run_from_scratch_would() {
+    let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
+    let seeds = setting("GATEWORK_SEED")
+        .map_or(0..setting("GATEWORK_SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
+    let mut totals = BTreeMap::<&str, usize>::new();
+    for seed in seeds.clone() {
+        let counts = catch_unwind(|| simulate(seed))
+            .unwrap_or_else(|_| panic!("failed with GATEWORK_SEED={seed}"));
+        counts.into_iter().for_each(|(what, count)| *totals.entry(what).or_default() += count);
+    }
+    println!("{totals:?}");
+    // A simulation that never gets somewhere proves nothing about it.
+    let kinds = [
+        "accepted",
+        "rejected",
+        "calls",
+        "repairs",
+        "partial gates",
+        "crashes",
+        "landings",
+        "approvals",
+        "objections",
+        "cancels",
+        "current",
+        "stale",
+    ];
+    for kind in kinds.into_iter().filter(|_| seeds.end - seeds.start >= SEEDS) {
+        assert!(totals.get(kind) > Some(&20), "too few {kind}");
+    }
+}
+
+fn simulate(seed: u64) -> BTreeMap<&'static str, usize> {
+    let mut machine = Machine::new(seed, Trees::default());
+    let files =
+        Files::from_iter(SPECS.into_iter().chain([PROTECTED, HIDDEN]).map(|file| (file.into(), 0)));
+    let mut users = Vec::from_iter((0..machine.rng.usize(1..=2)).map(|number| User {
+        goal: GoalId::from_name(&format!("goal{number}"), None),
+        spec: Spec::random(&mut machine.rng),
+        base: machine.trees.base(files.clone(), 0),
+    }));
+    machine.is_stormy = true;
+    for _ in 0..machine.rng.usize(2..16) {
+        let user = machine.rng.usize(..users.len());
+        users[user].act(&mut machine);
+        match machine.rng.u8(..3) {
+            0 => machine.finish(),
+            _ => (0..machine.rng.usize(..25)).for_each(|_| machine.work()),
+        }
+    }
+    machine.is_stormy = false;
+    for user in &users {
+        machine.finish();
+        let incremental = user.run_to_the_end(&mut machine);
+        let mut fresh = Machine::new(seed, machine.trees.clone());
+        assert_eq!(
+            incremental,
+            user.run_to_the_end(&mut fresh),
+            "an incremental run and one from scratch disagree"
+        );
+        machine.count(if incremental.0 == GoalState::Accepted { "accepted" } else { "rejected" });
+        user.check_staleness(&mut machine);
+    }
+    machine.counts
+}
+
+impl User {
+    fn act(&mut self, machine: &mut Machine) {
+        let Some(history) = machine.stored.get(&self.goal) else {
+            return self.run(machine, Fresh::All, false);
+        };
+        let in_state = |states: &[NodeState]| {
+            let nodes = history.nodes.iter().filter(|(_, node)| {
+                node.position.is_some() && states.contains(&node.standing.state)
+            });
+            Vec::from_iter(nodes.map(|(name, _)| name.clone()))
+        };
+        let paused = machine.rng.choice(in_state(&[NodeState::Paused]));
+        let passed = machine.rng.choice(in_state(&[NodeState::Paused, NodeState::Accepted]));
+        let rejected = machine.rng.choice(in_state(&[NodeState::Rejected, NodeState::Cancelled]));
+        match (machine.rng.u8(..16), paused, passed, rejected) {
+            (0..6, Some(node), ..) => {
+                machine.count("approvals");
+                machine.send(&self.goal, Event::Approve { node, patch: None });
+            }
+            (0..2, ..) => self.land(machine),
+            (2..4 | 6, ..) => {
+                self.spec.edit(&mut machine.rng);
+                self.after_edit(machine);
+            }
+            (4..6 | 7, ..) => {
+                let mut files = machine.trees.get(self.base.tree).clone();
+                let file = machine
+                    .rng
+                    .choice(SPECS.into_iter().chain(["unread", "n0"]).collect::<Vec<_>>())
+                    .unwrap();
+                files.insert(file.into(), machine.rng.u32(..3));
+                // On a base that fails the assembly by itself, only a fix from an earlier run could pass.
+                files.extend((file == "n0").then(|| ("fix0".into(), 1)));
+                self.base = machine.trees.base(files, machine.rng.u32(..));
+                self.after_edit(machine);
+            }
+            (8..10, _, Some(node), _) => {
+                machine.count("objections");
+                machine.send(&self.goal, Event::Reject { node, reason: "no".into() });
+            }
+            (10, ..) => {
+                machine.count("cancels");
+                machine.send(&self.goal, Event::Cancel);
+            }
+            (11, .., Some(node)) => self.run(machine, Fresh::Only(node), false),
+            (12, ..) => machine.send(&self.goal, Event::Resume),
+            (13, ..) => machine.crash(),
+            _ => self.run(machine, Fresh::All, false),
+        }
+    }
+
+    fn after_edit(&self, machine: &mut Machine) {
+        self.mark(machine);
+        match (machine.rng.u8(..4), machine.state(&self.goal)) {
+            (0, Some(GoalState::Stale)) => self.run(machine, Fresh::None, true),
+            (0 | 1, _) => {}
+            _ => self.run(machine, Fresh::All, false),
+        }
+    }
+
+    fn run(&self, machine: &mut Machine, fresh: Fresh, refresh: bool) {
+        let (definition, plan) = self.spec.plan();
+        machine.plans.insert(definition, plan.clone());
+        let run = Run {
+            origin: Origin::default(),
+            definition,
+            plan,
+            base: self.base,
+            fresh,
+            refresh,
+            hold: None,
+        };
+        machine.send(&self.goal, Event::Run(run.into()));
+    }
+
+    fn survey(&self, machine: &mut Machine) -> Survey {
+        let (history, plan) = (&machine.stored[&self.goal], self.spec.plan().1);
+        let answer = |question| Ok::<_, Infallible>(machine.trees.answer(&plan, question));
+        survey(&plan, self.base, &history.goal, &history.nodes, answer).unwrap()
+    }
+
+    /// As the daemon does when a file changes.
+    fn mark(&self, machine: &mut Machine) {
+        let history = machine.stored[&self.goal].clone();
+        if matches!(history.goal.standing.state, GoalState::Running | GoalState::Landed) {
+            return;
+        }
+        let (survey, (seen, plan)) = (self.survey(machine), self.spec.plan());
+        let nodes = plan.nodes.iter().zip(&survey.nodes).filter_map(|(node, finding)| {
+            let record =
+                history.nodes.get(&node.name).filter(|record| record.position.is_some())?;
+            let state = match (record.standing.state, finding) {
+                (NodeState::Stale, Finding::Fresh(_)) => NodeState::Accepted,
+                (NodeState::Accepted, Finding::Stale(_)) => NodeState::Stale,
+                _ => return None,
+            };
+            Some((node.name.clone(), Standing::plain(state)))
+        });
+        let goal = match history.goal.standing.state {
+            GoalState::Accepted | GoalState::Stale if survey.is_current => {
+                Standing::plain(GoalState::Accepted)
+            }
+            GoalState::Accepted => Standing::because(GoalState::Stale, Cause::Changed, "changed"),
+            _ => history.goal.standing.clone(),
+        };
+        let marks = Marks {
+            revision: history.goal.revision,
+            seen,
+            broken: None,
+            nodes: nodes.collect(),
+            goal,
+        };
+        machine.send(&self.goal, Event::Surveyed(marks.into()));
+    }
+
+    fn land(&mut self, machine: &mut Machine) {
+        if machine.state(&self.goal) != Some(GoalState::Accepted)
+            || !self.survey(machine).is_current
+        {
+            return;
+        }
+        let verified = machine.stored[&self.goal].goal.verified.clone().unwrap();
+        assert_eq!(
+            verified.base, self.base,
+            "2: a goal that is current was verified on another base"
+        );
+        machine.count("landings");
+        self.base = Base { commit: verified.commit, tree: verified.tree };
+        while machine.state(&self.goal) != Some(GoalState::Landed) {
+            machine.send(&self.goal, Event::Landed);
+        }
+    }
+
+    /// Approves all that is asked. Returns the verdict on the goal and on each node.
+    fn run_to_the_end(&self, machine: &mut Machine) -> (GoalState, Vec<(NodeName, NodeState)>) {
+        self.run(machine, Fresh::All, false);
+        loop {
+            machine.finish();
+            let nodes =
+                machine.stored[&self.goal].nodes.iter().filter(|(_, node)| node.position.is_some());
+            let states =
+                Vec::from_iter(nodes.map(|(name, node)| (name.clone(), node.standing.state)));
+            match states.iter().find(|(_, state)| *state == NodeState::Paused) {
+                Some((node, _)) => {
+                    machine.send(&self.goal, Event::Approve { node: node.clone(), patch: None })
+                }
+                None => return (machine.state(&self.goal).unwrap(), states),
+            }
+        }
+    }
+
+    /// Invariant 4: a goal is current exactly when running it again would change nothing.
+    fn check_staleness(&self, machine: &mut Machine) {
+        if machine.state(&self.goal) != Some(GoalState::Accepted) {
+            return;
+        }
+        let mut user = User { goal: self.goal.clone(), spec: self.spec.clone(), base: self.base };
+        user.spec.comment += 1;
+        assert!(user.survey(machine).is_current, "4: a comment made it stale");
+        user.spec.edit(&mut machine.rng);
+        let is_current = user.survey(machine).is_current;
+        let (work, commit) = (machine.counts.clone(), machine.branches[&self.goal]);
+        let verdict = user.run_to_the_end(machine).0;
+        let is_same = (verdict, &machine.counts, machine.branches[&self.goal])
+            == (GoalState::Accepted, &work, commit);
+        assert!(!is_current || is_same, "4: it was called current, but a run had work to do");
+        machine.count(if is_current { "current" } else { "stale" });
+    }
+}

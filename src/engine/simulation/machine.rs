@@ -1,0 +1,325 @@
+//! Stands in for the daemon: stores rows, runs jobs in any order, and crashes.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::world::{HIDDEN, PROTECTED, Trees, oid, wanted};
+use crate::engine::{
+    Answer, Effect, Engine, Event, GateOrder, Job, JobId, Outcome, Question, Work,
+};
+use crate::plan::{Plan, Subject};
+use crate::record::{
+    Attempt, CallOrder, Change, CheckEnd, Digest, Evidence, Fault, GoalId, GoalState, History,
+    NodeName, Oid, Row, Verdict,
+};
+
+const GATES: usize = 2;
+
+pub struct Machine {
+    pub rng: Rng,
+    pub trees: Trees,
+    /// What survives a crash.
+    pub stored: BTreeMap<GoalId, History>,
+    pub plans: HashMap<Digest, Arc<Plan>>,
+    pub commits: HashMap<Oid, Oid>,
+    pub branches: HashMap<GoalId, Oid>,
+    /// Agents that have exited, by the serial of their call, until their folder is swept.
+    exited: HashMap<(GoalId, NodeName, u32), Attempt>,
+    /// Each attempt whose agent ran to its end.
+    paid: BTreeSet<(GoalId, NodeName, u32)>,
+    pub jobs: BTreeMap<JobId, Job>,
+    stopping: BTreeSet<JobId>,
+    engine: Engine,
+    /// While this is on, jobs meet trouble and the daemon crashes.
+    pub is_stormy: bool,
+    slips: HashMap<(GoalId, NodeName), u32>,
+    pub counts: BTreeMap<&'static str, usize>,
+}
+
+impl Machine {
+    pub fn new(seed: u64, trees: Trees) -> Self {
+        Self {
+            rng: Rng::with_seed(seed),
+            trees,
+            stored: BTreeMap::new(),
+            plans: HashMap::new(),
+            commits: HashMap::new(),
+            branches: HashMap::new(),
+            exited: HashMap::new(),
+            paid: BTreeSet::new(),
+            jobs: BTreeMap::new(),
+            stopping: BTreeSet::new(),
+            engine: Engine::new(GATES),
+            is_stormy: false,
+            slips: HashMap::new(),
+            counts: BTreeMap::new(),
+        }
+    }
+
+    pub fn count(&mut self, what: &'static str) {
+        *self.counts.entry(what).or_default() += 1;
+    }
+
+    pub fn state(&self, goal: &GoalId) -> Option<GoalState> {
+        self.stored.get(goal).map(|history| history.goal.standing.state)
+    }
+
+    pub fn plan_of(&self, goal: &GoalId) -> Arc<Plan> {
+        self.plans[&self.stored[goal].goal.definition].clone()
+    }
+
+    fn storm(&mut self, one_in: u32) -> bool {
+        self.is_stormy && self.rng.u32(..one_in) == 0
+    }
+
+    /// The daemon may die before the step is stored, or after that and before it acts.
+    pub fn send(&mut self, goal: &GoalId, event: Event) {
+        if !self.engine.has(goal) && self.stored.contains_key(goal) {
+            self.engine.load(self.stored[goal].clone(), self.plan_of(goal));
+        }
+        let Ok(effects) = self.engine.step(goal, event, 0) else { return };
+        if self.storm(60) {
+            return self.crash();
+        }
+        self.store(&effects).iter().for_each(|goal| self.check_stored(goal));
+        if self.storm(60) {
+            return self.crash();
+        }
+        effects.into_iter().for_each(|effect| self.act(effect));
+        if self.rng.bool() {
+            self.engine.unload_idle();
+        }
+    }
+
+    /// Returns the goals that changed.
+    fn store(&mut self, effects: &[Effect]) -> BTreeSet<GoalId> {
+        let rows = effects.iter().filter_map(|effect| match effect {
+            Effect::Save { goal, row, .. } => Some((goal, row.clone())),
+            _ => None,
+        });
+        let mut rows = Vec::from_iter(rows);
+        rows.sort_by_key(|(_, row)| !matches!(row, Row::Goal(_)));
+        let changed = rows.iter().map(|(goal, _)| GoalId::clone(goal)).collect();
+        for (goal, row) in rows {
+            if let Row::Goal(record) = &row {
+                let empty = History {
+                    goal: *record.clone(),
+                    nodes: BTreeMap::new(),
+                    attempts: vec![],
+                    verdicts: vec![],
+                };
+                self.stored.entry(goal.clone()).or_insert(empty);
+            }
+            let history = self.stored.get_mut(goal).unwrap();
+            match row {
+                Row::Goal(record) => history.goal = *record,
+                Row::Node(name, record) => {
+                    let old = history.nodes.insert(name, *record.clone());
+                    assert!(
+                        old.is_none_or(|old| old.attempts <= record.attempts),
+                        "attempts were reset"
+                    );
+                }
+                Row::Attempt(name, attempt) => history.attempts.push((name, attempt)),
+                Row::Evidence(evidence) => history.verdicts.push(evidence.verdict),
+                Row::Proof(_) => {}
+            }
+        }
+        changed
+    }
+
+    fn act(&mut self, effect: Effect) {
+        match effect {
+            Effect::Save { .. } => {}
+            Effect::Stop(job) => drop(self.stopping.insert(job)),
+            Effect::Sweep { goal, node, serial } => {
+                // Only the work of a node that the pipeline has dropped may go uncollected.
+                if let Some(attempt) = self.exited.remove(&(goal.clone(), node.clone(), serial))
+                    && self.stored[&goal].nodes[&node].attempts < attempt.number()
+                {
+                    assert!(
+                        self.stored[&goal].nodes[&node].position.is_none(),
+                        "finished work was swept"
+                    );
+                    self.paid.remove(&(goal, node, attempt.number()));
+                }
+            }
+            Effect::Start(job) => {
+                self.check_start(&job);
+                self.jobs.insert(job.id, job);
+                let gates = self.jobs.values().filter(|job| matches!(job.work, Work::Gate(_)));
+                assert!(gates.count() <= GATES, "too many gates at once");
+            }
+        }
+    }
+
+    pub fn crash(&mut self) {
+        self.count("crashes");
+        (self.engine, self.jobs, self.stopping) =
+            (Engine::new(GATES), BTreeMap::new(), BTreeSet::new());
+        // Recovery sweeps the folders that no record names.
+        for (goal, node, serial) in
+            Vec::from_iter(self.exited.keys().cloned().collect::<BTreeSet<_>>())
+        {
+            if self.stored[&goal].nodes[&node]
+                .call
+                .as_ref()
+                .is_none_or(|call| call.serial != serial)
+            {
+                self.act(Effect::Sweep { goal, node, serial });
+            }
+        }
+        for goal in Vec::from_iter(self.stored.keys().cloned()) {
+            if self.state(&goal) == Some(GoalState::Running) && !self.engine.has(&goal) {
+                self.send(&goal, Event::Resume);
+            }
+        }
+    }
+
+    /// Moves one job on. An agent exits in one move and is collected in another.
+    pub fn work(&mut self) {
+        let Some(id) = self.rng.choice(self.jobs.keys()).copied() else { return };
+        let job = self.jobs.remove(&id).unwrap();
+        let is_stopped = self.stopping.contains(&id) && self.rng.bool();
+        let folder =
+            |node: usize, serial| (job.goal.clone(), job.plan.nodes[node].name.clone(), serial);
+        let exited = match &job.work {
+            Work::Call(order) => self.exited.get(&folder(order.node, order.call.serial)).cloned(),
+            Work::Collect { node, call } => self.exited.get(&folder(*node, call.serial)).cloned(),
+            _ => None,
+        };
+        let is_trouble = self.storm(40);
+        let outcome = match (&job.work, exited) {
+            (_, Some(_)) if is_trouble => Outcome::Uncollected("a full disk".into()),
+            (_, Some(attempt)) => Outcome::Attempt(attempt.into()),
+            (Work::Collect { .. }, None) => Outcome::Interrupted,
+            _ if is_stopped => Outcome::Interrupted,
+            _ if is_trouble => Outcome::Trouble("no engine".into()),
+            (Work::Call(order), None) => {
+                let (attempt, key) =
+                    (self.agent(&job, order), folder(order.node, order.call.serial));
+                assert!(
+                    self.paid.insert(folder(order.node, attempt.number())),
+                    "a finished call was made again"
+                );
+                self.exited.insert(key, attempt);
+                return drop(self.jobs.insert(id, job));
+            }
+            (Work::Gate(order), _) => Outcome::Evidence(self.gate(&job.plan, *order).into()),
+            (Work::Ask(Question::Tree(question)), _) => {
+                Outcome::Answer(self.trees.answer(&job.plan, question.clone()))
+            }
+            (Work::Ask(Question::Probe(_)), _) => Outcome::Answer(Answer::Done),
+            (Work::Ask(Question::Publish(commit)), _) => {
+                // As the daemon does, it publishes only what is still recorded as verified.
+                if self.stored[&job.goal]
+                    .goal
+                    .verified
+                    .as_ref()
+                    .is_some_and(|verified| verified.commit == *commit)
+                {
+                    self.branches.insert(job.goal.clone(), *commit);
+                }
+                Outcome::Answer(Answer::Done)
+            }
+            (Work::Seal { base, steps }, _) => {
+                let changes = Vec::from_iter(steps.iter().map(|(step, _)| step.change));
+                let tree = self.trees.merge(base.tree, &changes).unwrap();
+                self.commits.insert(oid((base.commit, &changes)), tree);
+                Outcome::Answer(Answer::Sealed(oid((base.commit, &changes))))
+            }
+        };
+        self.send(&job.goal, Event::Done { job: id, outcome });
+    }
+
+    pub fn finish(&mut self) {
+        for _ in 0..20_000 {
+            self.work();
+            if self.jobs.is_empty() {
+                return assert!(
+                    self.stored.keys().all(|goal| self.state(goal) != Some(GoalState::Running)),
+                    "a goal is stuck"
+                );
+            }
+        }
+        panic!("a goal never ends");
+    }
+
+    fn gate(&mut self, plan: &Plan, order: GateOrder) -> Evidence {
+        let GateOrder { subject, view, extent, key, run, .. } = order;
+        let id = self.rng.u64(..).to_string();
+        let fault = self.trees.gate(plan, subject, view, extent).map(|index| Fault::Check {
+            evidence: id.clone(),
+            index,
+            name: String::new(),
+            hidden: false,
+            end: CheckEnd::Failed,
+            problem: String::new(),
+        });
+        let (verdict, basis) = (
+            Verdict { id, key, run, offered: None, image: None, tests: None, fault },
+            plan.basis(subject),
+        );
+        let (contract, sandbox) = (basis.contract, basis.sandbox);
+        Evidence {
+            verdict,
+            node: None,
+            view,
+            extent,
+            contract,
+            sandbox,
+            ran_in: Default::default(),
+            checks: vec![],
+            started: 0,
+            ended: 0,
+        }
+    }
+
+    /// Slips up twice at most: wrong work, a crash, or a change that it may not make, which is
+    /// handed in as if nothing had caught it.
+    fn agent(&mut self, job: &Job, order: &CallOrder) -> Attempt {
+        let (node, input) = (&job.plan.nodes[order.node], order.call.input);
+        let mut files = self.trees.get(input).clone();
+        let (own, value) =
+            wanted(&job.plan.contract(Subject::Node(order.node)).checks[0].run.to_string(), &files);
+        let slips = self.slips.entry((job.goal.clone(), node.name.clone())).or_default();
+        let slip = if *slips < 2 && self.is_stormy { self.rng.u8(..12) } else { u8::MAX };
+        *slips += u32::from(slip < 5);
+        files.insert(own.clone(), if slip == 0 { 7 } else { value });
+        match order.call.repair {
+            Some(_) if slip == 1 => {}
+            Some(_) => drop(files.insert(own.replace('n', "fix"), 1)),
+            None => files.extend(
+                ["shared0", "shared1"]
+                    .iter()
+                    .filter(|file| node.owns.matches(file.as_bytes()))
+                    .map(|file| (file.to_string(), own[1..].parse().unwrap())),
+            ),
+        }
+        match slip {
+            2 => drop(files.insert([PROTECTED, HIDDEN][self.rng.usize(..2)].into(), 666)),
+            3 => drop(files.insert("stray".into(), 666)),
+            _ => {}
+        }
+        let output = self.trees.put(files);
+        let changed = self.trees.changed(Change { from: input, to: output });
+        let patch = Digest::of(changed.iter().map(|path| {
+            format!("{path} {:?}", [input, output].map(|tree| self.trees.get(tree).get(path)))
+        }));
+        let has_crashed = slip == 4 || node.task.starts_with("hopeless");
+        Attempt {
+            call: order.call.clone(),
+            output,
+            patch,
+            stat: Default::default(),
+            fault: has_crashed
+                .then(|| Fault::Exit { how: "exited with 1".into(), output: String::new() }),
+            handoff: None,
+            dropped: Vec::new(),
+            started: 0,
+            ended: 0,
+        }
+    }
+}
