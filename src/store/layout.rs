@@ -8,6 +8,8 @@ use anyhow::{Context, Result};
 
 use crate::record::{Digest, GoalId, NodeName};
 
+pub(super) const OBJECTS: &str = "objects.git";
+
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub folder: PathBuf,
@@ -37,7 +39,7 @@ impl Layout {
     }
 
     pub fn objects(&self) -> PathBuf {
-        self.folder.join("objects.git")
+        self.folder.join(OBJECTS)
     }
 
     /// Locked by the daemon for as long as it lives.

@@ -1,6 +1,7 @@
 //! Where state lives: a folder for each repository, and the SQLite database in it.
 
 mod layout;
+mod long_path;
 mod output;
 mod prune;
 mod read;
@@ -54,19 +55,7 @@ pub fn format_version() -> i64 {
 
 /// Opens the database for the one process that may write it, and brings it up to date.
 pub async fn open(file: &Path) -> Result<(Writer, Db)> {
-    if file.exists() {
-        // Looked at first without writing, so that a file that is refused stays as it is.
-        let mut reader = SqliteConnection::connect_with(&options(file).read_only(true))
-            .await
-            .map_err(|e| explain(file, e))?;
-        check_version(file, &mut reader).await?;
-        let check =
-            sqlx::query_scalar::<_, String>("PRAGMA quick_check(1)").fetch_one(&mut reader).await;
-        match check.map_err(|error| explain(file, error))?.as_str() {
-            "ok" => reader.close().await?,
-            problem => return Err(damaged(file, &problem.replace('\n', " "))),
-        }
-    }
+    inspect(file).await?;
     // In WAL mode, NORMAL loses no commit when a process dies; a power cut may lose the last ones.
     let writing = options(file).create_if_missing(true).journal_mode(SqliteJournalMode::Wal);
     let writing =
@@ -87,13 +76,7 @@ pub async fn open(file: &Path) -> Result<(Writer, Db)> {
 impl Db {
     /// For a process that only looks. None where there is no database of this format yet.
     pub async fn open(file: &Path) -> Result<Option<Self>> {
-        if !file.exists() {
-            return Ok(None);
-        }
-        let db = Self::lazy(file);
-        let mut connection = db.0.acquire().await.map_err(|error| explain(file, error))?;
-        let version = check_version(file, &mut connection).await?;
-        Ok((version == format_version()).then_some(db))
+        Ok((inspect(file).await? == format_version()).then(|| Self::lazy(file)))
     }
 
     fn lazy(file: &Path) -> Self {
@@ -111,24 +94,45 @@ impl Db {
 }
 
 fn options(file: &Path) -> SqliteConnectOptions {
-    SqliteConnectOptions::new().filename(file).busy_timeout(Duration::from_secs(10))
+    let options = SqliteConnectOptions::new().busy_timeout(Duration::from_secs(10));
+    match long_path::detour(file) {
+        Some((path, layer)) => options.filename(path).vfs(layer),
+        None => options.filename(file),
+    }
 }
 
 async fn stored_version(connection: &mut SqliteConnection) -> sqlx::Result<i64> {
     sqlx::query_scalar("PRAGMA user_version").fetch_one(connection).await
 }
 
-async fn check_version(file: &Path, connection: &mut SqliteConnection) -> Result<i64> {
-    let version = stored_version(connection).await.map_err(|error| explain(file, error))?;
+/// The format version of a sound database, or 0 where there is none yet. It only reads, so a file
+/// that is refused stays as it is.
+async fn inspect(file: &Path) -> Result<i64> {
+    match file.metadata().map(|metadata| metadata.len()) {
+        // SQLite would take an empty file for a new database. The objects are made after it.
+        Ok(0) if file.with_file_name(layout::OBJECTS).exists() => {
+            return Err(damaged(file, "it is empty"));
+        }
+        Ok(0) | Err(_) => return Ok(0),
+        Ok(_) => {}
+    }
+    let reader = SqliteConnection::connect_with(&options(file).read_only(true)).await;
+    let mut reader = reader.map_err(|error| explain(file, error))?;
+    let version = stored_version(&mut reader).await.map_err(|error| explain(file, error))?;
     if version > format_version() {
         bail!(
-            "the database {} has format version {version}, from a newer gatework; this one reads up to {}. \
-             Upgrade gatework. The file was not changed",
+            "the database {} has format version {version}, from a newer gatework; this one reads \
+             up to {}. Upgrade gatework. The file was not changed",
             file.display(),
             format_version()
         );
     }
-    Ok(version)
+    let check =
+        sqlx::query_scalar::<_, String>("PRAGMA quick_check(1)").fetch_one(&mut reader).await;
+    match check.map_err(|error| explain(file, error))?.as_str() {
+        "ok" => Ok(reader.close().await.map(|()| version)?),
+        problem => Err(damaged(file, &problem.replace('\n', " "))),
+    }
 }
 
 fn explain(file: &Path, error: sqlx::Error) -> anyhow::Error {

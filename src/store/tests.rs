@@ -46,10 +46,11 @@ async fn a_damaged_database_is_named_and_kept_wherever_the_damage_is() {
     let file = folder.path().join("state.db");
     database_with_events(&file, 2000).await;
     let whole = fs::read(&file).unwrap();
+    fs::create_dir(folder.path().join(layout::OBJECTS)).unwrap();
     let half = whole.len() / 8192 * 4096;
     let scribbled = [&whole[..half], &[0xab; 8192], &whole[half + 8192..]].concat();
     for bytes in
-        [&b"not a database, whatever its name says".repeat(9)[..], &whole[..half], &scribbled]
+        [&b"not a database, whatever its name says".repeat(9)[..], &[], &whole[..half], &scribbled]
     {
         fs::write(&file, bytes).unwrap();
         let error = refusal(&file).await;
