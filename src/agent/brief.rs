@@ -5,7 +5,7 @@ use std::fmt::{self, Formatter};
 
 use crate::pipeline::glob::PathSet;
 use crate::pipeline::{Check, Node};
-use crate::plan::{Overlap, Plan, Subject, overlap};
+use crate::plan::{Overlap, Plan, overlap};
 use crate::record::{CallOrder, CheckResult, Fault, Handoff};
 use crate::store::{fenced, last_lines};
 
@@ -76,7 +76,8 @@ impl Brief<'_> {
             let situation = "Your work passed alone, but fails together with that of the other nodes. Your folder now \
                              holds all of it, assembled. Mend the failure within your own paths, and keep your checks passing.";
             writeln!(f, "## The assembly failed\n\n{situation}\n")?;
-        } else if let Some(start) = &order.start {
+        } else if let Some(start) = order.start.as_ref().filter(|start| !start.change().is_empty())
+        {
             let news = if start.call.basis.task != order.call.basis.task {
                 "The task has changed since."
             } else if start.call.input != order.call.input {
@@ -121,9 +122,10 @@ impl Brief<'_> {
         let concerns = |set: &&PathSet| {
             **set == node.contract.protect || overlap(set, &node.owns) != Overlap::Disjoint
         };
-        let protected = plan.rules(self.order.node, self.order.call.repair.is_some()).protected;
-        let mut protected =
-            Vec::from_iter(protected.into_iter().filter(concerns).flat_map(PathSet::patterns));
+        let rules = plan.rules(self.order.node, self.order.call.repair.is_some());
+        let mut protected = Vec::from_iter(
+            rules.protected.iter().copied().filter(concerns).flat_map(PathSet::patterns),
+        );
         protected.dedup();
         if !protected.is_empty() {
             writeln!(
@@ -132,10 +134,31 @@ impl Brief<'_> {
             )?;
             list(f, &protected)?;
         }
-        if let Some(kept) = plan.view_scopes(Subject::Node(self.order.node)).0.keep {
-            let shown = kept.into_iter().filter(|set| !std::ptr::eq(*set, &node.contract.hidden));
-            writeln!(f, "These are your trusted inputs. The checks see no other file:\n")?;
-            list(f, &Vec::from_iter(shown.flat_map(PathSet::patterns)))?;
+        if rules.hidden.iter().any(|hidden| overlap(hidden, &node.owns) != Overlap::Disjoint) {
+            writeln!(
+                f,
+                "Some paths among yours are kept for hidden checks. A file there fails the attempt too.\n"
+            )?;
+        }
+        if let Some(inputs) = &node.inputs {
+            let needed = node.needs.iter().map(|need| &plan.nodes[*need].owns);
+            let inputs = Vec::from_iter(
+                [inputs, &node.contract.protect]
+                    .into_iter()
+                    .chain(needed)
+                    .flat_map(PathSet::patterns),
+            );
+            if inputs.is_empty() {
+                return writeln!(
+                    f,
+                    "The checks see only what you own, so rely on no other file.\n"
+                );
+            }
+            writeln!(
+                f,
+                "These are your trusted inputs. The checks see only them and what you own:\n"
+            )?;
+            list(f, &inputs)?;
         }
         Ok(())
     }

@@ -165,7 +165,7 @@ impl CallFolder {
 }
 
 /// Reads a file that an agent could have replaced with a symlink or a FIFO.
-fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
+pub(super) fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, rustix::fs::Mode::empty())?);
     anyhow::ensure!(file.metadata()?.is_file(), "not a file");

@@ -55,9 +55,9 @@ pub fn environment(
     Ok(variables)
 }
 
-/// The program that a shell command starts with, if that program isn't there to run. A shell
-/// exits with 126 or 127 for this, but so it does for any command deep inside an agent's script.
-pub fn missing_program(
+/// Why the program that a shell command starts with can't run, if it can't. A shell exits with
+/// 126 or 127 for this, but so it does for any command deep inside an agent's script.
+pub fn why_it_cannot_start(
     agent: &Agent,
     workspace: &Path,
     environment: &Environment,
@@ -70,16 +70,32 @@ pub fn missing_program(
     if program.contains(|c| "$`'\"\\(){}*?[~#".contains(c)) {
         return None;
     }
-    let mut test = std::process::Command::new("/bin/sh");
-    let script =
-        if program.contains('/') { r#"[ -f "$0" ] && [ -x "$0" ]"# } else { r#"command -v "$0""# };
-    test.args(["-c", script, program]).current_dir(workspace).env_clear().envs(environment);
-    let found = test
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .status()
-        .ok()?
-        .success();
-    (!found).then(|| program.into())
+    let can_run = |program: &str| {
+        let mut test = std::process::Command::new("/bin/sh");
+        let script = if program.contains('/') {
+            r#"[ -f "$0" ] && [ -x "$0" ]"#
+        } else {
+            r#"command -v "$0""#
+        };
+        test.args(["-c", script, program]).current_dir(workspace).env_clear().envs(environment);
+        test.stdin(Stdio::null()).output().map_or(true, |output| output.status.success())
+    };
+    let problem = if can_run(program) {
+        let start = folder::read_file(&workspace.join(program), 256)
+            .ok()
+            .filter(|_| program.contains('/'))?;
+        let line =
+            String::from_utf8_lossy(&start).strip_prefix("#!")?.split('\n').next()?.to_string();
+        let interpreter = line
+            .split_whitespace()
+            .find(|word| !word.ends_with("/env") && !word.starts_with('-'))?;
+        match line.ends_with('\r') {
+            true => "its lines end with CRLF; save it with LF".into(),
+            false => (!can_run(interpreter))
+                .then(|| format!("its interpreter, {interpreter}, is missing"))?,
+        }
+    } else {
+        "it is not on the PATH, or not an executable file of the base commit".to_string()
+    };
+    Some(format!("can't start the agent program `{program}`: {problem}"))
 }

@@ -30,28 +30,30 @@ pub async fn serve(daemon: Arc<Daemon>, mut listener: UnixListener) -> Result<()
     };
     let router = routes()
         .fallback(missing)
+        .method_not_allowed_fallback(missing)
         .layer(DefaultBodyLimit::disable())
         .layer(from_fn_with_state((daemon.clone(), requests.clone()), guard))
         .with_state(daemon.clone());
     loop {
         tokio::select! {
-            accepted = listener.accept() => match accepted {
-                Ok((stream, _)) => {
-                    let mut http = hyper::server::conn::http1::Builder::new();
-                    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
-                    tokio::spawn(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())));
+                    accepted = listener.accept() => match accepted {
+                        Ok((stream, _)) => {
+                            let mut http = hyper::server::conn::http1::Builder::new();
+                            // A request that has arrived whole is carried out, even if its sender has gone.
+        http.half_close(true).timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+                            tokio::spawn(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())));
+                        }
+                        Err(error) => {
+                            tracing::warn!("can't accept a client: {error}");
+                            tokio::time::sleep(Duration::from_millis(100)).await;
+                        }
+                    },
+                    // Something may have cleaned up the temporary folder.
+                    () = tokio::time::sleep(Duration::from_secs(10)) => if !daemon.instance.address.socket.exists() {
+                        listener = daemon.instance.listen().unwrap_or(listener);
+                    },
+                    () = daemon.stopping.cancelled() => break,
                 }
-                Err(error) => {
-                    tracing::warn!("can't accept a client: {error}");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-            },
-            // Something may have cleaned up the temporary folder.
-            () = tokio::time::sleep(Duration::from_secs(10)) => if !daemon.instance.address.socket.exists() {
-                listener = daemon.instance.listen().unwrap_or(listener);
-            },
-            () = daemon.stopping.cancelled() => break,
-        }
     }
     drop(listener);
     requests.close();

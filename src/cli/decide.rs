@@ -67,6 +67,7 @@ pub async fn cancel(out: &Out, client: &Client, goal: &str) -> Outcome {
 }
 
 pub async fn land(out: &Out, client: &Client, goal: &str, refresh: bool) -> Outcome {
+    out.warnings(&client.get::<Summary>(&goal_route(goal, "", &[])).await?.warnings);
     let land = Land { refresh, environment: Some(own_environment()) };
     let goal: Summary = client.post(&goal_route(goal, "/land", &[]), &land).await?;
     let commit = goal.commit.as_deref().and_then(|commit| commit.get(..10)).unwrap_or_default();

@@ -50,11 +50,16 @@ pub fn goal_text(out: &Out, goal: &Summary, note: Option<String>) -> String {
     let with = |state| first(state).map(|name| format!(" {name}")).unwrap_or_default();
     let commit = goal.commit.as_deref().and_then(|commit| commit.get(..10)).unwrap_or_default();
     let next = match (goal.state, goal.cause) {
-        (_, Some(Cause::After | Cause::Client)) => None,
+        (_, Some(Cause::After | Cause::Client | Cause::BaseGone)) => None,
         (GoalState::Running, _) => Some(format!("Follow it: gatework wait {id}")),
         (GoalState::Accepted, _) => {
+            let land = match &goal.base {
+                _ if goal.commit.as_ref() == Some(&goal.base_commit) => "The base already has all of it.".into(),
+                Some(_) => format!("Land it: gatework land {id}"),
+                None => format!("Take it: git merge --ff-only {}", goal.branch),
+            };
             let watching = if goal.watch { "\nIt runs again whenever it goes stale." } else { "" };
-            Some(format!("Verified: {} at {commit}\nReview: gatework report {id}\nLand it: gatework land {id}{watching}", goal.branch))
+            Some(format!("Verified: {} at {commit}\nReview: gatework report {id}\n{land}{watching}", goal.branch))
         }
         (GoalState::Landed, _) => Some(format!("Landed: {commit}")),
         (GoalState::Paused, _) => first(NodeState::Paused).map(|node| {
@@ -65,7 +70,8 @@ pub fn goal_text(out: &Out, goal: &Summary, note: Option<String>) -> String {
             Some(format!("{}Bring it up to date: gatework retry {id}", why.unwrap_or_default()))
         }
         (GoalState::Rejected, _) => Some(format!("See why: gatework report {id}{}", with(NodeState::Rejected))),
-        (GoalState::Error, _) => Some(format!("That used no attempt. Once it is mended: gatework retry {id}")),
+        (GoalState::Error, _) => { let why = first(NodeState::Rejected).map(|node| format!("See why: gatework report {id} {node}\n"));
+Some(format!("{}An error uses no attempt. Once it is mended: gatework retry {id}", why.unwrap_or_default())) },
         (GoalState::Cancelled, _) => Some(format!("Carry on: gatework retry {id}")),
     };
     let closing = String::from_iter(note.into_iter().chain(next).map(|lines| lines + "\n"));

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::args::{GoalArgs, PipelineArgs};
 use super::{Client, Out, Outcome, repository};
 use crate::api::Failure;
-use crate::daemon::{Forecast, Problem, Project, Submission};
+use crate::daemon::{Forecast, Problem, Project, Submission, WouldRun};
 use crate::pipeline::{Definition, Pipeline};
 use crate::plan::{Images, Plan};
 use crate::record::GoalId;
@@ -25,6 +25,7 @@ struct Shown<'a> {
     order: Vec<&'a str>,
     serialized: Vec<Pair<'a>>,
     nodes: IndexMap<&'a str, ShownNode<'a>>,
+    would_assemble: bool,
     warnings: &'a [String],
 }
 
@@ -40,7 +41,7 @@ struct ShownNode<'a> {
     agent: &'a str,
     needs: Vec<&'a str>,
     owns: Vec<String>,
-    would_run: Forecast,
+    would_run: WouldRun,
 }
 
 pub fn validate(out: &Out, args: &PipelineArgs) -> Outcome {
@@ -65,8 +66,11 @@ pub async fn plan(out: &Out, args: &GoalArgs) -> Outcome {
     };
     let name = |index: usize| plan.nodes[index].name.as_str();
     let nodes = plan.nodes.iter().enumerate().map(|(index, node)| {
-        let would_run =
-            forecasts.as_ref().and_then(|all| all.get(index)).copied().unwrap_or(Forecast::Agent);
+        let would_run = forecasts
+            .as_ref()
+            .and_then(|all| all.nodes.get(index))
+            .copied()
+            .unwrap_or(WouldRun::Agent);
         let needs = node.needs.iter().copied().map(name).collect();
         (
             name(index),
@@ -83,6 +87,7 @@ pub async fn plan(out: &Out, args: &GoalArgs) -> Outcome {
         order: (0..plan.nodes.len()).map(name).collect(),
         serialized: pairs.collect(),
         nodes: nodes.collect(),
+        would_assemble: forecasts.as_ref().is_none_or(|forecast| forecast.assembles),
         warnings: &plan.warnings,
     };
     out.warnings(&plan.warnings);
@@ -103,8 +108,16 @@ async fn forecast(
     client: Client,
     id: &GoalId,
     submission: &Submission,
-) -> Result<Option<Vec<Forecast>>, Failure> {
-    let Some(db) = Db::open(&client.layout.database()).await? else { return Ok(None) };
+) -> Result<Option<Forecast>, Failure> {
+    let Some(db) = Db::open(&client.layout.database()).await? else {
+        if submission.base.is_some() {
+            submission.resolve_base(&client.repo)?;
+        }
+        return submission
+            .after
+            .as_ref()
+            .map_or(Ok(None), |after| Err(Problem::not_found("goal", after, []).into()));
+    };
     let (fixed, base_ref) = submission.resolve_base(&client.repo)?;
     let origin = crate::record::Origin { base_ref, ..submission.origin(&client.repo)? };
     let project =
@@ -117,10 +130,11 @@ async fn forecast(
 fn text(shown: &Shown, concurrency: usize, colour: bool) -> String {
     let rows = shown.nodes.iter().map(|(name, node)| {
         let action = match node.would_run {
-            Forecast::Nothing => "is up to date".into(),
-            Forecast::Gate => "asks the gate first".into(),
-            Forecast::Agent => format!("calls {}", node.agent),
-            Forecast::Upstream => "depends on upstream".into(),
+            WouldRun::Nothing => "is up to date".into(),
+            WouldRun::Approval => "waits for approval".into(),
+            WouldRun::Gate => "asks the gate first".into(),
+            WouldRun::Agent => format!("calls {}", node.agent),
+            WouldRun::Upstream => "depends on upstream".into(),
         };
         let needs = if node.needs.is_empty() {
             String::new()
@@ -138,6 +152,10 @@ fn text(shown: &Shown, concurrency: usize, colour: bool) -> String {
         bold(shown.id, colour),
         table(rows.collect())
     );
+    if shown.would_assemble && shown.nodes.values().all(|node| node.would_run == WouldRun::Nothing)
+    {
+        text += "\nA run would assemble them again.\n";
+    }
     if !shown.serialized.is_empty() {
         let pairs = shown.serialized.iter().map(|pair| {
             let why =

@@ -110,7 +110,7 @@ impl<'a> Progress<'a> {
         self.track(name, state, attempt);
         // A node that is about to try again carries the failure of its last try as its reason.
         let is_retry = matches!(state, NodeState::Running | NodeState::Waiting)
-            && !matches!(news.cause, None | Some(Cause::Lock));
+            && !matches!(news.cause, None | Some(Cause::Lock | Cause::Upstream));
         let failed = attempt - u32::from(state == NodeState::Running && attempt > 0);
         if let Some(reason) = news
             .reason
@@ -122,7 +122,7 @@ impl<'a> Progress<'a> {
         let detail = match state {
             NodeState::Running => format!("attempt {attempt}"),
             _ if is_retry => return,
-            NodeState::Waiting if news.cause.is_none() => return,
+            NodeState::Waiting if news.cause != Some(Cause::Lock) => return,
             _ => news.reason.clone().unwrap_or_default(),
         };
         let is_passing =

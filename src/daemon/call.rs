@@ -58,14 +58,11 @@ impl Daemon {
             Some(Ending::Code(0)) => {}
             Some(ending) => {
                 ensure_room(&folder.0)?;
-                let missing =
-                    || agent::missing_program(&node.agent, &folder.workspace(), &environment);
-                if let Some(program) =
-                    matches!(ending, Ending::Code(126 | 127)).then(missing).flatten()
+                if matches!(ending, Ending::Code(126 | 127))
+                    && let Some(trouble) =
+                        agent::why_it_cannot_start(&node.agent, &folder.workspace(), &environment)
                 {
-                    bail!(
-                        "can't start the agent program `{program}`: it is not on the PATH, or not an executable file of the base commit"
-                    );
+                    bail!(trouble);
                 }
             }
         }
@@ -216,7 +213,8 @@ fn collect(
     };
     let fault = bad_ending
         .or(captured.fault)
-        .or((captured.output == call.input && !node.allow_empty).then_some(Fault::Empty))
+        .or((captured.output == call.input && !node.allow_empty)
+            .then_some(Fault::Empty { ignored: captured.ignored }))
         .or(bad_handoff
             .filter(|_| node.contract.needs_handoff)
             .map(|problem| Fault::Handoff { problem }));
@@ -226,6 +224,7 @@ fn collect(
         patch: captured.patch,
         stat: captured.stat,
         fault,
+        bad_handoff: handoff.clone().and_then(Result::err),
         handoff: handoff.and_then(Result::ok),
         dropped: captured.dropped,
         started: exit.started,

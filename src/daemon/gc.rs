@@ -146,7 +146,7 @@ impl Daemon {
             let objects = store.objects();
             for verified in goals.iter().filter_map(|goal| goal.verified.as_ref()) {
                 let mut commit = verified.commit;
-                while commit != verified.base.commit {
+                while commit != verified.base.commit && objects.has(commit) {
                     commit = objects.parent_of(commit)?;
                     roots.insert(commit);
                 }

@@ -32,7 +32,16 @@ impl Daemon {
                 self.after_its_predecessor(&goal).await?;
             }
             match (goal.standing.state, present) {
-                (GoalState::Landed, _) => return Ok(()),
+                (GoalState::Landed, _) if self.is_in_base(&goal).await? => return Ok(()),
+                // Its landing was taken back. On the very base that it was verified on, it can land again.
+                (GoalState::Landed, _) if self.fast_forward(&goal).await? == Landing::Done => {
+                    return Ok(());
+                }
+                (GoalState::Landed, _) => {
+                    return Err(Problem::Refused(format!(
+                        "{id} landed, but its base no longer has that commit; run it again"
+                    )));
+                }
                 (GoalState::Accepted, _) => match self.fast_forward(&goal).await? {
                     Landing::Done => return self.record_landing(id).await,
                     Landing::Refused(why) => {
@@ -45,7 +54,7 @@ impl Daemon {
                     let tried = (present.loaded.digest, present.base);
                     if refreshes < MAX_REFRESHES && tried == (goal.definition, goal.base) {
                         return Err(Problem::Refused(format!(
-                            "{id} doesn't pass without its agents{reason}; run it again"
+                            "{id} needs an agent{reason}; run it again"
                         )));
                     }
                     refreshes -= 1;

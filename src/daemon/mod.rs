@@ -3,6 +3,7 @@
 mod call;
 mod decide;
 mod environment;
+mod forecast;
 mod gc;
 mod instance;
 mod jobs;
@@ -22,10 +23,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use anyhow::Result;
+pub use forecast::{Forecast, WouldRun};
 pub use gc::{Collected, GcRequest};
 pub use instance::{Address, AlreadyRunning, Instance};
 pub use problem::Problem;
-pub use project::{Forecast, Project, locate_pipeline};
+pub use project::{Project, locate_pipeline};
 pub use reproduce::Reproduction;
 pub use submit::Submission;
 use tokio::sync::{OwnedMutexGuard, RwLock, mpsc, oneshot};

@@ -10,11 +10,11 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Problem, blocking, jobs, lock};
-use crate::engine::{Difference, Finding, Survey, survey};
+use crate::engine::{Survey, survey};
 use crate::pipeline::{Definition, Image, Pipeline};
 use crate::plan::{Build, Images, Plan};
 use crate::record::{
-    Base, Cause, Digest, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, Origin, Standing,
+    Base, Cause, Digest, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, Oid, Origin, Standing,
 };
 use crate::sandbox::{Engines, Environment, build_context};
 use crate::store::{Db, Layout, Write};
@@ -27,7 +27,7 @@ pub struct Project {
     pub repo: Repo,
     pub layout: Layout,
     pub engines: Engines,
-    db: Db,
+    pub(super) db: Db,
     store: Mutex<Store>,
     plans: Mutex<IndexMap<Digest, Arc<Loaded>>>,
 }
@@ -51,18 +51,6 @@ pub struct Present {
     pub base: Base,
     /// The goal that this one comes after has no commit to build on yet.
     pub hold: Option<Standing<GoalState>>,
-}
-
-/// What a run would do for a node.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Forecast {
-    Nothing,
-    /// The gate first, and the agent only if that fails.
-    Gate,
-    Agent,
-    /// That depends on what becomes of a node upstream.
-    Upstream,
 }
 
 impl Project {
@@ -120,7 +108,7 @@ impl Project {
     pub(super) async fn base(
         &self,
         origin: &Origin,
-        fixed: crate::record::Oid,
+        fixed: Oid,
     ) -> Result<(Base, Option<Standing<GoalState>>), Problem> {
         let mut hold = None;
         if let Some(after) = &origin.after {
@@ -128,7 +116,7 @@ impl Project {
                 .db
                 .goal(after)
                 .await?
-                .ok_or_else(|| Problem::Invalid(format!("the goal {after} is gone")))?;
+                .ok_or_else(|| Problem::Invalid(format!("there is no goal `{after}`")))?;
             match (earlier.standing.state, earlier.verified) {
                 (GoalState::Landed, _) => {}
                 (GoalState::Accepted | GoalState::Stale, Some(verified)) => {
@@ -242,43 +230,6 @@ impl Project {
             survey(&plan, base, &goal, &nodes, |question| jobs::answer(&objects, &plan, question))
         })
         .await
-    }
-
-    /// What running a goal again from this origin would do, for each node. None for a new goal.
-    pub async fn forecast(
-        &self,
-        id: &GoalId,
-        origin: &Origin,
-        fixed: crate::record::Oid,
-        environment: &Environment,
-    ) -> Result<Option<Vec<Forecast>>, Problem> {
-        let Some((goal, nodes)) = self.db.snapshot(id).await? else { return Ok(None) };
-        let (base, hold) = self.base(origin, fixed).await?;
-        let loaded = self.load(origin, self.read(origin).await?, base, environment).await?;
-        let present = Present { loaded, base, hold };
-        let (survey, plan) = (self.survey(&present, &goal, &nodes).await?, &present.loaded.plan);
-        let attempts = self.db.attempts(id, None).await?;
-        let offered = BTreeSet::from_iter(attempts.iter().filter_map(|(name, attempt)| {
-            let is_usable = attempt.fault.is_none()
-                && attempt.call.repair.is_none()
-                && nodes.get(name)?.may_offer(attempt.number());
-            is_usable.then_some((name, attempt.call.basis.task))
-        }));
-        let forecasts = plan.subjects().zip(&plan.nodes).zip(&survey.nodes).map(
-            |((subject, node), finding)| match finding {
-                Finding::Fresh(_) => Forecast::Nothing,
-                _ if !offered.contains(&(&node.name, plan.basis(subject).task)) => Forecast::Agent,
-                Finding::Stale(differences) => match differences[..] {
-                    [Difference::Upstream(_)] => Forecast::Upstream,
-                    [Difference::Approval] => Forecast::Nothing,
-                    [.., Difference::Unfit(_)] => Forecast::Agent,
-                    _ if node.redo_on_stale => Forecast::Agent,
-                    _ => Forecast::Gate,
-                },
-                Finding::Failed | Finding::Unfinished => Forecast::Gate,
-            },
-        );
-        Ok(Some(forecasts.collect()))
     }
 }
 

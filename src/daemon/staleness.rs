@@ -66,7 +66,7 @@ impl Daemon {
 
     async fn mark_without_base(&self, goal: &GoalRecord, gone: String) -> Result<(), Problem> {
         lock(&self.surveyed).remove(&goal.id);
-        let standing = Standing::because(GoalState::Stale, Cause::BaseMoved, gone);
+        let standing = Standing::because(GoalState::Stale, Cause::BaseGone, gone);
         if !goal.standing.state.has_commit() || goal.standing == standing {
             return Ok(());
         }
@@ -86,19 +86,21 @@ impl Daemon {
         goal: &GoalRecord,
         present: &Present,
     ) -> Result<bool, Problem> {
-        let Some(verified) = goal.verified.as_ref().filter(|_| goal.standing.state.has_commit())
-        else {
+        let verified = goal.verified.as_ref().filter(|_| goal.standing.state.has_commit());
+        let may_be = verified.is_some_and(|verified| {
+            verified.commit != verified.base.commit && present.base != verified.base
+        });
+        Ok(may_be && self.is_in_base(goal).await?)
+    }
+
+    /// Whether the base's ref has the goal's verified commit.
+    pub(super) async fn is_in_base(&self, goal: &GoalRecord) -> Result<bool, Problem> {
+        let Some((name, verified)) = goal.origin.base_ref.clone().zip(goal.verified.clone()) else {
             return Ok(false);
         };
-        if verified.commit == verified.base.commit || present.base == verified.base {
-            return Ok(false);
-        }
-        let (repo, name, commit) =
-            (self.project.repo.clone(), goal.origin.base_ref.clone(), verified.commit);
+        let repo = self.project.repo.clone();
         Ok(blocking(move || {
-            Ok(name
-                .map_or(Ok(None), |name| repo.tip(&name))?
-                .is_some_and(|tip| repo.contains(tip, commit)))
+            Ok(repo.tip(&name)?.is_some_and(|tip| repo.contains(tip, verified.commit)))
         })
         .await?)
     }
@@ -114,8 +116,10 @@ impl Daemon {
         let plan = &present.loaded.plan;
         // What a refresh found out says more than what changed.
         let is_explained = |cause| {
-            !matches!(cause, None | Some(Cause::Changed | Cause::Upstream | Cause::BaseMoved))
-                && (goal.definition, goal.base) == (present.loaded.digest, present.base)
+            !matches!(
+                cause,
+                None | Some(Cause::Changed | Cause::Upstream | Cause::BaseMoved | Cause::BaseGone)
+            ) && (goal.definition, goal.base) == (present.loaded.digest, present.base)
         };
         let (mut nodes, mut first) = (Vec::new(), None);
         for (index, (node, finding)) in plan.nodes.iter().zip(&survey.nodes).enumerate() {

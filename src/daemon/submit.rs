@@ -107,9 +107,8 @@ impl Daemon {
 
         let _turn = self.turn(&id).await;
         let goals = self.db.goals().await?;
-        if let Some(earlier) =
-            predecessor(&id, &origin, &goals)?.filter(|_| submission.base.is_none())
-        {
+        let earlier = predecessor(&id, &origin, &goals)?;
+        if let Some(earlier) = earlier.filter(|_| submission.base.is_none()) {
             (fixed, origin.base_ref) = (earlier.base.commit, earlier.origin.base_ref.clone());
         }
         if let Some(old) =
@@ -123,6 +122,11 @@ impl Daemon {
         let loaded = self.project.load(&origin, (definition, pipeline), base, &environment).await?;
         let plan = loaded.plan.clone();
         let mut warnings = plan.warnings.clone();
+        if let Some(earlier) = earlier.filter(|goal| goal.standing.state == GoalState::Landed)
+            && !self.is_in_base(earlier).await?
+        {
+            warnings.push(format!("{} landed, but its base no longer has that commit", earlier.id));
+        }
         warnings.extend(self.rivals(&id, &origin, &plan, &goals).await?);
         let its_plan = plan.clone();
         warnings.extend(blocking(move || Ok(uncommitted(&repo, &its_plan))).await?);
@@ -177,29 +181,31 @@ impl Daemon {
         origin: &Origin,
         plan: &Plan,
         goals: &[GoalRecord],
-    ) -> Result<Vec<String>, Problem> {
+    ) -> Result<Option<String>, Problem> {
         let mut open = Vec::from_iter(goals.iter().filter(|goal| {
             goal.standing.state.is_open()
                 && goal.id != *id
                 && Some(&goal.id) != origin.after.as_ref()
         }));
         open.sort_by_key(|goal| std::cmp::Reverse(goal.started));
-        let mut warnings = Vec::new();
+        let mut rivals = Vec::new();
         for goal in open.into_iter().take(RIVAL_GOALS) {
             let theirs = self.project.stored(&goal.id, goal.definition).await?;
             let pairs = plan
                 .nodes
                 .iter()
                 .flat_map(|ours| theirs.plan.nodes.iter().map(move |theirs| (ours, theirs)));
-            warnings.extend(pairs.take(RIVAL_PAIRS).find_map(|(ours, theirs)| match overlap(&ours.owns, &theirs.owns) {
-                Overlap::At(path) => Some(format!(
-                    "the open goal {0} also owns {path}; whichever lands second is verified again, or use --after {0}",
-                    goal.id
-                )),
-                _ => None,
+            rivals.extend(pairs.take(RIVAL_PAIRS).find_map(|(ours, theirs)| {
+                match overlap(&ours.owns, &theirs.owns) {
+                    Overlap::At(path) => {
+                        Some(format!("the open goal {} also owns {path}", goal.id))
+                    }
+                    _ => None,
+                }
             }));
         }
-        Ok(warnings)
+        let advice = "whichever lands later is verified again; --after builds on another goal";
+        Ok((!rivals.is_empty()).then(|| format!("{}: {advice}", rivals.join(", "))))
     }
 }
 

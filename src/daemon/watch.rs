@@ -71,7 +71,7 @@ pub async fn run(daemon: Arc<Daemon>, mut changed: mpsc::UnboundedReceiver<GoalI
             () = files.hint.notified() => {
                 sleep(SETTLE).await;
                 // A folder that was replaced is no longer watched, whatever its name.
-                files.folders.clear();
+                files.forget();
                 due.extend(goals.keys().cloned());
             }
             () = sleep(TICK.min(idle / 4)) => due.extend(goals.keys().filter(|_| files.is_blind).cloned()),
@@ -185,6 +185,12 @@ impl Files {
             .inspect_err(|error| tracing::warn!("can't watch files, so polling: {error}"))
             .ok();
         Self { is_blind: watcher.is_none(), watcher, folders: BTreeSet::new(), wanted, hint }
+    }
+
+    fn forget(&mut self) {
+        for folder in std::mem::take(&mut self.folders) {
+            let _ = self.watcher.as_mut().map(|watcher| watcher.unwatch(&folder));
+        }
     }
 
     fn watch<'a>(&mut self, files: impl Iterator<Item = &'a (PathBuf, PathBuf)>) {

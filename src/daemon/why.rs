@@ -22,7 +22,7 @@ pub struct Explanation {
     pub chain: Vec<Link>,
 }
 
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Link {
     pub node: String,
     pub state: NodeState,
@@ -82,6 +82,16 @@ impl Daemon {
         let (_using, _turn) = (self.objects_in_use.read().await, self.turn(id).await);
         let present = self.mark_staleness(id).await?;
         let (goal, records) = self.snapshot(id).await?;
+        if present.as_ref().is_some_and(|present| present.loaded.plan.find(&node.into()).is_some())
+            && super::look::find_node(&records, node).is_err()
+        {
+            let link = Link {
+                node: node.into(),
+                reason: Some("it is new, and has not run".into()),
+                ..Link::default()
+            };
+            return Ok(Explanation { goal: id.to_string(), chain: vec![link] });
+        }
         let mut next = Some(super::look::find_node(&records, node)?);
         let (plan, findings) = match &present {
             Some(present) => (

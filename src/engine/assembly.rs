@@ -258,7 +258,11 @@ impl Turn<'_> {
             let record = self.goal.edit(fix.node);
             record.objection = None;
             if wants_approval && !record.approved.contains(&fix.attempt.patch) {
-                self.pause(fix.node, fix.attempt.patch);
+                self.pause(
+                    fix.node,
+                    fix.attempt.patch,
+                    "its fix of the assembly waits for approval",
+                );
                 result = Err(Wait::Others);
             }
         }

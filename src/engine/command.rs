@@ -254,9 +254,14 @@ impl Turn<'_> {
                 record.head = None;
             }
             (record.retired, record.delivered) = (record.attempts, false);
+            record.refused = record.acceptance.as_ref().map(|acceptance| acceptance.patch);
             record.approved.clear();
         }
-        self.goal.record.refresh = false;
+        let record = &mut self.goal.record;
+        if !record.standing.state.is_mid_run() {
+            (record.run, record.started) = (record.run + 1, self.now);
+        }
+        record.refresh = false;
         self.restart();
         self.show(index, Standing::plain(NodeState::Waiting));
         Ok(())

@@ -10,8 +10,8 @@ use super::turn::{Turn, Wait};
 use super::{TreeQuestion, Work};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Acceptance, Attempt, Call, CallOrder, Cause, Change, Extent, Fault, NodeState, Oid, Repair,
-    Standing, View,
+    Acceptance, Attempt, Call, CallOrder, Cause, Change, Digest, Extent, Fault, NodeState, Oid,
+    Repair, Standing, View,
 };
 
 /// The most recorded artifacts that are tried before an agent is called.
@@ -41,7 +41,15 @@ impl Turn<'_> {
             ));
         }
         let settled = |other: &usize| self.goal.nodes[*other].settled;
-        if plan.graph.before[index].iter().rev().any(|other| settled(other).is_none()) {
+        if let Some(other) =
+            plan.graph.before[index].iter().rev().find(|other| settled(other).is_none())
+        {
+            // It may have been at work when something upstream went back to its owner.
+            let state = self.goal.nodes[index].record.standing.state;
+            if matches!(state, NodeState::Waiting | NodeState::Running | NodeState::Verifying) {
+                let reason = format!("waits for {}", plan.nodes[*other].name);
+                self.show(index, Standing::because(NodeState::Waiting, Cause::Upstream, reason));
+            }
             return Err(Wait::Others);
         }
         if let Some(need) =
@@ -116,6 +124,10 @@ impl Turn<'_> {
             if spec.redo_on_stale && consumed != (self.view(subject, input)?, basis) {
                 return Ok(Err(None));
             }
+            // With `approval` the person is asked again, and may have changed their mind.
+            if !spec.approval && self.goal.nodes[index].record.refused == Some(attempt.patch) {
+                return Ok(Err(Some(Fault::Refused)));
+            }
             if spec.contract.needs_handoff && attempt.handoff.is_none() {
                 return Ok(Err(Some(Fault::Handoff { problem: "none was written".into() })));
             }
@@ -149,7 +161,7 @@ impl Turn<'_> {
         let record = self.goal.edit(index);
         let must_ask = wants_approval && !record.has_approved(&acceptance);
         if record.acceptance.as_ref().is_none_or(|old| old.attempt != acceptance.attempt) {
-            record.objection = None;
+            (record.objection, record.refused) = (None, None);
         }
         record.head = Some(acceptance.attempt);
         record.settled = record.attempts;
@@ -157,18 +169,15 @@ impl Turn<'_> {
         record.delivered = !must_ask;
         let patch = record.acceptance.insert(acceptance).patch;
         if must_ask {
-            self.pause(index, patch);
+            self.pause(index, patch, "waits for approval");
             return Err(Wait::Others);
         }
         self.show(index, Standing::plain(NodeState::Accepted));
         Ok(Settled::Accepted)
     }
 
-    pub fn pause(&mut self, index: usize, patch: crate::record::Digest) {
-        self.show(
-            index,
-            Standing::because(NodeState::Paused, Cause::Approval, "waits for approval"),
-        );
+    pub fn pause(&mut self, index: usize, patch: Digest, reason: &str) {
+        self.show(index, Standing::because(NodeState::Paused, Cause::Approval, reason));
         self.goal.edit(index).pending = Some(patch);
     }
 

@@ -99,6 +99,7 @@ pub fn survey<E>(
     let is_current = goal.verified.as_ref().is_some_and(|verified| {
         let assembly = verified.verdict.as_ref().filter(|_| plan.assembly.is_some());
         nodes.iter().all(|finding| matches!(finding, Finding::Fresh(_)))
+            && records.values().filter(|record| record.position.is_some()).count() == nodes.len()
             && verified.key == assembly_key(plan, base, attempts.into_iter(), &goal.fixes)
             && assembly
                 .is_none_or(|verdict| plan.replaced_image(Subject::Assembly, verdict).is_none())

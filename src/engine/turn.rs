@@ -224,12 +224,7 @@ impl<'a> Turn<'a> {
 
     /// Shows on a node what it waits for.
     pub fn show_wait(&mut self, index: usize, wait: &Wait) {
-        let state = self.goal.nodes[index].record.standing.state;
         let standing = match wait {
-            // It was at work when something upstream went back to its owner.
-            Wait::Others if matches!(state, NodeState::Running | NodeState::Verifying) => {
-                Standing::plain(NodeState::Waiting)
-            }
             Wait::Job | Wait::Queue | Wait::Others => return,
             Wait::Lock(name) => Standing::because(
                 NodeState::Waiting,

@@ -65,7 +65,13 @@ impl<'a> Reader<'a> {
     pub fn file(&mut self, path: &str, named_at: Option<Place>) -> Option<Value> {
         let text = match (self.load)(path) {
             Ok(text) => text,
-            Err(problem) => return self.fail(named_at, format!("can't read {path}: {problem}")),
+            Err(problem) => {
+                let hint = named_at
+                    .filter(|_| self.root.is_some_and(|root| !root.join(path).exists()))
+                    .map(|_| "paths start at the repository's root");
+                self.note(Note::at(named_at, format!("can't read {path}: {problem}")).hint(hint));
+                return None;
+            }
         };
         let parsed = yaml::parse(&text, self.files.len(), &mut self.notes);
         self.files.push((path.into(), text));

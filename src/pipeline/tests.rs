@@ -177,11 +177,12 @@ fn input_past_a_limit_is_refused_by_name() {
     );
     let many = String::from_iter((0..=yaml::MAX_KEYS).map(|n| format!("  n{n}: {{}}\n")));
     for (text, words) in [
-        (format!("x-0: &a0 x\n{bomb}"), "aliases expanded, this passes the limit of 256 MiB"),
+        (format!("x-0: &a0 x\n{bomb}"), "alias expanded, they pass the limit of 256 MiB"),
         (
             format!("nodes: {}{}", "[".repeat(100), "]".repeat(100)),
             "nesting passes the limit of 64",
         ),
+        ("[".repeat(100_000), "nesting passes the limit of 64"),
         (format!("nodes:\n{many}"), "limit of 25000 nodes"),
         (" ".repeat(source::MAX_FILE_BYTES as usize + 1), "limit of 32 MiB"),
         (

@@ -52,6 +52,10 @@ pub fn parse(text: &str, file: usize, notes: &mut Vec<Note>) -> Result<Value, No
         let (event, span) = event.map_err(|error| {
             let start = error.marker().byte_offset().unwrap_or(text.len());
             let place = Place { file, start, end: start };
+            // The parser reads ahead, and so may meet its own limit before the builder meets ours.
+            if error.info().contains("recursion limit") {
+                return too_deep(place);
+            }
             Note::at(place, format!("invalid YAML: {}", error.info()))
                 .hint(syntax_hint(text, start))
         })?;
@@ -68,6 +72,10 @@ pub fn parse(text: &str, file: usize, notes: &mut Vec<Note>) -> Result<Value, No
         }
     }
     root.ok_or_else(|| Note::at(Place { file, start: 0, end: 0 }, "the file is empty"))
+}
+
+fn too_deep(place: Place) -> Note {
+    Note::at(place, format!("nesting passes the limit of {MAX_DEPTH}"))
 }
 
 fn syntax_hint(text: &str, at: usize) -> Option<&'static str> {
@@ -131,10 +139,7 @@ impl Builder<'_> {
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
                 if self.open.len() == MAX_DEPTH {
-                    return Err(Note::at(
-                        place,
-                        format!("nesting passes the limit of {MAX_DEPTH}"),
-                    ));
+                    return Err(too_deep(place));
                 }
                 self.size += VALUE_WEIGHT;
                 self.open.push(Open {
@@ -158,8 +163,9 @@ impl Builder<'_> {
         };
         if self.size > MAX_EXPANDED {
             let limit = MAX_EXPANDED >> 20;
-            let message =
-                format!("with its aliases expanded, this passes the limit of {limit} MiB");
+            let message = format!(
+                "too many values: with any alias expanded, they pass the limit of {limit} MiB"
+            );
             return Err(Note::at(place, message));
         }
         if anchor != 0 {

@@ -19,6 +19,8 @@ pub struct Attempt {
     pub stat: DiffStat,
     pub fault: Option<Fault>,
     pub handoff: Option<Handoff>,
+    /// Why the handoff that was written can't be used.
+    pub bad_handoff: Option<String>,
     /// Paths that `strays: drop` discarded.
     pub dropped: Vec<String>,
     pub started: Millis,

@@ -23,7 +23,12 @@ pub enum Fault {
         violations: Vec<Violation>,
         more: usize,
     },
-    Empty,
+    /// `ignored` names new files of its own that git ignores.
+    Empty {
+        ignored: Vec<String>,
+    },
+    /// The very change that a person rejected.
+    Refused,
     Handoff {
         problem: String,
     },
@@ -96,6 +101,7 @@ pub enum Cause {
     After,
     Changed,
     BaseMoved,
+    BaseGone,
     Cancelled,
 }
 
@@ -115,7 +121,7 @@ impl Fault {
             Self::Exit { .. } => Cause::AgentFailed,
             Self::Timeout { .. } => Cause::AgentTimeout,
             Self::Ownership { .. } => Cause::Ownership,
-            Self::Empty => Cause::Empty,
+            Self::Empty { .. } | Self::Refused => Cause::Empty,
             Self::Handoff { .. } => Cause::Handoff,
             Self::Unusable { .. } => Cause::Workspace,
             Self::Conflict { .. } | Self::Collision { .. } => Cause::Conflict,
@@ -147,7 +153,13 @@ impl fmt::Display for Fault {
                 let all = violations.iter().map(Violation::to_string).collect::<Vec<_>>();
                 write!(f, "changed {}", some_of(&all, *more))
             }
-            Self::Empty => f.write_str("the agent changed nothing"),
+            Self::Empty { ignored } if ignored.is_empty() => {
+                f.write_str("the agent changed nothing")
+            }
+            Self::Empty { ignored } => {
+                write!(f, "the agent changed nothing but what git ignores: {}", some_of(ignored, 0))
+            }
+            Self::Refused => f.write_str("the change is still the one that a person rejected"),
             Self::Handoff { problem } => write!(f, "a handoff is required, but {problem}"),
             Self::Unusable { problem } => f.write_str(problem),
             Self::Conflict { paths } => {

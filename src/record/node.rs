@@ -31,6 +31,8 @@ pub struct NodeRecord {
     pub landed: Option<u32>,
     /// A person's reason for rejecting, until the owner's next work is accepted.
     pub objection: Option<String>,
+    /// The patch that they rejected, for as long.
+    pub refused: Option<Digest>,
     /// The last artifact that passed its gate.
     pub acceptance: Option<Acceptance>,
     /// Whether what is downstream builds on that artifact.

@@ -147,6 +147,7 @@ fn node(blocks: &mut Vec<Block>, node: &NodeReport) {
             duration(attempt.millis),
             attempt.diff
         );
+        line.extend(attempt.bad_handoff.iter().map(|problem| format!(" (no handoff: {problem})")));
         line.extend(attempt.repair.then_some(", to mend the assembly"));
         line.extend(attempt.failure.iter().map(|failure| format!(": {failure}")));
         line.extend(

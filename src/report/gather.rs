@@ -75,10 +75,19 @@ impl Sources<'_> {
             None => accepted.map(|acceptance| acceptance.verdict.id.as_str()),
         };
         let history = attempts.iter().map(|(_, attempt)| {
-            let at_gate = verdicts
-                .get(&(node.name.clone(), attempt.number()))
-                .and_then(|verdict| verdict.fault.as_ref());
-            attempt_report(attempt, at_gate)
+            // An artifact that repeats an earlier one shares its verdict.
+            let mut same = attempts.iter().rev().filter(|(_, other)| {
+                other.output == attempt.output && other.number() <= attempt.number()
+            });
+            let verdict =
+                same.find_map(|(name, other)| verdicts.get(&(name.clone(), other.number())));
+            let is_last = record.head == Some(attempt.number()) && !has_passed(record);
+            attempt_report(
+                attempt,
+                verdict
+                    .and_then(|verdict| verdict.fault.as_ref())
+                    .or(record.fault.as_ref().filter(|_| is_last)),
+            )
         });
         let shown = attempts
             .iter()
@@ -202,6 +211,7 @@ fn attempt_report(attempt: &Attempt, at_gate: Option<&Fault>) -> AttemptReport {
         millis: attempt.ended.saturating_sub(attempt.started),
         diff: attempt.stat,
         failure: attempt.fault.as_ref().or(at_gate).map(ToString::to_string),
+        bad_handoff: attempt.bad_handoff.clone(),
         dropped: attempt.dropped.clone(),
         consumed: Consumed {
             base: call.base.to_string(),

@@ -57,6 +57,8 @@ pub struct AttemptReport {
     pub diff: DiffStat,
     /// Why it failed, before or at its gate.
     pub failure: Option<String>,
+    /// Why the handoff that was written can't be used.
+    pub bad_handoff: Option<String>,
     /// Paths that `strays: drop` discarded.
     pub dropped: Vec<String>,
     pub consumed: Consumed,

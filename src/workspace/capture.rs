@@ -23,6 +23,7 @@ pub struct Captured {
     pub patch: Digest,
     pub stat: DiffStat,
     pub dropped: Vec<String>,
+    pub ignored: Vec<String>,
     pub fault: Option<Fault>,
 }
 
@@ -37,8 +38,10 @@ impl Objects {
         rules: &Rules,
         drop_strays: bool,
     ) -> Result<Captured> {
-        let (mut violations, mut dropped) = (Vec::new(), Vec::new());
-        let stored = scan::scan(self, root, given).and_then(|mut found| {
+        let (mut violations, mut dropped, mut ignored) = (Vec::new(), Vec::new(), Vec::new());
+        let stored = scan::scan(self, root, given).and_then(|scanned| {
+            let mut found = scanned.found;
+            ignored.extend(scanned.ignored.iter().map(|path| show_path(path)));
             found.retain(|file| match rules.breach(&file.path) {
                 None => true,
                 Some(_) if drop_strays && !rules.owns.matches(&file.path) => {
@@ -67,6 +70,7 @@ impl Objects {
             patch: patch_id(&changes),
             stat: self.stat(&changes)?,
             dropped,
+            ignored,
             fault,
         })
     }

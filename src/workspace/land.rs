@@ -49,28 +49,46 @@ impl Repo {
             Err(_) if self.tip(branch)? != Some(old) => return Ok(Landing::BaseMoved),
             Err(error) => return Err(error),
         };
-        if let Some(root) = &root {
-            if let Some(path) = in_the_way(root, changes)? {
-                let path = show_path(&path);
-                return Ok(Landing::Refused(format!("your untracked file {path} is in the way")));
-            }
-            // A file that was only touched isn't an edit. This fails where there are edits.
-            let _ = Git::in_folder(root).args(["update-index", "-q", "--refresh"]).run();
-            let read = [
-                "read-tree",
-                "--no-recurse-submodules",
-                "-m",
-                "-u",
-                &old.to_string(),
-                &new.to_string(),
-            ];
-            if let Err(error) = Git::in_folder(root).args(read).run() {
+        let Some(root) = &root else {
+            return transaction.commit_after(None).map(|()| Landing::Done);
+        };
+        if let Some(path) = in_the_way(root, changes)? {
+            return Ok(Landing::Refused(format!(
+                "your untracked file {} is in the way",
+                show_path(&path)
+            )));
+        }
+        // A file that was only touched isn't an edit. This fails where there are edits.
+        let _ = Git::in_folder(root).args(["update-index", "-q", "--refresh"]).run();
+        let read_tree = |flags: &[&str]| {
+            let git =
+                Git::in_folder(root).args(["read-tree", "--no-recurse-submodules", "-m", "-u"]);
+            git.args(flags).args([old, new].map(|id| id.to_string()))
+        };
+        match read_tree(&["--dry-run"]).run() {
+            Ok(_) => {}
+            Err(error) if error.to_string().contains("index.lock") => return Err(error),
+            Err(error) => {
                 return Ok(Landing::Refused(format!("it would overwrite local changes ({error})")));
             }
         }
-        transaction.commit()?;
+        transaction.commit_after(Some(read_tree(&[]))).inspect_err(|_| restore(root, changes))?;
         Ok(Landing::Done)
     }
+}
+
+/// Undoes a checkout that failed halfway. None of these paths held anything of the user's.
+fn restore(root: &Path, changes: &[PathChange]) {
+    let list = Git::in_folder(root).args(["ls-files", "-z"]).run().unwrap_or_default();
+    let tracked = HashSet::<&[u8]>::from_iter(list.split_str("\0"));
+    let (known, added): (Vec<_>, Vec<_>) =
+        changes.iter().map(|change| &change.path[..]).partition(|path| tracked.contains(path));
+    for path in added {
+        let _ = std::fs::remove_file(root.join(OsStr::from_bytes(path)));
+    }
+    let _ = Git::in_folder(root)
+        .args(["checkout-index", "--force", "-u", "-z", "--stdin"])
+        .feed(&known.join(&0));
 }
 
 /// An untracked file that landing would replace. Git itself would overwrite an ignored one.
@@ -115,10 +133,13 @@ impl Transaction {
         anyhow::bail!("git didn't lock {name}")
     }
 
-    fn commit(mut self) -> Result<()> {
+    /// A shell runs `first` and gives the word, so that both happen even if this process is killed.
+    fn commit_after(mut self, first: Option<Git>) -> Result<()> {
         let mut child = self.0.take().context("the transaction is over")?;
-        child.stdin.as_mut().context("git has no input")?.write_all(b"commit\n")?;
-        succeeded(child.wait_with_output()?).map(drop)
+        let mut shell = Git::in_shell(r#""$@" >&2 && echo commit"#, first);
+        shell.0.stdout(child.stdin.take().context("git has no input")?);
+        let ran = shell.run();
+        succeeded(child.wait_with_output()?).and(ran).map(drop)
     }
 }
 

@@ -73,8 +73,7 @@ impl Objects {
     }
 
     pub fn read(&self, id: Oid) -> Result<Vec<u8>> {
-        let object =
-            self.0.find_object(id.0).with_context(|| format!("can't read the object {id}"))?;
+        let object = self.0.find_object(id.0).with_context(|| lost(id))?;
         Ok(object.detach().data)
     }
 
@@ -91,8 +90,7 @@ impl Objects {
     }
 
     pub fn entries(&self, tree: Oid) -> Result<Vec<(Vec<u8>, Entry)>> {
-        let tree =
-            self.0.find_tree(tree.0).with_context(|| format!("can't read the tree {tree}"))?;
+        let tree = self.0.find_tree(tree.0).with_context(|| lost(tree))?;
         let entries = tree.iter().map(|entry| {
             let entry = entry?;
             let name = entry.filename().to_vec();
@@ -185,6 +183,13 @@ impl Objects {
     pub(super) fn git(&self) -> Git {
         Git::in_own(&self.folder())
     }
+}
+
+fn lost(id: Oid) -> String {
+    format!(
+        "can't read {} from gatework's objects; if they were damaged, `gatework gc --forget GOAL` lets a goal start afresh",
+        id.short()
+    )
 }
 
 pub(super) fn is_dot_git(name: &[u8]) -> bool {

@@ -18,6 +18,7 @@ use super::tree::join;
 use super::{Entry, Mode, Objects, show_path};
 use crate::record::{Change, Oid};
 
+const MAX_IGNORED: usize = 20;
 const MAX_DEPTH: usize = 200;
 const MAX_PATH_BYTES: usize = 3000;
 /// With `strays: drop` there may be far more differences than an artifact can hold.
@@ -40,18 +41,25 @@ struct Scan<'a> {
     objects: &'a Objects,
     root: &'a Path,
     ignore: gix::ignore::Search,
-    found: Vec<Found>,
+    scanned: Scanned,
 }
 
-pub fn scan(objects: &Objects, root: &Path, tree: Oid) -> Result<Vec<Found>> {
+#[derive(Default)]
+pub struct Scanned {
+    pub found: Vec<Found>,
+    /// The first new files and folders that were left out as ignored.
+    pub ignored: Vec<Vec<u8>>,
+}
+
+pub fn scan(objects: &Objects, root: &Path, tree: Oid) -> Result<Scanned> {
     let Some(metadata) = root.symlink_metadata().ok().filter(Metadata::is_dir) else {
         return Err(Unusable("the agent removed its workspace".into()).into());
     };
     unlock(root, &metadata)?;
-    let mut scan = Scan { objects, root, ignore: Default::default(), found: Vec::new() };
+    let mut scan = Scan { objects, root, ignore: Default::default(), scanned: Scanned::default() };
     scan.folder(b"", tree, false)?;
-    scan.found.sort_by(|a, b| a.path.cmp(&b.path));
-    Ok(scan.found)
+    scan.scanned.found.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok(scan.scanned)
 }
 
 impl Scan<'_> {
@@ -114,6 +122,7 @@ impl Scan<'_> {
         }
         let is_ignored = in_ignored || self.is_ignored(&path, is_folder);
         if is_ignored && same_kind.is_none() {
+            self.scanned.ignored.extend((self.scanned.ignored.len() < MAX_IGNORED).then_some(path));
             return Ok(());
         }
         unlock(&on_disk, &metadata)?;
@@ -153,8 +162,8 @@ impl Scan<'_> {
     }
 
     fn add(&mut self, found: Found) -> Result<()> {
-        self.found.push(found);
-        if self.found.len() > MAX_DIFFERENCES {
+        self.scanned.found.push(found);
+        if self.scanned.found.len() > MAX_DIFFERENCES {
             return Err(
                 Unusable(format!("the agent changed more than {MAX_DIFFERENCES} files")).into()
             );

@@ -298,6 +298,9 @@ impl Machine {
                     .map(|file| (file.to_string(), own[1..].parse().unwrap())),
             ),
         }
+        if order.objection.is_some() {
+            files.insert(own.replace('n', "note"), order.call.attempt);
+        }
         match slip {
             2 => drop(files.insert([PROTECTED, HIDDEN][self.rng.usize(..2)].into(), 666)),
             3 => drop(files.insert("stray".into(), 666)),
@@ -317,6 +320,7 @@ impl Machine {
             fault: has_crashed
                 .then(|| Fault::Exit { how: "exited with 1".into(), output: String::new() }),
             handoff: None,
+            bad_handoff: None,
             dropped: Vec::new(),
             started: 0,
             ended: 0,

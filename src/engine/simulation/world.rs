@@ -98,7 +98,7 @@ impl Spec {
             let mut checks = vec![json!(format!("right n{index} {} {} {}", node.salt, SPECS[node.spec], needs.join(" ")))];
             checks.extend(node.clashes_with.map(clash).map(Into::into));
             checks.extend(node.has_hidden.then(|| json!({"run": format!("has {HIDDEN}"), "hidden": true})));
-            let owns = [format!("n{index}"), format!("fix{index}")].into_iter().chain(node.shares.map(|file| format!("shared{file}")));
+            let owns = ["n", "fix", "note"].map(|file| format!("{file}{index}")).into_iter().chain(node.shares.map(|file| format!("shared{file}")));
             let body = json!({
                 "task": format!("{} {}", if node.is_hopeless { "hopeless" } else { "task" }, node.task),
                 "needs": needs,
