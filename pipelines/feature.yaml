@@ -1,4 +1,4 @@
-# A feature and its documentation, side by side. Copy it, and change the agent and the paths:
+# A feature and its documentation, side by side.
 #   gatework run pipelines/feature.yaml --objective "Export invoices as CSV"
 agents:
   coder: {run: ./tools/agent.sh}
@@ -7,12 +7,12 @@ defaults: {agent: coder}
 nodes:
   code:
     task: Implement the objective, so that the tests pass.
-    owns: src
+    owns: [src, requirements.txt]
     contract: contracts/pytest.yaml
   docs:
     task: Describe the objective for users.
-    owns: [README.md, docs]
+    owns: docs
     inputs: []
-    approval: true
+    approval: true # no check can tell good prose, so a person does
     contract:
-      checks: test -s README.md
+      checks: test -n "$(find docs -name '*.md' -size +0)"

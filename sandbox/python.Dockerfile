@@ -1,6 +1,3 @@
-# Python gates. A gate has no network, so whatever its checks import must be installed here.
+# Python gates. A project's own dependencies come from `prepare`, as in contracts/pytest.yaml.
 FROM python:3.13-slim
 RUN pip install --no-cache-dir pytest
-# COPY requirements.txt /tmp/
-# RUN pip install --no-cache-dir -r /tmp/requirements.txt
-ENV PYTHONDONTWRITEBYTECODE=1

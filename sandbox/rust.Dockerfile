@@ -3,4 +3,4 @@ FROM rust:1.95-slim
 RUN rustup component add clippy rustfmt \
     && cargo install --locked cargo-nextest \
     && rm -rf "$CARGO_HOME/registry"
-ENV CARGO_NET_OFFLINE=true CARGO_TERM_COLOR=never
+ENV CARGO_TERM_COLOR=never

@@ -46,6 +46,12 @@ impl fmt::Display for Brief<'_> {
             writeln!(f, "## Objective\n\n{objective}\n")?;
         }
         writeln!(f, "## Task\n\n{}\n", node.task)?;
+        if let Some(from) = &node.diff_from {
+            writeln!(
+                f,
+                "The changes since `{from}` are in the file that `$GATEWORK_DIFF` names.\n"
+            )?;
+        }
         self.what_went_wrong(f)?;
         self.paths(f)?;
         self.checks(f)?;
@@ -119,6 +125,13 @@ impl Brief<'_> {
             "## Paths\n\nYou own these. A change anywhere else {strays}, so clean up any scratch files.\n"
         )?;
         list(f, &node.owns.patterns())?;
+        if !node.outputs.is_empty() {
+            writeln!(
+                f,
+                "Of those, these are outputs: checked and passed on to later nodes, but never committed.\n"
+            )?;
+            list(f, &node.outputs.patterns())?;
+        }
         let concerns = |set: &&PathSet| {
             **set == node.contract.protect || overlap(set, &node.owns) != Overlap::Disjoint
         };
@@ -211,6 +224,11 @@ impl Brief<'_> {
 
 fn describe(f: &mut Formatter<'_>, number: usize, check: &Check) -> fmt::Result {
     let command = check.run.to_string();
+    let must = if check.expects_failure {
+        "must run, and report a failed test"
+    } else {
+        "must exit with 0"
+    };
     match (check.hidden, check.name == command) {
         (true, _) => {
             return writeln!(
@@ -219,16 +237,17 @@ fn describe(f: &mut Formatter<'_>, number: usize, check: &Check) -> fmt::Result 
                 hidden_name(&check.name, &command)
             );
         }
-        (false, true) => writeln!(f, "{number}. Must exit with 0:\n")?,
-        (false, false) => writeln!(f, "{number}. `{}` must exit with 0:\n", check.name)?,
+        (false, true) => writeln!(f, "{number}. This {must}:\n")?,
+        (false, false) => writeln!(f, "{number}. `{}` {must}:\n", check.name)?,
     }
     writeln!(f, "{}", fenced(&command))?;
     if let Some(junit) = &check.junit {
         let (paths, least) = (junit.patterns().join(", "), check.min_tests);
-        writeln!(
-            f,
-            "It must write a JUnit report at {paths}, with no test failed and at least {least} passed.\n"
-        )?;
+        let wanted = match check.expects_failure {
+            true => "a failed test and no error, since the work that it tests is still to come; then all must pass".into(),
+            false => format!("no test failed and at least {least} passed"),
+        };
+        writeln!(f, "It must write a JUnit report at {paths}, with {wanted}.\n")?;
     }
     Ok(())
 }

@@ -48,6 +48,10 @@ impl CallFolder {
         self.0.join("brief.md")
     }
 
+    pub fn diff(&self) -> PathBuf {
+        self.0.join("diff")
+    }
+
     pub fn handoff_file(&self) -> PathBuf {
         self.0.join("handoff.json")
     }
@@ -62,12 +66,16 @@ impl CallFolder {
         ("GATEWORK_CALL", Digest::of([self.0.as_os_str().as_encoded_bytes()]).short())
     }
 
-    pub fn create(&self, brief: &str, order: &Order) -> Result<()> {
+    pub fn create(&self, brief: &str) -> Result<()> {
         remove_folder(&self.0)?;
         fs::create_dir_all(self.workspace())?;
         // If the agent deletes its `.git`, git stops at this one instead of finding the user's.
         fs::write(self.0.join(".git"), "not a repository\n")?;
-        fs::write(self.brief(), brief)?;
+        Ok(fs::write(self.brief(), brief)?)
+    }
+
+    /// Says what `run` is to run.
+    pub fn place(&self, order: &Order) -> Result<()> {
         fs::write(self.0.join("exit.json"), [b' '; EXIT_BYTES])?;
         fs::write(self.permit(), "")?;
         Ok(fs::write(self.0.join("order.json"), serde_json::to_vec(order)?)?)

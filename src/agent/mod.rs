@@ -14,7 +14,7 @@ pub use folder::CallFolder;
 pub use supervisor::{Ending, Exit, Order, SUBCOMMAND, supervise};
 
 use crate::pipeline::{Agent, Command};
-use crate::plan::Plan;
+use crate::plan::{Plan, Subject};
 use crate::sandbox::Environment;
 
 /// What every agent gets of the submitter's environment.
@@ -28,7 +28,8 @@ pub fn environment(
     folder: &CallFolder,
     submitter: &Environment,
 ) -> Result<Environment> {
-    let (node, mut variables) = (&plan.nodes[node], Environment::new());
+    let (subject, node, mut variables) =
+        (Subject::Node(node), &plan.nodes[node], Environment::new());
     variables.extend(
         ORDINARY_VARIABLES
             .iter()
@@ -43,7 +44,10 @@ pub fn environment(
         };
     }
     variables.extend(node.agent.env.clone());
-    variables.extend(plan.environment.clone());
+    variables.extend(plan.variables(subject));
+    variables.extend(
+        plan.diff(subject).map(|_| ("GATEWORK_DIFF".into(), folder.diff().display().to_string())),
+    );
     let own = [
         ("GATEWORK_NODE", node.name.to_string()),
         ("GATEWORK_ATTEMPT", attempt.to_string()),

@@ -33,12 +33,14 @@ const GRACE: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(50);
 
 /// What to run, and what the daemon needs to collect the result. It holds no variable's value.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Order {
     pub argv: Vec<String>,
     pub timeout: Duration,
     pub log: PathBuf,
-    /// The input tree less hidden files: the workspace's commit.
+    /// This runs the node's `setup`, and the agent is still to come.
+    pub is_setup: bool,
+    /// The files that the workspace holds at the start.
     pub given: Oid,
     /// The input tree with the earlier work that the agent starts from.
     pub start: Oid,

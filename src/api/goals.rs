@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use utoipa::IntoParams;
 
 use super::wire::{Body, Found, Params, Reply};
-use super::{Failure, Goals};
+use super::{Failure, Goals, Outputs};
 use crate::daemon::{Daemon, Explanation, Submission};
 use crate::report::{Format, Report, Summary};
 
@@ -135,16 +135,26 @@ async fn read_at(path: &std::path::Path, offset: u64) -> std::io::Result<Vec<u8>
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub struct WhyParams {
+pub struct NodeParams {
     node: String,
 }
 
 /// What changed or failed for a node, and through which upstream nodes.
-#[utoipa::path(get, path = "/v1/goals/{id}/why", params(("id" = String, Path), WhyParams),
+#[utoipa::path(get, path = "/v1/goals/{id}/why", params(("id" = String, Path), NodeParams),
     responses((status = 200, body = Explanation), (status = "4XX", body = Failure)))]
 pub async fn why(
     Found(daemon, id): Found,
-    Params(params): Params<WhyParams>,
+    Params(params): Params<NodeParams>,
 ) -> Reply<Explanation> {
     Ok(Json(daemon.why(&id, &params.node).await?))
+}
+
+/// The files that a node passes on without committing them.
+#[utoipa::path(get, path = "/v1/goals/{id}/output", params(("id" = String, Path), NodeParams),
+    responses((status = 200, body = Outputs), (status = "4XX", body = Failure)))]
+pub async fn output(
+    Found(daemon, id): Found,
+    Params(params): Params<NodeParams>,
+) -> Reply<Outputs> {
+    Ok(Json(Outputs { files: daemon.outputs(&id, &params.node).await? }))
 }

@@ -13,7 +13,9 @@ use axum::Router;
 use axum::routing::{get, post};
 pub use server::serve;
 use utoipa::OpenApi;
-pub use wire::{Approval, Client, DaemonInfo, ErrorKind, Failure, Goals, Land, Rejection, Retry};
+pub use wire::{
+    Approval, Client, DaemonInfo, ErrorKind, Failure, Goals, Land, Outputs, Rejection, Retry,
+};
 
 use crate::daemon::Daemon;
 
@@ -39,6 +41,7 @@ pub const VERSION_HEADER: &str = "gatework-version";
         goals::diff,
         goals::logs,
         goals::why,
+        goals::output,
         decisions::attach,
         decisions::cancel,
         decisions::approve,
@@ -64,6 +67,7 @@ fn routes() -> Router<Arc<Daemon>> {
         .route("/v1/goals/{id}/report", get(goals::report))
         .route("/v1/goals/{id}/diff", get(goals::diff))
         .route("/v1/goals/{id}/logs", get(goals::logs))
+        .route("/v1/goals/{id}/output", get(goals::output))
         .route("/v1/goals/{id}/why", get(goals::why))
         .route("/v1/goals/{id}/attach", post(decisions::attach))
         .route("/v1/goals/{id}/cancel", post(decisions::cancel))

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::daemon::{Daemon, Problem};
+use crate::daemon::{Daemon, OutputFile, Problem};
 use crate::pipeline::Mistake;
 use crate::record::GoalId;
 use crate::report::Summary;
@@ -21,6 +21,11 @@ use crate::report::Summary;
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Goals {
     pub goals: Vec<Summary>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Outputs {
+    pub files: Vec<OutputFile>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

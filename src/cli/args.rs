@@ -29,6 +29,8 @@ pub enum Command {
     Run(RunArgs),
     /// Submit a pipeline and print the goal's id, without waiting
     Submit(RunArgs),
+    /// Run a goal of one node, with the agents, sandbox and defaults of gatework.yaml
+    Do(DoArgs),
     /// Attach to a goal and wait for its verdict
     Wait { goal: String },
     /// List every mistake in a pipeline and its contracts
@@ -54,6 +56,8 @@ pub enum Command {
         #[arg(short, long)]
         follow: bool,
     },
+    /// Print the outputs of a node
+    Output { goal: String, node: String },
     /// Say what changed or failed for a node
     Why { goal: String, node: String },
     /// Approve the change that a paused node waits with
@@ -132,6 +136,28 @@ pub struct PipelineArgs {
 pub struct GoalArgs {
     #[command(flatten)]
     pub pipeline: PipelineArgs,
+    #[command(flatten)]
+    pub place: PlaceArgs,
+}
+
+#[derive(Args)]
+pub struct DoArgs {
+    /// The task
+    pub text: String,
+    /// A command that must pass, in place of the default contract's checks
+    #[arg(long, value_name = "CMD", allow_hyphen_values = true)]
+    pub check: Vec<String>,
+    /// What the agent may change; the default is everything
+    #[arg(long, value_name = "GLOB")]
+    pub owns: Vec<String>,
+    #[arg(long, value_name = "NAME")]
+    pub agent: Option<String>,
+    #[command(flatten)]
+    pub place: PlaceArgs,
+}
+
+#[derive(Args)]
+pub struct PlaceArgs {
     /// The branch or commit to build on; the default is what is checked out
     #[arg(long, value_name = "REF")]
     pub base: Option<String>,

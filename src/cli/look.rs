@@ -1,4 +1,4 @@
-//! `status`, `report`, `diff`, `logs` and `why`.
+//! `status`, `report`, `diff`, `output`, `logs` and `why`.
 
 use std::io::IsTerminal;
 
@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::client::goal_route;
 use super::{Client, Exit, Out, Outcome};
-use crate::api::Goals;
+use crate::api::{Goals, Outputs};
 use crate::daemon::Explanation;
 use crate::pipeline::shell_word;
 use crate::record::{Cause, GoalState, NodeState};
@@ -103,6 +103,28 @@ pub async fn diff(out: &Out, client: &Client, goal: &str, node: Option<&str>) ->
     out.result(&json!({"goal": goal, "node": node, "diff": patch}), || {
         text::diff(&patch, out.colour)
     })
+}
+
+/// A single file goes into a pipe byte for byte.
+pub async fn output(out: &Out, client: &Client, goal: &str, node: &str) -> Outcome {
+    let outputs: Outputs =
+        client.get(&goal_route(goal, "/output", &[("node", Some(node))])).await?;
+    if out.json {
+        return out.result(&outputs, String::new);
+    }
+    let are_several = outputs.files.len() > 1;
+    for file in outputs.files {
+        let (title, bytes) = (format!("==> {} <==\n", file.path), file.into_bytes());
+        match (are_several, std::io::stdout().is_terminal()) {
+            (false, false) => out.write(bytes)?,
+            (false, true) => out.write(clean(&String::from_utf8_lossy(&bytes)))?,
+            (true, _) => out.write(clean(&format!(
+                "{title}{}\n\n",
+                String::from_utf8_lossy(&bytes).trim_end()
+            )))?,
+        };
+    }
+    Ok(Exit::Done)
 }
 
 /// With `--json` and `--follow`, each piece is an object on a line of its own.

@@ -17,7 +17,7 @@ mod upkeep;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use args::{Cli, Command, DaemonCommand, GoalArgs, PipelineArgs};
+use args::{Cli, Command, DaemonCommand, GoalArgs, PipelineArgs, PlaceArgs};
 use clap::Parser;
 use client::Client;
 use out::Out;
@@ -60,8 +60,10 @@ pub fn main() -> ExitCode {
 async fn dispatch(out: &Out, command: Command) -> Outcome {
     let client = || repository().map(Client::new);
     match command {
-        Command::Run(args) => run::run(out, args, true).await,
-        Command::Submit(args) => run::run(out, args, false).await,
+        Command::Run(args) => run::run(out, client()?, args, true).await,
+        Command::Submit(args) => run::run(out, client()?, args, false).await,
+        Command::Do(args) => run::sentence(out, client()?, args).await,
+        Command::Output { goal, node } => look::output(out, &client()?, &goal, &node).await,
         Command::Wait { goal } => run::wait(out, &client()?, &goal).await,
         Command::Validate(args) => plan::validate(out, &args),
         Command::Plan(args) => plan::plan(out, &args).await,
@@ -137,11 +139,17 @@ impl PipelineArgs {
 
 impl GoalArgs {
     fn submission(&self, root: &Path) -> Result<Submission, Failure> {
-        Ok(Submission {
+        Ok(self.place.around(self.pipeline.submission(root)?))
+    }
+}
+
+impl PlaceArgs {
+    fn around(&self, submission: Submission) -> Submission {
+        Submission {
             base: self.base.clone(),
             id: self.id.clone(),
             after: self.after.clone(),
-            ..self.pipeline.submission(root)?
-        })
+            ..submission
+        }
     }
 }

@@ -10,8 +10,9 @@ use super::args::{GoalArgs, PipelineArgs};
 use super::{Client, Out, Outcome, repository};
 use crate::api::Failure;
 use crate::daemon::{Forecast, Problem, Project, Submission, WouldRun};
-use crate::pipeline::{Definition, Pipeline};
-use crate::plan::{Images, Plan};
+use crate::pipeline::Pipeline;
+use crate::plan::advice::{Advice, advise};
+use crate::plan::{Plan, Resolved};
 use crate::record::GoalId;
 use crate::report::text::{bold, table};
 use crate::report::{clean_line, counted};
@@ -26,6 +27,7 @@ struct Shown<'a> {
     serialized: Vec<Pair<'a>>,
     nodes: IndexMap<&'a str, ShownNode<'a>>,
     would_assemble: bool,
+    advice: Vec<Advice>,
     warnings: &'a [String],
 }
 
@@ -45,9 +47,10 @@ struct ShownNode<'a> {
 }
 
 pub fn validate(out: &Out, args: &PipelineArgs) -> Outcome {
-    let root = root(repository().ok().as_ref());
+    let repo = repository().ok();
+    let root = root(repo.as_ref());
     let submission = args.submission(&root)?;
-    let pipeline = read(&root, &submission)?;
+    let pipeline = read(&root, repo.as_ref(), &submission)?;
     out.warnings(&pipeline.warnings);
     let result = json!({"valid": true, "name": pipeline.name, "files": pipeline.files, "warnings": pipeline.warnings});
     let nodes = counted(pipeline.nodes.len() as u64, "node");
@@ -58,8 +61,12 @@ pub async fn plan(out: &Out, args: &GoalArgs) -> Outcome {
     let repo = repository().ok();
     let root = root(repo.as_ref());
     let submission = args.submission(&root)?;
-    let plan = Plan::new(read(&root, &submission)?, Images::default());
+    let plan = Plan::new(read(&root, repo.as_ref(), &submission)?, Resolved::default());
     let id = submission.goal_id(&plan.name)?;
+    let advice = advise(
+        &plan,
+        repo.as_ref().and_then(|repo| repo.list(submission.revision(), false).ok()).as_deref(),
+    );
     let forecasts = match repo {
         Some(repo) => forecast(Client::new(repo), &id, &submission).await?,
         None => None,
@@ -87,6 +94,7 @@ pub async fn plan(out: &Out, args: &GoalArgs) -> Outcome {
         order: (0..plan.nodes.len()).map(name).collect(),
         serialized: pairs.collect(),
         nodes: nodes.collect(),
+        advice,
         would_assemble: forecasts.as_ref().is_none_or(|forecast| forecast.assembles),
         warnings: &plan.warnings,
     };
@@ -99,9 +107,13 @@ fn root(repo: Option<&Repo>) -> PathBuf {
     repo.map_or_else(|| std::fs::canonicalize(".").unwrap_or_default(), |repo| repo.root.clone())
 }
 
-fn read(root: &Path, submission: &Submission) -> Result<Pipeline, Problem> {
-    let (objective, params) = (submission.objective.clone(), submission.params.clone());
-    Ok(Definition::read(root, &submission.pipeline, objective, params)?.1)
+fn read(root: &Path, repo: Option<&Repo>, submission: &Submission) -> Result<Pipeline, Problem> {
+    let folders = || {
+        repo.ok_or("this is no git repository")?
+            .list(submission.revision(), true)
+            .map_err(|error| error.to_string())
+    };
+    Ok(submission.definition(&submission.pipeline).read(root, &folders)?.1)
 }
 
 async fn forecast(
@@ -122,7 +134,9 @@ async fn forecast(
     let origin = crate::record::Origin { base_ref, ..submission.origin(&client.repo)? };
     let project =
         Project::open(client.repo.main(), client.layout, db.clone(), Engines::for_looking())?;
-    let forecast = project.forecast(id, &origin, fixed, &own_environment()).await;
+    let forecast = project
+        .forecast(id, &origin, submission.definition(&origin.pipeline), fixed, &own_environment())
+        .await;
     db.close().await;
     Ok(forecast?)
 }
@@ -166,5 +180,7 @@ fn text(shown: &Shown, concurrency: usize, colour: bool) -> String {
         });
         text += &format!("\nThese take turns:\n{}", table(pairs.collect()));
     }
+    text.extend((!shown.advice.is_empty()).then_some("\nAdvice:\n"));
+    text.extend(shown.advice.iter().map(|advice| format!("  - {}\n", clean_line(&advice.message))));
     text
 }

@@ -1,14 +1,15 @@
-//! `run`, `submit` and `wait`.
+//! `run`, `do`, `submit` and `wait`.
 
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use super::args::RunArgs;
+use super::args::{DoArgs, RunArgs};
 use super::client::{encode, goal_route};
 use super::progress::Progress;
-use super::{Client, Exit, Out, Outcome, look, repository};
+use super::{Client, Exit, Out, Outcome, look};
 use crate::api::{self, ErrorKind, Failure};
 use crate::daemon::Submission;
+use crate::pipeline::{DEFAULTS_FILE, Sentence};
 use crate::record::{GoalState, News, NewsKind};
 use crate::report::{Summary, counted};
 use crate::sandbox::own_environment;
@@ -16,15 +17,26 @@ use crate::sandbox::own_environment;
 /// Without an event for this long, the goal is asked for: trouble with the disk can't be an event.
 const QUIET: Duration = Duration::from_secs(2);
 
-pub async fn run(out: &Out, args: RunArgs, waits: bool) -> Outcome {
-    let client = Client::new(repository()?);
+pub async fn run(out: &Out, client: Client, args: RunArgs, waits: bool) -> Outcome {
+    let submission = Submission { watch: args.watch, ..args.goal.submission(&client.repo.root)? };
+    submit(out, client, submission, waits).await
+}
+
+pub async fn sentence(out: &Out, client: Client, args: DoArgs) -> Outcome {
+    let sentence =
+        Sentence { task: args.text, checks: args.check, owns: args.owns, agent: args.agent };
     let submission = Submission {
-        watch: args.watch,
-        worktree: Some(client.repo.root.clone())
-            .filter(|root| client.repo.is_linked || root.to_str().is_some()),
-        environment: Some(own_environment()),
-        ..args.goal.submission(&client.repo.root)?
+        pipeline: DEFAULTS_FILE.into(),
+        sentence: Some(sentence),
+        ..Submission::default()
     };
+    submit(out, client, args.place.around(submission), true).await
+}
+
+async fn submit(out: &Out, client: Client, submission: Submission, waits: bool) -> Outcome {
+    let worktree = Some(client.repo.root.clone())
+        .filter(|root| client.repo.is_linked || root.to_str().is_some());
+    let submission = Submission { worktree, environment: Some(own_environment()), ..submission };
     let goal: Summary = client.post("/v1/goals", &submission).await?;
     out.warnings(&goal.warnings);
     match waits {

@@ -63,8 +63,12 @@ pub async fn gc(out: &Out, client: &Client, request: GcRequest) -> Outcome {
     out.result(&result, || {
         let (freed, forgot) =
             if result.dry_run { ("Would free", "Would forget") } else { ("Freed", "Forgot") };
-        let parts =
-            [(&result.objects, "object"), (&result.records, "record"), (&result.logs, "log")];
+        let parts = [
+            (&result.objects, "object"),
+            (&result.records, "record"),
+            (&result.logs, "log"),
+            (&result.layers, "layer"),
+        ];
         let rows = parts.map(|(part, noun)| {
             vec![
                 format!("  {}", counted(part.count as u64, noun)),

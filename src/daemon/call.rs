@@ -10,9 +10,9 @@ use super::jobs::one_line;
 use super::{Daemon, blocking};
 use crate::agent::{self, Brief, Briefed, CallFolder, Ending, Exit, Order};
 use crate::engine::Outcome;
-use crate::plan::Plan;
+use crate::plan::{Plan, Subject};
 use crate::record::{Attempt, Call, CallOrder, Change, CheckResult, Fault, GoalId};
-use crate::store::{Log, ensure_room};
+use crate::store::{Log, ensure_room, last_lines};
 use crate::workspace::{Objects, show_path};
 
 /// For each of the old change and its conflicts, in a brief.
@@ -38,7 +38,8 @@ impl Daemon {
         let log = self.project.layout.log(goal, Some(&node.name));
         let (store, its_plan, its_folder, its_log) =
             (self.project.store(), plan.clone(), folder.clone(), log.clone());
-        blocking(move || {
+        let has_earlier_work = order.start.is_some();
+        let mut order = blocking(move || {
             prepare(&store.objects(), &its_plan, &order, briefed, &its_folder, its_log)
         })
         .await
@@ -46,6 +47,27 @@ impl Daemon {
         if stop.is_cancelled() {
             return Ok(Outcome::Interrupted);
         }
+        if let Some(setup) = &node.setup {
+            Log::open(&log).title(&format!("setup `{setup}`"));
+            folder.place(&Order { argv: setup.argv(), is_setup: true, ..order.clone() })?;
+            folder.run(&environment, stop).await?;
+            match folder.exit().map(|exit| (exit.ending, exit.output)) {
+                _ if stop.is_cancelled() => return Ok(Outcome::Interrupted),
+                Some((Ending::Code(0), _)) => {}
+                // The agent's own earlier work may have broken it, and only the agent can mend that.
+                _ if has_earlier_work => Log::open(&log).title("setup failed"),
+                ended => bail!(
+                    "`setup` failed (it printed: {})",
+                    last_lines(&ended.map(|(_, output)| output).unwrap_or_default(), 5, 600)
+                ),
+            }
+            // What it wrote isn't the agent's work.
+            let (store, workspace, given) = (self.project.store(), folder.workspace(), order.given);
+            order.given = blocking(move || store.objects().snapshot(&workspace, given, call.input))
+                .await
+                .context("after `setup`")?;
+        }
+        folder.place(&order)?;
         let purpose = if call.repair.is_some() { ", to mend the assembly" } else { "" };
         Log::open(&log)
             .title(&format!("attempt {}: agent `{}`{purpose}", call.attempt, call.agent));
@@ -114,9 +136,10 @@ impl Daemon {
 
 /// Whether the agent came to its own end, so that its work is paid for and must be kept.
 pub fn has_finished(folder: &CallFolder) -> bool {
-    folder
-        .exit()
-        .is_some_and(|exit| !matches!(exit.ending, Ending::Stopped | Ending::NotStarted(_)))
+    folder.order().is_some_and(|order| !order.is_setup)
+        && folder
+            .exit()
+            .is_some_and(|exit| !matches!(exit.ending, Ending::Stopped | Ending::NotStarted(_)))
 }
 
 fn prepare(
@@ -126,7 +149,7 @@ fn prepare(
     mut briefed: Briefed,
     folder: &CallFolder,
     log: std::path::PathBuf,
-) -> Result<()> {
+) -> Result<Order> {
     let (node, input) = (&plan.nodes[order.node], order.call.input);
     let rules = plan.rules(order.node, order.call.repair.is_some());
     let earlier = Vec::from_iter(order.start.iter().map(|attempt| attempt.change()));
@@ -148,17 +171,19 @@ fn prepare(
     let scope = plan.workspace_scope();
     let (given, files) = (objects.filter(input, &scope)?, objects.filter(start.tree, &scope)?);
     let brief = Brief { plan, order, briefed: &briefed }.to_string();
-    folder.create(
-        &brief,
-        &Order {
-            argv: node.agent.run.argv(),
-            timeout: node.timeout,
-            log,
-            given,
-            start: start.tree,
-        },
-    )?;
-    objects.write_workspace(&folder.workspace(), given, files)
+    folder.create(&brief)?;
+    if let Some(diff) = plan.diff(Subject::Node(order.node)) {
+        std::fs::write(folder.diff(), objects.read(diff)?)?;
+    }
+    objects.write_workspace(&folder.workspace(), given, files)?;
+    Ok(Order {
+        argv: node.agent.run.argv(),
+        timeout: node.timeout,
+        log,
+        is_setup: false,
+        given: files,
+        start: start.tree,
+    })
 }
 
 /// Only the lines from each opening marker to its closing one.

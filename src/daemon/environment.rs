@@ -57,7 +57,15 @@ impl Daemon {
             return Ok(true);
         }
         let plan = self.project.stored(&goal.id, goal.definition).await?.plan.clone();
-        let passes_more = plan.nodes.iter().any(|node| !node.agent.pass_env.is_empty());
+        let passes_more = plan.nodes.iter().any(|node| !node.agent.pass_env.is_empty())
+            || plan.subjects().any(|subject| {
+                let sandbox = &plan.contract(subject).sandbox;
+                sandbox
+                    .prepare
+                    .iter()
+                    .chain(&sandbox.warm)
+                    .any(|recipe| !recipe.pass_env.is_empty())
+            });
         let will_do = goal
             .origin
             .environment

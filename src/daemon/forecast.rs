@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::project::Present;
 use super::{Problem, Project};
 use crate::engine::{Difference, Finding};
+use crate::pipeline::Definition;
 use crate::record::{GoalId, NodeState, Oid, Origin};
 use crate::sandbox::Environment;
 
@@ -35,12 +36,20 @@ impl Project {
         &self,
         id: &GoalId,
         origin: &Origin,
+        wanted: Definition,
         fixed: Oid,
         environment: &Environment,
     ) -> Result<Option<Forecast>, Problem> {
         let (base, hold) = self.base(origin, fixed).await?;
         let Some((goal, records)) = self.db.snapshot(id).await? else { return Ok(None) };
-        let loaded = self.load(origin, self.read(origin).await?, base, environment).await?;
+        let loaded = self
+            .load(
+                origin,
+                self.read(origin, wanted, base.commit.to_string()).await?,
+                base,
+                environment,
+            )
+            .await?;
         let present = Present { loaded, base, hold };
         let (survey, plan) = (self.survey(&present, &goal, &records).await?, &present.loaded.plan);
         let is_same_run =

@@ -1,6 +1,6 @@
 //! Frees disk. Whatever hash a kept record mentions is kept, so a field added later can't be missed.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
@@ -12,7 +12,8 @@ use utoipa::ToSchema;
 
 use super::pump::Message;
 use super::{Daemon, Problem, blocking, lock};
-use crate::record::{GoalId, GoalRecord, GoalState, Oid};
+use crate::gate::listing_file;
+use crate::record::{GoalId, GoalRecord, GoalState, NodeName, NodeRecord, Oid};
 use crate::store::{StoredRow, Table, Writer, now};
 use crate::workspace::remove_folder;
 
@@ -33,11 +34,12 @@ pub struct GcRequest {
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Collected {
     pub dry_run: bool,
-    /// The sum of the three below.
+    /// The sum of the four below.
     pub bytes: u64,
     pub objects: Freed,
     pub records: Freed,
     pub logs: Freed,
+    pub layers: Freed,
     pub forgotten: Vec<String>,
     pub notes: Vec<String>,
 }
@@ -73,7 +75,7 @@ impl Daemon {
         let goals = self.db.goals().await?;
         let forgotten = to_forget(request, &goals, is_busy)?;
         let mut collected = Collected { dry_run: request.dry_run, ..Collected::default() };
-        let mut roots = HashSet::new();
+        let (mut roots, mut layers) = (HashSet::new(), HashSet::new());
         for goal in goals.iter().filter(|goal| !is_busy(&goal.id)) {
             let forget = forgotten.contains(&goal.id);
             let nodes = self.snapshot(&goal.id).await?.1;
@@ -92,6 +94,9 @@ impl Daemon {
             );
             let (dead, mentioned) = sift(self.db.rows(&goal.id).await?, goal, &attempts, forget);
             roots.extend(mentioned.iter().filter_map(|hash| hash.parse::<Oid>().ok()));
+            if goal.standing.state.is_open() && !forget {
+                layers.extend(self.layers_of(goal, &nodes).await?);
+            }
             collected.records.count += dead.len();
             collected.records.bytes += dead.iter().map(|row| row.text.len() as u64).sum::<u64>();
             let keep_of_logs =
@@ -123,16 +128,72 @@ impl Daemon {
             }
         }
         if alone && !goals.iter().any(|goal| is_busy(&goal.id)) {
+            collected.layers = self.prune_layers(&layers, request.dry_run).await?;
             let kept = goals.into_iter().filter(|goal| !forgotten.contains(&goal.id));
             collected.objects = self.prune_objects(roots, kept.collect(), request.dry_run).await?;
         } else {
-            collected.notes.push("objects are collected only while no goal is at work".into());
+            collected
+                .notes
+                .push("objects and layers are collected only while no goal is at work".into());
         }
         if !request.dry_run && collected.records.count > 0 {
             writer.shrink().await?;
         }
-        collected.bytes = collected.objects.bytes + collected.records.bytes + collected.logs.bytes;
+        collected.bytes = collected.objects.bytes
+            + collected.records.bytes
+            + collected.logs.bytes
+            + collected.layers.bytes;
         Ok(collected)
+    }
+
+    /// The layers that its nodes' last gates started from. Any other can be made again.
+    async fn layers_of(
+        &self,
+        goal: &GoalRecord,
+        nodes: &BTreeMap<NodeName, NodeRecord>,
+    ) -> Result<Vec<String>> {
+        let own =
+            nodes.values().filter_map(|node| Some(node.acceptance.as_ref()?.verdict.id.clone()));
+        let mut layers = Vec::new();
+        for id in HashSet::<String>::from_iter(own.chain(self.db.proof(&goal.id).await?.evidence)) {
+            layers.extend(
+                self.db
+                    .evidence(&goal.id, &id)
+                    .await?
+                    .ran_in
+                    .layers
+                    .into_iter()
+                    .map(|layer| layer.id),
+            );
+        }
+        Ok(layers)
+    }
+
+    async fn prune_layers(&self, kept: &HashSet<String>, dry_run: bool) -> Result<Freed> {
+        let (folder, mut freed) = (self.project.layout.layers(), Freed::default());
+        let paths = fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        for id in HashSet::<String>::from_iter(
+            paths.filter_map(|path| Some(path.file_stem()?.to_str()?.into())),
+        )
+        .difference(kept)
+        {
+            let files = folder.join(id);
+            freed.count += 1;
+            freed.bytes += match files.is_dir() {
+                true => folder_bytes(&files),
+                false => self
+                    .project
+                    .engines
+                    .remove_layer(id, dry_run, &self.environments.own())
+                    .await
+                    .unwrap_or(0),
+            };
+            if !dry_run {
+                let _ = fs::remove_file(listing_file(&folder, id));
+                remove_folder(&files)?;
+            }
+        }
+        Ok(freed)
     }
 
     async fn prune_objects(
@@ -243,6 +304,21 @@ fn sift(
         mentioned.extend(row.text.split('"').filter(is_hash).map(String::from));
     }
     (dead, mentioned)
+}
+
+fn folder_bytes(folder: &Path) -> u64 {
+    let entries = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| Some((entry.metadata().ok()?, entry)));
+    entries
+        .map(
+            |(metadata, entry)| {
+                if metadata.is_dir() { folder_bytes(&entry.path()) } else { metadata.len() }
+            },
+        )
+        .sum()
 }
 
 fn trim_logs(folder: &Path, keep: u64, dry_run: bool, freed: &mut Freed) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Carries out the engine's jobs, other than agent calls.
+//! Carries out the engine's jobs, or hands them to `call` and `gates`.
 
 use std::sync::Arc;
 
@@ -6,15 +6,11 @@ use anyhow::Result;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::pump::Message;
 use super::{Daemon, blocking};
-use crate::engine::{Answer, Fitted, GateOrder, Job, Outcome, Question, TreeQuestion, Work};
-use crate::gate::{Gate, Stopped};
-use crate::pipeline::Image;
+use crate::engine::{Answer, Fitted, Job, Outcome, Question, TreeQuestion, Work};
+use crate::gate::Stopped;
 use crate::plan::{Plan, Subject};
-use crate::record::{Digest, Evidence, Extent, Fault, GoalId, News, Oid, Verdict, View};
-use crate::sandbox::Request;
-use crate::store::{Log, now};
+use crate::record::{Fault, GoalId, Oid, View};
 use crate::workspace::Objects;
 
 /// Ten thousand nodes ask about trees at once, and a thread for each would gain nothing.
@@ -39,112 +35,23 @@ impl Daemon {
                     .await
                     .map(Outcome::Answer)
             }
-            Work::Ask(Question::Probe(subject)) => {
-                let probe = async {
-                    self.open_gate(&goal, &plan, subject, Log::default(), stop).await?.probe().await
-                };
-                probe.await.map(|()| Outcome::Answer(Answer::Done))
-            }
+            Work::Ask(Question::Probe(subject)) => self
+                .probe(&goal, &plan, subject, stop)
+                .await
+                .map(|()| Outcome::Answer(Answer::Done)),
             Work::Ask(Question::Publish(commit)) => {
                 self.publish(&goal, commit).await.map(|()| Outcome::Answer(Answer::Done))
             }
             Work::Seal { base, steps } => {
-                blocking(move || {
-                    let task_of = |step: &crate::record::Step| {
-                        plan.find(&step.node).map_or("", |index| &plan.nodes[index].task)
-                    };
-                    Ok(Outcome::Answer(Answer::Sealed(store.objects().seal(
-                        base,
-                        &steps,
-                        &repo.identity(),
-                        task_of,
-                    )?)))
-                })
-                .await
+                let sealed =
+                    blocking(move || store.objects().seal(base, &steps, &repo.identity(), &plan));
+                sealed.await.map(|sealed| Outcome::Answer(Answer::Sealed(sealed)))
             }
         };
         outcome.unwrap_or_else(|error| match error.is::<Stopped>() {
             true => Outcome::Interrupted,
             false => Outcome::Trouble(one_line(&error)),
         })
-    }
-
-    async fn gate(
-        &self,
-        goal: &GoalId,
-        plan: &Plan,
-        order: GateOrder,
-        stop: &CancellationToken,
-    ) -> Result<Outcome> {
-        let GateOrder { subject, view, extent, key, run, attempt, assembled } = order;
-        let (node, started) = (plan.name_of(subject), now());
-        let log = Log::open(&self.project.layout.log(goal, node));
-        log.title(match (extent, assembled) {
-            (Extent::Before, _) => {
-                "gate, without this node's work: `fails_before` checks must fail here"
-            }
-            (_, true) => "gate, with the work of other nodes",
-            (_, false) => "gate",
-        });
-        let gate = self.open_gate(goal, plan, subject, log, stop).await?;
-        let checked = gate.run(plan.contract(subject), view, extent).await;
-        let checked =
-            checked.inspect_err(|error| gate.log.title(&format!("could not check: {error:#}")))?;
-        let id =
-            Digest::of([key.as_ref(), goal.as_str().as_bytes(), &started.to_le_bytes()]).short();
-        let fault = checked.fault(plan.contract(subject), extent, &id);
-        let verdict = Verdict {
-            id,
-            key,
-            run,
-            offered: node.cloned().zip(attempt),
-            image: checked.facts.image_id.clone(),
-            tests: checked.tests_passed(),
-            fault,
-        };
-        let basis = plan.basis(subject);
-        Ok(Outcome::Evidence(Box::new(Evidence {
-            verdict,
-            node: node.cloned(),
-            view,
-            extent,
-            contract: basis.contract,
-            sandbox: basis.sandbox,
-            ran_in: checked.facts,
-            checks: checked.results,
-            started,
-            ended: now(),
-        })))
-    }
-
-    /// Finds the engine for a contract's sandbox. What the gate then runs, it runs afresh.
-    pub(super) async fn open_gate(
-        &self,
-        goal: &GoalId,
-        plan: &Plan,
-        subject: Subject,
-        log: Log,
-        stop: &CancellationToken,
-    ) -> Result<Gate> {
-        let (sandbox, environment) = (&plan.contract(subject).sandbox, self.environment(goal));
-        let engine = self.project.engines.choose(sandbox, &environment);
-        let engine = stop.run_until_cancelled(engine).await.ok_or(Stopped)??;
-        let worktree = self.db.goal(goal).await?.and_then(|record| record.origin.worktree);
-        let request = Request {
-            spec: sandbox.clone(),
-            context: match &sandbox.image {
-                Image::Built(path) => plan.images.builds.get(path).map(|build| build.context),
-                _ => None,
-            },
-            variables: plan.environment.clone(),
-            environment,
-            secret: self.secret_folders(worktree.as_ref()),
-            store: self.project.store(),
-        };
-        let (goal, mailbox) = (goal.clone(), self.mailbox.clone());
-        let progress =
-            Box::new(move |text| drop(mailbox.send(Message::Note(News::note(&goal, text, now())))));
-        Ok(Gate { engine, request, progress, log, stop: stop.clone() })
     }
 
     async fn publish(self: &Arc<Self>, goal: &GoalId, commit: Oid) -> Result<()> {
@@ -183,17 +90,24 @@ pub fn answer(objects: &Objects, plan: &Plan, question: TreeQuestion) -> Result<
                 merged => Err(Fault::Collision { paths: merged.conflicting_paths() }),
             })
         }
-        TreeQuestion::Fit { node, input, artifact, repair } => {
-            Answer::Fitted(match objects.fit(input, artifact, &plan.rules(node, repair))? {
-                Ok(output) => {
-                    Ok(Fitted { output, view: view(objects, plan, Subject::Node(node), output)? })
-                }
+        TreeQuestion::Fit { node, input, artifact, repair, landed } => Answer::Fitted(
+            match objects.fit(input, artifact, &plan.rules(node, repair), landed)? {
+                Ok(output) => Ok(Fitted {
+                    output,
+                    view: view(
+                        objects,
+                        plan,
+                        if landed { plan.finished(node) } else { Subject::Node(node) },
+                        output,
+                    )?,
+                }),
                 Err(fault) => Err(fault),
-            })
-        }
+            },
+        ),
         TreeQuestion::View { subject, tree } => Answer::View(view(objects, plan, subject, tree)?),
         TreeQuestion::Views { tree } => Answer::Views(
-            plan.subjects()
+            plan.assembled()
+                .into_iter()
                 .map(|subject| view(objects, plan, subject, tree))
                 .collect::<Result<_>>()?,
         ),

@@ -3,13 +3,46 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
 use super::{Daemon, Problem, blocking};
+use crate::plan::Scope;
 use crate::record::{
     Cause, Change, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Standing,
 };
 use crate::report::{self, Report, Summary};
+use crate::workspace::show_path;
 
 type Nodes = BTreeMap<NodeName, NodeRecord>;
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct OutputFile {
+    pub path: String,
+    /// Its content, if that is UTF-8.
+    pub text: Option<String>,
+    /// Its content otherwise.
+    pub base64: Option<String>,
+}
+
+impl OutputFile {
+    fn new(path: &[u8], bytes: Vec<u8>) -> Self {
+        let (path, text) = (show_path(path), String::from_utf8(bytes));
+        Self {
+            path,
+            base64: text.as_ref().err().map(|error| BASE64_STANDARD.encode(error.as_bytes())),
+            text: text.ok(),
+        }
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.text
+            .map(String::into_bytes)
+            .or_else(|| BASE64_STANDARD.decode(self.base64?).ok())
+            .unwrap_or_default()
+    }
+}
 
 impl Daemon {
     pub async fn find_goal(&self, text: &str) -> Result<GoalId, Problem> {
@@ -128,6 +161,44 @@ impl Daemon {
             Ok(patches.collect::<anyhow::Result<Vec<_>>>()?.concat())
         };
         Ok(blocking(patch).await?)
+    }
+
+    /// A node's outputs, as they passed its gate.
+    pub async fn outputs(&self, id: &GoalId, node: &str) -> Result<Vec<OutputFile>, Problem> {
+        let _using = self.objects_in_use.read().await;
+        let (goal, nodes) = self.snapshot(id).await?;
+        let (name, plan) = (
+            find_node(&nodes, node)?,
+            self.project.stored(id, goal.definition).await?.plan.clone(),
+        );
+        let outputs = plan
+            .find(&name)
+            .map(|index| plan.nodes[index].outputs.clone())
+            .filter(|outputs| !outputs.is_empty());
+        let outputs = outputs.ok_or_else(|| {
+            Problem::Invalid(format!("{name} has no `outputs`; `gatework diff` shows its change"))
+        })?;
+        let record = &nodes[&name];
+        let Some(acceptance) =
+            record.acceptance.as_ref().filter(|_| record.delivered || record.pending.is_some())
+        else {
+            return Err(Problem::Refused(format!(
+                "{name} is {}; `gatework diff` shows its last try",
+                record.standing.state.name()
+            )));
+        };
+        let (store, tree) = (self.project.store(), acceptance.change.to);
+        let read = move || {
+            let objects = store.objects();
+            let own =
+                objects.filter(tree, &Scope { keep: Some(vec![&outputs]), ..Scope::default() })?;
+            let files = objects.diff(Change { from: objects.empty_tree(), to: own })?.into_iter();
+            files
+                .filter_map(|file| Some((file.new?, file.path)))
+                .map(|(entry, path)| Ok(OutputFile::new(&path, objects.read(entry.id)?)))
+                .collect()
+        };
+        Ok(blocking(read).await?)
     }
 
     /// With no node, the log of the assembly's own checks.

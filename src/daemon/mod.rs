@@ -4,6 +4,7 @@ mod call;
 mod decide;
 mod environment;
 mod forecast;
+mod gates;
 mod gc;
 mod instance;
 mod jobs;
@@ -20,12 +21,13 @@ mod why;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 pub use forecast::{Forecast, WouldRun};
 pub use gc::{Collected, GcRequest};
 pub use instance::{Address, AlreadyRunning, Instance};
+pub use look::OutputFile;
 pub use problem::Problem;
 pub use project::{Project, locate_pipeline};
 pub use reproduce::Reproduction;
@@ -37,7 +39,7 @@ pub use why::Explanation;
 use crate::agent::CallFolder;
 use crate::engine::Event;
 use crate::record::{Cause, GoalId, GoalRecord, GoalState, News, Standing};
-use crate::sandbox::{Engines, Environment};
+use crate::sandbox::{Engines, Environment, Turns};
 use crate::store::{self, Db, Layout, Write};
 use crate::workspace::{Repo, remove_folder};
 use environment::Environments;
@@ -60,7 +62,7 @@ pub struct Daemon {
     /// Read by whatever uses the object store outside a job. Only `gc` writes.
     objects_in_use: RwLock<()>,
     landing: tokio::sync::Mutex<()>,
-    turns: Mutex<HashMap<GoalId, Weak<tokio::sync::Mutex<()>>>>,
+    turns: Turns,
     surveyed: Mutex<HashMap<GoalId, staleness::Surveyed>>,
 }
 
@@ -82,7 +84,7 @@ impl Daemon {
             trouble: Mutex::default(),
             objects_in_use: RwLock::default(),
             landing: Default::default(),
-            turns: Mutex::default(),
+            turns: Turns::new(),
             surveyed: Mutex::default(),
         });
         let (changes, changed) = mpsc::unbounded_channel();
@@ -178,14 +180,7 @@ impl Daemon {
 
     /// Commands on one goal take turns, so that each decides on what is true when it acts.
     async fn turn(&self, goal: &GoalId) -> OwnedMutexGuard<()> {
-        let turn = {
-            let mut turns = lock(&self.turns);
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let turn = turns.get(goal).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(goal.clone(), Arc::downgrade(&turn));
-            turn
-        };
-        turn.lock_owned().await
+        self.turns.take(goal.as_str()).await
     }
 
     /// What no sandbox may see.

@@ -11,10 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Problem, blocking, jobs, lock};
 use crate::engine::{Survey, survey};
+use crate::pipeline::glob::Pattern;
 use crate::pipeline::{Definition, Image, Pipeline};
-use crate::plan::{Build, Images, Plan};
+use crate::plan::{Build, Plan, Resolved};
 use crate::record::{
-    Base, Cause, Digest, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, Oid, Origin, Standing,
+    Base, Cause, Change, Digest, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, Oid, Origin,
+    Standing,
 };
 use crate::sandbox::{Engines, Environment, build_context};
 use crate::store::{Db, Layout, Write};
@@ -37,6 +39,7 @@ pub struct Project {
 pub struct Source {
     pub definition: Definition,
     pub builds: BTreeMap<String, Build>,
+    pub diffs: BTreeMap<String, Oid>,
 }
 
 pub struct Loaded {
@@ -97,10 +100,18 @@ impl Project {
         loaded
     }
 
-    pub async fn read(&self, origin: &Origin) -> Result<(Definition, Pipeline), Problem> {
-        let (root, origin) = (self.root(origin), origin.clone());
-        let read =
-            move || Ok(Definition::read(&root, &origin.pipeline, origin.objective, origin.params));
+    /// Reads the files of a definition anew. `base` names the commit whose folders a `for_each` sees.
+    pub async fn read(
+        &self,
+        origin: &Origin,
+        wanted: Definition,
+        base: String,
+    ) -> Result<(Definition, Pipeline), Problem> {
+        let repo = Repo { root: self.root(origin), ..self.repo.clone() };
+        let read = move || {
+            Ok(wanted
+                .read(&repo.root, &|| repo.list(&base, true).map_err(|error| error.to_string())))
+        };
         Ok(blocking(read).await??)
     }
 
@@ -163,6 +174,7 @@ impl Project {
             ids.extend(self.engines.image_id(&name, environment).await.map(|id| (name, id)));
         }
         let (store, root) = (self.store(), self.root(origin));
+        let diffs = self.diffs(origin, &pipeline, base).await?;
         let loaded = blocking(move || {
             let hidden = Vec::from_iter(
                 pipeline.contracts().map(|contract| &contract.hidden).filter(|set| !set.is_empty()),
@@ -178,9 +190,55 @@ impl Project {
                     );
                 }
             }
-            Ok(Loaded::new(Source { definition, builds }, pipeline, ids))
+            Ok(Loaded::new(Source { definition, builds, diffs }, pipeline, ids))
         });
         Ok(self.keep(loaded.await?))
+    }
+
+    /// For each `diff_from`, the changes from its merge base to the base, less what no agent sees.
+    async fn diffs(
+        &self,
+        origin: &Origin,
+        pipeline: &Pipeline,
+        base: Base,
+    ) -> Result<BTreeMap<String, Oid>, Problem> {
+        let (mut diffs, files) =
+            (BTreeMap::new(), pipeline.files.iter().map(|path| Pattern::literal(path)));
+        let unseen = Vec::from_iter(
+            pipeline
+                .contracts()
+                .map(|contract| contract.hidden.clone())
+                .filter(|set| !set.is_empty())
+                .chain([files.collect()]),
+        );
+        for name in
+            BTreeSet::from_iter(pipeline.nodes.iter().filter_map(|node| node.diff_from.clone()))
+        {
+            let (repo, store, unseen, its_name) = (
+                Repo { root: self.root(origin), ..self.repo.clone() },
+                self.store(),
+                unseen.clone(),
+                name.clone(),
+            );
+            let diff = blocking(move || {
+                let Some((tip, _)) = repo.resolve(&its_name)? else {
+                    return Ok(Err("is no branch or commit"));
+                };
+                let Some(fork) = repo.merge_base(tip, base.commit)? else {
+                    return Ok(Err("has no commit in common with the base; is the clone shallow?"));
+                };
+                let objects = store.objects();
+                let mut changes = objects
+                    .diff(Change { from: objects.import(&repo, fork)?.tree, to: base.tree })?;
+                changes.retain(|change| !unseen.iter().any(|set| set.matches(&change.path)));
+                Ok(Ok(objects.write_blob(&objects.patch(&changes, usize::MAX)?)?))
+            });
+            let diff = diff.await?.map_err(|problem| {
+                Problem::Invalid(format!("`diff_from` names `{name}`, which {problem}"))
+            })?;
+            diffs.insert(name, diff);
+        }
+        Ok(diffs)
     }
 
     /// With `last_good`, a pipeline that can't be read is replaced by the last one that could, and
@@ -198,10 +256,15 @@ impl Project {
             .plan
             .subjects()
             .any(|subject| seen.plan.contract(subject).sandbox.image != Image::Host);
-        if !has_images && blocking(move || Ok(known.source.definition.is_on_disk(&root))).await? {
+        let is_only_text =
+            !has_images && seen.source.diffs.is_empty() && seen.source.definition.folders.is_none();
+        if is_only_text && blocking(move || Ok(known.source.definition.is_on_disk(&root))).await? {
             return Ok((Present { loaded: seen, base, hold }, None));
         }
-        let (read, broken) = match self.read(&goal.origin).await {
+        let (read, broken) = match self
+            .read(&goal.origin, seen.source.definition.clone(), base.commit.to_string())
+            .await
+        {
             Ok(read) => (read, None),
             Err(Problem::Mistakes(mistakes)) if last_good => {
                 let definition = seen.source.definition.clone();
@@ -238,8 +301,17 @@ impl Loaded {
         let builds = source.builds.iter().map(|(path, build)| {
             Digest::of([path, &build.context.to_string()].into_iter().chain(&build.sources))
         });
-        let digest = Digest::of([source.definition.digest()].into_iter().chain(builds));
-        let plan = Plan::new(pipeline, Images { builds: source.builds.clone(), ids }).into();
+        let digest = Digest::of(
+            [source.definition.digest()]
+                .into_iter()
+                .chain(builds)
+                .chain(source.diffs.values().map(|diff| Digest::of([diff.to_string()]))),
+        );
+        let plan = Plan::new(
+            pipeline,
+            Resolved { builds: source.builds.clone(), ids, diffs: source.diffs.clone() },
+        )
+        .into();
         Self { digest, source, plan }
     }
 

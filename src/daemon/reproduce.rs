@@ -11,9 +11,8 @@ use utoipa::ToSchema;
 use super::pump::Message;
 use super::{Daemon, Problem, blocking, jobs};
 use crate::plan::{Plan, Subject};
-use crate::record::{CheckEnd, CheckResult, Extent, GoalId, Proof, Verified, View};
+use crate::record::{CheckEnd, CheckResult, Extent, GoalId, Oid, Proof, Verified, View};
 use crate::sandbox::Environment;
-use crate::store::Log;
 use crate::workspace::Objects;
 
 const AT_ONCE: usize = 4;
@@ -48,6 +47,7 @@ struct Recorded {
     view: View,
     evidence: String,
     assembled: bool,
+    base: Oid,
 }
 
 impl Daemon {
@@ -92,9 +92,9 @@ impl Daemon {
     }
 
     async fn rerun(&self, id: &GoalId, plan: &Plan, recorded: Recorded) -> Result<Rerun, Problem> {
-        let Recorded { subject, view, evidence, assembled } = recorded;
+        let Recorded { subject, view, evidence, assembled, base } = recorded;
         let old = self.db.evidence(id, &evidence).await?;
-        let gate = self.open_gate(id, plan, subject, Log::default(), &self.stopping).await?;
+        let gate = self.open_gate(id, plan, subject, Some(base), &self.stopping).await?;
         let locks = subject.node().map_or(Vec::new(), |index| plan.nodes[index].locks.clone());
         let hold = loop {
             match self
@@ -105,14 +105,17 @@ impl Daemon {
                 None => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         };
-        let checked = gate.run(plan.contract(subject), view, Extent::Whole).await;
+        let checked =
+            super::gates::run_with_retries(&gate, plan.contract(subject), view, Extent::Whole, 0)
+                .await;
         drop(self.mailbox.send(Message::GiveBack(hold)));
-        let checked = checked?;
+        let (checked, earlier) = checked?;
         let differs = |what: &str, then: String, now: String| {
             (then != now).then(|| format!("{what} was {then}, and is {now}"))
         };
         let count = |tests: Option<usize>| tests.unwrap_or(0).to_string();
         let notes = [
+            (!earlier.is_empty()).then(|| format!("it ran {} times", earlier.len() + 1)),
             differs("the engine", old.ran_in.engine, checked.facts.engine.clone()),
             old.ran_in
                 .image_id
@@ -147,16 +150,24 @@ fn rebuild(
 ) -> Result<(bool, Vec<Recorded>)> {
     let changes = Vec::from_iter(proof.steps.iter().map(|step| step.change));
     let built = objects.merge(verified.base.tree, &changes, &|_| true)?;
-    let same_tree = built.conflicts.is_empty() && built.tree == objects.tree_of(verified.commit)?;
+    let committed = objects.merge(verified.base.tree, &changes, &|path| !plan.is_output(path))?;
+    let same_tree =
+        built.conflicts.is_empty() && committed.tree == objects.tree_of(verified.commit)?;
     let mut gates = Vec::new();
     for step in proof.steps.iter().filter(|step| !step.fix) {
         let index = plan
             .find(&step.node)
             .context("the records name a node that their pipeline doesn't have")?;
-        gates.push((Subject::Node(index), step.change.to, &step.evidence, false));
+        gates.push((
+            if step.landed { plan.finished(index) } else { Subject::Node(index) },
+            step.change.to,
+            &step.evidence,
+            false,
+        ));
     }
     gates.extend(
-        plan.subjects()
+        plan.assembled()
+            .into_iter()
             .zip(&proof.evidence)
             .map(|(subject, evidence)| (subject, built.tree, evidence, true)),
     );
@@ -164,7 +175,13 @@ fn rebuild(
     for (subject, tree, evidence, assembled) in gates {
         let view = jobs::view(objects, plan, subject, tree)?;
         if seen.insert((evidence, view)) {
-            recorded.push(Recorded { subject, view, evidence: evidence.clone(), assembled });
+            recorded.push(Recorded {
+                subject,
+                view,
+                evidence: evidence.clone(),
+                assembled,
+                base: verified.base.tree,
+            });
         }
     }
     Ok((same_tree, recorded))

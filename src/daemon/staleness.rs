@@ -41,7 +41,7 @@ impl Daemon {
             revision: goal.revision,
             source: present.loaded.digest,
             base: present.base.commit,
-            images: present.loaded.plan.images.ids.clone(),
+            images: present.loaded.plan.resolved.ids.clone(),
             broken: broken.clone(),
         };
         if lock(&self.surveyed).get(id) == Some(&key) {

@@ -10,7 +10,7 @@ use super::environment::fingerprint;
 use super::project::Present;
 use super::{Daemon, Problem, blocking, locate_pipeline};
 use crate::engine::{Event, Fresh, Run};
-use crate::pipeline::shell_word;
+use crate::pipeline::{Definition, Sentence, shell_word};
 use crate::plan::{Overlap, Plan, Subject, overlap};
 use crate::record::{Digest, GoalId, GoalRecord, GoalState, Oid, Origin};
 use crate::sandbox::Environment;
@@ -25,6 +25,8 @@ const RIVAL_PAIRS: usize = 100_000;
 pub struct Submission {
     /// The pipeline file, from the root of the work tree.
     pub pipeline: String,
+    /// A goal of one node. `pipeline` is then the file of its defaults, usually `gatework.yaml`.
+    pub sentence: Option<Sentence>,
     /// Replaces the pipeline's objective.
     pub objective: Option<String>,
     /// Each replaces one of the pipeline's params.
@@ -57,13 +59,26 @@ impl Submission {
         Ok(GoalId::from_name(pipeline_name, (!is_plain).then_some(variant)))
     }
 
+    /// What to read.
+    pub fn definition(&self, file: &str) -> Definition {
+        Definition {
+            file: file.into(),
+            objective: self.objective.clone(),
+            params: self.params.clone(),
+            sentence: self.sentence.clone(),
+            ..Definition::default()
+        }
+    }
+
+    pub fn revision(&self) -> &str {
+        self.base.as_deref().unwrap_or("HEAD")
+    }
+
     /// Without its base, which is looked up only for a pipeline that has no mistake.
     pub fn origin(&self, repo: &Repo) -> Result<Origin, Problem> {
         Ok(Origin {
             pipeline: locate_pipeline(&repo.root, Path::new(&self.pipeline))?,
             worktree: repo.is_linked.then(|| repo.root.clone()),
-            objective: self.objective.clone(),
-            params: self.params.clone(),
             base_ref: None,
             after: self
                 .after
@@ -78,7 +93,7 @@ impl Submission {
 
     /// The commit, and the ref to follow if there is one.
     pub fn resolve_base(&self, repo: &Repo) -> Result<(Oid, Option<String>), Problem> {
-        repo.resolve(self.base.as_deref().unwrap_or("HEAD"))?.ok_or_else(|| {
+        repo.resolve(self.revision())?.ok_or_else(|| {
             Problem::Invalid(match &self.base {
                 Some(base) => {
                     format!("the base `{base}` is no branch or commit of this repository")
@@ -98,7 +113,10 @@ impl Daemon {
         let _using = self.objects_in_use.read().await;
         let repo = self.work_tree(submission.worktree.clone()).await?;
         let mut origin = submission.origin(&repo)?;
-        let (definition, pipeline) = self.project.read(&origin).await?;
+        let (mut definition, mut pipeline) = self
+            .project
+            .read(&origin, submission.definition(&origin.pipeline), submission.revision().into())
+            .await?;
         let id = submission.goal_id(&pipeline.name)?;
         let (its_submission, its_repo) = (submission.clone(), repo.clone());
         let (mut fixed, base_ref) =
@@ -117,6 +135,16 @@ impl Daemon {
             same_goal(old, &origin)?;
         }
         let (base, hold) = self.project.base(&origin, fixed).await?;
+        if definition.folders.is_some() {
+            (definition, pipeline) =
+                self.project.read(&origin, definition, base.commit.to_string()).await?;
+        }
+        if pipeline.nodes.is_empty() {
+            return Err(Problem::Invalid(format!(
+                "{} has no nodes; it is for `gatework do`",
+                origin.pipeline
+            )));
+        }
         let environment =
             submission.environment.clone().map_or(self.environments.own(), Into::into);
         let loaded = self.project.load(&origin, (definition, pipeline), base, &environment).await?;

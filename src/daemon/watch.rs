@@ -104,11 +104,17 @@ impl Daemon {
         let own = seen.iter().flat_map(|seen| {
             seen.source.definition.files().into_iter().chain(seen.source.builds.keys().cloned())
         });
+        let diffed = seen
+            .iter()
+            .flat_map(|seen| seen.source.diffs.keys())
+            .flat_map(|name| ["heads", "remotes"].map(|kind| format!("refs/{kind}/{name}")));
         let refs = goal
             .origin
             .base_ref
-            .iter()
-            .flat_map(|name| [name, "packed-refs", "reftable/tables.list"]);
+            .clone()
+            .into_iter()
+            .chain(diffed)
+            .flat_map(|name| [name, "packed-refs".into(), "reftable/tables.list".into()]);
         own.map(|file| (root.clone(), root.join(file)))
             .chain(refs.map(|name| (git_dir.clone(), git_dir.join(name))))
             .collect()

@@ -8,8 +8,8 @@ use super::turn::{Turn, Wait};
 use super::{Question, TreeQuestion, Work};
 use crate::plan::Subject;
 use crate::record::{
-    Attempt, Cause, Change, Extent, Fault, GoalState, NodeState, Oid, Proof, Repair, Row, Standing,
-    Step, Verdict, Verified, View,
+    Attempt, Base, Cause, Change, Extent, Fault, GoalState, NodeState, Oid, Proof, Repair, Row,
+    Standing, Step, Verdict, Verified, View,
 };
 
 pub struct Assembled {
@@ -92,8 +92,13 @@ impl Turn<'_> {
             else {
                 continue;
             };
-            let fit =
-                TreeQuestion::Fit { node, input: tree, artifact: attempt.change(), repair: true };
+            let fit = TreeQuestion::Fit {
+                node,
+                input: tree,
+                artifact: attempt.change(),
+                repair: true,
+                landed: false,
+            };
             if let Ok(fitted) = self.tree(fit)?.fitted() {
                 parts.push(Part {
                     node,
@@ -131,7 +136,7 @@ impl Turn<'_> {
         assembled: &Assembled,
     ) -> Result<Result<Vec<Verdict>, (Subject, Fault)>, Wait> {
         let (mut verdicts, mut waiting) = (Vec::new(), None);
-        for (subject, view) in self.goal.plan.subjects().zip(assembled.views.iter()) {
+        for (subject, view) in self.goal.plan.assembled().into_iter().zip(assembled.views.iter()) {
             if subject == Subject::Assembly && waiting.is_some() {
                 break;
             }
@@ -194,7 +199,7 @@ impl Turn<'_> {
         let extent = if is_last { Extent::Whole } else { Extent::UpTo(check) };
         let (start, suspects) = match subject {
             Subject::Assembly => (self.goal.record.base.tree, Vec::from_iter(&assembled.parts)),
-            Subject::Node(own) => {
+            Subject::Node(own) | Subject::Green(own) => {
                 let parts = assembled.parts.iter().enumerate();
                 let others =
                     parts.filter(|(at, _)| *at != own && !plan.graph.upstream[own].contains(*at));
@@ -209,7 +214,8 @@ impl Turn<'_> {
             let view = self.view(subject, tree)?;
             Ok(self.gate(subject, view, extent)?.fault.is_none())
         };
-        if suspects.is_empty() || subject == Subject::Assembly && !passes_with(0)? {
+        let has_passed = matches!(subject, Subject::Node(_));
+        if suspects.is_empty() || !has_passed && !passes_with(0)? {
             return Ok(None);
         }
         let (mut passing, mut failing) = (0, suspects.len());
@@ -279,17 +285,18 @@ impl Turn<'_> {
                 node: plan.nodes[part.node].name.clone(),
                 attempt: part.attempt.number(),
                 fix,
+                landed: self.goal.nodes[part.node].record.landed == Some(part.attempt.number()),
                 change: part.change,
                 evidence: own.unwrap_or(&verdicts[part.node]).id.clone(),
             }
         }));
         let attempts = assembled.parts.iter().map(|part| part.attempt.clone());
         let seal = || Work::Seal { base, steps: steps.iter().cloned().zip(attempts).collect() };
-        let commit = self.answer(Key::Seal, seal)?.sealed();
+        let Base { commit, tree } = self.answer(Key::Seal, seal)?.sealed();
         let own = assembled.parts[..plan.nodes.len()].iter().map(|part| part.attempt.number());
         let verified = Some(Verified {
             commit,
-            tree: assembled.tree,
+            tree,
             base,
             definition: self.goal.record.definition,
             key: assembly_key(&plan, base, own, &self.goal.record.fixes),

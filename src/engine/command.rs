@@ -9,7 +9,7 @@ use super::turn::Turn;
 use super::{Effect, Event, Question, Refusal};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Base, Cause, Change, Digest, GoalState, NodeName, NodeState, Origin, Standing, Tally, Verdict,
+    Base, Cause, Digest, GoalState, NodeName, NodeState, Origin, Standing, Tally, Verdict,
 };
 
 pub struct Run {
@@ -77,7 +77,7 @@ impl Turn<'_> {
             (record.run, record.started) = (record.run + 1, self.now);
         }
         self.release_all();
-        if !same || self.goal.plan.images != run.plan.images {
+        if !same || self.goal.plan.resolved != run.plan.resolved {
             self.replace_plan(run.plan);
         }
         for index in 0..self.goal.nodes.len() {
@@ -307,9 +307,7 @@ impl Turn<'_> {
         for index in 0..self.goal.nodes.len() {
             let record = self.goal.edit(index);
             record.retired = record.attempts;
-            if let Some(acceptance) = &mut record.acceptance {
-                acceptance.artifact =
-                    Change { from: acceptance.change.to, to: acceptance.change.to };
+            if let Some(acceptance) = &record.acceptance {
                 (record.landed, record.head) = (Some(acceptance.attempt), Some(acceptance.attempt));
                 record.standing = Standing::plain(NodeState::Accepted);
             }

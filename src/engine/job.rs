@@ -53,18 +53,20 @@ pub enum TreeQuestion {
         onto: Oid,
         changes: Vec<Change>,
     },
-    /// Merges an artifact onto an input tree, and holds it to the present rules.
+    /// Merges an artifact onto an input tree, and holds it to the present rules. Of one that has
+    /// landed, only the outputs are merged, since the rest is in the base.
     Fit {
         node: usize,
         input: Oid,
         artifact: Change,
         repair: bool,
+        landed: bool,
     },
     View {
         subject: Subject,
         tree: Oid,
     },
-    /// The view of every subject, in order.
+    /// The view of each subject of the assembly, in order.
     Views {
         tree: Oid,
     },
@@ -76,7 +78,7 @@ pub enum Answer {
     Fitted(Result<Fitted, Fault>),
     View(View),
     Views(Arc<[View]>),
-    Sealed(Oid),
+    Sealed(Base),
     Done,
 }
 
@@ -128,5 +130,5 @@ impl Answer {
     accessor!(fitted, Fitted, Result<Fitted, Fault>);
     accessor!(view, View, View);
     accessor!(views, Views, Arc<[View]>);
-    accessor!(sealed, Sealed, Oid);
+    accessor!(sealed, Sealed, Base);
 }

@@ -132,9 +132,10 @@ impl Turn<'_> {
                 return Ok(Err(Some(Fault::Handoff { problem: "none was written".into() })));
             }
         }
-        let artifact = if landed { Change { from: input, to: input } } else { attempt.change() };
+        let (artifact, subject) =
+            (attempt.change(), if landed { plan.finished(index) } else { subject });
         let fitted = match self
-            .tree(TreeQuestion::Fit { node: index, input, artifact, repair: false })?
+            .tree(TreeQuestion::Fit { node: index, input, artifact, repair: false, landed })?
             .fitted()
         {
             Ok(fitted) => fitted,

@@ -72,7 +72,7 @@ pub fn survey<E>(
                 let mut differences = of_plan(plan, index, record, acceptance);
                 let change = match above.or(failed_need) {
                     Some(upstream) => Err(Difference::Upstream(upstream)),
-                    None => of_files(plan, base, index, acceptance, &nodes, &mut answer)?,
+                    None => of_files(plan, base, index, (record, acceptance), &nodes, &mut answer)?,
                 };
                 match change {
                     Ok(change) if differences.is_empty() => Finding::Fresh(change),
@@ -137,7 +137,7 @@ fn of_files<E>(
     plan: &Plan,
     base: Base,
     index: usize,
-    acceptance: &Acceptance,
+    (record, acceptance): (&NodeRecord, &Acceptance),
     earlier: &[Finding],
     answer: &mut impl FnMut(TreeQuestion) -> Result<Answer, E>,
 ) -> Result<Result<Change, Difference>, E> {
@@ -149,8 +149,14 @@ fn of_files<E>(
         Ok(input) => input,
         Err(fault) => return Ok(Err(Difference::Unfit(fault))),
     };
-    let fit =
-        TreeQuestion::Fit { node: index, input, artifact: acceptance.artifact, repair: false };
+    let landed = record.landed == Some(acceptance.attempt);
+    let fit = TreeQuestion::Fit {
+        node: index,
+        input,
+        artifact: acceptance.artifact,
+        repair: false,
+        landed,
+    };
     Ok(match answer(fit)?.fitted() {
         Ok(fitted) if fitted.view == acceptance.view => {
             Ok(Change { from: input, to: fitted.output })

@@ -114,6 +114,7 @@ fn count(tests: &mut Tests, test: FailedTest, outcome: Outcome) {
         Outcome::Failed => &mut tests.failed,
         Outcome::Error => &mut tests.errors,
     } += 1;
+    tests.passes.extend((outcome == Outcome::Passed).then(|| test.full_name()));
     if outcome > Outcome::Skipped && tests.failures.len() < MAX_NAMED {
         tests.failures.push(FailedTest { message: test.message.trim().into(), ..test });
     }

@@ -1,14 +1,20 @@
 //! Gates: a contract's checks, run on a view in sandboxes that nothing else has used.
 
 mod junit;
+mod layers;
+mod overlay;
 mod reports;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use tokio_util::sync::CancellationToken;
 
+use layers::Layer;
+pub use layers::listing_file;
+
+use crate::pipeline::glob::PathSet;
 use crate::pipeline::{Check, Contract};
 use crate::record::{CheckEnd, CheckResult, Extent, Fault, Oid, SandboxFacts, View};
 use crate::sandbox::{End, Engine, Request, Sandbox};
@@ -23,6 +29,12 @@ pub struct Gate {
     pub progress: Box<dyn Fn(String) + Send + Sync>,
     pub log: Log,
     pub stop: CancellationToken,
+    /// The base's files, less the hidden ones, for layers.
+    pub base: Oid,
+    /// Where whatever a layer left is discarded.
+    pub guarded: Arc<[PathSet]>,
+    /// Once the tests of `expect: fail` checks must pass: those checks' results from when they failed.
+    pub red: Option<Vec<CheckResult>>,
 }
 
 /// What a gate measured.
@@ -30,6 +42,8 @@ pub struct Checked {
     pub facts: SandboxFacts,
     /// One for each check that ran, in order.
     pub results: Vec<CheckResult>,
+    /// The one result is that of `prepare`, and no check ran.
+    pub failed_to_prepare: bool,
 }
 
 /// The gate was told to stop.
@@ -38,14 +52,17 @@ pub struct Checked {
 pub struct Stopped;
 
 impl Gate {
-    /// Shows that a sandbox starts and can run a command.
+    /// Shows that a sandbox starts and can run a command, and makes the base's layers.
     pub async fn probe(&self) -> Result<()> {
-        let facts = self.prepare().await?;
+        let mut facts = self.prepare().await?;
+        if !self.lacks_inputs()? {
+            self.layers(self.base, &mut facts).await.map(drop)?;
+        }
         let empty = self.request.store.objects().empty_tree();
-        let mut sandbox = self.engine.start(&self.request, &facts, empty).await?;
+        let mut sandbox = self.engine.start(&self.request, &facts, None, empty).await?;
         let (argv, mut output) =
             (["/bin/sh", "-c", ":"].map(String::from), self.log.output(1024, 0));
-        let end = sandbox.run(&argv, std::time::Duration::from_secs(60), &mut output).await;
+        let end = sandbox.run(&argv, Duration::from_secs(60), &mut output).await;
         sandbox.remove().await;
         match end? {
             End::Exit(0) => Ok(()),
@@ -66,10 +83,17 @@ impl Gate {
         };
         let checks = &contract.checks[..count];
         let (open, hidden) = checks.split_at(checks.partition_point(|check| !check.hidden));
-        let mut checked = Checked { facts: self.prepare().await?, results: Vec::new() };
+        let mut checked =
+            Checked { facts: self.prepare().await?, results: Vec::new(), failed_to_prepare: false };
+        let layer = match self.layers(view.open, &mut checked.facts).await? {
+            Ok(layer) => layer,
+            Err(failed) => {
+                return Ok(Checked { results: vec![failed], failed_to_prepare: true, ..checked });
+            }
+        };
         for (checks, tree) in [(open, view.open), (hidden, view.widest())] {
             if !checks.is_empty() && !checked.is_over(extent) {
-                self.in_sandbox(checks, tree, extent, &mut checked).await?;
+                self.in_sandbox(checks, layer.as_ref(), tree, extent, &mut checked).await?;
             }
         }
         Ok(checked)
@@ -85,12 +109,13 @@ impl Gate {
     async fn in_sandbox(
         &self,
         checks: &[Check],
+        layer: Option<&Layer>,
         tree: Oid,
         extent: Extent,
         checked: &mut Checked,
     ) -> Result<()> {
         // Never cancelled while it starts, since then nobody would know what to remove.
-        let mut sandbox = self.engine.start(&self.request, &checked.facts, tree).await?;
+        let mut sandbox = self.open(&self.request, &checked.facts, layer, tree).await?;
         let run = async {
             for check in checks {
                 checked.results.push(self.check(&mut *sandbox, check).await?);
@@ -125,35 +150,57 @@ impl Gate {
             output: output.finish(),
             millis: started.elapsed().as_millis() as u64,
         };
-        (result.end, result.problem) = match end {
-            End::Timeout => (
-                CheckEnd::Timeout,
-                Some(format!("timed out after {}", humantime::format_duration(check.timeout))),
-            ),
-            End::OutOfMemory => (
-                CheckEnd::OutOfMemory,
-                Some(format!(
-                    "ran out of memory (the limit is {} MiB)",
-                    self.request.spec.memory >> 20
-                )),
-            ),
-            End::Exit(code) => {
-                let report = match &check.junit {
-                    Some(_) if !is_clear => Some(Err("an older JUnit report is in the way".into())),
-                    Some(junit) => Some(reports::read(sandbox, junit).await?),
-                    None => None,
-                };
-                let problem = reports::problem(code, report.as_ref(), check.min_tests);
-                (result.exit_code, result.tests) = (Some(code), report.and_then(Result::ok));
-                (if problem.is_some() { CheckEnd::Failed } else { CheckEnd::Passed }, problem)
-            }
-        };
+        (result.end, result.problem) = self.ending(end, check.timeout);
+        if let End::Exit(code) = end {
+            let report = match &check.junit {
+                Some(_) if !is_clear => Some(Err("an older JUnit report is in the way".into())),
+                Some(junit) => Some(reports::read(sandbox, junit).await?),
+                None => None,
+            };
+            result.problem = match (&report, &self.red) {
+                (Some(report), None) if check.expects_failure => {
+                    reports::problem_failing(report, check.min_tests)
+                }
+                _ => reports::problem(report.as_ref(), result.problem, check.min_tests),
+            };
+            (result.exit_code, result.tests) = (Some(code), report.and_then(Result::ok));
+            let red = self
+                .red
+                .iter()
+                .flatten()
+                .find(|red| check.expects_failure && red.name == check.name);
+            result.problem = result
+                .problem
+                .or_else(|| reports::problem_mending(red?.tests.as_ref()?, result.tests.as_ref()?));
+            result.tests.iter_mut().for_each(|tests| tests.passes.clear());
+            result.end = if result.problem.is_some() { CheckEnd::Failed } else { CheckEnd::Passed };
+        }
         self.log.title(&format!(
             "{} ({} ms)",
             result.problem.as_deref().unwrap_or("passed"),
             result.millis
         ));
         Ok(result)
+    }
+
+    fn ending(&self, end: End, timeout: Duration) -> (CheckEnd, Option<String>) {
+        let (end, problem) = match end {
+            End::Exit(0) => return (CheckEnd::Passed, None),
+            End::Exit(127) => (
+                CheckEnd::Failed,
+                "exited with 127 (a command was not found in the sandbox)".into(),
+            ),
+            End::Exit(code) => (CheckEnd::Failed, format!("exited with {code}")),
+            End::Timeout => (
+                CheckEnd::Timeout,
+                format!("timed out after {}", humantime::format_duration(timeout)),
+            ),
+            End::OutOfMemory => (
+                CheckEnd::OutOfMemory,
+                format!("ran out of memory (the limit is {} MiB)", self.request.spec.memory >> 20),
+            ),
+        };
+        (end, Some(problem))
     }
 }
 
@@ -165,7 +212,7 @@ impl Checked {
     pub fn fault(&self, contract: &Contract, extent: Extent, evidence: &str) -> Option<Fault> {
         let (mut results, evidence) =
             (self.results.iter().zip(&contract.checks).enumerate(), evidence.into());
-        if extent == Extent::Before {
+        if extent == Extent::Before && !self.failed_to_prepare {
             let (_, (_, check)) = results.find(|(_, (result, check))| {
                 check.fails_before && result.end == CheckEnd::Passed
             })?;
@@ -182,6 +229,16 @@ impl Checked {
             end: result.end,
             problem,
         })
+    }
+
+    /// How often the check that failed allows the gate to be run again.
+    pub fn retries(&self, contract: &Contract) -> u32 {
+        let failed = self
+            .results
+            .iter()
+            .zip(&contract.checks)
+            .find(|(result, _)| result.end != CheckEnd::Passed);
+        failed.filter(|_| !self.failed_to_prepare).map_or(0, |(_, check)| check.retries)
     }
 
     pub fn tests_passed(&self) -> Option<usize> {

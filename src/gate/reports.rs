@@ -84,25 +84,52 @@ async fn fetch(
 
 /// Why a check that exited didn't pass, if it didn't. Failed tests say the most, so they come first.
 pub fn problem(
-    code: i32,
     report: Option<&Result<Tests, String>>,
+    bad_exit: Option<String>,
     min_tests: usize,
 ) -> Option<String> {
-    match (report, code) {
-        (Some(Ok(tests)), _) if tests.failed + tests.errors > 0 => {
+    match report {
+        Some(Ok(tests)) if tests.failed + tests.errors > 0 => {
             let first = tests.failures.first().map_or("a test", |test| &test.name);
             Some(match tests.failed + tests.errors - 1 {
                 0 => format!("{first} failed"),
                 more => format!("{first} and {more} more failed"),
             })
         }
-        (_, 127) => Some("exited with 127 (a command was not found in the sandbox)".into()),
-        _ if code != 0 => Some(format!("exited with {code}")),
-        (Some(Err(problem)), _) => Some(problem.clone()),
-        (Some(Ok(Tests { passed: 0, .. })), _) => Some("no test passed".into()),
-        (Some(Ok(tests)), _) if tests.passed < min_tests => {
+        _ if bad_exit.is_some() => bad_exit,
+        Some(Err(problem)) => Some(problem.clone()),
+        Some(Ok(Tests { passed: 0, .. })) => Some("no test passed".into()),
+        Some(Ok(tests)) if tests.passed < min_tests => {
             Some(format!("only {} of the {min_tests} tests in `min_tests` passed", tests.passed))
         }
         _ => None,
     }
+}
+
+/// For `expect: fail`. A test that can't even be loaded fails for the wrong reason.
+pub fn problem_failing(report: &Result<Tests, String>, min_tests: usize) -> Option<String> {
+    match report {
+        Err(problem) => Some(problem.clone()),
+        Ok(Tests { errors: 1.., .. }) => {
+            Some("a test ended in an error, but the tests must run and fail".into())
+        }
+        Ok(Tests { failed: 0, .. }) => {
+            Some("no test failed, but one must until the work that it tests is done".into())
+        }
+        Ok(tests) if tests.passed + tests.failed < min_tests => Some(format!(
+            "only {} of the {min_tests} tests in `min_tests` ran",
+            tests.passed + tests.failed
+        )),
+        Ok(_) => None,
+    }
+}
+
+/// Tests that once failed must pass now, not be skipped or gone.
+pub fn problem_mending(red: &Tests, now: &Tests) -> Option<String> {
+    let lost = red.failures.iter().find(|test| !now.passes.contains(&test.full_name()));
+    let lost = lost
+        .map(|test| format!("{}, which failed when it was written, is skipped or gone", test.name));
+    let written = red.passed + red.failed;
+    lost.or((now.passed < written)
+        .then(|| format!("only {} of the {written} tests that were written passed", now.passed)))
 }

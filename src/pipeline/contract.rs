@@ -4,23 +4,35 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::fanout::Declared;
 use super::glob::PathSet;
 use super::mistake::{Note, Place};
-use super::nodes::Declared;
 use super::reader::Reader;
 use super::yaml::{Kind, Value};
 use super::{Command, SandboxSpec};
 use crate::record::NodeName;
 
 const KEYS: &[&str] = &["intent", "protect", "hidden", "sandbox", "handoff", "checks"];
-const CHECK_KEYS: &[&str] =
-    &["name", "run", "timeout", "junit", "min_tests", "fails_before", "hidden", "blame"];
+const CHECK_KEYS: &[&str] = &[
+    "name",
+    "run",
+    "timeout",
+    "junit",
+    "min_tests",
+    "fails_before",
+    "hidden",
+    "blame",
+    "retries",
+    "expect",
+];
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Contract {
     /// None for a contract written into the pipeline.
     pub file: Option<String>,
+    /// That of its node's `for_each`, which its commands get.
+    pub item: Option<String>,
     pub intent: Option<String>,
     pub protect: PathSet,
     pub hidden: PathSet,
@@ -31,7 +43,7 @@ pub struct Contract {
     pub checks: Vec<Check>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Check {
     pub name: String,
     pub run: Command,
@@ -41,46 +53,59 @@ pub struct Check {
     pub fails_before: bool,
     pub hidden: bool,
     pub blame: Option<NodeName>,
+    pub retries: u32,
+    /// Its tests must fail at the node's own gate, and pass once all is assembled.
+    pub expects_failure: bool,
+}
+
+impl Check {
+    pub fn plain(run: Command) -> Self {
+        Self {
+            name: run.to_string(),
+            run,
+            timeout: CHECK_TIMEOUT,
+            junit: None,
+            min_tests: 1,
+            fails_before: false,
+            hidden: false,
+            blame: None,
+            retries: 0,
+            expects_failure: false,
+        }
+    }
 }
 
 /// Reads each contract once, however many nodes name it.
 pub(super) struct Contracts<'a> {
     sandbox: Arc<SandboxSpec>,
     nodes: &'a Declared,
-    inline: BTreeMap<Place, Option<Arc<Contract>>>,
-    files: BTreeMap<String, Option<Arc<Contract>>>,
+    read: BTreeMap<(Place, Option<String>), Option<Arc<Contract>>>,
 }
 
 impl<'a> Contracts<'a> {
     pub fn new(sandbox: SandboxSpec, nodes: &'a Declared) -> Self {
-        Self { sandbox: sandbox.into(), nodes, inline: BTreeMap::new(), files: BTreeMap::new() }
+        Self { sandbox: sandbox.into(), nodes, read: BTreeMap::new() }
     }
 
     /// The value is a contract, or the path of one.
     pub fn read(&mut self, reader: &mut Reader, value: &Value) -> Option<Arc<Contract>> {
-        match value.kind {
-            Kind::Map(_) if self.inline.contains_key(&value.place) => {
-                self.inline[&value.place].clone()
-            }
-            Kind::Map(_) => {
-                let contract = self.contract(reader, value, None);
-                self.inline.entry(value.place).or_insert(contract).clone()
-            }
+        let (value, file) = match value.kind {
+            Kind::Map(_) => (value.clone(), None),
             Kind::List(_) => {
                 let note = Note::at(value.place, "a contract is a mapping or the path of a file");
                 reader.note(note.hint(Some("put this list under `checks:`")));
-                None
+                return None;
             }
             Kind::Scalar { .. } => {
                 let path = reader.path(value)?;
-                if !self.files.contains_key(&path) {
-                    let root = reader.file(&path, Some(value.place));
-                    let contract = root.and_then(|root| self.contract(reader, &root, Some(&path)));
-                    self.files.insert(path.clone(), contract);
-                }
-                self.files[&path].clone()
+                (reader.file(&path, Some(value.place))?, Some(path))
             }
+        };
+        let key = (value.place, reader.item.clone());
+        if !self.read.contains_key(&key) {
+            self.read.insert(key.clone(), self.contract(reader, &value, file.as_deref()));
         }
+        self.read[&key].clone()
     }
 
     fn contract(
@@ -111,6 +136,7 @@ impl<'a> Contracts<'a> {
             reader.choice(fields.get("handoff"), &[("optional", false), ("required", true)]);
         Some(Arc::new(Contract {
             file: file.map(Into::into),
+            item: reader.item.clone(),
             intent: fields.get("intent").and_then(|value| reader.template(value, "`intent`")),
             protect: reader.paths(fields.get("protect")),
             hidden: reader.paths(fields.get("hidden")),
@@ -124,16 +150,6 @@ impl<'a> Contracts<'a> {
     }
 
     fn check(&self, reader: &mut Reader, value: &Value) -> Option<Check> {
-        let plain = |run: Command| Check {
-            name: run.to_string(),
-            run,
-            timeout: CHECK_TIMEOUT,
-            junit: None,
-            min_tests: 1,
-            fails_before: false,
-            hidden: false,
-            blame: None,
-        };
         match &value.kind {
             Kind::Map(entries) if entries.len() == 1 && entries[0].key.contains(' ') => {
                 let note = Note::at(entries[0].place, "YAML reads this command as `key: value`");
@@ -141,7 +157,7 @@ impl<'a> Contracts<'a> {
                 return None;
             }
             Kind::Map(_) => {}
-            _ => return reader.command(value).map(plain),
+            _ => return reader.command(value).map(Check::plain),
         }
         let fields = reader.fields(value, "a check", CHECK_KEYS)?;
         let run = match fields.get("run") {
@@ -153,12 +169,26 @@ impl<'a> Contracts<'a> {
         }
         let name = fields.get("name").and_then(|value| reader.filled(value, "`name`"));
         let hidden = reader.flag(fields.get("hidden")).unwrap_or(false);
-        let blame = fields.get("blame").and_then(|value| self.nodes.find(reader, value));
+        let blame = fields.get("blame").and_then(|value| match self.nodes.find(reader, value)? {
+            one if one.len() == 1 => Some(self.nodes.nodes[one.start].name.as_str().into()),
+            _ => reader.fail(value.place, "`blame` names one node, as in `name/item`"),
+        });
         let junit = fields.get("junit").map(|value| reader.paths(Some(value)));
         let min_tests = reader.number(fields.get("min_tests"), 1..=100_000_000);
         let timeout = reader.duration(fields.get("timeout"));
         let fails_before = reader.flag(fields.get("fails_before"));
-        let plain = plain(run?);
+        let retries = reader.number(fields.get("retries"), 0..=20);
+        let expects_failure = reader
+            .choice(fields.get("expect"), &[("pass", false), ("fail", true)])
+            .unwrap_or(false);
+        if expects_failure && (junit.is_none() || fails_before == Some(true)) {
+            let place = fields.get("expect").map(|value| value.place);
+            reader.note(Note::at(
+                place,
+                "`expect: fail` needs a `junit` report, and can't go with `fails_before`",
+            ));
+        }
+        let plain = Check::plain(run?);
         Some(Check {
             name: name.unwrap_or(plain.name),
             run: plain.run,
@@ -167,7 +197,9 @@ impl<'a> Contracts<'a> {
             min_tests: min_tests.map_or(plain.min_tests, |count| count as usize),
             fails_before: fails_before.unwrap_or(false),
             hidden,
-            blame: blame.map(|(_, name)| name.into()),
+            blame,
+            retries: retries.unwrap_or(0),
+            expects_failure,
         })
     }
 }

@@ -87,6 +87,13 @@ impl PathSet {
         self.include.is_empty()
     }
 
+    /// The patterns of both, so what either excludes stays excluded.
+    pub fn with(&self, other: &Self) -> Self {
+        let lists =
+            [self, other].into_iter().flat_map(|set| [(false, &set.include), (true, &set.exclude)]);
+        lists.map(|(exclude, globs)| Pattern { exclude, globs: globs.to_vec() }).collect()
+    }
+
     pub fn matches(&self, path: &[u8]) -> bool {
         self.include.iter().any(|glob| glob.matches(path))
             && !self.exclude.iter().any(|glob| glob.matches(path))
@@ -296,6 +303,11 @@ impl Token {
             }
         }
     }
+}
+
+/// Text that stands for itself in a pattern.
+pub fn escape(text: &str) -> String {
+    text.chars().map(|c| if c == ',' { "\\,".into() } else { Token::Char(c).to_string() }).collect()
 }
 
 fn expand_braces(text: &str) -> Result<Vec<String>, String> {

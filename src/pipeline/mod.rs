@@ -1,11 +1,13 @@
 //! Pipelines and contracts, from YAML to checked types. It knows nothing of git or of running.
 
 mod contract;
+mod fanout;
 pub mod glob;
 mod mistake;
 mod nodes;
 mod reader;
 mod sandbox;
+mod sentence;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -20,8 +22,9 @@ use std::time::Duration;
 pub use contract::{Check, Contract};
 use glob::PathSet;
 pub use mistake::{MAX_LISTED, Mistake, Mistakes, nearest};
-pub use sandbox::{EngineChoice, Image, SandboxSpec};
-pub use source::Definition;
+pub use sandbox::{EngineChoice, Image, Recipe, SandboxSpec, Service};
+pub use sentence::{DEFAULTS_FILE, Sentence};
+pub use source::{Definition, Folders};
 
 use crate::record::NodeName;
 
@@ -46,7 +49,12 @@ pub struct Node {
     pub agent: Arc<Agent>,
     /// Indices into the list that holds this node.
     pub needs: Vec<usize>,
+    /// All that it may write, its outputs included.
     pub owns: PathSet,
+    /// What is passed on but never committed.
+    pub outputs: PathSet,
+    pub setup: Option<Command>,
+    pub diff_from: Option<String>,
     /// None means that the view is the whole tree.
     pub inputs: Option<PathSet>,
     pub locks: Vec<String>,

@@ -1,19 +1,19 @@
 //! Reads a pipeline's nodes, and finds cycles among them.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::contract::Contracts;
+use super::fanout::{Declared, Instance};
 use super::mistake::{Note, Place, nearest};
 use super::reader::{Fields, Reader};
 use super::yaml::{Entry, Kind, Value};
 use super::{Agent, Node};
 
-const KEYS: &[&str] = &[
+pub const KEYS: &[&str] = &[
     "agent",
     "task",
     "needs",
@@ -27,48 +27,15 @@ const KEYS: &[&str] = &[
     "allow_empty",
     "strays",
     "on_stale",
+    "outputs",
+    "for_each",
+    "setup",
+    "diff_from",
 ];
 const MAX_NAME_CHARS: usize = 200;
 
 /// None stands for an agent that is declared with a mistake.
 pub type Agents = BTreeMap<String, Option<Arc<Agent>>>;
-
-/// The nodes by name, before any is read.
-pub struct Declared {
-    entries: Rc<[Entry]>,
-    index: HashMap<Rc<str>, usize>,
-}
-
-impl Declared {
-    /// The node that a value names.
-    pub fn find(&self, reader: &mut Reader, value: &Value) -> Option<(usize, &str)> {
-        let name = reader.text(value)?;
-        let found = self.index.get_key_value(name.as_str());
-        if found.is_none() {
-            reader.unknown(
-                value.place,
-                "node",
-                &name,
-                self.entries.iter().map(|entry| &*entry.key),
-            );
-        }
-        found.map(|(name, index)| (*index, &**name))
-    }
-}
-
-pub fn declared(reader: &mut Reader, top: &Fields) -> Declared {
-    let entries = match top.get("nodes") {
-        Some(value) => reader.entries(value, "`nodes`"),
-        None => Some(Rc::default()),
-    };
-    if entries.as_ref().is_some_and(|entries| entries.is_empty()) {
-        let place = top.written("nodes").map_or(top.place, |value| value.place);
-        reader.note(Note::at(place, "the pipeline has no `nodes`"));
-    }
-    let entries = entries.unwrap_or_default();
-    let index = entries.iter().enumerate().map(|(at, entry)| (entry.key.clone(), at)).collect();
-    Declared { entries, index }
-}
 
 pub fn check_name(reader: &mut Reader, entry: &Entry, what: &str) {
     let name = &entry.key;
@@ -82,27 +49,31 @@ pub fn check_name(reader: &mut Reader, entry: &Entry, what: &str) {
 pub fn read(
     reader: &mut Reader,
     declared: &Declared,
-    defaults: Option<&Value>,
+    defaults: Option<&Fields>,
     agents: &Agents,
     contracts: &mut Contracts,
 ) -> Option<Vec<Node>> {
-    let defaults = defaults.and_then(|value| reader.fields(value, "`defaults`", KEYS));
     let mut edges = Vec::new();
-    let nodes = Vec::from_iter(declared.entries.iter().map(|entry| {
+    let nodes = Vec::from_iter(declared.nodes.iter().map(|instance| {
+        let entry = &instance.entry;
+        reader.item = instance.item.clone();
         check_name(reader, entry, "a node");
-        let own = reader.fields(&entry.value, "a node", KEYS);
-        let keys = own.map(|own| Keys { entry, own, defaults: defaults.as_ref() });
+        let keys =
+            reader.fields(&entry.value, "a node", KEYS).map(|own| Keys { entry, own, defaults });
         let needs = reader
             .each(keys.as_ref().and_then(|keys| keys.get("needs")), |reader, item| {
-                Some((declared.find(reader, item)?.0, item.place))
-            });
+                Some(Vec::from_iter(declared.find(reader, item)?.map(|index| (index, item.place))))
+            })
+            .concat();
         let mut indices = Vec::from_iter(needs.iter().map(|(index, _)| *index));
         indices.sort_unstable();
         indices.dedup();
         edges.push(needs);
-        node(reader, &keys?, indices, agents, contracts)
+        let node = node(reader, &keys?, indices, agents, contracts)?;
+        Some(Node { name: instance.name.as_str().into(), ..node })
     }));
-    report_cycles(reader, &declared.entries, &edges);
+    reader.item = None;
+    report_cycles(reader, &declared.nodes, &edges);
     nodes.into_iter().collect()
 }
 
@@ -154,10 +125,14 @@ fn node(
         }
         agents.get(&name)?.clone()
     });
-    let owns = keys.required(reader, "owns").and_then(|value| match &value.kind {
-        Kind::List(items) if items.is_empty() => reader.fail(value.place, "`owns` is empty"),
-        _ => Some(reader.paths(Some(value))),
-    });
+    let outputs = reader.paths(keys.get("outputs"));
+    let owns = match keys.get("outputs") {
+        Some(_) if !outputs.is_empty() => Some(reader.paths(keys.get("owns")).with(&outputs)),
+        _ => keys.required(reader, "owns").and_then(|value| match &value.kind {
+            Kind::List(items) if items.is_empty() => reader.fail(value.place, "`owns` is empty"),
+            _ => Some(reader.paths(Some(value))),
+        }),
+    };
     let contract =
         keys.required(reader, "contract").and_then(|value| contracts.read(reader, value));
     let mut locks =
@@ -171,6 +146,9 @@ fn node(
         needs,
         inputs: keys.get("inputs").map(|value| reader.paths(Some(value))),
         locks,
+        outputs,
+        setup: keys.get("setup").and_then(|value| reader.command(value)),
+        diff_from: keys.get("diff_from").and_then(|value| reader.filled(value, "`diff_from`")),
         attempts: reader.number(keys.get("attempts"), 1..=1000).unwrap_or(3),
         timeout: reader.duration(keys.get("timeout")).unwrap_or(Duration::from_secs(30 * 60)),
         approval: reader.flag(keys.get("approval")).unwrap_or(false),
@@ -186,7 +164,7 @@ fn node(
 }
 
 /// Notes one shortest cycle for each knot of nodes that need each other.
-fn report_cycles(reader: &mut Reader, entries: &[Entry], edges: &[Vec<(usize, Place)>]) {
+fn report_cycles(reader: &mut Reader, nodes: &[Instance], edges: &[Vec<(usize, Place)>]) {
     let pairs = edges.iter().enumerate().flat_map(|(from, needs)| {
         needs.iter().map(move |(to, _)| (NodeIndex::new(from), NodeIndex::new(*to)))
     });
@@ -203,12 +181,12 @@ fn report_cycles(reader: &mut Reader, entries: &[Entry], edges: &[Vec<(usize, Pl
             }
         }
         let Some(&(mut node, place)) = came_from.get(&start) else { continue };
-        let mut names = vec![&*entries[start].key];
+        let mut names = vec![nodes[start].name.as_str()];
         while node != start {
-            names.push(&entries[node].key);
+            names.push(&nodes[node].name);
             node = came_from[&node].0;
         }
-        names.push(&entries[start].key);
+        names.push(&nodes[start].name);
         names.reverse();
         let note = Note::at(place, format!("`needs` form a cycle: {}", names.join(" -> ")));
         reader.note(note.hint(Some("this closes the cycle")));

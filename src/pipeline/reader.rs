@@ -26,6 +26,9 @@ pub struct Reader<'a> {
     notes: Vec<Note>,
     pub warnings: Vec<String>,
     pub params: BTreeMap<String, String>,
+    /// The item of the `for_each` node that is being read.
+    pub item: Option<String>,
+    parsed: BTreeMap<String, Option<Value>>,
 }
 
 /// The entries of a mapping whose keys are all known.
@@ -51,7 +54,16 @@ impl<'a> Reader<'a> {
         load: &'a (dyn Fn(&str) -> Result<String, String> + 'a),
         root: Option<&'a Path>,
     ) -> Self {
-        Self { load, root, files: vec![], notes: vec![], warnings: vec![], params: BTreeMap::new() }
+        Self {
+            load,
+            root,
+            files: vec![],
+            notes: vec![],
+            warnings: vec![],
+            params: BTreeMap::new(),
+            item: None,
+            parsed: BTreeMap::new(),
+        }
     }
 
     /// The texts that were read, and the result unless there was a mistake.
@@ -63,6 +75,9 @@ impl<'a> Reader<'a> {
     }
 
     pub fn file(&mut self, path: &str, named_at: Option<Place>) -> Option<Value> {
+        if let Some(value) = self.parsed.get(path) {
+            return value.clone();
+        }
         let text = match (self.load)(path) {
             Ok(text) => text,
             Err(problem) => {
@@ -73,9 +88,29 @@ impl<'a> Reader<'a> {
                 return None;
             }
         };
+        let value = self.parse(path, text);
+        self.parsed.entry(path.into()).or_insert(value).clone()
+    }
+
+    pub fn parse(&mut self, name: &str, text: String) -> Option<Value> {
         let parsed = yaml::parse(&text, self.files.len(), &mut self.notes);
-        self.files.push((path.into(), text));
+        self.files.push((name.into(), text));
         parsed.map_err(|note| self.notes.push(note)).ok()
+    }
+
+    /// Text with `${{ item }}` filled in, after `quote` has made the item fit its place.
+    pub fn with_item(&mut self, value: &Value, quote: fn(&str) -> String) -> Option<String> {
+        let text = self.text(value)?;
+        let mut parts = text.split("${{");
+        let mut result = parts.next().unwrap_or_default().to_string();
+        for part in parts {
+            match (after_item(part), &self.item) {
+                (Some(rest), Some(item)) => result += &(quote(item) + rest),
+                (Some(_), None) => return self.fail(value.place, NO_ITEM),
+                (None, _) => result += &format!("${{{{{part}"),
+            }
+        }
+        Some(result)
     }
 
     pub fn fail<T>(
@@ -174,6 +209,12 @@ impl<'a> Reader<'a> {
         let (mut result, mut rest) = (String::new(), text.as_str());
         while let Some((before, after)) = rest.split_once("${{") {
             result.push_str(before);
+            if let Some(after) = after_item(after) {
+                let Some(item) = &self.item else { return self.fail(value.place, NO_ITEM) };
+                result.push_str(item);
+                rest = after;
+                continue;
+            }
             let inside = after.trim_start();
             let name = inside.strip_prefix("params.").or(inside.strip_prefix("param."));
             let Some((name, after)) = name.and_then(|name| name.split_once("}}")) else {
@@ -262,7 +303,7 @@ impl<'a> Reader<'a> {
     pub fn paths(&mut self, value: Option<&Value>) -> PathSet {
         let before = self.notes.len();
         let patterns = self.each(value, |reader, item| {
-            let text = reader.text(item)?;
+            let text = reader.with_item(item, super::glob::escape)?;
             let bad = |problem| Note::at(item.place, format!("bad pattern `{text}`: {problem}"));
             Pattern::parse(&text).map_err(|problem| reader.note(bad(problem))).ok()
         });
@@ -276,7 +317,8 @@ impl<'a> Reader<'a> {
 
     /// One file of the repository, with no wildcard.
     pub fn path(&mut self, value: &Value) -> Option<String> {
-        let text = self.filled(value, "the path")?;
+        self.filled(value, "the path")?;
+        let text = self.with_item(value, str::to_string)?;
         let parts = Vec::from_iter(text.split('/').filter(|part| !matches!(*part, "" | ".")));
         if Path::new(&text).is_absolute() || parts.contains(&"..") {
             let rule = "paths are relative to the repository's root, with no `..`";
@@ -311,6 +353,11 @@ impl<'a> Reader<'a> {
                 if command.to_string().replace(' ', "").contains("${{params.") {
                     self.warn(warning);
                 }
+                if command.to_string().replace(' ', "").contains("${{item}}") {
+                    self.warn(
+                        "`${{ item }}` is not expanded in commands; use \"$GATEWORK_ITEM\" there",
+                    );
+                }
                 Some(command)
             }
         }
@@ -331,7 +378,13 @@ impl<'a> Reader<'a> {
         pairs.collect()
     }
 
-    pub fn variable(&mut self, name: &str, at: Place) -> Option<String> {
+    pub fn variable_names(&mut self, value: Option<&Value>) -> Vec<String> {
+        self.each(value, |reader, item| {
+            reader.text(item).and_then(|name| reader.variable(&name, item.place))
+        })
+    }
+
+    fn variable(&mut self, name: &str, at: Place) -> Option<String> {
         if name.is_empty()
             || name.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control())
         {
@@ -339,4 +392,11 @@ impl<'a> Reader<'a> {
         }
         Some(name.into())
     }
+}
+
+const NO_ITEM: &str = "`${{ item }}` needs a node with `for_each`";
+
+/// The rest of a text that follows `${{`, if it goes on with `item }}`.
+fn after_item(text: &str) -> Option<&str> {
+    text.trim_start().strip_prefix("item")?.trim_start().strip_prefix("}}")
 }

@@ -1,13 +1,18 @@
 //! The sandbox that a contract asks for.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use super::Command;
+use super::glob::PathSet;
 use super::mistake::Note;
 use super::reader::Reader;
-use super::yaml::Value;
+use super::yaml::{Kind, Value};
 
-const KEYS: &[&str] =
-    &["engine", "image", "build", "mount", "env", "network", "memory", "cpus", "pids"];
+const KEYS: &[&str] = &[
+    "engine", "image", "build", "mount", "env", "network", "memory", "cpus", "pids", "prepare",
+    "warm", "services",
+];
 /// Docker takes no less.
 const MIN_MEMORY: u64 = 6 << 20;
 
@@ -22,6 +27,29 @@ pub struct SandboxSpec {
     pub memory: u64,
     pub cpus: Option<f64>,
     pub pids: u32,
+    pub prepare: Option<Recipe>,
+    pub warm: Option<Recipe>,
+    pub services: BTreeMap<String, Service>,
+}
+
+/// How to make a layer that gates start from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Recipe {
+    pub run: Command,
+    /// Empty for `warm`, which sees the base.
+    pub inputs: PathSet,
+    pub pass_env: Vec<String>,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Service {
+    pub image: String,
+    pub env: BTreeMap<String, String>,
+    /// In place of the image's own command.
+    pub run: Option<Command>,
+    pub ready: Option<Command>,
+    pub timeout: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +88,9 @@ impl Default for SandboxSpec {
             memory: 4 << 30,
             cpus: None,
             pids: 4096,
+            prepare: None,
+            warm: None,
+            services: BTreeMap::new(),
         }
     }
 }
@@ -88,13 +119,76 @@ impl SandboxSpec {
             memory: fields.get("memory").and_then(|v| memory(reader, v)).unwrap_or(self.memory),
             cpus: fields.get("cpus").and_then(|value| cpus(reader, value)).or(self.cpus),
             pids: reader.number(fields.get("pids"), 8..=4_000_000).unwrap_or(self.pids),
+            prepare: fields.written("prepare").map_or(self.prepare.clone(), |value| {
+                recipe(reader, value, &["run", "inputs", "pass_env", "timeout"])
+            }),
+            warm: fields.written("warm").map_or(self.warm.clone(), |value| {
+                recipe(reader, value, &["run", "pass_env", "timeout"])
+            }),
+            services: fields
+                .written("services")
+                .map_or(self.services.clone(), |value| services(reader, value)),
         };
         if merged.engine == EngineChoice::Bubblewrap && merged.image != Image::Host {
             let note = Note::at(fields.place, "bubblewrap can't run an `image` or a `build`");
             reader.note(note.hint(Some("use `engine: docker`, or the host's programs")));
         }
+        if merged.engine == EngineChoice::Bubblewrap && !merged.services.is_empty() {
+            reader.note(
+                Note::at(fields.place, "bubblewrap can't run `services`")
+                    .hint(Some("use `engine: docker`")),
+            );
+        }
         merged
     }
+}
+
+/// A command alone will do. Null takes back the pipeline's.
+fn recipe(reader: &mut Reader, value: &Value, keys: &[&str]) -> Option<Recipe> {
+    let plain = |run| Recipe {
+        run,
+        inputs: PathSet::default(),
+        pass_env: Vec::new(),
+        timeout: Duration::from_secs(30 * 60),
+    };
+    if !matches!(value.kind, Kind::Map(_)) {
+        return Some(value)
+            .filter(|value| !value.is_null())
+            .and_then(|value| reader.command(value))
+            .map(plain);
+    }
+    let fields = reader.fields(value, "this", keys)?;
+    let (inputs, pass_env) =
+        (reader.paths(fields.get("inputs")), reader.variable_names(fields.get("pass_env")));
+    let timeout = reader.duration(fields.get("timeout"));
+    let Some(run) = fields.get("run") else { return reader.fail(value.place, "this has no `run`") };
+    let plain = plain(reader.command(run)?);
+    Some(Recipe { inputs, pass_env, timeout: timeout.unwrap_or(plain.timeout), ..plain })
+}
+
+fn services(reader: &mut Reader, value: &Value) -> BTreeMap<String, Service> {
+    let entries = reader.entries(value, "`services`").unwrap_or_default();
+    let services = entries.iter().filter_map(|entry| {
+        let fields = reader.fields(
+            &entry.value,
+            "a service",
+            &["image", "env", "run", "ready", "timeout"],
+        )?;
+        let [run, ready] =
+            ["run", "ready"].map(|key| fields.get(key).and_then(|value| reader.command(value)));
+        let (env, timeout) = (
+            reader.env(fields.get("env")),
+            reader.duration(fields.get("timeout")).unwrap_or(Duration::from_secs(60)),
+        );
+        let Some(image) = fields.get("image") else {
+            return reader.fail(entry.place, format!("service `{}` has no `image`", entry.key));
+        };
+        Some((
+            entry.key.to_string(),
+            Service { image: image_name(reader, image)?, env, run, ready, timeout },
+        ))
+    });
+    services.collect()
 }
 
 /// The name becomes part of a URL, so it is held to the characters of an image reference.

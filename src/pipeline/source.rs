@@ -8,7 +8,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::reader::Reader;
-use super::{Mistakes, Pipeline, top};
+use super::sentence::FLAGS;
+use super::{DEFAULTS_FILE, Mistakes, Pipeline, Sentence, top};
 use crate::record::Digest;
 
 pub const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -22,20 +23,26 @@ pub struct Definition {
     pub texts: BTreeMap<String, String>,
     /// The files that symlinks among those lead to. They are as much the goal's own.
     pub targets: BTreeSet<String>,
+    pub sentence: Option<Sentence>,
+    /// The folders of the base that a `for_each` matched. None where none looks at the base.
+    pub folders: Option<BTreeSet<String>>,
 }
 
+/// Lists every folder of the base commit. It is called only for a `for_each` with `dirs`.
+pub type Folders<'a> = &'a dyn Fn() -> Result<Vec<String>, String>;
+
 impl Definition {
-    pub fn read(
-        root: &Path,
-        file: &str,
-        objective: Option<String>,
-        params: BTreeMap<String, String>,
-    ) -> Result<(Self, Pipeline), Mistakes> {
-        let mut definition = Self { file: file.into(), objective, params, ..Self::default() };
-        let on_disk = |path: &str| read_text(&root.join(path));
+    /// Reads the files anew. Only `file`, `objective`, `params` and `sentence` count.
+    pub fn read(self, root: &Path, folders: Folders) -> Result<(Self, Pipeline), Mistakes> {
+        let (is_sentence, mut definition) = (self.sentence.is_some(), self);
+        let on_disk = |path: &str| match root.join(path) {
+            file if is_sentence && path == DEFAULTS_FILE && !file.exists() => Ok("{}".into()),
+            file => read_text(&file),
+        };
         let mut reader = Reader::new(&on_disk, Some(root));
-        let pipeline = top::pipeline(&mut reader, &definition);
-        let (texts, mut pipeline) = reader.finish(pipeline)?;
+        let pipeline = top::pipeline(&mut reader, &mut definition, folders);
+        let (mut texts, mut pipeline) = reader.finish(pipeline)?;
+        texts.remove(FLAGS);
         let real = |path: &String| {
             let real = root.join(path).canonicalize().ok()?;
             Some(real.strip_prefix(root).ok()?.to_str()?.to_string()).filter(|real| real != path)
@@ -49,7 +56,9 @@ impl Definition {
     pub fn parse(&self) -> Result<Pipeline, Mistakes> {
         let stored = |path: &str| self.texts.get(path).cloned().ok_or("it wasn't stored".into());
         let mut reader = Reader::new(&stored, None);
-        let pipeline = top::pipeline(&mut reader, self);
+        let pipeline = top::pipeline(&mut reader, &mut self.clone(), &|| {
+            Ok(self.folders.iter().flatten().cloned().collect())
+        });
         let (_, pipeline) = reader.finish(pipeline)?;
         Ok(Pipeline { files: self.files(), ..pipeline })
     }
@@ -72,6 +81,10 @@ impl Definition {
             pairs(&self.params),
             pairs(&self.texts),
             Digest::of(&self.targets),
+            Digest::of(self.folders.iter().flatten()),
+            Digest::of(
+                self.sentence.iter().map(|sentence| serde_json::json!(sentence).to_string()),
+            ),
         ])
     }
 }

@@ -16,7 +16,9 @@ fn read_files(
     let params = BTreeMap::from_iter(
         params.iter().map(|(name, value)| (name.to_string(), value.to_string())),
     );
-    Definition::read(root.path(), "p.yaml", None, params)
+    let folders = || Ok(["p", "p/a", "p/a/src", "p/[id], {x}"].map(String::from).into());
+    Definition { file: "p.yaml".into(), params, ..Definition::default() }
+        .read(root.path(), &folders)
 }
 
 fn read(text: &str) -> Result<Pipeline, Mistakes> {
@@ -164,6 +166,15 @@ fn the_usual_slips_get_a_hint() {
         ("  a: {owns: a}\nversion: 2\n", "version 1"),
         ("  a: {owns: a}\n---\nb: c\n", "one YAML document"),
         ("", "no `nodes`"),
+        ("  a: {owns: '${{ item }}'}\n", "needs a node with `for_each`"),
+        ("  a: {owns: a, for_each: {dirs: none/*}}\n", "no folder of the base commit"),
+        ("  a: {owns: a, for_each: [x, x]}\n", "stands twice"),
+        ("  a: {owns: '${{ item }}', for_each: ..}\n", "`..` is not allowed"),
+        ("  a: {owns: a, contract: {checks: {run: x, expect: fail}}}\n", "needs a `junit` report"),
+        (
+            "  a: {owns: a}\nsandbox: {engine: bubblewrap, services: {db: {image: x}}}\n",
+            "can't run `services`",
+        ),
     ] {
         let text = rendered(read(&format!("{HEAD}nodes:\n{nodes}")).unwrap_err());
         assert!(text.contains(words) && text.contains("p.yaml:"), "{nodes}: {text}");
@@ -204,4 +215,32 @@ fn twenty_thousand_nodes_in_a_chain_may_share_one_anchor() {
         read(&format!("{HEAD}nodes:\n  n0: &node {{owns: a}}\n{nodes}")).unwrap().nodes.len(),
         20_000
     );
+}
+
+#[test]
+fn for_each_writes_out_a_node_for_each_item_and_an_item_is_never_a_pattern() {
+    let nodes = "  a: {for_each: {dirs: p/*}, owns: '${{ item }}/src', task: 'Do ${{item}}.', contract: {checks: ok, protect: '{${{ item }},t}'}}
+  b: {for_each: [1.10, x], owns: 'b/${{ item }}', needs: a/p/a}
+  c: {for_each: x, owns: c, needs: [a, 'b/${{ item }}']}";
+    let (definition, pipeline) =
+        read_files(&[("p.yaml", format!("{HEAD}nodes:\n{nodes}").as_bytes())], &[]).unwrap();
+    for pipeline in [pipeline, definition.parse().unwrap()] {
+        let nodes = Vec::from_iter(
+            pipeline.nodes.iter().map(|node| format!("{} {:?}", node.name, node.needs)),
+        );
+        assert_eq!(
+            nodes,
+            ["a/p/[id], {x} []", "a/p/a []", "b/1.10 [1]", "b/x [1]", "c/x [0, 1, 3]"]
+        );
+        let odd = &pipeline.nodes[0];
+        assert_eq!(
+            (odd.task.as_str(), odd.contract.item.as_deref()),
+            ("Do p/[id], {x}.", Some("p/[id], {x}"))
+        );
+        assert!(odd.owns.matches(b"p/[id], {x}/src/f") && !odd.owns.matches(b"p/i, x/src/f"));
+        assert!(
+            odd.contract.protect.matches(b"p/[id], {x}/f")
+                && odd.contract.protect.include.len() == 2
+        );
+    }
 }

@@ -5,11 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::contract::Contracts;
+use super::fanout::Declared;
 use super::mistake::Note;
 use super::nodes::{self, Agents};
 use super::reader::{Fields, Reader};
 use super::yaml::Value;
-use super::{Agent, Definition, Pipeline, SandboxSpec, param_variable};
+use super::{
+    Agent, DEFAULTS_FILE, Definition, Folders, Pipeline, SandboxSpec, Sentence, param_variable,
+};
 
 const KEYS: &[&str] = &[
     "version",
@@ -25,7 +28,12 @@ const KEYS: &[&str] = &[
     "x-",
 ];
 
-pub fn pipeline(reader: &mut Reader, definition: &Definition) -> Option<Pipeline> {
+/// Notes in the definition which of the base's folders it used.
+pub fn pipeline(
+    reader: &mut Reader,
+    definition: &mut Definition,
+    list: Folders,
+) -> Option<Pipeline> {
     let root = reader.file(&definition.file, None)?;
     let entries = reader.entries(&root, "a pipeline")?;
     let top = Fields { entries, place: root.place };
@@ -43,7 +51,8 @@ pub fn pipeline(reader: &mut Reader, definition: &Definition) -> Option<Pipeline
     }
     reader.fields(&root, "a pipeline", KEYS);
 
-    let stem = Path::new(&definition.file).file_stem().unwrap_or_default().to_string_lossy();
+    let stem =
+        Path::new(&definition.file).file_stem().unwrap_or_default().to_string_lossy().to_string();
     let name = top.get("name").and_then(|value| reader.filled(value, "`name`"));
     let written = top.get("objective").and_then(|value| reader.word(value));
     let objective = match definition.objective.clone() {
@@ -55,9 +64,36 @@ pub fn pipeline(reader: &mut Reader, definition: &Definition) -> Option<Pipeline
     let sandbox = SandboxSpec::default().merged(reader, top.get("sandbox"));
     let agents = agents(reader, top.get("agents"));
 
-    let declared = nodes::declared(reader, &top);
+    let defaults =
+        top.get("defaults").and_then(|value| reader.fields(value, "`defaults`", nodes::KEYS));
+    let entries = match (&definition.sentence, top.get("nodes")) {
+        (Some(sentence), None) => sentence.entries(reader, defaults.as_ref(), &agents),
+        (Some(_), Some(value)) => {
+            reader.fail(value.place, format!("{DEFAULTS_FILE} holds defaults, and no `nodes`"))
+        }
+        (None, Some(value)) => reader.entries(value, "`nodes`"),
+        (None, None) => Some(Default::default()),
+    };
+    if entries.as_ref().is_some_and(|entries| entries.is_empty())
+        && definition.file != DEFAULTS_FILE
+    {
+        reader.note(Note::at(
+            top.written("nodes").map_or(top.place, |value| value.place),
+            "the pipeline has no `nodes`",
+        ));
+    }
+    let declared = Declared::new(reader, &entries.unwrap_or_default(), defaults.as_ref(), list);
+    definition.folders = declared.folders.clone();
     let mut contracts = Contracts::new(sandbox, &declared);
-    let nodes = nodes::read(reader, &declared, top.get("defaults"), &agents, &mut contracts);
+    let mut nodes = nodes::read(reader, &declared, defaults.as_ref(), &agents, &mut contracts);
+    match (&definition.sentence, nodes.as_deref_mut()) {
+        (Some(sentence), Some([node])) => sentence.apply(reader, node),
+        // With no node, nothing else would read the default contract.
+        (None, Some([])) => {
+            drop(defaults.and_then(|defaults| contracts.read(reader, defaults.get("contract")?)))
+        }
+        _ => {}
+    }
     let assembly = top.get("assembly").and_then(|value| {
         match reader.fields(value, "`assembly`", &["contract"])?.get("contract") {
             Some(contract) => contracts.read(reader, contract),
@@ -68,7 +104,7 @@ pub fn pipeline(reader: &mut Reader, definition: &Definition) -> Option<Pipeline
         reader.warn("`fails_before` has no effect in the assembly's contract");
     }
     Some(Pipeline {
-        name: name.unwrap_or(stem.into()),
+        name: definition.sentence.as_ref().map(Sentence::name).or(name).unwrap_or(stem),
         objective,
         params: reader.params.clone(),
         concurrency,
@@ -117,9 +153,7 @@ fn agents(reader: &mut Reader, value: Option<&Value>) -> Agents {
             nodes::check_name(reader, entry, "an agent");
             let fields = reader.fields(&entry.value, "an agent", &["run", "env", "pass_env"])?;
             let env = reader.env(fields.get("env"));
-            let pass_env = reader.each(fields.get("pass_env"), |reader, item| {
-                reader.text(item).and_then(|name| reader.variable(&name, item.place))
-            });
+            let pass_env = reader.variable_names(fields.get("pass_env"));
             let Some(run) = fields.get("run") else {
                 return reader.fail(entry.place, format!("agent `{}` has no `run`", entry.key));
             };

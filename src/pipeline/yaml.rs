@@ -85,6 +85,8 @@ fn syntax_hint(text: &str, at: usize) -> Option<&'static str> {
         Some("put a pattern that starts with `*` or `!` in quotes")
     } else if line.trim_start_matches(' ').starts_with('\t') {
         Some("indent with spaces, not tabs")
+    } else if before.contains(":\u{a0}") {
+        Some("a no-break space follows a colon above; use a plain one")
     } else if after.starts_with([':', '{', '[']) {
         Some("if this is part of a command or a pattern, put the whole of it in quotes")
     } else {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Build;
 use crate::pipeline::glob::PathSet;
 use crate::pipeline::{Contract, EngineChoice, Image, Node, SandboxSpec};
-use crate::record::Digest;
+use crate::record::{Digest, Oid};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Facets(BTreeMap<String, String>);
@@ -29,6 +29,7 @@ impl Facets {
         let mut facets = Self::default();
         facets.put("task", &node.task);
         facets.paths("owns", &node.owns);
+        facets.paths("outputs", &node.outputs);
         facets.maybe("objective", objective);
         for (name, value) in params {
             facets.put(&format!("param {name}"), value);
@@ -36,8 +37,10 @@ impl Facets {
         facets
     }
 
-    pub fn of_contract(contract: &Contract) -> Self {
+    pub fn of_contract(contract: &Contract, diff: Option<Oid>) -> Self {
         let mut facets = Self::default();
+        facets.maybe("item", contract.item.as_ref());
+        facets.maybe("the diff of diff_from", diff);
         facets.maybe("intent", contract.intent.as_ref());
         facets.paths("protect", &contract.protect);
         facets.paths("hidden", &contract.hidden);
@@ -52,6 +55,8 @@ impl Facets {
             facets.maybe(&key("min_tests"), (check.min_tests > 1).then_some(check.min_tests));
             facets.maybe(&key("fails_before"), check.fails_before.then_some(true));
             facets.maybe(&key("hidden"), check.hidden.then_some(true));
+            facets.maybe(&key("retries"), (check.retries > 0).then_some(check.retries));
+            facets.maybe(&key("expect"), check.expects_failure.then_some("fail"));
             facets.maybe(&key("blame"), check.blame.as_ref());
         }
         facets
@@ -84,6 +89,21 @@ impl Facets {
         facets.put("memory", sandbox.memory);
         facets.maybe("cpus", sandbox.cpus);
         facets.put("pids", sandbox.pids);
+        facets.maybe("prepare", sandbox.prepare.as_ref().map(|recipe| &recipe.run));
+        facets.paths(
+            "prepare inputs",
+            &sandbox.prepare.as_ref().map(|recipe| recipe.inputs.clone()).unwrap_or_default(),
+        );
+        facets.maybe("warm", sandbox.warm.as_ref().map(|recipe| &recipe.run));
+        for (name, service) in &sandbox.services {
+            facets.put(&format!("service {name} image"), &service.image);
+            facets.maybe(&format!("service {name} run"), service.run.as_ref());
+            facets.maybe(&format!("service {name} ready"), service.ready.as_ref());
+            service
+                .env
+                .iter()
+                .for_each(|(key, value)| facets.put(&format!("service {name} env {key}"), value));
+        }
         facets
     }
 

@@ -1,6 +1,7 @@
 //! A pipeline made ready to run: its order, who may write what, and the hashes of what it means.
 //! Nothing here does I/O.
 
+pub mod advice;
 mod graph;
 mod key;
 mod overlap;
@@ -27,14 +28,13 @@ pub struct Plan {
     pub name: String,
     pub objective: Option<String>,
     pub params: BTreeMap<String, String>,
-    /// What every command gets, of the objective and params.
-    pub environment: BTreeMap<String, String>,
+    environment: BTreeMap<String, String>,
     pub concurrency: usize,
     /// In the plan's order.
     pub nodes: Vec<Node>,
     pub assembly: Option<Arc<Contract>>,
     pub graph: Graph,
-    pub images: Images,
+    pub resolved: Resolved,
     pub warnings: Vec<String>,
     /// The pipeline and its contracts.
     pub own_files: PathSet,
@@ -46,17 +46,21 @@ pub struct Plan {
     environment_digest: Digest,
     build_files: PathSet,
     hidden: Vec<PathSet>,
+    /// Each distinct `outputs`.
+    outputs: Vec<PathSet>,
     /// Each distinct `protect`, with the nodes whose contracts have it.
     protectors: IndexMap<PathSet, Vec<usize>>,
 }
 
-/// What the sandboxes' images are made of, which the YAML alone doesn't tell.
+/// What a pipeline refers to, which its YAML alone doesn't tell.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Images {
+pub struct Resolved {
     /// By the path of the Dockerfile.
     pub builds: BTreeMap<String, Build>,
     /// The id that each named image has now, where the engine could say.
     pub ids: BTreeMap<String, String>,
+    /// For each ref of a `diff_from`, the blob that holds the diff.
+    pub diffs: BTreeMap<String, Oid>,
 }
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -71,6 +75,8 @@ pub struct Build {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Subject {
     Node(usize),
+    /// A node with `expect: fail`, once its tests must pass, on the whole tree.
+    Green(usize),
     /// Only in a plan whose assembly has a contract.
     Assembly,
 }
@@ -78,14 +84,14 @@ pub enum Subject {
 impl Subject {
     pub fn node(self) -> Option<usize> {
         match self {
-            Self::Node(index) => Some(index),
+            Self::Node(index) | Self::Green(index) => Some(index),
             Self::Assembly => None,
         }
     }
 }
 
 impl Plan {
-    pub fn new(pipeline: Pipeline, images: Images) -> Self {
+    pub fn new(pipeline: Pipeline, resolved: Resolved) -> Self {
         let environment = pipeline.environment();
         let nodes = graph::ordered(pipeline.nodes);
         let contracts = || nodes.iter().map(|node| &node.contract).chain(&pipeline.assembly);
@@ -100,7 +106,7 @@ impl Plan {
             Image::Built(path) => Some(path),
             _ => None,
         });
-        let copied = images.builds.values().flat_map(|build| &build.sources);
+        let copied = resolved.builds.values().flat_map(|build| &build.sources);
         let mut plan = Self {
             name: pipeline.name,
             objective: pipeline.objective,
@@ -114,6 +120,12 @@ impl Plan {
             build_files: dockerfiles.chain(copied).map(|path| Pattern::literal(path)).collect(),
             hidden: IndexSet::<_>::from_iter(hidden.cloned()).into_iter().collect(),
             protectors,
+            outputs: IndexSet::<_>::from_iter(
+                nodes.iter().map(|node| &node.outputs).filter(|set| !set.is_empty()),
+            )
+            .into_iter()
+            .cloned()
+            .collect(),
             index: nodes
                 .iter()
                 .enumerate()
@@ -121,7 +133,7 @@ impl Plan {
                 .collect(),
             nodes,
             assembly: pipeline.assembly,
-            images,
+            resolved,
             bases: Vec::new(),
             shape: Digest::default(),
         };
@@ -140,13 +152,38 @@ impl Plan {
         (0..self.nodes.len()).map(Subject::Node).chain(assembly)
     }
 
+    /// As whom a node's contract is checked in the assembly, and after landing.
+    pub fn finished(&self, index: usize) -> Subject {
+        let expects_failure =
+            self.nodes[index].contract.checks.iter().any(|check| check.expects_failure);
+        if expects_failure { Subject::Green(index) } else { Subject::Node(index) }
+    }
+
+    /// What is checked on the assembled tree, in order.
+    pub fn assembled(&self) -> Vec<Subject> {
+        self.subjects()
+            .map(|subject| subject.node().map_or(subject, |index| self.finished(index)))
+            .collect()
+    }
+
+    /// The blob of a node's `diff_from`.
+    pub fn diff(&self, subject: Subject) -> Option<Oid> {
+        self.resolved.diffs.get(self.nodes[subject.node()?].diff_from.as_ref()?).copied()
+    }
+
+    /// What a subject's agent and checks get, of the objective, params and item.
+    pub fn variables(&self, subject: Subject) -> BTreeMap<String, String> {
+        let item = self.contract(subject).item.clone().map(|item| ("GATEWORK_ITEM".into(), item));
+        self.environment.clone().into_iter().chain(item).collect()
+    }
+
     pub fn name_of(&self, subject: Subject) -> Option<&NodeName> {
         subject.node().map(|index| &self.nodes[index].name)
     }
 
     pub fn contract(&self, subject: Subject) -> &Contract {
         match (subject, &self.assembly) {
-            (Subject::Node(index), _) => &self.nodes[index].contract,
+            (Subject::Node(index) | Subject::Green(index), _) => &self.nodes[index].contract,
             (Subject::Assembly, Some(contract)) => contract,
             (Subject::Assembly, None) => {
                 unreachable!("`subjects` has no assembly without a contract")
@@ -172,19 +209,20 @@ impl Plan {
         let contract = self.contract(subject);
         [
             subject.node().map(task).unwrap_or_default(),
-            Facets::of_contract(contract),
-            Facets::of_sandbox(&contract.sandbox, &self.images.builds),
+            Facets::of_contract(contract, self.diff(subject)),
+            Facets::of_sandbox(&contract.sandbox, &self.resolved.builds),
         ]
     }
 
     /// Two gates with the same key are the same question.
     pub fn gate_key(&self, subject: Subject, view: View, extent: Extent) -> Digest {
         let basis = self.basis(subject);
-        let extent = match extent {
+        let mut extent: String = match extent {
             Extent::Whole => "whole".into(),
             Extent::UpTo(last) => format!("up to {last}"),
             Extent::Before => "before".into(),
         };
+        extent.extend(matches!(subject, Subject::Green(_)).then_some(", green"));
         Digest::of([
             view.open.0.as_bytes(),
             view.widest().0.as_bytes(),
@@ -199,7 +237,7 @@ impl Plan {
     /// name and its new id.
     pub fn replaced_image(&self, subject: Subject, verdict: &Verdict) -> Option<(&str, &str)> {
         let Image::Named(name) = &self.contract(subject).sandbox.image else { return None };
-        let id = self.images.ids.get(name).filter(|id| verdict.image.as_ref() != Some(id))?;
+        let id = self.resolved.ids.get(name).filter(|id| verdict.image.as_ref() != Some(id))?;
         Some((name, id))
     }
 

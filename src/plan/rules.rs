@@ -10,11 +10,23 @@ pub struct Rules<'a> {
     pub protected: Vec<&'a PathSet>,
     /// Apart from `protected`, since a brief doesn't name these.
     pub hidden: &'a [PathSet],
+    /// Its own outputs, which count even where git ignores them.
+    pub outputs: &'a PathSet,
+    /// Every node's. A change to another's could never be committed.
+    pub all_outputs: &'a [PathSet],
 }
 
 impl Rules<'_> {
     pub fn breach(&self, path: &[u8]) -> Option<Breach> {
-        if self.protected.iter().copied().chain(self.hidden).any(|set| set.matches(path)) {
+        let foreign = self.all_outputs.iter().filter(|_| !self.outputs.matches(path));
+        if self
+            .protected
+            .iter()
+            .copied()
+            .chain(self.hidden)
+            .chain(foreign)
+            .any(|set| set.matches(path))
+        {
             Some(Breach::Protected)
         } else {
             (!self.owns.matches(path)).then_some(Breach::NotOwned)
@@ -28,12 +40,17 @@ pub struct Scope<'a> {
     /// None keeps everything.
     pub keep: Option<Vec<&'a PathSet>>,
     pub drop: Vec<&'a PathSet>,
+    /// Dropped too, except for what `spared` matches.
+    pub outputs: &'a [PathSet],
+    pub spared: Vec<&'a PathSet>,
 }
 
 impl Scope<'_> {
     pub fn matches(&self, path: &[u8]) -> bool {
         let any = |sets: &[&PathSet]| sets.iter().any(|set| set.matches(path));
-        self.keep.as_deref().is_none_or(any) && !any(&self.drop)
+        self.keep.as_deref().is_none_or(any)
+            && !any(&self.drop)
+            && (!self.outputs.iter().any(|set| set.matches(path)) || any(&self.spared))
     }
 
     pub fn reach(&self, folder: &[u8]) -> Reach {
@@ -42,7 +59,11 @@ impl Scope<'_> {
         };
         match (self.keep.as_deref().map_or(Reach::All, widest), widest(&self.drop)) {
             (Reach::Nothing, _) | (_, Reach::All) => Reach::Nothing,
-            (Reach::All, Reach::Nothing) => Reach::All,
+            (Reach::All, Reach::Nothing)
+                if self.outputs.iter().all(|set| set.reach(folder) == Reach::Nothing) =>
+            {
+                Reach::All
+            }
             _ => Reach::Some,
         }
     }
@@ -61,23 +82,59 @@ impl Plan {
             owns: &self.nodes[node].owns,
             protected: for_all.chain(binding.map(|(set, _)| set)).collect(),
             hidden: &self.hidden,
+            outputs: &self.nodes[node].outputs,
+            all_outputs: &self.outputs,
         }
+    }
+
+    pub fn is_output(&self, path: &[u8]) -> bool {
+        self.outputs.iter().any(|set| set.matches(path))
+    }
+
+    /// All that some contract protects or hides, where no layer may leave a file.
+    pub fn guarded(&self) -> Vec<PathSet> {
+        let assembly = self.assembly.iter().map(|contract| &contract.protect);
+        self.protectors
+            .keys()
+            .chain(assembly)
+            .chain(&self.hidden)
+            .chain([&self.own_files])
+            .cloned()
+            .collect()
     }
 
     /// What a workspace holds.
     pub fn workspace_scope(&self) -> Scope<'_> {
-        Scope { keep: None, drop: self.hidden.iter().collect() }
+        Scope { drop: self.hidden.iter().collect(), ..Scope::default() }
+    }
+
+    /// What of the base `warm` and `diff_from` see.
+    pub fn base_scope(&self) -> Scope<'_> {
+        Scope { drop: self.hidden.iter().chain([&self.own_files]).collect(), ..Scope::default() }
     }
 
     /// What the visible checks get and, if there are any, what the hidden ones do.
     pub fn view_scopes(&self, subject: Subject) -> (Scope<'_>, Option<Scope<'_>>) {
-        let contract = self.contract(subject);
-        let keep = subject.node().map(|index| &self.nodes[index]).and_then(|node| {
-            let own = [node.inputs.as_ref()?, &node.owns, &contract.protect, &contract.hidden];
-            let needed = node.needs.iter().map(|need| &self.nodes[*need].owns);
-            Some(own.into_iter().chain(needed).collect())
+        let (contract, node) =
+            (self.contract(subject), subject.node().map(|index| &self.nodes[index]));
+        let with_needs = Vec::from_iter(
+            node.into_iter()
+                .chain(node.iter().flat_map(|node| &node.needs).map(|need| &self.nodes[*need])),
+        );
+        let inputs = node
+            .and_then(|node| node.inputs.as_ref())
+            .filter(|_| !matches!(subject, Subject::Green(_)));
+        let keep = inputs.map(|inputs| {
+            let prepared = contract.sandbox.prepare.iter().map(|recipe| &recipe.inputs);
+            let owned = with_needs.iter().map(|node| &node.owns);
+            [inputs, &contract.protect, &contract.hidden]
+                .into_iter()
+                .chain(owned)
+                .chain(prepared)
+                .collect()
         });
-        let full = Scope { keep, drop: vec![&self.own_files] };
+        let spared = with_needs.iter().map(|node| &node.outputs).collect();
+        let full = Scope { keep, drop: vec![&self.own_files], outputs: &self.outputs, spared };
         let mut open = full.clone();
         open.drop.extend(&self.hidden);
         (open, contract.checks.iter().any(|check| check.hidden).then_some(full))

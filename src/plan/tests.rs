@@ -7,7 +7,7 @@ fn plan(nodes: &str) -> Plan {
     let texts = [("p.yaml".into(), format!("{head}{nodes}"))].into();
     Plan::new(
         Definition { file: "p.yaml".into(), texts, ..Definition::default() }.parse().unwrap(),
-        Images::default(),
+        Resolved::default(),
     )
 }
 

@@ -17,6 +17,8 @@ pub struct Evidence {
     pub sandbox: Digest,
     pub ran_in: SandboxFacts,
     pub checks: Vec<CheckResult>,
+    /// The checks of each run before this one, all of which failed.
+    pub earlier: Vec<Vec<CheckResult>>,
     pub started: Millis,
     pub ended: Millis,
 }
@@ -33,6 +35,8 @@ pub struct Verdict {
     pub image: Option<String>,
     /// Tests that passed, where a check has a JUnit report.
     pub tests: Option<usize>,
+    /// It passed, but only after failing on the same files.
+    pub flaky: bool,
     pub fault: Option<Fault>,
 }
 
@@ -73,6 +77,21 @@ pub struct SandboxFacts {
     pub unhashed_mounts: Vec<String>,
     /// Limits that the engine could not enforce.
     pub unenforced: Vec<String>,
+    /// What the gate started from: the `prepare` layer, then the `warm` one.
+    pub layers: Vec<LayerFacts>,
+    /// Inputs of `prepare` that differ from the base's, and so were changed by an agent.
+    pub changed_inputs: Vec<String>,
+    /// The id of each service's image, by its name.
+    pub services: std::collections::BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct LayerFacts {
+    /// `prepare` or `warm`.
+    pub kind: String,
+    pub id: String,
+    /// Only a `warm` that failed still makes a layer.
+    pub succeeded: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -107,6 +126,9 @@ pub struct Tests {
     pub skipped: usize,
     /// The first of the tests that failed or erred.
     pub failures: Vec<FailedTest>,
+    /// The full names of those that passed, while the report is being judged.
+    #[serde(skip)]
+    pub passes: std::collections::BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

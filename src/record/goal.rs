@@ -1,6 +1,5 @@
 //! Where a goal stands.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -43,8 +42,6 @@ pub struct Origin {
     pub pipeline: String,
     /// The linked work tree that the pipeline is read from. None is the main one.
     pub worktree: Option<PathBuf>,
-    pub objective: Option<String>,
-    pub params: BTreeMap<String, String>,
     /// The full name of the ref that the base follows. None for a fixed commit.
     pub base_ref: Option<String>,
     pub after: Option<GoalId>,
@@ -148,6 +145,8 @@ pub struct Step {
     pub node: NodeName,
     pub attempt: u32,
     pub fix: bool,
+    /// Its artifact was in the base already.
+    pub landed: bool,
     pub change: Change,
     pub evidence: String,
 }

@@ -35,6 +35,8 @@ impl GoalId {
 
     /// The id nearest to a pipeline's name, which may be any text.
     pub fn from_name(name: &str, variant: Option<Digest>) -> Self {
+        // macOS spells an accent in a file name as a character of its own.
+        let name = &String::from_iter(unicode_normalization::UnicodeNormalization::nfc(name));
         let mut id = Self::parse(name).map_or_else(|_| slug(name), |id| id.0.to_string());
         if let Some(variant) = variant {
             id.truncate(id.floor_char_boundary(Self::MAX_BYTES - 9));
@@ -178,9 +180,13 @@ mod tests {
     #[test]
     fn any_name_becomes_an_id_that_git_takes() {
         let long = "é".repeat(200);
-        for (name, id) in
-            [("v1.2", "v1.2"), ("my plan (2)", "my-plan-2"), ("../x.lock", "x-lock"), ("?", "goal")]
-        {
+        for (name, id) in [
+            ("v1.2", "v1.2"),
+            ("my plan (2)", "my-plan-2"),
+            ("../x.lock", "x-lock"),
+            ("?", "goal"),
+            ("cafe\u{301}", "café"),
+        ] {
             assert_eq!(GoalId::from_name(name, None).as_str(), id);
         }
         assert!(GoalId::parse(GoalId::from_name(&long, Some(Digest::default())).as_str()).is_ok());

@@ -13,7 +13,8 @@ mod node;
 
 pub use attempt::{Attempt, Call, CallOrder, Change, DiffStat, Handoff, Repair};
 pub use evidence::{
-    CheckEnd, CheckResult, Evidence, Extent, FailedTest, SandboxFacts, Tests, Verdict, View,
+    CheckEnd, CheckResult, Evidence, Extent, FailedTest, LayerFacts, SandboxFacts, Tests, Verdict,
+    View,
 };
 pub use fault::{Breach, Cause, Fault, Violation};
 pub use goal::{Base, Fix, GoalRecord, GoalState, Origin, Proof, Step, Tally, Verified};

@@ -91,7 +91,7 @@ impl NodeState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Acceptance {
     pub attempt: u32,
-    /// The change as the agent made it. Empty once it has landed.
+    /// The change as the agent made it.
     pub artifact: Change,
     pub patch: Digest,
     /// From the input tree of the time, to that tree with the artifact merged in.

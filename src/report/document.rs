@@ -122,6 +122,9 @@ fn node(blocks: &mut Vec<Block>, node: &NodeReport) {
         ("Contract", node.contract.clone()),
         ("Intent", node.intent.as_deref().map(first_line)),
     ]));
+    blocks.extend(
+        node.flags.iter().map(|flag| Block::Item(Mark::Alert, format!("This change {flag}"))),
+    );
     if let Some(output) = node.agent_output.as_ref().filter(|output| !output.is_empty()) {
         blocks.extend([Block::Label("The end of the agent's output"), Block::Code(output.clone())]);
     }
@@ -200,6 +203,24 @@ fn gate(blocks: &mut Vec<Block>, gate: &GateReport) {
             .iter()
             .map(|name| Block::Item(Mark::Plain, format!("{}: not run", first_line(name)))),
     );
+    for check in &gate.earlier_failures {
+        let (mark, word) = if gate.passed {
+            (Mark::Alert, "flaky: in an earlier run")
+        } else {
+            (Mark::Bad, "in an earlier run too")
+        };
+        blocks.push(Block::Item(mark, format!("{word}, {}", check_line(check))));
+        blocks.extend(gate.passed.then(|| Block::Code(failure_text(check))));
+    }
+    let layers = gate.sandbox.layers.iter().map(|layer| {
+        format!(
+            "{} {}{}",
+            layer.kind,
+            layer.id,
+            if layer.succeeded { "" } else { " (which failed)" }
+        )
+    });
+    let services = gate.sandbox.services.iter().map(|(name, image)| format!("{name} ({image})"));
     let list = |items: &[String]| (!items.is_empty()).then(|| items.join(", "));
     blocks.push(facts([
         ("Sandbox", Some(sandbox_line(&gate.sandbox))),
@@ -207,6 +228,13 @@ fn gate(blocks: &mut Vec<Block>, gate: &GateReport) {
             "Not hashed",
             list(&gate.sandbox.unhashed_mounts).map(|mounts| format!("the mounts {mounts}")),
         ),
+        ("Layers", list(&Vec::from_iter(layers))),
+        (
+            "Prepared",
+            list(&gate.sandbox.changed_inputs)
+                .map(|paths| format!("from inputs that an agent changed: {paths}")),
+        ),
+        ("Services", list(&Vec::from_iter(services))),
         ("Not enforced", list(&gate.sandbox.unenforced)),
         (
             "Evidence",

@@ -10,17 +10,18 @@ use super::{
     AssemblyReport, AttemptReport, Consumed, GateReport, NodeReport, NodeSummary, Owner, Report,
     Summary,
 };
+use crate::plan::advice::{is_test, steers_tests};
 use crate::plan::{Plan, Subject};
 use crate::record::{
     Attempt, Change, Extent, Fault, GoalRecord, NodeName, NodeRecord, NodeState, Oid, Verdict,
 };
 use crate::store::Db;
-use crate::workspace::{Mode, Store, show_path};
+use crate::workspace::{Mode, PathChange, Store, show_path};
 
 /// For the diffs of all nodes together, and the least that each gets.
 const PATCH_BYTES: usize = 1 << 20;
 const LEAST_PATCH_BYTES: usize = 2 << 10;
-const MAX_OWNERS: usize = 50;
+const MAX_PATHS: usize = 50;
 
 pub struct Sources<'a> {
     pub db: &'a Db,
@@ -95,13 +96,16 @@ impl Sources<'_> {
             .find(|attempt| Some(attempt.number()) == record.head);
         let (store, changes) =
             (self.store.clone(), changes_of(self.goal, &node.name, record, attempts));
-        let patch = tokio::task::spawn_blocking(move || {
+        let described = tokio::task::spawn_blocking(move || {
             let objects = store.objects();
-            changes
+            let files = changes
                 .iter()
-                .map(|change| objects.patch(&objects.diff(*change)?, limit))
-                .collect::<Result<Vec<_>>>()
+                .map(|change| objects.diff(*change))
+                .collect::<Result<Vec<_>>>()?
+                .concat();
+            anyhow::Ok((objects.patch(&files, limit)?, flags(&files)))
         });
+        let (patch, flags) = described.await??;
         Ok(NodeReport {
             name: node.name.to_string(),
             summary: NodeSummary::new(record),
@@ -118,7 +122,8 @@ impl Sources<'_> {
             },
             handoff: shown.and_then(|attempt| attempt.handoff.clone()),
             history: history.collect(),
-            patch: patch.await??.concat().to_str_lossy().into(),
+            flags,
+            patch: patch.to_str_lossy().into(),
         })
     }
 
@@ -131,7 +136,11 @@ impl Sources<'_> {
             .chain(self.plan.subjects())
             .find(|subject| self.plan.basis(*subject).contract == evidence.contract);
         let rest = subject.iter().flat_map(|subject| {
-            self.plan.contract(*subject).checks.iter().skip(evidence.checks.len())
+            self.plan
+                .contract(*subject)
+                .checks
+                .iter()
+                .filter(|check| evidence.checks.iter().all(|ran| ran.name != check.name))
         });
         Ok(Some(GateReport {
             evidence: id.into(),
@@ -141,6 +150,11 @@ impl Sources<'_> {
             sandbox: evidence.ran_in,
             not_run: rest.map(|check| check.name.clone()).collect(),
             checks: evidence.checks,
+            earlier_failures: evidence
+                .earlier
+                .into_iter()
+                .filter_map(|mut run| run.pop())
+                .collect(),
         }))
     }
 
@@ -172,6 +186,19 @@ impl Sources<'_> {
         };
         Ok(Some(AssemblyReport { failure: Some(fault.to_string()), gate, owners }))
     }
+}
+
+fn flags(files: &[PathChange]) -> Vec<String> {
+    let flags = files.iter().filter_map(|file| match show_path(&file.path) {
+        path if steers_tests(&path) => {
+            Some(format!("touches {path}, which can steer its own tests"))
+        }
+        path if file.new.is_none() && is_test(&path) => {
+            Some(format!("deletes the test file {path}"))
+        }
+        _ => None,
+    });
+    flags.take(MAX_PATHS).collect()
 }
 
 fn has_passed(record: &NodeRecord) -> bool {
@@ -241,7 +268,7 @@ fn owners_named(store: &Store, plan: &Plan, view: Oid, output: &str) -> Result<V
         let is_named = words.contains(path_text.as_str())
             || endings.any(|ending| words.contains(ending))
             || path_text.contains(' ') && output.contains(&path_text);
-        if entry.mode != Mode::Tree && is_named && owners.len() < MAX_OWNERS {
+        if entry.mode != Mode::Tree && is_named && owners.len() < MAX_PATHS {
             let nodes = plan
                 .nodes
                 .iter()

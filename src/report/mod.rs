@@ -43,6 +43,8 @@ pub struct NodeReport {
     /// The agent's claims. Nothing was accepted on them.
     pub handoff: Option<Handoff>,
     pub history: Vec<AttemptReport>,
+    /// What a reviewer should look at: files that steer tests, and deleted tests.
+    pub flags: Vec<String>,
     /// A unified diff, cut short if it is long.
     pub patch: String,
 }
@@ -86,6 +88,8 @@ pub struct GateReport {
     pub view: String,
     pub sandbox: SandboxFacts,
     pub checks: Vec<CheckResult>,
+    /// The check that failed in each earlier run on the same files. With `passed`, it is flaky.
+    pub earlier_failures: Vec<CheckResult>,
     /// The checks after the first failure.
     pub not_run: Vec<String>,
 }

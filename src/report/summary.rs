@@ -51,6 +51,8 @@ pub struct NodeSummary {
     /// Tests that passed its gate, where a check has a JUnit report.
     pub tests: Option<usize>,
     pub diff: Option<DiffStat>,
+    /// Its gate passed only after failing on the same files.
+    pub flaky: bool,
     /// Identifies the change that waits for approval.
     pub pending: Option<String>,
 }
@@ -104,6 +106,7 @@ impl NodeSummary {
             cause: node.standing.cause,
             tests: acceptance.and_then(|acceptance| acceptance.verdict.tests),
             diff: acceptance.map(|acceptance| acceptance.stat),
+            flaky: acceptance.is_some_and(|acceptance| acceptance.verdict.flaky),
             pending: node.pending.map(|patch| patch.to_string()),
         }
     }

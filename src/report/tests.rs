@@ -5,15 +5,16 @@ use super::*;
 const HOSTILE: &str = "<script>x</script> ``` ]]> [a](b) @all \u{1b}]0;title\u{7}\u{1b}[2Jbeacon\0";
 
 fn report(text: &str) -> Report {
-    let node = json!({"state": "rejected", "agent": "coder", "attempts": 1, "reason": format!("check `unit`: {text}"), "cause": "check_failed"});
+    let node = json!({"state": "rejected", "agent": "coder", "attempts": 1, "flaky": false, "reason": format!("check `unit`: {text}"), "cause": "check_failed"});
     let tests = json!({"passed": 11, "failed": 1, "errors": 0, "skipped": 0, "failures": [{"class": "csv", "name": "test_quotes", "message": text}]});
     let check = json!({"name": "unit", "command": "pytest -q", "hidden": false, "end": "failed", "exit_code": 1,
         "problem": "test_quotes failed", "tests": tests, "output": format!("the output: {text}\n"), "millis": 1500});
-    let sandbox = json!({"engine": "docker", "image": "python:3", "image_id": "sha256:abc", "network": false, "unhashed_mounts": ["/opt/sdk"], "unenforced": ["cpus"]});
+    let sandbox = json!({"engine": "docker", "image": "python:3", "image_id": "sha256:abc", "network": false, "unhashed_mounts": ["/opt/sdk"], "unenforced": ["cpus"],
+        "layers": [], "changed_inputs": [], "services": {}});
     let consumed =
         json!({"base": "", "input": "", "view": "", "task": "", "contract": "", "sandbox": ""});
     let mut full = json!({"name": "export", "task": "Write CSV.", "owns": ["billing/**"], "contract": "contracts/export.yaml",
-        "gate": {"evidence": "e1", "passed": false, "before": false, "view": "0123456789abc", "sandbox": sandbox, "checks": [check], "not_run": ["lint"]},
+        "gate": {"evidence": "e1", "passed": false, "before": false, "view": "0123456789abc", "sandbox": sandbox, "checks": [check], "not_run": ["lint"], "earlier_failures": []}, "flags": [],
         "handoff": {"summary": text, "interfaces": [], "checks": [], "risks": ["leap years"], "evidence": []},
         "history": [{"number": 1, "agent": "coder", "repair": false, "millis": 134_000, "diff": {"files": 1, "added": 1, "removed": 0},
             "failure": text, "dropped": [], "consumed": consumed}],

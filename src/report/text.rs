@@ -115,7 +115,10 @@ fn outcome(node: &NodeSummary) -> String {
     let lines = node.diff.map(|diff| format!("+{} -{}", diff.added, diff.removed));
     match &node.reason {
         Some(reason) => clean_line(reason),
-        None => Vec::from_iter(tests.into_iter().chain(lines)).join("  "),
+        None => {
+            Vec::from_iter(tests.into_iter().chain(lines).chain(node.flaky.then(|| "flaky".into())))
+                .join("  ")
+        }
     }
 }
 

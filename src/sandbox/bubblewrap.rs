@@ -18,7 +18,7 @@ use tokio::process::{Child, Command};
 use tokio::task::spawn_blocking;
 
 use super::{
-    Content, End, Engine, Environment, Fetched, HOME, Progress, Request, Sandbox, USER, VIEW,
+    Content, DIFF, End, Engine, Environment, Fetched, HOME, Progress, Request, Sandbox, USER, VIEW,
     Wanted, host, process, wrapped,
 };
 use crate::record::{Oid, SandboxFacts};
@@ -35,8 +35,7 @@ struct Bubble {
     folder: PathBuf,
     /// Everything up to the command.
     arguments: Vec<std::ffi::OsString>,
-    memory: u64,
-    pids: u32,
+    request: Request,
     running: Option<Child>,
 }
 
@@ -75,10 +74,12 @@ impl Engine for Bubblewrap {
         &self,
         request: &Request,
         _: &SandboxFacts,
+        layer: Option<&str>,
         view: Oid,
     ) -> Result<Box<dyn Sandbox>> {
         let (request, program, scratch) =
             (request.clone(), self.program.clone(), self.scratch.clone());
+        let layer = layer.map(|id| request.layers.join(id));
         let bubble = spawn_blocking(move || {
             fs::create_dir_all(&scratch)?;
             let folder =
@@ -90,23 +91,51 @@ impl Engine for Bubblewrap {
                 fs::set_permissions(&path, PermissionsExt::from_mode(mode))?;
                 chown(&path, owner(), owner())?;
             }
-            for (name, text) in host::own_etc() {
+            if let Some(layer) = layer {
+                copy(&layer, folder.path())?;
+            }
+            let diff = request.diff.map(|blob| request.store.objects().read(blob)).transpose()?;
+            let files = host::own_etc().map(|(name, text)| (name, text.into_bytes()));
+            for (name, text) in files.into_iter().chain(diff.map(|diff| ("diff", diff))) {
                 fs::write(folder.path().join(name), text)?;
                 fs::set_permissions(folder.path().join(name), PermissionsExt::from_mode(0o644))?;
             }
             request.store.objects().write_folder(view, &folder.path().join("view"), owner())?;
-            let (arguments, spec) = (arguments(&request, folder.path())?, &request.spec);
-            anyhow::Ok(Bubble {
-                program,
-                folder: folder.keep(),
-                arguments,
-                memory: spec.memory,
-                pids: spec.pids,
-                running: None,
-            })
+            let arguments = arguments(&request, folder.path())?;
+            anyhow::Ok(Bubble { program, folder: folder.keep(), arguments, request, running: None })
         });
         Ok(Box::new(bubble.await??))
     }
+
+    async fn has_layer(&self, request: &Request, id: &str) -> Result<bool> {
+        Ok(request.layers.join(id).is_dir())
+    }
+
+    fn is_local(&self) -> bool {
+        true
+    }
+}
+
+/// Copies what a command can write, with its time stamps. `cp` shares blocks where the disk can.
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    let [sources, targets] =
+        [from, to].map(|folder| ["view", "home", "tmp"].map(|name| folder.join(name)));
+    let mut commands = vec![std::process::Command::new("cp")];
+    commands[0].args(["-a", "--reflink=auto"]).args(sources).arg(to);
+    // A layer may come from a CI cache, which keeps no owners.
+    if let Some(owner) = owner() {
+        commands.push(std::process::Command::new("chown"));
+        commands[1].args(["-hR", &format!("{owner}:{owner}")]).args(targets);
+    }
+    for mut command in commands {
+        let output = command.output()?;
+        anyhow::ensure!(
+            output.status.success(),
+            "can't copy the layer: {}",
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
+    }
+    Ok(())
 }
 
 fn arguments(request: &Request, folder: &Path) -> Result<Vec<std::ffi::OsString>> {
@@ -139,6 +168,9 @@ fn arguments(request: &Request, folder: &Path) -> Result<Vec<std::ffi::OsString>
     }
     for (path, target) in host::links() {
         add(&[&"--symlink", &target, &path]);
+    }
+    if request.diff.is_some() {
+        add(&[&"--ro-bind", &folder.join("diff"), &DIFF]);
     }
     add(&[&"--dir", &"/etc"]);
     for (name, _) in host::own_etc() {
@@ -221,7 +253,7 @@ impl Sandbox for Bubble {
             let stopped = tokio::select! {
                 _ = child.wait() => None,
                 () = tokio::time::sleep(timeout) => Some((End::Timeout, "")),
-                end = watch(root, self.memory, self.pids) => Some(end),
+                end = watch(root, self.request.spec.memory, self.request.spec.pids) => Some(end),
             };
             end(child).await;
             stopped
@@ -273,6 +305,22 @@ impl Sandbox for Bubble {
             Ok(found)
         };
         spawn_blocking(fetch).await?
+    }
+
+    async fn put(&mut self, files: Oid) -> Result<()> {
+        let (store, view) = (self.request.store.clone(), self.folder.join("view"));
+        spawn_blocking(move || store.objects().write_folder(files, &view, owner())).await?
+    }
+
+    async fn keep(&mut self, id: &str) -> Result<()> {
+        let (folder, layer) = (self.folder.clone(), self.request.layers.join(id));
+        let keep = move || {
+            remove_folder(&layer)?;
+            // That works only within one file system.
+            fs::rename(&folder, &layer)
+                .or_else(|_| copy(&folder, fs::create_dir(&layer).map(|()| &layer)?))
+        };
+        spawn_blocking(keep).await?
     }
 
     async fn remove(mut self: Box<Self>) {

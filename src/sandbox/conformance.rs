@@ -74,6 +74,8 @@ impl Rig {
             environment: environment.into(),
             secret: [].into(),
             store: bench.store.clone(),
+            layers: bench.folder.path().join("layers"),
+            diff: None,
         };
         Some(Self { engine, request, bench })
     }
@@ -84,7 +86,7 @@ impl Rig {
 
     async fn open(&self, script: &str) -> Open {
         let facts = self.engine.prepare(&self.request, &|_| {}).await.unwrap();
-        Open(self.engine.start(&self.request, &facts, self.bench.tree(script)).await.unwrap())
+        Open(self.engine.start(&self.request, &facts, None, self.bench.tree(script)).await.unwrap())
     }
 }
 
@@ -189,8 +191,12 @@ async fn mounts_are_read_only_and_never_show_what_is_secret(mut rig: Rig) {
     rig.spec().mounts = vec!["/no/such/folder".into()];
     let facts = rig.engine.prepare(&rig.request, &|_| {}).await.unwrap();
     assert_eq!(facts.unhashed_mounts, ["/no/such/folder"]);
-    let error =
-        rig.engine.start(&rig.request, &facts, rig.bench.objects.empty_tree()).await.err().unwrap();
+    let error = rig
+        .engine
+        .start(&rig.request, &facts, None, rig.bench.objects.empty_tree())
+        .await
+        .err()
+        .unwrap();
     assert!(error.to_string().contains("can't mount /no/such/folder"));
 }
 

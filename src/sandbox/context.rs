@@ -32,7 +32,7 @@ pub fn build_context(
         _ => std::fs::read(root.join(dockerfile))
             .with_context(|| format!("can't read {dockerfile}"))?,
     };
-    let visible = objects.filter(base, &Scope { keep: None, drop: hidden.to_vec() })?;
+    let visible = objects.filter(base, &Scope { drop: hidden.to_vec(), ..Scope::default() })?;
     let beside = dockerfile.rsplit_once('/').map(|(folder, _)| folder);
     let (mut editor, mut sources) = (objects.edit(objects.empty_tree()), Vec::new());
     for source in copied(&text.to_str_lossy()) {
@@ -45,7 +45,7 @@ pub fn build_context(
             else {
                 continue;
             };
-            let part = objects.filter(id, &Scope { keep: Some(vec![&set]), drop: Vec::new() })?;
+            let part = objects.filter(id, &Scope { keep: Some(vec![&set]), ..Scope::default() })?;
             let files = objects.diff(Change { from: objects.empty_tree(), to: part })?;
             for file in &files {
                 editor.set(&file.path, file.new)?;

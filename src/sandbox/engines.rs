@@ -59,7 +59,8 @@ impl Engines {
             EngineChoice::Bubblewrap if has_image => {
                 bail!("GATEWORK_ENGINE is bubblewrap, which can't run the sandbox's `image` or `build`; use docker")
             }
-            EngineChoice::Bubblewrap => Arc::new(bubblewrap()?),
+            EngineChoice::Bubblewrap if !spec.services.is_empty() => bail!("GATEWORK_ENGINE is bubblewrap, which can't run `services`; use docker"),
+EngineChoice::Bubblewrap => Arc::new(bubblewrap()?),
             EngineChoice::Docker => docker().await?,
             EngineChoice::Auto => match docker().await {
                 Ok(docker) => docker,
@@ -67,7 +68,8 @@ impl Engines {
                     "{error:#}. This sandbox names an image, so it needs Docker: start it, or take out \
                      `image` and `build` to use the host's programs under bubblewrap"
                 ),
-                Err(no_docker) => Arc::new(bubblewrap().map_err(|no_bubblewrap| {
+                Err(error) if !spec.services.is_empty() => bail!("{error:#}. This sandbox has `services`, which need Docker; bubblewrap can't run them"),
+Err(no_docker) => Arc::new(bubblewrap().map_err(|no_bubblewrap| {
                     anyhow!("no sandbox engine: {no_docker:#}, and {no_bubblewrap}. Install Docker or bubblewrap")
                 })?),
             },
@@ -77,6 +79,16 @@ impl Engines {
     /// The id that an image's name has now. None where Docker doesn't answer or doesn't have it.
     pub async fn image_id(&self, name: &str, environment: &Environment) -> Option<String> {
         self.docker(environment).await.ok()?.image_id(name).await.ok()?
+    }
+
+    /// Removes a layer's image, if Docker answers and has it. Returns its bytes.
+    pub async fn remove_layer(
+        &self,
+        id: &str,
+        dry_run: bool,
+        environment: &Environment,
+    ) -> Option<u64> {
+        self.docker(environment).await.ok()?.remove_layer(id, dry_run).await
     }
 
     /// Removes the containers that an earlier daemon left, if Docker answers.

@@ -10,6 +10,7 @@ mod docker;
 mod engines;
 mod host;
 pub mod process;
+mod turns;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -20,6 +21,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 pub use context::build_context;
 pub use engines::{ENGINE_VARIABLES, Engines};
+pub use turns::Turns;
 
 use crate::pipeline::SandboxSpec;
 use crate::record::{Oid, SandboxFacts};
@@ -33,6 +35,7 @@ pub type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
 /// The user and group of every check: `nobody`, which nearly every image knows.
 const USER: u32 = 65534;
 const VIEW: &str = "/gatework/view";
+const DIFF: &str = "/gatework/diff";
 const HOME: &str = "/gatework/home";
 
 /// Runs its arguments, and then ends whatever they left running.
@@ -44,12 +47,19 @@ pub trait Engine: Send + Sync {
     async fn prepare(&self, request: &Request, progress: Progress<'_>) -> Result<SandboxFacts>;
 
     /// A sandbox that nothing has used, with a writable copy of `view` as its working folder.
+    /// With `layer`, it starts from a copy of what was kept under that id.
     async fn start(
         &self,
         request: &Request,
         facts: &SandboxFacts,
+        layer: Option<&str>,
         view: Oid,
     ) -> Result<Box<dyn Sandbox>>;
+
+    async fn has_layer(&self, request: &Request, id: &str) -> Result<bool>;
+
+    /// Whether its sandboxes can mount this machine's folders.
+    fn is_local(&self) -> bool;
 }
 
 #[async_trait]
@@ -65,6 +75,12 @@ pub trait Sandbox: Send {
     /// What isn't a folder at or below a path of the view, where `wanted` takes its path.
     /// Content is read for as long as it fits into `budget` bytes.
     async fn fetch(&mut self, path: &str, wanted: Wanted, budget: u64) -> Result<Vec<Fetched>>;
+
+    /// Writes a tree into the view, over whatever is in the way, with the present time on each file.
+    async fn put(&mut self, files: Oid) -> Result<()>;
+
+    /// Keeps all its files as a layer. After that it can only be removed.
+    async fn keep(&mut self, id: &str) -> Result<()>;
 
     async fn remove(self: Box<Self>);
 }
@@ -83,6 +99,10 @@ pub struct Request {
     /// Host folders that must stay out of sight even if a mount holds them.
     pub secret: Arc<[PathBuf]>,
     pub store: Store,
+    /// The folder that holds layers.
+    pub layers: PathBuf,
+    /// A blob to show at `$GATEWORK_DIFF`.
+    pub diff: Option<Oid>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -133,6 +153,7 @@ impl Request {
         }
         variables.extend(self.spec.env.clone());
         variables.extend(self.variables.clone());
+        variables.extend(self.diff.map(|_| ("GATEWORK_DIFF".into(), DIFF.into())));
         variables.iter().map(|(name, value)| format!("{name}={value}")).collect()
     }
 

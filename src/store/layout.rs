@@ -56,6 +56,10 @@ impl Layout {
         self.folder.join("daemon.log")
     }
 
+    pub fn layers(&self) -> PathBuf {
+        self.folder.join("layers")
+    }
+
     pub fn logs(&self, goal: &GoalId) -> PathBuf {
         self.folder.join("logs").join(goal.as_str())
     }

@@ -29,6 +29,12 @@ impl Log {
         self.write(format!("── {}\n", text.replace('\n', " ")).as_bytes());
     }
 
+    /// Output that couldn't be logged as it came.
+    pub fn copy(&self, text: &str) {
+        self.write(text.as_bytes());
+        self.write(if text.is_empty() || text.ends_with('\n') { b"" } else { b"\n" });
+    }
+
     fn write(&self, bytes: &[u8]) {
         let _ = self.0.as_ref().map(|mut file| file.write_all(bytes));
     }

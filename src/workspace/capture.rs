@@ -28,8 +28,8 @@ pub struct Captured {
 }
 
 impl Objects {
-    /// `given` is the part of `start.from`, the input tree, that the workspace was made from.
-    /// Where the workspace can't be used, the result is the work that the agent started with.
+    /// `start` leads from the input tree to the work that the agent began with, and `given` is the
+    /// files that it found in its workspace. What it did to those is done to that work.
     pub fn capture(
         &self,
         root: &Path,
@@ -39,7 +39,7 @@ impl Objects {
         drop_strays: bool,
     ) -> Result<Captured> {
         let (mut violations, mut dropped, mut ignored) = (Vec::new(), Vec::new(), Vec::new());
-        let stored = scan::scan(self, root, given).and_then(|scanned| {
+        let stored = scan::scan(self, root, given, start.from, rules.outputs).and_then(|scanned| {
             let mut found = scanned.found;
             ignored.extend(scanned.ignored.iter().map(|path| show_path(path)));
             found.retain(|file| match rules.breach(&file.path) {
@@ -53,7 +53,7 @@ impl Objects {
                     false
                 }
             });
-            self.store(root, start.from, found, &mut violations)
+            self.store(root, start.to, found, &mut violations)
         });
         let (output, fault) = match stored.map_err(anyhow::Error::downcast) {
             Ok(output) => (output, Fault::ownership(violations)),
@@ -109,11 +109,29 @@ impl Objects {
         editor.write()
     }
 
+    /// The workspace's files, less the ignored ones, before any agent has been there.
+    pub fn snapshot(&self, root: &Path, given: Oid, input: Oid) -> Result<Oid> {
+        self.store(
+            root,
+            given,
+            scan::scan(self, root, given, input, &Default::default())?.found,
+            &mut Vec::new(),
+        )
+    }
+
     /// Merges an artifact onto an input tree, if it goes there and the rules allow it.
-    pub fn fit(&self, input: Oid, artifact: Change, rules: &Rules) -> Result<Result<Oid, Fault>> {
-        let output = match artifact.from == input {
+    pub fn fit(
+        &self,
+        input: Oid,
+        artifact: Change,
+        rules: &Rules,
+        only_outputs: bool,
+    ) -> Result<Result<Oid, Fault>> {
+        let output = match artifact.from == input && !only_outputs {
             true => artifact.to,
-            false => match self.merge(input, &[artifact], &|_| true)? {
+            false => match self
+                .merge(input, &[artifact], &|path| !only_outputs || rules.outputs.matches(path))?
+            {
                 merged if merged.conflicts.is_empty() => merged.tree,
                 merged => return Ok(Err(Fault::Conflict { paths: merged.conflicting_paths() })),
             },

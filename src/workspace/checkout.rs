@@ -17,11 +17,17 @@ use super::{Identity, Mode, Objects};
 use crate::record::Oid;
 
 impl Objects {
-    /// Fills an empty folder. With `owner`, everything in it belongs to that user and group.
+    /// Writes a tree into a folder, over whatever is in the way. With `owner`, it belongs to that user and group.
     pub fn write_folder(&self, tree: Oid, folder: &Path, owner: Option<u32>) -> Result<()> {
         self.walk(tree, &mut |path, entry| {
             let target = folder.join(OsStr::from_bytes(path));
             let write = || -> Result<()> {
+                match target.symlink_metadata().map(|old| old.is_dir()) {
+                    Ok(true) if matches!(entry.mode, Mode::Tree | Mode::Commit) => return Ok(()),
+                    Ok(true) => remove_folder(&target)?,
+                    Ok(false) => fs::remove_file(&target)?,
+                    Err(_) => {}
+                }
                 match entry.mode {
                     Mode::Tree | Mode::Commit => fs::create_dir(&target)?,
                     Mode::Link => symlink(OsStr::from_bytes(&self.read(entry.id)?), &target)?,

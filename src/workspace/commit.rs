@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::Objects;
+use crate::plan::Plan;
 use crate::record::{Attempt, Base, Oid, Step};
 
 pub struct Identity {
@@ -13,26 +14,33 @@ pub struct Identity {
 }
 
 impl Objects {
-    /// `task_of` gives a step's task, for its message. Returns the last commit.
-    pub fn seal<'a>(
+    /// Returns the last commit. Outputs are left out, and a step with nothing else makes no commit.
+    pub fn seal(
         &self,
         base: Base,
         steps: &[(Step, Arc<Attempt>)],
         identity: &Identity,
-        task_of: impl Fn(&Step) -> &'a str,
-    ) -> Result<Oid> {
-        let (mut commit, mut tree) = (base.commit, base.tree);
+        plan: &Plan,
+    ) -> Result<Base> {
+        let Base { mut commit, mut tree } = base;
         // Dates come from the records, never the clock, and don't run backwards.
         let mut seconds = self.0.find_commit(commit.0)?.time().map_or(0, |time| time.seconds);
-        for (step, attempt) in steps.iter().filter(|(step, _)| !step.change.is_empty()) {
-            let merged = self.merge(tree, &[step.change], &|_| true)?;
+        for (step, attempt) in steps {
+            let merged = self.merge(tree, &[step.change], &|path| !plan.is_output(path))?;
             ensure!(merged.conflicts.is_empty(), "the artifact of {} doesn't apply", step.node);
-            seconds = seconds.max((attempt.ended / 1000) as i64);
-            let message = message(step, &attempt.call.agent, task_of(step));
-            tree = merged.tree;
-            commit = self.commit(tree, Some(commit), identity, seconds, &message)?;
+            if std::mem::replace(&mut tree, merged.tree) != merged.tree {
+                let task = plan.find(&step.node).map_or("", |index| &plan.nodes[index].task);
+                seconds = seconds.max((attempt.ended / 1000) as i64);
+                commit = self.commit(
+                    tree,
+                    Some(commit),
+                    identity,
+                    seconds,
+                    &message(step, &attempt.call.agent, task),
+                )?;
+            }
         }
-        Ok(commit)
+        Ok(Base { commit, tree })
     }
 
     pub(super) fn commit(

@@ -94,6 +94,34 @@ impl Repo {
         tip == commit || matches!(ask.ask(), Ok(Some(_)))
     }
 
+    /// The paths of a commit's folders, or else of its files, in order.
+    pub fn list(&self, revision: &str, folders: bool) -> Result<Vec<String>> {
+        let (commit, _) =
+            self.resolve(revision)?.with_context(|| format!("there is no commit `{revision}`"))?;
+        let list = self
+            .git()
+            .args(["ls-tree", "-r", "-z", "--name-only"])
+            .args(folders.then_some("-d"))
+            .args([commit.to_string()])
+            .run()?;
+        let mut paths = Vec::from_iter(
+            list.split_str("\0")
+                .filter(|path| !path.is_empty())
+                .filter_map(|path| Some(path.to_str().ok()?.to_string())),
+        );
+        paths.sort();
+        Ok(paths)
+    }
+
+    /// None where the two have no common commit, as in a clone that is too shallow.
+    pub fn merge_base(&self, a: Oid, b: Oid) -> Result<Option<Oid>> {
+        self.git()
+            .args(["merge-base", &a.to_string(), &b.to_string()])
+            .ask()?
+            .map(|id| id.parse())
+            .transpose()
+    }
+
     /// Files that differ from HEAD, or are new and not ignored.
     pub fn uncommitted(&self) -> Result<Vec<Vec<u8>>> {
         let status =

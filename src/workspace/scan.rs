@@ -16,6 +16,7 @@ use rustix::fs::OFlags;
 use super::objects::is_dot_git;
 use super::tree::join;
 use super::{Entry, Mode, Objects, show_path};
+use crate::pipeline::glob::{PathSet, Reach};
 use crate::record::{Change, Oid};
 
 const MAX_IGNORED: usize = 20;
@@ -40,6 +41,7 @@ pub struct Unusable(pub String);
 struct Scan<'a> {
     objects: &'a Objects,
     root: &'a Path,
+    outputs: &'a PathSet,
     ignore: gix::ignore::Search,
     scanned: Scanned,
 }
@@ -51,28 +53,41 @@ pub struct Scanned {
     pub ignored: Vec<Vec<u8>>,
 }
 
-pub fn scan(objects: &Objects, root: &Path, tree: Oid) -> Result<Scanned> {
+/// `rules` is the tree whose `.gitignore` files count. They ignore nothing that `outputs` matches.
+pub fn scan(
+    objects: &Objects,
+    root: &Path,
+    tree: Oid,
+    rules: Oid,
+    outputs: &PathSet,
+) -> Result<Scanned> {
     let Some(metadata) = root.symlink_metadata().ok().filter(Metadata::is_dir) else {
         return Err(Unusable("the agent removed its workspace".into()).into());
     };
     unlock(root, &metadata)?;
-    let mut scan = Scan { objects, root, ignore: Default::default(), scanned: Scanned::default() };
-    scan.folder(b"", tree, false)?;
+    let mut scan =
+        Scan { objects, root, outputs, ignore: Default::default(), scanned: Scanned::default() };
+    scan.folder(b"", tree, rules, false)?;
     scan.scanned.found.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(scan.scanned)
 }
 
 impl Scan<'_> {
     /// Inside an ignored folder only the files that are tracked count.
-    fn folder(&mut self, folder: &[u8], tree: Oid, is_ignored: bool) -> Result<()> {
+    fn folder(&mut self, folder: &[u8], tree: Oid, rules: Oid, is_ignored: bool) -> Result<()> {
         if folder.len() > MAX_PATH_BYTES || folder.find_iter("/").count() >= MAX_DEPTH {
             let start = show_path(&folder[..60.min(folder.len())]);
             let limits = format!("{MAX_DEPTH} folders or {MAX_PATH_BYTES} bytes");
             return Err(Unusable(format!("the path {start}… passes the limit of {limits}")).into());
         }
         let mut tracked = BTreeMap::from_iter(self.objects.entries(tree)?);
+        let ruling = if rules == tree {
+            tracked.clone()
+        } else {
+            BTreeMap::from_iter(self.objects.entries(rules)?)
+        };
         let outer_rules = self.ignore.patterns.len();
-        if let Some(file) = tracked
+        if let Some(file) = ruling
             .get(&b".gitignore"[..])
             .filter(|file| matches!(file.mode, Mode::Blob | Mode::BlobExecutable))
         {
@@ -89,7 +104,12 @@ impl Scan<'_> {
         let names = listing.with_context(|| format!("can't read {}", on_disk.display()))?;
         for name in Vec::from_iter(names.into_iter().map(|item| item.file_name().into_vec())) {
             if !is_dot_git(&name) {
-                self.entry(join(folder, &name), tracked.remove(&name), is_ignored)?;
+                self.entry(
+                    join(folder, &name),
+                    tracked.remove(&name),
+                    self.objects.as_tree(ruling.get(&name).copied()),
+                    is_ignored,
+                )?;
             }
         }
         for (name, old) in tracked.into_iter().filter(|(_, old)| old.mode != Mode::Commit) {
@@ -99,7 +119,13 @@ impl Scan<'_> {
         Ok(())
     }
 
-    fn entry(&mut self, path: Vec<u8>, old: Option<Entry>, in_ignored: bool) -> Result<()> {
+    fn entry(
+        &mut self,
+        path: Vec<u8>,
+        old: Option<Entry>,
+        rules: Oid,
+        in_ignored: bool,
+    ) -> Result<()> {
         let on_disk = self.root.join(OsStr::from_bytes(&path));
         let metadata = on_disk
             .symlink_metadata()
@@ -121,13 +147,20 @@ impl Scan<'_> {
             self.deleted(path.clone(), old)?;
         }
         let is_ignored = in_ignored || self.is_ignored(&path, is_folder);
-        if is_ignored && same_kind.is_none() {
+        let is_output = || {
+            if is_folder {
+                self.outputs.reach(&path) != Reach::Nothing
+            } else {
+                self.outputs.matches(&path)
+            }
+        };
+        if is_ignored && same_kind.is_none() && !is_output() {
             self.scanned.ignored.extend((self.scanned.ignored.len() < MAX_IGNORED).then_some(path));
             return Ok(());
         }
         unlock(&on_disk, &metadata)?;
         if is_folder {
-            return self.folder(&path, self.objects.as_tree(same_kind), is_ignored);
+            return self.folder(&path, self.objects.as_tree(same_kind), rules, is_ignored);
         }
         let is_unchanged = match same_kind {
             Some(old) if old.mode == mode && self.objects.size(old.id)? == metadata.len() => {

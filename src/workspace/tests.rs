@@ -53,11 +53,19 @@ impl Bench {
     ) -> capture::Captured {
         let (workspace, hidden) =
             (tempfile::tempdir_in(&self.folder).unwrap().keep(), [PathSet::of(hidden)]);
-        let given =
-            self.objects.filter(input, &Scope { keep: None, drop: vec![&hidden[0]] }).unwrap();
+        let given = self
+            .objects
+            .filter(input, &Scope { drop: vec![&hidden[0]], ..Scope::default() })
+            .unwrap();
         self.objects.write_workspace(&workspace, given, given).unwrap();
         sh(&workspace, script);
-        let rules = Rules { owns: &PathSet::of(owns), protected: Vec::new(), hidden: &hidden };
+        let rules = Rules {
+            owns: &PathSet::of(owns),
+            protected: Vec::new(),
+            hidden: &hidden,
+            outputs: &PathSet::default(),
+            all_outputs: &[],
+        };
         let captured = self
             .objects
             .capture(&workspace, given, Change { from: input, to: input }, &rules, drop_strays)

@@ -238,6 +238,15 @@ impl Repo {
         ))
     }
 
+    /// The images of this repository's layers.
+    pub fn layer_images(&self) -> String {
+        let is_used = self.env["GATEWORK_ENGINE"] == "docker"
+            && self.root.join(".git/gatework/layers").exists();
+        let list =
+            r#"docker images -q "gatework-layer:$(cut -d '"' -f 4 .git/gatework/daemon.json)-*""#;
+        if is_used { self.sh(list) } else { String::new() }
+    }
+
     /// None where there is no Docker, which only CI can't do without.
     pub fn on_docker() -> Option<Self> {
         if !Command::new("docker").arg("info").output().is_ok_and(|output| output.status.success())
@@ -259,6 +268,9 @@ impl Repo {
 impl Drop for Repo {
     fn drop(&mut self) {
         let _ = self.command(BINARY).args(["daemon", "stop"]).output();
+        for image in self.layer_images().lines() {
+            let _ = self.command("docker").args(["rmi", "--force", image]).output();
+        }
     }
 }
 

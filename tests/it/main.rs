@@ -13,6 +13,8 @@ mod gc;
 mod git_setups;
 mod harness;
 mod landing;
+mod layers;
+mod projects;
 mod staleness;
 mod unruly;
 mod watching;

@@ -228,7 +228,10 @@ impl Machine {
                 let changes = Vec::from_iter(steps.iter().map(|(step, _)| step.change));
                 let tree = self.trees.merge(base.tree, &changes).unwrap();
                 self.commits.insert(oid((base.commit, &changes)), tree);
-                Outcome::Answer(Answer::Sealed(oid((base.commit, &changes))))
+                Outcome::Answer(Answer::Sealed(crate::record::Base {
+                    commit: oid((base.commit, &changes)),
+                    tree,
+                }))
             }
         };
         self.send(&job.goal, Event::Done { job: id, outcome });
@@ -259,7 +262,7 @@ impl Machine {
             problem: String::new(),
         });
         let (verdict, basis) = (
-            Verdict { id, key, run, offered: None, image: None, tests: None, fault },
+            Verdict { id, key, run, offered: None, image: None, tests: None, flaky: false, fault },
             plan.basis(subject),
         );
         let (contract, sandbox) = (basis.contract, basis.sandbox);
@@ -272,6 +275,7 @@ impl Machine {
             sandbox,
             ran_in: Default::default(),
             checks: vec![],
+            earlier: vec![],
             started: 0,
             ended: 0,
         }

@@ -221,7 +221,8 @@ impl Trees {
             TreeQuestion::Compose { onto, changes } => Answer::Composed(
                 self.merge(onto, &changes).map_err(|paths| Fault::Collision { paths }),
             ),
-            TreeQuestion::Fit { node, input, artifact, repair } => {
+            TreeQuestion::Fit { node, input, artifact, repair, landed } => {
+                let artifact = if landed { Change { from: input, to: input } } else { artifact };
                 Answer::Fitted(self.fit(plan, node, input, artifact, repair))
             }
             TreeQuestion::View { subject, tree } => Answer::View(self.view(plan, subject, tree)),

@@ -11,24 +11,25 @@ use bollard::Docker;
 use bollard::container::AttachContainerResults;
 use bollard::exec::StartExecResults;
 use bollard::models::{
-    ContainerCreateBody, ExecConfig, HealthConfig, HostConfig, HostConfigLogConfig, Mount,
-    MountType,
+    ContainerConfig, ContainerCreateBody, ExecConfig, HealthConfig, HostConfig,
+    HostConfigLogConfig, Mount, MountType,
 };
 use bollard::query_parameters::{
-    AttachContainerOptions, CreateContainerOptions, DownloadFromContainerOptions,
-    UploadToContainerOptions,
+    AttachContainerOptions, CommitContainerOptions, CreateContainerOptions,
+    DownloadFromContainerOptions, UploadToContainerOptions,
 };
 use futures_util::{StreamExt, TryStreamExt};
 use tar::EntryType;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::image::plain;
-use super::{DockerEngine, LABEL, PATIENCE, archive, header, remove, status};
+use super::{DockerEngine, LABEL, PATIENCE, archive, header, remove, service, status};
 use crate::record::{Oid, SandboxFacts};
 use crate::sandbox::{
-    Content, End, Fetched, HOME, Request, Sandbox, USER, VIEW, Wanted, host, wrapped,
+    Content, DIFF, End, Fetched, HOME, Request, Sandbox, USER, VIEW, Wanted, host, wrapped,
 };
 use crate::store::{Log, Output};
+use crate::workspace::Store;
 
 /// The first process waits for its input to close, which it does when the daemon dies; the engine
 /// then removes the container. Meanwhile the shell reaps orphans. It is another user than the
@@ -47,12 +48,17 @@ pub struct Container {
     /// The keeper's input.
     lifeline: Option<AttachContainerResults>,
     oom_kills: u64,
+    store: Store,
+    /// The name of a layer's image, less its id.
+    layer_prefix: String,
+    services: Vec<String>,
 }
 
 pub async fn start(
     engine: &DockerEngine,
     request: &Request,
     facts: &SandboxFacts,
+    layer: Option<&str>,
     view: Oid,
 ) -> Result<Container> {
     let mut container = Container {
@@ -61,10 +67,39 @@ pub async fn start(
         variables: request.assignments(),
         lifeline: None,
         oom_kills: 0,
+        store: request.store.clone(),
+        layer_prefix: engine.layer_image(""),
+        services: Vec::new(),
     };
-    if let Err(error) = container.create(config(engine, request, facts)?, request, view).await {
-        remove(&container.docker, &container.name).await;
-        return Err(plain(error).context("the Docker sandbox didn't start"));
+    let mut config = config(engine, request, facts)?;
+    config.image = layer.map(|id| engine.layer_image(id)).or(config.image);
+    let started = async {
+        container
+            .create(config, view, request.diff)
+            .await
+            .map_err(plain)
+            .context("the Docker sandbox didn't start")?;
+        for (number, (name, service)) in request.spec.services.iter().enumerate() {
+            container.services.push(format!("{}-{number}", container.name));
+            let started = service::start(
+                engine,
+                request,
+                (service, &facts.services[name]),
+                &container.services[number],
+                &container.name,
+            );
+            started.await.with_context(|| format!("the service `{name}` didn't start"))?;
+        }
+        for ((name, service), id) in request.spec.services.iter().zip(&container.services) {
+            service::until_ready(engine, service, id)
+                .await
+                .with_context(|| format!("the service `{name}` isn't ready"))?;
+        }
+        Ok(())
+    };
+    if let Err(error) = started.await {
+        Box::new(container).remove().await;
+        return Err(error);
     }
     Ok(container)
 }
@@ -125,16 +160,8 @@ fn config(
 }
 
 impl Container {
-    async fn create(
-        &mut self,
-        config: ContainerCreateBody,
-        request: &Request,
-        view: Oid,
-    ) -> Result<(), bollard::errors::Error> {
-        let options =
-            CreateContainerOptions { name: Some(self.name.clone()), ..Default::default() };
-        self.docker.create_container(Some(options), config).await?;
-        let store = request.store.clone();
+    async fn upload(&mut self, view: Oid, diff: Option<Oid>) -> Result<(), bollard::errors::Error> {
+        let store = self.store.clone();
         let files = archive(move |archive| {
             for folder in ["gatework", &HOME[1..], &VIEW[1..]] {
                 archive.append_data(
@@ -143,7 +170,13 @@ impl Container {
                     &[][..],
                 )?;
             }
-            store.objects().write_archive(
+            let objects = store.objects();
+            if let Some(bytes) = diff.map(|blob| objects.read(blob)).transpose()? {
+                let mut header = header(EntryType::Regular, 0o644, 0);
+                header.set_size(bytes.len() as u64);
+                archive.append_data(&mut header, &DIFF[1..], &bytes[..])?;
+            }
+            objects.write_archive(
                 view,
                 archive,
                 Path::new(&VIEW[1..]),
@@ -153,7 +186,19 @@ impl Container {
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
         self.docker
             .upload_to_container(&self.name, Some(options), bollard::body_try_stream(files))
-            .await?;
+            .await
+    }
+
+    async fn create(
+        &mut self,
+        config: ContainerCreateBody,
+        view: Oid,
+        diff: Option<Oid>,
+    ) -> Result<(), bollard::errors::Error> {
+        let options =
+            CreateContainerOptions { name: Some(self.name.clone()), ..Default::default() };
+        self.docker.create_container(Some(options), config).await?;
+        self.upload(view, diff).await?;
         let options = AttachContainerOptions {
             stdin: true,
             stdout: true,
@@ -162,31 +207,6 @@ impl Container {
         };
         self.lifeline = Some(self.docker.attach_container(&self.name, Some(options)).await?);
         self.docker.start_container(&self.name, None).await
-    }
-
-    async fn exec(
-        docker: &Docker,
-        name: &str,
-        config: ExecConfig,
-        output: &mut Output<'_>,
-    ) -> Result<i32> {
-        let id = docker.create_exec(name, config).await.map_err(plain)?.id;
-        if let StartExecResults::Attached { output: mut stream, .. } =
-            docker.start_exec(&id, None).await.map_err(plain)?
-        {
-            while let Some(chunk) = stream.try_next().await.map_err(plain)? {
-                output.push(chunk.as_ref());
-            }
-        }
-        // The end of the output comes a moment before the exit is known.
-        for _ in 0..500 {
-            let exec = docker.inspect_exec(&id).await.map_err(plain)?;
-            if let (Some(false), Some(code)) = (exec.running, exec.exit_code) {
-                return Ok(code as i32);
-            }
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-        bail!("the connection to the Docker engine broke in the middle of a check")
     }
 
     fn command(&self, argv: &[String]) -> ExecConfig {
@@ -207,11 +227,11 @@ impl Container {
         let (log, command) =
             (Log::default(), self.command(&["/bin/sh", "-c", OOM_KILLS].map(String::from)));
         let mut output = log.output(1024, 0);
-        let exec = tokio::time::timeout(
+        let ran = tokio::time::timeout(
             3 * PATIENCE,
-            Self::exec(&self.docker, &self.name, command, &mut output),
+            exec(&self.docker, &self.name, command, &mut output),
         );
-        let code = exec.await.context("the Docker engine stopped answering")?;
+        let code = ran.await.context("the Docker engine stopped answering")?;
         if code.context("the sandbox ended in the middle of a check")? != 0 {
             let container = self.docker.inspect_container(&self.name, None).await.map_err(plain)?;
             if container.state.and_then(|state| state.running) != Some(true) {
@@ -231,8 +251,8 @@ impl Sandbox for Container {
         timeout: Duration,
         output: &mut Output<'_>,
     ) -> Result<End> {
-        let exec = Self::exec(&self.docker, &self.name, self.command(argv), output);
-        let end = match tokio::time::timeout(timeout, exec).await {
+        let ran = exec(&self.docker, &self.name, self.command(argv), output);
+        let end = match tokio::time::timeout(timeout, ran).await {
             Ok(code) => End::Exit(code?),
             Err(_) => End::Timeout,
         };
@@ -285,7 +305,56 @@ impl Sandbox for Container {
         tokio::task::spawn_blocking(fetch).await?
     }
 
-    async fn remove(self: Box<Self>) {
-        remove(&self.docker, &self.name).await;
+    async fn put(&mut self, files: Oid) -> Result<()> {
+        self.upload(files, None).await.map_err(plain)
     }
+
+    async fn keep(&mut self, id: &str) -> Result<()> {
+        let name = format!("{}{id}", self.layer_prefix);
+        let (repo, tag) = name.split_once(':').map(|(repo, tag)| (repo.into(), tag.into())).unzip();
+        let options = CommitContainerOptions {
+            container: Some(self.name.clone()),
+            repo,
+            tag,
+            pause: false,
+            ..Default::default()
+        };
+        self.docker
+            .commit_container(options, ContainerConfig::default())
+            .await
+            .map(drop)
+            .map_err(plain)
+    }
+
+    async fn remove(self: Box<Self>) {
+        futures_util::future::join_all(
+            self.services.iter().chain([&self.name]).map(|name| remove(&self.docker, name)),
+        )
+        .await;
+    }
+}
+
+pub(super) async fn exec(
+    docker: &Docker,
+    name: &str,
+    config: ExecConfig,
+    output: &mut Output<'_>,
+) -> Result<i32> {
+    let id = docker.create_exec(name, config).await.map_err(plain)?.id;
+    if let StartExecResults::Attached { output: mut stream, .. } =
+        docker.start_exec(&id, None).await.map_err(plain)?
+    {
+        while let Some(chunk) = stream.try_next().await.map_err(plain)? {
+            output.push(chunk.as_ref());
+        }
+    }
+    // The end of the output comes a moment before the exit is known.
+    for _ in 0..500 {
+        let exec = docker.inspect_exec(&id).await.map_err(plain)?;
+        if let (Some(false), Some(code)) = (exec.running, exec.exit_code) {
+            return Ok(code as i32);
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    bail!("the connection to the Docker engine broke in the middle of a check")
 }

@@ -29,10 +29,11 @@ impl DockerEngine {
     /// How the pipeline names the image, and its id.
     pub(super) async fn image(
         &self,
+        image: &Image,
         request: &Request,
         progress: Progress<'_>,
     ) -> Result<(String, String)> {
-        let (shown, name) = match (&request.spec.image, request.context) {
+        let (shown, name) = match (image, request.context) {
             (Image::Named(name), _) => (name.clone(), name.clone()),
             (Image::Built(path), context) => (
                 path.clone(),
@@ -46,16 +47,9 @@ impl DockerEngine {
         if let Some(id) = self.image_id(&name).await? {
             return Ok((shown, id));
         }
-        let making = self
-            .making
-            .lock()
-            .unwrap_or_else(|poisoned| poisoned.into_inner())
-            .entry(name.clone())
-            .or_default()
-            .clone();
-        let _turn = making.lock().await;
+        let _turn = self.making.take(&name).await;
         if self.image_id(&name).await?.is_none() {
-            match &request.spec.image {
+            match image {
                 Image::Named(_) => self
                     .pull(&name, request, progress)
                     .await

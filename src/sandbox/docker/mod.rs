@@ -3,9 +3,9 @@
 mod config;
 mod container;
 mod image;
+mod service;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -13,13 +13,16 @@ use async_trait::async_trait;
 use bollard::Docker;
 use bollard::errors::Error;
 use bollard::models::SystemInfo;
-use bollard::query_parameters::{ListContainersOptions, RemoveContainerOptions};
+use bollard::query_parameters::{
+    ListContainersOptions, RemoveContainerOptions, RemoveImageOptions,
+};
 use bytes::Bytes;
 pub use config::Endpoint;
 use futures_util::Stream;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
-use super::{Engine, Progress, Request, Sandbox};
+use super::{Engine, Progress, Request, Sandbox, Turns};
+use crate::pipeline::Image;
 use crate::record::{Oid, SandboxFacts};
 
 const LABEL: &str = "gatework.daemon";
@@ -32,7 +35,7 @@ pub struct DockerEngine {
     info: SystemInfo,
     instance: String,
     /// So that an image that many gates want is fetched or built once.
-    making: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+    making: Turns,
 }
 
 impl DockerEngine {
@@ -42,18 +45,24 @@ impl DockerEngine {
             Ok((docker.info().await?, docker))
         };
         let (info, docker) = answered(&endpoint, connect).await?;
-        Ok(Self { docker, endpoint, info, instance: instance.into(), making: Mutex::default() })
+        Ok(Self { docker, endpoint, info, instance: instance.into(), making: Turns::new() })
     }
 
     pub async fn ping(&self) -> Result<()> {
         answered(&self.endpoint, async { Ok(self.docker.ping().await.map(drop)?) }).await
     }
 
-    /// Whether its containers can mount this machine's folders.
-    pub fn is_local(&self) -> bool {
-        let is_in_vm =
-            self.info.operating_system.as_ref().is_some_and(|name| name.contains("Docker Desktop"));
-        self.endpoint.host.starts_with("unix://") && !is_in_vm
+    fn layer_image(&self, id: &str) -> String {
+        format!("gatework-layer:{}-{id}", self.instance)
+    }
+
+    pub async fn remove_layer(&self, id: &str, dry_run: bool) -> Option<u64> {
+        let name = self.layer_image(id);
+        let size = self.docker.image_history(&name).await.ok()?.first()?.size as u64;
+        if !dry_run {
+            self.docker.remove_image(&name, None::<RemoveImageOptions>, None).await.ok()?;
+        }
+        Some(size)
     }
 
     pub async fn remove_leftovers(&self) -> Result<()> {
@@ -72,7 +81,14 @@ impl DockerEngine {
 #[async_trait]
 impl Engine for DockerEngine {
     async fn prepare(&self, request: &Request, progress: Progress<'_>) -> Result<SandboxFacts> {
-        let (image, id) = self.image(request, progress).await?;
+        let (image, id) = self.image(&request.spec.image, request, progress).await?;
+        let mut services = std::collections::BTreeMap::new();
+        for (name, service) in &request.spec.services {
+            services.insert(
+                name.clone(),
+                self.image(&Image::Named(service.image.clone()), request, progress).await?.1,
+            );
+        }
         let limits = [
             ("memory", self.info.memory_limit),
             ("pids", self.info.pids_limit),
@@ -83,6 +99,7 @@ impl Engine for DockerEngine {
         Ok(SandboxFacts {
             image,
             image_id: Some(id),
+            services,
             unenforced: unenforced.collect(),
             ..request.facts("docker")
         })
@@ -92,9 +109,20 @@ impl Engine for DockerEngine {
         &self,
         request: &Request,
         facts: &SandboxFacts,
+        layer: Option<&str>,
         view: Oid,
     ) -> Result<Box<dyn Sandbox>> {
-        Ok(Box::new(container::start(self, request, facts, view).await?))
+        Ok(Box::new(container::start(self, request, facts, layer, view).await?))
+    }
+
+    async fn has_layer(&self, _: &Request, id: &str) -> Result<bool> {
+        Ok(self.image_id(&self.layer_image(id)).await?.is_some())
+    }
+
+    fn is_local(&self) -> bool {
+        let is_in_vm =
+            self.info.operating_system.as_ref().is_some_and(|name| name.contains("Docker Desktop"));
+        self.endpoint.host.starts_with("unix://") && !is_in_vm
     }
 }
 

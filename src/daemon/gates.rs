@@ -1,0 +1,187 @@
+//! Runs gates for the engine, and turns what they measured into evidence.
+
+use anyhow::{Context, Result};
+use tokio_util::sync::CancellationToken;
+
+use super::Daemon;
+use super::pump::Message;
+use crate::engine::{GateOrder, Outcome};
+use crate::gate::{Checked, Gate, Stopped};
+use crate::pipeline::{Contract, Image};
+use crate::plan::{Plan, Subject};
+use crate::record::{
+    CheckEnd, CheckResult, Digest, Evidence, Extent, GoalId, News, Oid, Verdict, View,
+};
+use crate::sandbox::Request;
+use crate::store::{Log, now};
+
+impl Daemon {
+    pub(super) async fn probe(
+        &self,
+        goal: &GoalId,
+        plan: &Plan,
+        subject: Subject,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let log = Log::open(&self.project.layout.log(goal, plan.name_of(subject)));
+        let mut gate = self.open_gate(goal, plan, subject, None, stop).await?;
+        gate.log = log;
+        gate.probe().await
+    }
+
+    pub(super) async fn gate(
+        &self,
+        goal: &GoalId,
+        plan: &Plan,
+        order: GateOrder,
+        stop: &CancellationToken,
+    ) -> Result<Outcome> {
+        let GateOrder { subject, view, extent, key, run, attempt, assembled } = order;
+        let (node, contract, started) = (plan.name_of(subject), plan.contract(subject), now());
+        let mut gate = self.open_gate(goal, plan, subject, None, stop).await?;
+        gate.log = Log::open(&self.project.layout.log(goal, node));
+        gate.log.title(match (extent, assembled) {
+            (Extent::Before, _) => {
+                "gate, without this node's work: `fails_before` checks must fail here"
+            }
+            (_, true) => "gate, with the work of other nodes",
+            (_, false) => "gate",
+        });
+        // Bisecting on a failure that was chance would blame a node that did nothing wrong.
+        let ran = run_with_retries(&gate, contract, view, extent, u32::from(assembled)).await;
+        let (checked, earlier) =
+            ran.inspect_err(|error| gate.log.title(&format!("could not check: {error:#}")))?;
+        let id =
+            Digest::of([key.as_ref(), goal.as_str().as_bytes(), &started.to_le_bytes()]).short();
+        let fault = checked.fault(contract, extent, &id);
+        let verdict = Verdict {
+            id,
+            key,
+            run,
+            offered: node.cloned().zip(attempt),
+            image: checked.facts.image_id.clone(),
+            tests: checked.tests_passed(),
+            flaky: fault.is_none() && !earlier.is_empty(),
+            fault,
+        };
+        if verdict.flaky {
+            let whose = node.map_or("the assembly".into(), ToString::to_string);
+            self.note(
+                goal,
+                format!("the gate of {whose} is flaky: it failed, then passed on the same files"),
+            );
+        }
+        let basis = plan.basis(subject);
+        Ok(Outcome::Evidence(Box::new(Evidence {
+            verdict,
+            node: node.cloned(),
+            view,
+            extent,
+            contract: basis.contract,
+            sandbox: basis.sandbox,
+            ran_in: checked.facts,
+            checks: checked.results,
+            earlier,
+            started,
+            ended: now(),
+        })))
+    }
+
+    /// Finds the engine for a contract's sandbox. `base` is the tree of another than the run's own.
+    pub(super) async fn open_gate(
+        &self,
+        goal: &GoalId,
+        plan: &Plan,
+        subject: Subject,
+        base: Option<Oid>,
+        stop: &CancellationToken,
+    ) -> Result<Gate> {
+        let (sandbox, environment) = (&plan.contract(subject).sandbox, self.environment(goal));
+        let engine = self.project.engines.choose(sandbox, &environment);
+        let engine = stop.run_until_cancelled(engine).await.ok_or(Stopped)??;
+        let record = self.db.goal(goal).await?.context("the goal is gone")?;
+        let request = Request {
+            spec: sandbox.clone(),
+            context: match &sandbox.image {
+                Image::Built(path) => plan.resolved.builds.get(path).map(|build| build.context),
+                _ => None,
+            },
+            variables: plan.variables(subject),
+            environment,
+            secret: self.secret_folders(record.origin.worktree.as_ref()),
+            store: self.project.store(),
+            layers: self.project.layout.layers(),
+            diff: plan.diff(subject),
+        };
+        let (base, guarded) = match sandbox.prepare.is_some() || sandbox.warm.is_some() {
+            true => (
+                request
+                    .store
+                    .objects()
+                    .filter(base.unwrap_or(record.base.tree), &plan.base_scope())?,
+                plan.guarded(),
+            ),
+            false => (request.store.objects().empty_tree(), Vec::new()),
+        };
+        let red = match subject {
+            Subject::Node(_) => None,
+            Subject::Assembly => Some(Vec::new()),
+            Subject::Green(index) => Some(self.accepted_checks(goal, plan, index).await?),
+        };
+        let (goal, mailbox) = (goal.clone(), self.mailbox.clone());
+        let progress =
+            Box::new(move |text| drop(mailbox.send(Message::Note(News::note(&goal, text, now())))));
+        Ok(Gate {
+            engine,
+            request,
+            progress,
+            log: Log::default(),
+            stop: stop.clone(),
+            base,
+            guarded: guarded.into(),
+            red,
+        })
+    }
+
+    /// What the node was accepted on. Once it has landed, its tests are the user's to change.
+    async fn accepted_checks(
+        &self,
+        goal: &GoalId,
+        plan: &Plan,
+        index: usize,
+    ) -> Result<Vec<CheckResult>> {
+        let record = self
+            .db
+            .snapshot(goal)
+            .await?
+            .and_then(|(_, mut nodes)| nodes.remove(&plan.nodes[index].name));
+        let acceptance = record.and_then(|record| {
+            record.acceptance.filter(|acceptance| record.landed != Some(acceptance.attempt))
+        });
+        match acceptance {
+            Some(acceptance) => Ok(self.db.evidence(goal, &acceptance.verdict.id).await?.checks),
+            None => Ok(Vec::new()),
+        }
+    }
+}
+
+/// Returns the last run, and the checks of those before it. Each has a fresh sandbox.
+pub async fn run_with_retries(
+    gate: &Gate,
+    contract: &Contract,
+    view: View,
+    extent: Extent,
+    least_retries: u32,
+) -> Result<(Checked, Vec<Vec<CheckResult>>)> {
+    let mut earlier = Vec::new();
+    loop {
+        let checked = gate.run(contract, view, extent).await?;
+        let has_failed = extent != Extent::Before
+            && checked.results.iter().any(|result| result.end != CheckEnd::Passed);
+        if !has_failed || earlier.len() as u32 >= checked.retries(contract).max(least_retries) {
+            return Ok((checked, earlier));
+        }
+        earlier.push(checked.results);
+        gate.log.title("the gate again, in a fresh sandbox");
+    }
+}

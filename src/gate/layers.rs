@@ -1,0 +1,239 @@
+//! Layers: what `prepare` and `warm` leave behind, kept for gates to start from.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use super::overlay::Listing;
+use super::{Gate, OUTPUT_CAP, Stopped};
+use crate::pipeline::{Recipe, SandboxSpec};
+use crate::plan::Scope;
+use crate::record::{Change, CheckEnd, CheckResult, Digest, LayerFacts, Oid, SandboxFacts};
+use crate::sandbox::{End, Request, Turns};
+use crate::store::{Log, last_lines, now};
+use crate::workspace::show_path;
+
+/// What a download behind a company's proxy needs. They are passed on if set, and never stored.
+const PROXIES: &[&str] = &[
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "no_proxy",
+];
+/// These name files, which are mounted too.
+const CERTIFICATES: &[&str] = &[
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "NODE_EXTRA_CA_CERTS",
+    "CARGO_HTTP_CAINFO",
+    "GIT_SSL_CAINFO",
+];
+
+static MAKING: Turns = Turns::new();
+
+pub struct Layer {
+    pub id: String,
+    pub listing: Arc<Listing>,
+}
+
+impl Gate {
+    /// The layer that a gate on this view starts from, if any. The inner error is a `prepare` that
+    /// failed on inputs that an agent changed.
+    pub(super) async fn layers(
+        &self,
+        view: Oid,
+        facts: &mut SandboxFacts,
+    ) -> Result<Result<Option<Layer>, CheckResult>> {
+        let spec = &self.request.spec;
+        let (mut layer, mut base) = (None, self.base);
+        if let Some(recipe) = &spec.prepare {
+            let inputs;
+            (inputs, facts.changed_inputs, base) = self.inputs(recipe, view)?;
+            match self.layer("prepare", recipe, inputs, None, facts).await? {
+                Ok(prepared) => layer = Some(prepared),
+                Err(failed) if !facts.changed_inputs.is_empty() => return Ok(Err(failed)),
+                Err(failed) => {
+                    let last = last_lines(&failed.output, 5, 600).replace('\n', " | ");
+                    bail!(
+                        "`prepare` {} on the base (it printed: {last})",
+                        failed.problem.unwrap_or_default()
+                    );
+                }
+            }
+        }
+        if let Some(recipe) = &spec.warm {
+            layer = self.layer("warm", recipe, base, layer.as_ref(), facts).await?.ok().or(layer);
+        }
+        Ok(Ok(layer))
+    }
+
+    /// The view's inputs of `prepare`, those that differ from the base's, and the base with them.
+    fn inputs(&self, recipe: &Recipe, view: Oid) -> Result<(Oid, Vec<String>, Oid)> {
+        let (objects, scope) = (
+            self.request.store.objects(),
+            Scope { keep: Some(vec![&recipe.inputs]), ..Scope::default() },
+        );
+        let change =
+            Change { from: objects.filter(self.base, &scope)?, to: objects.filter(view, &scope)? };
+        let changed = objects.diff(change)?.iter().map(|file| show_path(&file.path)).collect();
+        Ok((change.to, changed, objects.merge(self.base, &[change], &|_| true)?.tree))
+    }
+
+    /// Whether the base has nothing to prepare yet, as when an agent is to write the first manifest.
+    pub(super) fn lacks_inputs(&self) -> Result<bool> {
+        let Some(recipe) =
+            self.request.spec.prepare.as_ref().filter(|recipe| !recipe.inputs.is_empty())
+        else {
+            return Ok(false);
+        };
+        Ok(self.inputs(recipe, self.base)?.0 == self.request.store.objects().empty_tree())
+    }
+
+    async fn layer(
+        &self,
+        kind: &str,
+        recipe: &Recipe,
+        files: Oid,
+        below: Option<&Layer>,
+        facts: &mut SandboxFacts,
+    ) -> Result<Result<Layer, CheckResult>> {
+        let spec = &self.request.spec;
+        let parts = (
+            kind,
+            &facts.engine,
+            &facts.image_id,
+            &spec.env,
+            &spec.mounts,
+            recipe.run.argv(),
+            files,
+            below.map(|layer| &layer.id),
+        );
+        let id = Digest::of([serde_json::to_vec(&parts)?]).short();
+        let _turn = self.stop.run_until_cancelled(MAKING.take(&id)).await.ok_or(Stopped)?;
+        let file = listing_file(&self.request.layers, &id);
+        let kept = tokio::fs::read(&file)
+            .await
+            .ok()
+            .and_then(|bytes| serde_json::from_slice::<Listing>(&bytes).ok());
+        let listing = match kept {
+            Some(listing) if self.engine.has_layer(&self.request, &id).await? => listing,
+            _ => match self.make(kind, recipe, (&id, files), below, facts).await? {
+                Ok(listing) => tokio::fs::write(&file, serde_json::to_vec(&listing)?)
+                    .await
+                    .map(|()| listing)?,
+                Err(failed) => return Ok(Err(failed)),
+            },
+        };
+        facts.layers.push(LayerFacts {
+            kind: kind.into(),
+            id: id.clone(),
+            succeeded: listing.succeeded,
+        });
+        Ok(Ok(Layer { id, listing: listing.into() }))
+    }
+
+    /// A cache is worth keeping even from a build that failed, as that of a broken base will.
+    async fn make(
+        &self,
+        kind: &str,
+        recipe: &Recipe,
+        (id, files): (&str, Oid),
+        below: Option<&Layer>,
+        facts: &SandboxFacts,
+    ) -> Result<Result<Listing, CheckResult>> {
+        (self.progress)(format!("{kind}: {}", recipe.run));
+        let (request, started) = (self.online(recipe)?, Instant::now());
+        let mut sandbox = self.open(&request, facts, below, files).await?;
+        let make = async {
+            let unlogged = Log::default();
+            let mut output = unlogged.output(OUTPUT_CAP, OUTPUT_CAP);
+            let end = sandbox.run(&recipe.run.argv(), recipe.timeout, &mut output).await?;
+            let secrets = request.variables.iter().filter(|(name, value)| {
+                value.len() >= 4
+                    && !CERTIFICATES.contains(&name.as_str())
+                    && !name.eq_ignore_ascii_case("no_proxy")
+            });
+            let output = secrets.fold(output.finish(), |text, (name, value)| {
+                text.replace(value, &format!("${name}"))
+            });
+            let (how, problem) = self.ending(end, recipe.timeout);
+            self.log.title(&format!("{kind} `{}`", recipe.run));
+            self.log.copy(&output);
+            self.log.title(problem.as_deref().unwrap_or("done"));
+            if let Some(problem) = problem.as_ref().filter(|_| kind == "warm") {
+                (self.progress)(format!("warm {problem}; gates start from what it left"));
+            } else if how != CheckEnd::Passed {
+                let (name, command, millis) =
+                    (kind.into(), recipe.run.to_string(), started.elapsed().as_millis() as u64);
+                let exit_code = if let End::Exit(code) = end { Some(code) } else { None };
+                return Ok(Err(CheckResult {
+                    name,
+                    command,
+                    hidden: false,
+                    end: how,
+                    exit_code,
+                    problem,
+                    tests: None,
+                    output,
+                    millis,
+                }));
+            }
+            let listing =
+                Listing::of(&mut *sandbox, &request.store, files, how == CheckEnd::Passed).await?;
+            std::fs::create_dir_all(&request.layers)?;
+            sandbox.keep(id).await.context("can't keep the layer")?;
+            Ok(Ok(listing))
+        };
+        let made = self.stop.run_until_cancelled(make).await;
+        sandbox.remove().await;
+        // Time stamps travel in whole seconds, and a changed file must be newer than all in the layer.
+        tokio::time::sleep(Duration::from_millis(1010 - now() % 1000)).await;
+        made.ok_or(Stopped)?
+    }
+
+    /// The gate's sandbox with the network, and with nothing of the goal in it.
+    fn online(&self, recipe: &Recipe) -> Result<Request> {
+        let (submitter, mut variables) = (&self.request.environment, BTreeMap::new());
+        let mut spec = SandboxSpec {
+            network: true,
+            services: BTreeMap::new(),
+            ..SandboxSpec::clone(&self.request.spec)
+        };
+        for (name, value) in
+            PROXIES.iter().chain(CERTIFICATES).filter_map(|name| submitter.get_key_value(*name))
+        {
+            let is_path = CERTIFICATES.contains(&name.as_str());
+            if !spec.env.contains_key(name)
+                && (!is_path
+                    || self.engine.is_local()
+                        && Path::new(value).is_absolute()
+                        && Path::new(value).exists())
+            {
+                spec.mounts.extend(is_path.then(|| value.clone()));
+                variables.insert(name.clone(), value.clone());
+            }
+        }
+        for name in &recipe.pass_env {
+            let value = submitter.get(name).with_context(|| {
+                format!("{name} is not set, and the sandbox has it in `pass_env`")
+            })?;
+            variables.insert(name.clone(), value.clone());
+        }
+        Ok(Request { spec: spec.into(), variables, diff: None, ..self.request.clone() })
+    }
+}
+
+/// It is written last, so a layer that has one is whole.
+pub fn listing_file(layers: &Path, id: &str) -> PathBuf {
+    layers.join(format!("{id}.json"))
+}
