@@ -14,7 +14,7 @@ nodes:
         build: sandbox/python.Dockerfile
         prepare: {run: pip install --user -r requirements.txt, inputs: requirements.txt}
       checks:
-        - {name: new tests, run: python -m pytest tests/test_new.py --junitxml=report.xml, junit: report.xml, expect: fail}
+        - {name: new tests, run: python -m pytest tests/test_new.py --junitxml=report.xml, junit: report.xml, expect: fail, blame: code}
   code:
     task: Make the new tests pass.
     needs: tests

@@ -54,7 +54,7 @@ pub fn goal_text(out: &Out, goal: &Summary, note: Option<String>) -> String {
         (GoalState::Running, _) => Some(format!("Follow it: gatework wait {id}")),
         (GoalState::Accepted, _) => {
             let land = match &goal.base {
-                _ if goal.commit.as_ref() == Some(&goal.base_commit) => "The base already has all of it.".into(),
+                _ if goal.commit.as_ref() == Some(&goal.base_commit) => format!("Nothing to commit. For a node's outputs: gatework output {id} NODE"),
                 Some(_) => format!("Land it: gatework land {id}"),
                 None => format!("Take it: git merge --ff-only {}", goal.branch),
             };
@@ -107,6 +107,13 @@ pub async fn diff(out: &Out, client: &Client, goal: &str, node: Option<&str>) ->
 
 /// A single file goes into a pipe byte for byte.
 pub async fn output(out: &Out, client: &Client, goal: &str, node: &str) -> Outcome {
+    let summary: Summary = client.get(&goal_route(goal, "", &[])).await?;
+    let stale = summary.nodes.get(node).filter(|node| node.state == NodeState::Stale);
+    out.warnings(&Vec::from_iter(
+        stale.map(|stale| {
+            format!("{node} is stale: {}", stale.reason.as_deref().unwrap_or_default())
+        }),
+    ));
     let outputs: Outputs =
         client.get(&goal_route(goal, "/output", &[("node", Some(node))])).await?;
     if out.json {

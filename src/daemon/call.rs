@@ -12,7 +12,7 @@ use crate::agent::{self, Brief, Briefed, CallFolder, Ending, Exit, Order};
 use crate::engine::Outcome;
 use crate::plan::{Plan, Subject};
 use crate::record::{Attempt, Call, CallOrder, Change, CheckResult, Fault, GoalId};
-use crate::store::{Log, ensure_room, last_lines};
+use crate::store::{Log, ensure_room, last_words};
 use crate::workspace::{Objects, show_path};
 
 /// For each of the old change and its conflicts, in a brief.
@@ -56,10 +56,14 @@ impl Daemon {
                 Some((Ending::Code(0), _)) => {}
                 // The agent's own earlier work may have broken it, and only the agent can mend that.
                 _ if has_earlier_work => Log::open(&log).title("setup failed"),
-                ended => bail!(
-                    "`setup` failed (it printed: {})",
-                    last_lines(&ended.map(|(_, output)| output).unwrap_or_default(), 5, 600)
-                ),
+                Some((Ending::Code(code), output)) => {
+                    bail!("`setup` exited with {code} ({})", last_words(&output))
+                }
+                Some((Ending::Timeout, output)) => {
+                    bail!("`setup` timed out ({})", last_words(&output))
+                }
+                Some((Ending::NotStarted(trouble), _)) => bail!("`setup`: {trouble}"),
+                _ => bail!("`setup` was killed"),
             }
             // What it wrote isn't the agent's work.
             let (store, workspace, given) = (self.project.store(), folder.workspace(), order.given);

@@ -226,7 +226,13 @@ impl Daemon {
             rivals.extend(pairs.take(RIVAL_PAIRS).find_map(|(ours, theirs)| {
                 match overlap(&ours.owns, &theirs.owns) {
                     Overlap::At(path) => {
-                        Some(format!("the open goal {} also owns {path}", goal.id))
+                        let is_everything =
+                            [ours, theirs].iter().all(|node| node.owns.patterns() == ["**"]);
+                        Some(format!(
+                            "the open goal {} also owns {}",
+                            goal.id,
+                            if is_everything { "every file" } else { &path }
+                        ))
                     }
                     _ => None,
                 }

@@ -184,6 +184,9 @@ impl Daemon {
             changes.extend(old.changes(&new[part]).into_iter().map(|(name, old, new)| {
                 let summary = match kind {
                     ChangedKind::Task => format!("its {name} changed"),
+                    ChangedKind::Contract if name == Facets::DIFF => {
+                        "the diff of its `diff_from` changed".into()
+                    }
                     ChangedKind::Contract => format!("its contract{file} changed ({name})"),
                     _ => format!("its sandbox changed ({name})"),
                 };

@@ -119,11 +119,14 @@ impl Turn<'_> {
         let (plan, subject) = (self.plan(), Subject::Node(index));
         let (spec, basis) = (&plan.nodes[index], plan.basis(subject));
         let landed = self.goal.nodes[index].record.landed == Some(attempt.number());
+        // Outputs never land, so a node that has nothing else goes on being redone.
+        if spec.redo_on_stale
+            && (!landed || spec.owns == spec.outputs)
+            && (attempt.call.view, attempt.call.basis) != (self.view(subject, input)?, basis)
+        {
+            return Ok(Err(None));
+        }
         if !landed {
-            let consumed = (attempt.call.view, attempt.call.basis);
-            if spec.redo_on_stale && consumed != (self.view(subject, input)?, basis) {
-                return Ok(Err(None));
-            }
             // With `approval` the person is asked again, and may have changed their mind.
             if !spec.approval && self.goal.nodes[index].record.refused == Some(attempt.patch) {
                 return Ok(Err(Some(Fault::Refused)));

@@ -13,7 +13,7 @@ use crate::pipeline::{Recipe, SandboxSpec};
 use crate::plan::Scope;
 use crate::record::{Change, CheckEnd, CheckResult, Digest, LayerFacts, Oid, SandboxFacts};
 use crate::sandbox::{End, Request, Turns};
-use crate::store::{Log, last_lines, now};
+use crate::store::{Log, last_words, now};
 use crate::workspace::show_path;
 
 /// What a download behind a company's proxy needs. They are passed on if set, and never stored.
@@ -63,11 +63,8 @@ impl Gate {
                 Ok(prepared) => layer = Some(prepared),
                 Err(failed) if !facts.changed_inputs.is_empty() => return Ok(Err(failed)),
                 Err(failed) => {
-                    let last = last_lines(&failed.output, 5, 600).replace('\n', " | ");
-                    bail!(
-                        "`prepare` {} on the base (it printed: {last})",
-                        failed.problem.unwrap_or_default()
-                    );
+                    let last = last_words(&failed.output);
+                    bail!("`prepare` {} on the base ({last})", failed.problem.unwrap_or_default());
                 }
             }
         }

@@ -246,5 +246,6 @@ impl Checked {
             .iter()
             .filter_map(|result| Some(result.tests.as_ref()?.passed))
             .reduce(|sum, more| sum + more)
+            .filter(|sum| *sum > 0)
     }
 }

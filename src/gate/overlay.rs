@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Gate;
 use super::layers::Layer;
-use crate::pipeline::glob::PathSet;
+use crate::pipeline::glob::{PathSet, Reach};
 use crate::record::{Oid, SandboxFacts};
 use crate::sandbox::{Content, End, Request, Sandbox};
 use crate::store::Log;
@@ -131,6 +131,16 @@ impl Gate {
             listing.overlay(&store.objects(), view, base, &guarded)
         })
         .await??;
+        let discarded = removals.iter().filter(|path| {
+            self.guarded.iter().any(|set| set.matches(path) || set.reach(path) == Reach::All)
+        });
+        let discarded = Vec::from_iter(discarded.take(10).map(|path| show_path(path)));
+        if !discarded.is_empty() {
+            self.log.title(&format!(
+                "taken out of the layer, as protected or hidden: {}",
+                discarded.join(", ")
+            ));
+        }
         let empty = request.store.objects().empty_tree();
         let mut sandbox = self.engine.start(request, facts, Some(&layer.id), empty).await?;
         let overlay = async {

@@ -181,12 +181,12 @@ impl<'a> Contracts<'a> {
         let expects_failure = reader
             .choice(fields.get("expect"), &[("pass", false), ("fail", true)])
             .unwrap_or(false);
-        if expects_failure && (junit.is_none() || fails_before == Some(true)) {
+        let clash = junit.as_ref().map_or(Some("needs a `junit` report"), |_| {
+            (fails_before == Some(true)).then_some("can't go with `fails_before`")
+        });
+        if let Some(clash) = clash.filter(|_| expects_failure) {
             let place = fields.get("expect").map(|value| value.place);
-            reader.note(Note::at(
-                place,
-                "`expect: fail` needs a `junit` report, and can't go with `fails_before`",
-            ));
+            reader.note(Note::at(place, format!("`expect: fail` {clash}")));
         }
         let plain = Check::plain(run?);
         Some(Check {

@@ -6,6 +6,8 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::sentence::FLAGS;
+
 /// The most mistakes that are listed.
 pub const MAX_LISTED: usize = 1000;
 /// A longer line, as in generated JSON, isn't quoted.
@@ -63,8 +65,10 @@ impl Mistakes {
         let total = notes.len();
         let starts = Vec::from_iter(files.iter().map(|(_, text)| line_starts(text)));
         let listed = notes.into_iter().take(MAX_LISTED).map(|note| {
-            let spot =
-                note.place.map(|place| Spot::new(place, &files[place.file], &starts[place.file]));
+            let spot = note
+                .place
+                .filter(|place| files[place.file].0 != FLAGS)
+                .map(|place| Spot::new(place, &files[place.file], &starts[place.file]));
             Mistake {
                 file: spot.as_ref().map(|spot| spot.file.into()),
                 line: spot.as_ref().map(|spot| spot.line),

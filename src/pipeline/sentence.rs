@@ -15,7 +15,7 @@ use super::{Check, Command, Node};
 use crate::record::Digest;
 
 pub const DEFAULTS_FILE: &str = "gatework.yaml";
-/// Stands for a file's name where a mistake is in the flags.
+/// Names the YAML that is made of the flags. A mistake in it has no place to show.
 pub(super) const FLAGS: &str = "(the command line)";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -65,7 +65,8 @@ impl Sentence {
         match (&self.agent, Vec::from_iter(agents.keys()).as_slice()) {
             (Some(name), _) | (None, &[name]) if self.agent.is_some() || !has_default("agent") => node["agent"] = json!(name),
             _ if has_default("agent") => {}
-            _ => return reader.fail(None, format!("no agent is chosen: declare one under `agents` in {DEFAULTS_FILE}, or give --agent")),
+            (_, []) => return reader.fail(None, format!("no agent is declared: put `agents: {{NAME: {{run: CMD}}}}` into {DEFAULTS_FILE}")),
+            _ => return reader.fail(None, "no agent is chosen: give --agent, or a default one"),
         }
         let nodes = reader.parse(FLAGS, format!("{:#}", json!({"work": node})))?;
         reader.entries(&nodes, "the node")

@@ -85,6 +85,7 @@ pub fn advise(plan: &Plan, files: Option<&[String]>) -> Vec<Advice> {
         ("lock_file", shared_manifests(plan)),
         ("steering", unprotected_steering(plan, files.unwrap_or_default())),
         ("unmatched", files.map(|files| unmatched(plan, files)).unwrap_or_default()),
+        ("committed_output", committed_outputs(plan, files.unwrap_or_default())),
         ("no_parallelism", no_parallelism(plan)),
     ];
     kinds
@@ -158,6 +159,11 @@ fn unmatched(plan: &Plan, files: &[String]) -> Vec<String> {
         (!is_fine).then(|| format!("the `{key}` pattern {text} matches nothing in the base, and nothing that a node can write"))
     });
     messages.take(MAX_OF_A_KIND).collect()
+}
+
+fn committed_outputs(plan: &Plan, files: &[String]) -> Vec<String> {
+    let committed = files.iter().filter(|path| plan.is_output(path.as_bytes())).take(MAX_OF_A_KIND);
+    committed.map(|path| format!("{path} is committed but is also an output, so no change to it is, and other gates don't see it")).collect()
 }
 
 fn no_parallelism(plan: &Plan) -> Vec<String> {

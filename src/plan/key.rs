@@ -20,6 +20,8 @@ pub struct Facets(BTreeMap<String, String>);
 pub type FacetChange<'a> = (&'a str, Option<&'a str>, Option<&'a str>);
 
 impl Facets {
+    pub const DIFF: &str = "diff_from";
+
     /// What an agent is asked to do. A change here calls it again.
     pub fn of_task(
         node: &Node,
@@ -40,7 +42,7 @@ impl Facets {
     pub fn of_contract(contract: &Contract, diff: Option<Oid>) -> Self {
         let mut facets = Self::default();
         facets.maybe("item", contract.item.as_ref());
-        facets.maybe("the diff of diff_from", diff);
+        facets.maybe(Self::DIFF, diff);
         facets.maybe("intent", contract.intent.as_ref());
         facets.paths("protect", &contract.protect);
         facets.paths("hidden", &contract.hidden);

@@ -179,7 +179,11 @@ impl fmt::Display for Fault {
                 first_line(name)
             ),
             Self::Assembly { node: Some(node), fault } => {
-                write!(f, "once assembled, {node}'s {fault}")
+                write!(
+                    f,
+                    "once assembled, {node}'{} {fault}",
+                    if node.ends_with('s') { "" } else { "s" }
+                )
             }
             Self::Assembly { node: None, fault } => write!(f, "the assembly's {fault}"),
         }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 pub use layout::Layout;
-pub use output::{Log, Output, fenced, last_lines};
+pub use output::{Log, Output, fenced, last_lines, last_words};
 pub use prune::{StoredRow, Table};
 use sqlx::migrate::Migrator;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};

@@ -94,6 +94,14 @@ pub fn last_lines(text: &str, lines: usize, bytes: usize) -> &str {
     &text[by_lines.max(text.ceil_char_boundary(text.len().saturating_sub(bytes)))..]
 }
 
+/// The end of a program's output, for a message of one line.
+pub fn last_words(output: &str) -> String {
+    match console::strip_ansi_codes(last_lines(output, 5, 600)).replace('\n', " | ").as_str() {
+        "" => "it printed nothing".into(),
+        words => format!("it printed: {words}"),
+    }
+}
+
 /// A Markdown code block that its text can't close. NUL is replaced, since a brief may become an argument.
 pub fn fenced(text: &str) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);

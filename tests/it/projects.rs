@@ -92,7 +92,7 @@ fn tests_that_must_fail_first_must_pass_in_the_end_and_be_the_same_tests() {
         ));
     };
     pipeline("touch other");
-    has(&repo.run(1)["reason"], &["once assembled, tests's check", "t failed"]);
+    has(&repo.run(1)["reason"], &["once assembled, tests' check", "t failed"]);
     has(&repo.brief("tests", 2), &["ended in an error"]);
     has(&repo.brief("tests", 3), &["no test failed"]);
     pipeline("touch code; echo renamed > name");
@@ -161,7 +161,7 @@ fn setup_runs_before_the_agent_and_what_it_writes_is_nobodys_work() {
     assert_eq!(repo.sh("git diff --name-only main gatework/p"), "a");
     repo.calls();
     repo.one_node("touch a", "true", "setup: echo no-network; false");
-    has(&repo.json("run p.yaml --id other", 3)["reason"], &["`setup` failed", "no-network"]);
+    has(&repo.json("run p.yaml --id other", 3)["reason"], &["`setup` exited with 1", "no-network"]);
     assert_eq!(repo.calls(), "");
 }
 
@@ -178,7 +178,7 @@ fn one_sentence_is_a_goal_and_its_checks_keep_the_default_protection() {
             flags,
         )
     };
-    has(&run("--check true", 2).err, &["no agent is chosen"]);
+    has(&run("--check true", 2).err, &["no agent is declared"]);
     repo.commit("echo 'agents: {only: {run: grep ^Fix > fixed; rm README.md}}' > gatework.yaml");
     has(&run("", 2).err, &["nothing would check this work", "--check"]);
     has(&run("--check true --agent olny", 2).err, &["did you mean `only`?"]);
@@ -260,4 +260,20 @@ fn bubblewrap_refuses_services_before_any_agent_is_called() {
     repo.one_node("touch a", "true", "\nsandbox: {services: {db: {image: postgres}}}");
     has(&repo.run(3)["reason"], &["bubblewrap, which can't run `services`"]);
     assert_eq!(repo.calls(), "");
+}
+
+#[test]
+fn a_review_of_other_changes_is_redone_even_after_a_landing() {
+    let repo = Repo::new();
+    repo.commit("git checkout -qb feature; echo first > code");
+    repo.pipeline("nodes:\n  a:\n    script: cp $GATEWORK_DIFF review\n    <<: {outputs: review, diff_from: main, on_stale: redo, contract: {checks: 'true'}}");
+    repo.run(0);
+    repo.cli("land p", 0);
+    repo.run(0);
+    repo.commit("echo second > code; touch review");
+    has(&repo.cli("output p a", 0).err, &["a is stale"]);
+    assert_eq!(repo.json("plan p.yaml", 0)["advice"][0]["kind"], "committed_output");
+    repo.run(0);
+    has(&repo.cli("output p a", 0).out, &["+second"]);
+    assert_eq!(repo.calls(), "a a");
 }

@@ -15,7 +15,7 @@ use crate::pipeline::Image;
 use crate::record::Digest;
 use crate::sandbox::context::DOCKERFILE;
 use crate::sandbox::{Progress, Request, host};
-use crate::store::{Log, last_lines};
+use crate::store::{Log, last_words};
 
 impl DockerEngine {
     pub async fn image_id(&self, name: &str) -> Result<Option<String>> {
@@ -130,9 +130,8 @@ impl DockerEngine {
             let text = match step {
                 Ok(step) => step.stream.unwrap_or_default(),
                 Err(error) => {
-                    let last = console::strip_ansi_codes(last_lines(&output.finish(), 5, 600))
-                        .replace('\n', " | ");
-                    return Err(anyhow!("{} (it printed: {last})", plain(error)));
+                    let last = last_words(&output.finish());
+                    return Err(anyhow!("{} ({last})", plain(error)));
                 }
             };
             output.push(text.as_bytes());

@@ -13,7 +13,7 @@ use super::image::plain;
 use super::{DockerEngine, LABEL};
 use crate::pipeline::Service;
 use crate::sandbox::Request;
-use crate::store::{Log, last_lines};
+use crate::store::{Log, last_words};
 
 /// The caller removes the container `name`, whatever comes of this. It runs as its image says,
 /// since a database's own start-up usually needs root.
@@ -86,8 +86,5 @@ pub async fn until_ready(engine: &DockerEngine, service: &Service, name: &str) -
         .docker
         .logs(name, Some(options))
         .map(|line| line.map(|line| line.to_string()).unwrap_or_default());
-    bail!(
-        "{problem} (it printed: {})",
-        last_lines(&lines.collect::<String>().await, 5, 600).replace('\n', " | ")
-    )
+    bail!("{problem} ({})", last_words(&lines.collect::<String>().await))
 }
