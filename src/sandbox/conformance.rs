@@ -143,7 +143,7 @@ async fn it_is_sealed(mut rig: Rig) {
     sandbox.ok("if cat /proc/*/environ 2>/dev/null | grep -q hunter2; then exit 1; fi").await;
     sandbox
         .ok(&format!(
-            "test ! -e {} -a ! -e /etc/shadow -a ! -e /run/docker.sock -a ! -e /root/.cargo",
+            "test ! -e {} -a ! -e /etc/shadow -a ! -e /run/docker.sock -a ! -e /home",
             rig.bench.folder.path().display()
         ))
         .await;

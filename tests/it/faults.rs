@@ -11,8 +11,20 @@ fn a_full_disk_uses_no_attempt_and_loses_no_work() {
     let Ok(small) = std::env::var("SMALL") else {
         let folder = tempfile::tempdir().unwrap();
         let mut again = Command::new("bwrap");
+        // Binding all of `/` fails whenever another test's container takes a mount away meanwhile.
+        let tops = std::fs::read_dir("/").unwrap().map(|entry| entry.unwrap().path());
+        let steady = tops.filter(|path| {
+            path.is_dir() && !["/var", "/run", "/sys"].iter().any(|busy| path.starts_with(busy))
+        });
+        let own = std::path::Path::new(BINARY).parent().unwrap().to_path_buf();
+        for path in steady.chain([own, std::env::temp_dir()]) {
+            match path.read_link() {
+                Ok(target) => again.arg("--symlink").args([target, path]),
+                Err(_) => again.arg("--dev-bind-try").args([&path, &path]),
+            };
+        }
         again
-            .args(["--dev-bind", "/", "/", "--size", "8388608", "--tmpfs"])
+            .args(["--size", "8388608", "--tmpfs"])
             .arg(folder.path())
             .arg(std::env::current_exe().unwrap());
         again.args(["--exact", std::thread::current().name().unwrap()]).env("SMALL", folder.path());
