@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::Read;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
@@ -224,21 +224,23 @@ impl Container {
     /// Also ends what is left running, and proves that the container is still alive: a command
     /// that died with its container has not failed.
     async fn was_out_of_memory(&mut self) -> Result<bool> {
-        let (log, command) =
-            (Log::default(), self.command(&["/bin/sh", "-c", OOM_KILLS].map(String::from)));
-        let mut output = log.output(1024, 0);
-        let ran = tokio::time::timeout(
-            3 * PATIENCE,
-            exec(&self.docker, &self.name, command, &mut output),
-        );
-        let code = ran.await.context("the Docker engine stopped answering")?;
-        if code.context("the sandbox ended in the middle of a check")? != 0 {
-            let container = self.docker.inspect_container(&self.name, None).await.map_err(plain)?;
-            if container.state.and_then(|state| state.running) != Some(true) {
-                bail!("the sandbox ended in the middle of a check: {}", output.finish().trim());
+        let (log, deadline) = (Log::default(), Instant::now() + PATIENCE);
+        let command = self.command(&["/bin/sh", "-c", OOM_KILLS].map(String::from));
+        // The engine calls a dying container running for a while, so only a command that succeeds
+        // in it is proof. One whose limits are used up may run none, and is alive if it lasts.
+        let printed = loop {
+            let mut output = log.output(1024, 0);
+            let ran = exec(&self.docker, &self.name, command.clone(), &mut output);
+            let code = tokio::time::timeout(3 * PATIENCE, ran).await;
+            let code = code.context("the Docker engine stopped answering")?;
+            if code.context("the sandbox ended in the middle of a check")? == 0
+                || Instant::now() >= deadline
+            {
+                break output.finish();
             }
-        }
-        let kills = output.finish().trim().parse().unwrap_or(self.oom_kills);
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        };
+        let kills = printed.trim().parse().unwrap_or(self.oom_kills);
         Ok(std::mem::replace(&mut self.oom_kills, kills) < kills)
     }
 }
