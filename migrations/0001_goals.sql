@@ -50,3 +50,19 @@ CREATE TABLE events (
     record TEXT NOT NULL
 ) STRICT;
 CREATE INDEX events_by_goal ON events (goal, id);
+
+-- One row for each call of an agent or a reviewer, replaced as its cost grows.
+CREATE TABLE charges (
+    goal   TEXT NOT NULL,
+    id     INTEGER NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (goal, id)
+) STRICT;
+
+-- Reviewers' verdicts, by the hash of the diff, rubric and reviewer.
+CREATE TABLE opinions (
+    goal   TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (goal, digest)
+) STRICT;

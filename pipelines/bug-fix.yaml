@@ -2,7 +2,7 @@
 #   gatework run pipelines/bug-fix.yaml --set test=tests/test_login.py::test_expired
 params: {test: tests}
 agents:
-  coder: {run: ./tools/agent.sh}
+  coder: {use: claude}
 
 nodes:
   fix:

@@ -2,7 +2,7 @@
 #   gatework run pipelines/explore.yaml --id retries --objective "Where are requests retried?"
 concurrency: 8
 agents:
-  coder: {run: ./tools/agent.sh}
+  coder: {use: claude}
 defaults: {agent: coder, contract: contracts/findings.yaml, on_stale: redo}
 
 nodes:

@@ -1,7 +1,7 @@
 # A feature and its documentation, side by side.
 #   gatework run pipelines/feature.yaml --objective "Export invoices as CSV"
 agents:
-  coder: {run: ./tools/agent.sh}
+  coder: {use: claude}
 defaults: {agent: coder}
 
 nodes:

@@ -2,7 +2,7 @@
 objective: Port the packages to ES modules.
 concurrency: 8
 agents:
-  coder: {run: ./tools/agent.sh}
+  coder: {use: claude}
 
 nodes:
   port:

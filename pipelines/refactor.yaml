@@ -1,7 +1,7 @@
 # A change of interface across crates: add the new one, move the callers side by side, remove the old.
 #   gatework run pipelines/refactor.yaml --objective "Replace parse() with Parser::parse()"
 agents:
-  coder: {run: ./tools/agent.sh}
+  coder: {use: claude}
 defaults: {agent: coder, contract: contracts/cargo.yaml}
 
 nodes:

@@ -1,7 +1,7 @@
 # Reviews of the present branch from several angles at once, and one summary. Nothing is committed.
 #   gatework run pipelines/review.yaml && gatework output review summary
 agents:
-  coder: {run: ./tools/agent.sh}
+  coder: {use: claude}
 defaults: {agent: coder, contract: contracts/findings.yaml, diff_from: main, on_stale: redo}
 
 nodes:

@@ -1,7 +1,7 @@
 # One agent writes tests that fail. Another, which can't touch them, makes them pass.
 #   gatework run pipelines/test-first.yaml --objective "Totals are rounded to whole cents"
 agents:
-  coder: {run: ./tools/agent.sh}
+  coder: {use: claude}
 defaults: {agent: coder}
 
 nodes:

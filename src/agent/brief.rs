@@ -3,6 +3,7 @@
 
 use std::fmt::{self, Formatter};
 
+use crate::pipeline::delegation::{MAX_CHILDREN, MAX_LEVELS};
 use crate::pipeline::glob::PathSet;
 use crate::pipeline::{Check, Node};
 use crate::plan::{Overlap, Plan, overlap};
@@ -12,6 +13,19 @@ use crate::store::{fenced, last_lines};
 const MAX_HANDOFF_BYTES: usize = 32 << 10;
 const MAX_PATTERNS: usize = 100;
 const MAX_TESTS: usize = 30;
+const PLAN_EXAMPLE: &str = "\
+nodes:
+  parser:
+    task: Write parse(text) in app/parser.py, with tests. It returns a list of rows.
+    owns: [app/parser.py, tests/test_parser.py]
+    contract:
+      checks: [python -m pytest tests/test_parser.py]
+  command:
+    task: Add the `import` command, which uses app.parser.parse, with tests.
+    needs: [parser]
+    owns: [app/cli/**, tests/test_cli.py]
+    contract:
+      checks: [python -m pytest tests/test_cli.py]";
 
 pub struct Brief<'a> {
     pub plan: &'a Plan,
@@ -34,13 +48,20 @@ impl fmt::Display for Brief<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (node, order) = (self.node(), self.order);
         writeln!(f, "# Your part: {}\n", node.name)?;
+        let role = match self.is_lead() {
+            true => {
+                "You lead one node of a work graph. Don't change any file: study your working folder, write a plan \
+                     for other agents, then exit. Their work together is accepted only if it passes the checks below"
+            }
+            false => {
+                "You own one node of a work graph. Change the files in your working folder, then exit; you need not \
+                      commit. Your change is accepted only if it passes the checks below"
+            }
+        };
+        let (attempt, more) = (order.call.attempt, order.attempts_left - 1);
         writeln!(
             f,
-            "You own one node of a work graph. Change the files in your working folder, then exit; you need not \
-             commit. Your change is accepted only if it passes the checks below, in a sandbox that you can't reach. \
-             This is attempt {}, with {} more after it.\n",
-            order.call.attempt,
-            order.attempts_left - 1
+            "{role}, in a sandbox that you can't reach. This is attempt {attempt}, with {more} more after it.\n"
         )?;
         if let Some(objective) = &self.plan.objective {
             writeln!(f, "## Objective\n\n{objective}\n")?;
@@ -56,6 +77,9 @@ impl fmt::Display for Brief<'_> {
         self.paths(f)?;
         self.checks(f)?;
         self.upstream(f)?;
+        if self.is_lead() {
+            self.planning(f)?;
+        }
         let verb = if node.contract.needs_handoff { "must" } else { "may" };
         writeln!(
             f,
@@ -71,6 +95,59 @@ impl fmt::Display for Brief<'_> {
 impl Brief<'_> {
     fn node(&self) -> &Node {
         &self.plan.nodes[self.order.node]
+    }
+
+    fn is_lead(&self) -> bool {
+        self.node().delegate && self.order.call.repair.is_none()
+    }
+
+    fn planning(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (plan, owner) = (self.plan, &self.order.call.agent);
+        let reviewers = Vec::from_iter(
+            plan.lineage(self.order.node)
+                .flat_map(|elder| plan.nodes[elder].contract.reviewers())
+                .chain(plan.assembly.iter().flat_map(|contract| contract.reviewers())),
+        );
+        let workers = plan
+            .agents
+            .iter()
+            .filter(|agent| reviewers.iter().all(|reviewer| reviewer.name != agent.name));
+        let workers = Vec::from_iter(workers.map(|agent| agent.name.as_str())).join(", ");
+        let deeper = match plan.lineage(self.order.node).count() < MAX_LEVELS {
+            true => "`delegate: true` for a piece so large that it needs a plan of its own",
+            false => "but not `delegate`",
+        };
+        writeln!(
+            f,
+            "## Your plan\n\nWrite YAML to the file that `$GATEWORK_PLAN` names:\n\n{}",
+            fenced(PLAN_EXAMPLE)
+        )?;
+        writeln!(
+            f,
+            "- Cut pieces that can be accepted alone: the checks of each must pass with only its own work and that of \
+             the nodes it `needs`, and should fail without it. Keep code and its tests in one piece.\n\
+             - Use as few pieces as the task allows; one is fine, and {MAX_CHILDREN} is the limit. Pieces whose `owns` are \
+             apart run side by side. Where they overlap they take turns.\n\
+             - Each needs `task`, `owns` and `contract`. It may own only what you own. Its agent sees its own task and \
+             not yours, so put into it all that it must know, such as the names that pieces share.\n\
+             - Checks run in the same sandbox as yours, so use only programs that yours could.\n\
+             - A node may also have `agent` (one of: {workers}; without it, the pipeline's default or else {owner}), \
+             `attempts`, `timeout`, `inputs`, {deeper}.\n"
+        )?;
+        let refused = self
+            .order
+            .start
+            .as_ref()
+            .and_then(|start| start.plan.as_ref())
+            .filter(|last| Some(*last) != self.order.plan.as_ref());
+        if let Some(text) = refused {
+            writeln!(f, "Your last plan, which wasn't used:\n\n{}", fenced(text))?;
+        }
+        if let Some(text) = &self.order.plan {
+            let rule = "A new plan replaces it whole. A node that keeps its name, `task` and `owns` keeps its work, so to have that work changed, say so in its task";
+            writeln!(f, "Your earlier plan follows. {rule}.\n\n{}", fenced(text))?;
+        }
+        Ok(())
     }
 
     fn what_went_wrong(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -120,10 +197,13 @@ impl Brief<'_> {
     fn paths(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (node, plan) = (self.node(), self.plan);
         let strays = if node.drop_strays { "is discarded" } else { "fails the attempt" };
-        writeln!(
-            f,
-            "## Paths\n\nYou own these. A change anywhere else {strays}, so clean up any scratch files.\n"
-        )?;
+        match self.is_lead() {
+            true => writeln!(f, "## Paths\n\nYou own these, and may share them out:\n")?,
+            false => writeln!(
+                f,
+                "## Paths\n\nYou own these. A change anywhere else {strays}, so clean up any scratch files.\n"
+            )?,
+        }
         list(f, &node.owns.patterns())?;
         if !node.outputs.is_empty() {
             writeln!(
@@ -191,7 +271,15 @@ impl Brief<'_> {
             .checks
             .iter()
             .enumerate()
-            .try_for_each(|(index, check)| describe(f, index + 1, check))
+            .try_for_each(|(index, check)| describe(f, index + 1, check))?;
+        contract.reviews.iter().try_for_each(|review| {
+            writeln!(
+                f,
+                "Then another agent reviews the change, as `{}`, by this rubric:\n\n{}",
+                review.name,
+                fenced(&review.rubric)
+            )
+        })
     }
 
     /// Those that the node needs come first, in case there isn't room for all.
@@ -295,7 +383,16 @@ fn failure(f: &mut Formatter<'_>, fault: &Fault, check: Option<&CheckResult>) ->
             let more = (*more > 0).then(|| format!("and {more} more"));
             list(f, &Vec::from_iter(violations.iter().map(ToString::to_string).chain(more)))
         }
-        (Fault::Exit { output: printed, .. } | Fault::Timeout { output: printed, .. }, _) => {
+        (Fault::Plan { details, .. }, _) if !details.is_empty() => {
+            writeln!(f, "Your plan can't be used:\n\n{}", fenced(details))
+        }
+        _ if !fault.opinions().is_empty() => {
+            fault.opinions().iter().filter(|opinion| !opinion.pass).try_for_each(|opinion| {
+                writeln!(f, "The review `{}` did not pass. Its findings:\n", opinion.name)?;
+                list(f, &opinion.findings)
+            })
+        }
+        _ if let Some(printed) = fault.agent_output() => {
             writeln!(f, "{}, so no check ran.\n", capitalized(fault))?;
             output(f, printed)
         }

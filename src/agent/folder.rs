@@ -15,9 +15,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
-use super::{Exit, Order, SUBCOMMAND, handoff};
-use crate::record::{Digest, GoalId, Handoff, NodeName};
+use super::order::Progress;
+use super::{CALL_VARIABLE, Exit, Order, Purpose, SUBCOMMAND, handoff};
+use crate::pipeline::decode;
+use crate::pipeline::delegation::MAX_PLAN_BYTES;
+use crate::record::{Charge, Digest, GoalId, Handoff, NodeName};
 use crate::sandbox::{Environment, process};
+use crate::store::Secrets;
 use crate::workspace::remove_folder;
 
 /// Set aside for the exit record, so that a full disk can't lose it.
@@ -26,9 +30,38 @@ const EXIT_BYTES: usize = 64 << 10;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CallFolder(pub PathBuf);
 
+/// A file that an agent reads or writes, beside its workspace.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Paper {
+    Brief,
+    Diff,
+    Handoff,
+    Plan,
+    Usage,
+    Verdict,
+}
+
+impl Paper {
+    /// Its variable, and its file.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Brief => ("GATEWORK_BRIEF", "brief.md"),
+            Self::Diff => ("GATEWORK_DIFF", "diff"),
+            Self::Handoff => ("GATEWORK_HANDOFF", "handoff.json"),
+            Self::Plan => ("GATEWORK_PLAN", "plan.yaml"),
+            Self::Usage => ("GATEWORK_USAGE", "usage.json"),
+            Self::Verdict => ("GATEWORK_VERDICT", "verdict.json"),
+        }
+    }
+}
+
 impl CallFolder {
     pub fn new(calls: &Path, goal: &GoalId, node: &NodeName, serial: u32) -> Self {
         Self(calls.join(format!("{}-{serial}", Digest::of([goal.as_str(), node.as_str()]).short())))
+    }
+
+    pub fn for_review(calls: &Path, goal: &GoalId, charge: u32) -> Self {
+        Self(calls.join(format!("{}-review-{charge}", Digest::of([goal.as_str()]).short())))
     }
 
     pub fn all(calls: &Path) -> Vec<Self> {
@@ -44,16 +77,39 @@ impl CallFolder {
         self.0.join("workspace")
     }
 
-    pub fn brief(&self) -> PathBuf {
-        self.0.join("brief.md")
+    /// An isolated agent sees this and its workspace, and nothing else of the call's folder.
+    pub fn papers(&self) -> PathBuf {
+        self.0.join("papers")
     }
 
-    pub fn diff(&self) -> PathBuf {
-        self.0.join("diff")
+    pub fn paper(&self, paper: Paper) -> PathBuf {
+        self.papers().join(paper.names().1)
     }
 
-    pub fn handoff_file(&self) -> PathBuf {
-        self.0.join("handoff.json")
+    /// The variables that name these papers, and the one that marks the call's processes.
+    pub fn variables(&self, papers: &[Paper]) -> Environment {
+        let all = [Paper::Brief, Paper::Usage].iter().chain(papers);
+        let named =
+            all.map(|paper| (paper.names().0.into(), self.paper(*paper).display().to_string()));
+        named.chain([(CALL_VARIABLE.into(), self.label())]).collect()
+    }
+
+    /// For the end of a brief. A model's file tools expand no variable, and a conversation that goes
+    /// on remembers the paths of an earlier call.
+    pub fn directions(&self, papers: &[Paper]) -> String {
+        let paths = papers
+            .iter()
+            .map(|paper| format!("- `${}` is {}\n", paper.names().0, self.paper(*paper).display()));
+        format!(
+            "\n## Where things are\n\nThese replace any paths from earlier. Nobody will answer a question.\n\n- Your working folder is {}\n{}",
+            self.workspace().display(),
+            String::from_iter(paths)
+        )
+    }
+
+    /// If the agent deletes its `.git`, git stops at this one instead of finding the user's.
+    pub(super) fn fence(&self) -> PathBuf {
+        self.0.join(".git")
     }
 
     /// The supervisor stops the agent once this is gone. Removing a file works on a full disk.
@@ -61,23 +117,23 @@ impl CallFolder {
         self.0.join("permit")
     }
 
-    /// A variable that marks every process of this call.
-    pub(super) fn label(&self) -> (&'static str, String) {
-        ("GATEWORK_CALL", Digest::of([self.0.as_os_str().as_encoded_bytes()]).short())
+    fn label(&self) -> String {
+        Digest::of([self.0.as_os_str().as_encoded_bytes()]).short()
     }
 
     pub fn create(&self, brief: &str) -> Result<()> {
         remove_folder(&self.0)?;
         fs::create_dir_all(self.workspace())?;
-        // If the agent deletes its `.git`, git stops at this one instead of finding the user's.
-        fs::write(self.0.join(".git"), "not a repository\n")?;
-        Ok(fs::write(self.brief(), brief)?)
+        fs::create_dir(self.papers())?;
+        fs::write(self.fence(), "not a repository\n")?;
+        Ok(fs::write(self.paper(Paper::Brief), brief)?)
     }
 
     /// Says what `run` is to run.
     pub fn place(&self, order: &Order) -> Result<()> {
         fs::write(self.0.join("exit.json"), [b' '; EXIT_BYTES])?;
         fs::write(self.permit(), "")?;
+        let _ = fs::remove_file(self.0.join("progress.json"));
         Ok(fs::write(self.0.join("order.json"), serde_json::to_vec(order)?)?)
     }
 
@@ -88,6 +144,26 @@ impl CallFolder {
     /// There is one only after the agent and all that it started have ended.
     pub fn exit(&self) -> Option<Exit> {
         self.read("exit.json")
+    }
+
+    pub fn progress(&self) -> Option<Progress> {
+        self.read("progress.json")
+    }
+
+    /// The most that is known of what an agent here has cost. None where none has run.
+    pub fn charge(&self) -> Option<Charge> {
+        self.order().filter(|order| !matches!(order.purpose, Purpose::Setup))?;
+        match self.exit() {
+            Some(exit) => exit.ending.has_run().then_some(exit.charge),
+            None => self.progress().map(|progress| progress.charge),
+        }
+    }
+
+    /// On a full disk the last one stands.
+    pub(super) fn report(&self, progress: &Progress) {
+        let draft = self.0.join("progress.new");
+        let written = fs::write(&draft, serde_json::to_vec(progress).unwrap_or_default());
+        let _ = written.and_then(|()| fs::rename(draft, self.0.join("progress.json")));
     }
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
@@ -103,15 +179,31 @@ impl CallFolder {
         Ok(file.write_all(&serde_json::to_vec(exit)?)?)
     }
 
+    /// None where there is no file.
+    pub(super) fn written(&self, paper: Paper, limit: usize) -> Option<Result<Vec<u8>, String>> {
+        self.paper(paper).symlink_metadata().ok()?;
+        Some(match read_file(&self.paper(paper), limit + 1) {
+            Ok(bytes) if bytes.len() > limit => {
+                Err(format!("it is larger than the limit of {} KiB", limit >> 10))
+            }
+            read => read.map_err(|_| "it is not a readable file".into()),
+        })
+    }
+
     /// The error completes "a handoff is required, but …". None where there is no file.
-    pub fn handoff(&self) -> Option<Result<Handoff, String>> {
-        self.handoff_file().symlink_metadata().ok()?;
-        let bytes = read_file(&self.handoff_file(), handoff::MAX_BYTES + 1);
+    pub fn handoff(&self, secrets: &Secrets) -> Option<Result<Handoff, String>> {
         Some(
-            bytes
-                .map_err(|_| "it is not a readable file".to_string())
-                .and_then(|bytes| handoff::parse(&bytes)),
+            self.written(Paper::Handoff, handoff::MAX_BYTES)?
+                .and_then(|bytes| handoff::parse(&bytes, secrets)),
         )
+    }
+
+    /// The error completes "its plan can't be used: …".
+    pub fn plan(&self) -> Result<String, String> {
+        let bytes = self
+            .written(Paper::Plan, MAX_PLAN_BYTES)
+            .ok_or("none was written to $GATEWORK_PLAN")??;
+        Ok(handoff::unfenced(&decode(&bytes)?).into())
     }
 
     /// Runs the agent under a supervisor until it ends, or `stop` says so.
@@ -119,13 +211,7 @@ impl CallFolder {
         // The supervisor inherits the lock, so it is held from before that process exists until it ends.
         let lock = File::create(self.0.join("lock"))?;
         lock.lock()?;
-        // Still this very program if the file has since been replaced.
-        let program = if cfg!(target_os = "linux") {
-            "/proc/self/exe".into()
-        } else {
-            std::env::current_exe()?
-        };
-        let mut supervisor = tokio::process::Command::new(program)
+        let mut supervisor = tokio::process::Command::new(own_program()?)
             .arg0("gatework")
             .arg(SUBCOMMAND)
             .arg(&self.0)
@@ -150,7 +236,7 @@ impl CallFolder {
     /// Returns once no process of this call is left.
     pub fn stop(&self) {
         self.ask_to_stop();
-        let deadline = Instant::now() + Duration::from_secs(15);
+        let deadline = Instant::now() + Duration::from_secs(25);
         let pause = || {
             std::thread::sleep(Duration::from_millis(10));
             Instant::now() < deadline
@@ -160,8 +246,9 @@ impl CallFolder {
         }
         // With no record, the supervisor died too and left its work undone.
         if self.exit().is_none() {
-            let (name, value) = self.label();
-            while process::kill_labelled(&format!("{name}={value}")) > 0 && pause() {}
+            while process::kill_labelled(&format!("{CALL_VARIABLE}={}", self.label())) > 0
+                && pause()
+            {}
         }
     }
 
@@ -170,6 +257,11 @@ impl CallFolder {
             tracing::warn!("can't remove {}: {error}", self.0.display());
         }
     }
+}
+
+/// On Linux it is still this very program if the file has since been replaced.
+pub(super) fn own_program() -> Result<PathBuf> {
+    Ok(if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? })
 }
 
 /// Reads a file that an agent could have replaced with a symlink or a FIFO.

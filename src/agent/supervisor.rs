@@ -4,11 +4,10 @@
 //! It adopts the agent's orphans, so that none escapes by `setsid` or a double fork.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::Command;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -16,52 +15,34 @@ use anyhow::{Context, Result};
 use rustix::process::{
     Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, kill_process_group,
 };
-use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
-use super::CallFolder;
-use crate::record::{Millis, Oid};
+use super::adapter::{Listener, acp};
+use super::monitor::Shared;
+use super::{CallFolder, Ending, Exit, Order, Paper, Purpose, isolation, review};
+use crate::pipeline::{Adapter, Isolation};
+use crate::sandbox::own_environment;
 use crate::sandbox::process::descendants;
-use crate::store::{Log, last_lines};
+use crate::store::{Secrets, now};
 
 pub const SUBCOMMAND: &str = "supervise";
 
-/// What is kept of an agent's output.
-const HEAD_BYTES: usize = 4 << 20;
-const TAIL_BYTES: usize = 256 << 10;
-/// Between SIGTERM and SIGKILL.
+/// Between asking a program to end and killing it.
 const GRACE: Duration = Duration::from_secs(2);
+/// A program with an adapter gets longer, since it then still tells its cost.
+const ADAPTER_GRACE: Duration = Duration::from_secs(8);
 const POLL: Duration = Duration::from_millis(50);
+const REPORT: Duration = Duration::from_millis(250);
+/// A longer event is passed over.
+const MAX_EVENT_BYTES: u64 = 32 << 20;
 
-/// What to run, and what the daemon needs to collect the result. It holds no variable's value.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Order {
-    pub argv: Vec<String>,
-    pub timeout: Duration,
-    pub log: PathBuf,
-    /// This runs the node's `setup`, and the agent is still to come.
-    pub is_setup: bool,
-    /// The files that the workspace holds at the start.
-    pub given: Oid,
-    /// The input tree with the earlier work that the agent starts from.
-    pub start: Oid,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Exit {
-    pub ending: Ending,
-    /// The end of it.
-    pub output: String,
-    pub started: Millis,
-    pub ended: Millis,
-}
-
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub enum Ending {
-    Code(i32),
-    Signal(i32),
-    Timeout,
-    Stopped,
-    NotStarted(String),
+struct Supervisor<'a> {
+    folder: &'a CallFolder,
+    order: Order,
+    monitor: Shared,
+    listener: Arc<Mutex<Option<Box<dyn Listener>>>>,
+    /// Asks a program that is talked to to end its turn.
+    cancel: CancellationToken,
 }
 
 pub fn supervise(folder: &CallFolder) -> Result<()> {
@@ -69,82 +50,204 @@ pub fn supervise(folder: &CallFolder) -> Result<()> {
     let _ = rustix::process::setsid();
     #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(getpid()))?;
-    let (order, started) = (folder.order().context("there is no order")?, crate::store::now());
-    let log = &*Box::leak(Box::new(Log::open(&order.log)));
-    let output = Arc::new(Mutex::new(Some(log.output(HEAD_BYTES, TAIL_BYTES))));
-
-    let (mut reader, writer) = std::io::pipe()?;
-    let (copying, copied) = mpsc::channel::<()>();
-    let sink = output.clone();
-    std::thread::spawn(move || {
-        let (_copying, mut buffer) = (copying, vec![0; 64 << 10]);
-        while let Ok(read @ 1..) = reader.read(&mut buffer) {
-            sink.lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .iter_mut()
-                .for_each(|out| out.push(&buffer[..read]));
-        }
-    });
-    let (program, arguments) = order.argv.split_first().context("there is no command")?;
-    // The brief is a file, not a pipe, so an agent that never reads it blocks nobody.
-    let spawned = Command::new(program)
-        .args(arguments)
-        .current_dir(folder.workspace())
-        .process_group(0)
-        .stdin(File::open(folder.brief())?)
-        .stdout(writer.try_clone()?)
-        .stderr(writer)
-        .spawn();
-    let ending = match spawned {
-        Ok(agent) => watch(Pid::from_child(&agent), folder, order.timeout),
-        Err(error) => {
-            Ending::NotStarted(format!("can't start the agent program `{program}`: {error}"))
-        }
+    let (order, environment, started) =
+        (folder.order().context("there is no order")?, own_environment(), now());
+    let secrets = Secrets::new(environment.iter().filter(|(name, _)| order.secrets.contains(name)));
+    let supervisor = Supervisor {
+        folder,
+        monitor: Shared::new(&order, secrets),
+        listener: Mutex::new(order.adapter.listener(folder, &environment)).into(),
+        cancel: CancellationToken::new(),
+        order,
     };
-    // A process beyond our reach, such as a server that the agent talked to, may hold the pipe.
+    let (copying, copied) = mpsc::channel();
+    let seen = match supervisor.start(copying) {
+        Ok(agent) => supervisor.watch(agent),
+        Err(error) => Ending::NotStarted(format!("{error:#}")),
+    };
+    // A process beyond our reach, such as a server that the agent talked to, may hold a pipe.
     let _ = copied.recv_timeout(GRACE);
-    let output =
-        output.lock().unwrap_or_else(PoisonError::into_inner).take().map(|output| output.finish());
-    let output = last_lines(&output.unwrap_or_default(), 40, 4096).into();
-    folder.record(&Exit { ending, output, started, ended: crate::store::now() })
+    supervisor.look();
+    folder.record(&supervisor.exit(seen, started))
 }
 
-/// Waits for the agent, then for everything that it started to be dead.
-fn watch(agent: Pid, folder: &CallFolder, timeout: Duration) -> Ending {
-    let exits = reap(agent);
-    let deadline = Instant::now() + timeout;
-    let ending = loop {
-        match exits.recv_timeout(POLL) {
-            Ok(status) => {
-                break status.exit_status().map_or(
-                    Ending::Signal(status.terminating_signal().unwrap_or(0)),
-                    Ending::Code,
-                );
+impl Supervisor<'_> {
+    /// Each thread that reads the program's output holds a clone of `copying`.
+    fn start(&self, copying: Sender<()>) -> Result<Pid> {
+        let (program, arguments) = self.order.argv.split_first().context("there is no command")?;
+        let ((mut reader, writer), mut command) = (std::io::pipe()?, Command::new(program));
+        // The brief is a file, not a pipe, so an agent that never reads it blocks nobody.
+        let mut brief = File::open(self.folder.paper(Paper::Brief)).context("the brief is gone")?;
+        let mut text = String::new();
+        match self.order.adapter {
+            Adapter::Script => command.stdin(brief).stdout(writer.try_clone()?),
+            Adapter::Claude | Adapter::Codex => command.stdin(brief).stdout(Stdio::piped()),
+            Adapter::Acp => brief
+                .read_to_string(&mut text)
+                .map(|_| command.stdin(Stdio::piped()).stdout(Stdio::piped()))?,
+        };
+        let spawned = command
+            .args(arguments)
+            .current_dir(self.folder.workspace())
+            .process_group(0)
+            .stderr(writer)
+            .spawn();
+        let mut agent =
+            spawned.with_context(|| format!("can't start the agent program `{program}`"))?;
+
+        let (monitor, its_copying) = (self.monitor.clone(), copying.clone());
+        std::thread::spawn(move || {
+            let (_copying, mut buffer) = (its_copying, vec![0; 64 << 10]);
+            while let Ok(read @ 1..) = reader.read(&mut buffer) {
+                monitor.lock().print(&buffer[..read]);
             }
-            Err(_) if !folder.permit().exists() => break Ending::Stopped,
-            Err(_) if Instant::now() >= deadline => break Ending::Timeout,
-            Err(_) => {}
+        });
+        let (monitor, listener) = (self.monitor.clone(), self.listener.clone());
+        match (agent.stdin.take(), agent.stdout.take()) {
+            (Some(input), Some(output)) => {
+                let (workspace, model, stop) =
+                    (self.folder.workspace(), self.order.model.clone(), self.cancel.clone());
+                let conversation =
+                    acp::Conversation { brief: text, workspace, model, monitor, stop };
+                std::thread::spawn(move || drop((conversation.hold(input, output), copying)));
+            }
+            (None, Some(events)) => drop(std::thread::spawn(move || {
+                let _copying = copying;
+                listen(events, &listener, &monitor);
+            })),
+            _ => {}
         }
-    };
-    let signal = |signal| {
-        let _ = kill_process_group(agent, signal);
-        for pid in descendants(getpid()) {
+        Ok(Pid::from_child(&agent))
+    }
+
+    fn look(&self) {
+        let mut listener = self.listener.lock().unwrap_or_else(PoisonError::into_inner);
+        listener.iter_mut().for_each(|listener| listener.look(&mut self.monitor.lock()));
+    }
+
+    /// Waits for the agent, then for everything that it started to be dead.
+    fn watch(&self, agent: Pid) -> Ending {
+        let exits = reap(agent);
+        let left = self
+            .order
+            .timeout
+            .saturating_sub(Duration::from_millis(self.order.charge.usage.millis));
+        let (deadline, mut reported) = (Instant::now() + left, Instant::now());
+        let (ending, is_alive) = loop {
+            if let Ok(status) = exits.recv_timeout(POLL) {
+                let signal = Ending::Signal(status.terminating_signal().unwrap_or(0));
+                break (status.exit_status().map_or(signal, Ending::Code), false);
+            }
+            if let Some(ending) = self.reason_to_stop(deadline) {
+                break (ending, true);
+            }
+            if reported.elapsed() >= REPORT {
+                self.look();
+                self.folder.report(&self.monitor.lock().progress(&self.order));
+                reported = Instant::now();
+            }
+        };
+        if is_alive {
+            self.ask_to_end(agent, &exits);
+        }
+        // One that has become another user can't be killed, and mustn't hold up the node for ever.
+        let deadline = Instant::now() + 5 * GRACE;
+        while Instant::now() < deadline {
+            self.signal(agent, Signal::KILL);
+            if let Err(RecvTimeoutError::Disconnected) =
+                exits.recv_timeout(Duration::from_millis(5))
+            {
+                break;
+            }
+        }
+        ending
+    }
+
+    fn reason_to_stop(&self, deadline: Instant) -> Option<Ending> {
+        let (silent, account) = {
+            let monitor = self.monitor.lock();
+            (monitor.heard.elapsed(), monitor.account.clone())
+        };
+        match account {
+            _ if !self.folder.permit().exists() => Some(Ending::Stopped),
+            _ if Instant::now() >= deadline => Some(Ending::Timeout),
+            // A server stays after its turn. The others may have a further turn to come.
+            Some(account) if self.order.adapter == Adapter::Acp && silent >= GRACE => Some(account),
+            _ => self.order.silence.filter(|limit| silent >= *limit).map(|_| Ending::Silent),
+        }
+    }
+
+    fn ask_to_end(&self, agent: Pid, exits: &Receiver<WaitStatus>) {
+        let (signal, grace) = match self.order.adapter {
+            Adapter::Script => (Signal::TERM, GRACE),
+            // On SIGTERM, Claude Code ends without telling its cost.
+            Adapter::Claude | Adapter::Codex => (Signal::INT, ADAPTER_GRACE),
+            Adapter::Acp => {
+                self.cancel.cancel();
+                if exits.recv_timeout(GRACE).is_ok() {
+                    return;
+                }
+                (Signal::TERM, GRACE)
+            }
+        };
+        self.signal(agent, signal);
+        let _ = exits.recv_timeout(grace);
+    }
+
+    /// bubblewrap would take everything with it at once, so it gets only the last signal.
+    fn signal(&self, agent: Pid, signal: Signal) {
+        let spares_first = self.order.isolation == Isolation::Bubblewrap && signal != Signal::KILL;
+        let all = descendants(getpid());
+        if signal == Signal::KILL || all.is_empty() {
+            let _ = kill_process_group(agent, signal);
+        }
+        for pid in all.into_iter().filter(|pid| !spares_first || *pid != agent) {
             let _ = kill_process(pid, signal);
         }
-    };
-    if matches!(ending, Ending::Stopped | Ending::Timeout) {
-        signal(Signal::TERM);
-        let _ = exits.recv_timeout(GRACE);
     }
-    // One that has become another user can't be killed, and mustn't hold up the node for ever.
-    let deadline = Instant::now() + 5 * GRACE;
-    while Instant::now() < deadline {
-        signal(Signal::KILL);
-        if let Err(RecvTimeoutError::Disconnected) = exits.recv_timeout(Duration::from_millis(5)) {
-            break;
+
+    fn exit(&self, seen: Ending, started: u64) -> Exit {
+        let (order, mut monitor) = (&self.order, self.monitor.lock());
+        let output = monitor.finish();
+        let seen = match isolation::complaint(order.isolation, &output) {
+            Some(said) if matches!(seen, Ending::Code(1..)) => Ending::NotConfined(said.into()),
+            _ => seen,
+        };
+        let mut ending = order.adapter.judge(seen, &monitor, &output);
+        if let Ending::Failed(text) | Ending::Throttled(text) | Ending::Refused(text) = &mut ending
+        {
+            *text = format!("{:.1000}", monitor.secrets.mask(text).replace('\n', " "));
         }
+        let mut charge = monitor.progress(order).charge;
+        // What a crash leaves of a conversation may crash the next start too.
+        if matches!(
+            ending,
+            Ending::Code(1..) | Ending::Signal(_) | Ending::Failed(_) | Ending::NoSession
+        ) {
+            charge.session = None;
+        }
+        let is_review = matches!(order.purpose, Purpose::Review { .. });
+        let verdict = is_review.then(|| review::verdict(self.folder, &monitor.secrets));
+        Exit { ending, output, charge, verdict, started, ended: now() }
     }
-    ending
+}
+
+/// A line that isn't an event is output like any other.
+fn listen(events: impl Read, listener: &Mutex<Option<Box<dyn Listener>>>, monitor: &Shared) {
+    let (mut events, mut line) = (BufReader::new(events), Vec::new());
+    while let Ok(read @ 1..) = events.by_ref().take(MAX_EVENT_BYTES).read_until(b'\n', &mut line) {
+        let mut listener = listener.lock().unwrap_or_else(PoisonError::into_inner);
+        match (serde_json::from_slice::<serde_json::Value>(&line), listener.as_mut()) {
+            (Ok(event), Some(listener)) if event.is_object() => {
+                let mut monitor = monitor.lock();
+                monitor.heard = Instant::now();
+                listener.hear(&event, &mut monitor);
+            }
+            _ if read as u64 == MAX_EVENT_BYTES => drop(events.skip_until(b'\n')),
+            _ => monitor.lock().print(&line),
+        }
+        line.clear();
+    }
 }
 
 /// Reaps every child. The channel carries the agent's own exit, and closes when none is left.

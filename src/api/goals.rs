@@ -15,7 +15,7 @@ use utoipa::IntoParams;
 use super::wire::{Body, Found, Params, Reply};
 use super::{Failure, Goals, Outputs};
 use crate::daemon::{Daemon, Explanation, Submission};
-use crate::report::{Format, Report, Summary};
+use crate::report::{Format, Report, Stats, Summary};
 
 /// Submits a goal, or runs it again if its id exists. It answers without waiting.
 #[utoipa::path(post, path = "/v1/goals", request_body = Submission,
@@ -33,6 +33,12 @@ pub async fn submit(
 #[utoipa::path(get, path = "/v1/goals", responses((status = 200, body = Goals)))]
 pub async fn list(State(daemon): State<Arc<Daemon>>) -> Reply<Goals> {
     Ok(Json(Goals { goals: daemon.summaries().await? }))
+}
+
+/// What accepted work has cost, by agent and by pipeline.
+#[utoipa::path(get, path = "/v1/stats", responses((status = 200, body = Stats)))]
+pub async fn stats(State(daemon): State<Arc<Daemon>>) -> Reply<Stats> {
+    Ok(Json(daemon.stats().await?))
 }
 
 /// One goal, held against its files as they are now.

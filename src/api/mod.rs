@@ -42,6 +42,7 @@ pub const VERSION_HEADER: &str = "gatework-version";
         goals::logs,
         goals::why,
         goals::output,
+        goals::stats,
         decisions::attach,
         decisions::cancel,
         decisions::approve,
@@ -61,6 +62,7 @@ fn routes() -> Router<Arc<Daemon>> {
         .route("/v1/daemon/stop", post(daemon::stop))
         .route("/v1/openapi.json", get(daemon::openapi))
         .route("/v1/gc", post(daemon::gc))
+        .route("/v1/stats", get(goals::stats))
         .route("/v1/events", get(events::stream))
         .route("/v1/goals", get(goals::list).post(goals::submit))
         .route("/v1/goals/{id}", get(goals::show))

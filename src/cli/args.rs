@@ -60,7 +60,9 @@ pub enum Command {
     Output { goal: String, node: String },
     /// Say what changed or failed for a node
     Why { goal: String, node: String },
-    /// Approve the change that a paused node waits with
+    /// Show what accepted work has cost, by agent and by pipeline
+    Stats,
+    /// Approve the change or the plan that a paused node waits with
     Approve { goal: String, node: String },
     /// Send a paused or accepted node back to its owner
     Reject {
@@ -110,6 +112,12 @@ pub enum Command {
     },
     #[command(name = crate::agent::SUBCOMMAND, hide = true)]
     Supervise { folder: PathBuf },
+    #[command(name = crate::sandbox::Cell::SUBCOMMAND, hide = true)]
+    Contain {
+        cell: String,
+        #[arg(last = true)]
+        argv: Vec<String>,
+    },
 }
 
 #[derive(Subcommand)]
@@ -150,6 +158,7 @@ pub struct DoArgs {
     /// What the agent may change; the default is everything
     #[arg(long, value_name = "GLOB")]
     pub owns: Vec<String>,
+    /// `claude`, `codex`, or one that gatework.yaml declares
     #[arg(long, value_name = "NAME")]
     pub agent: Option<String>,
     #[command(flatten)]

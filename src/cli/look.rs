@@ -11,7 +11,7 @@ use crate::daemon::Explanation;
 use crate::pipeline::shell_word;
 use crate::record::{Cause, GoalState, NodeState};
 use crate::report::text::{self, Mark, bold, paint, symbol};
-use crate::report::{Format, Report, Summary, clean, clean_line};
+use crate::report::{Format, Report, Summary, clean, clean_line, cost};
 
 pub async fn status(out: &Out, client: &Client, goal: Option<&str>) -> Outcome {
     if let Some(goal) = goal {
@@ -30,6 +30,7 @@ pub async fn status(out: &Out, client: &Client, goal: Option<&str>) -> Outcome {
                 format!("{} {}", symbol(mark, out.colour), goal.id),
                 paint(mark, goal.state.name(), out.colour),
                 format!("{accepted} of {} accepted", goal.nodes.len()),
+                cost(&goal.usage).unwrap_or_default(),
                 clean_line(goal.reason.as_deref().unwrap_or_default()),
             ]
         });
@@ -51,6 +52,7 @@ pub fn goal_text(out: &Out, goal: &Summary, note: Option<String>) -> String {
     let commit = goal.commit.as_deref().and_then(|commit| commit.get(..10)).unwrap_or_default();
     let next = match (goal.state, goal.cause) {
         (_, Some(Cause::After | Cause::Client | Cause::BaseGone)) => None,
+        (GoalState::Paused, Some(Cause::Budget)) => Some(format!("Its work is kept. Raise `budget` in {}, then: gatework retry {id}", clean_line(&goal.pipeline))),
         (GoalState::Running, _) => Some(format!("Follow it: gatework wait {id}")),
         (GoalState::Accepted, _) => {
             let land = match &goal.base {

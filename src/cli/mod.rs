@@ -12,6 +12,7 @@ mod out;
 mod plan;
 mod progress;
 mod run;
+mod stats;
 mod upkeep;
 
 use std::path::{Path, PathBuf};
@@ -22,10 +23,11 @@ use clap::Parser;
 use client::Client;
 use out::Out;
 
-use crate::agent::{CallFolder, supervise};
+use crate::agent::{CALL_VARIABLE, CallFolder, supervise};
 use crate::api::{ErrorKind, Failure};
 use crate::daemon::Submission;
 use crate::report::Format;
+use crate::sandbox::Cell;
 use crate::workspace::Repo;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,6 +49,7 @@ pub fn main() -> ExitCode {
         Command::Supervise { folder } => {
             supervise(&CallFolder(folder)).map(|()| Exit::Done).map_err(Failure::from)
         }
+        Command::Contain { cell, argv } => contain(&cell, argv),
         Command::Daemon { command: None, detached } => daemon::run(detached),
         Command::Demo { dir } => demo::run(&out, dir),
         command => match tokio::runtime::Builder::new_current_thread().enable_all().build() {
@@ -58,7 +61,13 @@ pub fn main() -> ExitCode {
 }
 
 async fn dispatch(out: &Out, command: Command) -> Outcome {
-    let client = || repository().map(Client::new);
+    let client = || match std::env::var_os(CALL_VARIABLE) {
+        Some(_) => Err(Failure::new(
+            ErrorKind::Refused,
+            "this command is for people; an agent can't submit, decide or land",
+        )),
+        None => repository().map(Client::new),
+    };
     match command {
         Command::Run(args) => run::run(out, client()?, args, true).await,
         Command::Submit(args) => run::run(out, client()?, args, false).await,
@@ -83,6 +92,7 @@ async fn dispatch(out: &Out, command: Command) -> Outcome {
             look::logs(out, &client()?, &goal, node.as_deref(), follow).await
         }
         Command::Why { goal, node } => look::why(out, &client()?, &goal, &node).await,
+        Command::Stats => stats::stats(out, &client()?).await,
         Command::Approve { goal, node } => decide::approve(out, &client()?, &goal, node).await,
         Command::Reject { goal, node, reason } => {
             decide::reject(out, &client()?, &goal, node, reason).await
@@ -101,10 +111,27 @@ async fn dispatch(out: &Out, command: Command) -> Outcome {
         Command::Daemon { command: Some(DaemonCommand::Stop), .. } => {
             daemon::stop(out, &client()?).await
         }
-        Command::Supervise { .. } | Command::Daemon { .. } | Command::Demo { .. } => {
+        Command::Supervise { .. }
+        | Command::Contain { .. }
+        | Command::Daemon { .. }
+        | Command::Demo { .. } => {
             unreachable!("these need no client")
         }
     }
+}
+
+/// Exits at once, since a thread may still be waiting to read the input.
+fn contain(cell: &str, argv: Vec<String>) -> ! {
+    let run = || {
+        let runtime = Box::leak(Box::new(
+            tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+        ));
+        runtime.block_on(serde_json::from_str::<Cell>(cell)?.run(argv))
+    };
+    std::process::exit(run().unwrap_or_else(|error| {
+        eprintln!("{}{}", Cell::COMPLAINT, format!("{error:#}").replace('\n', " "));
+        Exit::Trouble as i32
+    }))
 }
 
 /// The repository that the present folder is in.

@@ -71,6 +71,7 @@ pub async fn plan(out: &Out, args: &GoalArgs) -> Outcome {
         Some(repo) => forecast(Client::new(repo), &id, &submission).await?,
         None => None,
     };
+    let plan = forecasts.as_ref().map_or(&plan, |forecast| &forecast.plan);
     let name = |index: usize| plan.nodes[index].name.as_str();
     let nodes = plan.nodes.iter().enumerate().map(|(index, node)| {
         let would_run = forecasts
@@ -81,7 +82,7 @@ pub async fn plan(out: &Out, args: &GoalArgs) -> Outcome {
         let needs = node.needs.iter().copied().map(name).collect();
         (
             name(index),
-            ShownNode { agent: &node.agent.name, needs, owns: node.owns.patterns(), would_run },
+            ShownNode { agent: &node.agents[0].name, needs, owns: node.owns.patterns(), would_run },
         )
     });
     let pairs = plan.graph.serialized.iter().map(|pair| Pair {

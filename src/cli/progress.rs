@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use console::{Alignment, measure_text_width, pad_str};
+use console::{Alignment, measure_text_width, pad_str, truncate_str};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::Out;
 use crate::pipeline::shell_word;
 use crate::record::{Cause, GoalState, News, NewsKind, NodeState};
 use crate::report::text::{Mark, paint, symbol};
-use crate::report::{Summary, clean_line};
+use crate::report::{Summary, clean_line, cost};
 
 /// The most nodes that get a live line at once.
 const MAX_LIVE: usize = 16;
@@ -87,6 +87,9 @@ impl<'a> Progress<'a> {
             .and_then(|state| serde_json::from_value(state.as_str().into()).ok());
         match (news.kind, &news.node, state) {
             (NewsKind::Node, Some(name), Some(state)) => self.node(name, state, news),
+            (NewsKind::Activity, name, _) => {
+                self.activity(name.as_deref().unwrap_or("assembly"), news)
+            }
             (NewsKind::Note, ..) => {
                 self.line(clean_line(news.reason.as_deref().unwrap_or_default()))
             }
@@ -110,7 +113,7 @@ impl<'a> Progress<'a> {
         self.track(name, state, attempt);
         // A node that is about to try again carries the failure of its last try as its reason.
         let is_retry = matches!(state, NodeState::Running | NodeState::Waiting)
-            && !matches!(news.cause, None | Some(Cause::Lock | Cause::Upstream));
+            && !matches!(news.cause, None | Some(Cause::Lock | Cause::Upstream | Cause::Budget));
         let failed = attempt - u32::from(state == NodeState::Running && attempt > 0);
         if let Some(reason) = news
             .reason
@@ -122,7 +125,9 @@ impl<'a> Progress<'a> {
         let detail = match state {
             NodeState::Running => format!("attempt {attempt}"),
             _ if is_retry => return,
-            NodeState::Waiting if news.cause != Some(Cause::Lock) => return,
+            NodeState::Waiting if !matches!(news.cause, Some(Cause::Lock | Cause::Budget)) => {
+                return;
+            }
             _ => news.reason.clone().unwrap_or_default(),
         };
         let is_passing =
@@ -130,6 +135,30 @@ impl<'a> Progress<'a> {
         if self.live.is_none() || !is_passing {
             self.line(self.row(Mark::of_node(state), name, state.name(), &detail));
         }
+    }
+
+    fn activity(&mut self, name: &str, news: &News) {
+        let doing = news.reason.as_deref().unwrap_or_default();
+        let state = self.states.get(name).map_or("", |state| state.name());
+        let Some(live) = &self.live else {
+            if self.is_new(&format!("{name}\n"), doing) {
+                self.line(self.row(Mark::Plain, name, "", doing));
+            }
+            return;
+        };
+        let spent =
+            news.usage.as_ref().and_then(cost).map(|cost| format!(", {cost}")).unwrap_or_default();
+        let row = self.row(
+            Mark::Busy,
+            name,
+            state,
+            &format!("attempt {}{spent}: {doing}", news.attempt.unwrap_or(0)),
+        );
+        let room = usize::from(console::Term::stderr().size().1).saturating_sub(10);
+        live.nodes
+            .get(name)
+            .into_iter()
+            .for_each(|bar| bar.set_message(truncate_str(&row, room, "…").into_owned()));
     }
 
     fn is_new(&mut self, about: &str, text: &str) -> bool {
@@ -147,6 +176,8 @@ impl<'a> Progress<'a> {
 
     fn track(&mut self, name: &str, state: NodeState, attempt: u32) {
         self.states.insert(name.into(), state);
+        // Delegation adds nodes.
+        self.width = self.width.max(measure_text_width(name).min(40));
         let row = self.row(
             Mark::Busy,
             name,

@@ -10,7 +10,7 @@ use super::{Client, Exit, Out, Outcome, look};
 use crate::api::{self, ErrorKind, Failure};
 use crate::daemon::Submission;
 use crate::pipeline::{DEFAULTS_FILE, Sentence};
-use crate::record::{GoalState, News, NewsKind};
+use crate::record::{Cause, GoalState, News, NewsKind};
 use crate::report::{Summary, counted};
 use crate::sandbox::own_environment;
 
@@ -92,7 +92,8 @@ async fn until_ended(
     // A person at a terminal can decide in another, and see the goal go on here.
     let has_person = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
     let has_ended = |goal: &Summary| {
-        goal.state != GoalState::Running && !(has_person && goal.state == GoalState::Paused)
+        goal.state != GoalState::Running
+            && !(has_person && goal.state == GoalState::Paused && goal.cause != Some(Cause::Budget))
     };
     let (mut after, mut losses) = (goal.last_event, 0);
     while !has_ended(&goal) {
@@ -123,7 +124,7 @@ async fn until_ended(
             }
             if should_ask {
                 goal = client.get(&goal_route(&goal.id, "", &[])).await?;
-                if goal.cause == Some(crate::record::Cause::Client) {
+                if goal.cause == Some(Cause::Client) {
                     break;
                 }
                 if has_ended(&goal) {

@@ -1,4 +1,4 @@
-//! One agent call: make the workspace, run the agent, collect what it left.
+//! One call of a node's owner: make the workspace, and run `setup` and the agent in it.
 
 use std::sync::Arc;
 
@@ -7,12 +7,15 @@ use gix::bstr::ByteSlice;
 use tokio_util::sync::CancellationToken;
 
 use super::jobs::one_line;
+use super::seat::{Booking, Seat};
 use super::{Daemon, blocking};
-use crate::agent::{self, Brief, Briefed, CallFolder, Ending, Exit, Order};
+use crate::agent::{Brief, Briefed, CallFolder, Ending, Paper, Purpose};
 use crate::engine::Outcome;
+use crate::gate::Stopped;
+use crate::pipeline::Command;
 use crate::plan::{Plan, Subject};
-use crate::record::{Attempt, Call, CallOrder, Change, CheckResult, Fault, GoalId};
-use crate::store::{Log, ensure_room, last_words};
+use crate::record::{CallOrder, CheckResult, Fault, GoalId, Oid};
+use crate::store::last_words;
 use crate::workspace::{Objects, show_path};
 
 /// For each of the old change and its conflicts, in a brief.
@@ -26,135 +29,102 @@ impl Daemon {
         order: CallOrder,
         stop: &CancellationToken,
     ) -> Result<Outcome> {
-        let (index, call) = (order.node, order.call.clone());
+        let (index, call, subject) = (order.node, order.call.clone(), Subject::Node(order.node));
         let node = &plan.nodes[index];
         let folder = CallFolder::new(&self.instance.calls(), goal, &node.name, call.serial);
-        let environment =
-            agent::environment(&plan, index, call.attempt, &folder, &self.environment(goal))?;
+        let is_lead = node.delegate && call.repair.is_none();
+        let papers = [
+            Some(Paper::Handoff),
+            is_lead.then_some(Paper::Plan),
+            plan.diff(subject).map(|_| Paper::Diff),
+        ];
+        let booking = Booking {
+            goal,
+            plan: &plan,
+            subject,
+            agent: &node.agents[order.agent],
+            tab: order.tab.clone(),
+            timeout: node.timeout,
+            folder: folder.clone(),
+            papers: papers.into_iter().flatten().collect(),
+        };
+        let seat = self.seat(booking, stop).await?;
         let mut briefed = Briefed::default();
         for fault in &order.faults {
             briefed.checks.push(self.failed_check(goal, fault).await?);
         }
-        let log = self.project.layout.log(goal, Some(&node.name));
-        let (store, its_plan, its_folder, its_log) =
-            (self.project.store(), plan.clone(), folder.clone(), log.clone());
-        let has_earlier_work = order.start.is_some();
-        let mut order = blocking(move || {
-            prepare(&store.objects(), &its_plan, &order, briefed, &its_folder, its_log)
-        })
-        .await
-        .context("can't make the workspace")?;
-        if stop.is_cancelled() {
-            return Ok(Outcome::Interrupted);
-        }
-        if let Some(setup) = &node.setup {
-            Log::open(&log).title(&format!("setup `{setup}`"));
-            folder.place(&Order { argv: setup.argv(), is_setup: true, ..order.clone() })?;
-            folder.run(&environment, stop).await?;
-            match folder.exit().map(|exit| (exit.ending, exit.output)) {
-                _ if stop.is_cancelled() => return Ok(Outcome::Interrupted),
-                Some((Ending::Code(0), _)) => {}
-                // The agent's own earlier work may have broken it, and only the agent can mend that.
-                _ if has_earlier_work => Log::open(&log).title("setup failed"),
-                Some((Ending::Code(code), output)) => {
-                    bail!("`setup` exited with {code} ({})", last_words(&output))
-                }
-                Some((Ending::Timeout, output)) => {
-                    bail!("`setup` timed out ({})", last_words(&output))
-                }
-                Some((Ending::NotStarted(trouble), _)) => bail!("`setup`: {trouble}"),
-                _ => bail!("`setup` was killed"),
-            }
-            // What it wrote isn't the agent's work.
-            let (store, workspace, given) = (self.project.store(), folder.workspace(), order.given);
-            order.given = blocking(move || store.objects().snapshot(&workspace, given, call.input))
-                .await
-                .context("after `setup`")?;
-        }
-        folder.place(&order)?;
-        let purpose = if call.repair.is_some() { ", to mend the assembly" } else { "" };
-        Log::open(&log)
-            .title(&format!("attempt {}: agent `{}`{purpose}", call.attempt, call.agent));
-        folder.run(&environment, stop).await?;
-
-        match folder.exit().map(|exit| exit.ending) {
-            None | Some(Ending::Stopped) if stop.is_cancelled() => return Ok(Outcome::Interrupted),
-            None | Some(Ending::Stopped) => bail!("the agent's supervisor was ended from outside"),
-            Some(Ending::NotStarted(trouble)) => bail!(trouble),
-            Some(Ending::Code(0)) => {}
-            Some(ending) => {
-                ensure_room(&folder.0)?;
-                if matches!(ending, Ending::Code(126 | 127))
-                    && let Some(trouble) =
-                        agent::why_it_cannot_start(&node.agent, &folder.workspace(), &environment)
-                {
-                    bail!(trouble);
-                }
-            }
-        }
-        Ok(self.collect_call(goal, plan, index, call).await)
-    }
-
-    /// Safe to repeat: it changes nothing in the workspace but permissions.
-    pub(super) async fn collect_call(
-        &self,
-        goal: &GoalId,
-        plan: Arc<Plan>,
-        index: usize,
-        call: Call,
-    ) -> Outcome {
-        let name = &plan.nodes[index].name;
-        let folder = CallFolder::new(&self.instance.calls(), goal, name, call.serial);
-        let (store, log) =
-            (self.project.store(), Log::open(&self.project.layout.log(goal, Some(name))));
-        let collected = blocking(move || {
-            let Some((order, exit)) =
-                folder.order().zip(folder.exit()).filter(|_| has_finished(&folder))
-            else {
-                log.title("the agent was interrupted, which uses no attempt");
-                return Ok(Outcome::Interrupted);
-            };
-            let attempt =
-                collect(&store.objects(), &plan, index, call, &folder, (order, exit), &log)?;
-            log.title(&match &attempt.fault {
-                Some(fault) => format!("attempt {} failed: {fault}", attempt.number()),
-                None => format!("attempt {} changed {}", attempt.number(), attempt.stat),
-            });
-            Ok(Outcome::Attempt(attempt.into()))
+        let (store, its_plan, its_folder, directions) =
+            (self.project.store(), plan.clone(), folder.clone(), seat.directions());
+        let has_earlier_work = order.start.is_some() && !is_lead;
+        let prepared = blocking(move || {
+            prepare(&store.objects(), &its_plan, &order, briefed, &its_folder, &directions)
         });
-        collected.await.unwrap_or_else(|error| {
-            Outcome::Uncollected(one_line(&error.context("can't store the agent's work")))
+        let (mut given, start) = prepared.await.context("can't make the workspace")?;
+        if let Some(setup) = &node.setup {
+            set_up(&seat, setup, has_earlier_work).await?;
+            // What it wrote isn't the agent's work.
+            let (store, workspace, secrets) =
+                (self.project.store(), folder.workspace(), self.secrets(goal, &plan));
+            let snapshot =
+                blocking(move || store.objects().snapshot(&workspace, given, call.input, &secrets));
+            given = snapshot.await.context("after `setup`")?;
+        }
+        let purpose = if call.repair.is_some() { ", to mend the assembly" } else { "" };
+        seat.log().title(&format!("attempt {}: agent `{}`{purpose}", call.attempt, call.agent));
+        let (trouble, has_ended) = match seat.converse(Purpose::Work { given, start }).await {
+            Ok(exit) => (seat.trouble(&exit), exit.ending.is_own()),
+            Err(error) if error.is::<Stopped>() => (None, false),
+            Err(error) => (Some(one_line(&error)), false),
+        };
+        if let Some(trouble) = &trouble {
+            seat.log().title(trouble);
+        }
+        drop(seat);
+        Ok(match (self.collect_call(goal, plan, index, call, !has_ended).await, trouble) {
+            (Outcome::Unfinished { work, .. }, trouble) => Outcome::Unfinished { work, trouble },
+            (_, Some(trouble)) => Outcome::Trouble(trouble),
+            (outcome, None) => outcome,
         })
     }
 
-    /// The check behind a fault, if a check found it.
+    /// The check behind a fault, if a command found it.
     pub(super) async fn failed_check(
         &self,
         goal: &GoalId,
         fault: &Fault,
     ) -> Result<Option<CheckResult>> {
-        let Some(id) = fault.evidence() else { return Ok(None) };
+        let Some(id) = fault.evidence().filter(|_| fault.opinions().is_empty()) else {
+            return Ok(None);
+        };
         Ok(self.db.evidence(goal, id).await?.checks.pop())
     }
 }
 
-/// Whether the agent came to its own end, so that its work is paid for and must be kept.
-pub fn has_finished(folder: &CallFolder) -> bool {
-    folder.order().is_some_and(|order| !order.is_setup)
-        && folder
-            .exit()
-            .is_some_and(|exit| !matches!(exit.ending, Ending::Stopped | Ending::NotStarted(_)))
+async fn set_up(seat: &Seat<'_>, setup: &Command, has_earlier_work: bool) -> Result<()> {
+    seat.log().title(&format!("setup `{setup}`"));
+    let exit = seat.set_up(setup).await.context("`setup`")?;
+    match exit.ending {
+        Ending::Code(0) => {}
+        Ending::Stopped => return Err(Stopped.into()),
+        // The agent's own earlier work may have broken it, and only the agent can mend that.
+        _ if has_earlier_work => seat.log().title("setup failed"),
+        Ending::Code(code) => bail!("`setup` exited with {code} ({})", last_words(&exit.output)),
+        Ending::Timeout => bail!("`setup` timed out ({})", last_words(&exit.output)),
+        _ => bail!("`setup` was killed"),
+    }
+    Ok(())
 }
 
+/// Returns the files that the workspace holds, and the input tree with the earlier work.
 fn prepare(
     objects: &Objects,
     plan: &Plan,
     order: &CallOrder,
     mut briefed: Briefed,
     folder: &CallFolder,
-    log: std::path::PathBuf,
-) -> Result<Order> {
-    let (node, input) = (&plan.nodes[order.node], order.call.input);
+    directions: &str,
+) -> Result<(Oid, Oid)> {
+    let input = order.call.input;
     let rules = plan.rules(order.node, order.call.repair.is_some());
     let earlier = Vec::from_iter(order.start.iter().map(|attempt| attempt.change()));
     let start = objects.merge(input, &earlier, &|path| rules.breach(path).is_none())?;
@@ -174,20 +144,12 @@ fn prepare(
     }
     let scope = plan.workspace_scope();
     let (given, files) = (objects.filter(input, &scope)?, objects.filter(start.tree, &scope)?);
-    let brief = Brief { plan, order, briefed: &briefed }.to_string();
-    folder.create(&brief)?;
+    folder.create(&format!("{}{directions}", Brief { plan, order, briefed: &briefed }))?;
     if let Some(diff) = plan.diff(Subject::Node(order.node)) {
-        std::fs::write(folder.diff(), objects.read(diff)?)?;
+        std::fs::write(folder.paper(Paper::Diff), objects.read(diff)?)?;
     }
     objects.write_workspace(&folder.workspace(), given, files)?;
-    Ok(Order {
-        argv: node.agent.run.argv(),
-        timeout: node.timeout,
-        log,
-        is_setup: false,
-        given: files,
-        start: start.tree,
-    })
+    Ok((files, start.tree))
 }
 
 /// Only the lines from each opening marker to its closing one.
@@ -199,64 +161,4 @@ fn conflict_regions(marked: &str) -> String {
         was_inside || is_inside
     }));
     text[..text.floor_char_boundary(CONFLICT_BYTES / 8)].into()
-}
-
-fn collect(
-    objects: &Objects,
-    plan: &Plan,
-    index: usize,
-    call: Call,
-    folder: &CallFolder,
-    (order, exit): (Order, Exit),
-    log: &Log,
-) -> Result<Attempt> {
-    let (node, rules) = (&plan.nodes[index], plan.rules(index, call.repair.is_some()));
-    let start = Change { from: call.input, to: order.start };
-    let captured =
-        objects.capture(&folder.workspace(), order.given, start, &rules, node.drop_strays)?;
-    if !captured.dropped.is_empty() {
-        log.title(&format!("dropped, as outside `owns`: {}", captured.dropped.join(", ")));
-    }
-    let handoff = folder.handoff();
-    let bad_handoff = match &handoff {
-        Some(Ok(_)) => None,
-        Some(Err(problem)) => {
-            log.title(&format!("the handoff can't be used: {problem}"));
-            Some(problem.clone())
-        }
-        None => Some("none was written to $GATEWORK_HANDOFF".into()),
-    };
-    let output = exit.output;
-    let bad_ending = match exit.ending {
-        Ending::Code(code) if code != 0 => {
-            Some(Fault::Exit { how: format!("exited with {code}"), output })
-        }
-        Ending::Signal(signal) => {
-            Some(Fault::Exit { how: format!("was killed by signal {signal}"), output })
-        }
-        Ending::Timeout => Some(Fault::Timeout {
-            limit: humantime::format_duration(order.timeout).to_string(),
-            output,
-        }),
-        _ => None,
-    };
-    let fault = bad_ending
-        .or(captured.fault)
-        .or((captured.output == call.input && !node.allow_empty)
-            .then_some(Fault::Empty { ignored: captured.ignored }))
-        .or(bad_handoff
-            .filter(|_| node.contract.needs_handoff)
-            .map(|problem| Fault::Handoff { problem }));
-    Ok(Attempt {
-        call,
-        output: captured.output,
-        patch: captured.patch,
-        stat: captured.stat,
-        fault,
-        bad_handoff: handoff.clone().and_then(Result::err),
-        handoff: handoff.and_then(Result::ok),
-        dropped: captured.dropped,
-        started: exit.started,
-        ended: exit.ended,
-    })
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use super::{Daemon, Problem, lock};
-use crate::agent::ORDINARY_VARIABLES;
+use crate::agent;
 use crate::record::{Digest, GoalId, GoalRecord};
 use crate::sandbox::{ENGINE_VARIABLES, Environment, own_environment};
 
@@ -43,10 +43,11 @@ impl Environments {
     }
 }
 
-/// Hashes the settings that every goal uses. None of them is a secret.
+/// Hashes the settings that a goal may use without naming them. No secret goes into it.
 pub fn fingerprint(environment: &Environment) -> Digest {
-    let names = ORDINARY_VARIABLES.iter().chain(ENGINE_VARIABLES);
-    Digest::of(names.map(|name| environment.get(*name).map_or("", String::as_str)))
+    let engine =
+        ENGINE_VARIABLES.iter().filter_map(|name| Some((*name, environment.get(*name)?.as_str())));
+    Digest::of(agent::settings(environment).chain(engine).flat_map(|(name, value)| [name, value]))
 }
 
 impl Daemon {
@@ -57,7 +58,7 @@ impl Daemon {
             return Ok(true);
         }
         let plan = self.project.stored(&goal.id, goal.definition).await?.plan.clone();
-        let passes_more = plan.nodes.iter().any(|node| !node.agent.pass_env.is_empty())
+        let passes_more = plan.agents.iter().any(|agent| !agent.pass_env.is_empty())
             || plan.subjects().any(|subject| {
                 let sandbox = &plan.contract(subject).sandbox;
                 sandbox

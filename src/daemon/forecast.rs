@@ -1,6 +1,7 @@
 //! What a run would do, for `gatework plan`.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -8,10 +9,13 @@ use super::project::Present;
 use super::{Problem, Project};
 use crate::engine::{Difference, Finding};
 use crate::pipeline::Definition;
+use crate::plan::Plan;
 use crate::record::{GoalId, NodeState, Oid, Origin};
 use crate::sandbox::Environment;
 
 pub struct Forecast {
+    /// With the plans that were delegated, and still stand.
+    pub plan: Arc<Plan>,
     /// In the plan's order.
     pub nodes: Vec<WouldRun>,
     pub assembles: bool,
@@ -44,7 +48,7 @@ impl Project {
         let Some((goal, records)) = self.db.snapshot(id).await? else { return Ok(None) };
         let loaded = self
             .load(
-                origin,
+                (origin, Some(&goal)),
                 self.read(origin, wanted, base.commit.to_string()).await?,
                 base,
                 environment,
@@ -76,13 +80,17 @@ impl Project {
                         [Difference::Upstream(_)] => WouldRun::Upstream,
                         [Difference::Approval] => WouldRun::Approval,
                         [.., Difference::Unfit(_)] => WouldRun::Agent,
-                        _ if node.redo_on_stale => WouldRun::Agent,
+                        _ if node.redo_on_stale && !node.delegate => WouldRun::Agent,
                         _ => WouldRun::Gate,
                     },
                     Finding::Failed | Finding::Unfinished => WouldRun::Gate,
                 }
             },
         );
-        Ok(Some(Forecast { nodes: nodes.collect(), assembles: !survey.is_current }))
+        Ok(Some(Forecast {
+            plan: plan.clone(),
+            nodes: nodes.collect(),
+            assembles: !survey.is_current,
+        }))
     }
 }

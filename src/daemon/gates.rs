@@ -1,13 +1,17 @@
 //! Runs gates for the engine, and turns what they measured into evidence.
 
-use anyhow::{Context, Result};
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
 use tokio_util::sync::CancellationToken;
 
 use super::Daemon;
 use super::pump::Message;
+use crate::agent;
 use crate::engine::{GateOrder, Outcome};
 use crate::gate::{Checked, Gate, Stopped};
-use crate::pipeline::{Contract, Image};
+use crate::pipeline::{Adapter, Contract, Image};
 use crate::plan::{Plan, Subject};
 use crate::record::{
     CheckEnd, CheckResult, Digest, Evidence, Extent, GoalId, News, Oid, Verdict, View,
@@ -23,10 +27,25 @@ impl Daemon {
         subject: Subject,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let log = Log::open(&self.project.layout.log(goal, plan.name_of(subject)));
         let mut gate = self.open_gate(goal, plan, subject, None, stop).await?;
-        gate.log = log;
-        gate.probe().await
+        gate.log = Log::open(&self.project.layout.log(goal, plan.name_of(subject)));
+        let Some(missing) = gate.probe(&needed_programs(plan, subject)).await? else {
+            return Ok(());
+        };
+        let here = agent::locate(&missing, Path::new("/"), &gate.request.environment);
+        let advice = match here.first().and_then(|file| file.parent()?.parent().zip(file.parent()))
+        {
+            Some((top, bin)) if gate.request.spec.image == Image::Host => format!(
+                "to lend it yours, put `sandbox: {{mount: [{}], env: {{PATH: \"{}:/usr/local/bin:/usr/bin:/bin\"}}}}` into {}",
+                top.display(),
+                bin.display(),
+                self.db.goal(goal).await?.map(|goal| goal.origin.pipeline).unwrap_or_default()
+            ),
+            _ => "give the `sandbox` an `image`, a `build` or a `prepare` that has it".into(),
+        };
+        bail!(
+            "a check runs `{missing}`, which its sandbox doesn't have, so no agent was paid; {advice}"
+        )
     }
 
     pub(super) async fn gate(
@@ -39,7 +58,8 @@ impl Daemon {
         let GateOrder { subject, view, extent, key, run, attempt, assembled } = order;
         let (node, contract, started) = (plan.name_of(subject), plan.contract(subject), now());
         let mut gate = self.open_gate(goal, plan, subject, None, stop).await?;
-        gate.log = Log::open(&self.project.layout.log(goal, node));
+        gate.log =
+            Log::open(&self.project.layout.log(goal, node)).masking(self.secrets(goal, plan));
         gate.log.title(match (extent, assembled) {
             (Extent::Before, _) => {
                 "gate, without this node's work: `fails_before` checks must fail here"
@@ -96,23 +116,11 @@ impl Daemon {
         base: Option<Oid>,
         stop: &CancellationToken,
     ) -> Result<Gate> {
-        let (sandbox, environment) = (&plan.contract(subject).sandbox, self.environment(goal));
-        let engine = self.project.engines.choose(sandbox, &environment);
+        let (sandbox, request) =
+            (&plan.contract(subject).sandbox, self.request(goal, plan, subject).await?);
+        let engine = self.project.engines.choose(sandbox, &request.environment);
         let engine = stop.run_until_cancelled(engine).await.ok_or(Stopped)??;
         let record = self.db.goal(goal).await?.context("the goal is gone")?;
-        let request = Request {
-            spec: sandbox.clone(),
-            context: match &sandbox.image {
-                Image::Built(path) => plan.resolved.builds.get(path).map(|build| build.context),
-                _ => None,
-            },
-            variables: plan.variables(subject),
-            environment,
-            secret: self.secret_folders(record.origin.worktree.as_ref()),
-            store: self.project.store(),
-            layers: self.project.layout.layers(),
-            diff: plan.diff(subject),
-        };
         let (base, guarded) = match sandbox.prepare.is_some() || sandbox.warm.is_some() {
             true => (
                 request
@@ -128,18 +136,44 @@ impl Daemon {
             Subject::Assembly => Some(Vec::new()),
             Subject::Green(index) => Some(self.accepted_checks(goal, plan, index).await?),
         };
-        let (goal, mailbox) = (goal.clone(), self.mailbox.clone());
+        let (secrets, goal, mailbox) =
+            (self.secrets(goal, plan), goal.clone(), self.mailbox.clone());
         let progress =
             Box::new(move |text| drop(mailbox.send(Message::Note(News::note(&goal, text, now())))));
         Ok(Gate {
             engine,
             request,
             progress,
-            log: Log::default(),
+            log: Log::default().masking(secrets),
             stop: stop.clone(),
             base,
             guarded: guarded.into(),
             red,
+        })
+    }
+
+    pub(super) async fn request(
+        &self,
+        goal: &GoalId,
+        plan: &Plan,
+        subject: Subject,
+    ) -> Result<Request> {
+        let (sandbox, record) = (
+            &plan.contract(subject).sandbox,
+            self.db.goal(goal).await?.context("the goal is gone")?,
+        );
+        Ok(Request {
+            spec: sandbox.clone(),
+            context: match &sandbox.image {
+                Image::Built(path) => plan.resolved.builds.get(path).map(|build| build.context),
+                _ => None,
+            },
+            variables: plan.variables(subject),
+            environment: self.environment(goal),
+            secret: self.secret_folders(record.origin.worktree.as_ref()),
+            store: self.project.store(),
+            layers: self.project.layout.layers(),
+            diff: plan.diff(subject),
         })
     }
 
@@ -163,6 +197,33 @@ impl Daemon {
             None => Ok(Vec::new()),
         }
     }
+}
+
+/// The programs that the checks of a model's work start with, in a sandbox where nothing can add one.
+fn needed_programs(plan: &Plan, subject: Subject) -> Vec<String> {
+    let sandbox = &plan.contract(subject).sandbox;
+    let is_fixed = |path: &String| {
+        path.split(':').all(|folder| folder.starts_with('/') && !folder.starts_with("/gatework"))
+    };
+    if sandbox.network
+        || sandbox.prepare.is_some()
+        || sandbox.warm.is_some()
+        || !sandbox.env.get("PATH").is_none_or(is_fixed)
+    {
+        return Vec::new();
+    }
+    let paid = plan.nodes.iter().enumerate().filter(|(index, node)| {
+        plan.basis(Subject::Node(*index)).sandbox == plan.basis(subject).sandbox
+            && node.parent.is_none()
+            && node.agents.iter().any(|agent| agent.adapter != Adapter::Script)
+    });
+    let commands = paid.flat_map(|(_, node)| &node.contract.checks).map(|check| &check.run);
+    let programs =
+        commands.filter(|run| !run.to_string().contains("PATH=")).filter_map(agent::bare_program);
+    BTreeSet::from_iter(programs.filter(|program| !program.contains('/')))
+        .into_iter()
+        .map(Into::into)
+        .collect()
 }
 
 /// Returns the last run, and the checks of those before it. Each has a fresh sandbox.

@@ -283,7 +283,7 @@ fn sift(
     for row in rows {
         let keep = match row.table {
             _ if forget => false,
-            Table::Goals | Table::Nodes | Table::Proofs => true,
+            Table::Goals | Table::Nodes | Table::Proofs | Table::Charges | Table::Opinions => true,
             Table::Attempts => !has_landed || attempts.contains(&row.key),
             Table::Evidence => !has_landed || mentioned.contains(&row.key),
             Table::Documents => {

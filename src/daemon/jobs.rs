@@ -1,4 +1,4 @@
-//! Carries out the engine's jobs, or hands them to `call` and `gates`.
+//! Carries out the engine's jobs, or hands them to `call`, `review` and `gates`.
 
 use std::sync::Arc;
 
@@ -6,11 +6,13 @@ use anyhow::Result;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use super::pump::Message;
 use super::{Daemon, blocking};
-use crate::engine::{Answer, Fitted, Job, Outcome, Question, TreeQuestion, Work};
+use crate::engine::{Answer, Fitted, Job, Outcome, Question, Replanned, TreeQuestion, Work};
 use crate::gate::Stopped;
+use crate::pipeline::delegation::Delegated;
 use crate::plan::{Plan, Subject};
-use crate::record::{Fault, GoalId, Oid, View};
+use crate::record::{Digest, Fault, GoalId, Oid, View};
 use crate::workspace::Objects;
 
 /// Ten thousand nodes ask about trees at once, and a thread for each would gain nothing.
@@ -22,10 +24,14 @@ impl Daemon {
         let (store, repo) = (self.project.store(), self.project.repo.clone());
         let outcome = match work {
             Work::Collect { node, call } => {
-                return self.collect_call(&goal, plan, node, *call).await;
+                return self.collect_call(&goal, plan, node, *call, false).await;
             }
             _ if stop.is_cancelled() => return Outcome::Interrupted,
             Work::Call(order) => self.call(&goal, plan, *order, stop).await,
+            Work::Review(order) => self.review(&goal, plan, *order, stop).await,
+            Work::Ask(Question::Replan { definition, node, plan: delegated }) => {
+                self.replan(&goal, definition, &plan, node, delegated).await
+            }
             Work::Gate(order) => self.gate(&goal, &plan, order, stop).await,
             Work::Ask(Question::Tree(question)) => {
                 let Some(_turn) = stop.run_until_cancelled(TREE_WORKERS.acquire()).await else {
@@ -52,6 +58,23 @@ impl Daemon {
             true => Outcome::Interrupted,
             false => Outcome::Trouble(one_line(&error)),
         })
+    }
+
+    async fn replan(
+        &self,
+        goal: &GoalId,
+        definition: Digest,
+        plan: &Plan,
+        node: usize,
+        delegated: Option<Delegated>,
+    ) -> Result<Outcome> {
+        let loaded = self.project.replan(goal, definition, plan, node, delegated).await?;
+        if let Ok(loaded) = &loaded {
+            drop(self.mailbox.send(Message::Documents(loaded.documents(goal)?)));
+        }
+        let replanned =
+            loaded.map(|loaded| Replanned { definition: loaded.digest, plan: loaded.plan.clone() });
+        Ok(Outcome::Answer(Answer::Replanned(replanned)))
     }
 
     async fn publish(self: &Arc<Self>, goal: &GoalId, commit: Oid) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::plan::Scope;
 use crate::record::{
     Cause, Change, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Standing,
 };
-use crate::report::{self, Report, Summary};
+use crate::report::{self, Report, Stats, Summary};
 use crate::workspace::show_path;
 
 type Nodes = BTreeMap<NodeName, NodeRecord>;
@@ -89,7 +89,7 @@ impl Daemon {
     pub async fn summary(&self, id: &GoalId) -> Result<Summary, Problem> {
         let last_event = self.db.last_news().await?;
         let (goal, nodes) = self.current(id).await?;
-        Ok(Summary { last_event, ..Summary::new(&goal, &nodes) })
+        Ok(Summary { last_event, ..Summary::new(&goal, &nodes, &self.db.charges(id).await?) })
     }
 
     /// One goal that can't be surveyed doesn't hide the others.
@@ -106,11 +106,21 @@ impl Daemon {
                         Cause::Environment,
                         problem.to_string(),
                     );
-                    Summary::new(&goal, &nodes)
+                    Summary::new(&goal, &nodes, &self.db.charges(&goal.id).await?)
                 }
             });
         }
         Ok(summaries)
+    }
+
+    pub async fn stats(&self) -> Result<Stats, Problem> {
+        let mut stats = Stats::default();
+        for goal in self.db.goals().await? {
+            if let Some((goal, nodes)) = self.db.snapshot(&goal.id).await? {
+                stats.add(&goal, &nodes, &self.db.charges(&goal.id).await?);
+            }
+        }
+        Ok(stats)
     }
 
     pub async fn report(&self, id: &GoalId, node: Option<&str>) -> Result<Report, Problem> {
@@ -137,12 +147,7 @@ impl Daemon {
         let changes = match (node, verified) {
             (Some(node), _) => {
                 let name = find_node(&nodes, node)?;
-                report::changes_of(
-                    &goal,
-                    &name,
-                    &nodes[&name],
-                    &self.db.attempts(id, Some(&name)).await?,
-                )
+                report::changes_of(&goal, &name, &nodes, &self.db.attempts(id, Some(&name)).await?)
             }
             (None, Some(verified)) => vec![Change { from: verified.base.tree, to: verified.tree }],
             (None, None) => {

@@ -1,6 +1,8 @@
 //! The daemon: the one place that joins the engine's decisions to their effects.
 
+mod backoff;
 mod call;
+mod collect;
 mod decide;
 mod environment;
 mod forecast;
@@ -14,6 +16,8 @@ mod problem;
 mod project;
 mod pump;
 mod reproduce;
+mod review;
+mod seat;
 mod staleness;
 mod submit;
 mod watch;
@@ -36,11 +40,12 @@ use tokio::sync::{OwnedMutexGuard, RwLock, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 pub use why::Explanation;
 
-use crate::agent::CallFolder;
+use crate::agent::{self, CallFolder};
 use crate::engine::Event;
+use crate::plan::Plan;
 use crate::record::{Cause, GoalId, GoalRecord, GoalState, News, Standing};
 use crate::sandbox::{Engines, Environment, Turns};
-use crate::store::{self, Db, Layout, Write};
+use crate::store::{self, Db, Layout, Secrets, Write};
 use crate::workspace::{Repo, remove_folder};
 use environment::Environments;
 use pump::Message;
@@ -56,6 +61,7 @@ pub struct Daemon {
     pub activity: tokio::sync::watch::Sender<()>,
     project: Project,
     environments: Environments,
+    backoff: backoff::Backoff,
     mailbox: mpsc::UnboundedSender<Message>,
     /// Why nothing can be stored just now.
     trouble: Mutex<Option<String>>,
@@ -80,6 +86,7 @@ impl Daemon {
             stopping: CancellationToken::new(),
             activity: tokio::sync::watch::Sender::new(()),
             environments: Environments::new(),
+            backoff: Default::default(),
             mailbox,
             trouble: Mutex::default(),
             objects_in_use: RwLock::default(),
@@ -108,6 +115,18 @@ impl Daemon {
         folders.iter().for_each(CallFolder::ask_to_stop);
         let stopping = folders.clone();
         tokio::task::spawn_blocking(move || stopping.iter().for_each(CallFolder::stop)).await?;
+        for folder in &folders {
+            let charged = folder.charge().map(|charge| Event::Charged(charge.into()));
+            let reviewed =
+                review::opinion_in(folder).map(|(key, opinion)| Event::Reviewed(key, opinion));
+            for (order, event) in
+                folder.order().iter().cycle().zip(charged.into_iter().chain(reviewed))
+            {
+                if let Err(problem) = self.tell(&order.goal, event).await {
+                    tracing::warn!("can't record what {} holds: {problem}", folder.0.display());
+                }
+            }
+        }
         let goals = self.db.goals().await?;
         for goal in goals.iter().filter(|goal| goal.standing.state != GoalState::Landed) {
             for (name, node) in
@@ -116,9 +135,10 @@ impl Daemon {
                 let folder = node.call.map(|call| {
                     CallFolder::new(&self.instance.calls(), &goal.id, &name, call.serial)
                 });
-                // An agent that finished keeps its workspace until its work is collected.
-                folders
-                    .retain(|other| Some(other) != folder.as_ref() || !call::has_finished(other));
+                // Such a workspace stays until its work is collected.
+                folders.retain(|other| {
+                    Some(other) != folder.as_ref() || !collect::is_worth_keeping(other)
+                });
             }
         }
         folders.iter().for_each(CallFolder::remove);
@@ -190,6 +210,10 @@ impl Daemon {
             .into_iter()
             .chain(worktree);
         own.cloned().chain(address.socket.parent().map(Into::into)).collect()
+    }
+
+    fn secrets(&self, goal: &GoalId, plan: &Plan) -> Secrets {
+        agent::secrets(plan, &self.environment(goal))
     }
 
     fn environment(&self, goal: &GoalId) -> Arc<Environment> {

@@ -11,12 +11,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Problem, blocking, jobs, lock};
 use crate::engine::{Survey, survey};
+use crate::pipeline::delegation::{Delegated, Plans};
 use crate::pipeline::glob::Pattern;
 use crate::pipeline::{Definition, Image, Pipeline};
-use crate::plan::{Build, Plan, Resolved};
+use crate::plan::{Build, Plan, Resolved, expand};
 use crate::record::{
-    Base, Cause, Change, Digest, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, Oid, Origin,
-    Standing,
+    Base, Cause, Change, Digest, Fault, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, Oid,
+    Origin, Standing,
 };
 use crate::sandbox::{Engines, Environment, build_context};
 use crate::store::{Db, Layout, Write};
@@ -40,6 +41,7 @@ pub struct Source {
     pub definition: Definition,
     pub builds: BTreeMap<String, Build>,
     pub diffs: BTreeMap<String, Oid>,
+    pub plans: Plans,
 }
 
 pub struct Loaded {
@@ -81,13 +83,39 @@ impl Project {
         if let Some(loaded) = lock(&self.plans).get(&digest) {
             return Ok(loaded.clone());
         }
-        let source: Source = self.db.document(goal, digest).await?;
+        let mut source: Source = self.db.document(goal, digest).await?;
         let loaded = blocking(move || {
-            let pipeline =
-                source.definition.parse().context("the stored pipeline can't be read")?;
+            let (pipeline, _) = expand(&source.definition, &mut source.plans)
+                .context("the stored pipeline can't be read")?;
             Ok(Loaded::new(source, pipeline, BTreeMap::new()))
         });
         Ok(self.keep(loaded.await?))
+    }
+
+    /// The plan of `definition` with another delegated one for a node of `plan`, or with none.
+    pub(super) async fn replan(
+        &self,
+        goal: &GoalId,
+        definition: Digest,
+        plan: &Plan,
+        node: usize,
+        delegated: Option<Delegated>,
+    ) -> Result<Result<Arc<Loaded>, Fault>> {
+        let mut source = self.stored(goal, definition).await?.source.clone();
+        let (name, ids) = (plan.nodes[node].name.clone(), plan.resolved.ids.clone());
+        source.plans.retain(|other, _| *other != name && !other.is_below(&name));
+        source.plans.extend(delegated.map(|delegated| (name.clone(), delegated)));
+        let loaded = blocking(move || {
+            let (pipeline, mut refused) = expand(&source.definition, &mut source.plans)?;
+            let Some(mistakes) = refused.remove(&name) else {
+                return Ok(Ok(Loaded::new(source, pipeline, ids)));
+            };
+            let details = Vec::from_iter(
+                mistakes.listed.iter().take(30).map(|mistake| mistake.rendered.as_str()),
+            );
+            Ok(Err(Fault::Plan { problem: mistakes.to_string(), details: details.join("\n\n") }))
+        });
+        Ok(loaded.await?.map(|loaded| self.keep(loaded)))
     }
 
     fn keep(&self, loaded: Loaded) -> Arc<Loaded> {
@@ -155,10 +183,11 @@ impl Project {
         Ok((base.await?.ok_or_else(gone)?, hold))
     }
 
-    /// Makes a plan from a pipeline that was just read.
+    /// Makes a plan from a pipeline that was just read. The delegated plans of the goal's last run
+    /// stay, as far as they still stand.
     pub(super) async fn load(
         &self,
-        origin: &Origin,
+        (origin, last): (&Origin, Option<&GoalRecord>),
         (definition, pipeline): (Definition, Pipeline),
         base: Base,
         environment: &Environment,
@@ -175,7 +204,13 @@ impl Project {
         }
         let (store, root) = (self.store(), self.root(origin));
         let diffs = self.diffs(origin, &pipeline, base).await?;
+        let mut plans = match last.filter(|_| pipeline.nodes.iter().any(|node| node.delegate)) {
+            Some(last) => self.stored(&last.id, last.definition).await?.source.plans.clone(),
+            None => Plans::new(),
+        };
         let loaded = blocking(move || {
+            let pipeline =
+                if plans.is_empty() { pipeline } else { expand(&definition, &mut plans)?.0 };
             let hidden = Vec::from_iter(
                 pipeline.contracts().map(|contract| &contract.hidden).filter(|set| !set.is_empty()),
             );
@@ -190,7 +225,7 @@ impl Project {
                     );
                 }
             }
-            Ok(Loaded::new(Source { definition, builds, diffs }, pipeline, ids))
+            Ok(Loaded::new(Source { definition, builds, diffs, plans }, pipeline, ids))
         });
         Ok(self.keep(loaded.await?))
     }
@@ -273,7 +308,7 @@ impl Project {
             }
             Err(problem) => return Err(problem),
         };
-        let loaded = match self.load(&goal.origin, read, base, environment).await {
+        let loaded = match self.load((&goal.origin, Some(goal)), read, base, environment).await {
             Err(_) if broken.is_some() => seen,
             loaded => loaded?,
         };
@@ -305,7 +340,10 @@ impl Loaded {
             [source.definition.digest()]
                 .into_iter()
                 .chain(builds)
-                .chain(source.diffs.values().map(|diff| Digest::of([diff.to_string()]))),
+                .chain(source.diffs.values().map(|diff| Digest::of([diff.to_string()])))
+                .chain(source.plans.iter().map(|(name, plan)| {
+                    Digest::of([name.as_str(), &plan.attempt.to_string(), &plan.text])
+                })),
         );
         let plan = Plan::new(
             pipeline,

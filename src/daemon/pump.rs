@@ -12,7 +12,7 @@ use tokio_util::task::TaskTracker;
 use super::{Collected, Daemon, GcRequest, Problem, lock};
 use crate::agent::CallFolder;
 use crate::engine::{Effect, Engine, Event, Hold, Job, JobId, Outcome};
-use crate::record::{GoalId, News, Row};
+use crate::record::{Charge, GoalId, News, NewsKind, Row};
 use crate::store::{Write, Writer, now};
 
 type Reply<T> = oneshot::Sender<Result<T, Problem>>;
@@ -29,6 +29,10 @@ pub enum Message {
         job: JobId,
         outcome: Outcome,
     },
+    /// From a job. Unlike a command, it is taken while the daemon stops or can't store.
+    Charged(GoalId, Box<Charge>),
+    /// What a job's outcome will refer to.
+    Documents(Vec<Write>),
     Note(News),
     Borrow {
         goal: GoalId,
@@ -121,6 +125,11 @@ impl Pump {
                 let effects = self.engine.step(&goal, Event::Done { job, outcome }, now());
                 self.decided(effects.unwrap_or_default());
             }
+            Message::Charged(goal, charge) => {
+                let effects = self.engine.step(&goal, Event::Charged(charge), now());
+                self.decided(effects.unwrap_or_default());
+            }
+            Message::Documents(documents) => self.writes.extend(documents),
             Message::Note(news) => self.writes.push(Write::News(news)),
             Message::Borrow { goal, locks, reply } => {
                 if let Err(Some(hold)) = reply.send(self.engine.borrow(&goal, &locks)) {
@@ -203,7 +212,7 @@ impl Pump {
             for write in self.writes.drain(..) {
                 match write {
                     Write::Row(goal, Row::Goal(_)) => drop(self.changes.send(goal)),
-                    Write::News(news) => {
+                    Write::News(news) if news.kind != NewsKind::Activity => {
                         tracing::info!(news.goal, news.node, news.state, news.reason)
                     }
                     _ => {}

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use super::environment::fingerprint;
 use super::project::Present;
+use super::seat::isolation_warning;
 use super::{Daemon, Problem, blocking, locate_pipeline};
 use crate::engine::{Event, Fresh, Run};
 use crate::pipeline::{Definition, Sentence, shell_word};
@@ -147,7 +148,9 @@ impl Daemon {
         }
         let environment =
             submission.environment.clone().map_or(self.environments.own(), Into::into);
-        let loaded = self.project.load(&origin, (definition, pipeline), base, &environment).await?;
+        let last = goals.iter().find(|goal| goal.id == id);
+        let loaded =
+            self.project.load((&origin, last), (definition, pipeline), base, &environment).await?;
         let plan = loaded.plan.clone();
         let mut warnings = plan.warnings.clone();
         if let Some(earlier) = earlier.filter(|goal| goal.standing.state == GoalState::Landed)
@@ -157,7 +160,10 @@ impl Daemon {
         }
         warnings.extend(self.rivals(&id, &origin, &plan, &goals).await?);
         let its_plan = plan.clone();
-        warnings.extend(blocking(move || Ok(uncommitted(&repo, &its_plan))).await?);
+        let more = blocking(move || {
+            Ok([uncommitted(&repo, &its_plan), isolation_warning(&its_plan, &environment)])
+        });
+        warnings.extend(more.await?.into_iter().flatten());
 
         self.environments.set(&id, submission.environment);
         self.begin(&id, origin, Present { loaded, base, hold }, Fresh::All, false).await?;

@@ -131,6 +131,7 @@ impl Daemon {
         let stored = self.project.stored(id, goal.definition).await?;
         let is_due = match goal.standing.state {
             GoalState::Stale => true,
+            GoalState::Paused if goal.standing.cause == Some(Cause::Budget) => true,
             // These run again only for a change to what they do, and a rejected node gets no new attempts.
             GoalState::Paused | GoalState::Rejected => {
                 stored.plan.shape != present.loaded.plan.shape

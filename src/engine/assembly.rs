@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::goal::{Key, Who};
+use super::review::Reviewed;
 use super::survey::assembly_key;
 use super::turn::{Turn, Wait};
 use super::{Question, TreeQuestion, Work};
 use crate::plan::Subject;
 use crate::record::{
-    Attempt, Base, Cause, Change, Extent, Fault, GoalState, NodeState, Oid, Proof, Repair, Row,
-    Standing, Step, Verdict, Verified, View,
+    Attempt, Base, Cause, Change, Digest, Extent, Fault, GoalState, NodeState, Oid, Opinion, Proof,
+    Repair, Row, Standing, Step, Verdict, Verified, View,
 };
 
 pub struct Assembled {
@@ -29,7 +30,8 @@ pub enum Ending {
     Published,
     /// A failure that is no node's to mend.
     Failed(Fault),
-    Trouble(String),
+    /// By trouble, a budget or a refresh.
+    Held(Standing<GoalState>),
 }
 
 impl Turn<'_> {
@@ -39,9 +41,13 @@ impl Turn<'_> {
         {
             return;
         }
+        let held =
+            |state, cause, reason| Some(Ending::Held(Standing::because(state, cause, reason)));
         self.goal.ending = match self.assemble() {
             Ok(ending) => Some(ending),
-            Err(Wait::Trouble(trouble)) => Some(Ending::Trouble(trouble)),
+            Err(Wait::Trouble(trouble)) => held(GoalState::Error, Cause::Environment, trouble),
+            Err(Wait::Budget(reason)) => held(GoalState::Paused, Cause::Budget, reason),
+            Err(Wait::Refresh(reason)) => held(GoalState::Stale, Cause::Changed, reason),
             Err(_) => None,
         };
     }
@@ -67,9 +73,56 @@ impl Turn<'_> {
             Ok(verdicts) => verdicts,
             Err((subject, fault)) => return self.mend(&assembled, subject, fault),
         };
+        let opinions = match self.review_assembly(&assembled, &verdicts)? {
+            Ok(opinions) => opinions,
+            Err((subject, fault)) => return self.mend(&assembled, subject, fault),
+        };
         self.goal.record.fault = None;
         self.await_approvals(&assembled)?;
-        self.publish(&assembled, &verdicts)
+        self.publish(&assembled, &verdicts, opinions)
+    }
+
+    /// Each fix is reviewed as its node's own work was, and then the whole change.
+    fn review_assembly(
+        &mut self,
+        assembled: &Assembled,
+        verdicts: &[Verdict],
+    ) -> Result<Result<Vec<Opinion>, (Subject, Fault)>, Wait> {
+        let (count, parts) = (self.goal.nodes.len(), &assembled.parts);
+        let fixes = parts[count..]
+            .iter()
+            .rev()
+            .map(|fix| (Subject::Node(fix.node), fix.attempt.number(), std::slice::from_ref(fix)));
+        let whole = self.goal.plan.assembly.is_some().then_some((Subject::Assembly, 0, &parts[..]));
+        let mut opinions = Vec::new();
+        for (later, (subject, attempt, parts)) in fixes.chain(whole).enumerate() {
+            let (at, made) = (
+                subject.node().unwrap_or(count),
+                parts.iter().filter(|part| part.attempt.plan.is_none()),
+            );
+            let work = Reviewed {
+                subject,
+                attempt,
+                patch: Digest::of(made.clone().map(|part| part.attempt.patch)),
+                changes: made.map(|part| part.attempt.change()).collect(),
+                view: assembled.views[at],
+                verdict: &verdicts[at],
+            };
+            match self.review(&work)? {
+                Ok(given) if subject == Subject::Assembly => opinions = given,
+                Ok(_) => {}
+                // Only the last fix can be carried on, so this one becomes that.
+                Err(_) if subject != Subject::Assembly && later > 0 => {
+                    let fixes = &mut self.goal.record.fixes;
+                    let at = fixes.len() - 1 - later;
+                    fixes[at..].rotate_left(1);
+                    self.forget_assembly();
+                    return Err(Wait::Others);
+                }
+                Err(fault) => return Ok(Err((subject, fault))),
+            }
+        }
+        Ok(Ok(opinions))
     }
 
     /// A fix goes when its node was redone, or when it no longer merges. If it is still needed,
@@ -168,18 +221,28 @@ impl Turn<'_> {
         subject: Subject,
         fault: Fault,
     ) -> Result<Ending, Wait> {
-        let check = match fault {
-            Fault::Check { index, .. } => index,
-            _ => 0,
+        let plan = self.plan();
+        let contract = plan.contract(subject);
+        let (check, blamed) = match &fault {
+            Fault::Check { index, .. } => (Some(*index), contract.checks[*index].blame.as_ref()),
+            _ => {
+                let mut failed = contract
+                    .reviews
+                    .iter()
+                    .zip(fault.opinions())
+                    .filter(|(_, opinion)| !opinion.pass);
+                (None, failed.find_map(|(review, _)| review.blame.as_ref()))
+            }
         };
-        let node = self.goal.plan.name_of(subject).map(ToString::to_string);
+        let node = plan.name_of(subject).map(ToString::to_string);
         let fault = Fault::Assembly { node, fault: fault.into() };
         self.goal.record.fault = Some(fault.clone());
         self.tell(fault.to_string());
-        let blamed = self.goal.plan.contract(subject).checks[check].blame.as_ref();
-        let culprit = match blamed.and_then(|name| self.goal.plan.find(name)) {
-            Some(node) => Some(node),
-            None => self.bisect(assembled, subject, check)?,
+        let culprit = match (blamed.and_then(|name| plan.find(name)), check) {
+            (Some(node), _) => Some(node),
+            (None, Some(check)) => self.bisect(assembled, subject, check)?,
+            // A review isn't bisected, which would pay a reviewer for each step.
+            (None, None) => subject.node(),
         };
         let Some(culprit) = culprit else { return Ok(Ending::Failed(fault)) };
         let Err(wait) = self.repair(assembled, culprit, fault);
@@ -275,7 +338,12 @@ impl Turn<'_> {
         result
     }
 
-    fn publish(&mut self, assembled: &Assembled, verdicts: &[Verdict]) -> Result<Ending, Wait> {
+    fn publish(
+        &mut self,
+        assembled: &Assembled,
+        verdicts: &[Verdict],
+        opinions: Vec<Opinion>,
+    ) -> Result<Ending, Wait> {
         let (plan, base) = (self.plan(), self.goal.record.base);
         let steps = Vec::from_iter(assembled.parts.iter().enumerate().map(|(at, part)| {
             let fix = at >= plan.nodes.len();
@@ -301,6 +369,7 @@ impl Turn<'_> {
             definition: self.goal.record.definition,
             key: assembly_key(&plan, base, own, &self.goal.record.fixes),
             verdict: verdicts.get(plan.nodes.len()).cloned(),
+            opinions,
         });
         let evidence = Vec::from_iter(verdicts.iter().map(|verdict| verdict.id.clone()));
         let publish = Question::Publish(commit);

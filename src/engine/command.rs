@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::assembly::Ending;
 use super::goal::{Key, Queues, Who};
 use super::turn::Turn;
-use super::{Effect, Event, Question, Refusal};
+use super::{Effect, Event, Question, Refusal, Replanned};
 use crate::plan::{Plan, Subject};
 use crate::record::{
     Base, Cause, Digest, GoalState, NodeName, NodeState, Origin, Standing, Tally, Verdict,
@@ -55,6 +55,8 @@ impl Turn<'_> {
             Event::Reject { node, reason } => self.send_back(&node, reason)?,
             Event::Surveyed(marks) => self.mark(*marks),
             Event::Landed => self.land()?,
+            Event::Charged(charge) => self.charge(*charge),
+            Event::Reviewed(key, opinion) => self.reviewed(key, opinion),
             Event::Done { job, outcome } => self.done(job, outcome),
         }
         Ok(())
@@ -78,7 +80,7 @@ impl Turn<'_> {
         }
         self.release_all();
         if !same || self.goal.plan.resolved != run.plan.resolved {
-            self.replace_plan(run.plan);
+            self.replace_plan(run.plan, false);
         }
         for index in 0..self.goal.nodes.len() {
             let name = &self.goal.plan.nodes[index].name;
@@ -106,15 +108,26 @@ impl Turn<'_> {
         Ok(())
     }
 
-    /// Agents whose task is still the same go on, since their work can be merged. All else stops.
-    fn replace_plan(&mut self, plan: Arc<Plan>) {
+    /// Takes up the plan that a delegation has made, within the run.
+    pub fn go_on_with(&mut self, Replanned { definition, plan }: Replanned) {
+        self.release_all();
+        self.replace_plan(plan, true);
+        (self.goal.record.definition, self.goal.record.seen) = (definition, definition);
+        self.restart();
+    }
+
+    /// Agents whose task is still the same go on, since their work can be merged, and so do
+    /// reviewers, who are paid for. All else stops.
+    fn replace_plan(&mut self, plan: Arc<Plan>, keeps_gates: bool) {
         self.goal.adopt(plan.clone());
         self.goal.answers.clear();
         let nodes = &self.goal.nodes;
         self.goal.pending.retain(|key, (job, _)| {
             let Key::Call(name) = key else {
-                self.effects.push(Effect::Stop(*job));
-                return false;
+                let goes_on =
+                    matches!(key, Key::Review(_)) || keeps_gates && matches!(key, Key::Gate(_));
+                self.effects.extend((!goes_on).then_some(Effect::Stop(*job)));
+                return goes_on;
             };
             let is_wanted = plan.find(name).is_some_and(|index| {
                 let task = plan.basis(Subject::Node(index)).task;
@@ -238,7 +251,9 @@ impl Turn<'_> {
         let index = self.decidable(name)?;
         let record = &self.goal.nodes[index].record;
         let state = record.standing.state;
-        if !matches!(state, NodeState::Paused | NodeState::Accepted | NodeState::Stale) {
+        let has_plan = self.goal.plan.nodes[index].delegated.is_some();
+        if !has_plan && !matches!(state, NodeState::Paused | NodeState::Accepted | NodeState::Stale)
+        {
             let rule = "only work that passed its gate can be rejected";
             return Err(Refusal(format!("{name} is {}; {rule}", state.name())));
         }
@@ -256,6 +271,8 @@ impl Turn<'_> {
             (record.retired, record.delivered) = (record.attempts, false);
             record.refused = record.acceptance.as_ref().map(|acceptance| acceptance.patch);
             record.approved.clear();
+            let rejected = record.acceptance.as_ref().map(|acceptance| acceptance.attempt);
+            record.passed.retain(|attempt| Some(*attempt) != rejected);
         }
         let record = &mut self.goal.record;
         if !record.standing.state.is_mid_run() {
@@ -303,6 +320,7 @@ impl Turn<'_> {
         }
         (record.standing, record.broken) = (Standing::plain(GoalState::Landed), None);
         record.revision += 1;
+        record.landings += 1;
         record.fixes.clear();
         for index in 0..self.goal.nodes.len() {
             let record = self.goal.edit(index);
@@ -360,16 +378,19 @@ impl Turn<'_> {
     fn verdict_on_run(&mut self) -> Standing<GoalState> {
         let gave_up = if self.goal.record.refresh { GoalState::Stale } else { GoalState::Rejected };
         // What a person can do something about comes first.
-        for (node_state, goal_state) in [
-            (NodeState::Error, GoalState::Error),
-            (NodeState::Paused, GoalState::Paused),
-            (NodeState::Rejected, gave_up),
-            (NodeState::Stale, GoalState::Stale),
+        for (node_state, cause, goal_state) in [
+            (NodeState::Error, None, GoalState::Error),
+            (NodeState::Paused, None, GoalState::Paused),
+            (NodeState::Waiting, Some(Cause::Budget), GoalState::Paused),
+            (NodeState::Rejected, None, gave_up),
+            (NodeState::Stale, None, GoalState::Stale),
         ] {
             let standings = self.goal.nodes.iter().map(|node| &node.record.standing);
             let mut named = self.goal.plan.nodes.iter().zip(standings);
-            if let Some((node, standing)) = named.find(|(_, standing)| standing.state == node_state)
-            {
+            if let Some((node, standing)) = named.find(|(_, standing)| {
+                standing.state == node_state
+                    && cause.is_none_or(|cause| standing.cause == Some(cause))
+            }) {
                 let reason =
                     standing.reason.as_ref().map(|reason| format!("{}: {reason}", node.name));
                 return Standing { state: goal_state, cause: standing.cause, reason };
@@ -381,9 +402,7 @@ impl Turn<'_> {
                 self.goal.record.fault = Some(fault.clone());
                 Standing::for_fault(gave_up, fault)
             }
-            Some(Ending::Trouble(trouble)) => {
-                Standing::because(GoalState::Error, Cause::Environment, trouble)
-            }
+            Some(Ending::Held(standing)) => standing.clone(),
             None => Standing::because(GoalState::Error, Cause::Environment, STUCK),
         }
     }

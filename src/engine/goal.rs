@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::assembly::{Assembled, Ending};
 use super::pool::Hold;
-use super::{Answer, Effect, JobId, Question, Run};
+use super::{Answer, Effect, JobId, Question, Replanned, Run};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Attempt, Digest, GoalId, GoalRecord, History, NodeName, NodeRecord, Oid, Row, Verdict,
+    Attempt, Charge, Digest, GoalId, GoalRecord, History, NodeName, NodeRecord, Oid, Opinion, Row,
+    Tab, Verdict,
 };
 
 pub struct Goal {
@@ -18,6 +19,10 @@ pub struct Goal {
     pub nodes: Vec<Node>,
     /// The latest for each gate key.
     pub verdicts: HashMap<Digest, Verdict>,
+    pub opinions: HashMap<Digest, Opinion>,
+    pub charges: BTreeMap<u32, Charge>,
+    /// The plan to go on with after the present move.
+    pub replanned: Option<Replanned>,
     /// Whether the goal is being worked on.
     pub active: bool,
     pub answers: HashMap<Key, Result<Answer, String>>,
@@ -66,12 +71,16 @@ pub enum Key {
     Question(Question),
     Gate(Digest),
     Call(NodeName),
+    Review(Digest),
     Seal,
 }
 
 pub struct Flight {
     pub key: Key,
     pub hold: Hold,
+    /// That of an agent or a reviewer.
+    pub tab: Option<Tab>,
+    pub is_over_budget: bool,
 }
 
 /// Who must look again: now, or once there is a slot for an agent, room for a gate, or a change
@@ -108,12 +117,13 @@ impl Goal {
             fixes: Vec::new(),
             verified: None,
             revision: 0,
+            landings: 0,
+            charges: 0,
             tally: Default::default(),
             started: 0,
             ended: None,
         };
-        let history = History { goal, nodes: BTreeMap::new(), attempts: vec![], verdicts: vec![] };
-        Self { saved: None, ..Self::load(history, run.plan.clone()) }
+        Self { saved: None, ..Self::load(History::new(goal), run.plan.clone()) }
     }
 
     pub fn load(history: History, plan: Arc<Plan>) -> Self {
@@ -129,6 +139,9 @@ impl Goal {
             plan: plan.clone(),
             nodes: Vec::new(),
             verdicts: history.verdicts.into_iter().map(|verdict| (verdict.key, verdict)).collect(),
+            opinions: history.opinions.into_iter().collect(),
+            charges: history.charges.into_iter().map(|charge| (charge.id, charge)).collect(),
+            replanned: None,
             active: false,
             answers: HashMap::new(),
             jobs: BTreeMap::new(),
@@ -151,7 +164,13 @@ impl Goal {
         for (position, spec) in plan.nodes.iter().enumerate() {
             let mut node = self.shelved.remove(&spec.name).unwrap_or_default();
             node.record.position = Some(position);
-            node.record.agent = spec.agent.name.clone();
+            node.record.parent = spec.parent.map(|parent| plan.nodes[parent].name.clone());
+            if spec.agents.iter().all(|agent| agent.name != node.record.agent) {
+                node.record.agent = spec.agents[0].name.clone();
+            }
+            if !spec.delegate {
+                node.record.plan = None;
+            }
             self.touched.insert(spec.name.clone());
             self.nodes.push(node);
         }

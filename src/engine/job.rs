@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use crate::pipeline::delegation::Delegated;
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Attempt, Base, Call, CallOrder, Change, Digest, Evidence, Extent, Fault, GoalId, Oid, Step,
-    View,
+    Attempt, Base, Call, CallOrder, Change, Digest, Evidence, Extent, Fault, GoalId, Oid, Opinion,
+    Step, Tab, View,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,6 +26,7 @@ pub enum Work {
     Ask(Question),
     Gate(GateOrder),
     Call(Box<CallOrder>),
+    Review(Box<ReviewOrder>),
     /// Finds out what became of a call that an earlier daemon made.
     Collect {
         node: usize,
@@ -44,6 +46,12 @@ pub enum Question {
     Probe(Subject),
     /// Points the goal's branch at a commit.
     Publish(Oid),
+    /// The goal's plan with another delegated one for this node, or with none.
+    Replan {
+        definition: Digest,
+        node: usize,
+        plan: Option<Delegated>,
+    },
 }
 
 /// Arithmetic on trees. Under one plan the answer never changes.
@@ -79,6 +87,7 @@ pub enum Answer {
     View(View),
     Views(Arc<[View]>),
     Sealed(Base),
+    Replanned(Result<Replanned, Fault>),
     Done,
 }
 
@@ -102,10 +111,35 @@ pub struct GateOrder {
 }
 
 #[derive(Debug)]
+pub struct ReviewOrder {
+    pub subject: Subject,
+    /// Which of the contract's reviews.
+    pub review: usize,
+    pub key: Digest,
+    pub changes: Vec<Change>,
+    pub view: Oid,
+    pub tab: Tab,
+}
+
+/// A plan whose definition is stored.
+#[derive(Clone, Debug)]
+pub struct Replanned {
+    pub definition: Digest,
+    pub plan: Arc<Plan>,
+}
+
+#[derive(Debug)]
 pub enum Outcome {
     Answer(Answer),
     Evidence(Box<Evidence>),
     Attempt(Box<Attempt>),
+    Opinion(Opinion),
+    /// The agent didn't come to its end, and this is how far it got. Without `trouble`, it was
+    /// stopped, or stopped by itself at its allowance.
+    Unfinished {
+        work: Box<Attempt>,
+        trouble: Option<String>,
+    },
     /// It was stopped, or its daemon died, before it had a result.
     Interrupted,
     /// It could not be done, and not by the work's fault.
@@ -131,4 +165,5 @@ impl Answer {
     accessor!(view, View, View);
     accessor!(views, Views, Arc<[View]>);
     accessor!(sealed, Sealed, Base);
+    accessor!(replanned, Replanned, Result<Replanned, Fault>);
 }

@@ -5,11 +5,14 @@
 //! So nothing in flight has to be stored, and recovery after a crash is the same code as running.
 
 mod assembly;
+mod budget;
 mod command;
+mod delegation;
 mod goal;
 mod job;
 mod node;
 mod pool;
+mod review;
 #[cfg(test)]
 mod simulation;
 mod survey;
@@ -20,14 +23,19 @@ use std::sync::Arc;
 
 pub use command::{Fresh, Marks, Run};
 use goal::Goal;
-pub use job::{Answer, Fitted, GateOrder, Job, JobId, Outcome, Question, TreeQuestion, Work};
+pub use job::{
+    Answer, Fitted, GateOrder, Job, JobId, Outcome, Question, Replanned, ReviewOrder, TreeQuestion,
+    Work,
+};
 pub use pool::Hold;
 use pool::Pool;
 pub use survey::{Difference, Finding, Survey, survey};
 use turn::Turn;
 
 use crate::plan::Plan;
-use crate::record::{Digest, GoalId, GoalState, History, Millis, NodeName, Row, Standing};
+use crate::record::{
+    Charge, Digest, GoalId, GoalState, History, Millis, NodeName, Opinion, Row, Standing,
+};
 
 pub struct Engine {
     goals: BTreeMap<GoalId, Goal>,
@@ -53,6 +61,10 @@ pub enum Event {
     },
     Surveyed(Box<Marks>),
     Landed,
+    /// What a call has cost so far. It may come at any time, and more than once.
+    Charged(Box<Charge>),
+    /// A reviewer finished after its daemon had died.
+    Reviewed(Digest, Opinion),
     Done {
         job: JobId,
         outcome: Outcome,

@@ -6,16 +6,20 @@ use std::sync::Arc;
 
 use super::goal::{Key, Settled, Who};
 use super::pool::Hold;
+use super::review::Reviewed;
 use super::turn::{Turn, Wait};
 use super::{TreeQuestion, Work};
 use crate::plan::{Plan, Subject};
 use crate::record::{
     Acceptance, Attempt, Call, CallOrder, Cause, Change, Digest, Extent, Fault, NodeState, Oid,
-    Repair, Standing, View,
+    Repair, Role, Standing, View,
 };
 
 /// The most recorded artifacts that are tried before an agent is called.
 const MAX_CANDIDATES: usize = 16;
+
+/// What came of offering an artifact. One that is passed over has no fault.
+pub type Offered = Result<Acceptance, Option<Fault>>;
 
 impl Turn<'_> {
     pub fn move_node(&mut self, index: usize) {
@@ -40,6 +44,7 @@ impl Turn<'_> {
                 Hold::default(),
             ));
         }
+        self.withdraw_plans(index)?;
         let settled = |other: &usize| self.goal.nodes[*other].settled;
         if let Some(other) =
             plan.graph.before[index].iter().rev().find(|other| settled(other).is_none())
@@ -66,7 +71,11 @@ impl Turn<'_> {
         };
         let mut faults = Vec::new();
         for attempt in self.candidates(index) {
-            match self.offer(index, input, &attempt)? {
+            let offered = match plan.nodes[index].delegate {
+                true => self.offer_plan(index, input, &attempt)?,
+                false => self.offer(index, input, &attempt)?,
+            };
+            match offered {
                 Ok(acceptance) => return self.accept(index, acceptance),
                 Err(fault) if faults.is_empty() => faults.extend(fault),
                 Err(_) => {}
@@ -106,29 +115,28 @@ impl Turn<'_> {
                 && record.may_offer(attempt.number())
                 && seen.insert(attempt.number())
         });
-        usable.take(MAX_CANDIDATES).cloned().collect()
+        // To try an older plan would set its children to work.
+        let most = if self.goal.plan.nodes[index].delegate { 1 } else { MAX_CANDIDATES };
+        usable.take(most).cloned().collect()
     }
 
-    /// Puts an artifact on the input and asks the gate. One that is passed over has no fault.
-    fn offer(
-        &mut self,
-        index: usize,
-        input: Oid,
-        attempt: &Attempt,
-    ) -> Result<Result<Acceptance, Option<Fault>>, Wait> {
+    /// Puts an artifact on the input and asks the gate, and then the reviewers.
+    pub fn offer(&mut self, index: usize, input: Oid, attempt: &Attempt) -> Result<Offered, Wait> {
         let (plan, subject) = (self.plan(), Subject::Node(index));
         let (spec, basis) = (&plan.nodes[index], plan.basis(subject));
         let landed = self.goal.nodes[index].record.landed == Some(attempt.number());
         // Outputs never land, so a node that has nothing else goes on being redone.
         if spec.redo_on_stale
+            && !spec.delegate
             && (!landed || spec.owns == spec.outputs)
             && (attempt.call.view, attempt.call.basis) != (self.view(subject, input)?, basis)
         {
             return Ok(Err(None));
         }
+        let (patch, changes) = self.work_of(index, attempt);
         if !landed {
             // With `approval` the person is asked again, and may have changed their mind.
-            if !spec.approval && self.goal.nodes[index].record.refused == Some(attempt.patch) {
+            if !spec.approval && self.goal.nodes[index].record.refused == Some(patch) {
                 return Ok(Err(Some(Fault::Refused)));
             }
             if spec.contract.needs_handoff && attempt.handoff.is_none() {
@@ -148,10 +156,23 @@ impl Turn<'_> {
         if verdict.fault.is_some() {
             return Ok(Err(verdict.fault));
         }
+        let work = Reviewed {
+            subject,
+            attempt: attempt.number(),
+            patch,
+            changes,
+            view: fitted.view,
+            verdict: &verdict,
+        };
+        let opinions = match self.review(&work)? {
+            Ok(opinions) => opinions,
+            Err(fault) => return Ok(Err(Some(fault))),
+        };
         Ok(Ok(Acceptance {
             attempt: attempt.number(),
             artifact,
-            patch: attempt.patch,
+            patch,
+            opinions,
             change: Change { from: input, to: fitted.output },
             stat: if landed { Default::default() } else { attempt.stat },
             view: fitted.view,
@@ -162,7 +183,21 @@ impl Turn<'_> {
 
     fn accept(&mut self, index: usize, acceptance: Acceptance) -> Result<Settled, Wait> {
         let wants_approval = self.goal.plan.nodes[index].approval;
+        let maker = self.goal.nodes[index]
+            .attempt(acceptance.attempt)
+            .map(|attempt| attempt.call.agent.clone());
+        let maker = maker.filter(|maker| {
+            self.goal.plan.nodes[index].agents.iter().any(|agent| agent.name == *maker)
+        });
         let record = self.goal.edit(index);
+        record.agent = maker.unwrap_or(record.agent.clone());
+        let was_stale =
+            |old: &Acceptance| (old.view, old.basis) != (acceptance.view, acceptance.basis);
+        match record.passed.contains(&acceptance.attempt) {
+            true => record.saved += u32::from(record.acceptance.as_ref().is_some_and(was_stale)),
+            false => record.passed.push(acceptance.attempt),
+        }
+        record.unfinished.take_if(|work| work.call.repair.is_none());
         let must_ask = wants_approval && !record.has_approved(&acceptance);
         if record.acceptance.as_ref().is_none_or(|old| old.attempt != acceptance.attempt) {
             (record.objection, record.refused) = (None, None);
@@ -227,28 +262,43 @@ impl Turn<'_> {
         faults: Vec<Fault>,
     ) -> Result<std::convert::Infallible, Wait> {
         self.needs_agent(index, NodeState::Waiting, faults.first());
-        let (goal, record) = (&self.goal.record, &self.goal.nodes[index].record);
+        let (plan, attempts_left) = (self.plan(), self.attempts_left(index));
+        let (spec, basis) = (&plan.nodes[index], plan.basis(Subject::Node(index)));
+        let agent = spec.agents.len() - attempts_left.div_ceil(spec.attempts) as usize;
+        let attempt = self.goal.nodes[index].record.attempts + 1;
+        let role = if repair.is_some() { Role::Fix } else { Role::Work };
+        let (tab, hold) = self.admit(index, &spec.agents[agent], role, attempt)?;
+
+        let (run, base) = (self.goal.record.run, self.goal.record.base.commit);
+        let upstream = self.upstream_attempts(index, repair.is_some());
+        let record = self.goal.edit(index);
+        (record.calls, record.agent) = (record.calls + 1, tab.charge.agent.clone());
         let call = Call {
-            serial: record.calls + 1,
-            attempt: record.attempts + 1,
-            run: goal.run,
+            serial: record.calls,
+            attempt,
+            run,
             agent: record.agent.clone(),
-            base: goal.base.commit,
+            base,
             input,
             view,
-            basis: self.goal.plan.basis(Subject::Node(index)),
+            basis,
             repair,
         };
-        let (objection, attempts_left) = (record.objection.clone(), self.attempts_left(index));
-        self.call(CallOrder {
+        (record.call, record.standing.state) = (Some(call.clone()), NodeState::Running);
+        let unfinished = record.unfinished.clone().filter(|work| work.call.repair == repair);
+        let order = CallOrder {
             node: index,
             call,
-            start,
+            start: unfinished.or(start),
+            agent,
+            tab,
             faults,
-            objection,
+            objection: record.objection.clone(),
+            plan: record.plan.clone(),
             attempts_left,
-            upstream: vec![],
-        })
+            upstream,
+        };
+        Err(self.start(Key::Call(spec.name.clone()), Work::Call(order.into()), hold))
     }
 
     pub fn needs_agent(&mut self, index: usize, state: NodeState, fault: Option<&Fault>) {
@@ -266,13 +316,15 @@ impl Turn<'_> {
         self.goal.edit(index).fault = fault.cloned();
     }
 
+    /// Over all its agents.
     pub fn attempts_left(&self, index: usize) -> u32 {
         let (node, task) =
             (&self.goal.nodes[index], self.goal.plan.basis(Subject::Node(index)).task);
         let counted = node.attempts.iter().rev().take_while(|attempt| {
             attempt.number() > node.record.granted && attempt.call.basis.task == task
         });
-        self.goal.plan.nodes[index].attempts.saturating_sub(counted.count() as u32)
+        let spec = &self.goal.plan.nodes[index];
+        (spec.attempts * spec.agents.len() as u32).saturating_sub(counted.count() as u32)
     }
 
     pub fn view(&mut self, subject: Subject, tree: Oid) -> Result<View, Wait> {

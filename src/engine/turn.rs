@@ -6,10 +6,11 @@ use std::sync::Arc;
 use super::goal::{Flight, Goal, Key, Who};
 use super::pool::{Hold, Pool};
 use super::{Answer, Effect, GateOrder, Job, JobId, Outcome, Question, TreeQuestion, Work};
+use crate::pipeline::{Adapter, Agent};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Attempt, CallOrder, Cause, Extent, Fix, Millis, NodeName, NodeState, Row, Standing, Verdict,
-    View,
+    Attempt, Cause, Digest, Extent, Fix, Millis, NodeName, NodeState, Opinion, Role, Row, Standing,
+    Tab, Verdict, View,
 };
 
 pub struct Turn<'a> {
@@ -18,7 +19,7 @@ pub struct Turn<'a> {
     pub effects: &'a mut Vec<Effect>,
     pub now: Millis,
     /// Who is moving, and so is woken by the jobs asked for.
-    who: Who,
+    pub who: Who,
 }
 
 /// Why a move can't be finished yet. Whoever gets this is woken when that may have changed.
@@ -30,6 +31,9 @@ pub enum Wait {
     /// For another node, or for a person.
     Others,
     Trouble(String),
+    Budget(String),
+    /// For a run that may call agents.
+    Refresh(String),
 }
 
 impl<'a> Turn<'a> {
@@ -61,6 +65,9 @@ impl<'a> Turn<'a> {
                 Who::Node(index) => self.move_node(index),
                 Who::Assembly => self.move_assembly(),
             }
+            if let Some(replanned) = self.goal.replanned.take() {
+                self.go_on_with(replanned);
+            }
         }
         let queues = &self.goal.queues;
         if !self.goal.has_jobs() && queues.gate.is_empty() && queues.turn.is_empty() {
@@ -85,8 +92,17 @@ impl<'a> Turn<'a> {
         if self.has_slot() { self.goal.queues.slot.pop_first() } else { None }
     }
 
-    fn has_slot(&self) -> bool {
-        self.goal.calls().count() < self.goal.plan.concurrency
+    pub fn await_slot(&mut self) -> Result<(), Wait> {
+        if !self.has_slot() {
+            self.goal.queues.slot.insert(self.who);
+            return Err(Wait::Queue);
+        }
+        Ok(())
+    }
+
+    /// Has the mover look again once a lock is freed or an agent has ended.
+    pub fn await_turn(&mut self) {
+        self.goal.queues.turn.insert(self.who);
     }
 
     pub fn tree(&mut self, question: TreeQuestion) -> Result<Answer, Wait> {
@@ -118,7 +134,12 @@ impl<'a> Turn<'a> {
     pub fn start(&mut self, key: Key, work: Work, hold: Hold) -> Wait {
         let id = self.pool.job_id();
         self.goal.pending.insert(key.clone(), (id, BTreeSet::from([self.who])));
-        self.goal.jobs.insert(id, Flight { key, hold });
+        let tab = match &work {
+            Work::Call(order) => Some(order.tab.clone()),
+            Work::Review(order) => Some(order.tab.clone()),
+            _ => None,
+        };
+        self.goal.jobs.insert(id, Flight { key, hold, tab, is_over_budget: false });
         let goal = self.goal.record.id.clone();
         self.effects.push(Effect::Start(Job { id, goal, plan: self.plan(), work }));
         Wait::Job
@@ -154,27 +175,30 @@ impl<'a> Turn<'a> {
         Err(self.start(Key::Gate(key), Work::Gate(order), hold))
     }
 
-    /// Calls a node's agent once its sandbox is known to start, and it has a slot and its turn.
-    pub fn call(&mut self, mut order: CallOrder) -> Result<std::convert::Infallible, Wait> {
-        let (plan, index) = (self.plan(), order.node);
-        let key = Key::Call(plan.nodes[index].name.clone());
-        self.known(&key)?;
-        self.ask(Question::Probe(plan.first_with_sandbox_of(Subject::Node(index))))?;
-        if !self.has_slot() {
-            self.goal.queues.slot.insert(self.who);
-            return Err(Wait::Queue);
-        }
-        if self.has_rival(index, order.call.repair.is_some()) {
-            self.goal.queues.turn.insert(self.who);
+    /// Lets a node's agent start once its sandbox is known to, and it has a slot, its turn and a budget.
+    pub fn admit(
+        &mut self,
+        index: usize,
+        agent: &Agent,
+        role: Role,
+        attempt: u32,
+    ) -> Result<(Tab, Hold), Wait> {
+        let (plan, subject) = (self.plan(), Subject::Node(index));
+        self.known(&Key::Call(plan.nodes[index].name.clone()))?;
+        self.ask(Question::Probe(plan.first_with_sandbox_of(subject)))?;
+        self.await_slot()?;
+        if self.has_rival(index, role == Role::Fix) {
+            self.await_turn();
             return Err(Wait::Others);
         }
         let hold = self.take_locks(index)?;
-        order.upstream = self.upstream_attempts(index, order.call.repair.is_some());
-        let record = self.goal.edit(index);
-        record.calls = order.call.serial;
-        record.call = Some(order.call.clone());
-        record.standing.state = NodeState::Running;
-        Err(self.start(key, Work::Call(order.into()), hold))
+        match self.open_tab(subject, agent, role, attempt) {
+            Ok(tab) => Ok((tab, hold)),
+            Err(wait) => {
+                self.pool.give_back(hold);
+                Err(wait)
+            }
+        }
     }
 
     /// The graph keeps owners of one path apart while a run goes forward. But a rejection, a retry
@@ -190,7 +214,7 @@ impl<'a> Turn<'a> {
         })
     }
 
-    fn upstream_attempts(&self, index: usize, repair: bool) -> Vec<(NodeName, Arc<Attempt>)> {
+    pub fn upstream_attempts(&self, index: usize, repair: bool) -> Vec<(NodeName, Arc<Attempt>)> {
         let plan = &self.goal.plan;
         let others = (0..plan.nodes.len()).filter(|other| *other != index);
         let upstream = others.filter(|other| repair || plan.graph.upstream[index].contains(*other));
@@ -231,6 +255,8 @@ impl<'a> Turn<'a> {
                 Cause::Lock,
                 format!("waits for the lock `{name}`"),
             ),
+            Wait::Budget(reason) => Standing::because(NodeState::Waiting, Cause::Budget, reason),
+            Wait::Refresh(reason) => Standing::because(NodeState::Stale, Cause::Changed, reason),
             Wait::Trouble(trouble) => {
                 Standing::because(NodeState::Error, Cause::Environment, trouble)
             }
@@ -239,7 +265,9 @@ impl<'a> Turn<'a> {
     }
 
     pub fn done(&mut self, job: JobId, outcome: Outcome) {
-        let Some(Flight { key, hold }) = self.goal.jobs.remove(&job) else { return };
+        let Some(Flight { key, hold, is_over_budget, .. }) = self.goal.jobs.remove(&job) else {
+            return;
+        };
         self.pool.give_back(hold);
         // A job of an earlier plan is no longer pending, and its answer would mislead.
         let is_wanted = self.goal.pending.get(&key).is_some_and(|(pending, _)| *pending == job);
@@ -248,33 +276,51 @@ impl<'a> Turn<'a> {
         }
         match &key {
             Key::Gate(_) => self.pool.free_gates += 1,
-            Key::Call(name) => self.call_ended(name, &outcome),
+            Key::Call(name) => self.call_ended(name, &outcome, is_over_budget),
+            Key::Review(_) => self.pool.stir(),
             _ => {}
         }
         let answer = match outcome {
             Outcome::Answer(answer) => Ok(answer),
-            Outcome::Trouble(trouble) | Outcome::Uncollected(trouble) => Err(trouble),
+            Outcome::Trouble(trouble)
+            | Outcome::Uncollected(trouble)
+            | Outcome::Unfinished { trouble: Some(trouble), .. } => Err(trouble),
+            Outcome::Opinion(opinion) => {
+                let Key::Review(key) = key else { unreachable!("only a review gives an opinion") };
+                return self.reviewed(key, opinion);
+            }
             Outcome::Evidence(evidence) => {
                 self.goal.verdicts.insert(evidence.verdict.key, evidence.verdict.clone());
                 return self.save(Row::Evidence(evidence));
             }
-            Outcome::Attempt(_) | Outcome::Interrupted => return,
+            Outcome::Attempt(_) | Outcome::Unfinished { .. } | Outcome::Interrupted => return,
         };
         if is_wanted {
             self.goal.answers.insert(key, answer);
         }
     }
 
-    fn call_ended(&mut self, name: &NodeName, outcome: &Outcome) {
+    pub fn reviewed(&mut self, key: Digest, opinion: Opinion) {
+        self.goal.opinions.insert(key, opinion.clone());
+        self.save(Row::Opinion(key, opinion));
+    }
+
+    fn call_ended(&mut self, name: &NodeName, outcome: &Outcome, is_over_budget: bool) {
         self.pool.stir();
         self.goal.queues.now.extend(self.goal.plan.find(name).map(Who::Node));
         if !matches!(outcome, Outcome::Uncollected(_)) {
             self.drop_call(name);
         }
+        // A script that was interrupted starts afresh: it can't be told how far it had got.
+        if let Outcome::Unfinished { work, .. } = outcome
+            && (is_over_budget || self.converses(name, &work.call.agent))
+        {
+            self.goal.edit_named(name).record.unfinished = Some(Attempt::clone(work).into());
+        }
         let Outcome::Attempt(attempt) = outcome else { return };
         let (attempt, node) = (Arc::new(Attempt::clone(attempt)), self.goal.edit_named(name));
         node.attempts.push(attempt.clone());
-        node.record.attempts = attempt.number();
+        (node.record.attempts, node.record.unfinished) = (attempt.number(), None);
         match attempt.call.repair {
             None => node.record.head = Some(attempt.number()),
             Some(repair) if attempt.fault.is_none() => {
@@ -286,6 +332,12 @@ impl<'a> Turn<'a> {
             Some(_) => {}
         }
         self.save(Row::Attempt(name.clone(), attempt));
+    }
+
+    fn converses(&self, node: &NodeName, agent: &str) -> bool {
+        let plan = &self.goal.plan;
+        let mut owners = plan.find(node).into_iter().flat_map(|index| &plan.nodes[index].agents);
+        owners.any(|owner| owner.name == agent && owner.adapter != Adapter::Script)
     }
 
     pub fn drop_call(&mut self, name: &NodeName) {

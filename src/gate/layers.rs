@@ -12,32 +12,9 @@ use super::{Gate, OUTPUT_CAP, Stopped};
 use crate::pipeline::{Recipe, SandboxSpec};
 use crate::plan::Scope;
 use crate::record::{Change, CheckEnd, CheckResult, Digest, LayerFacts, Oid, SandboxFacts};
-use crate::sandbox::{End, Request, Turns};
-use crate::store::{Log, last_words, now};
+use crate::sandbox::{CERTIFICATES, End, PROXIES, Request, Turns};
+use crate::store::{Log, Secrets, last_words, now};
 use crate::workspace::show_path;
-
-/// What a download behind a company's proxy needs. They are passed on if set, and never stored.
-const PROXIES: &[&str] = &[
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "ALL_PROXY",
-    "NO_PROXY",
-    "http_proxy",
-    "https_proxy",
-    "all_proxy",
-    "no_proxy",
-];
-/// These name files, which are mounted too.
-const CERTIFICATES: &[&str] = &[
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "CURL_CA_BUNDLE",
-    "REQUESTS_CA_BUNDLE",
-    "PIP_CERT",
-    "NODE_EXTRA_CA_CERTS",
-    "CARGO_HTTP_CAINFO",
-    "GIT_SSL_CAINFO",
-];
 
 static MAKING: Turns = Turns::new();
 
@@ -152,17 +129,13 @@ impl Gate {
         let (request, started) = (self.online(recipe)?, Instant::now());
         let mut sandbox = self.open(&request, facts, below, files).await?;
         let make = async {
-            let unlogged = Log::default();
+            let secrets = request.variables.iter().filter(|(name, _)| {
+                !CERTIFICATES.contains(&name.as_str()) && !name.eq_ignore_ascii_case("no_proxy")
+            });
+            let unlogged = Log::default().masking(Secrets::new(secrets));
             let mut output = unlogged.output(OUTPUT_CAP, OUTPUT_CAP);
             let end = sandbox.run(&recipe.run.argv(), recipe.timeout, &mut output).await?;
-            let secrets = request.variables.iter().filter(|(name, value)| {
-                value.len() >= 4
-                    && !CERTIFICATES.contains(&name.as_str())
-                    && !name.eq_ignore_ascii_case("no_proxy")
-            });
-            let output = secrets.fold(output.finish(), |text, (name, value)| {
-                text.replace(value, &format!("${name}"))
-            });
+            let output = output.finish();
             let (how, problem) = self.ending(end, recipe.timeout);
             self.log.title(&format!("{kind} `{}`", recipe.run));
             self.log.copy(&output);

@@ -52,21 +52,27 @@ pub struct Checked {
 pub struct Stopped;
 
 impl Gate {
-    /// Shows that a sandbox starts and can run a command, and makes the base's layers.
-    pub async fn probe(&self) -> Result<()> {
+    /// Shows that a sandbox starts and can run a command, and makes the base's layers. Returns the
+    /// first of the programs that it doesn't have.
+    pub async fn probe(&self, programs: &[String]) -> Result<Option<String>> {
+        const SEARCH: &str = r#"for program; do command -v -- "$program" > /dev/null || { echo "$program"; break; }; done"#;
         let mut facts = self.prepare().await?;
         if !self.lacks_inputs()? {
             self.layers(self.base, &mut facts).await.map(drop)?;
         }
         let empty = self.request.store.objects().empty_tree();
         let mut sandbox = self.engine.start(&self.request, &facts, None, empty).await?;
-        let (argv, mut output) =
-            (["/bin/sh", "-c", ":"].map(String::from), self.log.output(1024, 0));
+        let (argv, unlogged) = (
+            [&["/bin/sh", "-c", SEARCH, "sh"].map(String::from), programs].concat(),
+            Log::default(),
+        );
+        let mut output = unlogged.output(1024, 0);
         let end = sandbox.run(&argv, Duration::from_secs(60), &mut output).await;
         sandbox.remove().await;
+        let printed = output.finish();
         match end? {
-            End::Exit(0) => Ok(()),
-            end => bail!("the sandbox can't run /bin/sh ({end:?}): {}", output.finish().trim()),
+            End::Exit(0) => Ok(programs.iter().find(|program| *program == printed.trim()).cloned()),
+            end => bail!("the sandbox can't run /bin/sh ({end:?}): {}", printed.trim()),
         }
     }
 
@@ -85,6 +91,9 @@ impl Gate {
         let (open, hidden) = checks.split_at(checks.partition_point(|check| !check.hidden));
         let mut checked =
             Checked { facts: self.prepare().await?, results: Vec::new(), failed_to_prepare: false };
+        if checks.is_empty() {
+            return Ok(checked);
+        }
         let layer = match self.layers(view.open, &mut checked.facts).await? {
             Ok(layer) => layer,
             Err(failed) => {

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::agents::Agents;
 use super::fanout::Declared;
 use super::glob::PathSet;
 use super::mistake::{Note, Place};
-use super::reader::Reader;
+use super::reader::{Fields, Reader};
 use super::yaml::{Kind, Value};
-use super::{Command, SandboxSpec};
+use super::{Agent, Command, SandboxSpec};
 use crate::record::NodeName;
 
 const KEYS: &[&str] = &["intent", "protect", "hidden", "sandbox", "handoff", "checks"];
@@ -25,6 +26,9 @@ const CHECK_KEYS: &[&str] = &[
     "retries",
     "expect",
 ];
+const REVIEW_KEYS: &[&str] = &["name", "review", "rubric", "timeout", "blame"];
+/// Keys that would let an agent's plan see hidden files, or reach other nodes or the host.
+const ONLY_A_PERSONS: &[&str] = &["hidden", "sandbox", "blame"];
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Clone, Debug)]
@@ -39,8 +43,26 @@ pub struct Contract {
     /// Already merged over the pipeline's.
     pub sandbox: Arc<SandboxSpec>,
     pub needs_handoff: bool,
-    /// Never empty. In the order that they run: the hidden ones last.
+    /// The commands, in the order that they run: the hidden ones last.
     pub checks: Vec<Check>,
+    /// These follow the commands. There is at least one of either.
+    pub reviews: Vec<Review>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Review {
+    pub name: String,
+    pub agent: Arc<Agent>,
+    pub rubric: String,
+    pub timeout: Duration,
+    pub blame: Option<NodeName>,
+    pub(super) place: Place,
+}
+
+impl Contract {
+    pub fn reviewers(&self) -> impl Iterator<Item = &Arc<Agent>> {
+        self.reviews.iter().map(|review| &review.agent)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -79,12 +101,31 @@ impl Check {
 pub(super) struct Contracts<'a> {
     sandbox: Arc<SandboxSpec>,
     nodes: &'a Declared,
+    pub agents: &'a Agents,
+    /// The reader's file that an agent wrote.
+    pub delegated: Option<usize>,
     read: BTreeMap<(Place, Option<String>), Option<Arc<Contract>>>,
 }
 
 impl<'a> Contracts<'a> {
-    pub fn new(sandbox: SandboxSpec, nodes: &'a Declared) -> Self {
-        Self { sandbox: sandbox.into(), nodes, read: BTreeMap::new() }
+    pub fn new(sandbox: Arc<SandboxSpec>, nodes: &'a Declared, agents: &'a Agents) -> Self {
+        Self { sandbox, nodes, agents, delegated: None, read: BTreeMap::new() }
+    }
+
+    fn fields(
+        &self,
+        reader: &mut Reader,
+        value: &Value,
+        what: &str,
+        keys: &[&str],
+    ) -> Option<Fields> {
+        let is_barred =
+            |key: &&str| self.delegated == Some(value.place.file) && ONLY_A_PERSONS.contains(key);
+        reader.fields(
+            value,
+            what,
+            &Vec::from_iter(keys.iter().copied().filter(|key| !is_barred(key))),
+        )
     }
 
     /// The value is a contract, or the path of one.
@@ -115,15 +156,23 @@ impl<'a> Contracts<'a> {
         file: Option<&str>,
     ) -> Option<Arc<Contract>> {
         let keys = [KEYS, if file.is_some() { &["x-"] } else { &[] }].concat();
-        let fields = reader.fields(value, "a contract", &keys)?;
+        let fields = self.fields(reader, value, "a contract", &keys)?;
         let is_none = |value: &Value| matches!(&value.kind, Kind::List(items) if items.is_empty());
         if fields.get("checks").is_none_or(is_none) {
             let place = fields.written("checks").map_or(value.place, |checks| checks.place);
             let note = Note::at(place, "this contract has no `checks`");
             reader.note(note.hint(Some("a contract needs at least one check")));
         }
-        let mut names = HashSet::new();
+        let (mut names, mut reviews) = (HashSet::new(), Vec::new());
         let mut checks = reader.each(fields.get("checks"), |reader, item| {
+            if matches!(&item.kind, Kind::Map(keys) if keys.iter().any(|key| matches!(&*key.key, "review" | "rubric"))) {
+                let review = self.review(reader, item)?;
+                if !names.insert(review.name.clone()) {
+                    return reader.fail(item.place, format!("duplicate check name `{}`", review.name));
+                }
+                reviews.push(review);
+                return None;
+            }
             let check = self.check(reader, item)?;
             // Running one command twice is fine; two commands under one name can't be told apart.
             if !names.insert(check.name.clone()) && check.name != check.run.to_string() {
@@ -146,7 +195,38 @@ impl<'a> Contracts<'a> {
             },
             needs_handoff: handoff.unwrap_or(false),
             checks,
+            reviews,
         }))
+    }
+
+    fn review(&self, reader: &mut Reader, value: &Value) -> Option<Review> {
+        let fields = self.fields(reader, value, "a review", REVIEW_KEYS)?;
+        let [agent, rubric] = ["review", "rubric"].map(|key| {
+            fields
+                .get(key)
+                .or_else(|| reader.fail(value.place, format!("this review has no `{key}`")))
+        });
+        let name = fields.get("name").and_then(|value| reader.filled(value, "`name`"));
+        let rubric = rubric.and_then(|value| reader.filled(value, "`rubric`"));
+        let timeout = reader.duration(fields.get("timeout")).unwrap_or(CHECK_TIMEOUT);
+        let blame = self.blame(reader, &fields);
+        let (place, agent) = (agent?.place, self.agents.find(reader, agent?)?);
+        Some(Review {
+            name: name.unwrap_or(agent.name.clone()),
+            agent,
+            rubric: rubric?,
+            timeout,
+            blame,
+            place,
+        })
+    }
+
+    fn blame(&self, reader: &mut Reader, fields: &Fields) -> Option<NodeName> {
+        let value = fields.get("blame")?;
+        match self.nodes.find(reader, value)? {
+            one if one.len() == 1 => Some(self.nodes.nodes[one.start].name.as_str().into()),
+            _ => reader.fail(value.place, "`blame` names one node, as in `name/item`"),
+        }
     }
 
     fn check(&self, reader: &mut Reader, value: &Value) -> Option<Check> {
@@ -159,7 +239,7 @@ impl<'a> Contracts<'a> {
             Kind::Map(_) => {}
             _ => return reader.command(value).map(Check::plain),
         }
-        let fields = reader.fields(value, "a check", CHECK_KEYS)?;
+        let fields = self.fields(reader, value, "a check", CHECK_KEYS)?;
         let run = match fields.get("run") {
             Some(run) => reader.command(run),
             None => reader.fail(value.place, "this check has no `run`"),
@@ -169,10 +249,7 @@ impl<'a> Contracts<'a> {
         }
         let name = fields.get("name").and_then(|value| reader.filled(value, "`name`"));
         let hidden = reader.flag(fields.get("hidden")).unwrap_or(false);
-        let blame = fields.get("blame").and_then(|value| match self.nodes.find(reader, value)? {
-            one if one.len() == 1 => Some(self.nodes.nodes[one.start].name.as_str().into()),
-            _ => reader.fail(value.place, "`blame` names one node, as in `name/item`"),
-        });
+        let blame = self.blame(reader, &fields);
         let junit = fields.get("junit").map(|value| reader.paths(Some(value)));
         let min_tests = reader.number(fields.get("min_tests"), 1..=100_000_000);
         let timeout = reader.duration(fields.get("timeout"));
@@ -194,7 +271,7 @@ impl<'a> Contracts<'a> {
             run: plain.run,
             timeout: timeout.unwrap_or(plain.timeout),
             junit,
-            min_tests: min_tests.map_or(plain.min_tests, |count| count as usize),
+            min_tests: min_tests.unwrap_or(plain.min_tests),
             fails_before: fails_before.unwrap_or(false),
             hidden,
             blame,

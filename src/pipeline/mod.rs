@@ -1,11 +1,15 @@
 //! Pipelines and contracts, from YAML to checked types. It knows nothing of git or of running.
 
+mod agents;
+mod budget;
 mod contract;
+pub mod delegation;
 mod fanout;
 pub mod glob;
 mod mistake;
 mod nodes;
 mod reader;
+mod roles;
 mod sandbox;
 mod sentence;
 mod source;
@@ -19,12 +23,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use agents::{Adapter, Agent, Isolation};
+pub use budget::{Budget, Price};
 pub use contract::{Check, Contract};
 use glob::PathSet;
 pub use mistake::{MAX_LISTED, Mistake, Mistakes, nearest};
 pub use sandbox::{EngineChoice, Image, Recipe, SandboxSpec, Service};
 pub use sentence::{DEFAULTS_FILE, Sentence};
-pub use source::{Definition, Folders};
+pub use source::{Definition, Folders, decode};
 
 use crate::record::NodeName;
 
@@ -34,6 +40,9 @@ pub struct Pipeline {
     pub objective: Option<String>,
     pub params: BTreeMap<String, String>,
     pub concurrency: usize,
+    pub budget: Option<Budget>,
+    /// Those that it declares or names.
+    pub agents: Vec<Arc<Agent>>,
     /// In the file's order. `needs` has no cycle.
     pub nodes: Vec<Node>,
     pub assembly: Option<Arc<Contract>>,
@@ -46,7 +55,8 @@ pub struct Pipeline {
 pub struct Node {
     pub name: NodeName,
     pub task: String,
-    pub agent: Arc<Agent>,
+    /// Never empty. Each takes over when the one before is out of attempts.
+    pub agents: Vec<Arc<Agent>>,
     /// Indices into the list that holds this node.
     pub needs: Vec<usize>,
     /// All that it may write, its outputs included.
@@ -65,14 +75,13 @@ pub struct Node {
     pub allow_empty: bool,
     pub drop_strays: bool,
     pub redo_on_stale: bool,
-}
-
-#[derive(Debug)]
-pub struct Agent {
-    pub name: String,
-    pub run: Command,
-    pub env: BTreeMap<String, String>,
-    pub pass_env: Vec<String>,
+    pub budget: Option<Budget>,
+    /// Its agent gives a plan, not a change.
+    pub delegate: bool,
+    /// The attempt whose plan is grafted on.
+    pub delegated: Option<u32>,
+    /// The node whose plan has this one, as an index like those of `needs`.
+    pub parent: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -94,6 +103,13 @@ impl Pipeline {
     }
 }
 
+impl Node {
+    /// Its owners and its reviewers.
+    pub fn all_agents(&self) -> impl Iterator<Item = &Arc<Agent>> {
+        self.agents.iter().chain(self.contract.reviewers())
+    }
+}
+
 fn param_variable(name: &str) -> String {
     format!("GATEWORK_PARAM_{}", name.to_uppercase().replace('-', "_"))
 }
@@ -103,6 +119,16 @@ impl Command {
         match self {
             Self::Shell(script) => vec!["/bin/sh".into(), "-c".into(), script.clone()],
             Self::Exec(words) => words.clone(),
+        }
+    }
+
+    /// With more arguments, which no shell parses.
+    pub fn argv_with(&self, more: Vec<String>) -> Vec<String> {
+        match self {
+            Self::Shell(script) if !more.is_empty() => {
+                [Self::Shell(format!("{script} \"$@\"")).argv(), vec!["sh".into()], more].concat()
+            }
+            _ => [self.argv(), more].concat(),
         }
     }
 }

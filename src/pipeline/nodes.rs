@@ -1,7 +1,6 @@
 //! Reads a pipeline's nodes, and finds cycles among them.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -11,7 +10,7 @@ use super::fanout::{Declared, Instance};
 use super::mistake::{Note, Place, nearest};
 use super::reader::{Fields, Reader};
 use super::yaml::{Entry, Kind, Value};
-use super::{Agent, Node};
+use super::{Budget, Node};
 
 pub const KEYS: &[&str] = &[
     "agent",
@@ -31,11 +30,10 @@ pub const KEYS: &[&str] = &[
     "for_each",
     "setup",
     "diff_from",
+    "budget",
+    "delegate",
 ];
 const MAX_NAME_CHARS: usize = 200;
-
-/// None stands for an agent that is declared with a mistake.
-pub type Agents = BTreeMap<String, Option<Arc<Agent>>>;
 
 pub fn check_name(reader: &mut Reader, entry: &Entry, what: &str) {
     let name = &entry.key;
@@ -49,8 +47,8 @@ pub fn check_name(reader: &mut Reader, entry: &Entry, what: &str) {
 pub fn read(
     reader: &mut Reader,
     declared: &Declared,
+    allowed: &[&str],
     defaults: Option<&Fields>,
-    agents: &Agents,
     contracts: &mut Contracts,
 ) -> Option<Vec<Node>> {
     let mut edges = Vec::new();
@@ -59,7 +57,7 @@ pub fn read(
         reader.item = instance.item.clone();
         check_name(reader, entry, "a node");
         let keys =
-            reader.fields(&entry.value, "a node", KEYS).map(|own| Keys { entry, own, defaults });
+            reader.fields(&entry.value, "a node", allowed).map(|own| Keys { entry, own, defaults });
         let needs = reader
             .each(keys.as_ref().and_then(|keys| keys.get("needs")), |reader, item| {
                 Some(Vec::from_iter(declared.find(reader, item)?.map(|index| (index, item.place))))
@@ -69,7 +67,7 @@ pub fn read(
         indices.sort_unstable();
         indices.dedup();
         edges.push(needs);
-        let node = node(reader, &keys?, indices, agents, contracts)?;
+        let node = node(reader, &keys?, indices, contracts)?;
         Some(Node { name: instance.name.as_str().into(), ..node })
     }));
     reader.item = None;
@@ -114,16 +112,16 @@ fn node(
     reader: &mut Reader,
     keys: &Keys,
     needs: Vec<usize>,
-    agents: &Agents,
     contracts: &mut Contracts,
 ) -> Option<Node> {
     let task = keys.required(reader, "task").and_then(|value| reader.template(value, "`task`"));
-    let agent = keys.required(reader, "agent").and_then(|value| {
-        let name = reader.text(value)?;
-        if !agents.contains_key(&name) {
-            reader.unknown(value.place, "agent", &name, agents.keys().map(String::as_str));
+    let agents = keys.required(reader, "agent").and_then(|value| {
+        let agents =
+            reader.each(Some(value), |reader, item| Some(contracts.agents.find(reader, item)));
+        match agents.is_empty() {
+            true => reader.fail(value.place, "`agent` is empty"),
+            false => agents.into_iter().collect(),
         }
-        agents.get(&name)?.clone()
     });
     let outputs = reader.paths(keys.get("outputs"));
     let owns = match keys.get("outputs") {
@@ -155,9 +153,13 @@ fn node(
         allow_empty: reader.flag(keys.get("allow_empty")).unwrap_or(false),
         drop_strays: strays.unwrap_or(false),
         redo_on_stale: on_stale.unwrap_or(false),
+        budget: Budget::read(reader, keys.get("budget")),
+        delegate: reader.flag(keys.get("delegate")).unwrap_or(false),
+        delegated: None,
+        parent: None,
         // Last, so that a mistake in one of these hides none above.
         task: task?,
-        agent: agent?,
+        agents: agents?,
         owns: owns?,
         contract: contract?,
     })

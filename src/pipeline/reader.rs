@@ -3,9 +3,11 @@
 //! Every method notes what is wrong and returns None, so that one pass finds every mistake.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::rc::Rc;
+use std::str::FromStr;
 use std::time::Duration;
 
 use super::Command;
@@ -72,6 +74,15 @@ impl<'a> Reader<'a> {
             Some(result) if self.notes.is_empty() => Ok((self.files.into_iter().collect(), result)),
             _ => Err(Mistakes::new(self.notes, &self.files)),
         }
+    }
+
+    /// Reads something whose mistakes aren't the pipeline's, and returns those.
+    pub fn apart(&mut self, read: impl FnOnce(&mut Self) -> Option<()>) -> Option<Mistakes> {
+        let own = std::mem::take(&mut self.notes);
+        let is_read = read(self).is_some();
+        self.parsed.retain(|_, value| value.is_some());
+        let notes = std::mem::replace(&mut self.notes, own);
+        (!is_read || !notes.is_empty()).then(|| Mistakes::new(notes, &self.files))
     }
 
     pub fn file(&mut self, path: &str, named_at: Option<Place>) -> Option<Value> {
@@ -278,11 +289,15 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn number(&mut self, value: Option<&Value>, range: RangeInclusive<u32>) -> Option<u32> {
+    pub fn number<N: FromStr + PartialOrd + Display>(
+        &mut self,
+        value: Option<&Value>,
+        range: RangeInclusive<N>,
+    ) -> Option<N> {
         let value = value?;
         let text = self.text(value)?;
         let (low, high) = (range.start(), range.end());
-        text.parse().ok().filter(|number| range.contains(number)).or_else(|| {
+        text.replace('_', "").parse().ok().filter(|number| range.contains(number)).or_else(|| {
             self.fail(
                 value.place,
                 format!("expected a whole number from {low} to {high}, not `{text}`"),

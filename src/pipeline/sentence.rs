@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
+use super::agents::Agents;
 use super::mistake::Note;
-use super::nodes::Agents;
 use super::reader::{Fields, Reader};
 use super::yaml::Entry;
 use super::{Check, Command, Node};
@@ -62,10 +62,10 @@ impl Sentence {
         if !self.owns.is_empty() || !has_default("owns") {
             node["owns"] = if self.owns.is_empty() { json!("**") } else { json!(self.owns) };
         }
-        match (&self.agent, Vec::from_iter(agents.keys()).as_slice()) {
+        match (&self.agent, Vec::from_iter(agents.declared.keys()).as_slice()) {
             (Some(name), _) | (None, &[name]) if self.agent.is_some() || !has_default("agent") => node["agent"] = json!(name),
             _ if has_default("agent") => {}
-            (_, []) => return reader.fail(None, format!("no agent is declared: put `agents: {{NAME: {{run: CMD}}}}` into {DEFAULTS_FILE}")),
+            (_, []) => return reader.fail(None, format!("no agent is declared: give --agent claude or --agent codex, or put `agents` into {DEFAULTS_FILE}")),
             _ => return reader.fail(None, "no agent is chosen: give --agent, or a default one"),
         }
         let nodes = reader.parse(FLAGS, format!("{:#}", json!({"work": node})))?;
@@ -84,8 +84,9 @@ impl Sentence {
                 .checks
                 .iter()
                 .filter_map(|check| reader.fits(check.trim().into(), None, "a check"));
-            Arc::make_mut(&mut node.contract).checks =
-                commands.map(|script| Check::plain(Command::Shell(script))).collect();
+            let contract = Arc::make_mut(&mut node.contract);
+            contract.checks = commands.map(|script| Check::plain(Command::Shell(script))).collect();
+            contract.reviews.clear();
         }
     }
 }

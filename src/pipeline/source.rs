@@ -7,6 +7,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::delegation::Graft;
 use super::reader::Reader;
 use super::sentence::FLAGS;
 use super::{DEFAULTS_FILE, Mistakes, Pipeline, Sentence, top};
@@ -40,7 +41,7 @@ impl Definition {
             file => read_text(&file),
         };
         let mut reader = Reader::new(&on_disk, Some(root));
-        let pipeline = top::pipeline(&mut reader, &mut definition, folders);
+        let pipeline = top::pipeline(&mut reader, &mut definition, folders, None);
         let (mut texts, mut pipeline) = reader.finish(pipeline)?;
         texts.remove(FLAGS);
         let real = |path: &String| {
@@ -54,11 +55,15 @@ impl Definition {
     }
 
     pub fn parse(&self) -> Result<Pipeline, Mistakes> {
-        let stored = |path: &str| self.texts.get(path).cloned().ok_or("it wasn't stored".into());
+        self.parse_with(None)
+    }
+
+    pub fn parse_with(&self, graft: Option<&mut Graft>) -> Result<Pipeline, Mistakes> {
+        let missing = "it is not one of the contracts that the pipeline names";
+        let stored = |path: &str| self.texts.get(path).cloned().ok_or(missing.into());
         let mut reader = Reader::new(&stored, None);
-        let pipeline = top::pipeline(&mut reader, &mut self.clone(), &|| {
-            Ok(self.folders.iter().flatten().cloned().collect())
-        });
+        let folders = || Ok(self.folders.iter().flatten().cloned().collect());
+        let pipeline = top::pipeline(&mut reader, &mut self.clone(), &folders, graft);
         let (_, pipeline) = reader.finish(pipeline)?;
         Ok(Pipeline { files: self.files(), ..pipeline })
     }
@@ -109,7 +114,7 @@ fn read_text(path: &Path) -> Result<String, String> {
 }
 
 /// UTF-8 or UTF-16, told apart as the YAML specification says, with any kind of line end.
-fn decode(bytes: &[u8]) -> Result<String, String> {
+pub fn decode(bytes: &[u8]) -> Result<String, String> {
     use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
     let (encoding, skip) = Encoding::for_bom(bytes).unwrap_or(match bytes {
         [0, 1..=255, ..] => (UTF_16BE, 0),

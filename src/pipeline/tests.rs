@@ -116,7 +116,7 @@ nodes:
     };
     assert_eq!(facts(&nodes[0]), (Duration::from_secs(60), 3, false, "a b".into(), true));
     assert_eq!(facts(&nodes[1]), (Duration::from_secs(5), 9, true, "c".into(), false));
-    assert_eq!(nodes[0].agent.run.to_string(), "a 'b c'");
+    assert_eq!(nodes[0].agents[0].run.to_string(), "a 'b c'");
 }
 
 #[test]

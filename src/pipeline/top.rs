@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
-use std::sync::Arc;
 
+use super::agents::Agents;
 use super::contract::Contracts;
+use super::delegation::Graft;
 use super::fanout::Declared;
 use super::mistake::Note;
-use super::nodes::{self, Agents};
 use super::reader::{Fields, Reader};
 use super::yaml::Value;
 use super::{
-    Agent, DEFAULTS_FILE, Definition, Folders, Pipeline, SandboxSpec, Sentence, param_variable,
+    Budget, DEFAULTS_FILE, Definition, Folders, Node, Pipeline, SandboxSpec, Sentence, nodes,
+    param_variable, roles,
 };
 
 const KEYS: &[&str] = &[
@@ -20,6 +21,7 @@ const KEYS: &[&str] = &[
     "objective",
     "params",
     "concurrency",
+    "budget",
     "sandbox",
     "defaults",
     "agents",
@@ -33,6 +35,7 @@ pub fn pipeline(
     reader: &mut Reader,
     definition: &mut Definition,
     list: Folders,
+    graft: Option<&mut Graft>,
 ) -> Option<Pipeline> {
     let root = reader.file(&definition.file, None)?;
     let entries = reader.entries(&root, "a pipeline")?;
@@ -60,9 +63,10 @@ pub fn pipeline(
         None => written.map(|text| text.trim().into()),
     };
     reader.params = params(reader, top.get("params"), &definition.params);
-    let concurrency = reader.number(top.get("concurrency"), 1..=10_000).unwrap_or(4) as usize;
+    let concurrency = reader.number(top.get("concurrency"), 1..=10_000).unwrap_or(4);
+    let budget = Budget::read(reader, top.get("budget"));
     let sandbox = SandboxSpec::default().merged(reader, top.get("sandbox"));
-    let agents = agents(reader, top.get("agents"));
+    let agents = Agents::read(reader, top.get("agents"));
 
     let defaults =
         top.get("defaults").and_then(|value| reader.fields(value, "`defaults`", nodes::KEYS));
@@ -84,14 +88,16 @@ pub fn pipeline(
     }
     let declared = Declared::new(reader, &entries.unwrap_or_default(), defaults.as_ref(), list);
     definition.folders = declared.folders.clone();
-    let mut contracts = Contracts::new(sandbox, &declared);
-    let mut nodes = nodes::read(reader, &declared, defaults.as_ref(), &agents, &mut contracts);
+    let mut contracts = Contracts::new(sandbox.into(), &declared, &agents);
+    let mut nodes = nodes::read(reader, &declared, nodes::KEYS, defaults.as_ref(), &mut contracts);
     match (&definition.sentence, nodes.as_deref_mut()) {
         (Some(sentence), Some([node])) => sentence.apply(reader, node),
         // With no node, nothing else would read the default contract.
-        (None, Some([])) => {
-            drop(defaults.and_then(|defaults| contracts.read(reader, defaults.get("contract")?)))
-        }
+        (None, Some([])) => drop(
+            defaults
+                .as_ref()
+                .and_then(|defaults| contracts.read(reader, defaults.get("contract")?)),
+        ),
         _ => {}
     }
     let assembly = top.get("assembly").and_then(|value| {
@@ -103,16 +109,26 @@ pub fn pipeline(
     if assembly.iter().flat_map(|contract| &contract.checks).any(|check| check.fails_before) {
         reader.warn("`fails_before` has no effect in the assembly's contract");
     }
-    Some(Pipeline {
+    let nodes = nodes?;
+    let reviewers = assembly.iter().flat_map(|contract| contract.reviewers());
+    let agents = agents.only_with(nodes.iter().flat_map(Node::all_agents).chain(reviewers));
+    let mut pipeline = Pipeline {
         name: definition.sentence.as_ref().map(Sentence::name).or(name).unwrap_or(stem),
         objective,
         params: reader.params.clone(),
         concurrency,
-        nodes: nodes?,
+        budget,
+        agents: agents.declared.values().flatten().cloned().collect(),
+        nodes,
         assembly,
         files: Vec::new(),
         warnings: std::mem::take(&mut reader.warnings),
-    })
+    };
+    roles::check(reader, &pipeline);
+    if let Some(graft) = graft {
+        graft.onto(reader, &mut pipeline, &agents, defaults.as_ref());
+    }
+    Some(pipeline)
 }
 
 fn params(
@@ -144,23 +160,4 @@ fn params(
         }
     }
     params
-}
-
-fn agents(reader: &mut Reader, value: Option<&Value>) -> Agents {
-    let entries = value.and_then(|value| reader.entries(value, "`agents`")).unwrap_or_default();
-    let agents = entries.iter().map(|entry| {
-        let mut agent = || {
-            nodes::check_name(reader, entry, "an agent");
-            let fields = reader.fields(&entry.value, "an agent", &["run", "env", "pass_env"])?;
-            let env = reader.env(fields.get("env"));
-            let pass_env = reader.variable_names(fields.get("pass_env"));
-            let Some(run) = fields.get("run") else {
-                return reader.fail(entry.place, format!("agent `{}` has no `run`", entry.key));
-            };
-            let run = reader.command(run)?;
-            Some(Arc::new(Agent { name: entry.key.to_string(), run, env, pass_env }))
-        };
-        (entry.key.to_string(), agent())
-    });
-    agents.collect()
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
+use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
 
@@ -22,6 +23,8 @@ pub struct Graph {
     pub upstream: Vec<FixedBitSet>,
     /// All that each node needs, directly or not.
     pub needed: Vec<FixedBitSet>,
+    /// The nodes of each one's delegated plan, at any depth. They stand right before it.
+    pub descendants: Vec<Range<usize>>,
     pub serialized: Vec<Serialized>,
 }
 
@@ -55,7 +58,7 @@ pub fn ordered(nodes: Vec<Node>) -> Vec<Node> {
     let mut placed = Vec::from_iter(position.iter().copied().zip(nodes));
     placed.sort_by_key(|(position, _)| *position);
     let renumbered = placed.into_iter().map(|(_, mut node)| {
-        node.needs.iter_mut().for_each(|need| *need = position[*need]);
+        node.needs.iter_mut().chain(&mut node.parent).for_each(|other| *other = position[*other]);
         node.needs.sort_unstable();
         node
     });
@@ -64,7 +67,14 @@ pub fn ordered(nodes: Vec<Node>) -> Vec<Node> {
 
 impl Graph {
     pub fn new(nodes: &[Node]) -> Self {
-        let mut graph = Self { after: vec![Vec::new(); nodes.len()], ..Self::default() };
+        let mut descendants = Vec::from_iter((0..nodes.len()).map(|index| index..index));
+        for (index, parent) in
+            nodes.iter().enumerate().filter_map(|(index, node)| Some((index, node.parent?)))
+        {
+            descendants[parent].start = descendants[parent].start.min(descendants[index].start);
+        }
+        let mut graph =
+            Self { after: vec![Vec::new(); nodes.len()], descendants, ..Self::default() };
         let mut owners = Owners::default();
         let mut known = HashMap::<(&PathSet, &PathSet), Option<Option<String>>>::new();
         for (index, node) in nodes.iter().enumerate() {
@@ -95,6 +105,17 @@ impl Graph {
                 if !implied {
                     include(&mut upstream, rival, &graph.upstream[rival]);
                     before.push(rival);
+                }
+            }
+            // A child builds on all that its parent's agent saw when it made the plan.
+            for elder in std::iter::successors(node.parent, |elder| nodes[*elder].parent) {
+                let (owns, first) = (&nodes[elder].owns, graph.descendants[elder].start);
+                for rival in owners.rivals(owns, index).ones().rev().filter(|rival| *rival < first)
+                {
+                    if !upstream.contains(rival) && witness((&nodes[rival].owns, owns)).is_some() {
+                        include(&mut upstream, rival, &graph.upstream[rival]);
+                        before.push(rival);
+                    }
                 }
             }
             owners.add(&node.owns, index);

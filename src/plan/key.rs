@@ -33,6 +33,7 @@ impl Facets {
         facets.paths("owns", &node.owns);
         facets.paths("outputs", &node.outputs);
         facets.maybe("objective", objective);
+        facets.maybe("delegate", node.delegate.then_some(true));
         for (name, value) in params {
             facets.put(&format!("param {name}"), value);
         }
@@ -60,6 +61,12 @@ impl Facets {
             facets.maybe(&key("retries"), (check.retries > 0).then_some(check.retries));
             facets.maybe(&key("expect"), check.expects_failure.then_some("fail"));
             facets.maybe(&key("blame"), check.blame.as_ref());
+        }
+        for review in &contract.reviews {
+            let key = |key: &str| format!("review {} {key}", review.name);
+            facets.put(&key("reviewer"), &review.agent.name);
+            facets.put(&key("rubric"), &review.rubric);
+            facets.maybe(&key("blame"), review.blame.as_ref());
         }
         facets
     }

@@ -2,6 +2,7 @@
 //! Nothing here does I/O.
 
 pub mod advice;
+mod delegation;
 mod graph;
 mod key;
 mod overlap;
@@ -12,6 +13,7 @@ mod tests;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+pub use delegation::expand;
 use graph::Graph;
 use indexmap::{IndexMap, IndexSet};
 pub use key::Facets;
@@ -20,7 +22,7 @@ pub use rules::Rules;
 pub use rules::Scope;
 
 use crate::pipeline::glob::{PathSet, Pattern};
-use crate::pipeline::{Contract, Image, Node, Pipeline};
+use crate::pipeline::{Agent, Budget, Contract, Image, Node, Pipeline};
 use crate::record::{Basis, Digest, Extent, NodeName, Oid, Verdict, View};
 
 #[derive(Debug)]
@@ -30,6 +32,8 @@ pub struct Plan {
     pub params: BTreeMap<String, String>,
     environment: BTreeMap<String, String>,
     pub concurrency: usize,
+    pub budget: Option<Budget>,
+    pub agents: Vec<Arc<Agent>>,
     /// In the plan's order.
     pub nodes: Vec<Node>,
     pub assembly: Option<Arc<Contract>>,
@@ -114,6 +118,8 @@ impl Plan {
             environment_digest: Digest::of(environment.iter().flat_map(|(k, v)| [k, v])),
             environment,
             concurrency: pipeline.concurrency,
+            budget: pipeline.budget,
+            agents: pipeline.agents,
             graph: Graph::new(&nodes),
             warnings: pipeline.warnings,
             own_files: pipeline.files.iter().map(|path| Pattern::literal(path)).collect(),
@@ -144,6 +150,16 @@ impl Plan {
 
     pub fn find(&self, name: &NodeName) -> Option<usize> {
         self.index.get(name).copied()
+    }
+
+    /// The node, the one that delegated it, and so on up.
+    pub fn lineage(&self, index: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(index), |node| self.nodes[*node].parent)
+    }
+
+    /// Whether the goal relies on its agents not seeing the checkout or the daemon's socket.
+    pub fn needs_isolation(&self) -> bool {
+        !self.hidden.is_empty() || self.nodes.iter().any(|node| node.approval)
     }
 
     /// Every node in order, then the assembly if it has a contract.

@@ -6,7 +6,8 @@ use crate::record::Breach;
 
 /// The paths that one node may change.
 pub struct Rules<'a> {
-    pub owns: &'a PathSet,
+    /// Its own, and those of each node that delegated it. A path must be in all of them.
+    pub owns: Vec<&'a PathSet>,
     pub protected: Vec<&'a PathSet>,
     /// Apart from `protected`, since a brief doesn't name these.
     pub hidden: &'a [PathSet],
@@ -17,6 +18,10 @@ pub struct Rules<'a> {
 }
 
 impl Rules<'_> {
+    pub fn is_owned(&self, path: &[u8]) -> bool {
+        self.owns.iter().all(|set| set.matches(path))
+    }
+
     pub fn breach(&self, path: &[u8]) -> Option<Breach> {
         let foreign = self.all_outputs.iter().filter(|_| !self.outputs.matches(path));
         if self
@@ -29,7 +34,7 @@ impl Rules<'_> {
         {
             Some(Breach::Protected)
         } else {
-            (!self.owns.matches(path)).then_some(Breach::NotOwned)
+            (!self.is_owned(path)).then_some(Breach::NotOwned)
         }
     }
 }
@@ -71,15 +76,19 @@ impl Scope<'_> {
 
 impl Plan {
     /// A contract's `protect` spares the nodes that its own node needs, since they may be writing
-    /// its tests. In a repair of the assembly it spares nobody.
+    /// its tests. It never spares its own children, and in a repair of the assembly it spares
+    /// nobody. What an agent's plan protects binds only the nodes of that plan.
     pub fn rules(&self, node: usize, repair: bool) -> Rules<'_> {
-        let binding = self.protectors.iter().filter(|(_, nodes)| {
-            repair || nodes.iter().any(|protector| !self.graph.needed[*protector].contains(node))
-        });
+        let is_below = |elder: usize| self.graph.descendants[elder].contains(&node);
+        let binds = |protector: &usize| {
+            (repair || is_below(*protector) || !self.graph.needed[*protector].contains(node))
+                && self.nodes[*protector].parent.is_none_or(is_below)
+        };
+        let binding = self.protectors.iter().filter(|(_, nodes)| nodes.iter().any(binds));
         let assembly = self.assembly.iter().map(|contract| &contract.protect);
         let for_all = [&self.own_files, &self.build_files].into_iter().chain(assembly);
         Rules {
-            owns: &self.nodes[node].owns,
+            owns: self.lineage(node).map(|elder| &self.nodes[elder].owns).collect(),
             protected: for_all.chain(binding.map(|(set, _)| set)).collect(),
             hidden: &self.hidden,
             outputs: &self.nodes[node].outputs,

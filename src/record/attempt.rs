@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Basis, Digest, Fault, Millis, NodeName, Oid, View};
+use super::{Basis, Charge, Digest, Fault, Millis, NodeName, Oid, View};
 
 /// A finished agent call. Without a fault its change is an artifact; with one, the change is
 /// only what the next attempt starts from.
@@ -23,6 +23,8 @@ pub struct Attempt {
     pub bad_handoff: Option<String>,
     /// Paths that `strays: drop` discarded.
     pub dropped: Vec<String>,
+    /// The YAML that a node which delegates gives in place of a change. `patch` is then its hash.
+    pub plan: Option<Arc<str>>,
     pub started: Millis,
     pub ended: Millis,
 }
@@ -61,12 +63,26 @@ pub struct CallOrder {
     pub call: Call,
     /// Earlier work to put into the workspace.
     pub start: Option<Arc<Attempt>>,
+    /// Which of the node's agents.
+    pub agent: usize,
+    pub tab: Tab,
     /// What went wrong before, the latest first.
     pub faults: Vec<Fault>,
     pub objection: Option<String>,
+    /// The last delegated plan that broke no rule.
+    pub plan: Option<Arc<str>>,
     pub attempts_left: u32,
     /// The accepted attempts that the input is made of.
     pub upstream: Vec<(NodeName, Arc<Attempt>)>,
+}
+
+/// What a call is charged to, and what it may spend.
+#[derive(Clone, Debug)]
+pub struct Tab {
+    /// With no usage yet. Its session is the conversation to continue.
+    pub charge: Charge,
+    /// Dollars, for a program that tells its cost only at the end and so must stop by itself.
+    pub allowance: Option<f64>,
 }
 
 /// Marks a call that mends the assembly.

@@ -40,6 +40,17 @@ pub struct Verdict {
     pub fault: Option<Fault>,
 }
 
+/// What a reviewer said of one diff, under one rubric.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Opinion {
+    /// The check's.
+    pub name: String,
+    pub reviewer: String,
+    pub pass: bool,
+    pub findings: Vec<String>,
+    pub millis: u64,
+}
+
 /// The files that a gate gets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct View {

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::CheckEnd;
+use super::{CheckEnd, Opinion};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -18,6 +18,25 @@ pub enum Fault {
     Timeout {
         limit: String,
         output: String,
+    },
+    Silent {
+        limit: String,
+        output: String,
+    },
+    /// A file holds the value of this variable.
+    Secret {
+        path: String,
+        variable: String,
+    },
+    /// A delegated plan breaks a rule. `details` has every mistake, with its line.
+    Plan {
+        problem: String,
+        details: String,
+    },
+    /// The commands passed, as `evidence` shows, and then some of these reviews didn't.
+    Review {
+        evidence: String,
+        opinions: Vec<Opinion>,
     },
     Ownership {
         violations: Vec<Violation>,
@@ -85,6 +104,10 @@ pub enum Cause {
     AgentTimeout,
     Ownership,
     Empty,
+    Secret,
+    Plan,
+    Review,
+    Budget,
     Handoff,
     Workspace,
     Conflict,
@@ -119,7 +142,10 @@ impl Fault {
     pub fn cause(&self) -> Cause {
         match self {
             Self::Exit { .. } => Cause::AgentFailed,
-            Self::Timeout { .. } => Cause::AgentTimeout,
+            Self::Timeout { .. } | Self::Silent { .. } => Cause::AgentTimeout,
+            Self::Secret { .. } => Cause::Secret,
+            Self::Plan { .. } => Cause::Plan,
+            Self::Review { .. } => Cause::Review,
             Self::Ownership { .. } => Cause::Ownership,
             Self::Empty { .. } | Self::Refused => Cause::Empty,
             Self::Handoff { .. } => Cause::Handoff,
@@ -136,8 +162,29 @@ impl Fault {
     /// The id of the evidence that shows this fault, if a gate found it.
     pub fn evidence(&self) -> Option<&str> {
         match self {
-            Self::Check { evidence, .. } | Self::Vacuous { evidence, .. } => Some(evidence),
+            Self::Check { evidence, .. }
+            | Self::Vacuous { evidence, .. }
+            | Self::Review { evidence, .. } => Some(evidence),
             Self::Assembly { fault, .. } => fault.evidence(),
+            _ => None,
+        }
+    }
+
+    /// All the reviews of the work, if one of them is what failed.
+    pub fn opinions(&self) -> &[Opinion] {
+        match self {
+            Self::Review { opinions, .. } => opinions,
+            Self::Assembly { fault, .. } => fault.opinions(),
+            _ => &[],
+        }
+    }
+
+    /// The end of what the agent printed, if the agent itself failed.
+    pub fn agent_output(&self) -> Option<&str> {
+        match self {
+            Self::Exit { output, .. }
+            | Self::Timeout { output, .. }
+            | Self::Silent { output, .. } => Some(output),
             _ => None,
         }
     }
@@ -149,6 +196,19 @@ impl fmt::Display for Fault {
         match self {
             Self::Exit { how, .. } => write!(f, "the agent {how}"),
             Self::Timeout { limit, .. } => write!(f, "the agent timed out after {limit}"),
+            Self::Silent { limit, .. } => write!(f, "the agent timed out, silent for {limit}"),
+            Self::Secret { path, variable } => {
+                write!(f, "{path} holds the secret in {variable}, so it was left out")
+            }
+            Self::Plan { problem, .. } => write!(f, "its plan can't be used: {problem}"),
+            Self::Review { opinions, .. } => {
+                let failed = opinions.iter().filter(|opinion| !opinion.pass).map(|opinion| {
+                    let finding =
+                        opinion.findings.first().map_or("it did not pass", String::as_str);
+                    format!("review `{}`: {:.200}", first_line(&opinion.name), first_line(finding))
+                });
+                f.write_str(&some_of(&Vec::from_iter(failed), 0))
+            }
             Self::Ownership { violations, more } => {
                 let all = violations.iter().map(Violation::to_string).collect::<Vec<_>>();
                 write!(f, "changed {}", some_of(&all, *more))

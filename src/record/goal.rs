@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Change, Digest, Fault, GoalId, Millis, NodeName, Oid, Standing, Verdict};
+use super::{Change, Digest, Fault, GoalId, Millis, NodeName, Oid, Opinion, Standing, Verdict};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GoalRecord {
@@ -30,6 +30,9 @@ pub struct GoalRecord {
     pub verified: Option<Verified>,
     /// Goes up whenever work begins again, so that a survey of the time before is known as such.
     pub revision: u32,
+    pub landings: u32,
+    /// The id of the last charge.
+    pub charges: u32,
     pub tally: Tally,
     pub started: Millis,
     pub ended: Option<Millis>,
@@ -129,6 +132,7 @@ pub struct Verified {
     pub key: Digest,
     /// That of `assembly.contract`.
     pub verdict: Option<Verdict>,
+    pub opinions: Vec<Opinion>,
 }
 
 /// What a verified commit is made of, and rests on: enough to build and check it again.

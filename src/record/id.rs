@@ -60,6 +60,12 @@ fn slug(name: &str) -> String {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeName(Arc<str>);
 
+impl NodeName {
+    pub fn is_below(&self, elder: &Self) -> bool {
+        self.0.strip_prefix(&*elder.0).is_some_and(|rest| rest.starts_with('/'))
+    }
+}
+
 impl From<&str> for NodeName {
     fn from(name: &str) -> Self {
         Self(name.into())

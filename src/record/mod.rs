@@ -10,24 +10,26 @@ mod goal;
 mod id;
 mod news;
 mod node;
+mod usage;
 
-pub use attempt::{Attempt, Call, CallOrder, Change, DiffStat, Handoff, Repair};
+pub use attempt::{Attempt, Call, CallOrder, Change, DiffStat, Handoff, Repair, Tab};
 pub use evidence::{
-    CheckEnd, CheckResult, Evidence, Extent, FailedTest, LayerFacts, SandboxFacts, Tests, Verdict,
-    View,
+    CheckEnd, CheckResult, Evidence, Extent, FailedTest, LayerFacts, Opinion, SandboxFacts, Tests,
+    Verdict, View,
 };
 pub use fault::{Breach, Cause, Fault, Violation};
 pub use goal::{Base, Fix, GoalRecord, GoalState, Origin, Proof, Step, Tally, Verified};
 pub use id::{Digest, GoalId, Millis, NodeName, Oid};
 pub use news::{News, NewsKind};
 pub use node::{Acceptance, Basis, NodeRecord, NodeState};
+pub use usage::{Charge, Role, Session, Usage, dollars, rounded};
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// One fact to store. A goal's, a node's and a proof's replace the one before.
+/// One fact to store. A goal's, a node's, a proof's and a charge's replace the one before.
 #[derive(Clone, Debug)]
 pub enum Row {
     Goal(Box<GoalRecord>),
@@ -35,6 +37,8 @@ pub enum Row {
     Attempt(NodeName, Arc<Attempt>),
     Evidence(Box<Evidence>),
     Proof(Proof),
+    Charge(Box<Charge>),
+    Opinion(Digest, Opinion),
 }
 
 /// What the rows of one goal add up to, as far as decisions need it.
@@ -45,6 +49,16 @@ pub struct History {
     /// Oldest first, as are the verdicts.
     pub attempts: Vec<(NodeName, Arc<Attempt>)>,
     pub verdicts: Vec<Verdict>,
+    pub charges: Vec<Charge>,
+    /// By the hash of the diff, rubric and reviewer.
+    pub opinions: Vec<(Digest, Opinion)>,
+}
+
+impl History {
+    pub fn new(goal: GoalRecord) -> Self {
+        let (nodes, attempts, verdicts, charges, opinions) = Default::default();
+        Self { goal, nodes, attempts, verdicts, charges, opinions }
+    }
 }
 
 /// A state and, unless it is a good one, why.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Cause, GoalId, Millis, Row};
+use super::{Cause, GoalId, Millis, Row, Usage};
 
 /// One entry of the event stream.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -24,6 +24,8 @@ pub struct News {
     pub reason: Option<String>,
     /// The attempt that is running, or else the last one.
     pub attempt: Option<u32>,
+    /// With an activity, what that call has cost so far.
+    pub usage: Option<Usage>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -33,6 +35,8 @@ pub enum NewsKind {
     Node,
     /// Progress that changes no state, such as an image being pulled.
     Note,
+    /// What a node's agent is doing, twice a second at most.
+    Activity,
 }
 
 impl News {
@@ -48,6 +52,7 @@ impl News {
             cause: None,
             reason,
             attempt: None,
+            usage: None,
         }
     }
 

@@ -1,14 +1,21 @@
 //! Where one node of a goal stands.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Call, Change, DiffStat, Digest, Fault, Standing, Verdict, View};
+use super::{
+    Attempt, Call, Change, DiffStat, Digest, Fault, NodeName, Opinion, Standing, Verdict, View,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeRecord {
     /// Its place in the plan. None once the pipeline no longer has it; its artifacts stay.
     pub position: Option<usize>,
+    /// The node whose plan has this one.
+    pub parent: Option<NodeName>,
+    /// Its owner at present.
     pub agent: String,
     pub standing: Standing<NodeState>,
     /// The failure behind the standing.
@@ -23,6 +30,8 @@ pub struct NodeRecord {
     pub calls: u32,
     /// The agent that is running, or has ended and isn't collected yet.
     pub call: Option<Call>,
+    /// Work that a budget or an outage cut short. It used no attempt, and the next call goes on with it.
+    pub unfinished: Option<Arc<Attempt>>,
     /// The attempt that the next one starts from.
     pub head: Option<u32>,
     /// Artifacts up to this attempt are never offered again: they landed, or a person said no.
@@ -40,12 +49,24 @@ pub struct NodeRecord {
     /// The patch that waits for a person.
     pub pending: Option<Digest>,
     pub approved: Vec<Digest>,
+    /// The last delegated plan that broke no rule.
+    pub plan: Option<Arc<str>>,
+    /// The attempts whose work was accepted, and not rejected by a person since.
+    pub passed: Vec<u32>,
+    /// How often its work went stale and was accepted again with no agent.
+    pub saved: u32,
 }
 
 impl NodeRecord {
     /// Whether that attempt's artifact may still be put to the gate.
     pub fn may_offer(&self, attempt: u32) -> bool {
         attempt > self.retired || self.landed == Some(attempt)
+    }
+
+    /// Whether it waits for a person with work that passed its gate, and not with a plan.
+    pub fn is_paused_on_work(&self) -> bool {
+        self.standing.state == NodeState::Paused
+            && self.plan.as_ref().is_none_or(|plan| self.pending != Some(Digest::of([&**plan])))
     }
 
     /// To land work is to approve of it.
@@ -100,6 +121,7 @@ pub struct Acceptance {
     pub view: View,
     pub basis: Basis,
     pub verdict: Verdict,
+    pub opinions: Vec<Opinion>,
 }
 
 /// What the pipeline says of a node, by meaning.

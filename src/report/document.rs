@@ -1,7 +1,9 @@
 //! What a report says and in what order, apart from how text, Markdown or HTML show it.
 
-use super::{AssemblyReport, GateReport, NodeReport, Report, Summary, counted, duration};
-use crate::record::{CheckEnd, CheckResult, GoalState, NodeState, SandboxFacts};
+use super::{
+    AssemblyReport, GateReport, NodeReport, Report, Summary, cost, counted, duration, spending,
+};
+use crate::record::{CheckEnd, CheckResult, GoalState, NodeState, Opinion, SandboxFacts};
 
 /// Of a long output, this many lines are shown at each end. The JSON form has all that was kept.
 const OUTPUT_LINES: usize = 80;
@@ -104,7 +106,15 @@ fn verdict(blocks: &mut Vec<Block>, goal: &Summary) {
         ("Pipeline", Some(goal.pipeline.clone())),
         ("Nodes", Some(format!("{accepted} of {} accepted", goal.nodes.len()))),
         ("Last run", goal.millis().map(duration)),
+        ("Spent", (goal.usage.calls > 0).then(|| spending(&goal.usage))),
     ]));
+    if goal.agents.len() > 1 && cost(&goal.usage).is_some() {
+        blocks.extend(
+            goal.agents.iter().map(|(name, usage)| {
+                Block::Item(Mark::Plain, format!("{name}: {}", spending(usage)))
+            }),
+        );
+    }
 }
 
 fn node(blocks: &mut Vec<Block>, node: &NodeReport) {
@@ -118,6 +128,9 @@ fn node(blocks: &mut Vec<Block>, node: &NodeReport) {
         ("Why", summary.reason.as_ref().map(|reason| format!("{could_not}{reason}"))),
         ("Task", Some(first_line(&node.task))),
         ("Owner", Some(format!("{}, {}", summary.agent, counted(summary.attempts, "attempt")))),
+        ("Isolation", node.history.last().and_then(|attempt| attempt.isolation.clone())),
+        ("Spent", cost(&summary.usage).map(|_| spending(&summary.usage))),
+        ("Planned by", summary.parent.clone()),
         ("Owns", Some(node.owns.join(", "))),
         ("Contract", node.contract.clone()),
         ("Intent", node.intent.as_deref().map(first_line)),
@@ -128,9 +141,13 @@ fn node(blocks: &mut Vec<Block>, node: &NodeReport) {
     if let Some(output) = node.agent_output.as_ref().filter(|output| !output.is_empty()) {
         blocks.extend([Block::Label("The end of the agent's output"), Block::Code(output.clone())]);
     }
+    if let Some(plan) = &summary.plan {
+        blocks.extend([Block::Label("Its plan"), Block::Code(plan.trim_end().into())]);
+    }
     if let Some(report) = &node.gate {
         gate(blocks, report);
     }
+    reviews(blocks, &node.reviews);
     if let Some(handoff) = &node.handoff {
         blocks.extend([
             Block::Label("Claimed by the agent, not verified"),
@@ -150,6 +167,7 @@ fn node(blocks: &mut Vec<Block>, node: &NodeReport) {
             duration(attempt.millis),
             attempt.diff
         );
+        line.extend(cost(&attempt.usage).map(|cost| format!(", {cost}")));
         line.extend(attempt.bad_handoff.iter().map(|problem| format!(" (no handoff: {problem})")));
         line.extend(attempt.repair.then_some(", to mend the assembly"));
         line.extend(attempt.failure.iter().map(|failure| format!(": {failure}")));
@@ -175,6 +193,7 @@ fn assembled(blocks: &mut Vec<Block>, assembly: &AssemblyReport) {
     if let Some(report) = &assembly.gate {
         gate(blocks, report);
     }
+    reviews(blocks, &assembly.reviews);
     blocks.extend(
         (!assembly.owners.is_empty())
             .then_some(Block::Label("Owners of the files that the output names")),
@@ -184,7 +203,30 @@ fn assembled(blocks: &mut Vec<Block>, assembly: &AssemblyReport) {
     blocks.extend(owners.map(|line| Block::Item(Mark::Plain, line)));
 }
 
+fn reviews(blocks: &mut Vec<Block>, opinions: &[Opinion]) {
+    blocks.extend((!opinions.is_empty()).then_some(Block::Label("Judged by other agents")));
+    for opinion in opinions {
+        let (mark, word) =
+            if opinion.pass { (Mark::Good, "passed") } else { (Mark::Bad, "failed") };
+        blocks.push(Block::Item(
+            mark,
+            format!(
+                "{}: {word}, by {}, {}",
+                opinion.name,
+                opinion.reviewer,
+                duration(opinion.millis)
+            ),
+        ));
+        blocks.extend(
+            (!opinion.findings.is_empty()).then(|| Block::Code(opinion.findings.join("\n"))),
+        );
+    }
+}
+
 fn gate(blocks: &mut Vec<Block>, gate: &GateReport) {
+    if gate.checks.is_empty() {
+        return;
+    }
     blocks.push(Block::Label(if gate.before {
         "Measured without this node's work"
     } else {

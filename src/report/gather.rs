@@ -13,7 +13,7 @@ use super::{
 use crate::plan::advice::{is_test, steers_tests};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Attempt, Change, Extent, Fault, GoalRecord, NodeName, NodeRecord, NodeState, Oid, Verdict,
+    Attempt, Change, Charge, Extent, Fault, GoalRecord, NodeName, NodeRecord, Oid, Role, Verdict,
 };
 use crate::store::Db;
 use crate::workspace::{Mode, PathChange, Store, show_path};
@@ -43,6 +43,12 @@ impl Sources<'_> {
         let verdicts = HashMap::from_iter(
             verdicts.iter().filter_map(|verdict| Some((verdict.offered.clone()?, verdict))),
         );
+        let charges = self.db.charges(&self.goal.id).await?;
+        let goal = Summary::new(self.goal, self.nodes, &charges);
+        let mut spent = HashMap::<_, Vec<_>>::new();
+        for charge in charges.iter().filter(|charge| charge.node.is_some()) {
+            spent.entry(charge.node.as_ref()).or_default().push(charge);
+        }
         let wanted = self
             .plan
             .nodes
@@ -52,20 +58,25 @@ impl Sources<'_> {
         let limit = (PATCH_BYTES / wanted.clone().count().max(1)).max(LEAST_PATCH_BYTES);
         let mut nodes = Vec::new();
         for (index, node) in wanted {
-            if let Some(record) = self.nodes.get(&node.name) {
+            if let Some((record, summary)) =
+                self.nodes.get(&node.name).zip(goal.nodes.get(node.name.as_str()))
+            {
+                let charges = spent.get(&Some(&node.name)).map_or(&[][..], Vec::as_slice);
                 let own = attempts.get(&node.name).copied().unwrap_or_default();
-                nodes.push(self.node(index, record, own, &verdicts, limit).await?);
+                nodes.push(
+                    self.node(index, (record, summary), (own, charges), &verdicts, limit).await?,
+                );
             }
         }
         let assembly = if only.is_none() { self.assembly().await? } else { None };
-        Ok(Report { goal: Summary::new(self.goal, self.nodes), nodes, assembly })
+        Ok(Report { goal, nodes, assembly })
     }
 
     async fn node(
         &self,
         index: usize,
-        record: &NodeRecord,
-        attempts: &Attempts,
+        (record, summary): (&NodeRecord, &NodeSummary),
+        (attempts, charges): (&Attempts, &[&Charge]),
         verdicts: &HashMap<(NodeName, u32), &Verdict>,
         limit: usize,
     ) -> Result<NodeReport> {
@@ -83,11 +94,20 @@ impl Sources<'_> {
             let verdict =
                 same.find_map(|(name, other)| verdicts.get(&(name.clone(), other.number())));
             let is_last = record.head == Some(attempt.number()) && !has_passed(record);
+            let at_gate = verdict.and_then(|verdict| verdict.fault.as_ref());
+            let failure =
+                at_gate.or(record.fault.as_ref().filter(|_| is_last)).map(ToString::to_string);
+            let was_reviewed = charges
+                .iter()
+                .any(|charge| charge.role == Role::Review && charge.attempt == attempt.number());
+            let is_passed_over = was_reviewed
+                && attempt.call.repair.is_none()
+                && record.head > Some(attempt.number())
+                && !record.passed.contains(&attempt.number());
             attempt_report(
                 attempt,
-                verdict
-                    .and_then(|verdict| verdict.fault.as_ref())
-                    .or(record.fault.as_ref().filter(|_| is_last)),
+                failure.or(is_passed_over.then(|| "it was sent back after its review".into())),
+                charges,
             )
         });
         let shown = attempts
@@ -95,7 +115,7 @@ impl Sources<'_> {
             .map(|(_, attempt)| attempt)
             .find(|attempt| Some(attempt.number()) == record.head);
         let (store, changes) =
-            (self.store.clone(), changes_of(self.goal, &node.name, record, attempts));
+            (self.store.clone(), changes_of(self.goal, &node.name, self.nodes, attempts));
         let described = tokio::task::spawn_blocking(move || {
             let objects = store.objects();
             let files = changes
@@ -108,18 +128,17 @@ impl Sources<'_> {
         let (patch, flags) = described.await??;
         Ok(NodeReport {
             name: node.name.to_string(),
-            summary: NodeSummary::new(record),
+            summary: summary.clone(),
             task: node.task.clone(),
             owns: node.owns.patterns(),
             contract: node.contract.file.clone(),
             intent: node.contract.intent.clone(),
             gate: self.gate(evidence).await?,
-            agent_output: match &record.fault {
-                Some(Fault::Exit { output, .. } | Fault::Timeout { output, .. }) => {
-                    Some(output.clone())
-                }
-                _ => None,
+            reviews: match &record.fault {
+                Some(fault) => fault.opinions().to_vec(),
+                None => accepted.map(|acceptance| acceptance.opinions.clone()).unwrap_or_default(),
             },
+            agent_output: record.fault.as_ref().and_then(Fault::agent_output).map(Into::into),
             handoff: shown.and_then(|attempt| attempt.handoff.clone()),
             history: history.collect(),
             flags,
@@ -168,12 +187,14 @@ impl Sources<'_> {
             return Ok(gate.map(|gate| AssemblyReport {
                 failure: None,
                 gate: Some(gate),
+                reviews: verified.map(|verified| verified.opinions.clone()).unwrap_or_default(),
                 owners: Vec::new(),
             }));
         };
         let gate = self.gate(fault.evidence()).await?;
         let owners = match gate
             .as_ref()
+            .filter(|gate| !gate.passed)
             .and_then(|gate| Some((gate.view.parse::<Oid>().ok()?, gate.checks.last()?)))
         {
             Some((view, check)) => {
@@ -184,7 +205,12 @@ impl Sources<'_> {
             }
             None => Vec::new(),
         };
-        Ok(Some(AssemblyReport { failure: Some(fault.to_string()), gate, owners }))
+        Ok(Some(AssemblyReport {
+            failure: Some(fault.to_string()),
+            gate,
+            reviews: fault.opinions().to_vec(),
+            owners,
+        }))
     }
 }
 
@@ -202,17 +228,30 @@ fn flags(files: &[PathChange]) -> Vec<String> {
 }
 
 fn has_passed(record: &NodeRecord) -> bool {
-    record.standing.state == NodeState::Paused
+    record.is_paused_on_work()
         || record.delivered && record.head == record.acceptance.as_ref().map(|a| a.attempt)
 }
 
 /// A node's work as a person should see it: what passed its gate and its fixes, or else its last try.
+/// That of a node which delegated is its children's.
 pub fn changes_of(
     goal: &GoalRecord,
     name: &NodeName,
-    record: &NodeRecord,
+    nodes: &BTreeMap<NodeName, NodeRecord>,
     attempts: &Attempts,
 ) -> Vec<Change> {
+    let Some(record) = nodes.get(name) else { return Vec::new() };
+    let below =
+        nodes.range(name..).take_while(|(other, _)| other.as_str().starts_with(name.as_str()));
+    let mut children = Vec::from_iter(below.filter(|(other, child)| {
+        other.is_below(name)
+            && child.parent.is_some()
+            && child.position.is_some()
+            && child.delivered
+    }));
+    children.sort_by_key(|(_, child)| child.position);
+    let delegated =
+        children.into_iter().filter_map(|(_, child)| Some(child.acceptance.as_ref()?.change));
     let attempt = |number| {
         attempts.iter().map(|(_, attempt)| attempt).find(|attempt| attempt.number() == number)
     };
@@ -223,21 +262,33 @@ pub fn changes_of(
                 .iter()
                 .filter(|fix| fix.node == *name)
                 .filter_map(|fix| attempt(fix.attempt));
-            [acceptance.change].into_iter().chain(fixes.map(|fix| fix.change())).collect()
+            delegated.chain([acceptance.change]).chain(fixes.map(|fix| fix.change())).collect()
         }
-        None => record.head.and_then(attempt).map(|attempt| attempt.change()).into_iter().collect(),
+        None => {
+            delegated.chain(record.head.and_then(attempt).map(|attempt| attempt.change())).collect()
+        }
     }
 }
 
-fn attempt_report(attempt: &Attempt, at_gate: Option<&Fault>) -> AttemptReport {
+fn attempt_report(
+    attempt: &Attempt,
+    failure: Option<String>,
+    charges: &[&Charge],
+) -> AttemptReport {
     let call = &attempt.call;
+    let own = charges
+        .iter()
+        .copied()
+        .filter(|charge| charge.role != Role::Review && charge.attempt == call.attempt);
     AttemptReport {
         number: call.attempt,
         agent: call.agent.clone(),
         repair: call.repair.is_some(),
         millis: attempt.ended.saturating_sub(attempt.started),
+        usage: own.clone().sum(),
+        isolation: own.clone().next_back().and_then(|charge| charge.isolation.clone()),
         diff: attempt.stat,
-        failure: attempt.fault.as_ref().or(at_gate).map(ToString::to_string),
+        failure: attempt.fault.as_ref().map(ToString::to_string).or(failure),
         bad_handoff: attempt.bad_handoff.clone(),
         dropped: attempt.dropped.clone(),
         consumed: Consumed {

@@ -6,7 +6,7 @@ use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use super::document::failure_text;
 use super::{GateReport, NodeReport, Report, clean, clean_line};
-use crate::record::{GoalState, NodeState};
+use crate::record::{GoalState, NodeState, Opinion};
 
 struct Case {
     name: String,
@@ -19,6 +19,7 @@ pub fn render(report: &Report) -> Result<String> {
     let mut suites =
         Vec::from_iter(report.nodes.iter().map(|node| (node.name.as_str(), node_cases(node))));
     let mut assembly = cases(report.assembly.as_ref().and_then(|assembly| assembly.gate.as_ref()));
+    assembly.extend(report.assembly.iter().flat_map(|assembly| &assembly.reviews).map(review_case));
     // A viewer must never show all green for a goal that isn't accepted.
     let all = suites.iter().flat_map(|(_, cases)| cases).chain(&assembly);
     let is_whole = report.nodes.len() == report.goal.nodes.len();
@@ -61,6 +62,7 @@ pub fn render(report: &Report) -> Result<String> {
 
 fn node_cases(node: &NodeReport) -> Vec<Case> {
     let (mut cases, state) = (cases(node.gate.as_ref()), node.summary.state);
+    cases.extend(node.reviews.iter().map(review_case));
     let element = match state {
         NodeState::Accepted => return cases,
         NodeState::Rejected if cases.iter().any(Case::is_bad) => return cases,
@@ -73,6 +75,16 @@ fn node_cases(node: &NodeReport) -> Vec<Case> {
     let problem = Some((element, message, node.agent_output.clone().unwrap_or_default()));
     cases.push(Case { name: "acceptance".into(), millis: 0, problem });
     cases
+}
+
+fn review_case(opinion: &Opinion) -> Case {
+    let failure =
+        ("failure", format!("{} did not pass it", opinion.reviewer), opinion.findings.join("\n"));
+    Case {
+        name: opinion.name.clone(),
+        millis: opinion.millis,
+        problem: (!opinion.pass).then_some(failure),
+    }
 }
 
 fn cases(gate: Option<&GateReport>) -> Vec<Case> {

@@ -5,6 +5,7 @@ mod gather;
 mod html;
 mod junit;
 mod markdown;
+mod stats;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -13,10 +14,11 @@ pub mod text;
 use anyhow::Result;
 pub use gather::{Sources, changes_of};
 use serde::{Deserialize, Serialize};
+pub use stats::{Figures, Stats};
 pub use summary::{NodeSummary, Summary};
 use utoipa::ToSchema;
 
-use crate::record::{CheckResult, DiffStat, Handoff, SandboxFacts};
+use crate::record::{CheckResult, DiffStat, Handoff, Opinion, SandboxFacts, Usage, dollars};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Report {
@@ -38,6 +40,8 @@ pub struct NodeReport {
     pub intent: Option<String>,
     /// The gate that failed, or else the one that it was accepted on.
     pub gate: Option<GateReport>,
+    /// What reviewers said of the work, once its commands had passed.
+    pub reviews: Vec<Opinion>,
     /// The end of the agent's output, where the agent itself failed.
     pub agent_output: Option<String>,
     /// The agent's claims. Nothing was accepted on them.
@@ -56,6 +60,10 @@ pub struct AttemptReport {
     /// Whether it was called to mend the assembly.
     pub repair: bool,
     pub millis: u64,
+    /// Without that of its reviews.
+    pub usage: Usage,
+    /// `none`, `bubblewrap` or `container`.
+    pub isolation: Option<String>,
     pub diff: DiffStat,
     /// Why it failed, before or at its gate.
     pub failure: Option<String>,
@@ -99,6 +107,7 @@ pub struct AssemblyReport {
     pub failure: Option<String>,
     /// The gate that failed on the assembled tree, or else that of `assembly.contract`.
     pub gate: Option<GateReport>,
+    pub reviews: Vec<Opinion>,
     /// Files that the failing output names, with the nodes that own them.
     pub owners: Vec<Owner>,
 }
@@ -157,6 +166,31 @@ pub fn duration(millis: u64) -> String {
         (_, seconds @ ..60) => format!("{seconds}s"),
         (_, seconds @ ..3600) => format!("{}m {}s", seconds / 60, seconds % 60),
         (_, seconds) => format!("{}h {}m", seconds / 3600, seconds % 3600 / 60),
+    }
+}
+
+/// Dollars where they are known, and else tokens.
+pub fn cost(usage: &Usage) -> Option<String> {
+    let least = if usage.partial { "≥" } else { "" };
+    Some(format!("{least}{}", usage.usd.map(dollars).or(usage.tokens().map(tokens))?))
+}
+
+/// All that is known, as in "$0.41, 12.3k tokens, 2 calls, 1m 5s".
+pub fn spending(usage: &Usage) -> String {
+    let known = [
+        cost(usage),
+        usage.usd.and(usage.tokens()).map(tokens),
+        Some(counted(usage.calls, "call")),
+        Some(duration(usage.millis)),
+    ];
+    Vec::from_iter(known.into_iter().flatten()).join(", ")
+}
+
+fn tokens(count: u64) -> String {
+    match count {
+        ..10_000 => counted(count, "token"),
+        10_000..1_000_000 => format!("{:.1}k tokens", count as f64 / 1e3),
+        _ => format!("{:.2}M tokens", count as f64 / 1e6),
     }
 }
 

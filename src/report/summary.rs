@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::record::{
-    Cause, DiffStat, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Tally,
+    Cause, Charge, DiffStat, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Tally, Usage,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -32,6 +32,10 @@ pub struct Summary {
     pub started: u64,
     pub ended: Option<u64>,
     pub tally: Tally,
+    /// Of all its runs, with its reviewers.
+    pub usage: Usage,
+    /// The same, for each agent.
+    pub agents: BTreeMap<String, Usage>,
     pub warnings: Vec<String>,
     /// Events after this one may be newer than what is said here.
     pub last_event: i64,
@@ -53,13 +57,33 @@ pub struct NodeSummary {
     pub diff: Option<DiffStat>,
     /// Its gate passed only after failing on the same files.
     pub flaky: bool,
-    /// Identifies the change that waits for approval.
+    /// Identifies the change or the plan that waits for approval.
     pub pending: Option<String>,
+    /// With that of its reviewers and its children.
+    pub usage: Usage,
+    /// The node whose plan has this one.
+    pub parent: Option<String>,
+    /// The YAML of the plan that it delegated.
+    pub plan: Option<String>,
 }
 
 impl Summary {
-    pub fn new(goal: &GoalRecord, nodes: &BTreeMap<NodeName, NodeRecord>) -> Self {
-        let mut nodes = Vec::from_iter(nodes.iter().filter(|(_, node)| node.position.is_some()));
+    pub fn new(
+        goal: &GoalRecord,
+        records: &BTreeMap<NodeName, NodeRecord>,
+        charges: &[Charge],
+    ) -> Self {
+        let (mut agents, mut spent) =
+            (BTreeMap::<String, Usage>::new(), BTreeMap::<&NodeName, Usage>::new());
+        for charge in charges {
+            let lineage = std::iter::successors(charge.node.as_ref(), |name| {
+                records.get(name)?.parent.as_ref()
+            });
+            let add = |sum: &mut Usage| *sum = *sum + charge.usage;
+            add(agents.entry(charge.agent.clone()).or_default());
+            lineage.for_each(|name| add(spent.entry(name).or_default()));
+        }
+        let mut nodes = Vec::from_iter(records.iter().filter(|(_, node)| node.position.is_some()));
         nodes.sort_by_key(|(_, node)| node.position);
         let verified = goal.verified.as_ref().filter(|_| goal.standing.state.has_commit());
         Self {
@@ -77,11 +101,18 @@ impl Summary {
             started: goal.started,
             ended: goal.ended,
             tally: goal.tally,
+            usage: charges.iter().sum(),
+            agents,
             warnings: goal.broken.iter().cloned().collect(),
             last_event: 0,
             nodes: nodes
                 .into_iter()
-                .map(|(name, node)| (name.to_string(), NodeSummary::new(node)))
+                .map(|(name, node)| {
+                    (
+                        name.to_string(),
+                        NodeSummary::new(node, spent.get(name).copied().unwrap_or_default()),
+                    )
+                })
                 .collect(),
         }
     }
@@ -92,11 +123,9 @@ impl Summary {
 }
 
 impl NodeSummary {
-    pub(super) fn new(node: &NodeRecord) -> Self {
-        let has_passed = matches!(
-            node.standing.state,
-            NodeState::Accepted | NodeState::Paused | NodeState::Stale
-        );
+    fn new(node: &NodeRecord, usage: Usage) -> Self {
+        let has_passed = matches!(node.standing.state, NodeState::Accepted | NodeState::Stale)
+            || node.is_paused_on_work();
         let acceptance = node.acceptance.as_ref().filter(|_| has_passed);
         Self {
             state: node.standing.state,
@@ -105,9 +134,12 @@ impl NodeSummary {
             reason: node.standing.reason.clone(),
             cause: node.standing.cause,
             tests: acceptance.and_then(|acceptance| acceptance.verdict.tests),
-            diff: acceptance.map(|acceptance| acceptance.stat),
+            diff: acceptance.filter(|_| node.plan.is_none()).map(|acceptance| acceptance.stat),
             flaky: acceptance.is_some_and(|acceptance| acceptance.verdict.flaky),
             pending: node.pending.map(|patch| patch.to_string()),
+            usage,
+            parent: node.parent.as_ref().map(ToString::to_string),
+            plan: node.plan.as_deref().map(Into::into),
         }
     }
 }

@@ -5,7 +5,8 @@ use super::*;
 const HOSTILE: &str = "<script>x</script> ``` ]]> [a](b) @all \u{1b}]0;title\u{7}\u{1b}[2Jbeacon\0";
 
 fn report(text: &str) -> Report {
-    let node = json!({"state": "rejected", "agent": "coder", "attempts": 1, "flaky": false, "reason": format!("check `unit`: {text}"), "cause": "check_failed"});
+    let usage = json!({"input_tokens": 12_000, "output_tokens": 345, "usd": 0.41, "calls": 1, "millis": 134_000});
+    let node = json!({"usage": usage, "state": "rejected", "agent": "coder", "attempts": 1, "flaky": false, "reason": format!("check `unit`: {text}"), "cause": "check_failed"});
     let tests = json!({"passed": 11, "failed": 1, "errors": 0, "skipped": 0, "failures": [{"class": "csv", "name": "test_quotes", "message": text}]});
     let check = json!({"name": "unit", "command": "pytest -q", "hidden": false, "end": "failed", "exit_code": 1,
         "problem": "test_quotes failed", "tests": tests, "output": format!("the output: {text}\n"), "millis": 1500});
@@ -15,14 +16,15 @@ fn report(text: &str) -> Report {
         json!({"base": "", "input": "", "view": "", "task": "", "contract": "", "sandbox": ""});
     let mut full = json!({"name": "export", "task": "Write CSV.", "owns": ["billing/**"], "contract": "contracts/export.yaml",
         "gate": {"evidence": "e1", "passed": false, "before": false, "view": "0123456789abc", "sandbox": sandbox, "checks": [check], "not_run": ["lint"], "earlier_failures": []}, "flags": [],
+        "reviews": [{"name": "security", "reviewer": "judge", "pass": true, "findings": [text], "millis": 900}],
         "handoff": {"summary": text, "interfaces": [], "checks": [], "risks": ["leap years"], "evidence": []},
         "history": [{"number": 1, "agent": "coder", "repair": false, "millis": 134_000, "diff": {"files": 1, "added": 1, "removed": 0},
-            "failure": text, "dropped": [], "consumed": consumed}],
+            "usage": usage, "isolation": "bubblewrap", "failure": text, "dropped": [], "consumed": consumed}],
         "patch": format!("diff --git a/x b/x\n+{text}\n")});
     full.as_object_mut().unwrap().extend(node.as_object().unwrap().clone());
     let goal = json!({"id": "invoices", "state": "rejected", "reason": text, "branch": "gatework/invoices", "pipeline": "p.yaml", "base": "main",
         "base_commit": "fedcba98765", "watch": false, "started": 0, "ended": 140_000, "warnings": [], "last_event": 0,
-        "tally": {"calls": 1, "gates": 1, "reused_calls": 0, "reused_gates": 0}, "nodes": {"export": node}});
+        "tally": {"calls": 1, "gates": 1, "reused_calls": 0, "reused_gates": 0}, "usage": usage, "agents": {"coder": usage}, "nodes": {"export": node}});
     serde_json::from_value(json!({"goal": goal, "nodes": [full]})).unwrap()
 }
 

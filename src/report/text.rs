@@ -4,7 +4,7 @@ use console::{Alignment, Style, measure_text_width, pad_str};
 
 use super::document::Block;
 pub use super::document::{Mark, failure_text};
-use super::{NodeSummary, Summary, clean, clean_line, counted, duration};
+use super::{NodeSummary, Summary, clean, clean_line, cost, counted, duration};
 use crate::record::NodeState;
 
 pub fn paint(mark: Mark, text: &str, colour: bool) -> String {
@@ -82,7 +82,13 @@ pub fn diff(patch: &str, colour: bool) -> String {
 /// A goal's verdict, then a line for each node.
 pub fn summary(goal: &Summary, colour: bool) -> String {
     let state = paint(Mark::of_goal(goal.state), goal.state.name(), colour);
-    let time = goal.millis().map(|millis| format!("  {}", duration(millis))).unwrap_or_default();
+    let time = String::from_iter(
+        goal.millis()
+            .map(duration)
+            .into_iter()
+            .chain(cost(&goal.usage))
+            .map(|figure| format!("  {figure}")),
+    );
     let rows = goal.nodes.iter().map(|(name, node)| {
         let mark = Mark::of_node(node.state);
         let has_worked = node.attempts > 0 || node.state != NodeState::Blocked;
@@ -91,6 +97,7 @@ pub fn summary(goal: &Summary, colour: bool) -> String {
             paint(mark, node.state.name(), colour),
             if has_worked { clean_line(&node.agent) } else { String::new() },
             if node.attempts > 0 { counted(node.attempts, "attempt") } else { String::new() },
+            cost(&node.usage).unwrap_or_default(),
             outcome(node),
         ]
     });
@@ -107,6 +114,16 @@ pub fn summary(goal: &Summary, colour: bool) -> String {
             .filter(|reason| !is_a_nodes(reason))
             .map(|reason| format!("\n{}\n", clean_line(reason))),
     );
+    // Once a plan is at work, its nodes show it.
+    for (name, node) in goal.nodes.iter().filter(|(_, node)| node.state == NodeState::Paused) {
+        if let Some(plan) = node
+            .plan
+            .as_ref()
+            .filter(|_| goal.nodes.values().all(|other| other.parent.as_ref() != Some(name)))
+        {
+            text += &format!("\nThe plan of {}:\n{}", clean_line(name), quoted(plan, "  "));
+        }
+    }
     text
 }
 

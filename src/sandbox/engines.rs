@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 
 use super::bubblewrap::Bubblewrap;
 use super::docker::{DockerEngine, Endpoint};
-use super::{Engine, Environment};
+use super::{Cell, Engine, Environment, Progress, Request};
 use crate::pipeline::{EngineChoice, Image, SandboxSpec};
 
 /// The variables that decide which engine is used, beside PATH and HOME.
@@ -74,6 +74,20 @@ Err(no_docker) => Arc::new(bubblewrap().map_err(|no_bubblewrap| {
                 })?),
             },
         })
+    }
+
+    /// A container for an agent, from the image of a sandbox.
+    pub async fn cell(&self, request: &Request, progress: Progress<'_>) -> Result<Cell> {
+        let docker = self.docker(&request.environment).await?;
+        if !docker.is_local() {
+            bail!("the Docker engine is not on this machine, so it can't be given the workspace");
+        }
+        Cell::new(&docker, request, progress).await
+    }
+
+    /// That of the Docker engine in use, if it is a file here.
+    pub fn socket(environment: &Environment) -> Option<PathBuf> {
+        Endpoint::find(environment).ok()?.host.strip_prefix("unix://").map(Into::into)
     }
 
     /// The id that an image's name has now. None where Docker doesn't answer or doesn't have it.

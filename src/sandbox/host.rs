@@ -82,13 +82,7 @@ pub fn mounts(request: &Request) -> Result<Mounts> {
             .binds
             .extend(system.chain(etc).filter_map(|path| Some((path.canonicalize().ok()?, path))));
     }
-    for mount in &request.spec.mounts {
-        let path = match mount.strip_prefix("~/") {
-            Some(rest) => {
-                Path::new(request.environment.get("HOME").context("HOME is not set")?).join(rest)
-            }
-            None => mount.into(),
-        };
+    for (mount, path) in request.spec.mounts.iter().zip(request.mounts()?) {
         let source =
             path.canonicalize().with_context(|| format!("can't mount {mount} in the sandbox"))?;
         mounts.binds.push((source, path));

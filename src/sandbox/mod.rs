@@ -13,13 +13,14 @@ pub mod process;
 mod turns;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 pub use context::build_context;
+pub use docker::Cell;
 pub use engines::{ENGINE_VARIABLES, Engines};
 pub use turns::Turns;
 
@@ -31,6 +32,29 @@ use crate::workspace::Store;
 /// Environment variables, by name.
 pub type Environment = BTreeMap<String, String>;
 pub type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
+
+/// What a download behind a company's proxy needs. They are passed on if set, and never stored.
+pub const PROXIES: &[&str] = &[
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "no_proxy",
+];
+/// These name files, which are mounted too.
+pub const CERTIFICATES: &[&str] = &[
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "NODE_EXTRA_CA_CERTS",
+    "CARGO_HTTP_CAINFO",
+    "GIT_SSL_CAINFO",
+];
 
 /// The user and group of every check: `nobody`, which nearly every image knows.
 const USER: u32 = 65534;
@@ -147,6 +171,10 @@ impl Content {
 impl Request {
     /// `NAME=value` for each variable that a command gets, beside its image's own.
     fn assignments(&self) -> Vec<String> {
+        self.own_variables().iter().map(|(name, value)| format!("{name}={value}")).collect()
+    }
+
+    fn own_variables(&self) -> Environment {
         let mut variables = Environment::from([("HOME".into(), HOME.into())]);
         if self.spec.image == crate::pipeline::Image::Host {
             variables.extend(host::VARIABLES.map(|(name, value)| (name.into(), value.into())));
@@ -154,7 +182,18 @@ impl Request {
         variables.extend(self.spec.env.clone());
         variables.extend(self.variables.clone());
         variables.extend(self.diff.map(|_| ("GATEWORK_DIFF".into(), DIFF.into())));
-        variables.iter().map(|(name, value)| format!("{name}={value}")).collect()
+        variables
+    }
+
+    /// Where the spec's `mount` folders are on the host.
+    pub fn mounts(&self) -> Result<Vec<PathBuf>> {
+        let place = |mount: &String| match mount.strip_prefix("~/") {
+            Some(rest) => {
+                Ok(Path::new(self.environment.get("HOME").context("HOME is not set")?).join(rest))
+            }
+            None => Ok(mount.into()),
+        };
+        self.spec.mounts.iter().map(place).collect()
     }
 
     fn facts(&self, engine: &str) -> SandboxFacts {

@@ -5,6 +5,7 @@ mod long_path;
 mod output;
 mod prune;
 mod read;
+mod secrets;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -16,6 +17,7 @@ use anyhow::{Context, Result, anyhow, bail};
 pub use layout::Layout;
 pub use output::{Log, Output, fenced, last_lines, last_words};
 pub use prune::{StoredRow, Table};
+pub use secrets::Secrets;
 use sqlx::migrate::Migrator;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{Connection, SqliteConnection, SqlitePool};

@@ -4,13 +4,20 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
+use super::Secrets;
+
 /// A node's log. Failing to write it, as on a full disk, never fails the work.
 #[derive(Default)]
-pub struct Log(Option<File>);
+pub struct Log {
+    file: Option<File>,
+    secrets: Secrets,
+}
 
 /// The output of one program. Its head goes to the log as it comes, and its tail at the end.
 pub struct Output<'a> {
     log: &'a Log,
+    /// What may be the start of a secret.
+    pending: Vec<u8>,
     head: Vec<u8>,
     head_room: usize,
     tail: Vec<u8>,
@@ -21,12 +28,20 @@ pub struct Output<'a> {
 impl Log {
     pub fn open(path: &Path) -> Self {
         let _ = path.parent().map(fs::create_dir_all);
-        Self(File::options().create(true).append(true).open(path).ok())
+        Self {
+            file: File::options().create(true).append(true).open(path).ok(),
+            secrets: Secrets::default(),
+        }
+    }
+
+    /// Masks these in its titles and in all output.
+    pub fn masking(self, secrets: Secrets) -> Self {
+        Self { secrets, ..self }
     }
 
     /// A line of gatework's own.
     pub fn title(&self, text: &str) {
-        self.write(format!("── {}\n", text.replace('\n', " ")).as_bytes());
+        self.write(format!("── {}\n", self.secrets.mask(text).replace('\n', " ")).as_bytes());
     }
 
     /// Output that couldn't be logged as it came.
@@ -36,12 +51,13 @@ impl Log {
     }
 
     fn write(&self, bytes: &[u8]) {
-        let _ = self.0.as_ref().map(|mut file| file.write_all(bytes));
+        let _ = self.file.as_ref().map(|mut file| file.write_all(bytes));
     }
 
     pub fn output(&self, head_cap: usize, tail_cap: usize) -> Output<'_> {
         Output {
             log: self,
+            pending: Vec::new(),
             head: Vec::new(),
             head_room: head_cap,
             tail: Vec::new(),
@@ -53,6 +69,12 @@ impl Log {
 
 impl Output<'_> {
     pub fn push(&mut self, bytes: &[u8]) {
+        self.pending.extend(bytes);
+        self.keep(false);
+    }
+
+    fn keep(&mut self, is_end: bool) {
+        let bytes = self.log.secrets.mask_stream(&mut self.pending, is_end);
         let (head, rest) = bytes.split_at(bytes.len().min(self.head_room));
         if !head.is_empty() {
             self.head_room -= head.len();
@@ -73,6 +95,7 @@ impl Output<'_> {
     }
 
     pub fn finish(mut self) -> String {
+        self.keep(true);
         self.trim();
         let from = self.head.len();
         if self.left_out > 0 {

@@ -15,6 +15,8 @@ pub enum Table {
     Evidence,
     Documents,
     Events,
+    Charges,
+    Opinions,
 }
 
 pub struct StoredRow {
@@ -35,6 +37,8 @@ impl Table {
             Self::Attempts => ("attempts", "goal", "number || ' ' || node"),
             Self::Evidence => ("evidence", "goal", "id"),
             Self::Documents => ("documents", "goal", "digest"),
+            Self::Charges => ("charges", "goal", "CAST(id AS TEXT)"),
+            Self::Opinions => ("opinions", "goal", "digest"),
             Self::Events => ("events", "goal", "CAST(record ->> 'time' AS TEXT)"),
         }
     }
@@ -43,9 +47,13 @@ impl Table {
 impl Db {
     /// A row comes after all that could refer to it.
     pub async fn rows(&self, goal: &GoalId) -> Result<Vec<StoredRow>> {
-        use Table::{Attempts, Documents, Events, Evidence, Goals, Nodes, Proofs};
+        use Table::{
+            Attempts, Charges, Documents, Events, Evidence, Goals, Nodes, Opinions, Proofs,
+        };
         let mut rows = Vec::new();
-        for table in [Goals, Nodes, Proofs, Attempts, Evidence, Documents, Events] {
+        for table in
+            [Goals, Nodes, Proofs, Attempts, Evidence, Documents, Events, Charges, Opinions]
+        {
             let (name, column, key) = table.sql();
             let select = query_as(AssertSqlSafe(format!(
                 "SELECT rowid, {key}, record FROM {name} WHERE {column} = ?"

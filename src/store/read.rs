@@ -9,8 +9,8 @@ use sqlx::{SqliteConnection, query_as, query_scalar};
 
 use super::Db;
 use crate::record::{
-    Attempt, Digest, Evidence, GoalId, GoalRecord, History, News, NodeName, NodeRecord, Proof,
-    Verdict,
+    Attempt, Charge, Digest, Evidence, GoalId, GoalRecord, History, News, NodeName, NodeRecord,
+    Opinion, Proof, Verdict,
 };
 
 type Nodes = BTreeMap<NodeName, NodeRecord>;
@@ -41,7 +41,22 @@ impl Db {
             nodes,
             attempts: self.attempts(id, None).await?,
             verdicts: self.verdicts(id).await?,
+            charges: self.charges(id).await?,
+            opinions: self.opinions(id).await?,
         }))
+    }
+
+    /// Oldest first.
+    pub async fn charges(&self, id: &GoalId) -> Result<Vec<Charge>> {
+        let charges = query_scalar("SELECT record FROM charges WHERE goal = ? ORDER BY id");
+        parse_all(charges.bind(id.as_str()).fetch_all(&self.0).await?)
+    }
+
+    async fn opinions(&self, id: &GoalId) -> Result<Vec<(Digest, Opinion)>> {
+        let rows =
+            query_as::<_, (String, String)>("SELECT digest, record FROM opinions WHERE goal = ?");
+        let rows = rows.bind(id.as_str()).fetch_all(&self.0).await?;
+        rows.iter().map(|(key, record)| Ok((key.parse()?, parse(record)?))).collect()
     }
 
     /// Oldest first.

@@ -51,6 +51,18 @@ impl Writer {
                 Write::Row(goal, Row::Proof(proof)) => query("REPLACE INTO proofs VALUES (?, ?)")
                     .bind(goal.as_str())
                     .bind(json(proof)?),
+                Write::Row(goal, Row::Charge(charge)) => {
+                    query("REPLACE INTO charges VALUES (?, ?, ?)")
+                        .bind(goal.as_str())
+                        .bind(charge.id)
+                        .bind(json(charge)?)
+                }
+                Write::Row(goal, Row::Opinion(key, opinion)) => {
+                    query("REPLACE INTO opinions VALUES (?, ?, ?)")
+                        .bind(goal.as_str())
+                        .bind(key.to_string())
+                        .bind(json(opinion)?)
+                }
                 Write::Document(goal, digest, text) => {
                     query("INSERT OR IGNORE INTO documents VALUES (?, ?, ?)")
                         .bind(goal.as_str())

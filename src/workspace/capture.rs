@@ -1,5 +1,6 @@
 //! Turns what an agent left in its workspace into an artifact, holding it to the node's rules.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -11,6 +12,7 @@ use super::scan::{self, Found, Unusable};
 use super::{Entry, Mode, Objects, PathChange, show_path};
 use crate::plan::Rules;
 use crate::record::{Breach, Change, DiffStat, Digest, Fault, Oid, Violation};
+use crate::store::Secrets;
 
 pub const MAX_ARTIFACT_BYTES: u64 = 256 << 20;
 pub const MAX_ARTIFACT_FILES: usize = 100_000;
@@ -36,15 +38,16 @@ impl Objects {
         given: Oid,
         start: Change,
         rules: &Rules,
-        drop_strays: bool,
+        (drop_strays, secrets): (bool, &Secrets),
     ) -> Result<Captured> {
         let (mut violations, mut dropped, mut ignored) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut leak, show_path) = (None, |path: &[u8]| show_path(&secrets.mask_bytes(path)));
         let stored = scan::scan(self, root, given, start.from, rules.outputs).and_then(|scanned| {
             let mut found = scanned.found;
             ignored.extend(scanned.ignored.iter().map(|path| show_path(path)));
             found.retain(|file| match rules.breach(&file.path) {
                 None => true,
-                Some(_) if drop_strays && !rules.owns.matches(&file.path) => {
+                Some(_) if drop_strays && !rules.is_owned(&file.path) => {
                     dropped.push(show_path(&file.path));
                     false
                 }
@@ -53,11 +56,19 @@ impl Objects {
                     false
                 }
             });
-            self.store(root, start.to, found, &mut violations)
+            self.store(root, start.to, found, &mut violations, &mut |file, bytes| {
+                let Some(variable) = self.new_secret(file, bytes, secrets)? else {
+                    return Ok(true);
+                };
+                leak.get_or_insert(Fault::Secret { path: show_path(&file.path), variable });
+                Ok(false)
+            })
         });
         let (output, fault) = match stored.map_err(anyhow::Error::downcast) {
-            Ok(output) => (output, Fault::ownership(violations)),
-            Err(Ok(Unusable(problem))) => (start.to, Some(Fault::Unusable { problem })),
+            Ok(output) => (output, leak.or(Fault::ownership(violations))),
+            Err(Ok(Unusable(problem))) => {
+                (start.to, Some(Fault::Unusable { problem: secrets.mask(&problem) }))
+            }
             Err(Err(trouble)) => return Err(trouble),
         };
         if dropped.len() > MAX_DROPPED {
@@ -75,24 +86,42 @@ impl Objects {
         })
     }
 
+    /// A value that the file had before is in the repository already, and no secret of the agent's.
+    fn new_secret(&self, file: &Found, bytes: &[u8], secrets: &Secrets) -> Result<Option<String>> {
+        let name = if file.old.is_none() { &file.path[..] } else { &[] };
+        let mut found =
+            BTreeSet::from_iter(secrets.found(bytes).chain(secrets.found(name)).map(String::from));
+        if let Some(old) = file.old.filter(|old| !found.is_empty() && old.mode != Mode::Commit) {
+            let before = self.read(old.id)?;
+            found.retain(|variable| secrets.found(&before).all(|old| old != variable));
+        }
+        Ok(found.pop_first())
+    }
+
+    /// A file that `admits` says no to is left out, and never reaches the object store.
     fn store(
         &self,
         root: &Path,
         input: Oid,
         mut found: Vec<Found>,
         violations: &mut Vec<Violation>,
+        admits: &mut dyn FnMut(&Found, &[u8]) -> Result<bool>,
     ) -> Result<Oid> {
         check_limits(&found)?;
         // Deletions first, since they may make room.
         found.sort_by_key(|file| file.new.is_some());
         let (mut editor, mut links) = (self.edit(input), Vec::new());
         for file in &found {
-            let entry = file.new.map(|(mode, size)| {
+            let mut entry = None;
+            if let Some((mode, size)) = file.new {
                 let bytes = scan::read(&root.join(OsStr::from_bytes(&file.path)), mode, size)?;
-                anyhow::Ok(Entry { mode, id: self.write_blob(&bytes)? })
-            });
+                if !admits(file, &bytes)? {
+                    continue;
+                }
+                entry = Some(Entry { mode, id: self.write_blob(&bytes)? });
+            }
             // What is in the way is hidden, or something that the node may not delete.
-            if !editor.set(&file.path, entry.transpose()?)? {
+            if !editor.set(&file.path, entry)? {
                 violations
                     .push(Violation { path: show_path(&file.path), breach: Breach::Protected });
             } else if matches!(file.new, Some((Mode::Link, _))) {
@@ -110,13 +139,15 @@ impl Objects {
     }
 
     /// The workspace's files, less the ignored ones, before any agent has been there.
-    pub fn snapshot(&self, root: &Path, given: Oid, input: Oid) -> Result<Oid> {
-        self.store(
-            root,
-            given,
-            scan::scan(self, root, given, input, &Default::default())?.found,
-            &mut Vec::new(),
-        )
+    pub fn snapshot(&self, root: &Path, given: Oid, input: Oid, secrets: &Secrets) -> Result<Oid> {
+        let found = scan::scan(self, root, given, input, &Default::default())?.found;
+        self.store(root, given, found, &mut Vec::new(), &mut |file, bytes| match self.new_secret(file, bytes, secrets)? {
+            Some(variable) => anyhow::bail!(
+                "{} holds the secret in {variable}, and no secret is stored; list that file in .gitignore",
+                show_path(&secrets.mask_bytes(&file.path))
+            ),
+            None => Ok(true),
+        })
     }
 
     /// Merges an artifact onto an input tree, if it goes there and the rules allow it.

@@ -142,6 +142,17 @@ impl Repo {
         }
     }
 
+    /// Those of the linked work trees. Far quicker than `worktrees`.
+    pub fn linked_roots(&self) -> Vec<PathBuf> {
+        let entries =
+            std::fs::read_dir(self.common.join("worktrees")).into_iter().flatten().flatten();
+        let roots = entries.filter_map(|entry| {
+            let link = std::fs::read(entry.path().join("gitdir")).ok()?;
+            Some(entry.path().join(OsStr::from_bytes(link.strip_suffix(b"\n")?)).parent()?.into())
+        });
+        roots.collect()
+    }
+
     pub fn worktrees(&self) -> Result<Vec<Worktree>> {
         let listed = self.git().args(["worktree", "list", "--porcelain"]).run()?;
         let mut worktrees = Vec::new();

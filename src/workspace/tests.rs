@@ -59,8 +59,9 @@ impl Bench {
             .unwrap();
         self.objects.write_workspace(&workspace, given, given).unwrap();
         sh(&workspace, script);
+        let owns = PathSet::of(owns);
         let rules = Rules {
-            owns: &PathSet::of(owns),
+            owns: vec![&owns],
             protected: Vec::new(),
             hidden: &hidden,
             outputs: &PathSet::default(),
@@ -68,7 +69,13 @@ impl Bench {
         };
         let captured = self
             .objects
-            .capture(&workspace, given, Change { from: input, to: input }, &rules, drop_strays)
+            .capture(
+                &workspace,
+                given,
+                Change { from: input, to: input },
+                &rules,
+                (drop_strays, &Default::default()),
+            )
             .unwrap();
         remove_folder(&workspace).unwrap();
         captured

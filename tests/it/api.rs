@@ -9,7 +9,7 @@ use crate::harness::*;
 #[test]
 fn a_goal_submitted_over_the_socket_gets_the_daemons_environment() {
     let mut repo = Repo::new();
-    repo.one_node("echo $TOKEN > a", "true", "");
+    repo.one_node("echo $TOKEN | tr a-z A-Z > a", "true", "");
     repo.set("TOKEN", "the-daemons");
     repo.cli("status", 0);
     assert_eq!(
@@ -19,7 +19,7 @@ fn a_goal_submitted_over_the_socket_gets_the_daemons_environment() {
     assert_eq!(repo.http("POST /v1/goals", r#"{"pipeline": "./p.yaml"}"#).1["id"], "p");
     repo.set("TOKEN", "a-waiters");
     repo.cli("wait p", 0);
-    assert_eq!(repo.result("a"), "the-daemons");
+    assert_eq!(repo.result("a"), "THE-DAEMONS");
 }
 
 #[test]

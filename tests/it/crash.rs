@@ -134,7 +134,7 @@ fn recovery_ends_an_agent_whose_supervisor_died_too_and_no_process_of_anothers()
 #[test]
 fn after_a_restart_a_secret_comes_from_the_next_client_that_waits() {
     let mut repo = Repo::new();
-    repo.one_node(&format!("{HOLD}; echo $TOKEN > a"), "true", "");
+    repo.one_node(&format!("{HOLD}; echo $TOKEN | tr a-z A-Z > a"), "true", "");
     repo.set("TOKEN", "first");
     repo.cli("submit p.yaml", 0);
     repo.until_held();
@@ -145,7 +145,7 @@ fn after_a_restart_a_secret_comes_from_the_next_client_that_waits() {
     assert_eq!(repo.json("status p", 0)["cause"], "client");
     repo.set("TOKEN", "waiting");
     repo.cli("wait p", 0);
-    assert_eq!(repo.result("a"), "waiting");
+    assert_eq!(repo.result("a"), "WAITING");
 }
 
 #[test]

@@ -156,13 +156,9 @@ fn proxy(repo: &mut Repo) -> Proxy {
 fn an_engine_or_a_container_that_goes_away_in_mid_check_is_no_failure_of_the_work() {
     let Some(mut repo) = Repo::on_docker() else { return };
     let proxy = proxy(&mut repo);
-    let check =
-        format!("echo begun; until [ -e {}/go ]; do sleep 0.05; done", repo.scratch.display());
-    repo.one_node(
-        "touch a",
-        &check,
-        &format!("attempts: 1\nsandbox: {{mount: {}}}", repo.scratch.display()),
-    );
+    let shared = repo.sh("mkdir $S/shared; echo $S/shared");
+    let check = format!("echo begun; until [ -e {shared}/go ]; do sleep 0.05; done");
+    repo.one_node("touch a", &check, &format!("attempts: 1\nsandbox: {{mount: {shared}}}"));
     let engine_goes = || {
         proxy
             .lock()
@@ -189,7 +185,7 @@ fn an_engine_or_a_container_that_goes_away_in_mid_check_is_no_failure_of_the_wor
         until("the container to remove itself", || repo.containers().is_empty());
         proxy.lock().unwrap().get_or_insert_default();
     }
-    repo.release();
+    repo.sh("touch $S/shared/go");
     assert_eq!(
         (repo.run(0)["nodes"]["a"]["attempts"].clone(), repo.calls()),
         (1.into(), "a".into())

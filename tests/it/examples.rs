@@ -68,7 +68,7 @@ fn every_pipeline_in_the_library_and_the_manual_is_valid() {
     repo.commit("mkdir -p packages/a; touch packages/a/package.json");
     assert_eq!(
         repo.sh("for file in pipelines/*; do $GATEWORK validate $file; done | grep -c 'is valid'"),
-        "9"
+        "10"
     );
     repo.sh("for file in contracts/*; do grep -q $file pipelines/*; done");
 }
@@ -80,7 +80,7 @@ fn the_librarys_review_and_exploration_run_and_catch_a_citation_of_nothing() {
         ["pipelines", "contracts"].map(|folder| project_file(folder).display().to_string());
     let agent = r#"mkdir -p reports; line=$((3 - GATEWORK_ATTEMPT)); file=src/${GATEWORK_ITEM:-api}/x; [ -f $file ] || file=src/api/x
         printf '# Findings\n`%s:%s`\n# Not looked at\n' $file $line > reports/${GATEWORK_NODE#*/}.md"#;
-    repo.commit(&format!("cp -R '{pipelines}' '{contracts}' .; mkdir tools; cat > tools/agent.sh <<'END'\n{agent}\nEND\nchmod +x tools/agent.sh"));
+    repo.commit(&format!("cp -R '{pipelines}' '{contracts}' .; sed -i 's,use: claude,run: tools/agent.sh,' pipelines/*; mkdir tools; cat > tools/agent.sh <<'END'\n{agent}\nEND\nchmod +x tools/agent.sh"));
     repo.commit("git checkout -qb feature; for part in api storage workers; do mkdir -p src/$part; echo code > src/$part/x; done");
     for (goal, last) in [("review", "summary"), ("explore", "answer")] {
         let ended = repo.json(&format!("run pipelines/{goal}.yaml"), 0);

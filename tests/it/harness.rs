@@ -118,6 +118,29 @@ impl Repo {
         fs::write(path, format!("{text}defaults: {{task: Do it.}}\nagents:\n{agents}")).unwrap();
     }
 
+    /// Commits `p.yaml` with these agents. Each is a script, or a mapping with one under `run`, and
+    /// notes its calls and briefs under its own name.
+    pub fn cast(&self, agents: Value, mut pipeline: Value) {
+        for (name, agent) in agents.as_object().unwrap() {
+            let mut agent =
+                if agent.is_string() { serde_json::json!({"run": agent}) } else { agent.clone() };
+            let script = agent["run"].as_str().unwrap();
+            agent["run"] = format!(
+                "echo {name} >> $S/calls; cat > $S/brief-{name}-$GATEWORK_ATTEMPT; {script}"
+            )
+            .into();
+            agent["env"]["S"] = self.scratch.to_str().into();
+            pipeline["agents"][name] = agent;
+        }
+        pipeline["defaults"]["task"] = "Do it.".into();
+        self.commit_json(&pipeline);
+    }
+
+    pub fn commit_json(&self, pipeline: &Value) {
+        fs::write(self.root.join("p.yaml"), format!("{pipeline:#}")).unwrap();
+        self.commit("");
+    }
+
     /// A pipeline of one node, `a`, that owns `a`.
     pub fn one_node(&self, script: &str, check: &str, more: &str) {
         self.pipeline(&format!("nodes:\n  a:\n    script: {script}\n    owns: a\n    contract: {{checks: {}}}\n    {more}\n", Value::from(check)));
@@ -316,4 +339,28 @@ pub fn has(text: &(impl ToString + ?Sized), parts: &[&str]) {
 
 pub fn project_file(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// A file of the agent programs that `scripts/install-agents` fetches.
+pub fn installed(path: &str) -> String {
+    static INSTALL: std::sync::Once = std::sync::Once::new();
+    INSTALL.call_once(|| {
+        drop(ended(
+            Command::new(project_file("scripts/install-agents")).output().unwrap(),
+            0,
+            "install-agents",
+        ))
+    });
+    project_file("target/agents").join(path).display().to_string()
+}
+
+/// A node that owns one path, and passes once that exists.
+pub fn making(path: &str, agent: impl Into<Value>) -> Value {
+    serde_json::json!({"agent": agent.into(), "owns": path, "contract": {"checks": [format!("test -e {path}")]}})
+}
+
+/// The mapping with more keys.
+pub fn with(mut mapping: Value, more: Value) -> Value {
+    mapping.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    mapping
 }

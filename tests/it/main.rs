@@ -1,10 +1,15 @@
-//! The binary from outside, on real repositories and in real sandboxes. Only agents are scripted.
+//! The binary from outside, on real repositories and in real sandboxes. Only agents, or
+//! their models, are scripted.
 
+mod acp;
+mod adapters;
 mod api;
 mod approval;
 mod assembly;
 mod commands;
+mod cost;
 mod crash;
+mod delegation;
 mod docker;
 mod examples;
 mod faults;
@@ -12,9 +17,13 @@ mod gates;
 mod gc;
 mod git_setups;
 mod harness;
+mod isolation;
 mod landing;
 mod layers;
+mod model;
 mod projects;
+mod reviews;
+mod secrets;
 mod staleness;
 mod unruly;
 mod watching;

@@ -7,7 +7,7 @@ use crate::engine::command::STUCK;
 use crate::engine::{Job, Question, Work};
 use crate::pipeline::Node;
 use crate::plan::{Plan, Subject};
-use crate::record::{CallOrder, Change, Extent, GoalId, GoalState, NodeState, Oid};
+use crate::record::{CallOrder, Cause, Change, Digest, Extent, GoalId, GoalState, NodeState, Oid};
 
 /// The node that a job runs an agent or a gate for.
 fn worker(job: &Job) -> Option<&Node> {
@@ -30,6 +30,14 @@ impl Machine {
         }
         match &job.work {
             Work::Call(order) => self.check_call(job, order),
+            Work::Review(order) => {
+                let history = &self.stored[&job.goal];
+                assert!(
+                    history.opinions.iter().all(|(key, _)| *key != order.key),
+                    "5: a reviewer is asked twice"
+                );
+                assert!(!history.goal.refresh, "a refresh calls a reviewer");
+            }
             Work::Gate(order) => {
                 self.count(if matches!(order.extent, Extent::UpTo(_)) {
                     "partial gates"
@@ -79,6 +87,20 @@ impl Machine {
         );
         assert!(!history.goal.refresh, "a refresh calls an agent");
 
+        let spent =
+            history.charges.iter().filter(|charge| charge.landings == history.goal.landings).sum();
+        assert_eq!(
+            job.plan.budget.as_ref().and_then(|budget| budget.reached(&spent, true)),
+            None,
+            "a call past the budget"
+        );
+        if let Some(parent) = node.parent.map(|parent| &job.plan.nodes[parent]) {
+            let record = &history.nodes[&parent.name];
+            let is_approved = record.approved.contains(&Digest::of(record.plan.as_deref()))
+                || record.landed == parent.delegated;
+            assert!(!parent.approval || is_approved, "a child works on a plan that isn't approved");
+        }
+
         let others = self
             .jobs
             .values()
@@ -93,13 +115,15 @@ impl Machine {
                 "2: two writers of one file"
             );
         }
-        if order.call.repair.is_some() || node.redo_on_stale {
+        if order.call.repair.is_some() || node.redo_on_stale || node.delegate {
             return;
         }
         for (_, attempt) in history.attempts.iter().filter(|(name, _)| *name == node.name) {
             let is_artifact = attempt.fault.is_none()
                 && attempt.call.repair.is_none()
-                && attempt.number() > record.retired;
+                && attempt.number() > record.retired
+                && record.refused != Some(attempt.patch)
+                && (node.contract.reviews.is_empty() || !self.trees.is_ugly(attempt.change()));
             let fitted =
                 self.trees.fit(&job.plan, order.node, order.call.input, attempt.change(), false);
             let passes = fitted.is_ok_and(|fitted| {
@@ -118,6 +142,9 @@ impl Machine {
     pub fn check_stored(&mut self, goal: &GoalId) {
         let record = self.stored[goal].goal.clone();
         assert_ne!(record.standing.reason.as_deref(), Some(STUCK));
+        if record.standing.cause == Some(Cause::Budget) {
+            self.count("spent budgets");
+        }
         if record.standing.state == GoalState::Running {
             return;
         }
@@ -154,6 +181,12 @@ impl Machine {
             assert!(
                 changed.iter().all(|path| node.owns.matches(path.as_bytes())),
                 "2: an artifact holds a path that isn't its own"
+            );
+            let is_reviewed =
+                plan.lineage(index).any(|elder| !plan.nodes[elder].contract.reviews.is_empty());
+            assert!(
+                !is_reviewed || !self.trees.is_ugly(acceptance.change),
+                "1: accepted work fails its review"
             );
             assert!(!node.approval || record.has_approved(acceptance), "accepted without approval");
         }

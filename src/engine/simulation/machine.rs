@@ -1,18 +1,20 @@
 //! Stands in for the daemon: stores rows, runs jobs in any order, and crashes.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use fastrand::Rng;
 
-use super::world::{HIDDEN, PROTECTED, Trees, oid, wanted};
+use super::world::{HIDDEN, PROTECTED, Trees, UGLY, delegated, oid, wanted};
 use crate::engine::{
-    Answer, Effect, Engine, Event, GateOrder, Job, JobId, Outcome, Question, Work,
+    Answer, Effect, Engine, Event, GateOrder, Job, JobId, Outcome, Question, Replanned, Work,
 };
-use crate::plan::{Plan, Subject};
+use crate::pipeline::Definition;
+use crate::pipeline::delegation::Plans;
+use crate::plan::{Plan, Subject, expand};
 use crate::record::{
     Attempt, CallOrder, Change, CheckEnd, Digest, Evidence, Fault, GoalId, GoalState, History,
-    NodeName, Oid, Row, Verdict,
+    News, NodeName, Oid, Opinion, Row, Tab, Usage, Verdict,
 };
 
 const GATES: usize = 2;
@@ -22,7 +24,7 @@ pub struct Machine {
     pub trees: Trees,
     /// What survives a crash.
     pub stored: BTreeMap<GoalId, History>,
-    pub plans: HashMap<Digest, Arc<Plan>>,
+    pub plans: HashMap<Digest, (Arc<Plan>, Definition, Plans)>,
     pub commits: HashMap<Oid, Oid>,
     pub branches: HashMap<GoalId, Oid>,
     /// Agents that have exited, by the serial of their call, until their folder is swept.
@@ -67,7 +69,24 @@ impl Machine {
     }
 
     pub fn plan_of(&self, goal: &GoalId) -> Arc<Plan> {
-        self.plans[&self.stored[goal].goal.definition].clone()
+        self.plans[&self.stored[goal].goal.definition].0.clone()
+    }
+
+    /// Also returns the nodes whose plans were refused.
+    pub fn load(&mut self, definition: Definition, mut plans: Plans) -> (Replanned, Vec<NodeName>) {
+        let (pipeline, refused) = expand(&definition, &mut plans).unwrap();
+        let digest = Digest::of([definition.digest().to_string(), format!("{plans:?}")]);
+        let plan = Arc::new(Plan::new(pipeline, Default::default()));
+        self.plans.insert(digest, (plan.clone(), definition, plans));
+        (Replanned { definition: digest, plan }, refused.into_keys().collect())
+    }
+
+    fn charge(&mut self, goal: &GoalId, tab: &Tab) {
+        let charge = crate::record::Charge {
+            usage: Usage { usd: Some(1.0), calls: 1, ..Usage::default() },
+            ..tab.charge.clone()
+        };
+        self.send(goal, Event::Charged(charge.into()));
     }
 
     fn storm(&mut self, one_in: u32) -> bool {
@@ -103,13 +122,9 @@ impl Machine {
         rows.sort_by_key(|(_, row)| !matches!(row, Row::Goal(_)));
         let changed = rows.iter().map(|(goal, _)| GoalId::clone(goal)).collect();
         for (goal, row) in rows {
+            trace(goal, &row);
             if let Row::Goal(record) = &row {
-                let empty = History {
-                    goal: *record.clone(),
-                    nodes: BTreeMap::new(),
-                    attempts: vec![],
-                    verdicts: vec![],
-                };
+                let empty = History::new(*record.clone());
                 self.stored.entry(goal.clone()).or_insert(empty);
             }
             let history = self.stored.get_mut(goal).unwrap();
@@ -124,6 +139,11 @@ impl Machine {
                 }
                 Row::Attempt(name, attempt) => history.attempts.push((name, attempt)),
                 Row::Evidence(evidence) => history.verdicts.push(evidence.verdict),
+                Row::Charge(charge) => {
+                    history.charges.retain(|old| old.id != charge.id);
+                    history.charges.push(*charge);
+                }
+                Row::Opinion(key, opinion) => history.opinions.push((key, opinion)),
                 Row::Proof(_) => {}
             }
         }
@@ -195,6 +215,10 @@ impl Machine {
             (_, Some(_)) if is_trouble => Outcome::Uncollected("a full disk".into()),
             (_, Some(attempt)) => Outcome::Attempt(attempt.into()),
             (Work::Collect { .. }, None) => Outcome::Interrupted,
+            (Work::Call(order), _) if is_stopped && self.rng.bool() => {
+                self.count("unfinished calls");
+                Outcome::Unfinished { work: self.agent(&job, order).into(), trouble: None }
+            }
             _ if is_stopped => Outcome::Interrupted,
             _ if is_trouble => Outcome::Trouble("no engine".into()),
             (Work::Call(order), None) => {
@@ -205,11 +229,38 @@ impl Machine {
                     "a finished call was made again"
                 );
                 self.exited.insert(key, attempt);
-                return drop(self.jobs.insert(id, job));
+                let (goal, tab) = (job.goal.clone(), order.tab.clone());
+                self.jobs.insert(id, job);
+                return self.charge(&goal, &tab);
             }
             (Work::Gate(order), _) => Outcome::Evidence(self.gate(&job.plan, *order).into()),
             (Work::Ask(Question::Tree(question)), _) => {
                 Outcome::Answer(self.trees.answer(&job.plan, question.clone()))
+            }
+            (Work::Review(order), _) => {
+                let pass = !order.changes.iter().any(|change| self.trees.is_ugly(*change));
+                self.count(if pass { "passed reviews" } else { "failed reviews" });
+                Outcome::Opinion(Opinion {
+                    name: "judge".into(),
+                    reviewer: "judge".into(),
+                    pass,
+                    findings: vec![],
+                    millis: 0,
+                })
+            }
+            (Work::Ask(Question::Replan { definition, node, plan }), _) => {
+                let ((_, definition, mut plans), name) =
+                    (self.plans[definition].clone(), &job.plan.nodes[*node].name);
+                plans.remove(name);
+                plans.extend(plan.clone().map(|plan| (name.clone(), plan)));
+                let (replanned, refused) = self.load(definition, plans);
+                self.count(if refused.is_empty() { "replans" } else { "refused plans" });
+                let fault = Fault::Plan { problem: String::new(), details: String::new() };
+                Outcome::Answer(Answer::Replanned(if refused.contains(name) {
+                    Err(fault)
+                } else {
+                    Ok(replanned)
+                }))
             }
             (Work::Ask(Question::Probe(_)), _) => Outcome::Answer(Answer::Done),
             (Work::Ask(Question::Publish(commit)), _) => {
@@ -290,7 +341,7 @@ impl Machine {
             wanted(&job.plan.contract(Subject::Node(order.node)).checks[0].run.to_string(), &files);
         let slips = self.slips.entry((job.goal.clone(), node.name.clone())).or_default();
         let slip = if *slips < 2 && self.is_stormy { self.rng.u8(..12) } else { u8::MAX };
-        *slips += u32::from(slip < 5);
+        *slips += u32::from(slip < 6);
         files.insert(own.clone(), if slip == 0 { 7 } else { value });
         match order.call.repair {
             Some(_) if slip == 1 => {}
@@ -302,15 +353,18 @@ impl Machine {
                     .map(|file| (file.to_string(), own[1..].parse().unwrap())),
             ),
         }
-        if order.objection.is_some() {
+        if order.objection.is_some() || node.parent.is_some() && node.task != "task 0" {
             files.insert(own.replace('n', "note"), order.call.attempt);
         }
         match slip {
             2 => drop(files.insert([PROTECTED, HIDDEN][self.rng.usize(..2)].into(), 666)),
             3 => drop(files.insert("stray".into(), 666)),
+            5 => drop(files.insert(own.replace('n', "note"), UGLY)),
             _ => {}
         }
-        let output = self.trees.put(files);
+        let plan = (node.delegate && order.call.repair.is_none())
+            .then(|| delegated(node, order, slip < 4));
+        let output = if plan.is_some() { input } else { self.trees.put(files) };
         let changed = self.trees.changed(Change { from: input, to: output });
         let patch = Digest::of(changed.iter().map(|path| {
             format!("{path} {:?}", [input, output].map(|tree| self.trees.get(tree).get(path)))
@@ -319,15 +373,25 @@ impl Machine {
         Attempt {
             call: order.call.clone(),
             output,
-            patch,
+            patch: plan.as_ref().map_or(patch, |text| Digest::of([text])),
             stat: Default::default(),
             fault: has_crashed
                 .then(|| Fault::Exit { how: "exited with 1".into(), output: String::new() }),
             handoff: None,
             bad_handoff: None,
             dropped: Vec::new(),
+            plan: plan.map(Into::into),
             started: 0,
             ended: 0,
         }
+    }
+}
+
+/// Tells the story of a seed that is run alone.
+fn trace(goal: &GoalId, row: &Row) {
+    static IS_ON: LazyLock<bool> = LazyLock::new(|| std::env::var_os("GATEWORK_SEED").is_some());
+    if *IS_ON && let Some(News { node, state, reason, attempt, .. }) = News::of(goal, row, 0) {
+        let [node, state, reason] = [node, state, reason].map(Option::unwrap_or_default);
+        println!("{goal} {node} {state} {} {reason}", attempt.unwrap_or(0));
     }
 }

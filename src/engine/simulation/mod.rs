@@ -1,6 +1,6 @@
 //! Drives the engine through random graphs, outcomes, edits, decisions and crashes.
 //!
-//! `GATEWORK_SEEDS=N` runs more seeds, and `GATEWORK_SEED=N` just one.
+//! `GATEWORK_SEEDS=N` runs more seeds, and `GATEWORK_SEED=N` just one, and prints its story.
 
 mod invariants;
 mod machine;
@@ -13,7 +13,7 @@ use std::panic::catch_unwind;
 use machine::Machine;
 use world::{Files, HIDDEN, PROTECTED, SPECS, Spec, Trees};
 
-use super::{Event, Finding, Fresh, Marks, Run, Survey, survey};
+use super::{Event, Finding, Fresh, Marks, Replanned, Run, Survey, survey};
 use crate::record::{Base, Cause, GoalId, GoalState, NodeName, NodeState, Origin, Standing};
 
 const SEEDS: u64 = 2500;
@@ -31,11 +31,20 @@ fn the_invariants_hold_and_every_goal_ends_as_a_run_from_scratch_would() {
     let seeds = setting("GATEWORK_SEED")
         .map_or(0..setting("GATEWORK_SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
     let mut totals = BTreeMap::<&str, usize>::new();
-    for seed in seeds.clone() {
-        let counts = catch_unwind(|| simulate(seed))
-            .unwrap_or_else(|_| panic!("failed with GATEWORK_SEED={seed}"));
-        counts.into_iter().for_each(|(what, count)| *totals.entry(what).or_default() += count);
-    }
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        let run = |seed| {
+            catch_unwind(|| simulate(seed))
+                .unwrap_or_else(|_| panic!("failed with GATEWORK_SEED={seed}"))
+        };
+        let shares = (0..threads).map(|first| seeds.clone().skip(first).step_by(threads));
+        let running = Vec::from_iter(
+            shares.map(|share| scope.spawn(move || Vec::from_iter(share.flat_map(run)))),
+        );
+        for (what, count) in running.into_iter().flat_map(|thread| thread.join().unwrap()) {
+            *totals.entry(what).or_default() += count;
+        }
+    });
     println!("{totals:?}");
     // A simulation that never gets somewhere proves nothing about it.
     let kinds = [
@@ -51,6 +60,12 @@ fn the_invariants_hold_and_every_goal_ends_as_a_run_from_scratch_would() {
         "cancels",
         "current",
         "stale",
+        "unfinished calls",
+        "passed reviews",
+        "failed reviews",
+        "replans",
+        "refused plans",
+        "spent budgets",
     ];
     for kind in kinds.into_iter().filter(|_| seeds.end - seeds.start >= SEEDS) {
         assert!(totals.get(kind) > Some(&20), "too few {kind}");
@@ -76,7 +91,8 @@ fn simulate(seed: u64) -> BTreeMap<&'static str, usize> {
         }
     }
     machine.is_stormy = false;
-    for user in &users {
+    for user in &mut users {
+        user.spec.budget = None;
         machine.finish();
         let incremental = user.run_to_the_end(&mut machine);
         let mut fresh = Machine::new(seed, machine.trees.clone());
@@ -151,9 +167,16 @@ impl User {
         }
     }
 
+    fn plan(&self, machine: &mut Machine) -> Replanned {
+        let plans = machine
+            .stored
+            .get(&self.goal)
+            .map(|history| machine.plans[&history.goal.definition].2.clone());
+        machine.load(self.spec.definition(), plans.unwrap_or_default()).0
+    }
+
     fn run(&self, machine: &mut Machine, fresh: Fresh, refresh: bool) {
-        let (definition, plan) = self.spec.plan();
-        machine.plans.insert(definition, plan.clone());
+        let Replanned { definition, plan } = self.plan(machine);
         let run = Run {
             origin: Origin::default(),
             definition,
@@ -167,7 +190,8 @@ impl User {
     }
 
     fn survey(&self, machine: &mut Machine) -> Survey {
-        let (history, plan) = (&machine.stored[&self.goal], self.spec.plan().1);
+        let plan = self.plan(machine).plan;
+        let history = &machine.stored[&self.goal];
         let answer = |question| Ok::<_, Infallible>(machine.trees.answer(&plan, question));
         survey(&plan, self.base, &history.goal, &history.nodes, answer).unwrap()
     }
@@ -178,7 +202,8 @@ impl User {
         if matches!(history.goal.standing.state, GoalState::Running | GoalState::Landed) {
             return;
         }
-        let (survey, (seen, plan)) = (self.survey(machine), self.spec.plan());
+        let (survey, Replanned { definition: seen, plan }) =
+            (self.survey(machine), self.plan(machine));
         let nodes = plan.nodes.iter().zip(&survey.nodes).filter_map(|(node, finding)| {
             let record =
                 history.nodes.get(&node.name).filter(|record| record.position.is_some())?;
@@ -224,7 +249,7 @@ impl User {
         }
     }
 
-    /// Approves all that is asked. Returns the verdict on the goal and on each node.
+    /// Approves all that is asked. Returns the verdict on the goal and on each of its own nodes.
     fn run_to_the_end(&self, machine: &mut Machine) -> (GoalState, Vec<(NodeName, NodeState)>) {
         self.run(machine, Fresh::All, false);
         loop {
@@ -237,7 +262,10 @@ impl User {
                 Some((node, _)) => {
                     machine.send(&self.goal, Event::Approve { node: node.clone(), patch: None })
                 }
-                None => return (machine.state(&self.goal).unwrap(), states),
+                None => {
+                    let own = states.into_iter().filter(|(name, _)| !name.as_str().contains('/'));
+                    return (machine.state(&self.goal).unwrap(), own.collect());
+                }
             }
         }
     }
@@ -251,6 +279,7 @@ impl User {
         user.spec.comment += 1;
         assert!(user.survey(machine).is_current, "4: a comment made it stale");
         user.spec.edit(&mut machine.rng);
+        user.spec.budget = None;
         let is_current = user.survey(machine).is_current;
         let (work, commit) = (machine.counts.clone(), machine.branches[&self.goal]);
         let verdict = user.run_to_the_end(machine).0;

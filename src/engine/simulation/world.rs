@@ -4,20 +4,21 @@
 //! in the end unless its task is hopeless, so a pipeline and a base have one right verdict.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 
 use fastrand::Rng;
 use serde_json::json;
 
 use crate::engine::{Answer, Fitted, TreeQuestion};
-use crate::pipeline::Definition;
+use crate::pipeline::{Definition, Node};
 use crate::plan::{Plan, Scope, Subject};
-use crate::record::{Base, Change, Digest, Extent, Fault, Oid, View, Violation};
+use crate::record::{Base, CallOrder, Change, Digest, Extent, Fault, Oid, View, Violation};
 
 pub type Files = BTreeMap<String, u32>;
 pub const SPECS: [&str; 3] = ["spec0", "spec1", "spec2"];
 pub const PROTECTED: &str = "test";
 pub const HIDDEN: &str = "secret";
+/// No check minds a file with this in it, but every reviewer does.
+pub const UGLY: u32 = 555;
 
 #[derive(Clone)]
 pub struct NodeSpec {
@@ -35,6 +36,8 @@ pub struct NodeSpec {
     pub approval: bool,
     pub redo: bool,
     pub is_listed: bool,
+    pub is_reviewed: bool,
+    pub delegates: bool,
 }
 
 #[derive(Clone)]
@@ -43,10 +46,16 @@ pub struct Spec {
     pub concurrency: usize,
     pub assembly_clash: Option<usize>,
     pub comment: u32,
+    /// Its key and its amount. Each call costs a dollar.
+    pub budget: Option<(&'static str, usize)>,
 }
 
 fn maybe(rng: &mut Rng, one_in: u8, below: usize) -> Option<usize> {
     (rng.u8(..one_in) == 0).then(|| rng.usize(..below))
+}
+
+fn budget(rng: &mut Rng) -> Option<(&'static str, usize)> {
+    maybe(rng, 4, 8).map(|amount| (["usd", "calls"][rng.usize(..2)], amount))
 }
 
 impl Spec {
@@ -66,19 +75,24 @@ impl Spec {
             approval: rng.u8(..6) == 0,
             redo: rng.u8(..6) == 0,
             is_listed: true,
+            is_reviewed: rng.u8(..5) == 0,
+            delegates: rng.u8(..8) == 0,
         });
         Self {
             nodes: nodes.collect(),
             concurrency: rng.usize(1..=3),
             assembly_clash: maybe(rng, 3, count),
             comment: 0,
+            budget: budget(rng),
         }
     }
 
     pub fn edit(&mut self, rng: &mut Rng) {
         let index = rng.usize(..self.nodes.len());
         let node = &mut self.nodes[index];
-        match rng.u8(..8) {
+        match rng.u8(..10) {
+            8 => node.delegates = !node.delegates && rng.bool(),
+            9 => self.budget = budget(rng),
             0 => node.task = rng.u32(..2),
             1 => node.salt = rng.u32(..3),
             2 => node.is_hopeless = !node.is_hopeless && rng.bool(),
@@ -90,7 +104,7 @@ impl Spec {
         }
     }
 
-    pub fn plan(&self) -> (Digest, Arc<Plan>) {
+    pub fn definition(&self) -> Definition {
         let clash = |other: usize| format!("clash {other}");
         let nodes = self.nodes.iter().enumerate().filter(|(_, node)| node.is_listed).map(|(index, node)| {
             let needs = node.needs.iter().filter(|need| self.nodes[**need].is_listed);
@@ -98,7 +112,8 @@ impl Spec {
             let mut checks = vec![json!(format!("right n{index} {} {} {}", node.salt, SPECS[node.spec], needs.join(" ")))];
             checks.extend(node.clashes_with.map(clash).map(Into::into));
             checks.extend(node.has_hidden.then(|| json!({"run": format!("has {HIDDEN}"), "hidden": true})));
-            let owns = ["n", "fix", "note"].map(|file| format!("{file}{index}")).into_iter().chain(node.shares.map(|file| format!("shared{file}")));
+            checks.extend(node.is_reviewed.then(|| json!({"review": "judge", "rubric": "Is it ugly?"})));
+            let owns = files_of(index).into_iter().chain(files_of(index + 10)).chain(node.shares.map(|file| format!("shared{file}")));
             let body = json!({
                 "task": format!("{} {}", if node.is_hopeless { "hopeless" } else { "task" }, node.task),
                 "needs": needs,
@@ -106,6 +121,7 @@ impl Spec {
                 "inputs": node.has_inputs.then(|| [SPECS[node.spec]]),
                 "locks": node.lock.map(|lock| format!("lock{lock}")),
                 "approval": node.approval,
+                "delegate": node.delegates,
                 "on_stale": if node.redo { "redo" } else { "verify" },
                 "contract": {"checks": checks, "protect": PROTECTED, "hidden": HIDDEN},
             });
@@ -113,15 +129,41 @@ impl Spec {
         });
         let pipeline = json!({
             "concurrency": self.concurrency,
-            "agents": {"scripted": {"run": "true"}},
+            "budget": self.budget.map(|(key, amount)| json!({key: amount})),
+            "agents": {"scripted": {"run": "true"}, "judge": {"run": "true"}},
             "defaults": {"agent": "scripted", "attempts": 6, "allow_empty": true},
             "nodes": serde_json::Map::from_iter(nodes),
             "assembly": self.assembly_clash.map(|other| json!({"contract": {"checks": [clash(other)]}})),
         });
         let texts = [("p.yaml".into(), format!("# {}\n{pipeline}", self.comment))].into();
-        let definition = Definition { file: "p.yaml".into(), texts, ..Definition::default() };
-        (definition.digest(), Plan::new(definition.parse().unwrap(), Default::default()).into())
+        Definition { file: "p.yaml".into(), texts, ..Definition::default() }
     }
+}
+
+fn files_of(index: usize) -> [String; 3] {
+    ["n", "fix", "note"].map(|file| format!("{file}{index}"))
+}
+
+/// A lead's plan: one child for its own number, and one for another. A bad one takes too much.
+pub fn delegated(node: &Node, order: &CallOrder, is_bad: bool) -> String {
+    let attempt = order.call.attempt;
+    let is_redone =
+        order.objection.is_some() || order.faults.iter().any(|fault| !fault.opinions().is_empty());
+    let task = format!("task {}", if is_redone { attempt } else { 0 });
+    let index: usize = node.name.as_str()[1..].parse().unwrap();
+    let shared =
+        ["shared0", "shared1"].into_iter().filter(|file| node.owns.matches(file.as_bytes()));
+    let owns = Vec::from_iter(
+        files_of(index)
+            .into_iter()
+            .chain(shared.chain(is_bad.then_some("stray")).map(String::from)),
+    );
+    let child = |owns: &[String], check: String| json!({"task": task, "owns": owns, "allow_empty": true, "contract": {"checks": [check]}});
+    let nodes = json!({
+        "main": child(&owns, node.contract.checks[0].run.to_string()),
+        "side": child(&files_of(index + 10), format!("right n{} 0 spec0", index + 10)),
+    });
+    json!({"nodes": nodes, "x-attempt": attempt}).to_string()
 }
 
 /// The file that a `right` check is about, and what it must hold.
@@ -175,6 +217,10 @@ impl Trees {
         paths.sort();
         paths.dedup();
         paths
+    }
+
+    pub fn is_ugly(&self, change: Change) -> bool {
+        self.changed(change).iter().any(|path| self.get(change.to).get(path) == Some(&UGLY))
     }
 
     /// The error names the paths in conflict.

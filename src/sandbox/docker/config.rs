@@ -16,7 +16,7 @@ use crate::sandbox::Environment;
 /// For the reply to begin. Copying a large view in takes long; a check's own time is not counted.
 const TIMEOUT_SECONDS: u64 = 600;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Endpoint {
     pub host: String,
     /// The folder of `ca.pem`, `cert.pem` and `key.pem`.

@@ -34,7 +34,7 @@ use crate::workspace::Store;
 /// The first process waits for its input to close, which it does when the daemon dies; the engine
 /// then removes the container. Meanwhile the shell reaps orphans. It is another user than the
 /// checks', so they can't kill it.
-const KEEPER: &str = "(read -r _); :";
+pub(super) const KEEPER: &str = "(read -r _); :";
 
 /// Prints how many processes the kernel has killed here for memory, under either kind of cgroup.
 const OOM_KILLS: &str = r#"for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
@@ -350,13 +350,17 @@ pub(super) async fn exec(
             output.push(chunk.as_ref());
         }
     }
-    // The end of the output comes a moment before the exit is known.
+    exit_code(docker, &id).await
+}
+
+/// The end of the output comes a moment before the exit is known.
+pub(super) async fn exit_code(docker: &Docker, id: &str) -> Result<i32> {
     for _ in 0..500 {
-        let exec = docker.inspect_exec(&id).await.map_err(plain)?;
+        let exec = docker.inspect_exec(id).await.map_err(plain)?;
         if let (Some(false), Some(code)) = (exec.running, exec.exit_code) {
             return Ok(code as i32);
         }
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
-    bail!("the connection to the Docker engine broke in the middle of a check")
+    bail!("the connection to the Docker engine broke in the middle of a command")
 }

@@ -1,5 +1,6 @@
 //! Sandboxes from a Docker engine.
 
+mod cell;
 mod config;
 mod container;
 mod image;
@@ -17,6 +18,7 @@ use bollard::query_parameters::{
     ListContainersOptions, RemoveContainerOptions, RemoveImageOptions,
 };
 use bytes::Bytes;
+pub use cell::Cell;
 pub use config::Endpoint;
 use futures_util::Stream;
 use tokio_util::io::{ReaderStream, SyncIoBridge};

@@ -1,6 +1,5 @@
-import psycopg2
-
 import ledger
+import psycopg2
 
 
 def test_a_balance_is_the_sum_of_its_entries():

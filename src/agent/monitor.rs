@@ -1,0 +1,120 @@
+//! What a supervisor knows of its agent: the output, what it is doing, and what that has cost.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use super::order::Progress;
+use super::{Ending, Order};
+use crate::record::{Session, Usage};
+use crate::store::{Log, Output, Secrets, last_lines};
+
+/// What is kept of an agent's output.
+const HEAD_BYTES: usize = 4 << 20;
+const TAIL_BYTES: usize = 256 << 10;
+/// Of what one tool printed.
+const QUOTED_LINES: usize = 8;
+const LINE_BYTES: usize = 300;
+
+#[derive(Clone)]
+pub struct Shared(Arc<Mutex<Monitor>>);
+
+pub struct Monitor {
+    /// What this start of the program has used.
+    pub usage: Usage,
+    /// The conversation, from when the program has begun or taken it up.
+    pub session: Option<Session>,
+    /// How it ended, by the program's own account.
+    pub account: Option<Ending>,
+    pub heard: Instant,
+    pub secrets: Secrets,
+    /// The conversation that it was asked to continue.
+    pub earlier: Option<Session>,
+    activity: Option<String>,
+    output: Option<Output<'static>>,
+    started: Instant,
+}
+
+impl Shared {
+    pub fn new(order: &Order, secrets: Secrets) -> Self {
+        let log = &*Box::leak(Box::new(Log::open(&order.log).masking(secrets.clone())));
+        Self(Arc::new(Mutex::new(Monitor {
+            usage: Usage::default(),
+            session: None,
+            account: None,
+            heard: Instant::now(),
+            secrets,
+            earlier: order.charge.session.clone(),
+            activity: None,
+            output: Some(log.output(HEAD_BYTES, TAIL_BYTES)),
+            started: Instant::now(),
+        })))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Monitor> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Monitor {
+    pub fn print(&mut self, bytes: &[u8]) {
+        self.heard = Instant::now();
+        self.output.iter_mut().for_each(|output| output.push(bytes));
+    }
+
+    /// The agent's own words, or one of its actions.
+    pub fn say(&mut self, text: &str) {
+        let text = self.secrets.mask(text.trim());
+        if let Some(line) = text.lines().next() {
+            self.activity = Some(shortened(line));
+            self.print(format!("{text}\n").as_bytes());
+        }
+    }
+
+    /// The end of what a tool gave back.
+    pub fn quote(&mut self, text: &str) {
+        // Masked before it is cut, since a part of a secret isn't found.
+        let text = self.secrets.mask(text);
+        let lines = Vec::from_iter(text.trim_end().lines());
+        let skipped = lines.len().saturating_sub(QUOTED_LINES);
+        let note = (skipped > 0).then(|| format!("[… {skipped} more before …]"));
+        for line in note.into_iter().chain(lines[skipped..].iter().map(|line| shortened(line))) {
+            self.print(format!("  │ {line}\n").as_bytes());
+        }
+    }
+
+    pub fn begin(&mut self, id: &str) {
+        let total = self.earlier.as_ref().map(|earlier| earlier.total).unwrap_or_default();
+        self.session.get_or_insert(Session { id: id.into(), total });
+    }
+
+    /// Takes the program's figures for the whole conversation, and returns this start's share.
+    pub fn total(&mut self, total: Usage) -> Usage {
+        self.session.iter_mut().for_each(|session| session.total = total);
+        total.since(self.earlier.as_ref().map(|earlier| earlier.total).unwrap_or_default())
+    }
+
+    pub fn progress(&self, order: &Order) -> Progress {
+        let priced = order.price.and_then(|price| price.of(&self.usage));
+        let usage = Usage {
+            usd: priced.or(self.usage.usd),
+            millis: self.started.elapsed().as_millis() as u64,
+            ..self.usage
+        };
+        let mut charge = order.charge.clone();
+        (charge.usage, charge.session) =
+            (charge.usage.and(usage), self.session.clone().or(charge.session));
+        Progress { charge, activity: self.activity.clone() }
+    }
+
+    /// Closes the output, and returns its end.
+    pub fn finish(&mut self) -> String {
+        last_lines(&self.output.take().map(Output::finish).unwrap_or_default(), 40, 4096).into()
+    }
+}
+
+fn shortened(line: &str) -> String {
+    match line.floor_char_boundary(LINE_BYTES) {
+        end if end < line.len() => format!("{} …", &line[..end]),
+        _ => line.into(),
+    }
+}

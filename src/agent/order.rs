@@ -1,0 +1,102 @@
+//! What the daemon and a supervisor tell each other. None of it holds a secret.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::review::Said;
+use crate::pipeline::{Adapter, Isolation, Price};
+use crate::record::{Charge, Digest, GoalId, Millis, Oid};
+
+/// What to run, and what any daemon needs to collect the result.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Order {
+    pub goal: GoalId,
+    pub purpose: Purpose,
+    pub argv: Vec<String>,
+    pub adapter: Adapter,
+    pub isolation: Isolation,
+    pub model: Option<String>,
+    pub price: Option<Price>,
+    /// For all that the charge covers.
+    pub timeout: Duration,
+    pub silence: Option<Duration>,
+    pub log: PathBuf,
+    /// The names of the variables whose values are masked.
+    pub secrets: Vec<String>,
+    /// With what the call has cost before this start, and the conversation to continue.
+    pub charge: Charge,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Purpose {
+    /// The node's `setup`. The agent is still to come.
+    Setup,
+    Work {
+        /// The files that the workspace holds at the start.
+        given: Oid,
+        /// The input tree with the earlier work that the agent starts from.
+        start: Oid,
+    },
+    Review {
+        key: Digest,
+        name: String,
+    },
+}
+
+/// How a call stands.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub charge: Charge,
+    /// What the agent last did, in one line.
+    pub activity: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Exit {
+    pub ending: Ending,
+    /// The end of it.
+    pub output: String,
+    pub charge: Charge,
+    /// A reviewer's, or why there is none.
+    pub verdict: Option<Result<Said, String>>,
+    pub started: Millis,
+    pub ended: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Ending {
+    Code(i32),
+    Signal(i32),
+    Timeout,
+    Silent,
+    /// By the program's own account. The text completes "the agent …".
+    Failed(String),
+    Stopped,
+    /// It stopped by itself at its allowance.
+    Overspent,
+    /// A rate limit or an outage, which may pass.
+    Throttled(String),
+    /// Trouble that a person must mend, such as a refused key.
+    Refused(String),
+    /// The conversation can't be continued.
+    NoSession,
+    NotStarted(String),
+    /// Its isolation didn't start.
+    NotConfined(String),
+}
+
+impl Ending {
+    /// Whether the agent had its chance, so that this uses an attempt.
+    pub fn is_own(&self) -> bool {
+        matches!(
+            self,
+            Self::Code(_) | Self::Signal(_) | Self::Timeout | Self::Silent | Self::Failed(_)
+        )
+    }
+
+    pub fn has_run(&self) -> bool {
+        !matches!(self, Self::NotStarted(_) | Self::NotConfined(_))
+    }
+}

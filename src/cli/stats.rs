@@ -1,0 +1,64 @@
+//! `stats`.
+
+use std::collections::BTreeMap;
+
+use super::{Client, Out, Outcome};
+use crate::record::dollars;
+use crate::report::text::{bold, table};
+use crate::report::{Figures, Stats, clean_line, cost, counted, duration};
+
+const COLUMNS: [&str; 7] = [
+    "accepted",
+    "first pass",
+    "cost each",
+    "time each",
+    "spent",
+    "on rejected work",
+    "calls saved",
+];
+
+pub async fn stats(out: &Out, client: &Client) -> Outcome {
+    let stats: Stats = client.get("/v1/stats").await?;
+    out.result(&stats, || {
+        let group = |title: &str, all: &BTreeMap<String, Figures>| {
+            let head =
+                Vec::from_iter([title].iter().chain(&COLUMNS).map(|word| bold(word, out.colour)));
+            Vec::from_iter(
+                [head]
+                    .into_iter()
+                    .chain(all.iter().map(|(name, figures)| row(name, figures)))
+                    .chain([Vec::new()]),
+            )
+        };
+        match stats.agents.is_empty() {
+            true => "No agent has been called yet.\n".into(),
+            false => table(
+                [
+                    group("agent", &stats.agents),
+                    group("pipeline", &stats.pipelines),
+                    vec![row("all", &stats.total)],
+                ]
+                .concat(),
+            ),
+        }
+    })
+}
+
+fn row(name: &str, figures: &Figures) -> Vec<String> {
+    let spent = |usage| cost(usage).or((usage.calls > 0).then(|| counted(usage.calls, "call")));
+    let cells = [
+        Some(clean_line(name)),
+        Some(figures.accepted.to_string()),
+        figures
+            .first_pass_rate
+            .map(|rate| format!("{:.0}% of {}", rate * 100.0, figures.first_tries)),
+        figures
+            .usd_per_accepted
+            .map(|usd| format!("{}{}", if figures.usage.partial { "≥" } else { "" }, dollars(usd))),
+        figures.millis_per_accepted.map(duration),
+        spent(&figures.usage),
+        spent(&figures.rejected),
+        Some(figures.calls_saved.to_string()),
+    ];
+    cells.map(|cell| cell.unwrap_or("-".into())).into()
+}

@@ -1,0 +1,198 @@
+//! Turns what an agent left in its folder into an attempt. Any daemon can, not just the one that
+//! started it.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::jobs::one_line;
+use super::{Daemon, blocking};
+use crate::agent::{CallFolder, Ending, Exit, Order, Purpose};
+use crate::engine::Outcome;
+use crate::pipeline::Adapter;
+use crate::pipeline::delegation::Delegated;
+use crate::pipeline::glob::PathSet;
+use crate::plan::Plan;
+use crate::record::{Attempt, Call, Change, Digest, Fault, GoalId};
+use crate::store::{Log, Secrets, now};
+use crate::workspace::Objects;
+
+impl Daemon {
+    /// Safe to repeat: it changes nothing in the workspace but permissions. `is_cut_short` says
+    /// that this is no attempt, however the agent ended.
+    pub(super) async fn collect_call(
+        &self,
+        goal: &GoalId,
+        plan: Arc<Plan>,
+        index: usize,
+        call: Call,
+        is_cut_short: bool,
+    ) -> Outcome {
+        let name = plan.nodes[index].name.clone();
+        let folder = CallFolder::new(&self.instance.calls(), goal, &name, call.serial);
+        let (store, secrets) = (self.project.store(), self.secrets(goal, &plan));
+        let log = Log::open(&self.project.layout.log(goal, Some(&name)));
+        let exit = folder.exit().filter(|exit| exit.ending.is_own() && !is_cut_short);
+        let has_ended = exit.is_some();
+        // Of a script's unfinished work, only what a budget stopped is kept.
+        let has_budget = plan.budget.is_some()
+            || plan.lineage(index).any(|node| plan.nodes[node].budget.is_some());
+        let collected = async {
+            let its_plan = plan.clone();
+            let attempt = blocking(move || {
+                let order = folder
+                    .order()
+                    .filter(|order| has_ended || has_budget || order.adapter != Adapter::Script);
+                order.map_or(Ok(None), |order| {
+                    collect(
+                        &store.objects(),
+                        &its_plan,
+                        (index, call),
+                        &folder,
+                        (order, exit),
+                        &secrets,
+                    )
+                })
+            });
+            let Some(mut attempt) = attempt.await? else { return anyhow::Ok(None) };
+            if let Some(text) = attempt.plan.clone().filter(|_| attempt.fault.is_none())
+                && let Some(record) = self.db.goal(goal).await?
+            {
+                let delegated =
+                    Delegated { attempt: attempt.number(), task: attempt.call.basis.task, text };
+                attempt.fault = self
+                    .project
+                    .replan(goal, record.definition, &plan, index, Some(delegated))
+                    .await?
+                    .err();
+            }
+            Ok(Some(attempt))
+        };
+        match collected.await {
+            Ok(Some(attempt)) if has_ended => {
+                tell_of(&attempt, &log);
+                Outcome::Attempt(attempt.into())
+            }
+            Err(error) if has_ended => {
+                Outcome::Uncollected(one_line(&error.context("can't store the agent's work")))
+            }
+            unfinished => {
+                log.title("the agent was interrupted, which uses no attempt");
+                let work = unfinished.ok().flatten();
+                work.map_or(Outcome::Interrupted, |work| Outcome::Unfinished {
+                    work: work.into(),
+                    trouble: None,
+                })
+            }
+        }
+    }
+}
+
+/// Whether the folder has work that is paid for, and that a later call or the gate can use.
+pub fn is_worth_keeping(folder: &CallFolder) -> bool {
+    folder.order().is_some_and(|order| {
+        matches!(order.purpose, Purpose::Work { .. })
+            && (order.adapter != Adapter::Script
+                || folder.exit().is_some_and(|exit| exit.ending.is_own()))
+    })
+}
+
+fn tell_of(attempt: &Attempt, log: &Log) {
+    if !attempt.dropped.is_empty() {
+        let why =
+            if attempt.plan.is_some() { "since a lead only plans" } else { "as outside `owns`" };
+        log.title(&format!("dropped, {why}: {}", attempt.dropped.join(", ")));
+    }
+    if let Some(problem) = &attempt.bad_handoff {
+        log.title(&format!("the handoff can't be used: {problem}"));
+    }
+    log.title(&match (&attempt.fault, &attempt.plan) {
+        (Some(fault), _) => format!("attempt {} failed: {fault}", attempt.number()),
+        (None, Some(_)) => format!("attempt {} made a plan", attempt.number()),
+        (None, None) => format!("attempt {} changed {}", attempt.number(), attempt.stat),
+    });
+}
+
+/// None where the agent never started.
+fn collect(
+    objects: &Objects,
+    plan: &Plan,
+    (index, call): (usize, Call),
+    folder: &CallFolder,
+    (order, exit): (Order, Option<Exit>),
+    secrets: &Secrets,
+) -> Result<Option<Attempt>> {
+    let Purpose::Work { given, start } = order.purpose else { return Ok(None) };
+    let (node, nothing) = (&plan.nodes[index], PathSet::default());
+    let (is_lead, mut rules) =
+        (node.delegate && call.repair.is_none(), plan.rules(index, call.repair.is_some()));
+    rules.owns.extend(is_lead.then_some(&nothing));
+    let start = Change { from: call.input, to: start };
+    let captured = objects.capture(
+        &folder.workspace(),
+        given,
+        start,
+        &rules,
+        (node.drop_strays || is_lead, secrets),
+    )?;
+    let handoff = folder.handoff(secrets);
+    let bad_handoff = handoff.clone().and_then(Result::err);
+    let no_handoff = handoff
+        .is_none()
+        .then(|| "none was written to $GATEWORK_HANDOFF".into())
+        .or(bad_handoff.clone());
+    let (text, bad_work) = match is_lead.then(|| folder.plan()) {
+        Some(Ok(text)) => {
+            let leak = secrets.found(text.as_bytes()).next();
+            (
+                Some(secrets.mask(&text)),
+                leak.map(|variable| Fault::Secret {
+                    path: "the plan".into(),
+                    variable: variable.into(),
+                }),
+            )
+        }
+        Some(Err(problem)) => (None, Some(Fault::Plan { problem, details: String::new() })),
+        None => {
+            let is_empty = captured.output == call.input && !node.allow_empty;
+            (
+                None,
+                captured.fault.or(is_empty.then_some(Fault::Empty { ignored: captured.ignored })),
+            )
+        }
+    };
+    let (started, ended) = exit.as_ref().map_or((now(), now()), |exit| (exit.started, exit.ended));
+    let fault = exit.and_then(|exit| fault_of(exit, &order)).or(bad_work).or(no_handoff
+        .filter(|_| node.contract.needs_handoff)
+        .map(|problem| Fault::Handoff { problem }));
+    Ok(Some(Attempt {
+        call,
+        output: captured.output,
+        patch: text.as_ref().map_or(captured.patch, |text| Digest::of([text])),
+        stat: captured.stat,
+        fault,
+        bad_handoff,
+        handoff: handoff.and_then(Result::ok),
+        dropped: captured.dropped,
+        plan: text.map(Into::into),
+        started,
+        ended,
+    }))
+}
+
+/// Of an agent that came to its own end.
+pub fn fault_of(Exit { ending, output, .. }: Exit, order: &Order) -> Option<Fault> {
+    let shown = |limit| humantime::format_duration(limit).to_string();
+    Some(match ending {
+        Ending::Code(code) if code != 0 => {
+            Fault::Exit { how: format!("exited with {code}"), output }
+        }
+        Ending::Signal(signal) => {
+            Fault::Exit { how: format!("was killed by signal {signal}"), output }
+        }
+        Ending::Failed(how) => Fault::Exit { how, output },
+        Ending::Timeout => Fault::Timeout { limit: shown(order.timeout), output },
+        Ending::Silent => Fault::Silent { limit: shown(order.silence?), output },
+        _ => return None,
+    })
+}

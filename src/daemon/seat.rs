@@ -1,0 +1,359 @@
+//! Runs one agent in its folder, for an owner and a reviewer alike: its isolation, what it costs
+//! as it goes, and starting it again after a rate limit.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::pump::Message;
+use super::{Daemon, blocking};
+use crate::agent::{
+    self, CallFolder, Confinement, Ending, Exit, Invocation, Order, Paper, Purpose, Sight,
+};
+use crate::gate::Stopped;
+use crate::pipeline::{Adapter, Agent, Command, Isolation};
+use crate::plan::{Plan, Subject};
+use crate::record::{Charge, GoalId, News, NewsKind, Tab, Usage};
+use crate::sandbox::{Engines, Environment, Request};
+use crate::store::{Log, ensure_room, now};
+
+const TICK: Duration = Duration::from_millis(500);
+/// How often the time alone is stored, where no budget counts it.
+const SLOW_TICK: u64 = 5000;
+
+pub struct Seat<'a> {
+    daemon: &'a Daemon,
+    plan: &'a Plan,
+    agent: &'a Agent,
+    pub folder: CallFolder,
+    papers: Vec<Paper>,
+    environment: Environment,
+    confinement: Confinement,
+    allowance: Option<f64>,
+    /// What every start has in common.
+    order: Order,
+    stop: &'a CancellationToken,
+}
+
+/// Whose call it is.
+pub struct Booking<'a> {
+    pub goal: &'a GoalId,
+    pub plan: &'a Plan,
+    pub subject: Subject,
+    pub agent: &'a Agent,
+    pub tab: Tab,
+    pub timeout: Duration,
+    pub folder: CallFolder,
+    pub papers: Vec<Paper>,
+}
+
+impl Daemon {
+    pub(super) async fn seat<'a>(
+        &'a self,
+        booking: Booking<'a>,
+        stop: &'a CancellationToken,
+    ) -> Result<Seat<'a>> {
+        let Booking { goal, plan, subject, agent, tab, timeout, folder, papers } = booking;
+        let request = self.request(goal, plan, subject).await?;
+        let mut environment = agent::environment(agent, &request.environment)?;
+        environment.extend(plan.variables(subject).into_iter().chain(folder.variables(&papers)));
+        environment
+            .extend(plan.name_of(subject).map(|name| ("GATEWORK_NODE".into(), name.to_string())));
+        environment.insert("GATEWORK_ATTEMPT".into(), tab.charge.attempt.to_string());
+        let confinement = self.confine(goal, plan, agent, &request, (&folder, &environment));
+        let confinement = stop.run_until_cancelled(confinement).await.ok_or(Stopped)??;
+        let (isolation, usage) = (confinement.kind(), Usage { calls: 1, ..Usage::default() });
+        let order = Order {
+            goal: goal.clone(),
+            purpose: Purpose::Setup,
+            argv: Vec::new(),
+            adapter: agent.adapter,
+            isolation,
+            model: agent.model.clone(),
+            price: agent.price,
+            timeout,
+            silence: agent.silence,
+            log: self.project.layout.log(goal, plan.name_of(subject)),
+            secrets: agent::secret_names(agent, &environment),
+            charge: Charge { usage, isolation: Some(isolation.name().into()), ..tab.charge },
+        };
+        Ok(Seat {
+            daemon: self,
+            plan,
+            agent,
+            folder,
+            papers,
+            environment,
+            confinement,
+            allowance: tab.allowance,
+            order,
+            stop,
+        })
+    }
+
+    async fn confine(
+        &self,
+        goal: &GoalId,
+        plan: &Plan,
+        agent: &Agent,
+        request: &Request,
+        (folder, environment): (&CallFolder, &Environment),
+    ) -> Result<Confinement> {
+        let whose =
+            || format!("agent `{}` has `isolation: {}`", agent.name, agent.isolation.name());
+        if agent.isolation == Isolation::None {
+            return Ok(Confinement::None);
+        }
+        if agent.isolation == Isolation::Container {
+            let mut cell = self
+                .project
+                .engines
+                .cell(request, &|text| self.note(goal, text))
+                .await
+                .with_context(whose)?;
+            [folder.workspace(), folder.papers()].iter().for_each(|path| cell.share(path));
+            cell.set(&agent.env, environment);
+            let own = agent.adapter.own_files(environment);
+            own.first().map(std::fs::create_dir_all).transpose()?;
+            let home = Path::new(environment.get("HOME").map_or("/", String::as_str));
+            own.iter().filter(|path| path.exists()).for_each(|path| cell.share_from(home, path));
+            if let Some(name) = agent::bare_program(&agent.run)
+                .filter(|name| !name.contains('/') && !own.is_empty())
+                && let Some(file) = agent::locate(name, Path::new("/"), environment).first()
+            {
+                cell.lend(name, &file.canonicalize()?);
+            }
+            return Ok(Confinement::Container(cell.into()));
+        }
+        let (repo, submitter) = (self.project.repo.clone(), request.environment.clone());
+        let (mut secret, mounts) = (request.secret.to_vec(), request.mounts()?);
+        // The workspaces of every repository lie side by side.
+        secret.extend(self.instance.address.scratch.parent().map(PathBuf::from));
+        let found = blocking(move || {
+            let program = agent::bubblewrap(&submitter)?;
+            secret.extend(repo.linked_roots());
+            Ok(Confinement::Bubblewrap(
+                program,
+                Sight::new(secret, mounts, Engines::socket(&submitter), &submitter),
+            ))
+        });
+        match found.await {
+            Err(why) if agent.isolation == Isolation::Bubblewrap => Err(why.context(whose())),
+            Err(why) if plan.needs_isolation() => bail!(
+                "this goal has `hidden` or `approval`, which mean little unless its agents are isolated, but {why}; \
+                 install it, or give agent `{}` `isolation: container`, or `isolation: none` to take the risk",
+                agent.name
+            ),
+            found => Ok(found.unwrap_or(Confinement::None)),
+        }
+    }
+}
+
+/// For the submitter, where `auto` comes to mean no isolation.
+pub fn isolation_warning(plan: &Plan, environment: &Environment) -> Option<String> {
+    let is_auto = plan.agents.iter().any(|agent| agent.isolation == Isolation::Auto);
+    let why =
+        (is_auto && !plan.needs_isolation()).then(|| agent::bubblewrap(environment))?.err()?;
+    Some(format!(
+        "agents run with no isolation, since {why}; `isolation: container` or `none` on each settles it"
+    ))
+}
+
+impl Seat<'_> {
+    pub fn log(&self) -> Log {
+        Log::open(&self.order.log)
+    }
+
+    /// What ends this agent's brief.
+    pub fn directions(&self) -> String {
+        if self.agent.adapter == Adapter::Script {
+            String::new()
+        } else {
+            self.folder.directions(&self.papers)
+        }
+    }
+
+    /// A node's `setup` may run files that its agent wrote, so it is confined as the agent is.
+    pub async fn set_up(&self, setup: &Command) -> Result<Exit> {
+        self.start(Order {
+            argv: setup.argv(),
+            adapter: Adapter::Script,
+            silence: None,
+            ..self.order.clone()
+        })
+        .await
+    }
+
+    /// Returns the last start's ending. Each start's cost is told to the engine.
+    pub async fn converse(&self, purpose: Purpose) -> Result<Exit> {
+        let (name, backoff) = (&self.agent.name, &self.daemon.backoff);
+        let (mut charge, mut waited) = (self.order.charge.clone(), Duration::ZERO);
+        if self.agent.adapter != Adapter::Script || matches!(self.agent.run, Command::Exec(_)) {
+            self.check_program()?;
+        }
+        loop {
+            let queued = Instant::now();
+            self.stop.run_until_cancelled(backoff.wait(name)).await.ok_or(Stopped)?;
+            waited += queued.elapsed();
+            let invocation = Invocation {
+                agent: self.agent,
+                folder: &self.folder,
+                session: charge.session.as_ref().map(|session| session.id.as_str()),
+                allowance: self.allowance.map(|usd| usd - charge.usage.usd.unwrap_or(0.0)),
+                is_confined: self.order.isolation != Isolation::None,
+            };
+            let order = Order {
+                purpose: purpose.clone(),
+                argv: invocation.argv(),
+                charge: charge.clone(),
+                ..self.order.clone()
+            };
+            let began = Instant::now();
+            let ended = tokio::select! {
+                ended = self.start(order) => ended,
+                never = self.follow() => match never {},
+            };
+            self.folder.charge().into_iter().for_each(|charge| self.charge(charge));
+            let exit = ended?;
+            match &exit.ending {
+                Ending::NoSession if charge.session.is_some() => {
+                    self.log().title("the conversation can't be continued, so it starts afresh")
+                }
+                Ending::Throttled(why) if waited < self.order.timeout => {
+                    let pause =
+                        Duration::from_secs(backoff.slow(name, began).as_secs_f64().ceil() as u64);
+                    let text = format!(
+                        "agent `{name}` backs off for {}, which uses no attempt: {why}",
+                        humantime::format_duration(pause)
+                    );
+                    self.log().title(&text);
+                    self.daemon.note(&self.order.goal, text);
+                }
+                _ => return self.conclude(exit),
+            }
+            charge = exit.charge;
+        }
+    }
+
+    fn conclude(&self, exit: Exit) -> Result<Exit> {
+        match &exit.ending {
+            Ending::Code(0) => self.daemon.backoff.ease(&self.agent.name),
+            Ending::Stopped => {}
+            ending => {
+                ensure_room(&self.folder.0)?;
+                if matches!(ending, Ending::Code(126 | 127)) {
+                    self.check_program()?;
+                }
+            }
+        }
+        Ok(exit)
+    }
+
+    /// Why a call that didn't come to its own end needs a person. None where it may just go on.
+    pub fn trouble(&self, exit: &Exit) -> Option<String> {
+        let why = match &exit.ending {
+            Ending::Refused(why) => why.clone(),
+            Ending::Throttled(why) => format!(
+                "its API has limited it or failed for {} ({why})",
+                humantime::format_duration(self.order.timeout)
+            ),
+            Ending::NoSession => "its program can't begin a conversation".into(),
+            // To go on would repeat this for ever.
+            Ending::Overspent
+                if self.allowance.is_none()
+                    || exit.charge.usage.usd.is_none_or(|usd| usd <= 0.0) =>
+            {
+                "it stopped at a spending limit of its own".into()
+            }
+            _ => return None,
+        };
+        Some(format!("agent `{}`: {why}", self.agent.name))
+    }
+
+    /// In a container, only the image knows what it has.
+    fn check_program(&self) -> Result<()> {
+        if self.order.isolation == Isolation::Container {
+            return Ok(());
+        }
+        let is_hidden = |path: &Path| self.confinement.hides(path, &self.folder);
+        let problem = agent::why_it_cannot_start(
+            &self.agent.run,
+            &self.folder.workspace(),
+            &self.environment,
+            &is_hidden,
+        );
+        problem.map_or(Ok(()), |problem| Err(anyhow!(problem)))
+    }
+
+    async fn start(&self, order: Order) -> Result<Exit> {
+        let order = Order { argv: self.confinement.wrap(order.argv, &self.folder)?, ..order };
+        let mut tries = Confinement::TRIES;
+        loop {
+            if self.stop.is_cancelled() {
+                return Err(Stopped.into());
+            }
+            self.folder.place(&order)?;
+            self.folder.run(&self.environment, self.stop).await?;
+            let (exit, is_stopped) = (self.folder.exit(), self.stop.is_cancelled());
+            tries -= 1;
+            match exit.as_ref().map(|exit| &exit.ending) {
+                Some(Ending::NotConfined(_))
+                    if tries > 0 && order.isolation == Isolation::Bubblewrap => {}
+                Some(Ending::NotConfined(why)) => {
+                    bail!("can't start the agent in its isolation: {why}")
+                }
+                Some(Ending::NotStarted(why)) => bail!(why.clone()),
+                None | Some(Ending::Stopped) if !is_stopped => {
+                    bail!("the agent's supervisor was ended from outside")
+                }
+                _ => return exit.ok_or(Stopped.into()),
+            }
+        }
+    }
+
+    /// A cost is told a tick late, so that an agent which writes it as its last act is let exit.
+    async fn follow(&self) -> std::convert::Infallible {
+        let mut budgets =
+            self.plan.budget.iter().chain(self.plan.nodes.iter().flat_map(|node| &node.budget));
+        let step = if budgets.any(|budget| budget.time.is_some()) { 1 } else { SLOW_TICK };
+        let coarse = |charge: &Charge| {
+            (Usage { millis: charge.usage.millis / step, ..charge.usage }, charge.session.clone())
+        };
+        let (mut seen, mut told, mut shown) = (None::<Charge>, None, None);
+        loop {
+            tokio::time::sleep(TICK).await;
+            let Some(progress) = self.folder.progress() else { continue };
+            if let Some(charge) = seen.replace(progress.charge.clone())
+                && told.replace(coarse(&charge)) != told
+            {
+                self.charge(charge);
+            }
+            let (charge, activity) = (progress.charge, progress.activity);
+            let news = Some((activity.clone(), charge.usage.tokens()));
+            if activity.is_some() && std::mem::replace(&mut shown, news) != shown {
+                let blank = News::note(&self.order.goal, String::new(), now());
+                let (node, attempt, usage) = (
+                    charge.node.map(|name| name.to_string()),
+                    Some(charge.attempt),
+                    Some(charge.usage),
+                );
+                let news = News {
+                    kind: NewsKind::Activity,
+                    node,
+                    reason: activity,
+                    attempt,
+                    usage,
+                    ..blank
+                };
+                drop(self.daemon.mailbox.send(Message::Note(news)));
+            }
+        }
+    }
+
+    fn charge(&self, charge: Charge) {
+        drop(self.daemon.mailbox.send(Message::Charged(self.order.goal.clone(), charge.into())));
+    }
+}

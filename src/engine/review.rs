@@ -1,0 +1,71 @@
+//! Reviews: they follow a contract's commands, run side by side, and are never asked twice.
+
+use super::goal::{Key, Who};
+use super::pool::Hold;
+use super::turn::{Turn, Wait};
+use super::{ReviewOrder, Work};
+use crate::plan::Subject;
+use crate::record::{Change, Digest, Fault, NodeState, Opinion, Role, Standing, Verdict, View};
+
+/// Work whose commands have passed.
+pub struct Reviewed<'a> {
+    pub subject: Subject,
+    pub attempt: u32,
+    /// Identifies the changes, whatever tree they were made on.
+    pub patch: Digest,
+    pub changes: Vec<Change>,
+    pub view: View,
+    pub verdict: &'a Verdict,
+}
+
+impl Turn<'_> {
+    /// Waits for all of them, so that the owner hears every finding at once.
+    pub fn review(&mut self, work: &Reviewed) -> Result<Result<Vec<Opinion>, Fault>, Wait> {
+        let count = self.goal.plan.contract(work.subject).reviews.len();
+        let asked = Vec::from_iter((0..count).map(|review| self.opinion(work, review)));
+        let (mut opinions, mut waiting) = (Vec::new(), None);
+        for answer in asked {
+            match answer {
+                Ok(opinion) => opinions.push(opinion),
+                Err(wait @ (Wait::Job | Wait::Queue)) => waiting = Some(wait),
+                Err(wait) => drop(waiting.get_or_insert(wait)),
+            }
+        }
+        match waiting {
+            Some(wait) => Err(wait),
+            None if opinions.iter().all(|opinion| opinion.pass) => Ok(Ok(opinions)),
+            None => Ok(Err(Fault::Review { evidence: work.verdict.id.clone(), opinions })),
+        }
+    }
+
+    fn opinion(&mut self, work: &Reviewed, index: usize) -> Result<Opinion, Wait> {
+        let plan = self.plan();
+        let review = &plan.contract(work.subject).reviews[index];
+        let key = Digest::of([
+            work.patch.as_ref(),
+            review.rubric.as_bytes(),
+            review.agent.name.as_bytes(),
+        ]);
+        if let Some(opinion) = self.goal.opinions.get(&key) {
+            return Ok(Opinion { name: review.name.clone(), ..opinion.clone() });
+        }
+        if self.goal.record.refresh {
+            return Err(Wait::Refresh(format!("it needs the reviewer `{}`", review.agent.name)));
+        }
+        if let Who::Node(node) = self.who {
+            self.show(node, Standing::plain(NodeState::Verifying));
+        }
+        self.known(&Key::Review(key))?;
+        self.await_slot()?;
+        let tab = self.open_tab(work.subject, &review.agent, Role::Review, work.attempt)?;
+        let order = ReviewOrder {
+            subject: work.subject,
+            review: index,
+            key,
+            changes: work.changes.clone(),
+            view: work.view.open,
+            tab,
+        };
+        Err(self.start(Key::Review(key), Work::Review(order.into()), Hold::default()))
+    }
+}

@@ -1,0 +1,51 @@
+//! Rules about agents that hold across nodes: who may review, and whose cost must be known.
+
+use std::sync::Arc;
+
+use super::mistake::Note;
+use super::reader::Reader;
+use super::{Agent, Budget, Contract, Node, Pipeline};
+
+pub fn check(reader: &mut Reader, pipeline: &Pipeline) {
+    let nodes = &pipeline.nodes;
+    for node in nodes {
+        let family =
+            Vec::from_iter(std::iter::successors(Some(node), |node| nodes.get(node.parent?)));
+        for elder in &family {
+            no_self_review(reader, &node.contract, elder);
+            no_self_review(reader, &elder.contract, node);
+        }
+        pipeline.assembly.iter().for_each(|contract| no_self_review(reader, contract, node));
+        let budgets = family.iter().flat_map(|elder| &elder.budget).chain(&pipeline.budget);
+        budgets
+            .for_each(|budget| node.all_agents().for_each(|agent| has_cost(reader, budget, agent)));
+    }
+    for (budget, contract) in pipeline.budget.iter().zip(&pipeline.assembly) {
+        contract.reviewers().for_each(|agent| has_cost(reader, budget, agent));
+    }
+}
+
+fn no_self_review(reader: &mut Reader, contract: &Contract, worker: &Node) {
+    for review in &contract.reviews {
+        let name = &review.agent.name;
+        if worker.agents.iter().any(|owner| owner.name == *name) {
+            let message = format!(
+                "`{name}` can't review this work, since it is an owner of `{}`",
+                worker.name
+            );
+            reader.note(
+                Note::at(review.place, message)
+                    .hint(Some("the worker never grades: name another agent")),
+            );
+        }
+    }
+}
+
+fn has_cost(reader: &mut Reader, budget: &Budget, agent: &Arc<Agent>) {
+    if budget.usd.is_some() && !agent.tells_cost() {
+        let message =
+            format!("a `usd` budget can't be kept: agent `{}` reports no cost", agent.name);
+        let hint = "give it a `price: {input: …, output: …}` in dollars for a million tokens, or budget `tokens`";
+        reader.note(Note::at(budget.place, message).hint(Some(hint)));
+    }
+}
