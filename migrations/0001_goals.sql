@@ -66,3 +66,11 @@ CREATE TABLE opinions (
     record TEXT NOT NULL,
     PRIMARY KEY (goal, digest)
 ) STRICT;
+
+-- The board's log. Rows are only ever added.
+CREATE TABLE contributions (
+    goal   TEXT NOT NULL,
+    id     INTEGER NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (goal, id)
+) STRICT;

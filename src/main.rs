@@ -3,10 +3,13 @@
 
 mod agent;
 mod api;
+mod board;
 mod cli;
+mod client;
 mod daemon;
 mod engine;
 mod gate;
+mod mcp;
 mod pipeline;
 mod plan;
 mod record;

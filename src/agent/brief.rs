@@ -36,7 +36,9 @@ pub struct Brief<'a> {
 /// What had to be looked up for a brief.
 #[derive(Default)]
 pub struct Briefed {
-    /// For each of the order's faults, the check that failed, if one did.
+    /// The section on the board.
+    pub board: String,
+    /// For each of the order's faults, and then of its children's, the check that failed, if one did.
     pub checks: Vec<Option<CheckResult>>,
     /// Earlier work that didn't merge: the paths, the old change, and each conflict.
     pub conflicts: Vec<String>,
@@ -63,6 +65,7 @@ impl fmt::Display for Brief<'_> {
             f,
             "{role}, in a sandbox that you can't reach. This is attempt {attempt}, with {more} more after it.\n"
         )?;
+        f.write_str(&self.briefed.board)?;
         if let Some(objective) = &self.plan.objective {
             writeln!(f, "## Objective\n\n{objective}\n")?;
         }
@@ -173,8 +176,13 @@ impl Brief<'_> {
                 "## Your earlier work\n\nWhat was permitted of it is in your folder, uncommitted. {news}\n"
             )?;
         }
-        for (fault, check) in order.faults.iter().zip(&self.briefed.checks) {
-            failure(f, fault, check.as_ref())?;
+        let own = order.faults.iter().map(|fault| ("What failed".into(), fault));
+        let children = order
+            .children
+            .iter()
+            .map(|(name, fault)| (format!("What failed in {name}, of your earlier plan"), fault));
+        for ((title, fault), check) in own.chain(children).zip(&self.briefed.checks) {
+            failure(f, &title, fault, check.as_ref())?;
         }
         if !self.briefed.conflicts.is_empty() {
             writeln!(
@@ -263,10 +271,12 @@ impl Brief<'_> {
             writeln!(f, "What they are for: {intent}\n")?;
         }
         let network = if contract.sandbox.network { "" } else { ", with no network" };
-        writeln!(
-            f,
-            "They run in this order from the root{network}. Files that git ignores don't reach them.\n"
-        )?;
+        if !contract.checks.is_empty() {
+            writeln!(
+                f,
+                "They run in this order from the root{network}. Files that git ignores don't reach them.\n"
+            )?;
+        }
         contract
             .checks
             .iter()
@@ -275,7 +285,7 @@ impl Brief<'_> {
         contract.reviews.iter().try_for_each(|review| {
             writeln!(
                 f,
-                "Then another agent reviews the change, as `{}`, by this rubric:\n\n{}",
+                "Last, another agent reviews the change, as `{}`, by this rubric:\n\n{}",
                 review.name,
                 fenced(&review.rubric)
             )
@@ -345,11 +355,16 @@ fn hidden_name(name: &str, command: &str) -> String {
     if name == command { "An unnamed check".into() } else { format!("The check `{name}`") }
 }
 
-fn failure(f: &mut Formatter<'_>, fault: &Fault, check: Option<&CheckResult>) -> fmt::Result {
+fn failure(
+    f: &mut Formatter<'_>,
+    title: &str,
+    fault: &Fault,
+    check: Option<&CheckResult>,
+) -> fmt::Result {
     if let Fault::Conflict { .. } = fault {
         return Ok(());
     }
-    writeln!(f, "## What failed\n")?;
+    writeln!(f, "## {title}\n")?;
     match (fault, check) {
         (_, Some(check)) if check.hidden => {
             writeln!(

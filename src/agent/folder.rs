@@ -19,13 +19,14 @@ use super::order::Progress;
 use super::{CALL_VARIABLE, Exit, Order, Purpose, SUBCOMMAND, handoff};
 use crate::pipeline::decode;
 use crate::pipeline::delegation::MAX_PLAN_BYTES;
-use crate::record::{Charge, Digest, GoalId, Handoff, NodeName};
+use crate::record::{Charge, Digest, GoalId, Handoff, NodeName, ToolUse};
 use crate::sandbox::{Environment, process};
 use crate::store::Secrets;
 use crate::workspace::remove_folder;
 
 /// Set aside for the exit record, so that a full disk can't lose it.
 const EXIT_BYTES: usize = 64 << 10;
+const LOST_DAEMON: &str = "lost-daemon";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CallFolder(pub PathBuf);
@@ -86,6 +87,25 @@ impl CallFolder {
         self.papers().join(paper.names().1)
     }
 
+    /// A link to this program.
+    pub fn gatework(&self) -> PathBuf {
+        self.papers().join("bin/gatework")
+    }
+
+    pub fn has_lost_daemon(&self) -> bool {
+        self.papers().join(LOST_DAEMON).exists()
+    }
+
+    /// One line of JSON for each.
+    pub(super) fn tools_file(&self) -> PathBuf {
+        self.0.join("tools.jsonl")
+    }
+
+    pub fn tools(&self) -> Vec<ToolUse> {
+        let lines = read_file(&self.tools_file(), 256 << 10).unwrap_or_default();
+        serde_json::Deserializer::from_slice(&lines).into_iter().map_while(Result::ok).collect()
+    }
+
     /// The variables that name these papers, and the one that marks the call's processes.
     pub fn variables(&self, papers: &[Paper]) -> Environment {
         let all = [Paper::Brief, Paper::Usage].iter().chain(papers);
@@ -101,7 +121,7 @@ impl CallFolder {
             .iter()
             .map(|paper| format!("- `${}` is {}\n", paper.names().0, self.paper(*paper).display()));
         format!(
-            "\n## Where things are\n\nThese replace any paths from earlier. Nobody will answer a question.\n\n- Your working folder is {}\n{}",
+            "\n## Where things are\n\nThese replace any paths from earlier. Nobody reads your replies as you work.\n\n- Your working folder is {}\n{}",
             self.workspace().display(),
             String::from_iter(paths)
         )
@@ -124,7 +144,8 @@ impl CallFolder {
     pub fn create(&self, brief: &str) -> Result<()> {
         remove_folder(&self.0)?;
         fs::create_dir_all(self.workspace())?;
-        fs::create_dir(self.papers())?;
+        fs::create_dir_all(self.papers().join("bin"))?;
+        std::os::unix::fs::symlink(program_file()?, self.gatework())?;
         fs::write(self.fence(), "not a repository\n")?;
         Ok(fs::write(self.paper(Paper::Brief), brief)?)
     }
@@ -257,6 +278,21 @@ impl CallFolder {
             tracing::warn!("can't remove {}: {error}", self.0.display());
         }
     }
+}
+
+/// For an agent's own `gatework`, when the board doesn't answer.
+pub fn note_lost_daemon() {
+    let _ = std::env::var_os(Paper::Brief.names().0)
+        .map(|brief| fs::write(Path::new(&brief).with_file_name(LOST_DAEMON), ""));
+}
+
+/// Where this program was started from. After an upgrade, the new one is there.
+pub(super) fn program_file() -> Result<PathBuf> {
+    let file = std::env::current_exe()?;
+    Ok(file
+        .to_str()
+        .and_then(|path| path.strip_suffix(" (deleted)"))
+        .map_or(file.clone(), Into::into))
 }
 
 /// On Linux it is still this very program if the file has since been replaced.

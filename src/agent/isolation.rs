@@ -154,6 +154,36 @@ impl Confinement {
         matches!(self, Self::Bubblewrap(_, sight) if sight.hides(path) && !path.starts_with(folder.workspace()))
     }
 
+    /// Lets the agent reach the board's socket, and find `gatework` even if the submitter's PATH doesn't.
+    pub fn let_in(
+        &mut self,
+        socket: PathBuf,
+        folder: &CallFolder,
+        environment: &mut Environment,
+    ) -> Result<()> {
+        let program = super::folder::program_file()?;
+        match self {
+            Self::None => {}
+            Self::Bubblewrap(_, sight) => {
+                sight.read_only.extend([socket, program].into_iter().filter(|path| path.exists()))
+            }
+            Self::Container(cell) => {
+                cell.share(&socket);
+                cell.show(&program);
+                cell.lend("gatework", &program);
+            }
+        }
+        if locate("gatework", Path::new("/"), environment)
+            .iter()
+            .all(|file| self.hides(file, folder))
+        {
+            let path =
+                environment.entry("PATH".into()).or_insert("/usr/local/bin:/usr/bin:/bin".into());
+            path.push_str(&format!(":{}", folder.papers().join("bin").display()));
+        }
+        Ok(())
+    }
+
     /// The command that runs `argv` so confined.
     pub fn wrap(&self, argv: Vec<String>, folder: &CallFolder) -> Result<Vec<String>> {
         let wrapper = match self {

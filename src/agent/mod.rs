@@ -15,7 +15,7 @@ mod supervisor;
 pub use adapter::Invocation;
 pub use brief::{Brief, Briefed};
 pub use environment::{environment, secret_names, secrets, settings};
-pub use folder::{CallFolder, Paper};
+pub use folder::{CallFolder, Paper, note_lost_daemon};
 pub use isolation::{Confinement, Sight, bubblewrap};
 pub use order::{Ending, Exit, Order, Purpose};
 pub use program::{bare_program, locate, why_it_cannot_start};
@@ -24,3 +24,5 @@ pub use supervisor::{SUBCOMMAND, supervise};
 
 /// Marks every process of a call.
 pub const CALL_VARIABLE: &str = "GATEWORK_CALL";
+pub const SOCKET_VARIABLE: &str = "GATEWORK_SOCKET";
+pub const TOKEN_VARIABLE: &str = "GATEWORK_TOKEN";

@@ -1,12 +1,16 @@
 //! What a supervisor knows of its agent: the output, what it is doing, and what that has cost.
 
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use super::order::Progress;
 use super::{Ending, Order};
-use crate::record::{Session, Usage};
-use crate::store::{Log, Output, Secrets, last_lines};
+use crate::record::{Session, ToolKind, ToolUse, Usage};
+use crate::store::{Log, Output, Secrets, last_lines, now};
 
 /// What is kept of an agent's output.
 const HEAD_BYTES: usize = 4 << 20;
@@ -14,6 +18,7 @@ const TAIL_BYTES: usize = 256 << 10;
 /// Of what one tool printed.
 const QUOTED_LINES: usize = 8;
 const LINE_BYTES: usize = 300;
+const TOOL_CHARS: usize = 1000;
 
 #[derive(Clone)]
 pub struct Shared(Arc<Mutex<Monitor>>);
@@ -30,12 +35,15 @@ pub struct Monitor {
     /// The conversation that it was asked to continue.
     pub earlier: Option<Session>,
     activity: Option<String>,
+    /// The tool calls under way, by their ids.
+    tools: HashMap<String, ToolUse>,
+    tools_file: PathBuf,
     output: Option<Output<'static>>,
     started: Instant,
 }
 
 impl Shared {
-    pub fn new(order: &Order, secrets: Secrets) -> Self {
+    pub fn new(order: &Order, secrets: Secrets, tools_file: PathBuf) -> Self {
         let log = &*Box::leak(Box::new(Log::open(&order.log).masking(secrets.clone())));
         Self(Arc::new(Mutex::new(Monitor {
             usage: Usage::default(),
@@ -45,6 +53,8 @@ impl Shared {
             secrets,
             earlier: order.charge.session.clone(),
             activity: None,
+            tools: HashMap::new(),
+            tools_file,
             output: Some(log.output(HEAD_BYTES, TAIL_BYTES)),
             started: Instant::now(),
         })))
@@ -79,6 +89,26 @@ impl Monitor {
         let note = (skipped > 0).then(|| format!("[… {skipped} more before …]"));
         for line in note.into_iter().chain(lines[skipped..].iter().map(|line| shortened(line))) {
             self.print(format!("  │ {line}\n").as_bytes());
+        }
+    }
+
+    pub fn tool_began(&mut self, id: &str, reach: Option<(ToolKind, String)>) {
+        if let Some((kind, text)) = reach.filter(|(_, text)| !text.trim().is_empty()) {
+            let started = self.tools.get(id).map_or(now(), |tool| tool.started);
+            let text = format!("{:.TOOL_CHARS$}", self.secrets.mask(text.trim()));
+            self.tools.insert(id.into(), ToolUse { kind, text, started, millis: 0 });
+        }
+    }
+
+    pub fn tool_ended(&mut self, id: &str) {
+        if let Some(tool) = self.tools.remove(id) {
+            let line =
+                serde_json::json!(ToolUse { millis: now().saturating_sub(tool.started), ..tool });
+            let _ = File::options()
+                .create(true)
+                .append(true)
+                .open(&self.tools_file)
+                .and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()));
         }
     }
 

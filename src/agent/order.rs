@@ -18,6 +18,8 @@ pub struct Order {
     pub adapter: Adapter,
     pub isolation: Isolation,
     pub model: Option<String>,
+    /// The program that serves it the board.
+    pub mcp: Option<PathBuf>,
     pub price: Option<Price>,
     /// For all that the charge covers.
     pub timeout: Duration,

@@ -53,8 +53,11 @@ pub fn why_it_cannot_start(
             file.display()
         ),
         (None, None) if is_built_in(command, program) => return None,
+        (None, None) if program.contains('/') => {
+            "it is not an executable file here, or of the base commit".into()
+        }
         (None, None) => {
-            "it is not on the PATH, or not an executable file of the base commit".into()
+            "it is not on the PATH; install it, or give its path as the agent's `run`".into()
         }
     };
     Some(format!("can't start the agent program `{program}`: {problem}"))

@@ -55,7 +55,7 @@ pub fn supervise(folder: &CallFolder) -> Result<()> {
     let secrets = Secrets::new(environment.iter().filter(|(name, _)| order.secrets.contains(name)));
     let supervisor = Supervisor {
         folder,
-        monitor: Shared::new(&order, secrets),
+        monitor: Shared::new(&order, secrets, folder.tools_file()),
         listener: Mutex::new(order.adapter.listener(folder, &environment)).into(),
         cancel: CancellationToken::new(),
         order,
@@ -107,8 +107,14 @@ impl Supervisor<'_> {
             (Some(input), Some(output)) => {
                 let (workspace, model, stop) =
                     (self.folder.workspace(), self.order.model.clone(), self.cancel.clone());
-                let conversation =
-                    acp::Conversation { brief: text, workspace, model, monitor, stop };
+                let conversation = acp::Conversation {
+                    brief: text,
+                    workspace,
+                    model,
+                    mcp: self.order.mcp.clone(),
+                    monitor,
+                    stop,
+                };
                 std::thread::spawn(move || drop((conversation.hold(input, output), copying)));
             }
             (None, Some(events)) => drop(std::thread::spawn(move || {

@@ -1,5 +1,6 @@
 //! HTTP and JSON on the daemon's socket: routes, wire types and the OpenAPI document.
 
+mod board;
 mod daemon;
 mod decisions;
 mod events;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::{get, post};
+pub use board::Ended;
 pub use server::serve;
 use utoipa::OpenApi;
 pub use wire::{
@@ -50,6 +52,12 @@ pub const VERSION_HEADER: &str = "gatework-version";
         decisions::retry,
         decisions::land,
         decisions::reproduce,
+        board::show,
+        board::request,
+        board::claim,
+        board::keep,
+        board::release,
+        board::value,
         events::stream,
     ),
     components(schemas(crate::report::Format))
@@ -57,7 +65,7 @@ pub const VERSION_HEADER: &str = "gatework-version";
 struct Document;
 
 fn routes() -> Router<Arc<Daemon>> {
-    Router::new()
+    board::routes("/v1/goals/{id}")
         .route("/v1/daemon", get(daemon::info))
         .route("/v1/daemon/stop", post(daemon::stop))
         .route("/v1/openapi.json", get(daemon::openapi))

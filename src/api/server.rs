@@ -1,12 +1,14 @@
 //! Serves the routes, so that no client can hold the daemon up or leave a command half done.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use axum::Router;
 use axum::body::{Body, HttpBody, to_bytes};
 use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::HeaderValue;
+use axum::http::{HeaderValue, Method};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -15,51 +17,69 @@ use tokio::net::UnixListener;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use super::{ErrorKind, Failure, VERSION, VERSION_HEADER, routes};
-use crate::daemon::Daemon;
+use super::{ErrorKind, Failure, VERSION, VERSION_HEADER, board, routes};
+use crate::daemon::{Daemon, Instance};
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 /// How long a client may take to send its request.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Serves until the daemon is asked to stop, then stops it.
-pub async fn serve(daemon: Arc<Daemon>, mut listener: UnixListener) -> Result<()> {
+pub async fn serve(daemon: Arc<Daemon>, people: UnixListener, agents: UnixListener) -> Result<()> {
     let requests = TaskTracker::new();
-    let missing = async || {
-        Failure::new(ErrorKind::NotFound, "there is no such route; GET /v1/openapi.json lists them")
+    let finish = |routes: Router<Arc<Daemon>>, kind: ErrorKind, reason: &'static str| {
+        let missing = move || async move { Failure::new(kind, reason) };
+        routes
+            .fallback(missing)
+            .method_not_allowed_fallback(missing)
+            .layer(DefaultBodyLimit::disable())
+            .layer(from_fn_with_state((daemon.clone(), requests.clone()), guard))
+            .with_state(daemon.clone())
     };
-    let router = routes()
-        .fallback(missing)
-        .method_not_allowed_fallback(missing)
-        .layer(DefaultBodyLimit::disable())
-        .layer(from_fn_with_state((daemon.clone(), requests.clone()), guard))
-        .with_state(daemon.clone());
-    loop {
-        tokio::select! {
-                    accepted = listener.accept() => match accepted {
-                        Ok((stream, _)) => {
-                            let mut http = hyper::server::conn::http1::Builder::new();
-                            // A request that has arrived whole is carried out, even if its sender has gone.
-        http.half_close(true).timer(TokioTimer::new()).header_read_timeout(PATIENCE);
-                            tokio::spawn(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())));
-                        }
-                        Err(error) => {
-                            tracing::warn!("can't accept a client: {error}");
-                            tokio::time::sleep(Duration::from_millis(100)).await;
-                        }
-                    },
-                    // Something may have cleaned up the temporary folder.
-                    () = tokio::time::sleep(Duration::from_secs(10)) => if !daemon.instance.address.socket.exists() {
-                        listener = daemon.instance.listen().unwrap_or(listener);
-                    },
-                    () = daemon.stopping.cancelled() => break,
-                }
-    }
-    drop(listener);
+    let all = finish(
+        routes(),
+        ErrorKind::NotFound,
+        "there is no such route; GET /v1/openapi.json lists them",
+    );
+    let board = finish(
+        board::routes("/v1"),
+        ErrorKind::Forbidden,
+        "an agent's socket serves only /v1/board",
+    );
+    let sockets = (&daemon.instance.address.socket, &daemon.instance.agents_socket());
+    daemon
+        .stopping
+        .run_until_cancelled(async {
+            tokio::join!(accept(people, sockets.0, all), accept(agents, sockets.1, board))
+        })
+        .await;
     requests.close();
     let _ = timeout(PATIENCE, requests.wait()).await;
     daemon.stop().await;
     Ok(())
+}
+
+async fn accept(mut listener: UnixListener, socket: &Path, router: Router) {
+    loop {
+        match timeout(Duration::from_secs(10), listener.accept()).await {
+            Ok(Ok((stream, _))) => {
+                let mut http = hyper::server::conn::http1::Builder::new();
+                // A request that has arrived whole is carried out, even if its sender has gone.
+                http.half_close(true).timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+                tokio::spawn(http.serve_connection(
+                    TokioIo::new(stream),
+                    TowerToHyperService::new(router.clone()),
+                ));
+            }
+            Ok(Err(error)) => {
+                tracing::warn!("can't accept a client: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            // Something may have cleaned up the temporary folder.
+            Err(_) if !socket.exists() => listener = Instance::listen(socket).unwrap_or(listener),
+            Err(_) => {}
+        }
+    }
 }
 
 async fn guard(
@@ -98,6 +118,10 @@ async fn admit(request: Request) -> Result<Request, Failure> {
             ErrorKind::Version,
             format!("the daemon is gatework {VERSION} and this client is {theirs}: {advice}"),
         ));
+    }
+    // The output of a `fetch` goes to the disk as it comes.
+    if parts.method == Method::PUT {
+        return Ok(Request::from_parts(parts, body));
     }
     let too_large = || {
         Failure::new(

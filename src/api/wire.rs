@@ -106,6 +106,8 @@ pub enum ErrorKind {
     TooLarge,
     /// The goal's state doesn't allow it.
     Refused,
+    /// It isn't for this agent, or not for any.
+    Forbidden,
     /// Client and daemon are of different versions.
     Version,
     /// With the environment: git, the disk, an engine.
@@ -143,6 +145,7 @@ impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let status = match self.error {
             ErrorKind::Invalid => StatusCode::BAD_REQUEST,
+            ErrorKind::Forbidden => StatusCode::FORBIDDEN,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             ErrorKind::Refused | ErrorKind::Version => StatusCode::CONFLICT,

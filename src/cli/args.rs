@@ -85,6 +85,13 @@ pub enum Command {
     },
     /// Build a goal's commit again from the records, and rerun every gate with no cache
     Reproduce { goal: String },
+    /// Read and write what a goal's people and agents share
+    Board(super::board::BoardArgs),
+    /// For an agent: run your visible checks on your present files, accepting nothing
+    #[command(alias = "try_gate")]
+    TryGate,
+    /// Serve MCP on standard input and output: the board to an agent, goals to a person's assistant
+    Mcp,
     /// Free disk that no open goal and no `reproduce` needs
     Gc {
         /// Only say what would be freed

@@ -45,8 +45,11 @@ pub fn run(detached: bool) -> Outcome {
 async fn serve(repo: Repo, layout: Layout, instance: Instance) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // Before recovery, which may start agents.
+    let agents = Instance::listen(&instance.agents_socket())?;
     let daemon = Daemon::start(repo, layout, instance).await?;
-    let (listener, stopping) = (daemon.instance.listen()?, daemon.stopping.clone());
+    let (listener, stopping) =
+        (Instance::listen(&daemon.instance.address.socket)?, daemon.stopping.clone());
     tokio::spawn(async move {
         tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} }
         stopping.cancel();
@@ -56,7 +59,7 @@ async fn serve(repo: Repo, layout: Layout, instance: Instance) -> Result<()> {
         api::VERSION,
         daemon.instance.address.socket.display()
     );
-    api::serve(daemon, listener).await
+    api::serve(daemon, listener, agents).await
 }
 
 /// Leaves the client's terminal, and lets go of any pipe or lock that the client had inherited.

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use super::client::goal_route;
 use super::{Client, Out, Outcome};
 use crate::api::{Approval, Land, Rejection, Retry};
+use crate::client::goal_route;
 use crate::record::GoalState;
 use crate::report::{Summary, clean_line};
 use crate::sandbox::own_environment;

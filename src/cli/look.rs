@@ -4,14 +4,14 @@ use std::io::IsTerminal;
 
 use serde_json::json;
 
-use super::client::goal_route;
 use super::{Client, Exit, Out, Outcome};
 use crate::api::{Goals, Outputs};
+use crate::client::goal_route;
 use crate::daemon::Explanation;
 use crate::pipeline::shell_word;
 use crate::record::{Cause, GoalState, NodeState};
 use crate::report::text::{self, Mark, bold, paint, symbol};
-use crate::report::{Format, Report, Summary, clean, clean_line, cost};
+use crate::report::{Format, Report, Summary, clean, clean_line, cost, counted};
 
 pub async fn status(out: &Out, client: &Client, goal: Option<&str>) -> Outcome {
     if let Some(goal) = goal {
@@ -53,6 +53,7 @@ pub fn goal_text(out: &Out, goal: &Summary, note: Option<String>) -> String {
     let next = match (goal.state, goal.cause) {
         (_, Some(Cause::After | Cause::Client | Cause::BaseGone)) => None,
         (GoalState::Paused, Some(Cause::Budget)) => Some(format!("Its work is kept. Raise `budget` in {}, then: gatework retry {id}", clean_line(&goal.pipeline))),
+        (GoalState::Paused, Some(Cause::Question)) => first(NodeState::Paused).map(|node| format!("Answer: gatework board answer {node} TEXT --goal {id}")),
         (GoalState::Running, _) => Some(format!("Follow it: gatework wait {id}")),
         (GoalState::Accepted, _) => {
             let land = match &goal.base {
@@ -71,12 +72,23 @@ pub fn goal_text(out: &Out, goal: &Summary, note: Option<String>) -> String {
             let why = first(NodeState::Stale).map(|node| format!("See why: gatework why {id} {node}\n"));
             Some(format!("{}Bring it up to date: gatework retry {id}", why.unwrap_or_default()))
         }
-        (GoalState::Rejected, _) => Some(format!("See why: gatework report {id}{}", with(NodeState::Rejected))),
+        (GoalState::Rejected, _) => {
+            let lead = goal.nodes.values().find(|node| node.state == NodeState::Rejected).and_then(|node| node.parent.as_deref());
+            let replan = lead.map(|lead| format!("\nAsk for another plan: gatework reject {id} {} --reason TEXT", shell_word(lead)));
+            Some(format!("See why: gatework report {id}{}{}", with(NodeState::Rejected), replan.unwrap_or_default()))
+        }
         (GoalState::Error, _) => { let why = first(NodeState::Rejected).map(|node| format!("See why: gatework report {id} {node}\n"));
 Some(format!("{}An error uses no attempt. Once it is mended: gatework retry {id}", why.unwrap_or_default())) },
         (GoalState::Cancelled, _) => Some(format!("Carry on: gatework retry {id}")),
     };
-    let closing = String::from_iter(note.into_iter().chain(next).map(|lines| lines + "\n"));
+    let unread = (goal.unread > 0).then(|| {
+        format!(
+            "{} for you: gatework board inbox --goal {id}",
+            counted(goal.unread as u64, "message")
+        )
+    });
+    let closing =
+        String::from_iter(note.into_iter().chain(unread).chain(next).map(|lines| lines + "\n"));
     format!(
         "{}{}{closing}",
         text::summary(goal, out.colour),

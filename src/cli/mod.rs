@@ -2,11 +2,10 @@
 //! standard error.
 
 mod args;
-mod client;
+mod board;
 mod daemon;
 mod decide;
 mod demo;
-mod launch;
 mod look;
 mod out;
 mod plan;
@@ -20,15 +19,14 @@ use std::process::ExitCode;
 
 use args::{Cli, Command, DaemonCommand, GoalArgs, PipelineArgs, PlaceArgs};
 use clap::Parser;
-use client::Client;
 use out::Out;
 
-use crate::agent::{CALL_VARIABLE, CallFolder, supervise};
-use crate::api::{ErrorKind, Failure};
+use crate::agent::{CallFolder, supervise};
+use crate::api::Failure;
+use crate::client::{Client, repository};
 use crate::daemon::Submission;
 use crate::report::Format;
 use crate::sandbox::Cell;
-use crate::workspace::Repo;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Exit {
@@ -53,7 +51,12 @@ pub fn main() -> ExitCode {
         Command::Daemon { command: None, detached } => daemon::run(detached),
         Command::Demo { dir } => demo::run(&out, dir),
         command => match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-            Ok(runtime) => runtime.block_on(dispatch(&out, command)),
+            Ok(runtime) => {
+                let outcome = runtime.block_on(dispatch(&out, command));
+                // A thread may still be waiting to read the input.
+                runtime.shutdown_background();
+                outcome
+            }
             Err(error) => Err(anyhow::Error::from(error).into()),
         },
     };
@@ -61,13 +64,7 @@ pub fn main() -> ExitCode {
 }
 
 async fn dispatch(out: &Out, command: Command) -> Outcome {
-    let client = || match std::env::var_os(CALL_VARIABLE) {
-        Some(_) => Err(Failure::new(
-            ErrorKind::Refused,
-            "this command is for people; an agent can't submit, decide or land",
-        )),
-        None => repository().map(Client::new),
-    };
+    let client = Client::here;
     match command {
         Command::Run(args) => run::run(out, client()?, args, true).await,
         Command::Submit(args) => run::run(out, client()?, args, false).await,
@@ -92,6 +89,9 @@ async fn dispatch(out: &Out, command: Command) -> Outcome {
             look::logs(out, &client()?, &goal, node.as_deref(), follow).await
         }
         Command::Why { goal, node } => look::why(out, &client()?, &goal, &node).await,
+        Command::Board(args) => board::run(out, args).await,
+        Command::TryGate => board::run(out, board::BoardArgs::TRY_GATE).await,
+        Command::Mcp => crate::mcp::serve().await.map(|()| Exit::Done),
         Command::Stats => stats::stats(out, &client()?).await,
         Command::Approve { goal, node } => decide::approve(out, &client()?, &goal, node).await,
         Command::Reject { goal, node, reason } => {
@@ -132,19 +132,6 @@ fn contain(cell: &str, argv: Vec<String>) -> ! {
         eprintln!("{}{}", Cell::COMPLAINT, format!("{error:#}").replace('\n', " "));
         Exit::Trouble as i32
     }))
-}
-
-/// The repository that the present folder is in.
-fn repository() -> Result<Repo, Failure> {
-    Repo::discover(Path::new(".")).map_err(|error| match format!("{error:#}") {
-        text if text.contains("not a git repository") || text.contains("work tree") => {
-            Failure::new(
-                ErrorKind::Invalid,
-                "this folder is not in the work tree of a git repository",
-            )
-        }
-        _ => error.into(),
-    })
 }
 
 impl PipelineArgs {

@@ -81,7 +81,7 @@ impl Out {
         let _ = self.result(failure, String::new);
         match failure.error {
             ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::TooLarge => Exit::Invalid,
-            ErrorKind::Refused => Exit::Refused,
+            ErrorKind::Refused | ErrorKind::Forbidden => Exit::Refused,
             ErrorKind::Version | ErrorKind::Trouble => Exit::Trouble,
         }
     }

@@ -74,8 +74,13 @@ impl<'a> Progress<'a> {
             .iter()
             .find(|(_, node)| node.state == NodeState::Paused)
             .filter(|_| goal.state == GoalState::Paused);
-        let hint = paused.map(|(name, _)| {
-            format!("waiting for: gatework approve {} {}", goal.id, shell_word(name))
+        let hint = paused.map(|(name, node)| match node.cause {
+            Some(Cause::Question) => format!(
+                "waiting for: gatework board answer {} TEXT --goal {}",
+                shell_word(name),
+                goal.id
+            ),
+            _ => format!("waiting for: gatework approve {} {}", goal.id, shell_word(name)),
         });
         self.show_total(hint.or(goal.reason.clone()));
     }

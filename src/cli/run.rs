@@ -4,10 +4,10 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use super::args::{DoArgs, RunArgs};
-use super::client::{encode, goal_route};
 use super::progress::Progress;
 use super::{Client, Exit, Out, Outcome, look};
 use crate::api::{self, ErrorKind, Failure};
+use crate::client::{encode, goal_route};
 use crate::daemon::Submission;
 use crate::pipeline::{DEFAULTS_FILE, Sentence};
 use crate::record::{Cause, GoalState, News, NewsKind};
@@ -34,10 +34,7 @@ pub async fn sentence(out: &Out, client: Client, args: DoArgs) -> Outcome {
 }
 
 async fn submit(out: &Out, client: Client, submission: Submission, waits: bool) -> Outcome {
-    let worktree = Some(client.repo.root.clone())
-        .filter(|root| client.repo.is_linked || root.to_str().is_some());
-    let submission = Submission { worktree, environment: Some(own_environment()), ..submission };
-    let goal: Summary = client.post("/v1/goals", &submission).await?;
+    let goal = client.submit(submission).await?;
     out.warnings(&goal.warnings);
     match waits {
         true => follow(out, &client, goal).await,

@@ -2,9 +2,9 @@
 
 use indicatif::BinaryBytes;
 
-use super::client::goal_route;
 use super::{Client, Exit, Out, Outcome};
 use crate::api;
+use crate::client::goal_route;
 use crate::daemon::{Collected, GcRequest, Reproduction};
 use crate::report::text::{self, Mark, symbol};
 use crate::report::{clean_line, counted};

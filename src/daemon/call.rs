@@ -38,7 +38,9 @@ impl Daemon {
             is_lead.then_some(Paper::Plan),
             plan.diff(subject).map(|_| Paper::Diff),
         ];
+        let pass = self.admit(goal, &plan, index, &call, &folder).await?;
         let booking = Booking {
+            token: Some(&pass.token),
             goal,
             plan: &plan,
             subject,
@@ -49,8 +51,18 @@ impl Daemon {
             papers: papers.into_iter().flatten().collect(),
         };
         let seat = self.seat(booking, stop).await?;
-        let mut briefed = Briefed::default();
-        for fault in &order.faults {
+        let board = self.digest(&pass.member, &order).await;
+        let mut briefed = Briefed {
+            board: board.map_err(|problem| {
+                if self.stopping.is_cancelled() {
+                    Stopped.into()
+                } else {
+                    anyhow::Error::from(problem)
+                }
+            })?,
+            ..Briefed::default()
+        };
+        for fault in order.faults.iter().chain(order.children.iter().map(|(_, fault)| fault)) {
             briefed.checks.push(self.failed_check(goal, fault).await?);
         }
         let (store, its_plan, its_folder, directions) =
@@ -80,6 +92,9 @@ impl Daemon {
             seat.log().title(trouble);
         }
         drop(seat);
+        let _table = pass.member.table.clone();
+        drop(pass);
+        let has_ended = has_ended && !(self.stopping.is_cancelled() && folder.has_lost_daemon());
         Ok(match (self.collect_call(goal, plan, index, call, !has_ended).await, trouble) {
             (Outcome::Unfinished { work, .. }, trouble) => Outcome::Unfinished { work, trouble },
             (_, Some(trouble)) => Outcome::Trouble(trouble),

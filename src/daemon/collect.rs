@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::jobs::one_line;
+use super::members::author;
 use super::{Daemon, blocking};
 use crate::agent::{CallFolder, Ending, Exit, Order, Purpose};
 use crate::engine::Outcome;
@@ -38,6 +39,10 @@ impl Daemon {
         let has_budget = plan.budget.is_some()
             || plan.lineage(index).any(|node| plan.nodes[node].budget.is_some());
         let collected = async {
+            let mut conduct =
+                self.table(goal).await?.settled().await.conduct(&author(&plan, index, &call));
+            conduct.decisions.retain(|key, _| plan.nodes[index].decides.contains_key(key));
+            conduct.tools = folder.tools();
             let its_plan = plan.clone();
             let attempt = blocking(move || {
                 let order = folder
@@ -55,6 +60,14 @@ impl Daemon {
                 })
             });
             let Some(mut attempt) = attempt.await? else { return anyhow::Ok(None) };
+            // To approve or reject the work is to do so with its decisions.
+            if !conduct.decisions.is_empty() && attempt.plan.is_none() {
+                let decided = Digest::of(
+                    conduct.decisions.iter().flat_map(|(key, decision)| [key, &decision.value]),
+                );
+                attempt.patch = Digest::of([attempt.patch, decided]);
+            }
+            attempt.conduct = conduct;
             if let Some(text) = attempt.plan.clone().filter(|_| attempt.fault.is_none())
                 && let Some(record) = self.db.goal(goal).await?
             {
@@ -69,6 +82,10 @@ impl Daemon {
             Ok(Some(attempt))
         };
         match collected.await {
+            Ok(Some(work)) if work.conduct.question.is_some() => {
+                log.title("the agent has asked a person, which uses no attempt");
+                Outcome::Unfinished { work: work.into(), trouble: None }
+            }
             Ok(Some(attempt)) if has_ended => {
                 tell_of(&attempt, &log);
                 Outcome::Attempt(attempt.into())
@@ -175,6 +192,7 @@ fn collect(
         handoff: handoff.and_then(Result::ok),
         dropped: captured.dropped,
         plan: text.map(Into::into),
+        conduct: Default::default(),
         started,
         ended,
     }))

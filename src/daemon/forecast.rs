@@ -62,6 +62,7 @@ impl Project {
         let offered = BTreeSet::from_iter(attempts.iter().filter_map(|(name, attempt)| {
             let is_usable = attempt.fault.is_none()
                 && attempt.call.repair.is_none()
+                && goal.rulings.uphold(&attempt.conduct.reads)
                 && records.get(name)?.may_offer(attempt.number());
             is_usable.then_some((name, attempt.call.basis.task))
         }));

@@ -107,11 +107,15 @@ impl Daemon {
                 request.dry_run,
                 &mut collected.logs,
             )?;
+            let values = self.project.layout.values(&goal.id);
+            collected.records.bytes +=
+                if forget && values.exists() { folder_bytes(&values) } else { 0 };
             collected.forgotten.extend(forget.then(|| goal.id.to_string()));
             if !request.dry_run {
                 writer.delete(&dead).await?;
             }
             if forget && !request.dry_run {
+                remove_folder(&values).map_err(anyhow::Error::from)?;
                 self.environments.forget(&goal.id);
                 lock(&self.surveyed).remove(&goal.id);
                 for (name, call) in
@@ -283,7 +287,12 @@ fn sift(
     for row in rows {
         let keep = match row.table {
             _ if forget => false,
-            Table::Goals | Table::Nodes | Table::Proofs | Table::Charges | Table::Opinions => true,
+            Table::Goals
+            | Table::Nodes
+            | Table::Proofs
+            | Table::Charges
+            | Table::Opinions
+            | Table::Contributions => true,
             Table::Attempts => !has_landed || attempts.contains(&row.key),
             Table::Evidence => !has_landed || mentioned.contains(&row.key),
             Table::Documents => {

@@ -95,8 +95,12 @@ impl Instance {
         Ok(Self { id, address, follows_crash, layout: layout.clone(), _lock: lock })
     }
 
-    pub fn listen(&self) -> Result<UnixListener> {
-        let socket = &self.address.socket;
+    /// The one that agents get. It serves only the board.
+    pub fn agents_socket(&self) -> PathBuf {
+        self.address.socket.with_extension("agents.sock")
+    }
+
+    pub fn listen(socket: &Path) -> Result<UnixListener> {
         private_folder(socket.parent().unwrap_or(socket))?;
         let _ = fs::remove_file(socket);
         let listener = UnixListener::bind(socket)
@@ -126,7 +130,7 @@ impl Instance {
         for folder in [&self.calls(), &self.sandboxes(), &self.address.scratch] {
             let _ = fs::remove_dir(folder);
         }
-        let _ = fs::remove_file(&self.address.socket);
+        let _ = [&self.address.socket, &self.agents_socket()].map(fs::remove_file);
     }
 }
 

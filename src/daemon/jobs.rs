@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::pump::Message;
 use super::{Daemon, blocking};
+use crate::agent::CallFolder;
 use crate::engine::{Answer, Fitted, Job, Outcome, Question, Replanned, TreeQuestion, Work};
 use crate::gate::Stopped;
 use crate::pipeline::delegation::Delegated;
@@ -24,7 +25,14 @@ impl Daemon {
         let (store, repo) = (self.project.store(), self.project.repo.clone());
         let outcome = match work {
             Work::Collect { node, call } => {
-                return self.collect_call(&goal, plan, node, *call, false).await;
+                // What an agent did once its board was gone is no fair attempt.
+                let folder = CallFolder::new(
+                    &self.instance.calls(),
+                    &goal,
+                    &plan.nodes[node].name,
+                    call.serial,
+                );
+                return self.collect_call(&goal, plan, node, *call, folder.has_lost_daemon()).await;
             }
             _ if stop.is_cancelled() => return Outcome::Interrupted,
             Work::Call(order) => self.call(&goal, plan, *order, stop).await,

@@ -27,7 +27,7 @@ pub struct OutputFile {
 }
 
 impl OutputFile {
-    fn new(path: &[u8], bytes: Vec<u8>) -> Self {
+    pub fn new(path: &[u8], bytes: Vec<u8>) -> Self {
         let (path, text) = (show_path(path), String::from_utf8(bytes));
         Self {
             path,
@@ -60,7 +60,7 @@ impl Daemon {
     }
 
     /// Surveys the goal first, so that this is right whether or not the watcher has seen a change.
-    async fn current(&self, id: &GoalId) -> Result<(GoalRecord, Nodes), Problem> {
+    pub(super) async fn current(&self, id: &GoalId) -> Result<(GoalRecord, Nodes), Problem> {
         let (mut goal, mut nodes) = self.snapshot(id).await?;
         if !matches!(goal.standing.state, GoalState::Running | GoalState::Landed) {
             let _using = self.objects_in_use.read().await;
@@ -73,6 +73,7 @@ impl Daemon {
             self.mark_staleness(id).await?;
             (goal, nodes) = self.snapshot(id).await?;
         }
+        self.show_backoff(&mut nodes);
         if let Some(trouble) =
             self.storage_trouble().filter(|_| goal.standing.state == GoalState::Running)
         {
@@ -86,10 +87,23 @@ impl Daemon {
         Ok((goal, nodes))
     }
 
+    pub(super) fn show_backoff(&self, nodes: &mut Nodes) {
+        for node in nodes.values_mut().filter(|node| node.standing.state == NodeState::Running) {
+            if let Some(reason) = self.backoff.reason(&node.agent) {
+                node.standing = Standing::because(NodeState::Running, Cause::Environment, reason);
+            }
+        }
+    }
+
     pub async fn summary(&self, id: &GoalId) -> Result<Summary, Problem> {
         let last_event = self.db.last_news().await?;
         let (goal, nodes) = self.current(id).await?;
-        Ok(Summary { last_event, ..Summary::new(&goal, &nodes, &self.db.charges(id).await?) })
+        let unread = self.table(id).await?.read().unread(None).count();
+        Ok(Summary {
+            last_event,
+            unread,
+            ..Summary::new(&goal, &nodes, &self.db.charges(id).await?)
+        })
     }
 
     /// One goal that can't be surveyed doesn't hide the others.

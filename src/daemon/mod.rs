@@ -1,6 +1,7 @@
 //! The daemon: the one place that joins the engine's decisions to their effects.
 
 mod backoff;
+mod board;
 mod call;
 mod collect;
 mod decide;
@@ -11,7 +12,9 @@ mod gc;
 mod instance;
 mod jobs;
 mod land;
+mod leases;
 mod look;
+mod members;
 mod problem;
 mod project;
 mod pump;
@@ -32,6 +35,7 @@ pub use forecast::{Forecast, WouldRun};
 pub use gc::{Collected, GcRequest};
 pub use instance::{Address, AlreadyRunning, Instance};
 pub use look::OutputFile;
+pub use members::Member;
 pub use problem::Problem;
 pub use project::{Project, locate_pipeline};
 pub use reproduce::Reproduction;
@@ -62,6 +66,8 @@ pub struct Daemon {
     project: Project,
     environments: Environments,
     backoff: backoff::Backoff,
+    members: members::Members,
+    leases: leases::Leases,
     mailbox: mpsc::UnboundedSender<Message>,
     /// Why nothing can be stored just now.
     trouble: Mutex<Option<String>>,
@@ -87,6 +93,8 @@ impl Daemon {
             activity: tokio::sync::watch::Sender::new(()),
             environments: Environments::new(),
             backoff: Default::default(),
+            members: Default::default(),
+            leases: Default::default(),
             mailbox,
             trouble: Mutex::default(),
             objects_in_use: RwLock::default(),

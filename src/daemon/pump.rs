@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{Collected, Daemon, GcRequest, Problem, lock};
 use crate::agent::CallFolder;
-use crate::engine::{Effect, Engine, Event, Hold, Job, JobId, Outcome};
+use crate::engine::{Effect, Engine, Event, Hold, Job, JobId, Outcome, Ruling};
 use crate::record::{Charge, GoalId, News, NewsKind, Row};
 use crate::store::{Write, Writer, now};
 
@@ -31,6 +31,13 @@ pub enum Message {
     },
     /// From a job. Unlike a command, it is taken while the daemon stops or can't store.
     Charged(GoalId, Box<Charge>),
+    /// A write to the board, with what it means for the engine.
+    Contribute {
+        goal: GoalId,
+        write: Write,
+        ruling: Option<Ruling>,
+        reply: Reply<()>,
+    },
     /// What a job's outcome will refer to.
     Documents(Vec<Write>),
     Note(News),
@@ -129,6 +136,10 @@ impl Pump {
                 let effects = self.engine.step(&goal, Event::Charged(charge), now());
                 self.decided(effects.unwrap_or_default());
             }
+            Message::Contribute { goal, write, ruling, reply } => {
+                let stored = self.contribute(&goal, write, ruling).await;
+                drop(reply.send(stored));
+            }
             Message::Documents(documents) => self.writes.extend(documents),
             Message::Note(news) => self.writes.push(Write::News(news)),
             Message::Borrow { goal, locks, reply } => {
@@ -173,6 +184,27 @@ impl Pump {
             self.engine.load(history, plan);
         }
         Ok(self.engine.step(goal, event, now())?)
+    }
+
+    /// The board in memory goes by this answer, so the write is never left to be tried again unless
+    /// the engine has taken it in, and then it counts as stored.
+    async fn contribute(
+        &mut self,
+        goal: &GoalId,
+        write: Write,
+        ruling: Option<Ruling>,
+    ) -> Result<(), Problem> {
+        if let Some(trouble) = self.daemon.storage_trouble() {
+            return Err(anyhow!(trouble).into());
+        }
+        let Some(ruling) = ruling else {
+            return Ok(self.writer.commit(&[write]).await.context("can't write to the board")?);
+        };
+        let effects = self.command(goal, Event::Ruled(ruling)).await?;
+        self.writes.push(write);
+        self.decided(effects);
+        self.flush().await;
+        Ok(())
     }
 
     fn decided(&mut self, effects: Vec<Effect>) {

@@ -47,6 +47,7 @@ impl Daemon {
         let review = &plan.contract(order.subject).reviews[order.review];
         let purpose = Purpose::Review { key: order.key, name: review.name.clone() };
         let booking = Booking {
+            token: None,
             goal,
             plan: &plan,
             subject: order.subject,

@@ -2,6 +2,7 @@
 //! as it goes, and starting it again after a rate limit.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -11,7 +12,8 @@ use tokio_util::sync::CancellationToken;
 use super::pump::Message;
 use super::{Daemon, blocking};
 use crate::agent::{
-    self, CallFolder, Confinement, Ending, Exit, Invocation, Order, Paper, Purpose, Sight,
+    self, CallFolder, Confinement, Ending, Exit, Invocation, Order, Paper, Purpose,
+    SOCKET_VARIABLE, Sight, TOKEN_VARIABLE,
 };
 use crate::gate::Stopped;
 use crate::pipeline::{Adapter, Agent, Command, Isolation};
@@ -31,6 +33,7 @@ pub struct Seat<'a> {
     pub folder: CallFolder,
     papers: Vec<Paper>,
     environment: Environment,
+    submitter: Arc<Environment>,
     confinement: Confinement,
     allowance: Option<f64>,
     /// What every start has in common.
@@ -48,6 +51,8 @@ pub struct Booking<'a> {
     pub timeout: Duration,
     pub folder: CallFolder,
     pub papers: Vec<Paper>,
+    /// For the board. A reviewer gets none, since the producer's words are there.
+    pub token: Option<&'a str>,
 }
 
 impl Daemon {
@@ -56,7 +61,7 @@ impl Daemon {
         booking: Booking<'a>,
         stop: &'a CancellationToken,
     ) -> Result<Seat<'a>> {
-        let Booking { goal, plan, subject, agent, tab, timeout, folder, papers } = booking;
+        let Booking { goal, plan, subject, agent, tab, timeout, folder, papers, token } = booking;
         let request = self.request(goal, plan, subject).await?;
         let mut environment = agent::environment(agent, &request.environment)?;
         environment.extend(plan.variables(subject).into_iter().chain(folder.variables(&papers)));
@@ -64,7 +69,15 @@ impl Daemon {
             .extend(plan.name_of(subject).map(|name| ("GATEWORK_NODE".into(), name.to_string())));
         environment.insert("GATEWORK_ATTEMPT".into(), tab.charge.attempt.to_string());
         let confinement = self.confine(goal, plan, agent, &request, (&folder, &environment));
-        let confinement = stop.run_until_cancelled(confinement).await.ok_or(Stopped)??;
+        let mut confinement = stop.run_until_cancelled(confinement).await.ok_or(Stopped)??;
+        if let Some(token) = token {
+            let socket = self.instance.agents_socket();
+            environment.extend([
+                (SOCKET_VARIABLE.into(), socket.display().to_string()),
+                (TOKEN_VARIABLE.into(), token.into()),
+            ]);
+            confinement.let_in(socket, &folder, &mut environment)?;
+        }
         let (isolation, usage) = (confinement.kind(), Usage { calls: 1, ..Usage::default() });
         let order = Order {
             goal: goal.clone(),
@@ -73,6 +86,7 @@ impl Daemon {
             adapter: agent.adapter,
             isolation,
             model: agent.model.clone(),
+            mcp: token.map(|_| folder.gatework()),
             price: agent.price,
             timeout,
             silence: agent.silence,
@@ -87,6 +101,7 @@ impl Daemon {
             folder,
             papers,
             environment,
+            submitter: request.environment,
             confinement,
             allowance: tab.allowance,
             order,
@@ -141,7 +156,9 @@ impl Daemon {
             ))
         });
         match found.await {
-            Err(why) if agent.isolation == Isolation::Bubblewrap => Err(why.context(whose())),
+            Err(why) if agent.isolation == Isolation::Bubblewrap => {
+                bail!("{}, but {why}; install it, or choose `container` or `none`", whose())
+            }
             Err(why) if plan.needs_isolation() => bail!(
                 "this goal has `hidden` or `approval`, which mean little unless its agents are isolated, but {why}; \
                  install it, or give agent `{}` `isolation: container`, or `isolation: none` to take the risk",
@@ -154,7 +171,11 @@ impl Daemon {
 
 /// For the submitter, where `auto` comes to mean no isolation.
 pub fn isolation_warning(plan: &Plan, environment: &Environment) -> Option<String> {
-    let is_auto = plan.agents.iter().any(|agent| agent.isolation == Isolation::Auto);
+    let is_auto = plan
+        .nodes
+        .iter()
+        .flat_map(|node| node.all_agents())
+        .any(|agent| agent.isolation == Isolation::Auto);
     let why =
         (is_auto && !plan.needs_isolation()).then(|| agent::bubblewrap(environment))?.err()?;
     Some(format!(
@@ -198,12 +219,18 @@ impl Seat<'_> {
             let queued = Instant::now();
             self.stop.run_until_cancelled(backoff.wait(name)).await.ok_or(Stopped)?;
             waited += queued.elapsed();
+            // A person may have mended the cause, and run the goal again.
+            if waited > TICK && self.submitter != self.daemon.environment(&self.order.goal) {
+                return Err(Stopped.into());
+            }
             let invocation = Invocation {
                 agent: self.agent,
                 folder: &self.folder,
                 session: charge.session.as_ref().map(|session| session.id.as_str()),
                 allowance: self.allowance.map(|usd| usd - charge.usage.usd.unwrap_or(0.0)),
-                is_confined: self.order.isolation != Isolation::None,
+                isolation: self.order.isolation,
+                mcp: self.order.mcp.as_deref(),
+                environment: &self.environment,
             };
             let order = Order {
                 purpose: purpose.clone(),
@@ -223,8 +250,9 @@ impl Seat<'_> {
                     self.log().title("the conversation can't be continued, so it starts afresh")
                 }
                 Ending::Throttled(why) if waited < self.order.timeout => {
-                    let pause =
-                        Duration::from_secs(backoff.slow(name, began).as_secs_f64().ceil() as u64);
+                    let pause = Duration::from_secs(
+                        backoff.slow(name, began, why).as_secs_f64().ceil() as u64,
+                    );
                     let text = format!(
                         "agent `{name}` backs off for {}, which uses no attempt: {why}",
                         humantime::format_duration(pause)
@@ -239,6 +267,30 @@ impl Seat<'_> {
     }
 
     fn conclude(&self, exit: Exit) -> Result<Exit> {
+        let usage = exit.charge.usage;
+        let nodes = exit
+            .charge
+            .node
+            .iter()
+            .filter_map(|name| self.plan.find(name))
+            .flat_map(|index| self.plan.lineage(index));
+        let mut budgets = nodes
+            .filter_map(|index| self.plan.nodes[index].budget.as_ref())
+            .chain(&self.plan.budget);
+        if exit.ending == Ending::Code(0)
+            && budgets.any(|budget| {
+                budget.usd.is_some() && usage.usd.is_none()
+                    || budget.tokens.is_some() && usage.tokens().is_none()
+            })
+        {
+            self.daemon.note(
+                &self.order.goal,
+                format!(
+                    "agent `{}` didn't report what it used, so the budget can't count that",
+                    self.agent.name
+                ),
+            );
+        }
         match &exit.ending {
             Ending::Code(0) => self.daemon.backoff.ease(&self.agent.name),
             Ending::Stopped => {}
@@ -257,7 +309,7 @@ impl Seat<'_> {
         let why = match &exit.ending {
             Ending::Refused(why) => why.clone(),
             Ending::Throttled(why) => format!(
-                "its API has limited it or failed for {} ({why})",
+                "its API has limited it or failed for more than {} ({why})",
                 humantime::format_duration(self.order.timeout)
             ),
             Ending::NoSession => "its program can't begin a conversation".into(),

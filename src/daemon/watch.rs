@@ -135,13 +135,14 @@ impl Daemon {
             // These run again only for a change to what they do, and a rejected node gets no new attempts.
             GoalState::Paused | GoalState::Rejected => {
                 stored.plan.shape != present.loaded.plan.shape
-                    || has_stale_node && present.base != goal.base
+                    || has_stale_node && (present.base != goal.base || goal.is_overruled)
             }
             _ => false,
         };
         // A run on the very same inputs can't help, unless the last one called no agent.
-        let is_new =
-            (present.loaded.digest, present.base) != (goal.definition, goal.base) || goal.refresh;
+        let is_new = (present.loaded.digest, present.base) != (goal.definition, goal.base)
+            || goal.refresh
+            || goal.is_overruled;
         if goal.origin.watch
             && is_due
             && is_new

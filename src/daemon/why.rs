@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use super::{Daemon, Problem, blocking};
 use crate::engine::{Difference, Finding};
 use crate::plan::{Facets, Plan, Subject};
-use crate::record::{Cause, Change, CheckResult, GoalId, NodeState};
+use crate::record::{Cause, Change, CheckResult, GoalId, NodeState, Outdated};
 use crate::workspace::show_path;
 
 /// The most files that an explanation lists for a node, and how much of each one's diff.
@@ -57,6 +57,8 @@ pub enum ChangedKind {
     /// The old artifact conflicts with the new inputs, or breaks the new rules.
     Artifact,
     Approval,
+    /// A decision that it read, or a fetched entry.
+    Board,
 }
 
 impl Changed {
@@ -81,7 +83,8 @@ impl Daemon {
     pub async fn why(&self, id: &GoalId, node: &str) -> Result<Explanation, Problem> {
         let (_using, _turn) = (self.objects_in_use.read().await, self.turn(id).await);
         let present = self.mark_staleness(id).await?;
-        let (goal, records) = self.snapshot(id).await?;
+        let (goal, mut records) = self.snapshot(id).await?;
+        self.show_backoff(&mut records);
         if present.as_ref().is_some_and(|present| present.loaded.plan.find(&node.into()).is_some())
             && super::look::find_node(&records, node).is_err()
         {
@@ -251,6 +254,14 @@ fn plain_change(plan: &Plan, difference: &Difference) -> Option<Changed> {
                 name,
                 format!("{name}, upstream, is stale or unfinished"),
             )
+        }
+        Difference::Board(outdated @ Outdated::Decision { key, old, new }) => Changed {
+            old: old.clone(),
+            new: new.clone(),
+            ..Changed::new(ChangedKind::Board, key, outdated.to_string())
+        },
+        Difference::Board(outdated @ Outdated::Entry { key }) => {
+            Changed::new(ChangedKind::Board, key, outdated.to_string())
         }
         Difference::Approval => {
             Changed::new(ChangedKind::Approval, "approval", "it now needs approval".into())

@@ -181,6 +181,7 @@ impl Turn<'_> {
         let over = self.delivered(node).map(|acceptance| acceptance.attempt);
         attempt.call.repair.is_some_and(|repair| Some(repair.over) == over)
             && attempt.number() > self.goal.nodes[node].record.retired
+            && self.is_upheld(attempt)
     }
 
     /// The nodes' gates run side by side, but the failure that counts is the first in order.

@@ -46,6 +46,7 @@ impl Turn<'_> {
             role,
             attempt,
             task: plan.basis(subject).task,
+            run: record.run,
             landings: record.landings,
             usage: Usage::default(),
             isolation: None,

@@ -55,6 +55,7 @@ impl Turn<'_> {
             Event::Reject { node, reason } => self.send_back(&node, reason)?,
             Event::Surveyed(marks) => self.mark(*marks),
             Event::Landed => self.land()?,
+            Event::Ruled(ruling) => self.rule(ruling),
             Event::Charged(charge) => self.charge(*charge),
             Event::Reviewed(key, opinion) => self.reviewed(key, opinion),
             Event::Done { job, outcome } => self.done(job, outcome),
@@ -144,7 +145,7 @@ impl Turn<'_> {
     }
 
     /// Works everything out again from the records. Whatever is in flight goes on.
-    fn restart(&mut self) {
+    pub fn restart(&mut self) {
         self.release_all();
         let goal = &mut *self.goal;
         goal.answers.retain(|key, answer| {
@@ -166,7 +167,7 @@ impl Turn<'_> {
         let record = &mut goal.record;
         record.standing = Standing::plain(GoalState::Running);
         (record.cancelling, record.fault, record.ended) = (false, None, None);
-        record.revision += 1;
+        (record.revision, record.is_overruled) = (record.revision + 1, false);
         record.tally = Tally::default();
         self.forget_assembly();
     }
@@ -251,6 +252,11 @@ impl Turn<'_> {
         let index = self.decidable(name)?;
         let record = &self.goal.nodes[index].record;
         let state = record.standing.state;
+        if record.standing.cause == Some(Cause::Question) {
+            return Err(Refusal(format!(
+                "{name} waits for an answer; give it with `gatework board answer`"
+            )));
+        }
         let has_plan = self.goal.plan.nodes[index].delegated.is_some();
         if !has_plan && !matches!(state, NodeState::Paused | NodeState::Accepted | NodeState::Stale)
         {
@@ -347,7 +353,7 @@ impl Turn<'_> {
             || (0..goal.nodes.len()).filter_map(|index| Some((index, self.delivered(index)?)));
         let own_gates = self.count_reused(accepted().map(|(_, acceptance)| &acceptance.verdict));
         let tally = Tally {
-            calls: (0..goal.nodes.len()).map(|index| called(&index)).sum::<usize>() as u32,
+            calls: goal.charges.values().filter(|charge| charge.run == run).count() as u32,
             gates: goal.verdicts.values().filter(|verdict| verdict.run == run).count() as u32,
             reused_calls: accepted().filter(|(index, _)| called(index) == 0).count() as u32,
             reused_gates: own_gates.max(goal.record.tally.reused_gates),

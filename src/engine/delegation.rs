@@ -5,17 +5,20 @@ use super::node::Offered;
 use super::turn::{Turn, Wait};
 use super::{Question, Replanned};
 use crate::pipeline::delegation::Delegated;
-use crate::record::{Attempt, Change, Digest, Fault, Oid};
+use crate::record::{Attempt, Change, Digest, Fault, NodeState, Oid};
 
 impl Turn<'_> {
-    /// Nothing may work on a plan that a person has rejected, or has yet to approve.
+    /// Nothing may work on a plan that a person has rejected, has yet to approve, or has
+    /// overtaken with a decision.
     pub fn withdraw_plans(&mut self, index: usize) -> Result<(), Wait> {
         let plan = self.plan();
         let is_void = |elder: &usize| {
             let node = &self.goal.nodes[*elder];
             plan.nodes[*elder].delegated.is_some_and(|number| {
                 !node.record.may_offer(number)
-                    || node.attempt(number).is_none_or(|attempt| self.must_ask(*elder, attempt))
+                    || node.attempt(number).is_none_or(|attempt| {
+                        self.must_ask(*elder, attempt) || !self.is_upheld(attempt)
+                    })
             })
         };
         match plan.lineage(index).filter(is_void).last() {
@@ -54,6 +57,14 @@ impl Turn<'_> {
         if self.must_ask(index, attempt) {
             self.pause(index, attempt.patch, "its plan waits for approval");
             return Err(Wait::Others);
+        }
+        let name = self.goal.plan.nodes[index].name.clone();
+        // Under a new plan, a child that was rejected gets fresh attempts.
+        for child in replanned.plan.nodes.iter().filter(|child| child.name.is_below(&name)) {
+            let record = &mut self.goal.edit_named(&child.name).record;
+            if record.standing.state == NodeState::Rejected {
+                record.granted = record.attempts;
+            }
         }
         Err(self.adopt(replanned))
     }

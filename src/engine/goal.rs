@@ -8,8 +8,8 @@ use super::pool::Hold;
 use super::{Answer, Effect, JobId, Question, Replanned, Run};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Attempt, Charge, Digest, GoalId, GoalRecord, History, NodeName, NodeRecord, Oid, Opinion, Row,
-    Tab, Verdict,
+    Attempt, Charge, Digest, Fault, GoalId, GoalRecord, History, NodeName, NodeRecord, NodeState,
+    Oid, Opinion, Row, Tab, Verdict,
 };
 
 pub struct Goal {
@@ -23,6 +23,8 @@ pub struct Goal {
     pub charges: BTreeMap<u32, Charge>,
     /// The plan to go on with after the present move.
     pub replanned: Option<Replanned>,
+    /// All is to be worked out again after the present move.
+    pub must_restart: bool,
     /// Whether the goal is being worked on.
     pub active: bool,
     pub answers: HashMap<Key, Result<Answer, String>>,
@@ -48,6 +50,8 @@ pub struct Node {
     pub input: Option<Oid>,
     /// Its locks, kept from one job to the next.
     pub hold: Option<Hold>,
+    /// A run, and how often its decisions have sent others back to work in that.
+    pub upsets: (u32, u32),
     saved: Option<NodeRecord>,
 }
 
@@ -119,6 +123,8 @@ impl Goal {
             revision: 0,
             landings: 0,
             charges: 0,
+            rulings: Default::default(),
+            is_overruled: false,
             tally: Default::default(),
             started: 0,
             ended: None,
@@ -142,6 +148,7 @@ impl Goal {
             opinions: history.opinions.into_iter().collect(),
             charges: history.charges.into_iter().map(|charge| (charge.id, charge)).collect(),
             replanned: None,
+            must_restart: false,
             active: false,
             answers: HashMap::new(),
             jobs: BTreeMap::new(),
@@ -193,6 +200,17 @@ impl Goal {
             Some(index) => &mut self.nodes[index],
             None => self.shelved.entry(name.clone()).or_default(),
         }
+    }
+
+    /// The children of a plan that was withdrawn, as far as they had been rejected.
+    pub fn failed_children(&self, parent: &NodeName) -> Vec<(NodeName, Fault)> {
+        let children = self.shelved.iter().filter(|(name, node)| {
+            name.is_below(parent) && node.record.standing.state == NodeState::Rejected
+        });
+        children
+            .filter_map(|(name, node)| Some((name.clone(), node.record.fault.clone()?)))
+            .take(5)
+            .collect()
     }
 
     pub fn shelved_names(&self) -> Vec<NodeName> {

@@ -5,6 +5,7 @@
 //! So nothing in flight has to be stored, and recovery after a crash is the same code as running.
 
 mod assembly;
+mod board;
 mod budget;
 mod command;
 mod delegation;
@@ -21,6 +22,7 @@ mod turn;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use board::Ruling;
 pub use command::{Fresh, Marks, Run};
 use goal::Goal;
 pub use job::{
@@ -61,6 +63,7 @@ pub enum Event {
     },
     Surveyed(Box<Marks>),
     Landed,
+    Ruled(Ruling),
     /// What a call has cost so far. It may come at any time, and more than once.
     Charged(Box<Charge>),
     /// A reviewer finished after its daemon had died.

@@ -113,6 +113,7 @@ impl Turn<'_> {
                 && attempt.call.repair.is_none()
                 && attempt.call.basis.task == task
                 && record.may_offer(attempt.number())
+                && self.is_upheld(attempt)
                 && seen.insert(attempt.number())
         });
         // To try an older plan would set its children to work.
@@ -173,6 +174,7 @@ impl Turn<'_> {
             artifact,
             patch,
             opinions,
+            reads: attempt.conduct.reads.clone(),
             change: Change { from: input, to: fitted.output },
             stat: if landed { Default::default() } else { attempt.stat },
             view: fitted.view,
@@ -183,6 +185,12 @@ impl Turn<'_> {
 
     fn accept(&mut self, index: usize, acceptance: Acceptance) -> Result<Settled, Wait> {
         let wants_approval = self.goal.plan.nodes[index].approval;
+        let must_ask = wants_approval && !self.goal.nodes[index].record.has_approved(&acceptance);
+        if let Some(attempt) =
+            self.goal.nodes[index].attempt(acceptance.attempt).filter(|_| !must_ask).cloned()
+        {
+            self.bind(index, &attempt)?;
+        }
         let maker = self.goal.nodes[index]
             .attempt(acceptance.attempt)
             .map(|attempt| attempt.call.agent.clone());
@@ -198,7 +206,6 @@ impl Turn<'_> {
             false => record.passed.push(acceptance.attempt),
         }
         record.unfinished.take_if(|work| work.call.repair.is_none());
-        let must_ask = wants_approval && !record.has_approved(&acceptance);
         if record.acceptance.as_ref().is_none_or(|old| old.attempt != acceptance.attempt) {
             (record.objection, record.refused) = (None, None);
         }
@@ -261,6 +268,7 @@ impl Turn<'_> {
         start: Option<Arc<Attempt>>,
         faults: Vec<Fault>,
     ) -> Result<std::convert::Infallible, Wait> {
+        self.await_answer(index)?;
         self.needs_agent(index, NodeState::Waiting, faults.first());
         let (plan, attempts_left) = (self.plan(), self.attempts_left(index));
         let (spec, basis) = (&plan.nodes[index], plan.basis(Subject::Node(index)));
@@ -270,6 +278,8 @@ impl Turn<'_> {
         let (tab, hold) = self.admit(index, &spec.agents[agent], role, attempt)?;
 
         let (run, base) = (self.goal.record.run, self.goal.record.base.commit);
+        let children =
+            if spec.delegate { self.goal.failed_children(&spec.name) } else { Vec::new() };
         let upstream = self.upstream_attempts(index, repair.is_some());
         let record = self.goal.edit(index);
         (record.calls, record.agent) = (record.calls + 1, tab.charge.agent.clone());
@@ -293,6 +303,7 @@ impl Turn<'_> {
             agent,
             tab,
             faults,
+            children,
             objection: record.objection.clone(),
             plan: record.plan.clone(),
             attempts_left,
@@ -321,7 +332,9 @@ impl Turn<'_> {
         let (node, task) =
             (&self.goal.nodes[index], self.goal.plan.basis(Subject::Node(index)).task);
         let counted = node.attempts.iter().rev().take_while(|attempt| {
-            attempt.number() > node.record.granted && attempt.call.basis.task == task
+            attempt.number() > node.record.granted
+                && attempt.call.basis.task == task
+                && self.is_upheld(attempt)
         });
         let spec = &self.goal.plan.nodes[index];
         (spec.attempts * spec.agents.len() as u32).saturating_sub(counted.count() as u32)

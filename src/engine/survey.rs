@@ -6,7 +6,8 @@ use super::node::input_question;
 use super::{Answer, TreeQuestion};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Acceptance, Base, Change, Digest, Fault, Fix, GoalRecord, NodeName, NodeRecord, NodeState, View,
+    Acceptance, Base, Change, Digest, Fault, Fix, GoalRecord, NodeName, NodeRecord, NodeState,
+    Outdated, View,
 };
 
 pub struct Survey {
@@ -49,6 +50,7 @@ pub enum Difference {
     },
     /// The artifact can't go on the new inputs, or breaks the new rules.
     Unfit(Fault),
+    Board(Outdated),
     Upstream(usize),
     Approval,
 }
@@ -70,6 +72,7 @@ pub fn survey<E>(
             Some(record @ NodeRecord { delivered: true, acceptance: Some(acceptance), .. }) => {
                 attempts.push(acceptance.attempt);
                 let mut differences = of_plan(plan, index, record, acceptance);
+                differences.extend(goal.rulings.outdated(&acceptance.reads).map(Difference::Board));
                 let change = match above.or(failed_need) {
                     Some(upstream) => Err(Difference::Upstream(upstream)),
                     None => of_files(plan, base, index, (record, acceptance), &nodes, &mut answer)?,
@@ -100,6 +103,7 @@ pub fn survey<E>(
         let assembly = verified.verdict.as_ref().filter(|_| plan.assembly.is_some());
         nodes.iter().all(|finding| matches!(finding, Finding::Fresh(_)))
             && records.values().filter(|record| record.position.is_some()).count() == nodes.len()
+            && goal.fixes.iter().all(|fix| goal.rulings.uphold(&fix.reads))
             && verified.key == assembly_key(plan, base, attempts.into_iter(), &goal.fixes)
             && assembly
                 .is_none_or(|verdict| plan.replaced_image(Subject::Assembly, verdict).is_none())

@@ -68,6 +68,9 @@ impl<'a> Turn<'a> {
             if let Some(replanned) = self.goal.replanned.take() {
                 self.go_on_with(replanned);
             }
+            if std::mem::take(&mut self.goal.must_restart) {
+                self.restart();
+            }
         }
         let queues = &self.goal.queues;
         if !self.goal.has_jobs() && queues.gate.is_empty() && queues.turn.is_empty() {
@@ -313,7 +316,9 @@ impl<'a> Turn<'a> {
         }
         // A script that was interrupted starts afresh: it can't be told how far it had got.
         if let Outcome::Unfinished { work, .. } = outcome
-            && (is_over_budget || self.converses(name, &work.call.agent))
+            && (is_over_budget
+                || work.conduct.question.is_some()
+                || self.converses(name, &work.call.agent))
         {
             self.goal.edit_named(name).record.unfinished = Some(Attempt::clone(work).into());
         }
@@ -326,7 +331,11 @@ impl<'a> Turn<'a> {
             Some(repair) if attempt.fault.is_none() => {
                 let fixes = &mut self.goal.record.fixes;
                 fixes.retain(|fix| (&fix.node, Some(fix.attempt)) != (name, repair.replaces));
-                fixes.push(Fix { node: name.clone(), attempt: attempt.number() });
+                fixes.push(Fix {
+                    node: name.clone(),
+                    attempt: attempt.number(),
+                    reads: attempt.conduct.reads.clone(),
+                });
                 self.forget_assembly();
             }
             Some(_) => {}

@@ -15,6 +15,19 @@ const KEYS: &[&str] =
     &["use", "run", "model", "args", "env", "pass_env", "isolation", "price", "silence"];
 const ADAPTERS: &[(&str, Adapter)] =
     &[("claude", Adapter::Claude), ("codex", Adapter::Codex), ("acp", Adapter::Acp)];
+const OWN_VARIABLES: &[&str] = &[
+    "NODE",
+    "ATTEMPT",
+    "BRIEF",
+    "HANDOFF",
+    "USAGE",
+    "PLAN",
+    "VERDICT",
+    "CALL",
+    "SOCKET",
+    "TOKEN",
+    "OBJECTIVE",
+];
 /// Longer than the ten minutes that Claude Code lets one command run.
 const SILENCE: Duration = Duration::from_secs(15 * 60);
 
@@ -151,6 +164,30 @@ fn agent(reader: &mut Reader, entry: &Entry) -> Option<Agent> {
     let args = reader.each(fields.get("args"), Reader::word);
     let env = reader.env(fields.get("env"));
     let pass_env = reader.variable_names(fields.get("pass_env"));
+    for name in pass_env.iter().chain(env.keys()) {
+        let problem = match name {
+            _ if name.contains('*') => "isn't a variable's name; list each one",
+            _ if OWN_VARIABLES.contains(&name.trim_start_matches("GATEWORK_"))
+                && name.starts_with("GATEWORK_") =>
+            {
+                "is set by gatework"
+            }
+            _ if env.contains_key(name) && pass_env.contains(name) => {
+                "is in both `env` and `pass_env`"
+            }
+            _ => continue,
+        };
+        reader.note(Note::at(entry.place, format!("`{name}` {problem}")));
+    }
+    if let [only] = &args[..]
+        && only.starts_with('-')
+        && only.split('=').next().is_some_and(|flag| flag.contains(' '))
+    {
+        reader.warn(&format!(
+            "`{only}` is one argument of agent `{}`; write `args` as a list",
+            entry.key
+        ));
+    }
     let price = fields.get("price").and_then(|value| Price::read(reader, value));
     let silence = reader.duration(fields.get("silence"));
     let run = command(reader, entry, &fields, adapter?)?;

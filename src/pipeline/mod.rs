@@ -28,6 +28,7 @@ pub use budget::{Budget, Price};
 pub use contract::{Check, Contract};
 use glob::PathSet;
 pub use mistake::{MAX_LISTED, Mistake, Mistakes, nearest};
+pub use nodes::key_problem;
 pub use sandbox::{EngineChoice, Image, Recipe, SandboxSpec, Service};
 pub use sentence::{DEFAULTS_FILE, Sentence};
 pub use source::{Definition, Folders, decode};
@@ -78,6 +79,8 @@ pub struct Node {
     pub budget: Option<Budget>,
     /// Its agent gives a plan, not a change.
     pub delegate: bool,
+    /// The keys of the decisions that are its to make.
+    pub decides: BTreeMap<String, mistake::Place>,
     /// The attempt whose plan is grafted on.
     pub delegated: Option<u32>,
     /// The node whose plan has this one, as an index like those of `needs`.

@@ -32,6 +32,7 @@ pub const KEYS: &[&str] = &[
     "diff_from",
     "budget",
     "delegate",
+    "decides",
 ];
 const MAX_NAME_CHARS: usize = 200;
 
@@ -155,6 +156,12 @@ fn node(
         redo_on_stale: on_stale.unwrap_or(false),
         budget: Budget::read(reader, keys.get("budget")),
         delegate: reader.flag(keys.get("delegate")).unwrap_or(false),
+        decides: reader
+            .each(keys.get("decides"), |reader, item| {
+                Some((decision_key(reader, item)?, item.place))
+            })
+            .into_iter()
+            .collect(),
         delegated: None,
         parent: None,
         // Last, so that a mistake in one of these hides none above.
@@ -162,6 +169,24 @@ fn node(
         agents: agents?,
         owns: owns?,
         contract: contract?,
+    })
+}
+
+fn decision_key(reader: &mut Reader, value: &Value) -> Option<String> {
+    let key = reader.template(value, "a decision's key")?;
+    key_problem(&key).map_or(Some(key), |problem| reader.fail(value.place, problem))
+}
+
+/// Why this can't name anything on the board.
+pub fn key_problem(key: &str) -> Option<String> {
+    let is_odd = key.contains(char::is_control)
+        || key.trim() != key
+        || !(1..=MAX_NAME_CHARS).contains(&key.chars().count());
+    is_odd.then(|| {
+        format!(
+            "{:?} can't be a name on the board: use 1 to {MAX_NAME_CHARS} characters on one line",
+            format!("{key:.40}")
+        )
     })
 }
 

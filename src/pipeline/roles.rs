@@ -1,5 +1,6 @@
-//! Rules about agents that hold across nodes: who may review, and whose cost must be known.
+//! Rules about agents that hold across nodes: who may review or decide, and whose cost must be known.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::mistake::Note;
@@ -8,7 +9,19 @@ use super::{Agent, Budget, Contract, Node, Pipeline};
 
 pub fn check(reader: &mut Reader, pipeline: &Pipeline) {
     let nodes = &pipeline.nodes;
+    let mut deciders = HashMap::new();
     for node in nodes {
+        for (key, place) in &node.decides {
+            if let Some(other) = deciders.insert(key, &node.name) {
+                reader.note(Note::at(
+                    *place,
+                    format!(
+                        "only one node may decide `{key}`, but `{other}` and `{}` both do",
+                        node.name
+                    ),
+                ));
+            }
+        }
         let family =
             Vec::from_iter(std::iter::successors(Some(node), |node| nodes.get(node.parent?)));
         for elder in &family {

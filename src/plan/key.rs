@@ -34,6 +34,7 @@ impl Facets {
         facets.paths("outputs", &node.outputs);
         facets.maybe("objective", objective);
         facets.maybe("delegate", node.delegate.then_some(true));
+        node.decides.keys().for_each(|key| facets.put(&format!("decision {key}"), "its own"));
         for (name, value) in params {
             facets.put(&format!("param {name}"), value);
         }

@@ -152,6 +152,11 @@ impl Plan {
         self.index.get(name).copied()
     }
 
+    /// The node whose `decides` has this key.
+    pub fn decider(&self, key: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.decides.contains_key(key))
+    }
+
     /// The node, the one that delegated it, and so on up.
     pub fn lineage(&self, index: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(index), |node| self.nodes[*node].parent)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Basis, Charge, Digest, Fault, Millis, NodeName, Oid, View};
+use super::{Basis, Charge, Conduct, Digest, Fault, Millis, NodeName, Oid, View};
 
 /// A finished agent call. Without a fault its change is an artifact; with one, the change is
 /// only what the next attempt starts from.
@@ -25,6 +25,7 @@ pub struct Attempt {
     pub dropped: Vec<String>,
     /// The YAML that a node which delegates gives in place of a change. `patch` is then its hash.
     pub plan: Option<Arc<str>>,
+    pub conduct: Conduct,
     pub started: Millis,
     pub ended: Millis,
 }
@@ -68,6 +69,8 @@ pub struct CallOrder {
     pub tab: Tab,
     /// What went wrong before, the latest first.
     pub faults: Vec<Fault>,
+    /// For a lead: why nodes of its last plan were rejected.
+    pub children: Vec<(NodeName, Fault)>,
     pub objection: Option<String>,
     /// The last delegated plan that broke no rule.
     pub plan: Option<Arc<str>>,

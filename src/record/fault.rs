@@ -119,6 +119,7 @@ pub enum Cause {
     Upstream,
     Lock,
     Approval,
+    Question,
     Environment,
     Client,
     After,
@@ -205,7 +206,15 @@ impl fmt::Display for Fault {
                 let failed = opinions.iter().filter(|opinion| !opinion.pass).map(|opinion| {
                     let finding =
                         opinion.findings.first().map_or("it did not pass", String::as_str);
-                    format!("review `{}`: {:.200}", first_line(&opinion.name), first_line(finding))
+                    let more = Some(opinion.findings.len().saturating_sub(1))
+                        .filter(|more| *more > 0)
+                        .map(|more| format!(" (and {more} more)"));
+                    format!(
+                        "review `{}`: {:.200}{}",
+                        first_line(&opinion.name),
+                        first_line(finding),
+                        more.unwrap_or_default()
+                    )
                 });
                 f.write_str(&some_of(&Vec::from_iter(failed), 0))
             }

@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Change, Digest, Fault, GoalId, Millis, NodeName, Oid, Opinion, Standing, Verdict};
+use super::{
+    Change, Digest, Fault, GoalId, Millis, NodeName, Oid, Opinion, Reads, Rulings, Standing,
+    Verdict,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GoalRecord {
@@ -33,6 +36,9 @@ pub struct GoalRecord {
     pub landings: u32,
     /// The id of the last charge.
     pub charges: u32,
+    pub rulings: Rulings,
+    /// A person has changed those since the last run began.
+    pub is_overruled: bool,
     pub tally: Tally,
     pub started: Millis,
     pub ended: Option<Millis>,
@@ -119,6 +125,7 @@ impl GoalState {
 pub struct Fix {
     pub node: NodeName,
     pub attempt: u32,
+    pub reads: Reads,
 }
 
 /// An assembly that passed.

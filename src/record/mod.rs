@@ -4,6 +4,7 @@
 //! needs a migration. Whatever can be derived again, such as a job in flight, is not here.
 
 mod attempt;
+mod board;
 mod evidence;
 mod fault;
 mod goal;
@@ -13,6 +14,9 @@ mod node;
 mod usage;
 
 pub use attempt::{Attempt, Call, CallOrder, Change, DiffStat, Handoff, Repair, Tab};
+pub use board::{
+    Act, Author, Conduct, Contribution, Decision, Kept, Outdated, Reads, Rulings, ToolKind, ToolUse,
+};
 pub use evidence::{
     CheckEnd, CheckResult, Evidence, Extent, FailedTest, LayerFacts, Opinion, SandboxFacts, Tests,
     Verdict, View,

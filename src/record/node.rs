@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Attempt, Call, Change, DiffStat, Digest, Fault, NodeName, Opinion, Standing, Verdict, View,
+    Attempt, Call, Cause, Change, DiffStat, Digest, Fault, NodeName, Opinion, Reads, Standing,
+    Verdict, View,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,8 +31,10 @@ pub struct NodeRecord {
     pub calls: u32,
     /// The agent that is running, or has ended and isn't collected yet.
     pub call: Option<Call>,
-    /// Work that a budget or an outage cut short. It used no attempt, and the next call goes on with it.
+    /// Work that a budget, an outage or a question cut short. It used no attempt, and the next call goes on with it.
     pub unfinished: Option<Arc<Attempt>>,
+    /// The id of its last question that a person has answered.
+    pub answered: u32,
     /// The attempt that the next one starts from.
     pub head: Option<u32>,
     /// Artifacts up to this attempt are never offered again: they landed, or a person said no.
@@ -63,9 +66,10 @@ impl NodeRecord {
         attempt > self.retired || self.landed == Some(attempt)
     }
 
-    /// Whether it waits for a person with work that passed its gate, and not with a plan.
+    /// Whether it waits for a person with work that passed its gate, not with a plan or a question.
     pub fn is_paused_on_work(&self) -> bool {
         self.standing.state == NodeState::Paused
+            && self.standing.cause != Some(Cause::Question)
             && self.plan.as_ref().is_none_or(|plan| self.pending != Some(Digest::of([&**plan])))
     }
 
@@ -122,6 +126,7 @@ pub struct Acceptance {
     pub basis: Basis,
     pub verdict: Verdict,
     pub opinions: Vec<Opinion>,
+    pub reads: Reads,
 }
 
 /// What the pipeline says of a node, by meaning.

@@ -34,6 +34,7 @@ pub struct Charge {
     /// The attempt that it was part of, or that it reviewed.
     pub attempt: u32,
     pub task: Digest,
+    pub run: u32,
     /// How often the goal had landed before. Budgets count only what was spent since.
     pub landings: u32,
     pub usage: Usage,

@@ -3,7 +3,7 @@
 use super::{
     AssemblyReport, GateReport, NodeReport, Report, Summary, cost, counted, duration, spending,
 };
-use crate::record::{CheckEnd, CheckResult, GoalState, NodeState, Opinion, SandboxFacts};
+use crate::record::{CheckEnd, CheckResult, Decision, GoalState, NodeState, Opinion, SandboxFacts};
 
 /// Of a long output, this many lines are shown at each end. The JSON form has all that was kept.
 const OUTPUT_LINES: usize = 80;
@@ -74,7 +74,70 @@ pub fn blocks(report: &Report) -> Vec<Block> {
     if let Some(assembly) = report.assembly.as_ref().filter(|assembly| assembly.failure.is_none()) {
         assembled(&mut blocks, assembly);
     }
+    shared(&mut blocks, report);
     blocks
+}
+
+fn shared(blocks: &mut Vec<Block>, report: &Report) {
+    if report.nodes.len() == report.goal.nodes.len() && !report.decisions.is_empty() {
+        blocks.push(Block::Heading(Mark::Plain, "Decisions".into()));
+        blocks.extend(
+            report
+                .decisions
+                .iter()
+                .map(|(key, decision)| Block::Item(Mark::Plain, decision_line(key, decision))),
+        );
+    }
+    let redundancy = &report.redundancy;
+    let repeated = redundancy.repeated.iter().map(|same| {
+        let saving = format!(
+            "{} and {}",
+            counted(same.spare_runs as u64, "run"),
+            duration(same.spare_millis)
+        );
+        (
+            Mark::Alert,
+            format!(
+                "{} each did `{}`: one `fetch` would have saved {saving}",
+                same.nodes.join(", "),
+                first_line(&same.text)
+            ),
+        )
+    });
+    let unlocked = redundancy.unlocked.iter().map(|shared| {
+        let overlaps = counted(shared.overlaps as u64, "overlap");
+        (
+            Mark::Alert,
+            format!(
+                "{} touched {} with no lock: a `lock` would have prevented {overlaps}",
+                shared.nodes.join(", "),
+                shared.resource
+            ),
+        )
+    });
+    let saved = (redundancy.fetches_saved > 0).then(|| {
+        (
+            Mark::Good,
+            format!(
+                "`fetch` saved {} and {}",
+                counted(redundancy.fetches_saved as u64, "run"),
+                duration(redundancy.millis_saved)
+            ),
+        )
+    });
+    let items = Vec::from_iter(repeated.chain(unlocked).chain(saved));
+    blocks.extend((!items.is_empty()).then(|| Block::Heading(Mark::Plain, "Redundancy".into())));
+    blocks.extend(items.into_iter().map(|(mark, text)| Block::Item(mark, text)));
+}
+
+fn decision_line(key: &str, decision: &Decision) -> String {
+    let why =
+        decision.why.as_deref().map(|why| format!(": {}", first_line(why))).unwrap_or_default();
+    format!(
+        "{key} is {}, by {}{why}",
+        first_line(&decision.value),
+        decision.by.as_deref().unwrap_or("a person")
+    )
 }
 
 fn facts<const N: usize>(rows: [(&'static str, Option<String>); N]) -> Block {
@@ -148,6 +211,12 @@ fn node(blocks: &mut Vec<Block>, node: &NodeReport) {
         gate(blocks, report);
     }
     reviews(blocks, &node.reviews);
+    blocks.extend((!node.decides.is_empty()).then_some(Block::Label("Decided with this work")));
+    blocks.extend(
+        node.decides
+            .iter()
+            .map(|(key, decision)| Block::Item(Mark::Plain, decision_line(key, decision))),
+    );
     if let Some(handoff) = &node.handoff {
         blocks.extend([
             Block::Label("Claimed by the agent, not verified"),

@@ -7,13 +7,14 @@ use anyhow::Result;
 use gix::bstr::ByteSlice;
 
 use super::{
-    AssemblyReport, AttemptReport, Consumed, GateReport, NodeReport, NodeSummary, Owner, Report,
-    Summary,
+    AssemblyReport, AttemptReport, Consumed, GateReport, NodeReport, NodeSummary, Owner,
+    Redundancy, Report, Summary,
 };
 use crate::plan::advice::{is_test, steers_tests};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Attempt, Change, Charge, Extent, Fault, GoalRecord, NodeName, NodeRecord, Oid, Role, Verdict,
+    Attempt, Change, Charge, Extent, Fault, GoalRecord, NodeName, NodeRecord, Oid, Role, Usage,
+    Verdict,
 };
 use crate::store::Db;
 use crate::workspace::{Mode, PathChange, Store, show_path};
@@ -36,6 +37,12 @@ type Attempts = [(NodeName, Arc<Attempt>)];
 impl Sources<'_> {
     pub async fn report(&self, only: Option<&NodeName>) -> Result<Report> {
         let attempts = self.db.attempts(&self.goal.id, only).await?;
+        let redundancy = match only {
+            None => {
+                Redundancy::new(self.plan, &attempts, &self.db.contributions(&self.goal.id).await?)
+            }
+            Some(_) => Redundancy::default(),
+        };
         let attempts = HashMap::<_, _>::from_iter(
             attempts.chunk_by(|a, b| a.0 == b.0).map(|own| (&own[0].0, own)),
         );
@@ -69,7 +76,13 @@ impl Sources<'_> {
             }
         }
         let assembly = if only.is_none() { self.assembly().await? } else { None };
-        Ok(Report { goal, nodes, assembly })
+        Ok(Report {
+            goal,
+            nodes,
+            assembly,
+            decisions: self.goal.rulings.decisions.clone(),
+            redundancy,
+        })
     }
 
     async fn node(
@@ -140,6 +153,7 @@ impl Sources<'_> {
             },
             agent_output: record.fault.as_ref().and_then(Fault::agent_output).map(Into::into),
             handoff: shown.and_then(|attempt| attempt.handoff.clone()),
+            decides: shown.map(|attempt| attempt.conduct.decisions.clone()).unwrap_or_default(),
             history: history.collect(),
             flags,
             patch: patch.to_str_lossy().into(),
@@ -264,9 +278,15 @@ pub fn changes_of(
                 .filter_map(|fix| attempt(fix.attempt));
             delegated.chain([acceptance.change]).chain(fixes.map(|fix| fix.change())).collect()
         }
-        None => {
-            delegated.chain(record.head.and_then(attempt).map(|attempt| attempt.change())).collect()
-        }
+        None => delegated
+            .chain(
+                record
+                    .unfinished
+                    .as_ref()
+                    .or(record.head.and_then(attempt))
+                    .map(|attempt| attempt.change()),
+            )
+            .collect(),
     }
 }
 
@@ -284,7 +304,10 @@ fn attempt_report(
         number: call.attempt,
         agent: call.agent.clone(),
         repair: call.repair.is_some(),
-        millis: attempt.ended.saturating_sub(attempt.started),
+        millis: attempt
+            .ended
+            .saturating_sub(attempt.started)
+            .max(own.clone().sum::<Usage>().millis),
         usage: own.clone().sum(),
         isolation: own.clone().next_back().and_then(|charge| charge.isolation.clone()),
         diff: attempt.stat,
@@ -298,6 +321,7 @@ fn attempt_report(
             task: call.basis.task.to_string(),
             contract: call.basis.contract.to_string(),
             sandbox: call.basis.sandbox.to_string(),
+            board: crate::board::versions(&attempt.conduct.reads).collect(),
         },
     }
 }

@@ -1,10 +1,12 @@
 //! What people read of a goal: its summary, and its report in five forms from one model.
 
+pub mod board;
 mod document;
 mod gather;
 mod html;
 mod junit;
 mod markdown;
+mod redundancy;
 mod stats;
 mod summary;
 #[cfg(test)]
@@ -13,12 +15,15 @@ pub mod text;
 
 use anyhow::Result;
 pub use gather::{Sources, changes_of};
+use redundancy::Redundancy;
 use serde::{Deserialize, Serialize};
 pub use stats::{Figures, Stats};
 pub use summary::{NodeSummary, Summary};
 use utoipa::ToSchema;
 
-use crate::record::{CheckResult, DiffStat, Handoff, Opinion, SandboxFacts, Usage, dollars};
+use crate::record::{
+    CheckResult, Decision, DiffStat, Handoff, Opinion, SandboxFacts, Usage, dollars,
+};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Report {
@@ -26,6 +31,12 @@ pub struct Report {
     /// All of them, or the one that was asked for.
     pub nodes: Vec<NodeReport>,
     pub assembly: Option<AssemblyReport>,
+    /// Those on the board that bind.
+    #[serde(default)]
+    pub decisions: std::collections::BTreeMap<String, Decision>,
+    /// Empty in the report of one node.
+    #[serde(default)]
+    pub redundancy: Redundancy,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -46,6 +57,9 @@ pub struct NodeReport {
     pub agent_output: Option<String>,
     /// The agent's claims. Nothing was accepted on them.
     pub handoff: Option<Handoff>,
+    /// What its last work decides. Each binds once that is accepted.
+    #[serde(default)]
+    pub decides: std::collections::BTreeMap<String, Decision>,
     pub history: Vec<AttemptReport>,
     /// What a reviewer should look at: files that steer tests, and deleted tests.
     pub flags: Vec<String>,
@@ -84,6 +98,9 @@ pub struct Consumed {
     pub task: String,
     pub contract: String,
     pub sandbox: String,
+    /// As in `decision style v2`.
+    #[serde(default)]
+    pub board: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -171,6 +188,9 @@ pub fn duration(millis: u64) -> String {
 
 /// Dollars where they are known, and else tokens.
 pub fn cost(usage: &Usage) -> Option<String> {
+    if usage.usd.unwrap_or(0.0) == 0.0 && usage.tokens().unwrap_or(0) == 0 {
+        return None;
+    }
     let least = if usage.partial { "≥" } else { "" };
     Some(format!("{least}{}", usage.usd.map(dollars).or(usage.tokens().map(tokens))?))
 }

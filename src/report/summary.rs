@@ -37,6 +37,9 @@ pub struct Summary {
     /// The same, for each agent.
     pub agents: BTreeMap<String, Usage>,
     pub warnings: Vec<String>,
+    /// Messages on the board that wait for a person.
+    #[serde(default)]
+    pub unread: usize,
     /// Events after this one may be newer than what is said here.
     pub last_event: i64,
     /// In the plan's order.
@@ -104,6 +107,7 @@ impl Summary {
             usage: charges.iter().sum(),
             agents,
             warnings: goal.broken.iter().cloned().collect(),
+            unread: 0,
             last_event: 0,
             nodes: nodes
                 .into_iter()

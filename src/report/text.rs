@@ -29,7 +29,8 @@ pub fn bold(text: &str, colour: bool) -> String {
 
 /// A diff is shown only where the report is of one node; `gatework diff` has the rest.
 pub(super) fn render(blocks: &[Block], colour: bool) -> String {
-    let is_of_one = blocks.iter().filter(|block| matches!(block, Block::Heading(..))).count() == 1;
+    let is_a_part = |block: &&Block| matches!(block, Block::Heading(_, title) if title.contains(": ") || title.starts_with("The assembly"));
+    let is_of_one = blocks.iter().filter(is_a_part).count() == 1;
     let mut text = String::new();
     for block in blocks {
         match block {
@@ -105,7 +106,9 @@ pub fn summary(goal: &Summary, colour: bool) -> String {
         format!("{}  {state}{time}\n\n{}", bold(&goal.id, colour), table(rows.collect()));
     let is_a_nodes = |reason: &&String| {
         goal.nodes.iter().any(|(name, node)| {
-            node.reason.as_ref().is_some_and(|own| **reason == format!("{name}: {own}"))
+            node.reason
+                .as_ref()
+                .is_some_and(|own| *reason == own || **reason == format!("{name}: {own}"))
         })
     };
     text.extend(
@@ -115,7 +118,7 @@ pub fn summary(goal: &Summary, colour: bool) -> String {
             .map(|reason| format!("\n{}\n", clean_line(reason))),
     );
     // Once a plan is at work, its nodes show it.
-    for (name, node) in goal.nodes.iter().filter(|(_, node)| node.state == NodeState::Paused) {
+    for (name, node) in goal.nodes.iter().filter(|(_, node)| node.pending.is_some()) {
         if let Some(plan) = node
             .plan
             .as_ref()

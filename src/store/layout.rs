@@ -60,6 +60,11 @@ impl Layout {
         self.folder.join("layers")
     }
 
+    /// What `fetch` and `once` have kept.
+    pub fn values(&self, goal: &GoalId) -> PathBuf {
+        self.folder.join("board").join(goal.as_str())
+    }
+
     pub fn logs(&self, goal: &GoalId) -> PathBuf {
         self.folder.join("logs").join(goal.as_str())
     }

@@ -17,6 +17,7 @@ pub enum Table {
     Events,
     Charges,
     Opinions,
+    Contributions,
 }
 
 pub struct StoredRow {
@@ -38,6 +39,7 @@ impl Table {
             Self::Evidence => ("evidence", "goal", "id"),
             Self::Documents => ("documents", "goal", "digest"),
             Self::Charges => ("charges", "goal", "CAST(id AS TEXT)"),
+            Self::Contributions => ("contributions", "goal", "CAST(id AS TEXT)"),
             Self::Opinions => ("opinions", "goal", "digest"),
             Self::Events => ("events", "goal", "CAST(record ->> 'time' AS TEXT)"),
         }
@@ -48,12 +50,22 @@ impl Db {
     /// A row comes after all that could refer to it.
     pub async fn rows(&self, goal: &GoalId) -> Result<Vec<StoredRow>> {
         use Table::{
-            Attempts, Charges, Documents, Events, Evidence, Goals, Nodes, Opinions, Proofs,
+            Attempts, Charges, Contributions, Documents, Events, Evidence, Goals, Nodes, Opinions,
+            Proofs,
         };
         let mut rows = Vec::new();
-        for table in
-            [Goals, Nodes, Proofs, Attempts, Evidence, Documents, Events, Charges, Opinions]
-        {
+        for table in [
+            Goals,
+            Nodes,
+            Proofs,
+            Attempts,
+            Evidence,
+            Documents,
+            Events,
+            Charges,
+            Opinions,
+            Contributions,
+        ] {
             let (name, column, key) = table.sql();
             let select = query_as(AssertSqlSafe(format!(
                 "SELECT rowid, {key}, record FROM {name} WHERE {column} = ?"

@@ -9,8 +9,8 @@ use sqlx::{SqliteConnection, query_as, query_scalar};
 
 use super::Db;
 use crate::record::{
-    Attempt, Charge, Digest, Evidence, GoalId, GoalRecord, History, News, NodeName, NodeRecord,
-    Opinion, Proof, Verdict,
+    Attempt, Charge, Contribution, Digest, Evidence, GoalId, GoalRecord, History, News, NodeName,
+    NodeRecord, Opinion, Proof, Verdict,
 };
 
 type Nodes = BTreeMap<NodeName, NodeRecord>;
@@ -50,6 +50,12 @@ impl Db {
     pub async fn charges(&self, id: &GoalId) -> Result<Vec<Charge>> {
         let charges = query_scalar("SELECT record FROM charges WHERE goal = ? ORDER BY id");
         parse_all(charges.bind(id.as_str()).fetch_all(&self.0).await?)
+    }
+
+    /// Oldest first.
+    pub async fn contributions(&self, id: &GoalId) -> Result<Vec<Contribution>> {
+        let log = query_scalar("SELECT record FROM contributions WHERE goal = ? ORDER BY id");
+        parse_all(log.bind(id.as_str()).fetch_all(&self.0).await?)
     }
 
     async fn opinions(&self, id: &GoalId) -> Result<Vec<(Digest, Opinion)>> {

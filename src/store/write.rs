@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 use sqlx::{Connection, SqliteConnection, query};
 
-use crate::record::{Digest, GoalId, News, Row};
+use crate::record::{Contribution, Digest, GoalId, News, Row};
 
 pub struct Writer(pub(super) SqliteConnection);
 
@@ -13,6 +13,7 @@ pub enum Write {
     /// JSON that a hash in the goal's records stands for.
     Document(GoalId, Digest, String),
     News(News),
+    Contribution(GoalId, Box<Contribution>),
 }
 
 impl Writer {
@@ -68,6 +69,12 @@ impl Writer {
                         .bind(goal.as_str())
                         .bind(digest.to_string())
                         .bind(text.as_str())
+                }
+                Write::Contribution(goal, record) => {
+                    query("INSERT INTO contributions VALUES (?, ?, ?)")
+                        .bind(goal.as_str())
+                        .bind(record.id)
+                        .bind(json(record)?)
                 }
                 Write::News(news) => query("INSERT INTO events VALUES (NULL, ?, ?)")
                     .bind(news.goal.as_str())

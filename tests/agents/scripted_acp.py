@@ -36,8 +36,9 @@ class Scripted:
         can = schema.AgentCapabilities(load_session=True)
         return schema.InitializeResponse(protocol_version=1, agent_capabilities=can)
 
-    async def new_session(self, cwd, **_):
+    async def new_session(self, cwd, mcp_servers, **_):
         note("new")
+        (SCRATCH / "servers").write_text(repr(mcp_servers))
         self.cwd = cwd
         (SCRATCH / "session").write_text("0")
         return schema.NewSessionResponse(session_id="one", config_options=[MODEL])

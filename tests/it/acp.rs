@@ -33,6 +33,7 @@ fn a_repair_loads_the_session_and_its_running_totals_count_once() {
         "new brain large load one brain large load one brain large"
     );
     has(&repo.sh("cat $S/prompt"), &["Write a.", "What failed"]);
+    has(&repo.sh("cat $S/servers"), &["bin/gatework", "['mcp']", "GATEWORK_TOKEN"]);
     let log = repo.cli("logs p a", 0).out;
     has(&log, &["I will run it.\nRun echo good > a\n", "backs off"]);
     assert!(!log.contains("replayed"), "{log}");

@@ -131,6 +131,7 @@ fn a_refused_key_is_an_error_that_uses_no_attempt(program: &str) {
     let node = &repo.run(3)["nodes"]["a"];
     has(&node["reason"], &["API key or login was refused", "scripted 401"]);
     assert_eq!((&node["state"], &node["attempts"]), (&json!("error"), &json!(0)));
+    has(&repo.cli("diff p a", 0).out, &["+kept"]);
     model.script(&[run("echo good > a"), Done]);
     assert_billed(&repo.run(0)["usage"], 3);
     assert_eq!(repo.result("b"), "kept");
@@ -218,9 +219,23 @@ fn what_would_waste_a_call_is_an_error_before_any() {
     has(&repo.run(3)["reason"], &["can't start the agent program `no-such-claude`"]);
     goal(&repo, "claude", json!({"args": "--no-such-flag"}), json!({}));
     has(&repo.run(3)["reason"], &["before it began", "--no-such-flag"]);
+    goal(&repo, "codex", json!({"args": "--no-such-flag"}), json!({}));
+    has(&repo.run(3)["reason"], &["before it began", "--no-such-flag"]);
+    goal(&repo, "claude", json!({"pass_env": "AWS_*", "env": {"GATEWORK_USAGE": "x"}}), json!({}));
+    has(&repo.cli("run p.yaml", 2).err, &["AWS_*", "is set by gatework"]);
     goal(&repo, "codex", json!({}), json!({"budget": {"usd": 1}}));
     has(&repo.cli("run p.yaml", 2).err, &["reports no cost", "price"]);
     assert_eq!(model.requests().len(), 0);
+}
+
+#[test]
+fn a_back_off_shows_in_status_and_ends_when_the_goal_is_run_with_better_settings() {
+    let (mut repo, _) = user(Repo::new(), &[Status(529)]);
+    goal(&repo, "claude", json!({}), json!({}));
+    repo.cli("submit p.yaml", 0);
+    until("the back-off", || repo.cli("status p", 0).out.contains("backs off"));
+    repo.set("ANTHROPIC_BASE_URL", &Model::start(&[run("echo good > a"), Done]).url);
+    repo.run(0);
 }
 
 #[test]

@@ -105,6 +105,19 @@ fn the_parents_contract_judges_the_children_and_a_new_plan_keeps_what_it_can() {
 }
 
 #[test]
+fn a_lead_hears_why_a_child_was_rejected_and_its_new_plan_gives_fresh_attempts() {
+    let repo = Repo::new();
+    let checked = |check| with(child("x"), json!({"attempts": 1, "contract": {"checks": check}}));
+    plan(&repo, 1, json!({"x": checked("echo no-way; false")}));
+    plan(&repo, 2, json!({"x": checked("grep 2 src/x")}));
+    delegating(&repo, WORKER, json!({"contract": {"checks": "ls src/x"}}));
+    has(&repo.cli("run p.yaml", 1).out, &["gatework reject p all"]);
+    repo.cli("reject p all --reason Again", 0);
+    repo.cli("wait p", 0);
+    has(&repo.brief("lead", 2), &["What failed in all/x", "no-way"]);
+}
+
+#[test]
 fn children_cannot_touch_what_the_parent_protects_and_spend_its_budget() {
     let repo = Repo::new();
     plan(&repo, 1, json!({"x": with(child("x"), json!({"owns": "src"}))}));

@@ -244,7 +244,7 @@ fn an_agent_gets_only_the_named_variables_and_none_is_stored() {
     let own = "GATEWORK_ATTEMPT GATEWORK_BRIEF GATEWORK_CALL GATEWORK_HANDOFF GATEWORK_NODE GATEWORK_OBJECTIVE";
     assert_eq!(
         repo.result("a").replace(" SHLVL", "").replace(" _", ""),
-        format!("{own} GATEWORK_USAGE HOME PATH PWD S TOKEN")
+        format!("{own} GATEWORK_SOCKET GATEWORK_TOKEN GATEWORK_USAGE HOME PATH PWD S TOKEN")
     );
     assert_eq!(repo.sh("grep -rlae -secret .git ~ || :"), "");
 }

@@ -15,6 +15,8 @@ pub const OUTPUT: u64 = 40;
 #[derive(Clone)]
 pub enum Reply {
     Run(String),
+    /// One of the MCP tools of gatework, with its arguments.
+    Tool(&'static str, Value),
     Done,
     Status(u16),
     /// It never answers.
@@ -93,16 +95,15 @@ impl Model {
         };
         let request: Value = serde_json::from_str(&body).ok()?;
         let (reply, id) = self.next(body);
-        let command = match &reply {
+        match &reply {
             Reply::Hang => return reader.read_to_end(&mut Vec::new()).ok().map(drop),
             Reply::Status(status) => {
                 let error = json!({"type": "error", "error": {"type": "scripted", "message": format!("scripted {status}")}});
                 return send(*status, "application/json", error.to_string());
             }
-            Reply::Run(command) => Some(command.as_str()),
-            Reply::Done => None,
-        };
-        match speak(command, &id, &request["model"]) {
+            _ => {}
+        }
+        match speak(&reply, &id, &request["model"]) {
             Value::Array(events) => {
                 let frames = events.iter().map(|event| {
                     format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap())
@@ -120,7 +121,7 @@ impl Model {
         } else {
             state.replies[0].clone()
         };
-        state.billed += u64::from(matches!(reply, Reply::Run(_) | Reply::Done));
+        state.billed += u64::from(!matches!(reply, Reply::Status(_) | Reply::Hang));
         state.requests.push(body);
         (reply, format!("id{}", state.requests.len()))
     }
@@ -128,14 +129,16 @@ impl Model {
 
 const LAST_WORDS: &str = "All done, trust me.";
 
-fn messages(command: Option<&str>, id: &str, model: &Value) -> Value {
-    let (block, delta, stop) = match command {
-        Some(command) => (
-            json!({"type": "tool_use", "id": format!("toolu_{id}"), "name": "Bash", "input": {}}),
-            json!({"type": "input_json_delta", "partial_json": json!({"command": command}).to_string()}),
-            "tool_use",
-        ),
-        None => (
+fn messages(reply: &Reply, id: &str, model: &Value) -> Value {
+    let tool = |name: &str, input: &Value| {
+        let block =
+            json!({"type": "tool_use", "id": format!("toolu_{id}"), "name": name, "input": {}});
+        (block, json!({"type": "input_json_delta", "partial_json": input.to_string()}), "tool_use")
+    };
+    let (block, delta, stop) = match reply {
+        Reply::Run(command) => tool("Bash", &json!({"command": command})),
+        Reply::Tool(name, input) => tool(&format!("mcp__gatework__{name}"), input),
+        _ => (
             json!({"type": "text", "text": ""}),
             json!({"type": "text_delta", "text": LAST_WORDS}),
             "end_turn",
@@ -152,12 +155,15 @@ fn messages(command: Option<&str>, id: &str, model: &Value) -> Value {
     ])
 }
 
-fn responses(command: Option<&str>, id: &str, _: &Value) -> Value {
-    let item = match command {
-        Some(command) => {
+fn responses(reply: &Reply, id: &str, _: &Value) -> Value {
+    let item = match reply {
+        Reply::Run(command) => {
             json!({"type": "function_call", "call_id": id, "name": "exec_command", "arguments": json!({"cmd": command}).to_string()})
         }
-        None => {
+        Reply::Tool(name, input) => {
+            json!({"type": "function_call", "call_id": id, "namespace": "mcp__gatework", "name": name, "arguments": input.to_string()})
+        }
+        _ => {
             json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": LAST_WORDS}]})
         }
     };
@@ -170,7 +176,8 @@ fn responses(command: Option<&str>, id: &str, _: &Value) -> Value {
 }
 
 /// mini-swe-agent ends by running this very command.
-fn chat(command: Option<&str>, id: &str, model: &Value) -> Value {
+fn chat(reply: &Reply, id: &str, model: &Value) -> Value {
+    let command = if let Reply::Run(command) = reply { Some(command.as_str()) } else { None };
     let arguments =
         json!({"command": command.unwrap_or("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")})
             .to_string();

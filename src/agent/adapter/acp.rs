@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use agent_client_protocol::schema::ProtocolVersion;
 use agent_client_protocol::v1::ConnectionTo;
 use agent_client_protocol::v1::schema::{
-    CancelNotification, ContentBlock, InitializeRequest, LoadSessionRequest, NewSessionRequest,
-    PermissionOptionKind, PromptRequest, PromptResponse, RequestPermissionOutcome,
-    RequestPermissionRequest, RequestPermissionResponse, ResumeSessionRequest,
-    SelectedPermissionOutcome, SessionConfigOption, SessionConfigOptionCategory, SessionId,
-    SessionNotification, SessionUpdate, SetSessionConfigOptionRequest, StopReason, TextContent,
-    ToolCallContent,
+    CancelNotification, ContentBlock, EnvVariable, InitializeRequest, LoadSessionRequest,
+    McpServer, McpServerStdio, NewSessionRequest, PermissionOptionKind, PromptRequest,
+    PromptResponse, RequestPermissionOutcome, RequestPermissionRequest, RequestPermissionResponse,
+    ResumeSessionRequest, SelectedPermissionOutcome, SessionConfigOption,
+    SessionConfigOptionCategory, SessionId, SessionNotification, SessionUpdate,
+    SetSessionConfigOptionRequest, StopReason, TextContent, ToolCallContent, ToolCallStatus,
 };
 use agent_client_protocol::{
     Agent, ByteStreams, Client, Error, ErrorCode, on_receive_notification, on_receive_request,
@@ -20,10 +20,11 @@ use agent_client_protocol::{
 use tokio_util::compat::{TokioAsyncReadCompatExt, TokioAsyncWriteCompatExt};
 use tokio_util::sync::CancellationToken;
 
-use super::by_status;
+use super::{by_status, reach};
 use crate::agent::Ending;
 use crate::agent::monitor::{Monitor, Shared};
 use crate::record::{Usage, rounded};
+use crate::sandbox::own_environment;
 
 const LOGIN: &str = "log in with the program itself, or list its key in `pass_env`";
 
@@ -31,6 +32,7 @@ pub struct Conversation {
     pub brief: String,
     pub workspace: PathBuf,
     pub model: Option<String>,
+    pub mcp: Option<PathBuf>,
     pub monitor: Shared,
     /// Cancelled to have the agent end its turn.
     pub stop: CancellationToken,
@@ -79,6 +81,15 @@ impl Conversation {
         })
     }
 
+    fn servers(&self) -> Vec<McpServer> {
+        let own = own_environment().into_iter().filter(|(name, _)| name.starts_with("GATEWORK_"));
+        let variables = own.map(|(name, value)| EnvVariable::new(name, value)).collect();
+        let server = self.mcp.clone().map(|program| {
+            McpServerStdio::new("gatework", program).args(vec!["mcp".into()]).env(variables)
+        });
+        server.map(McpServer::Stdio).into_iter().collect()
+    }
+
     async fn talk(&self, agent: &ConnectionTo<Agent>) -> Result<Ending, Error> {
         let hello =
             agent.send_request(InitializeRequest::new(ProtocolVersion::V1)).block_task().await?;
@@ -87,21 +98,28 @@ impl Conversation {
         let (id, options) = match earlier {
             Some(id) if can.session_capabilities.resume.is_some() => {
                 let resumed = agent
-                    .send_request(ResumeSessionRequest::new(id.clone(), folder))
+                    .send_request(
+                        ResumeSessionRequest::new(id.clone(), folder).mcp_servers(self.servers()),
+                    )
                     .block_task()
                     .await?;
                 (id, resumed.config_options)
             }
             Some(id) if can.load_session => {
                 let loaded = agent
-                    .send_request(LoadSessionRequest::new(id.clone(), folder))
+                    .send_request(
+                        LoadSessionRequest::new(id.clone(), folder).mcp_servers(self.servers()),
+                    )
                     .block_task()
                     .await?;
                 (id, loaded.config_options)
             }
             _ => {
                 self.monitor.lock().earlier = None;
-                let new = agent.send_request(NewSessionRequest::new(folder)).block_task().await?;
+                let new = agent
+                    .send_request(NewSessionRequest::new(folder).mcp_servers(self.servers()))
+                    .block_task()
+                    .await?;
                 (new.session_id, new.config_options)
             }
         };
@@ -173,10 +191,26 @@ fn hear(update: SessionUpdate, words: &mut String, monitor: &mut Monitor) {
             return;
         }
         SessionUpdate::ToolCall(call) => {
+            monitor.tool_began(
+                &call.tool_call_id.0,
+                call.raw_input.and_then(|input| reach("", &input)),
+            );
             [std::mem::take(words), call.title].iter().for_each(|text| monitor.say(text));
             call.content
         }
-        SessionUpdate::ToolCallUpdate(update) => update.fields.content.unwrap_or_default(),
+        SessionUpdate::ToolCallUpdate(update) => {
+            monitor.tool_began(
+                &update.tool_call_id.0,
+                update.fields.raw_input.and_then(|input| reach("", &input)),
+            );
+            if matches!(
+                update.fields.status,
+                Some(ToolCallStatus::Completed | ToolCallStatus::Failed)
+            ) {
+                monitor.tool_ended(&update.tool_call_id.0);
+            }
+            update.fields.content.unwrap_or_default()
+        }
         _ => return,
     };
     for result in results {

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Invocation, Listener, by_status, option, text, words};
+use super::{Invocation, Listener, by_status, option, reach, text, words};
 use crate::agent::Ending;
 use crate::agent::monitor::Monitor;
 use crate::record::{Usage, rounded};
@@ -16,7 +16,8 @@ pub const VARIABLES: &[(&str, &str)] = &[
     ("CLAUDE_CODE_MAX_RETRIES", "2"),
 ];
 /// `--dangerously-skip-permissions` is refused for root.
-const TOOLS: &str = "Bash,Edit,Write,Read,Glob,Grep,NotebookEdit,WebFetch,WebSearch,Agent,Skill";
+const TOOLS: &str =
+    "Bash,Edit,Write,Read,Glob,Grep,NotebookEdit,WebFetch,WebSearch,Agent,Skill,mcp__gatework";
 const LOGIN: &str = "run `claude` and log in, or set ANTHROPIC_API_KEY";
 
 /// The workspace's own settings and MCP servers are off: an earlier attempt may have written them.
@@ -27,6 +28,7 @@ pub fn arguments(call: &Invocation) -> Vec<String> {
         option("--allowedTools", Some(TOOLS)),
         option("--add-dir", Some(call.folder.workspace().display())),
         option("--add-dir", Some(call.folder.papers().display())),
+        option("--mcp-config", call.mcp.map(|program| json!({"mcpServers": {"gatework": {"command": program, "args": ["mcp"], "alwaysLoad": true}}}))),
         option("--model", call.agent.model.as_ref()),
         option("--resume", call.session),
         option("--max-budget-usd", call.allowance.map(|usd| format!("{:.6}", usd.max(1e-6)))),
@@ -64,10 +66,17 @@ impl Listener for Claude {
                 if self.error.is_empty() {
                     self.count(text(&message["id"]).into(), &message["usage"], monitor);
                 }
-                blocks(message).for_each(|block| monitor.say(&described(block)));
+                for block in blocks(message) {
+                    monitor.say(&described(block));
+                    monitor.tool_began(
+                        text(&block["id"]),
+                        reach(text(&block["name"]), &block["input"]),
+                    );
+                }
             }
             ("user", _) => {
                 for result in blocks(message).filter(|block| block["type"] == "tool_result") {
+                    monitor.tool_ended(text(&result["tool_use_id"]));
                     let parts = blocks(result)
                         .map(|part| text(&part["text"]))
                         .chain(result["content"].as_str());
@@ -167,11 +176,25 @@ fn blocks(message: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn described(block: &Value) -> String {
-    let keys = ["command", "file_path", "notebook_path", "pattern", "url", "query", "description"];
+    let keys = [
+        "command",
+        "file_path",
+        "notebook_path",
+        "pattern",
+        "url",
+        "query",
+        "description",
+        "key",
+        "name",
+        "to",
+    ];
     let subject = keys.iter().find_map(|key| block["input"][key].as_str());
     match (text(&block["name"]), subject) {
         ("", _) => text(&block["text"]).into(),
         ("Bash", Some(command)) => format!("$ {command}"),
+        (tool, subject) if let Some(tool) = tool.strip_prefix("mcp__") => {
+            format!("{} {}", tool.replace("__", " "), subject.unwrap_or_default())
+        }
         (tool, subject) => format!(
             "{tool} {}",
             subject.map_or("", |path| path.split_once("/workspace/").map_or(path, |(_, own)| own))

@@ -4,18 +4,19 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Invocation, Listener, by_status, option, text, words};
+use super::{Invocation, Listener, by_status, option, reach, text, words};
 use crate::agent::Ending;
 use crate::agent::monitor::Monitor;
+use crate::pipeline::Isolation;
 use crate::record::Usage;
 
 const LOGIN: &str = "run `codex login`, or set CODEX_API_KEY";
 
 /// Its own sandbox is read-only unless told otherwise, and doesn't work inside another.
 pub fn arguments(call: &Invocation) -> Vec<String> {
-    let sandbox = match call.is_confined {
+    let sandbox = match call.isolation != Isolation::None {
         true => words("--dangerously-bypass-approvals-and-sandbox"),
         false => [
             words("-s workspace-write -c sandbox_workspace_write.network_access=true"),
@@ -26,12 +27,22 @@ pub fn arguments(call: &Invocation) -> Vec<String> {
     [
         words("exec --json --skip-git-repo-check -c features.unbounded_connection_retries=false"),
         sandbox,
+        option("-c", call.mcp.map(|program| board(call, program))),
         option("--model", call.agent.model.as_ref()),
         call.agent.args.clone(),
         option("resume", call.session),
         words("-"),
     ]
     .concat()
+}
+
+/// A server gets only the variables that are listed. An image may be unable to run this one.
+fn board(call: &Invocation, program: &Path) -> String {
+    let (command, names) = (json!(program), json!(Vec::from_iter(call.environment.keys())));
+    let required = call.isolation != Isolation::Container;
+    format!(
+        r#"mcp_servers.gatework={{command={command},args=["mcp"],env_vars={names},required={required},default_tools_approval_mode="approve",tool_timeout_sec=86400}}"#
+    )
 }
 
 /// It prints its tokens only at the end of a turn that went well, but keeps a running count in the
@@ -51,6 +62,22 @@ impl Codex {
 impl Listener for Codex {
     fn hear(&mut self, event: &Value, monitor: &mut Monitor) {
         let item = &event["item"];
+        if text(&event["type"]).starts_with("item.") {
+            let reached = match text(&item["type"]) {
+                "command_execution" => {
+                    reach("", &json!({"command": without_shell(text(&item["command"]))}))
+                }
+                "mcp_tool_call" => reach(
+                    &format!("mcp__{}__{}", text(&item["server"]), text(&item["tool"])),
+                    &item["arguments"],
+                ),
+                _ => reach("", item),
+            };
+            monitor.tool_began(text(&item["id"]), reached);
+            if event["type"] == "item.completed" {
+                monitor.tool_ended(text(&item["id"]));
+            }
+        }
         match (text(&event["type"]), text(&item["type"])) {
             ("thread.started", _) => monitor.begin(text(&event["thread_id"])),
             ("item.started", "command_execution") => {

@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use super::monitor::Monitor;
 use super::{CallFolder, Ending};
-use crate::pipeline::{Adapter, Agent};
+use crate::pipeline::{Adapter, Agent, Isolation};
+use crate::record::ToolKind;
 use crate::sandbox::Environment;
 use crate::store::last_words;
 
@@ -23,7 +24,10 @@ pub struct Invocation<'a> {
     pub session: Option<&'a str>,
     /// Dollars.
     pub allowance: Option<f64>,
-    pub is_confined: bool,
+    pub isolation: Isolation,
+    /// The program that serves it the board.
+    pub mcp: Option<&'a Path>,
+    pub environment: &'a Environment,
 }
 
 /// Follows a program while it runs.
@@ -94,7 +98,10 @@ impl Adapter {
             (None, Ending::Code(_)) if monitor.session.is_none() && is_resumed => Ending::NoSession,
             (None, Ending::Code(code)) if monitor.session.is_none() => Ending::Refused(format!(
                 "its program exited with {code} before it began ({})",
-                last_words(output)
+                last_words(
+                    &Vec::from_iter(output.lines().filter(|line| !line.trim().is_empty()).take(3))
+                        .join("\n")
+                )
             )),
             (None, Ending::Code(0)) => Ending::Failed("exited in the middle of its turn".into()),
             (None, seen) => seen,
@@ -112,6 +119,17 @@ fn by_status(status: u64, message: &str, login: &str, monitor: &Monitor) -> Endi
         // The conversation may have grown too long, or be another model's.
         400 | 413 if monitor.earlier.is_some() => Ending::NoSession,
         _ => Ending::Refused(format!("its model's API refused the request ({message})")),
+    }
+}
+
+/// What a tool call asks of the world outside, by the names that its input has in every program.
+fn reach(tool: &str, input: &Value) -> Option<(ToolKind, String)> {
+    let named =
+        [("command", ToolKind::Command), ("url", ToolKind::Url), ("query", ToolKind::Query)];
+    match named.into_iter().find_map(|(key, kind)| Some((kind, input[key].as_str()?.into()))) {
+        _ if tool.starts_with("mcp__gatework") || tool == "ToolSearch" => None,
+        None if tool.starts_with("mcp__") => Some((ToolKind::Query, format!("{tool} {input}"))),
+        found => found,
     }
 }
 

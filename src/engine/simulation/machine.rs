@@ -381,6 +381,7 @@ impl Machine {
             bad_handoff: None,
             dropped: Vec::new(),
             plan: plan.map(Into::into),
+            conduct: Default::default(),
             started: 0,
             ended: 0,
         }

@@ -86,7 +86,12 @@ impl Cell {
         self.mount(Some(path), path, false);
     }
 
-    /// The same for what a program looks for in its home.
+    /// The same, read-only.
+    pub fn show(&mut self, path: &Path) {
+        self.mount(Some(path), path, true);
+    }
+
+    /// As `share`, for what a program looks for in its home.
     pub fn share_from(&mut self, home: &Path, path: &Path) {
         self.share(path);
         if let Ok(rest) = path.strip_prefix(home) {
@@ -104,9 +109,7 @@ impl Cell {
         let kept = own.iter().filter(|(name, _)| OF_THE_HOST.contains(&name.as_str()));
         self.variables.extend(kept.map(|(name, value)| (name.clone(), value.clone())));
         let files = CERTIFICATES.iter().filter_map(|name| passed.get(*name)).map(PathBuf::from);
-        files
-            .filter(|file| file.is_absolute() && file.exists())
-            .for_each(|file| self.mount(Some(&file), &file, true));
+        files.filter(|file| file.is_absolute() && file.exists()).for_each(|file| self.show(&file));
     }
 
     /// Runs a command there, with this process's variables and working folder. Returns its exit code.

@@ -1,9 +1,15 @@
 //! HTTP to the daemon, which is started if it isn't there.
 
+mod board;
+mod claim;
+mod launch;
+mod pointer;
+
 use std::path::Path;
 
 use anyhow::Context;
 use bytes::Bytes;
+use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::SendRequest;
@@ -14,8 +20,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
-use super::launch;
+pub use board::Door;
+pub use claim::{Claimed, Streams};
+
+use crate::agent::CALL_VARIABLE;
 use crate::api::{ErrorKind, Failure, VERSION, VERSION_HEADER};
+use crate::daemon::Submission;
+use crate::report::Summary;
+use crate::sandbox::own_environment;
 use crate::store::Layout;
 use crate::workspace::Repo;
 
@@ -24,7 +36,9 @@ pub struct Client {
     pub layout: Layout,
 }
 
-pub struct Connection(SendRequest<Full<Bytes>>);
+pub struct Connection(SendRequest<Payload>);
+
+type Payload = UnsyncBoxBody<Bytes, std::io::Error>;
 
 /// A reply that is read as it comes.
 pub struct Lines {
@@ -37,6 +51,28 @@ const GONE: &str = "the daemon went away before it answered";
 impl Client {
     pub fn new(repo: Repo) -> Self {
         Self { layout: Layout::new(&repo.main().root, &repo.common), repo }
+    }
+
+    /// For the repository that the present folder is in.
+    pub fn here() -> Result<Self, Failure> {
+        match std::env::var_os(CALL_VARIABLE) {
+            Some(_) => Err(Failure::new(
+                ErrorKind::Forbidden,
+                "this command is for people; an agent can't submit, decide or land",
+            )),
+            None => repository().map(Self::new),
+        }
+    }
+
+    /// From this work tree, and with this process's environment.
+    pub async fn submit(&self, submission: Submission) -> Result<Summary, Failure> {
+        let worktree = Some(self.repo.root.clone())
+            .filter(|root| self.repo.is_linked || root.to_str().is_some());
+        self.post(
+            "/v1/goals",
+            &Submission { worktree, environment: Some(own_environment()), ..submission },
+        )
+        .await
     }
 
     pub async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, Failure> {
@@ -100,12 +136,16 @@ impl Client {
 impl Connection {
     /// Asks something first, since a daemon that is dying still takes connections.
     pub async fn open(socket: &Path) -> anyhow::Result<Self> {
+        let mut connection = Self::to(socket).await?;
+        whole(connection.send(Method::GET, "/v1/daemon", Vec::new()).await??).await?;
+        Ok(connection)
+    }
+
+    async fn to(socket: &Path) -> anyhow::Result<Self> {
         let stream = TokioIo::new(UnixStream::connect(socket).await?);
         let (sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
         tokio::spawn(connection);
-        let mut connection = Self(sender);
-        whole(connection.send(Method::GET, "/v1/daemon", Vec::new()).await??).await?;
-        Ok(connection)
+        Ok(Self(sender))
     }
 
     /// The outer error is the connection's, and the inner one the daemon's answer.
@@ -115,14 +155,16 @@ impl Connection {
         route: &str,
         body: Vec<u8>,
     ) -> anyhow::Result<Result<Incoming, Failure>> {
-        let request = Request::builder()
-            .method(method)
-            .uri(route)
-            .header("host", "localhost")
-            .header(VERSION_HEADER, VERSION);
-        let request = request
-            .header("content-type", "application/json")
-            .body(Full::new(Bytes::from(body)))?;
+        self.exchange(Request::builder().method(method).uri(route), payload(body)).await
+    }
+
+    async fn exchange(
+        &mut self,
+        head: hyper::http::request::Builder,
+        body: Payload,
+    ) -> anyhow::Result<Result<Incoming, Failure>> {
+        let request =
+            head.header("host", "localhost").header(VERSION_HEADER, VERSION).body(body)?;
         self.0.ready().await?;
         let (head, body) = self.0.send_request(request).await?.into_parts();
         if head.status.is_success() {
@@ -135,6 +177,10 @@ impl Connection {
                 .unwrap_or_else(unreadable)),
         )
     }
+}
+
+fn payload(bytes: Vec<u8>) -> Payload {
+    Full::new(Bytes::from(bytes)).map_err(|never| match never {}).boxed_unsync()
 }
 
 async fn whole(body: Incoming) -> Result<Bytes, Failure> {
@@ -173,4 +219,17 @@ pub fn goal_route(goal: &str, below: &str, parameters: &[(&str, Option<&str>)]) 
     let given =
         parameters.iter().filter_map(|(name, value)| Some(format!("{name}={}", encode((*value)?))));
     format!("/v1/goals/{}{below}?{}", encode(goal), Vec::from_iter(given).join("&"))
+}
+
+/// The repository that the present folder is in.
+pub fn repository() -> Result<Repo, Failure> {
+    Repo::discover(Path::new(".")).map_err(|error| match format!("{error:#}") {
+        text if text.contains("not a git repository") || text.contains("work tree") => {
+            Failure::new(
+                ErrorKind::Invalid,
+                "this folder is not in the work tree of a git repository",
+            )
+        }
+        _ => error.into(),
+    })
 }

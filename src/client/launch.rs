@@ -8,8 +8,7 @@ use anyhow::Context;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 
-use super::client::Connection;
-use super::{Client, Exit};
+use super::{Client, Connection};
 use crate::api::{ErrorKind, Failure};
 use crate::daemon::Address;
 use crate::workspace::LOCATION_VARIABLES;
@@ -47,9 +46,8 @@ pub async fn connect_or_start(client: &Client) -> Result<Connection, Failure> {
             None => child = Some(start(client)?),
             Some(daemon) => match daemon.try_wait().context("can't wait for the daemon")? {
                 None => {}
-                Some(status) if status.code().is_none_or(|code| code <= Exit::Refused as i32) => {
-                    child = None
-                }
+                // One that lost the race exits with 1.
+                Some(status) if status.code().is_none_or(|code| code <= 1) => child = None,
                 Some(_) => return Err(complaint(daemon).await),
             },
         }

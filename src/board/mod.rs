@@ -1,0 +1,244 @@
+//! The board: what a goal's contributions add up to, and the rules for making more. No I/O.
+
+mod claims;
+mod digest;
+mod rules;
+#[cfg(test)]
+mod tests;
+mod view;
+mod wire;
+
+use std::collections::{BTreeMap, HashMap};
+
+pub use claims::{Claims, Resource};
+pub use rules::{Asker, Objection, may_read};
+pub use view::versions;
+pub use wire::{ClaimKind, ClaimRequest, Overview, Reply, Request, Task, Trial, Turn};
+
+use crate::record::{Act, Author, Conduct, Contribution, Decision, Reads};
+
+/// Of one value that `fetch` keeps.
+pub const MAX_VALUE_BYTES: u64 = 1 << 30;
+
+#[derive(Default)]
+pub struct Board {
+    log: Vec<Contribution>,
+    /// Of the texts in the log.
+    bytes: usize,
+    /// The latest of each node, by key.
+    proposals: HashMap<String, BTreeMap<String, Decision>>,
+    drafts: BTreeMap<String, Draft>,
+    /// Messages and answers, by whom they are for.
+    mail: HashMap<Option<String>, Vec<u32>>,
+    /// Who last read each of those.
+    receipts: HashMap<u32, Option<Author>>,
+    /// Each question, and the contribution that settled it.
+    questions: BTreeMap<u32, Option<u32>>,
+    entries: BTreeMap<String, u32>,
+    /// The last contribution about each `once`.
+    onces: BTreeMap<String, u32>,
+    /// What each call has read, and how many contributions it has made.
+    calls: HashMap<Author, (Reads, usize)>,
+}
+
+#[derive(Default)]
+struct Draft {
+    versions: Vec<u32>,
+    comments: Vec<u32>,
+    is_final: bool,
+    /// The last version that each node has read or written.
+    seen: HashMap<String, u32>,
+}
+
+impl Board {
+    pub fn new(log: Vec<Contribution>) -> Self {
+        let mut board = Self::default();
+        log.into_iter().for_each(|contribution| board.apply(contribution));
+        board
+    }
+
+    pub fn get(&self, id: u32) -> Option<&Contribution> {
+        self.log.get((id as usize).checked_sub(1)?)
+    }
+
+    pub fn next_id(&self) -> u32 {
+        self.log.len() as u32 + 1
+    }
+
+    /// The fetch whose value stands under this key.
+    pub fn entry(&self, key: &str) -> Option<&Contribution> {
+        self.get(*self.entries.get(key)?)
+    }
+
+    /// None where it is free to run.
+    pub fn once(&self, key: &str) -> Option<&Contribution> {
+        self.get(*self.onces.get(key)?)
+    }
+
+    pub fn apply(&mut self, contribution: Contribution) {
+        let (id, node) = (contribution.id, contribution.by.as_ref().map(|by| by.node.clone()));
+        if let Some(by) = &contribution.by {
+            let (all, count) = self.calls.entry(by.clone()).or_default();
+            *count += 1;
+            if let Act::Read { reads } = &contribution.act {
+                all.extend(reads.clone());
+            }
+        }
+        self.bytes += size(&contribution.act);
+        for question in self.settled_by(&contribution.act) {
+            self.questions.insert(question, Some(id));
+        }
+        match &contribution.act {
+            Act::Decide { key, value, why } => {
+                let decision = Decision {
+                    value: value.clone(),
+                    why: why.clone(),
+                    by: node.clone(),
+                    version: 0,
+                };
+                node.map(|node| {
+                    self.proposals.entry(node).or_default().insert(key.clone(), decision)
+                });
+            }
+            Act::Draft { name, version, .. } => {
+                let draft = self.drafts.entry(name.clone()).or_default();
+                draft.versions.push(id);
+                draft.seen.extend(node.zip(Some(*version)));
+                draft.is_final = false;
+            }
+            Act::Comment { name, .. } => {
+                self.drafts.entry(name.clone()).or_default().comments.push(id)
+            }
+            Act::Promote { name, .. } => {
+                self.drafts.entry(name.clone()).or_default().is_final = true
+            }
+            Act::Message { to, .. } => self.mail.entry(to.clone()).or_default().push(id),
+            Act::Answer { node, .. } => self.mail.entry(Some(node.clone())).or_default().push(id),
+            Act::Question { .. } => _ = self.questions.insert(id, None),
+            Act::Fetch { key, .. } => _ = self.entries.insert(key.clone(), id),
+            Act::Expire { key } => _ = self.entries.remove(key),
+            Act::Resolve { key, happened: false } => _ = self.onces.remove(key),
+            Act::Begin { key, .. } | Act::End { key, .. } | Act::Resolve { key, .. } => {
+                _ = self.onces.insert(key.clone(), id)
+            }
+            Act::Lock { .. } => {}
+            Act::Read { reads } => {
+                self.receipts.extend(
+                    reads.messages.iter().map(|message| (*message, contribution.by.clone())),
+                );
+                for (name, version) in &reads.drafts {
+                    self.drafts
+                        .entry(name.clone())
+                        .or_default()
+                        .seen
+                        .extend(node.clone().zip(Some(*version)));
+                }
+            }
+        }
+        self.log.push(contribution);
+    }
+
+    fn open_questions(&self) -> impl Iterator<Item = (&Contribution, &Author)> {
+        let open = self.questions.iter().filter(|(_, answer)| answer.is_none());
+        open.filter_map(|(id, _)| self.get(*id))
+            .filter_map(|question| Some((question, question.by.as_ref()?)))
+    }
+
+    fn settled_by(&self, act: &Act) -> Vec<u32> {
+        if !matches!(act, Act::Answer { .. } | Act::Resolve { .. }) {
+            return Vec::new();
+        }
+        let settled = self.open_questions().filter(|(question, by)| match (act, &question.act) {
+            (Act::Answer { node, .. }, _) => by.node == *node,
+            (Act::Resolve { key, .. }, Act::Question { once, .. }) => once.as_ref() == Some(key),
+            _ => false,
+        });
+        settled.map(|(question, _)| question.id).collect()
+    }
+
+    /// The nodes that this leaves with no open question, each with the id of its last.
+    pub fn released_by(&self, act: &Act) -> Vec<(String, u32)> {
+        let settled = self.settled_by(act);
+        let (done, left): (Vec<_>, Vec<_>) =
+            self.open_questions().partition(|(question, _)| settled.contains(&question.id));
+        let free = done.into_iter().filter(|(_, by)| left.iter().all(|(_, other)| other != by));
+        free.map(|(_, by)| (by.node.clone(), self.next_id())).collect()
+    }
+
+    /// What a call that has ended did here. One that never read its answer is asked again at once.
+    pub fn conduct(&self, by: &Author) -> Conduct {
+        let reads = self.calls.get(by).map(|(reads, _)| reads.clone()).unwrap_or_default();
+        let own = self
+            .questions
+            .iter()
+            .filter_map(|(id, answer)| Some((self.get(*id)?, answer.and_then(|id| self.get(id)))));
+        let unheard = own.filter(|(question, answer)| {
+            question.by.as_ref() == Some(by)
+                && answer.is_none_or(|answer| {
+                    matches!(answer.act, Act::Answer { .. }) && !reads.messages.contains(&answer.id)
+                })
+        });
+        let question = unheard.fold(None, |all, (question, answer)| {
+            let (id, text) = all.unwrap_or((0, String::new()));
+            Some(if answer.is_some() {
+                (id, text)
+            } else {
+                (question.id, format!("{text} {}", words(&question.act)).trim().into())
+            })
+        });
+        let reads =
+            Reads { decisions: reads.decisions, entries: reads.entries, ..Reads::default() };
+        Conduct {
+            reads,
+            decisions: self.proposals.get(&by.node).cloned().unwrap_or_default(),
+            question,
+            tools: Vec::new(),
+        }
+    }
+
+    /// What a call that was interrupted had read is unread again for the next.
+    pub fn unread(&self, by: Option<&Author>) -> impl Iterator<Item = &Contribution> {
+        self.mail_for(by).filter(move |letter| match (self.receipts.get(&letter.id), by) {
+            (Some(Some(reader)), Some(by)) => {
+                reader.attempt == by.attempt && reader.call != by.call
+            }
+            (receipt, _) => receipt.is_none(),
+        })
+    }
+
+    fn mail_for(&self, by: Option<&Author>) -> impl Iterator<Item = &Contribution> + use<'_> {
+        self.mail
+            .get(&by.map(|by| by.node.clone()))
+            .into_iter()
+            .flatten()
+            .filter_map(|id| self.get(*id))
+    }
+}
+
+/// The free text of an act.
+pub fn words(act: &Act) -> &str {
+    match act {
+        Act::Draft { text, .. }
+        | Act::Comment { text, .. }
+        | Act::Message { text, .. }
+        | Act::Question { text, .. }
+        | Act::Answer { text, .. } => text,
+        Act::Decide { value: text, .. }
+        | Act::Fetch { command: text, .. }
+        | Act::Begin { command: text, .. }
+        | Act::Lock { command: text, .. } => text,
+        Act::Expire { .. }
+        | Act::Promote { .. }
+        | Act::End { .. }
+        | Act::Resolve { .. }
+        | Act::Read { .. } => "",
+    }
+}
+
+fn size(act: &Act) -> usize {
+    256 + words(act).len()
+}
+
+pub fn name_of(by: &Option<Author>) -> &str {
+    by.as_ref().map_or("person", |by| &by.node)
+}

@@ -1,0 +1,182 @@
+//! Requests to a goal's board, from an agent or a person.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+
+use super::members::{Desk, Member};
+use super::{Daemon, Problem, blocking, jobs, lock};
+use crate::agent::Purpose;
+use crate::board::{Asker, ClaimKind, Objection, Reply, Request, Resource, Trial};
+use crate::plan::{Plan, Subject};
+use crate::record::{Act, CallOrder, Change, CheckEnd, Extent, GoalId, GoalRecord, View};
+use crate::store::Log;
+
+/// Trials beyond these wait, so that they can't crowd out the gates that count.
+static TRIALS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
+
+impl From<Objection> for Problem {
+    fn from(objection: Objection) -> Self {
+        match objection {
+            Objection::Invalid(reason) => Self::Invalid(reason),
+            Objection::NotFound(reason) => Self::NotFound(reason),
+            Objection::Refused(reason) => Self::Refused(reason),
+        }
+    }
+}
+
+impl Member {
+    pub(super) fn asker<'a>(&'a self, (goal, plan): &'a (GoalRecord, Arc<Plan>)) -> Asker<'a> {
+        let is_repair = self.desk.as_ref().is_some_and(|desk| desk.call.repair.is_some());
+        Asker { by: self.by(), is_repair, plan, rulings: &goal.rulings, secrets: &self.secrets }
+    }
+}
+
+impl Daemon {
+    pub(super) async fn current_plan(
+        &self,
+        id: &GoalId,
+    ) -> Result<(GoalRecord, Arc<Plan>), Problem> {
+        let goal =
+            self.db.goal(id).await?.ok_or_else(|| Problem::not_found("goal", id.as_str(), []))?;
+        let plan = self.project.stored(id, goal.definition).await?.plan.clone();
+        Ok((goal, plan))
+    }
+
+    pub async fn board(&self, member: &Member, request: Request) -> Result<Reply, Problem> {
+        let (id, mut _turn) = (&member.goal, None);
+        match (&request, &member.desk) {
+            (Request::Show {}, _) => return self.overview(member).await,
+            (Request::TryGate {}, Some(desk)) => {
+                return Ok(Reply::Trial(self.trial(member, desk).await?));
+            }
+            (Request::Resolve { key, .. }, None)
+                if lock(&self.leases.claims)
+                    .holder(&Resource::Of(id.clone(), ClaimKind::Once, key.clone()))
+                    .is_some() =>
+            {
+                return Err(Problem::Refused(format!("{key} is running")));
+            }
+            (Request::Answer { environment, .. } | Request::Resolve { environment, .. }, None) => {
+                _turn = Some(self.turn(id).await);
+                self.environments.offer(id, environment.clone());
+            }
+            (Request::Decide { .. } | Request::Expire { .. }, None) => {
+                _turn = Some(self.turn(id).await)
+            }
+            _ => {}
+        }
+        let (current, before) = (
+            self.current_plan(id).await?,
+            match &request {
+                Request::Expire { key } => member.table.read().entry(key).cloned(),
+                _ => None,
+            },
+        );
+        let reply = self
+            .contribute(member, |board| Ok(board.respond(&member.asker(&current), &request)?))
+            .await?;
+        if let Some(Act::Fetch { value, .. }) = before.map(|entry| entry.act) {
+            let _ = tokio::fs::remove_file(self.project.layout.values(id).join(value.file)).await;
+        }
+        match (&request, member.by()) {
+            (Request::Send { to, text }, Some(by)) if to == "person" => {
+                self.note(id, format!("{} says: {:.500}", by.node, member.secrets.mask(text)))
+            }
+            _ => {}
+        }
+        Ok(reply)
+    }
+
+    async fn overview(&self, member: &Member) -> Result<Reply, Problem> {
+        let id = &member.goal;
+        // An agent's goal is running, and so has nothing to survey.
+        let (goal, records) =
+            if member.desk.is_some() { self.snapshot(id).await? } else { self.current(id).await? };
+        let plan = self.project.stored(id, goal.definition).await?.plan.clone();
+        let (current, at_work) = ((goal, plan), self.at_work(id));
+        let millis_left = |name: &str| {
+            let desk = at_work
+                .iter()
+                .filter_map(|other| other.desk.as_ref())
+                .find(|desk| desk.author.node == name)?;
+            let used = desk.folder.progress().map_or(0, |progress| progress.charge.usage.millis);
+            Some((desk.plan.nodes[desk.index].timeout.as_millis() as u64).saturating_sub(used))
+        };
+        self.contribute(member, |board| {
+            Ok(board.overview(
+                &member.asker(&current),
+                (id, &records),
+                &lock(&self.leases.claims),
+                &millis_left,
+            ))
+        })
+        .await
+    }
+
+    /// The board's part of a brief. What it shows is stored as read.
+    pub(super) async fn digest(
+        &self,
+        member: &Member,
+        order: &CallOrder,
+    ) -> Result<String, Problem> {
+        let Some(desk) = &member.desk else { return Ok(String::new()) };
+        let current = (self.current_plan(&member.goal).await?.0, desk.plan.clone());
+        self.contribute(member, |board| {
+            let (text, reads) = board.digest(&member.asker(&current), order);
+            Ok((text, board.reading(member.by(), reads)))
+        })
+        .await
+    }
+
+    /// It leaves no evidence, so nothing can be accepted on it.
+    async fn trial(&self, member: &Member, desk: &Desk) -> Result<Trial, Problem> {
+        let (plan, subject, node) =
+            (desk.plan.clone(), Subject::Node(desk.index), &desk.plan.nodes[desk.index]);
+        let is_repair = desk.call.repair.is_some();
+        let purpose =
+            desk.folder.order().map(|order| order.purpose).filter(|_| is_repair || !node.delegate);
+        let Some(Purpose::Work { given, start }) = purpose else {
+            return Err(Problem::Refused(
+                "there is no work of yours to try: a lead only plans, and `setup` comes before it"
+                    .into(),
+            ));
+        };
+        let waited = member
+            .ended
+            .run_until_cancelled(async { (desk.trying.lock().await, TRIALS.acquire().await) });
+        let _turn = waited.await.context("the attempt has ended")?;
+        let (store, workspace, secrets) =
+            (self.project.store(), desk.folder.workspace(), member.secrets.clone());
+        let (index, start, drops) =
+            (desk.index, Change { from: desk.call.input, to: start }, node.drop_strays);
+        let captured = blocking(move || {
+            let objects = store.objects();
+            let captured = objects.capture(
+                &workspace,
+                given,
+                start,
+                &plan.rules(index, is_repair),
+                (drops, &secrets),
+            )?;
+            Ok((captured.fault, jobs::view(&objects, &plan, subject, captured.output)?))
+        });
+        let (fault, view) = captured.await?;
+        let mut checks = Vec::new();
+        if let Some(last) =
+            node.contract.checks.iter().rposition(|check| !check.hidden).filter(|_| fault.is_none())
+        {
+            let mut gate =
+                self.open_gate(&member.goal, &desk.plan, subject, None, &member.ended).await?;
+            Log::open(&self.project.layout.log(&member.goal, Some(&node.name)))
+                .title("the agent tries its gate, which accepts nothing");
+            gate.progress = Box::new(drop);
+            checks = gate
+                .run(&node.contract, View { full: None, ..view }, Extent::UpTo(last))
+                .await?
+                .results;
+        }
+        let passed = fault.is_none() && checks.iter().all(|check| check.end == CheckEnd::Passed);
+        Ok(Trial { passed, problem: fault.map(|fault| fault.to_string()), checks })
+    }
+}

@@ -1,0 +1,231 @@
+//! Who is at a goal's board, and how their writes get stored.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::pump::Message;
+use super::{Daemon, Problem, lock};
+use crate::agent::CallFolder;
+use crate::board::Board;
+use crate::engine::Ruling;
+use crate::plan::Plan;
+use crate::record::{Act, Author, Call, Contribution, Decision, GoalId};
+use crate::store::{Secrets, Write, now};
+
+/// An agent's writes are slowed to one for each of these, once it has made a burst of them.
+const PACE: Duration = Duration::from_millis(20);
+const BURST: u32 = 200;
+
+#[derive(Default)]
+pub struct Members {
+    /// A board is in memory only while somebody is at it.
+    boards: tokio::sync::Mutex<HashMap<GoalId, Weak<Table>>>,
+    tokens: Mutex<HashMap<String, Arc<Member>>>,
+}
+
+/// A board as it is stored. Readers never wait for the disk.
+pub struct Table {
+    board: RwLock<Board>,
+    writing: tokio::sync::Mutex<()>,
+}
+
+pub struct Member {
+    pub goal: GoalId,
+    /// None for a person.
+    pub desk: Option<Desk>,
+    pub table: Arc<Table>,
+    pub secrets: Secrets,
+    /// Cancelled once its call has ended, or the daemon is stopping.
+    pub ended: CancellationToken,
+}
+
+/// The call that an agent is in.
+pub struct Desk {
+    pub author: Author,
+    pub plan: Arc<Plan>,
+    pub index: usize,
+    pub call: Call,
+    pub folder: CallFolder,
+    /// The claims that stand for its node's `locks`.
+    pub locks: Vec<u64>,
+    pub trying: tokio::sync::Mutex<()>,
+    next_write: Mutex<Instant>,
+}
+
+/// An agent's token is good until this is dropped.
+pub struct Pass<'a> {
+    daemon: &'a Daemon,
+    pub token: String,
+    pub member: Arc<Member>,
+}
+
+impl Table {
+    pub fn read(&self) -> RwLockReadGuard<'_, Board> {
+        self.board.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits for a write that is under way.
+    pub async fn settled(&self) -> RwLockReadGuard<'_, Board> {
+        drop(self.writing.lock().await);
+        self.read()
+    }
+}
+
+impl Member {
+    pub fn by(&self) -> Option<&Author> {
+        self.desk.as_ref().map(|desk| &desk.author)
+    }
+
+    pub fn name(&self) -> String {
+        self.by().map_or("a person".into(), |by| format!("{} of {}", by.node, self.goal))
+    }
+}
+
+impl Drop for Pass<'_> {
+    fn drop(&mut self) {
+        lock(&self.daemon.members.tokens).remove(&self.token);
+        self.member.ended.cancel();
+        self.member
+            .desk
+            .iter()
+            .flat_map(|desk| &desk.locks)
+            .for_each(|claim| self.daemon.end_claim(*claim));
+    }
+}
+
+pub fn author(plan: &Plan, index: usize, call: &Call) -> Author {
+    Author { node: plan.nodes[index].name.to_string(), attempt: call.attempt, call: call.serial }
+}
+
+impl Daemon {
+    pub(super) async fn table(&self, goal: &GoalId) -> Result<Arc<Table>> {
+        let mut boards = self.members.boards.lock().await;
+        if let Some(table) = boards.get(goal).and_then(Weak::upgrade) {
+            return Ok(table);
+        }
+        let table = Arc::new(Table {
+            board: Board::new(self.db.contributions(goal).await?).into(),
+            writing: Default::default(),
+        });
+        boards.retain(|_, other| other.strong_count() > 0);
+        boards.insert(goal.clone(), Arc::downgrade(&table));
+        Ok(table)
+    }
+
+    pub(super) async fn admit(
+        &self,
+        goal: &GoalId,
+        plan: &Arc<Plan>,
+        index: usize,
+        call: &Call,
+        folder: &CallFolder,
+    ) -> Result<Pass<'_>> {
+        let (table, mut random) = (self.table(goal).await?, [0; 24]);
+        std::fs::File::open("/dev/urandom")?.read_exact(&mut random)?;
+        let (node, token) = (&plan.nodes[index], hex::encode(random));
+        let desk = Desk {
+            author: author(plan, index, call),
+            plan: plan.clone(),
+            index,
+            call: call.clone(),
+            folder: folder.clone(),
+            locks: node
+                .locks
+                .iter()
+                .map(|name| {
+                    lock(&self.leases.claims).given(name, format!("{} of {goal}", node.name))
+                })
+                .collect(),
+            trying: Default::default(),
+            next_write: Instant::now().into(),
+        };
+        let (secrets, ended) = (self.secrets(goal, plan), self.stopping.child_token());
+        let member =
+            Arc::new(Member { goal: goal.clone(), desk: Some(desk), table, secrets, ended });
+        lock(&self.members.tokens).insert(token.clone(), member.clone());
+        Ok(Pass { daemon: self, token, member })
+    }
+
+    pub fn agent(&self, token: &str) -> Option<Arc<Member>> {
+        lock(&self.members.tokens).get(token).cloned()
+    }
+
+    pub async fn person(&self, goal: &GoalId) -> Result<Arc<Member>, Problem> {
+        let plan = self.current_plan(goal).await?.1;
+        let (table, secrets, ended) =
+            (self.table(goal).await?, self.secrets(goal, &plan), self.stopping.clone());
+        Ok(Member { goal: goal.clone(), desk: None, table, secrets, ended }.into())
+    }
+
+    /// The agents of a goal that are at work.
+    pub(super) fn at_work(&self, goal: &GoalId) -> Vec<Arc<Member>> {
+        lock(&self.members.tokens).values().filter(|member| member.goal == *goal).cloned().collect()
+    }
+
+    /// Gives the answer of `decide` once the act that comes with it, if any, is stored. It decides
+    /// again when it has the board to itself.
+    pub(super) async fn contribute<T>(
+        &self,
+        member: &Member,
+        decide: impl Fn(&Board) -> Result<(T, Option<Act>), Problem>,
+    ) -> Result<T, Problem> {
+        if let (answer, None) = decide(&member.table.read())? {
+            return Ok(answer);
+        }
+        if let Some(desk) = &member.desk {
+            let (now, due) = (Instant::now(), {
+                let mut next = lock(&desk.next_write);
+                *next = (*next).max(Instant::now()) + PACE;
+                *next
+            });
+            if due > now + PACE * BURST {
+                tokio::time::sleep_until(due - PACE * BURST).await;
+            }
+        }
+        let _writing = member.table.writing.lock().await;
+        match (member.ended.is_cancelled(), self.stopping.is_cancelled()) {
+            (_, true) => return Err(Problem::stopping()),
+            (true, _) => return Err(Problem::Refused("this attempt has ended".into())),
+            _ => {}
+        }
+        let (answer, contribution, ruling) = {
+            let board = member.table.read();
+            let (answer, act) = decide(&board)?;
+            let Some(act) = act else { return Ok(answer) };
+            let ruling = ruling(&board, &act).filter(|_| member.desk.is_none());
+            (
+                answer,
+                Contribution { id: board.next_id(), time: now(), by: member.by().cloned(), act },
+                ruling,
+            )
+        };
+        let (goal, write) = (
+            member.goal.clone(),
+            Write::Contribution(member.goal.clone(), contribution.clone().into()),
+        );
+        self.ask(|reply| Message::Contribute { goal, write, ruling, reply }).await??;
+        member.table.board.write().unwrap_or_else(PoisonError::into_inner).apply(contribution);
+        Ok(answer)
+    }
+}
+
+/// What the engine must hear of a person's act.
+fn ruling(board: &Board, act: &Act) -> Option<Ruling> {
+    Some(match act {
+        Act::Decide { key, value, why } => Ruling::Decide(
+            key.clone(),
+            Decision { value: value.clone(), why: why.clone(), by: None, version: 0 },
+        ),
+        Act::Expire { key } => Ruling::Expire(board.entry(key)?.id),
+        Act::Answer { .. } | Act::Resolve { .. } => Ruling::Answer(
+            board.released_by(act).iter().map(|(node, id)| (node.as_str().into(), *id)).collect(),
+        ),
+        _ => return None,
+    })
+}

@@ -1,0 +1,104 @@
+//! Where the board bears on scheduling: decisions, expired entries and questions.
+
+use super::turn::{Turn, Wait};
+use crate::record::{Attempt, Cause, Decision, NodeName, NodeState, Standing};
+
+/// How often in one run a node's new decision may send other nodes back to work.
+const MAX_UPSETS: u32 = 5;
+
+/// What a person has done on the board.
+pub enum Ruling {
+    Decide(String, Decision),
+    Expire(u32),
+    /// For each node, the id of its last question.
+    Answer(Vec<(NodeName, u32)>),
+}
+
+impl Turn<'_> {
+    /// A goal that is at rest only goes stale by a decision, as it would by an edit.
+    pub fn rule(&mut self, ruling: Ruling) {
+        let record = &mut self.goal.record;
+        let may_go_on = record.standing.state.is_mid_run()
+            && !record.cancelling
+            && record.standing.cause != Some(Cause::After);
+        let is_news = match ruling {
+            Ruling::Decide(key, decision) => record.rulings.bind(&key, &decision),
+            Ruling::Expire(entry) => record.rulings.expired.insert(entry),
+            Ruling::Answer(questions) => {
+                for (name, question) in &questions {
+                    self.goal.edit_named(name).record.answered = *question;
+                }
+                if may_go_on && !questions.is_empty() {
+                    self.restart();
+                }
+                return;
+            }
+        };
+        if is_news && self.goal.active && may_go_on {
+            self.restart();
+        } else if is_news {
+            (record.is_overruled, record.revision) = (true, record.revision + 1);
+        }
+    }
+
+    /// Whether all that an attempt read of the board still holds.
+    pub fn is_upheld(&self, attempt: &Attempt) -> bool {
+        self.goal.record.rulings.uphold(&attempt.conduct.reads)
+    }
+
+    /// Makes the decisions of an accepted attempt binding. Nodes that have read others look again.
+    pub fn bind(&mut self, index: usize, attempt: &Attempt) -> Result<(), Wait> {
+        let (name, own) = (self.goal.plan.nodes[index].name.as_str(), &attempt.conduct.decisions);
+        if self.goal.plan.nodes[index].decides.is_empty()
+            && self.goal.record.rulings.decisions.is_empty()
+        {
+            return Ok(());
+        }
+        let mut rulings = self.goal.record.rulings.clone();
+        rulings
+            .decisions
+            .retain(|key, decision| decision.by.as_deref() != Some(name) || own.contains_key(key));
+        own.iter().for_each(|(key, decision)| _ = rulings.bind(key, decision));
+        if rulings == self.goal.record.rulings {
+            return Ok(());
+        }
+        let at_rest = self
+            .goal
+            .nodes
+            .iter()
+            .filter(|node| node.settled.is_some() || node.record.pending.is_some());
+        let mut reads =
+            at_rest.filter_map(|node| Some(&node.attempt(node.record.head?)?.conduct.reads));
+        if reads.any(|reads| !rulings.uphold(reads)) {
+            let upsets = &mut self.goal.nodes[index].upsets;
+            *upsets = (
+                self.goal.record.run,
+                if upsets.0 == self.goal.record.run { upsets.1 + 1 } else { 1 },
+            );
+            if upsets.1 > MAX_UPSETS {
+                return Err(Wait::Trouble("its decisions and another node's keep undoing each other; settle one with `gatework board decide`".into()));
+            }
+            self.goal.must_restart = true;
+        }
+        self.goal.record.rulings = rulings;
+        Ok(())
+    }
+
+    /// The owner isn't called again while its question is open, unless its task has changed.
+    pub fn await_answer(&mut self, index: usize) -> Result<(), Wait> {
+        let (record, task) = (
+            &self.goal.nodes[index].record,
+            self.goal.plan.basis(crate::plan::Subject::Node(index)).task,
+        );
+        let asked = record
+            .unfinished
+            .as_ref()
+            .filter(|work| work.call.basis.task == task)
+            .and_then(|work| work.conduct.question.as_ref());
+        let Some((_, text)) = asked.filter(|(id, _)| *id > record.answered) else { return Ok(()) };
+        let standing =
+            Standing::because(NodeState::Paused, Cause::Question, format!("asks: {text:.1000}"));
+        self.show(index, standing);
+        Err(Wait::Others)
+    }
+}
