@@ -10,6 +10,7 @@ mod daemon;
 mod engine;
 mod gate;
 mod mcp;
+mod memory;
 mod pipeline;
 mod plan;
 mod record;

@@ -38,6 +38,8 @@ pub struct Brief<'a> {
 pub struct Briefed {
     /// The section on the board.
     pub board: String,
+    /// The one on what the memory has.
+    pub memory: String,
     /// For each of the order's faults, and then of its children's, the check that failed, if one did.
     pub checks: Vec<Option<CheckResult>>,
     /// Earlier work that didn't merge: the paths, the old change, and each conflict.
@@ -77,6 +79,7 @@ impl fmt::Display for Brief<'_> {
             )?;
         }
         self.what_went_wrong(f)?;
+        f.write_str(&self.briefed.memory)?;
         self.paths(f)?;
         self.checks(f)?;
         self.upstream(f)?;

@@ -120,6 +120,11 @@ impl CallFolder {
         let paths = papers
             .iter()
             .map(|paper| format!("- `${}` is {}\n", paper.names().0, self.paper(*paper).display()));
+        // A login shell may reset the PATH.
+        let program = papers
+            .contains(&Paper::Handoff)
+            .then(|| format!("- `gatework` is {}\n", self.gatework().display()));
+        let paths = paths.chain(program);
         format!(
             "\n## Where things are\n\nThese replace any paths from earlier. Nobody reads your replies as you work.\n\n- Your working folder is {}\n{}",
             self.workspace().display(),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::review::Said;
 use crate::pipeline::{Adapter, Isolation, Price};
-use crate::record::{Charge, Digest, GoalId, Millis, Oid};
+use crate::record::{Charge, Digest, GoalId, Millis, Oid, Recall};
 
 /// What to run, and what any daemon needs to collect the result.
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,6 +40,7 @@ pub enum Purpose {
         given: Oid,
         /// The input tree with the earlier work that the agent starts from.
         start: Oid,
+        recall: Recall,
     },
     Review {
         key: Digest,

@@ -18,6 +18,7 @@ use super::wire::{Body, Params, Reply};
 use super::{ErrorKind, Failure};
 use crate::board::{self, ClaimRequest, Request, Turn};
 use crate::daemon::{Daemon, Member};
+use crate::memory;
 
 pub fn routes(top: &str) -> Router<Arc<Daemon>> {
     Router::new()
@@ -70,6 +71,16 @@ impl FromRequestParts<Arc<Daemon>> for At {
             None => Ok(Self(daemon.clone(), member, number)),
         }
     }
+}
+
+/// Searches or adds to the memory. Only agents have this, on `$GATEWORK_SOCKET`; people need no daemon for it.
+#[utoipa::path(post, path = "/v1/memory", request_body = memory::Request,
+    responses((status = 200, body = memory::Reply), (status = "4XX", body = Failure)))]
+pub async fn recall(
+    At(daemon, member, _): At,
+    Body(request): Body<memory::Request>,
+) -> Reply<memory::Reply> {
+    Ok(Json(daemon.recall(&member, request).await?))
 }
 
 /// The present state of the board.

@@ -58,6 +58,7 @@ pub const VERSION_HEADER: &str = "gatework-version";
         board::keep,
         board::release,
         board::value,
+        board::recall,
         events::stream,
     ),
     components(schemas(crate::report::Format))

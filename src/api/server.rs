@@ -42,9 +42,9 @@ pub async fn serve(daemon: Arc<Daemon>, people: UnixListener, agents: UnixListen
         "there is no such route; GET /v1/openapi.json lists them",
     );
     let board = finish(
-        board::routes("/v1"),
+        board::routes("/v1").route("/v1/memory", axum::routing::post(board::recall)),
         ErrorKind::Forbidden,
-        "an agent's socket serves only /v1/board",
+        "an agent's socket serves only /v1/board and /v1/memory",
     );
     let sockets = (&daemon.instance.address.socket, &daemon.instance.agents_socket());
     daemon

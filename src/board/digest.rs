@@ -13,7 +13,8 @@ const MAX_LISTED_BYTES: usize = 1 << 10;
 const INTRODUCTION: &str = "## The board\n\nThe people and agents of this goal share a board. Use the `gatework` MCP tools if you \
     have them, or else `gatework board` (see `--help`). Read it before you look anything up. Put a slow or costly lookup \
     behind `fetch`, an action that must not repeat behind `once`, and the use of a shared resource behind `lock`. \
-    `ask` a person what you can't settle. `gatework try-gate` runs your visible checks on your present files.\n\n";
+    `ask` a person what you can't settle. `gatework try-gate` runs your visible checks on your present files, and \
+    `gatework memory search TEXT` finds known cures.\n\n";
 
 struct Section {
     text: String,

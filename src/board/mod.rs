@@ -19,6 +19,8 @@ use crate::record::{Act, Author, Conduct, Contribution, Decision, Reads};
 
 /// Of one value that `fetch` keeps.
 pub const MAX_VALUE_BYTES: u64 = 1 << 30;
+/// The question about a `once` names this command.
+pub const RESOLVE: &str = "gatework board resolve";
 
 #[derive(Default)]
 pub struct Board {
@@ -149,7 +151,7 @@ impl Board {
             return Vec::new();
         }
         let settled = self.open_questions().filter(|(question, by)| match (act, &question.act) {
-            (Act::Answer { node, .. }, _) => by.node == *node,
+            (Act::Answer { node, .. }, Act::Question { once: None, .. }) => by.node == *node,
             (Act::Resolve { key, .. }, Act::Question { once, .. }) => once.as_ref() == Some(key),
             _ => false,
         });
@@ -212,6 +214,20 @@ impl Board {
             .into_iter()
             .flatten()
             .filter_map(|id| self.get(*id))
+    }
+}
+
+/// The command for a person, to go on from a node that is paused for this reason.
+pub fn way_on(goal: &str, node: &str, reason: Option<&str>) -> String {
+    let resolve = reason.and_then(|reason| {
+        reason.split_once(&format!("`{RESOLVE} "))?.1.split_once(" done --goal ")
+    });
+    match resolve {
+        Some((key, _)) => format!("{RESOLVE} {key} done|again --goal {goal}"),
+        None => format!(
+            "gatework board answer {} TEXT --goal {goal}",
+            crate::pipeline::shell_word(node)
+        ),
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{Board, Draft, Reply, Request, name_of, size};
 use crate::pipeline::{key_problem, nearest};
 use crate::plan::Plan;
-use crate::record::{Act, Author, Contribution, NodeName, Reads, Rulings};
+use crate::record::{Act, Author, Contribution, Decision, NodeName, Reads, Rulings};
 use crate::store::Secrets;
 
 const MAX_DECISION_BYTES: usize = 4 << 10;
@@ -89,6 +89,14 @@ impl Board {
                     text: asker.text(text, "an answer", MAX_MESSAGE_BYTES)?,
                 };
                 if self.settled_by(&act).is_empty() {
+                    if let Some((question, _)) =
+                        self.open_questions().find(|(_, by)| by.node == *node)
+                    {
+                        return refused(format!(
+                            "no text settles this: {}",
+                            super::words(&question.act)
+                        ));
+                    }
                     return refused(format!(
                         "{node} has no open question; `gatework board send` leaves it a message"
                     ));
@@ -280,7 +288,18 @@ fn decide(
         None if bound.is_none() && asker.rulings.decisions.len() >= MAX_DECISIONS => {
             return refused(format!("a goal has {MAX_DECISIONS} decisions at most"));
         }
-        None => format!("Decided `{key}`. Work that read another value is stale."),
+        None => match bound {
+            Some(bound) if bound.value == value => format!("Decided `{key}`, as it was before."),
+            Some(Decision { by: Some(node), .. }) => format!(
+                "Decided `{key}`, and its readers are stale. {node} chose otherwise and stays accepted; if its files say so too, `gatework reject` it."
+            ),
+            None if decider.is_none() => {
+                format!("Decided `{key}`, a new key that no node has in `decides`.")
+            }
+            _ => format!(
+                "Decided `{key}`. Any work on another value is done again when the goal runs."
+            ),
+        },
     };
     Ok((Act::Decide { key, value, why }, note))
 }

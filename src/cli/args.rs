@@ -87,6 +87,9 @@ pub enum Command {
     Reproduce { goal: String },
     /// Read and write what a goal's people and agents share
     Board(super::board::BoardArgs),
+    /// Search and tend the problems and solutions that all your repositories share
+    #[command(subcommand)]
+    Memory(super::memory::MemoryCommand),
     /// For an agent: run your visible checks on your present files, accepting nothing
     #[command(alias = "try_gate")]
     TryGate,
@@ -119,6 +122,8 @@ pub enum Command {
     },
     #[command(name = crate::agent::SUBCOMMAND, hide = true)]
     Supervise { folder: PathBuf },
+    #[command(name = crate::client::Warden::SUBCOMMAND, hide = true)]
+    Warden { variable: String },
     #[command(name = crate::sandbox::Cell::SUBCOMMAND, hide = true)]
     Contain {
         cell: String,

@@ -40,6 +40,7 @@ enum BoardCommand {
         key: String,
         #[arg(allow_hyphen_values = true)]
         value: String,
+        /// The reason, which its readers get too
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
         why: Option<String>,
     },
@@ -72,6 +73,7 @@ enum BoardCommand {
         text: String,
     },
     /// Print a command's output, running it only if nobody has under this key
+    #[command(override_usage = "gatework board fetch <KEY> [OPTIONS] [-- <CMD>...]")]
     Fetch {
         key: String,
         /// The only other nodes that may read it

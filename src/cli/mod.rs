@@ -7,6 +7,7 @@ mod daemon;
 mod decide;
 mod demo;
 mod look;
+mod memory;
 mod out;
 mod plan;
 mod progress;
@@ -46,6 +47,10 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Supervise { folder } => {
             supervise(&CallFolder(folder)).map(|()| Exit::Done).map_err(Failure::from)
+        }
+        Command::Warden { variable } => {
+            crate::client::Warden::serve(&variable);
+            Ok(Exit::Done)
         }
         Command::Contain { cell, argv } => contain(&cell, argv),
         Command::Daemon { command: None, detached } => daemon::run(detached),
@@ -92,6 +97,7 @@ async fn dispatch(out: &Out, command: Command) -> Outcome {
         Command::Board(args) => board::run(out, args).await,
         Command::TryGate => board::run(out, board::BoardArgs::TRY_GATE).await,
         Command::Mcp => crate::mcp::serve().await.map(|()| Exit::Done),
+        Command::Memory(command) => memory::run(out, command).await,
         Command::Stats => stats::stats(out, &client()?).await,
         Command::Approve { goal, node } => decide::approve(out, &client()?, &goal, node).await,
         Command::Reject { goal, node, reason } => {
@@ -112,6 +118,7 @@ async fn dispatch(out: &Out, command: Command) -> Outcome {
             daemon::stop(out, &client()?).await
         }
         Command::Supervise { .. }
+        | Command::Warden { .. }
         | Command::Contain { .. }
         | Command::Daemon { .. }
         | Command::Demo { .. } => {

@@ -10,6 +10,7 @@ use super::args::{GoalArgs, PipelineArgs};
 use super::{Client, Out, Outcome, repository};
 use crate::api::Failure;
 use crate::daemon::{Forecast, Problem, Project, Submission, WouldRun};
+use crate::memory::{self, Memory, Note, NoteKind};
 use crate::pipeline::Pipeline;
 use crate::plan::advice::{Advice, advise};
 use crate::plan::{Plan, Resolved};
@@ -63,10 +64,13 @@ pub async fn plan(out: &Out, args: &GoalArgs) -> Outcome {
     let submission = args.submission(&root)?;
     let plan = Plan::new(read(&root, repo.as_ref(), &submission)?, Resolved::default());
     let id = submission.goal_id(&plan.name)?;
-    let advice = advise(
+    let mut advice = advise(
         &plan,
         repo.as_ref().and_then(|repo| repo.list(submission.revision(), false).ok()).as_deref(),
     );
+    if let Some(repo) = repo.as_ref().filter(|_| plan.remembers) {
+        advice.extend(collisions(repo, &plan).await.unwrap_or_default());
+    }
     let forecasts = match repo {
         Some(repo) => forecast(Client::new(repo), &id, &submission).await?,
         None => None,
@@ -101,6 +105,37 @@ pub async fn plan(out: &Out, args: &GoalArgs) -> Outcome {
     };
     out.warnings(&plan.warnings);
     out.result(&shown, || text(&shown, plan.concurrency, out.colour))
+}
+
+/// Pairs of nodes that own what collided in an earlier goal.
+async fn collisions(repo: &Repo, plan: &Plan) -> anyhow::Result<Vec<Advice>> {
+    let Some(memory) = Memory::open(&memory::location(&own_environment())?).await? else {
+        return Ok(Vec::new());
+    };
+    let notes = memory.notes(Some(&repo.common.display().to_string())).await;
+    memory.close().await;
+    let advice =
+        notes?.into_iter().filter(|note| note.kind == NoteKind::Collision).filter_map(|note| {
+            let owners = |paths| {
+                plan.nodes
+                    .iter()
+                    .filter(move |node| Note::owned_by(node, paths))
+                    .map(|node| &node.name)
+            };
+            let first = owners(&note.paths).next()?;
+            let who = match owners(&note.other_paths).find(|other| *other != first) {
+                Some(other) => format!("{first} and {other} own files that collided before"),
+                None if note.other_paths.is_empty() => {
+                    format!("{first} owns files that collided with others before")
+                }
+                None => return None,
+            };
+            Some(Advice {
+                kind: "collided",
+                message: format!("{who}, in the goal {}: {}", note.goal, note.text),
+            })
+        });
+    Ok(advice.take(20).collect())
 }
 
 /// Outside a repository, paths start from the present folder.

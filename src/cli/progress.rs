@@ -76,9 +76,8 @@ impl<'a> Progress<'a> {
             .filter(|_| goal.state == GoalState::Paused);
         let hint = paused.map(|(name, node)| match node.cause {
             Some(Cause::Question) => format!(
-                "waiting for: gatework board answer {} TEXT --goal {}",
-                shell_word(name),
-                goal.id
+                "waiting for: {}",
+                crate::board::way_on(&goal.id, name, node.reason.as_deref())
             ),
             _ => format!("waiting for: gatework approve {} {}", goal.id, shell_word(name)),
         });

@@ -32,16 +32,36 @@ pub async fn stats(out: &Out, client: &Client) -> Outcome {
         };
         match stats.agents.is_empty() {
             true => "No agent has been called yet.\n".into(),
-            false => table(
-                [
-                    group("agent", &stats.agents),
-                    group("pipeline", &stats.pipelines),
-                    vec![row("all", &stats.total)],
-                ]
-                .concat(),
-            ),
+            false => {
+                let all = table(
+                    [
+                        group("agent", &stats.agents),
+                        group("pipeline", &stats.pipelines),
+                        vec![row("all", &stats.total)],
+                    ]
+                    .concat(),
+                );
+                format!("{all}\n{}", memory(&stats.total, out.colour))
+            }
         }
     })
+}
+
+fn memory(figures: &Figures, colour: bool) -> String {
+    let head = ["memory", "attempts", "accepted", "tokens each"].map(|word| bold(word, colour));
+    let rows = [("with a hit", &figures.with_hit), ("without", &figures.without_hit)].map(
+        |(name, side)| {
+            let tokens =
+                side.usage.tokens().and_then(|tokens| tokens.checked_div(side.attempts.into()));
+            [
+                name.into(),
+                side.attempts.to_string(),
+                side.accepted.to_string(),
+                tokens.map_or("-".into(), |tokens| tokens.to_string()),
+            ]
+        },
+    );
+    table([head].into_iter().chain(rows).map(Into::into).collect())
 }
 
 fn row(name: &str, figures: &Figures) -> Vec<String> {

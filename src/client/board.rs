@@ -50,7 +50,7 @@ impl Door {
 
     pub async fn ask(&self, request: &board::Request) -> Result<Reply, Failure> {
         let body = serde_json::to_vec(request).context("can't write the request")?;
-        self.json(Method::POST, "", "", payload(body)).await
+        self.json(Method::POST, "/board", "", payload(body)).await
     }
 
     pub(super) async fn json<T: serde::de::DeserializeOwned>(
@@ -83,7 +83,7 @@ impl Door {
                         .map(|goal| format!("goal={}&", encode(goal)))
                         .unwrap_or_default();
                     let head = head
-                        .uri(format!("/v1/board{below}?{goal}{query}"))
+                        .uri(format!("/v1{below}?{goal}{query}"))
                         .header("authorization", format!("Bearer {}", encode(token)));
                     (
                         Connection::to(socket)
@@ -94,7 +94,7 @@ impl Door {
                 }
                 Self::Person { client, goal } => (
                     launch::connect_or_start(client).await?,
-                    head.uri(goal_route(goal, &format!("/board{below}"), &[]) + query),
+                    head.uri(goal_route(goal, below, &[]) + query),
                 ),
             };
             connection.exchange(head, body).await.context(GONE)?

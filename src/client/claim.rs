@@ -4,16 +4,18 @@ use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::TryStreamExt;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::Method;
 use hyper::body::Frame;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
 
-use super::{Door, GONE, Lines, payload, pointer};
+use super::{Door, GONE, Lines, Warden, payload, pointer};
 use crate::api::{Ended, ErrorKind, Failure};
 use crate::board::{ClaimKind, ClaimRequest, MAX_VALUE_BYTES, Turn};
 use crate::pipeline::Command;
@@ -23,6 +25,8 @@ use crate::report::clean_line;
 const HELD_VARIABLE: &str = "GATEWORK_CLAIMS";
 /// Of what a `once` printed, for those who come after.
 const ONCE_BYTES: u64 = 1 << 20;
+/// Between asking a command to end and killing it.
+const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Claimed {
     pub kind: ClaimKind,
@@ -58,8 +62,10 @@ impl Claimed {
             within: held.split(' ').filter_map(|id| id.parse().ok()).collect(),
         };
         let body = payload(serde_json::to_vec(&request).context("can't write the request")?);
-        let mut lines =
-            Lines { body: door.send(Method::POST, "/claims", "", body).await?, buffer: Vec::new() };
+        let mut lines = Lines {
+            body: door.send(Method::POST, "/board/claims", "", body).await?,
+            buffer: Vec::new(),
+        };
         let (value, code) = 'turn: loop {
             let text = lines
                 .next()
@@ -81,7 +87,12 @@ impl Claimed {
                         return Ok(None);
                     }
                     Turn::Kept { value, code, by } => {
-                        if self.kind == ClaimKind::Once {
+                        if self.kind == ClaimKind::Once && value.is_none() {
+                            streams.say(&format!(
+                                "a person has said that `{}` happened, so it isn't repeated",
+                                self.key
+                            ));
+                        } else if self.kind == ClaimKind::Once {
                             streams.say(&format!(
                                 "`{}` was run by {by}, with exit code {code}, and isn't repeated",
                                 self.key
@@ -111,24 +122,52 @@ impl Claimed {
         (claim, held): (u64, &str),
         lines: &mut Lines,
     ) -> Result<(Option<u32>, i32), Failure> {
-        let route = format!("/claims/{claim}");
+        let route = format!("/board/claims/{claim}");
         let release = async |query| {
             door.json::<Ended>(Method::DELETE, &route, query, payload(Vec::new())).await
         };
         let spawned = self.spawn(streams, format!("{held} {claim}"));
-        let (mut child, mut output) = match spawned {
+        let (mut child, mut output, warden) = match spawned {
             Ok(spawned) => spawned,
             Err(error) => {
                 streams.say(&format!("{error:#}"));
                 return release("started=false").await.map(|_| (None, 127));
             }
         };
-        let status = tokio::select! {
-            status = child.wait() => status,
-            () = async { while lines.next().await.is_some() {} } => child.wait().await,
+        let is_lost = tokio::select! {
+            biased;
+            _ = child.wait() => false,
+            () = async { while lines.next().await.is_some() {} } => true,
         };
+        if is_lost && self.kind == ClaimKind::Lock {
+            let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
+            let _ = pid.map(|pid| kill_process(pid, Signal::TERM));
+            let _ = tokio::time::timeout(GRACE, child.wait()).await;
+            let reason = format!(
+                "the lock `{}` was lost with the daemon, so the command was ended",
+                self.key
+            );
+            return Err(door.noted(Failure::new(ErrorKind::Trouble, reason)));
+        }
+        let status = child.wait().await;
+        if status.as_ref().is_ok_and(|status| status.code().is_some()) {
+            warden.dismiss()
+        } else {
+            drop(warden)
+        }
         let status: ExitStatus = status.context("can't wait for the command")?;
         let code = status.code().unwrap_or(128 + status.signal().unwrap_or(0));
+        if is_lost {
+            output.rewind().context("can't read the output")?;
+            if self.select.is_none() {
+                streams.copy(output)?;
+            }
+            let reason = format!(
+                "the command exited with {code}, but the daemon had stopped, so nothing is kept as `{}`",
+                self.key
+            );
+            return Err(door.noted(Failure::new(ErrorKind::Trouble, reason)));
+        }
         let size = output.metadata().context("can't read the output")?.len();
         let limit = match (self.kind, status.code()) {
             (ClaimKind::Fetch, Some(0)) if size > MAX_VALUE_BYTES => {
@@ -138,7 +177,15 @@ impl Claimed {
                 ));
             }
             (ClaimKind::Fetch, Some(0)) => Some(size),
-            (ClaimKind::Once, Some(_)) => Some(size.min(ONCE_BYTES)),
+            (ClaimKind::Once, Some(_)) => {
+                if size > ONCE_BYTES {
+                    streams.say(&format!(
+                        "later callers get only the first {} MiB of this output",
+                        ONCE_BYTES >> 20
+                    ));
+                }
+                Some(size.min(ONCE_BYTES))
+            }
             _ => None,
         };
         let ended = match limit {
@@ -168,23 +215,25 @@ impl Claimed {
         &self,
         streams: &Streams,
         held: String,
-    ) -> anyhow::Result<(tokio::process::Child, File)> {
+    ) -> anyhow::Result<(tokio::process::Child, File, Warden)> {
         let argv = self.command.as_ref().map(Command::argv).unwrap_or_default();
         let (program, arguments) = argv.split_first().context("there is no command")?;
         let (mut command, output) = (
             tokio::process::Command::new(program),
             tempfile::tempfile().context("can't make a temporary file")?,
         );
+        let warden = Warden::post()?;
         let stdout = if self.kind == ClaimKind::Lock { &streams.out } else { &output };
         command
             .args(arguments)
             .env(HELD_VARIABLE, held)
+            .env(&warden.variable, "1")
             .stdout(stdout.try_clone()?)
             .stderr(streams.err.try_clone()?);
         command
             .stdin(if streams.has_input { Stdio::inherit() } else { Stdio::null() })
             .kill_on_drop(true);
-        // The claim ends with this process, so the command mustn't outlive it.
+        // Sooner than the warden, and also where the command clears its environment.
         #[cfg(target_os = "linux")]
         // SAFETY: it makes one system call, and allocates nothing.
         unsafe {
@@ -194,7 +243,7 @@ impl Claimed {
                 ))?)
             })
         };
-        Ok((command.spawn().with_context(|| format!("can't run `{program}`"))?, output))
+        Ok((command.spawn().with_context(|| format!("can't run `{program}`"))?, output, warden))
     }
 }
 
@@ -206,7 +255,7 @@ async fn deliver(
     streams: &Streams,
 ) -> Result<(), Failure> {
     let mut body =
-        door.send(Method::GET, &format!("/values/{id}"), "", payload(Vec::new())).await?;
+        door.send(Method::GET, &format!("/board/values/{id}"), "", payload(Vec::new())).await?;
     let mut file = tempfile::tempfile().context("can't make a temporary file")?;
     while let Some(frame) = body.frame().await {
         let frame = frame.context(GONE).map_err(|error| door.noted(error.into()))?;

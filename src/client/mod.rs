@@ -3,7 +3,9 @@
 mod board;
 mod claim;
 mod launch;
+mod memory;
 mod pointer;
+mod warden;
 
 use std::path::Path;
 
@@ -22,6 +24,8 @@ use tokio::net::UnixStream;
 
 pub use board::Door;
 pub use claim::{Claimed, Streams};
+pub use memory::Recollection;
+pub use warden::Warden;
 
 use crate::agent::CALL_VARIABLE;
 use crate::api::{ErrorKind, Failure, VERSION, VERSION_HEADER};

@@ -9,7 +9,9 @@ use super::{Daemon, Problem, blocking, jobs, lock};
 use crate::agent::Purpose;
 use crate::board::{Asker, ClaimKind, Objection, Reply, Request, Resource, Trial};
 use crate::plan::{Plan, Subject};
-use crate::record::{Act, CallOrder, Change, CheckEnd, Extent, GoalId, GoalRecord, View};
+use crate::record::{
+    Act, CallOrder, Change, CheckEnd, CheckResult, Extent, GoalId, GoalRecord, View,
+};
 use crate::store::Log;
 
 /// Trials beyond these wait, so that they can't crowd out the gates that count.
@@ -131,12 +133,11 @@ impl Daemon {
 
     /// It leaves no evidence, so nothing can be accepted on it.
     async fn trial(&self, member: &Member, desk: &Desk) -> Result<Trial, Problem> {
-        let (plan, subject, node) =
-            (desk.plan.clone(), Subject::Node(desk.index), &desk.plan.nodes[desk.index]);
+        let (plan, node) = (desk.plan.clone(), &desk.plan.nodes[desk.index]);
         let is_repair = desk.call.repair.is_some();
         let purpose =
             desk.folder.order().map(|order| order.purpose).filter(|_| is_repair || !node.delegate);
-        let Some(Purpose::Work { given, start }) = purpose else {
+        let Some(Purpose::Work { given, start, .. }) = purpose else {
             return Err(Problem::Refused(
                 "there is no work of yours to try: a lead only plans, and `setup` comes before it"
                     .into(),
@@ -159,22 +160,35 @@ impl Daemon {
                 &plan.rules(index, is_repair),
                 (drops, &secrets),
             )?;
-            Ok((captured.fault, jobs::view(&objects, &plan, subject, captured.output)?))
+            let mut views = Vec::new();
+            // A fix is for the whole, whose failing check may be any node's or the assembly's.
+            let whole = (0..plan.nodes.len())
+                .filter(|other| *other != index)
+                .map(Subject::Node)
+                .chain([Subject::Assembly]);
+            for subject in [Subject::Node(index)].into_iter().chain(whole.filter(|_| is_repair)) {
+                views.push((subject, jobs::view(&objects, &plan, subject, captured.output)?));
+            }
+            Ok((captured.fault, views))
         });
-        let (fault, view) = captured.await?;
-        let mut checks = Vec::new();
-        if let Some(last) =
-            node.contract.checks.iter().rposition(|check| !check.hidden).filter(|_| fault.is_none())
-        {
+        let (fault, views) = captured.await?;
+        let mut checks = Vec::<CheckResult>::new();
+        for (subject, view) in views {
+            if fault.is_some() || checks.iter().any(|check| check.end != CheckEnd::Passed) {
+                break;
+            }
+            let contract = desk.plan.contract(subject);
+            let Some(last) = contract.checks.iter().rposition(|check| !check.hidden) else {
+                continue;
+            };
             let mut gate =
                 self.open_gate(&member.goal, &desk.plan, subject, None, &member.ended).await?;
             Log::open(&self.project.layout.log(&member.goal, Some(&node.name)))
                 .title("the agent tries its gate, which accepts nothing");
             gate.progress = Box::new(drop);
-            checks = gate
-                .run(&node.contract, View { full: None, ..view }, Extent::UpTo(last))
-                .await?
-                .results;
+            checks.extend(
+                gate.run(contract, View { full: None, ..view }, Extent::UpTo(last)).await?.results,
+            );
         }
         let passed = fault.is_none() && checks.iter().all(|check| check.end == CheckEnd::Passed);
         Ok(Trial { passed, problem: fault.map(|fault| fault.to_string()), checks })

@@ -12,9 +12,10 @@ use super::{Daemon, blocking};
 use crate::agent::{Brief, Briefed, CallFolder, Ending, Paper, Purpose};
 use crate::engine::Outcome;
 use crate::gate::Stopped;
+use crate::memory;
 use crate::pipeline::Command;
 use crate::plan::{Plan, Subject};
-use crate::record::{CallOrder, CheckResult, Fault, GoalId, Oid};
+use crate::record::{CallOrder, CheckResult, Fault, GoalId, Oid, Recall};
 use crate::store::last_words;
 use crate::workspace::{Objects, show_path};
 
@@ -50,7 +51,7 @@ impl Daemon {
             folder: folder.clone(),
             papers: papers.into_iter().flatten().collect(),
         };
-        let seat = self.seat(booking, stop).await?;
+        let mut seat = self.seat(booking, stop).await?;
         let board = self.digest(&pass.member, &order).await;
         let mut briefed = Briefed {
             board: board.map_err(|problem| {
@@ -65,6 +66,14 @@ impl Daemon {
         for fault in order.faults.iter().chain(order.children.iter().map(|(_, fault)| fault)) {
             briefed.checks.push(self.failed_check(goal, fault).await?);
         }
+        let failed = briefed.checks.iter().take(order.faults.len()).flatten().next();
+        let failure = failed.filter(|check| !check.hidden && plan.remembers).map(memory::failure);
+        let advice = stop
+            .run_until_cancelled(self.advise(goal, &plan, index, failure.as_deref()))
+            .await
+            .ok_or(Stopped)?;
+        seat.note_hits(!advice.hits.is_empty());
+        briefed.memory = advice.text;
         let (store, its_plan, its_folder, directions) =
             (self.project.store(), plan.clone(), folder.clone(), seat.directions());
         let has_earlier_work = order.start.is_some() && !is_lead;
@@ -81,9 +90,11 @@ impl Daemon {
                 blocking(move || store.objects().snapshot(&workspace, given, call.input, &secrets));
             given = snapshot.await.context("after `setup`")?;
         }
+        let recall = Recall { hits: advice.hits, failure: failure.map(|failure| (failure, start)) };
         let purpose = if call.repair.is_some() { ", to mend the assembly" } else { "" };
         seat.log().title(&format!("attempt {}: agent `{}`{purpose}", call.attempt, call.agent));
-        let (trouble, has_ended) = match seat.converse(Purpose::Work { given, start }).await {
+        let (trouble, has_ended) = match seat.converse(Purpose::Work { given, start, recall }).await
+        {
             Ok(exit) => (seat.trouble(&exit), exit.ending.is_own()),
             Err(error) if error.is::<Stopped>() => (None, false),
             Err(error) => (Some(one_line(&error)), false),

@@ -67,6 +67,19 @@ impl Daemon {
                 );
                 attempt.patch = Digest::of([attempt.patch, decided]);
             }
+            if has_ended
+                && attempt.fault.is_none()
+                && conduct.question.is_none()
+                && attempt.call.repair.is_none()
+            {
+                for key in plan.nodes[index].decides.keys() {
+                    if !conduct.decisions.contains_key(key)
+                        && !conduct.reads.decisions.contains_key(key)
+                    {
+                        self.note(goal, format!("{name} has left `{key}` undecided"));
+                    }
+                }
+            }
             attempt.conduct = conduct;
             if let Some(text) = attempt.plan.clone().filter(|_| attempt.fault.is_none())
                 && let Some(record) = self.db.goal(goal).await?
@@ -88,6 +101,7 @@ impl Daemon {
             }
             Ok(Some(attempt)) if has_ended => {
                 tell_of(&attempt, &log);
+                self.remember_fault(goal, &plan, index, &attempt).await;
                 Outcome::Attempt(attempt.into())
             }
             Err(error) if has_ended => {
@@ -139,7 +153,7 @@ fn collect(
     (order, exit): (Order, Option<Exit>),
     secrets: &Secrets,
 ) -> Result<Option<Attempt>> {
-    let Purpose::Work { given, start } = order.purpose else { return Ok(None) };
+    let Purpose::Work { given, start, recall } = order.purpose.clone() else { return Ok(None) };
     let (node, nothing) = (&plan.nodes[index], PathSet::default());
     let (is_lead, mut rules) =
         (node.delegate && call.repair.is_none(), plan.rules(index, call.repair.is_some()));
@@ -193,6 +207,7 @@ fn collect(
         dropped: captured.dropped,
         plan: text.map(Into::into),
         conduct: Default::default(),
+        recall,
         started,
         ended,
     }))

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::{Daemon, Problem, lock};
 use crate::agent;
 use crate::record::{Digest, GoalId, GoalRecord};
-use crate::sandbox::{ENGINE_VARIABLES, Environment, own_environment};
+use crate::sandbox::{ENGINE_VARIABLES, Environment, MEMORY_VARIABLE, own_environment};
 
 pub struct Environments {
     own: Arc<Environment>,
@@ -45,8 +45,10 @@ impl Environments {
 
 /// Hashes the settings that a goal may use without naming them. No secret goes into it.
 pub fn fingerprint(environment: &Environment) -> Digest {
-    let engine =
-        ENGINE_VARIABLES.iter().filter_map(|name| Some((*name, environment.get(*name)?.as_str())));
+    let engine = ENGINE_VARIABLES
+        .iter()
+        .chain(&[MEMORY_VARIABLE])
+        .filter_map(|name| Some((*name, environment.get(*name)?.as_str())));
     Digest::of(agent::settings(environment).chain(engine).flat_map(|(name, value)| [name, value]))
 }
 

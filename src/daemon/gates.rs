@@ -91,6 +91,9 @@ impl Daemon {
                 format!("the gate of {whose} is flaky: it failed, then passed on the same files"),
             );
         }
+        if let Some((index, attempt)) = subject.node().zip(attempt) {
+            self.remember_gate(goal, plan, index, attempt, verdict.fault.is_none()).await;
+        }
         let basis = plan.basis(subject);
         Ok(Outcome::Evidence(Box::new(Evidence {
             verdict,

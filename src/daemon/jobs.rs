@@ -56,7 +56,24 @@ impl Daemon {
             Work::Ask(Question::Publish(commit)) => {
                 self.publish(&goal, commit).await.map(|()| Outcome::Answer(Answer::Done))
             }
+            Work::Ask(Question::Remember { culprit, subject, check }) => {
+                self.remember_collision(&goal, &plan, culprit, subject, check).await;
+                Ok(Outcome::Answer(Answer::Done))
+            }
             Work::Seal { base, steps } => {
+                let proven = self.db.proof(&goal).await.unwrap_or_default();
+                for (step, _) in &steps {
+                    let is_old = proven
+                        .steps
+                        .iter()
+                        .any(|old| (&old.node, old.attempt) == (&step.node, step.attempt));
+                    if step.fix
+                        && !is_old
+                        && let Some(index) = plan.find(&step.node)
+                    {
+                        self.remember_gate(&goal, &plan, index, step.attempt, true).await;
+                    }
+                }
                 let sealed =
                     blocking(move || store.objects().seal(base, &steps, &repo.identity(), &plan));
                 sealed.await.map(|sealed| Outcome::Answer(Answer::Sealed(sealed)))

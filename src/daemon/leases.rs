@@ -16,7 +16,8 @@ use super::members::Member;
 use super::pump::Message;
 use super::{Daemon, Problem, lock};
 use crate::board::{
-    Board, ClaimKind, ClaimRequest, Claims, MAX_VALUE_BYTES, Resource, Turn, may_read, name_of,
+    Board, ClaimKind, ClaimRequest, Claims, MAX_VALUE_BYTES, RESOLVE, Resource, Turn, may_read,
+    name_of,
 };
 use crate::engine::Hold;
 use crate::record::{Act, Kept, Reads};
@@ -319,7 +320,7 @@ fn turn(
         _ => {
             let word = crate::pipeline::shell_word(&key);
             let text = format!(
-                "did `{key}` happen? {} began it, and was cut off. Say so with `gatework board resolve {word} done --goal {}`, or with `again` in place of `done`",
+                "did `{key}` happen? {} began it, and was cut off. Say so with `{RESOLVE} {word} done --goal {}`, or with `again` in place of `done`",
                 name_of(&earlier.by),
                 member.goal
             );

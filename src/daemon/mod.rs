@@ -15,9 +15,11 @@ mod land;
 mod leases;
 mod look;
 mod members;
+mod minds;
 mod problem;
 mod project;
 mod pump;
+mod remember;
 mod reproduce;
 mod review;
 mod seat;
@@ -68,6 +70,7 @@ pub struct Daemon {
     backoff: backoff::Backoff,
     members: members::Members,
     leases: leases::Leases,
+    minds: minds::Minds,
     mailbox: mpsc::UnboundedSender<Message>,
     /// Why nothing can be stored just now.
     trouble: Mutex<Option<String>>,
@@ -95,6 +98,7 @@ impl Daemon {
             backoff: Default::default(),
             members: Default::default(),
             leases: Default::default(),
+            minds: Default::default(),
             mailbox,
             trouble: Mutex::default(),
             objects_in_use: RwLock::default(),
@@ -115,6 +119,7 @@ impl Daemon {
         let (reply, stopped) = oneshot::channel();
         let _ = self.mailbox.send(Message::Halt(reply));
         let _ = stopped.await;
+        self.minds.close().await;
         self.instance.tidy();
     }
 

@@ -188,6 +188,10 @@ impl Seat<'_> {
         Log::open(&self.order.log)
     }
 
+    pub fn note_hits(&mut self, had_hit: bool) {
+        self.order.charge.had_hit = had_hit;
+    }
+
     /// What ends this agent's brief.
     pub fn directions(&self) -> String {
         if self.agent.adapter == Adapter::Script {

@@ -170,7 +170,11 @@ impl Daemon {
             (_, None) => Standing::because(
                 GoalState::Stale,
                 Cause::Changed,
-                "the pipeline or its assembly has changed",
+                if goal.is_overruled {
+                    "its assembly, or what a fix of that read on the board, has changed"
+                } else {
+                    "the pipeline or its assembly has changed"
+                },
             ),
         };
         Ok(Marks {

@@ -246,6 +246,9 @@ impl Turn<'_> {
             (None, None) => subject.node(),
         };
         let Some(culprit) = culprit else { return Ok(Ending::Failed(fault)) };
+        if let Some(check) = check.filter(|_| plan.remembers && subject.node() != Some(culprit)) {
+            self.ask(Question::Remember { culprit, subject, check })?;
+        }
         let Err(wait) = self.repair(assembled, culprit, fault);
         self.show_wait(culprit, &wait);
         Err(wait)

@@ -50,6 +50,7 @@ impl Turn<'_> {
             landings: record.landings,
             usage: Usage::default(),
             isolation: None,
+            had_hit: false,
             session: None,
         };
         let is_same_talk = |old: &&Charge| {

@@ -234,6 +234,11 @@ impl Turn<'_> {
     fn approve(&mut self, name: &NodeName, patch: Option<Digest>) -> Result<(), Refusal> {
         let index = self.decidable(name)?;
         let record = self.goal.edit(index);
+        if record.standing.cause == Some(Cause::Question) {
+            return Err(Refusal(format!(
+                "{name} waits for an answer; give it with `gatework board answer`"
+            )));
+        }
         let Some(pending) = record.pending else {
             let state = record.standing.state.name();
             return Err(Refusal(format!("{name} is {state}, not waiting for approval")));

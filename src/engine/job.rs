@@ -44,6 +44,12 @@ pub enum Question {
     Tree(TreeQuestion),
     /// Does this contract's sandbox start?
     Probe(Subject),
+    /// Keeps a note that this node's work broke that check.
+    Remember {
+        culprit: usize,
+        subject: Subject,
+        check: usize,
+    },
     /// Points the goal's branch at a commit.
     Publish(Oid),
     /// The goal's plan with another delegated one for this node, or with none.

@@ -3,6 +3,7 @@
 
 mod agent;
 mod assistant;
+mod memory;
 
 use anyhow::Context;
 use rmcp::model::{
@@ -15,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use crate::api::{ErrorKind, Failure, VERSION};
-use crate::client::Door;
+use crate::client::{Door, Recollection};
 
 /// The most that one tool gives back, which is about what agent programs take.
 const RESULT_BYTES: usize = 48 << 10;
@@ -28,11 +29,12 @@ struct Spec(&'static str, &'static str, &'static [(&'static str, &'static str, &
 type Said = Result<(String, bool), Failure>;
 
 /// With the agent's door, if it is in an attempt.
-struct Server(Option<Door>);
+struct Server(Option<Door>, Recollection);
 
 pub async fn serve() -> Result<(), Failure> {
-    let service =
-        Server(Door::of_agent(None)).serve((tokio::io::stdin(), tokio::io::stdout())).await;
+    let service = Server(Door::of_agent(None), Recollection::default())
+        .serve((tokio::io::stdin(), tokio::io::stdout()))
+        .await;
     service
         .context("the MCP client didn't begin")?
         .waiting()
@@ -42,8 +44,13 @@ pub async fn serve() -> Result<(), Failure> {
 }
 
 impl Server {
-    fn specs(&self) -> &'static [Spec] {
-        if self.0.is_some() { agent::TOOLS } else { assistant::TOOLS }
+    fn specs(&self) -> impl Iterator<Item = &'static Spec> {
+        let (own, shared) = if self.0.is_some() {
+            (agent::TOOLS, memory::TOOLS)
+        } else {
+            (assistant::TOOLS, memory::READING)
+        };
+        own.iter().chain(shared)
     }
 }
 
@@ -61,7 +68,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(self.specs().iter().map(Spec::tool).collect()))
+        Ok(ListToolsResult::with_all_items(self.specs().map(Spec::tool).collect()))
     }
 
     async fn call_tool(
@@ -70,11 +77,14 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let (name, arguments) = (&*request.name, request.arguments.unwrap_or_default());
-        let spec = self.specs().iter().find(|spec| spec.0 == name);
+        let spec = self.specs().find(|spec| spec.0 == name);
         let spec = spec
             .ok_or_else(|| ErrorData::invalid_params(format!("there is no tool `{name}`"), None))?;
         let called = async {
             spec.check(&arguments)?;
+            if let Some(deed) = name.strip_prefix("memory_") {
+                return memory::call(&self.1, deed, arguments).await;
+            }
             match &self.0 {
                 Some(door) => agent::call(door, name, arguments).await,
                 None => assistant::call(name, arguments).await,

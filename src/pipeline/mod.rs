@@ -41,6 +41,8 @@ pub struct Pipeline {
     pub objective: Option<String>,
     pub params: BTreeMap<String, String>,
     pub concurrency: usize,
+    /// Whether its goals use the memory, and add to it.
+    pub remembers: bool,
     pub budget: Option<Budget>,
     /// Those that it declares or names.
     pub agents: Vec<Arc<Agent>>,

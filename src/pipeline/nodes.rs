@@ -184,7 +184,7 @@ pub fn key_problem(key: &str) -> Option<String> {
         || !(1..=MAX_NAME_CHARS).contains(&key.chars().count());
     is_odd.then(|| {
         format!(
-            "{:?} can't be a name on the board: use 1 to {MAX_NAME_CHARS} characters on one line",
+            "{:?} can't be a name on the board: use 1 to {MAX_NAME_CHARS} printable characters, with no space at either end",
             format!("{key:.40}")
         )
     })

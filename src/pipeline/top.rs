@@ -22,6 +22,7 @@ const KEYS: &[&str] = &[
     "params",
     "concurrency",
     "budget",
+    "memory",
     "sandbox",
     "defaults",
     "agents",
@@ -65,6 +66,12 @@ pub fn pipeline(
     reader.params = params(reader, top.get("params"), &definition.params);
     let concurrency = reader.number(top.get("concurrency"), 1..=10_000).unwrap_or(4);
     let budget = Budget::read(reader, top.get("budget"));
+    let remembers = reader
+        .choice(
+            top.get("memory"),
+            &[("on", true), ("off", false), ("true", true), ("false", false)],
+        )
+        .unwrap_or(true);
     let sandbox = SandboxSpec::default().merged(reader, top.get("sandbox"));
     let agents = Agents::read(reader, top.get("agents"));
 
@@ -117,6 +124,7 @@ pub fn pipeline(
         objective,
         params: reader.params.clone(),
         concurrency,
+        remembers,
         budget,
         agents: agents.declared.values().flatten().cloned().collect(),
         nodes,

@@ -32,6 +32,7 @@ pub struct Plan {
     pub params: BTreeMap<String, String>,
     environment: BTreeMap<String, String>,
     pub concurrency: usize,
+    pub remembers: bool,
     pub budget: Option<Budget>,
     pub agents: Vec<Arc<Agent>>,
     /// In the plan's order.
@@ -118,6 +119,7 @@ impl Plan {
             environment_digest: Digest::of(environment.iter().flat_map(|(k, v)| [k, v])),
             environment,
             concurrency: pipeline.concurrency,
+            remembers: pipeline.remembers,
             budget: pipeline.budget,
             agents: pipeline.agents,
             graph: Graph::new(&nodes),

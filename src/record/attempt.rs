@@ -26,6 +26,7 @@ pub struct Attempt {
     /// The YAML that a node which delegates gives in place of a change. `patch` is then its hash.
     pub plan: Option<Arc<str>>,
     pub conduct: Conduct,
+    pub recall: Recall,
     pub started: Millis,
     pub ended: Millis,
 }
@@ -38,6 +39,15 @@ impl Attempt {
     pub fn number(&self) -> u32 {
         self.call.attempt
     }
+}
+
+/// What the memory had to do with a call.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Recall {
+    /// The ids of the entries in its brief.
+    pub hits: Vec<String>,
+    /// The failure of a visible check that it was to cure, and the tree that had it.
+    pub failure: Option<(String, Oid)>,
 }
 
 /// The intent to call an agent, and all that the call consumes. It is stored before the agent

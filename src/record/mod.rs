@@ -13,7 +13,7 @@ mod news;
 mod node;
 mod usage;
 
-pub use attempt::{Attempt, Call, CallOrder, Change, DiffStat, Handoff, Repair, Tab};
+pub use attempt::{Attempt, Call, CallOrder, Change, DiffStat, Handoff, Recall, Repair, Tab};
 pub use board::{
     Act, Author, Conduct, Contribution, Decision, Kept, Outdated, Reads, Rulings, ToolKind, ToolUse,
 };

@@ -39,6 +39,8 @@ pub struct Charge {
     pub landings: u32,
     pub usage: Usage,
     pub isolation: Option<String>,
+    /// Whether its brief had a solution from the memory.
+    pub had_hit: bool,
     pub session: Option<Session>,
 }
 

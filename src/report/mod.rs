@@ -6,6 +6,7 @@ mod gather;
 mod html;
 mod junit;
 mod markdown;
+pub mod memory;
 mod redundancy;
 mod stats;
 mod summary;

@@ -33,6 +33,16 @@ pub struct Figures {
     pub usage: Usage,
     /// The part of `usage` that went to attempts which failed, and to their reviews.
     pub rejected: Usage,
+    /// Judged attempts whose briefs had a solution from the memory, and those that had none.
+    pub with_hit: Attempts,
+    pub without_hit: Attempts,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Attempts {
+    pub attempts: u32,
+    pub accepted: u32,
+    pub usage: Usage,
 }
 
 impl Stats {
@@ -68,8 +78,17 @@ impl Stats {
         for charge in charges {
             let has_failed =
                 charge.node.as_ref().and_then(|name| fate(name, charge.attempt)) == Some(false);
+            let judged = charge
+                .node
+                .as_ref()
+                .filter(|name| charge.role == Role::Work && fate(name, charge.attempt).is_some());
+            let made = judged.and_then(|name| makers.get(name)?.get(&charge.attempt));
             count(&charge.agent, false, &|figures| {
                 figures.usage = figures.usage + charge.usage;
+                if let Some(made) = made {
+                    let side = figures.side(made.had_hit);
+                    side.usage = side.usage + charge.usage;
+                }
                 figures.rejected =
                     figures.rejected + if has_failed { charge.usage } else { Usage::default() };
             });
@@ -79,7 +98,12 @@ impl Stats {
             for (made, has_passed) in
                 attempts.values().filter_map(|made| Some((*made, fate(name, made.attempt)?)))
             {
-                count(&made.agent, false, &|figures| figures.accepted += u32::from(has_passed));
+                count(&made.agent, false, &|figures| {
+                    figures.accepted += u32::from(has_passed);
+                    let side = figures.side(made.had_hit);
+                    (side.attempts, side.accepted) =
+                        (side.attempts + 1, side.accepted + u32::from(has_passed));
+                });
                 if failed.is_none_or(|failed| failed.agent != made.agent) {
                     count(&made.agent, failed.is_some(), &|figures| {
                         figures.first_tries += 1;
@@ -111,6 +135,10 @@ fn was_accepted(node: &NodeRecord, attempt: u32) -> Option<bool> {
 }
 
 impl Figures {
+    fn side(&mut self, had_hit: bool) -> &mut Attempts {
+        if had_hit { &mut self.with_hit } else { &mut self.without_hit }
+    }
+
     fn derive(&mut self) {
         self.first_pass_rate = (self.first_tries > 0)
             .then(|| f64::from(self.first_passes) / f64::from(self.first_tries));

@@ -22,6 +22,7 @@ use async_trait::async_trait;
 pub use context::build_context;
 pub use docker::Cell;
 pub use engines::{ENGINE_VARIABLES, Engines};
+pub use process::kill_labelled;
 pub use turns::Turns;
 
 use crate::pipeline::SandboxSpec;
@@ -55,6 +56,9 @@ pub const CERTIFICATES: &[&str] = &[
     "CARGO_HTTP_CAINFO",
     "GIT_SSL_CAINFO",
 ];
+
+pub const MEMORY_VARIABLE: &str = "GATEWORK_MEMORY";
+pub const MODEL_VARIABLE: &str = "GATEWORK_MODEL";
 
 /// The user and group of every check: `nobody`, which nearly every image knows.
 const USER: u32 = 65534;
@@ -215,10 +219,17 @@ fn wrapped(argv: &[String]) -> Vec<String> {
         .collect()
 }
 
-/// This process's environment, less any variable that isn't UTF-8.
+/// This process's environment, less any variable that isn't UTF-8. Folders are made absolute,
+/// since the daemon has another working folder.
 pub fn own_environment() -> Environment {
     let as_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
         name.into_string().ok().zip(value.into_string().ok())
     };
-    std::env::vars_os().filter_map(as_text).collect()
+    let mut all = Environment::from_iter(std::env::vars_os().filter_map(as_text));
+    for (_, path) in all.iter_mut().filter(|(name, value)| {
+        [MEMORY_VARIABLE, MODEL_VARIABLE].contains(&name.as_str()) && *value != "none"
+    }) {
+        *path = std::path::absolute(&path).map_or(String::new(), |path| path.display().to_string());
+    }
+    all
 }

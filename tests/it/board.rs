@@ -21,7 +21,7 @@ fn a_changed_decision_makes_its_readers_stale_and_one_changed_back_costs_nothing
     repo.run(0);
     has(&repo.brief("builder", 1), &["`style` is decided, by a", "rest", "simple"]);
     repo.calls();
-    repo.cli("board decide style grpc", 0);
+    has(&repo.cli("board decide style grpc", 0).out, &["a chose otherwise", "gatework reject"]);
     assert_eq!(repo.status("p"), "stale: a accepted, b stale, c accepted");
     has(&repo.cli("why p b", 0).out, &["the decision `style` changed", "was: rest", "now: grpc"]);
     assert_eq!(repo.json("plan p.yaml", 0)["nodes"]["b"]["would_run"], "agent");
@@ -247,4 +247,18 @@ fn two_nodes_cannot_decide_one_key() {
     );
     repo.cast(json!({"maker": "true"}), json!({"nodes": nodes}));
     has(&repo.cli("validate p.yaml", 2).err, &["only one node may decide `style`"]);
+}
+
+#[test]
+fn a_fix_of_the_assembly_tries_the_check_that_it_is_to_mend() {
+    let repo = Repo::new();
+    let script =
+        format!("if [ -e a ]; then {BINARY} try-gate || echo good > a; else echo bad > a; fi");
+    let assembly = json!({"contract": {"checks": [{"run": "grep -q good a", "blame": "a"}]}});
+    repo.cast(
+        json!({"a": script}),
+        json!({"nodes": {"a": making("a", "a")}, "assembly": assembly}),
+    );
+    repo.run(0);
+    assert_eq!(repo.result("a"), "good");
 }

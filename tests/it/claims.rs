@@ -115,6 +115,8 @@ fn a_side_effect_that_a_crash_cut_off_waits_for_a_person() {
             &repo.json("wait p", 4)["reason"],
             &["did `mail` happen?", "gatework board resolve mail done"],
         );
+        has(&repo.cli("status p", 0).out, &["Answer: gatework board resolve mail done|again"]);
+        has(&repo.cli("board answer a yes", 1).err, &["board resolve mail"]);
         repo.release();
         repo.cli(&format!("board resolve mail {outcome}"), 0);
         repo.cli("wait p", 0);
@@ -187,4 +189,27 @@ fn an_agent_in_a_container_reaches_the_board() {
     repo.commit_json(&json!({"agents": {"maker": agent}, "nodes": {"a": with(making("a", "maker"), json!({"task": "Do it."}))}}));
     repo.run(0);
     assert_eq!(repo.cli("board fetch k", 0).out, "inside\n");
+}
+
+#[test]
+fn a_command_ends_whole_with_its_caller_and_with_a_lost_lock() {
+    let repo = Repo::new();
+    repo.one_node("touch a", "true", "");
+    repo.run(0);
+    repo.sh("echo 'sleep 600 & echo $! > $S/pid; touch $S/held; wait' > $S/deep");
+    let is_gone =
+        || repo.sh("grep -s State /proc/$(cat $S/pid)/status | grep -v Z || :").is_empty();
+    let command = format!("board --goal p lock db -- sh {}/deep", repo.scratch.display());
+    let mut caller = repo.spawn(&command);
+    repo.until_held();
+    assert!(!is_gone());
+    caller.kill().and_then(|()| caller.wait()).unwrap();
+    until("the grandchild to go", is_gone);
+
+    repo.sh("rm $S/held");
+    let caller = repo.spawn(&command);
+    repo.until_held();
+    repo.kill_daemon();
+    has(&ended(caller.wait_with_output().unwrap(), 3, "lock").err, &["`db` was lost"]);
+    until("the grandchild to go", is_gone);
 }

@@ -53,6 +53,7 @@ impl Repo {
             ("GATEWORK", BINARY),
             ("GATEWORK_ENGINE", "bubblewrap"),
             ("GIT_CONFIG_NOSYSTEM", "1"),
+            ("HF_HUB_OFFLINE", "1"),
         ] {
             env.insert(name.into(), value.into());
         }

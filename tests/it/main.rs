@@ -23,6 +23,7 @@ mod isolation;
 mod landing;
 mod layers;
 mod mcp;
+mod memory;
 mod model;
 mod projects;
 mod reviews;

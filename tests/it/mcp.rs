@@ -37,6 +37,13 @@ fn an_agent_gets_the_board_its_handoff_and_its_gate() {
         ),
         ("try_gate", json!({}), false, "pass"),
         ("show", json!({}), false, "notes"),
+        (
+            "memory_add",
+            json!({"problem": "The kettle is cold", "solution": "Plug it in"}),
+            false,
+            "proposed",
+        ),
+        ("memory_search", json!({"text": "cold kettle"}), false, "Plug it in"),
         ("handoff", json!({"summary": "Made a", "risks": ["none known"]}), false, "written"),
     ];
     let calls =
@@ -63,7 +70,10 @@ fn a_persons_assistant_can_submit_and_look_but_not_decide() {
     let call = |calls| serde_json::from_str::<Value>(&repo.sh(&client(BINARY, calls))).unwrap();
     let said =
         call(json!([["submit", {"pipeline": "p.yaml"}], ["submit", {"pipeline": "none.yaml"}]]));
-    assert_eq!(said["tools"], json!(["submit", "status", "report", "diff", "board"]));
+    assert_eq!(
+        said["tools"],
+        json!(["submit", "status", "report", "diff", "board", "memory_search", "memory_show"])
+    );
     assert_eq!([&said["results"][0][0], &said["results"][1][0]], [false, true]);
     repo.cli("wait p", 4);
     let said = call(
@@ -77,7 +87,7 @@ fn a_persons_assistant_can_submit_and_look_but_not_decide() {
 fn the_adapter_wires_it_up(program: &str, isolation: &str, repo: Repo) {
     let replies = [
         Tool("fetch", json!({"key": "k", "command": "echo fetched-$GATEWORK_NODE"})),
-        run("touch a; gatework board send person from-the-shell"),
+        run("touch a; ${GATEWORK_BRIEF%/*}/bin/gatework board send person from-the-shell"),
         Tool("try_gate", json!({})),
         Tool("handoff", json!({"summary": "Made a"})),
         Done,

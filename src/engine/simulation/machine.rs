@@ -262,7 +262,9 @@ impl Machine {
                     Ok(replanned)
                 }))
             }
-            (Work::Ask(Question::Probe(_)), _) => Outcome::Answer(Answer::Done),
+            (Work::Ask(Question::Probe(_) | Question::Remember { .. }), _) => {
+                Outcome::Answer(Answer::Done)
+            }
             (Work::Ask(Question::Publish(commit)), _) => {
                 // As the daemon does, it publishes only what is still recorded as verified.
                 if self.stored[&job.goal]
@@ -382,6 +384,7 @@ impl Machine {
             dropped: Vec::new(),
             plan: plan.map(Into::into),
             conduct: Default::default(),
+            recall: Default::default(),
             started: 0,
             ended: 0,
         }
