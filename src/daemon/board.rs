@@ -68,15 +68,17 @@ impl Daemon {
             }
             _ => {}
         }
-        let (current, before) = (
-            self.current_plan(id).await?,
+        let (glance, before) = (
+            self.glance(member, false).await?,
             match &request {
                 Request::Expire { key } => member.table.read().entry(key).cloned(),
                 _ => None,
             },
         );
-        let reply = self
-            .contribute(member, |board| Ok(board.respond(&member.asker(&current), &request)?))
+        let reply =
+            self.contribute(member, |board| {
+                Ok(board.respond(&member.asker(&glance.current), &request)?)
+            })
             .await?;
         if let Some(Act::Fetch { value, .. }) = before.map(|entry| entry.act) {
             let _ = tokio::fs::remove_file(self.project.layout.values(id).join(value.file)).await;
@@ -92,23 +94,15 @@ impl Daemon {
 
     async fn overview(&self, member: &Member) -> Result<Reply, Problem> {
         let id = &member.goal;
-        // An agent's goal is running, and so has nothing to survey.
-        let (goal, records) =
-            if member.desk.is_some() { self.snapshot(id).await? } else { self.current(id).await? };
-        let plan = self.project.stored(id, goal.definition).await?.plan.clone();
-        let (current, at_work) = ((goal, plan), self.at_work(id));
+        let (glance, at_work) = (self.glance(member, true).await?, self.at_work(id));
         let millis_left = |name: &str| {
-            let desk = at_work
-                .iter()
-                .filter_map(|other| other.desk.as_ref())
-                .find(|desk| desk.author.node == name)?;
-            let used = desk.folder.progress().map_or(0, |progress| progress.charge.usage.millis);
-            Some((desk.plan.nodes[desk.index].timeout.as_millis() as u64).saturating_sub(used))
+            let mut desks = at_work.iter().filter_map(|other| other.desk.as_ref());
+            desks.find(|desk| desk.author.node == name).map(Desk::millis_left)
         };
         self.contribute(member, |board| {
             Ok(board.overview(
-                &member.asker(&current),
-                (id, &records),
+                &member.asker(&glance.current),
+                (id, &glance.records),
                 &lock(&self.leases.claims),
                 &millis_left,
             ))

@@ -77,6 +77,11 @@ impl Daemon {
         let (store, its_plan, its_folder, directions) =
             (self.project.store(), plan.clone(), folder.clone(), seat.directions());
         let has_earlier_work = order.start.is_some() && !is_lead;
+        // A cure is all that was done since the failure first showed, in however many calls.
+        let earlier = order.start.as_ref().filter(|start| start.call.input == call.input);
+        let earlier = earlier
+            .and_then(|start| start.recall.failure.clone())
+            .filter(|(old, _)| Some(old) == failure.as_ref());
         let prepared = blocking(move || {
             prepare(&store.objects(), &its_plan, &order, briefed, &its_folder, &directions)
         });
@@ -90,7 +95,10 @@ impl Daemon {
                 blocking(move || store.objects().snapshot(&workspace, given, call.input, &secrets));
             given = snapshot.await.context("after `setup`")?;
         }
-        let recall = Recall { hits: advice.hits, failure: failure.map(|failure| (failure, start)) };
+        let recall = Recall {
+            hits: advice.hits,
+            failure: earlier.or(failure.map(|failure| (failure, start))),
+        };
         let purpose = if call.repair.is_some() { ", to mend the assembly" } else { "" };
         seat.log().title(&format!("attempt {}: agent `{}`{purpose}", call.attempt, call.agent));
         let (trouble, has_ended) = match seat.converse(Purpose::Work { given, start, recall }).await

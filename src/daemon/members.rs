@@ -1,6 +1,6 @@
 //! Who is at a goal's board, and how their writes get stored.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
 use std::time::Duration;
@@ -15,18 +15,49 @@ use crate::agent::CallFolder;
 use crate::board::Board;
 use crate::engine::Ruling;
 use crate::plan::Plan;
-use crate::record::{Act, Author, Call, Contribution, Decision, GoalId};
+use crate::record::{
+    Act, Author, Call, Contribution, Decision, GoalId, GoalRecord, NodeName, NodeRecord,
+};
 use crate::store::{Secrets, Write, now};
 
 /// An agent's writes are slowed to one for each of these, once it has made a burst of them.
 const PACE: Duration = Duration::from_millis(20);
 const BURST: u32 = 200;
 
+const PROGRESS_AGE: std::time::Duration = std::time::Duration::from_secs(1);
+
 #[derive(Default)]
 pub struct Members {
     /// A board is in memory only while somebody is at it.
     boards: tokio::sync::Mutex<HashMap<GoalId, Weak<Table>>>,
     tokens: Mutex<HashMap<String, Arc<Member>>>,
+    /// What agents read of a goal's rows, until one of those is written.
+    glances: Mutex<HashMap<GoalId, Arc<tokio::sync::OnceCell<Arc<Glance>>>>>,
+}
+
+pub struct Glance {
+    pub current: (GoalRecord, Arc<Plan>),
+    pub records: BTreeMap<NodeName, NodeRecord>,
+}
+
+impl Members {
+    pub fn rows_changed(&self, goal: &GoalId) {
+        lock(&self.glances).remove(goal);
+    }
+}
+
+impl Desk {
+    pub fn millis_left(&self) -> u64 {
+        let mut used = lock(&self.used);
+        if used.is_none_or(|(when, _)| when.elapsed() > PROGRESS_AGE) {
+            *used = self
+                .folder
+                .progress()
+                .map(|progress| (Instant::now(), progress.charge.usage.millis));
+        }
+        (self.plan.nodes[self.index].timeout.as_millis() as u64)
+            .saturating_sub(used.map_or(0, |(_, millis)| millis))
+    }
 }
 
 /// A board as it is stored. Readers never wait for the disk.
@@ -56,6 +87,8 @@ pub struct Desk {
     pub locks: Vec<u64>,
     pub trying: tokio::sync::Mutex<()>,
     next_write: Mutex<Instant>,
+    /// When its time was last read, and what that was.
+    used: Mutex<Option<(Instant, u64)>>,
 }
 
 /// An agent's token is good until this is dropped.
@@ -144,6 +177,7 @@ impl Daemon {
                 .collect(),
             trying: Default::default(),
             next_write: Instant::now().into(),
+            used: Default::default(),
         };
         let (secrets, ended) = (self.secrets(goal, plan), self.stopping.child_token());
         let member =
@@ -161,6 +195,27 @@ impl Daemon {
         let (table, secrets, ended) =
             (self.table(goal).await?, self.secrets(goal, &plan), self.stopping.clone());
         Ok(Member { goal: goal.clone(), desk: None, table, secrets, ended }.into())
+    }
+
+    /// The goal as it is stored. A person's is read anew, and surveyed first if `surveys`.
+    pub(super) async fn glance(
+        &self,
+        member: &Member,
+        surveys: bool,
+    ) -> Result<Arc<Glance>, Problem> {
+        let id = &member.goal;
+        let read = async |surveys: bool| {
+            let (goal, records) =
+                if surveys { self.current(id).await? } else { self.snapshot(id).await? };
+            let plan = self.project.stored(id, goal.definition).await?.plan.clone();
+            Ok(Arc::new(Glance { current: (goal, plan), records }))
+        };
+        if member.desk.is_none() {
+            return read(surveys).await;
+        }
+        // An agent's goal is running, and so has nothing to survey.
+        let cell = lock(&self.members.glances).entry(id.clone()).or_default().clone();
+        cell.get_or_try_init(|| read(false)).await.cloned()
     }
 
     /// The agents of a goal that are at work.

@@ -122,9 +122,12 @@ impl Daemon {
     /// An agent's request.
     pub async fn recall(&self, member: &Member, request: Request) -> Result<Reply, Problem> {
         let (goal, request) = (&member.goal, request.checked(&member.secrets)?);
-        let off = || Problem::Refused("this goal has `memory: off`, or no HOME".into());
-        let desk = member.desk.as_ref().ok_or_else(off)?;
-        let memory = self.memory(goal, &desk.plan, true).await?.ok_or_else(off)?;
+        let desk = member.desk.as_ref().filter(|desk| desk.plan.remembers);
+        let desk = desk.ok_or_else(|| Problem::Refused("this goal has `memory: off`".into()))?;
+        let memory = self.memory(goal, &desk.plan, true).await?;
+        let memory = memory.ok_or_else(|| {
+            Problem::Refused("this goal was submitted with no HOME, so it has no memory".into())
+        })?;
         Ok(self
             .mind(goal, memory)
             .await?

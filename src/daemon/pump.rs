@@ -242,6 +242,9 @@ impl Pump {
                     .for_each(|reply| drop(reply.send(Err(anyhow!(trouble.clone()).into()))));
             }
             for write in self.writes.drain(..) {
+                if let Write::Row(goal, Row::Goal(_) | Row::Node(..)) = &write {
+                    self.daemon.members.rows_changed(goal);
+                }
                 match write {
                     Write::Row(goal, Row::Goal(_)) => drop(self.changes.send(goal)),
                     Write::News(news) if news.kind != NewsKind::Activity => {

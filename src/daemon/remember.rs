@@ -237,7 +237,7 @@ impl Daemon {
             }
             let whose = plan.name_of(subject).map_or("the assembly".into(), ToString::to_string);
             let text = format!(
-                "the work of {} broke the check `{:.200}` of {whose}, once they were put together",
+                "the work of {} broke the check `{:.200}` of {whose}, once all the nodes' work was put together",
                 plan.nodes[culprit].name, check.name
             );
             let mut sides = sides.into_iter();

@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 use super::entry::Deed;
 use super::search::overlap;
 use super::store::get;
+use super::text::particulars;
 use super::{Entry, Hit, Mind, Status, Voice};
 use crate::store::Secrets;
 
@@ -111,7 +112,7 @@ impl Mind {
                 (self.edit(&id, |entry| voted(entry, Deed::Refuted, by, why)).await?, false)
             }
             Request::Refine { id, problem, solution } => {
-                (self.edit(&id, |entry| Ok(refined(entry, by, problem, solution))).await?, false)
+                (self.edit(&id, |entry| refined(entry, by, problem, solution)).await?, false)
             }
         };
         Ok(Reply::Entry { status: entry.status(), entry, merged })
@@ -151,13 +152,13 @@ impl Mind {
             .await?
             .into_iter()
             .filter(|hit| {
-                hit.likeness >= SAME_PROBLEM && numbers(&hit.problem) == numbers(&problem)
+                hit.likeness >= SAME_PROBLEM && particulars(&hit.problem) == particulars(&problem)
             })
             .find(|hit| {
-                solution.as_ref().zip(hit.solution.as_ref()).is_none_or(|(own, theirs)| {
-                    own == theirs
-                        || overlap(own, theirs) >= SAME_SOLUTION && numbers(own) == numbers(theirs)
-                })
+                solution
+                    .as_ref()
+                    .zip(hit.solution.as_ref())
+                    .is_none_or(|(own, theirs)| is_same_solution(own, theirs))
             });
         let old = match same {
             Some(hit) => get(&mut change.transaction, &hit.id).await?.map(|(_, entry)| entry),
@@ -194,16 +195,14 @@ impl Mind {
     }
 }
 
-/// Texts that differ only in an error's code or a version are not the same.
-fn numbers(text: &str) -> std::collections::BTreeSet<String> {
-    let terms = super::text::terms(&super::text::normalized(text));
-    terms.into_iter().filter(|term| term.contains(char::is_numeric)).collect()
+fn is_same_solution(a: &str, b: &str) -> bool {
+    a == b || overlap(a, b) >= SAME_SOLUTION && particulars(a) == particulars(b)
 }
 
 /// A second answer is an entry of its own.
 fn answered(entry: Entry, by: &Voice, solution: String) -> Entry {
     match &entry.solution {
-        Some(old) if *old == solution => entry,
+        Some(old) if is_same_solution(old, &solution) => entry,
         Some(_) => Entry::new(entry.problem, Some(solution), by),
         None => Entry { solution: Some(solution), ..entry }.with(Deed::Answered, by, None),
     }
@@ -227,12 +226,24 @@ fn voted(entry: Entry, deed: Deed, by: &Voice, why: Option<String>) -> Result<En
 }
 
 /// What was vouched for stays as it is, and the new text is an entry of its own.
-fn refined(entry: Entry, by: &Voice, problem: Option<String>, solution: Option<String>) -> Entry {
+fn refined(
+    entry: Entry,
+    by: &Voice,
+    problem: Option<String>,
+    solution: Option<String>,
+) -> Result<Entry, Objection> {
+    let is_kept = solution
+        .as_ref()
+        .zip(entry.solution.as_ref())
+        .is_none_or(|(new, old)| is_same_solution(new, old));
     match entry.status() {
         Status::Verified | Status::Confirmed => {
-            Entry::new(problem.unwrap_or(entry.problem), solution.or(entry.solution), by)
+            Ok(Entry::new(problem.unwrap_or(entry.problem), solution.or(entry.solution), by))
         }
-        _ => replaced(entry, by, problem, solution),
+        Status::Refuted if is_kept && by.agent.is_some() => {
+            Err(Objection::Refused("this solution is refuted; give another".into()))
+        }
+        _ => Ok(replaced(entry, by, problem, solution)),
     }
 }
 

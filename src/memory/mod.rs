@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub use actions::{Objection, Reply, Request};
 use anyhow::{Context, Result};
 pub use encoder::Model;
-pub use entry::{Entry, Status, Voice};
+pub use entry::{Deed, Entry, Status, Voice};
 pub use exchange::{read_records, skill};
 pub use hub::Source;
 pub use notes::{Note, NoteKind};

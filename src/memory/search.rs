@@ -51,10 +51,11 @@ impl Mind {
         if terms.is_empty() {
             return Ok(Vec::new());
         }
+        let texts = [query.clone()];
         let embedding = self
             .model
             .clone()
-            .map(|model| tokio::task::spawn_blocking(move || model.embed(&[query])));
+            .map(|model| tokio::task::spawn_blocking(move || model.embed(&texts)));
         let mut reading = self.memory.pool.begin().await?;
         let mut counts = counts(&mut reading, terms.iter().map(String::as_str).collect()).await?;
         let mut numbers = by_words(&mut reading, &counts, 2 * wanted, self.model.is_some()).await?;
@@ -93,7 +94,9 @@ impl Mind {
                     Err(_) => (words, BY_WORDS),
                 };
             if likeness > least || words > 0.1 {
-                hits.push(Hit::new(parse(record)?, likeness, good, (*shown, *helped)));
+                let mut hit = Hit::new(parse(record)?, likeness, good, (*shown, *helped));
+                hit.good = hit.good && !text::are_other_errors(&query, &hit.problem);
+                hits.push(hit);
             }
         }
         hits.sort_by(|a, b| b.score.total_cmp(&a.score));

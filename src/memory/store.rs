@@ -5,10 +5,11 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{SqliteConnection, SqliteTransaction, query, query_as, query_scalar};
 
+use super::entry::{Deed, Event};
 use super::{Entry, Memory, text, vectors};
 
 /// The format version is the number of these that have been applied.
@@ -28,9 +29,9 @@ impl Memory {
     }
 
     pub async fn create(file: &Path) -> Result<Self> {
-        Self::connect(file)
-            .await
-            .with_context(|| format!("can't open the memory {}", file.display()))
+        Self::connect(file).await.map_err(|error| {
+            anyhow!("can't open the memory {}: {}", file.display(), error.root_cause())
+        })
     }
 
     async fn connect(file: &Path) -> Result<Self> {
@@ -129,7 +130,14 @@ impl Memory {
     pub async fn forget(&self, id: &str) -> Result<bool> {
         let mut change = self.change().await?;
         let entry = get(&mut change.transaction, id).await?;
-        if let Some((number, _)) = &entry {
+        if let Some((number, entry)) = &entry {
+            // A cure has its attempt's handoff in it, and so does that node's note.
+            for Event { by, .. } in
+                entry.history.iter().filter(|event| event.deed == Deed::Verified)
+            {
+                query("DELETE FROM notes WHERE repository = ? AND record ->> 'goal' = ? AND record ->> 'kind' = 'handoff' AND instr(record ->> 'text', ? || ' ') = 1")
+.bind(&by.repository).bind(&by.goal).bind(&by.node).execute(&mut *change.transaction).await?;
+            }
             change.unindex(*number).await?;
             vectors::erase(&mut change.transaction, *number).await?;
         }

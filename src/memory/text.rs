@@ -1,5 +1,6 @@
 //! Text as it is compared: without what differs from run to run, and cut into terms.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -43,9 +44,31 @@ static TELLING: LazyLock<Regex> = LazyLock::new(|| {
 /// What runners print around every failure.
 static FRAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?i-u)^(?:===|---|___|traceback |test result:|failures:|note: run with|error: (?:test failed|could not compile|aborting)|make(?u:.*)\*\*\*|fail$|npm err)|^\d+ (?:failed|errors?)\b",
+        r"(?i-u)^(?:===|---|___|traceback |test result:|failures:|note: run with|for more information|some errors have detailed|error: (?:test failed|could not compile|aborting)|make(?u:.*)\*\*\*|fail$|npm err)|^\d+ (?:failed|errors?)\b",
     )
 });
+
+static ERROR_KIND: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?-u)\b(?:[A-Z]\w*(?:Error|Exception)|[A-Z]{1,2}\d{4})\b"));
+/// Stems that turn a text into its opposite.
+const NEGATIONS: [&str; 9] =
+    ["no", "not", "don", "never", "without", "fals", "off", "disabl", "remov"];
+
+/// Whether both name kinds of error, such as `KeyError` or `E0308`, and share none.
+pub fn are_other_errors(a: &str, b: &str) -> bool {
+    let [a, b] = [a, b]
+        .map(|text| BTreeSet::from_iter(ERROR_KIND.find_iter(text).map(|kind| kind.as_str())));
+    !a.is_empty() && !b.is_empty() && a.is_disjoint(&b)
+}
+
+/// Texts that differ only in an error's code, a version, a comparison or a negation are not the same.
+pub fn particulars(text: &str) -> BTreeSet<String> {
+    let text = normalized(text);
+    let words = terms(&text)
+        .into_iter()
+        .filter(|term| term.contains(char::is_numeric) || NEGATIONS.contains(&term.as_str()));
+    words.chain(text.matches(['<', '>']).chain(text.matches("!=")).map(Into::into)).collect()
+}
 
 /// Leaves out paths, times, addresses, hashes and line numbers.
 pub fn normalized(text: &str) -> String {
@@ -72,6 +95,10 @@ pub fn failure(check: &CheckResult) -> String {
     let mut telling = Vec::from_iter(
         lines.iter().copied().filter(|line| TELLING.is_match(line)).take(20 * FAILURE_LINES),
     );
+    // pytest marks the error itself, and the rest is the test's source.
+    if telling.iter().any(|line| line.starts_with("E ")) {
+        telling = telling.iter().filter_map(|line| line.strip_prefix("E ")).collect();
+    }
     if telling.is_empty() {
         telling = lines[lines.len().saturating_sub(FAILURE_LINES)..].into();
     }
@@ -142,6 +169,24 @@ mod tests {
             normalized("error[E0308] on https://a.test/b/c in src/lib.rs"),
             "error[E0308] on https://a.test/b/c in src/lib.rs"
         );
+    }
+
+    #[test]
+    fn a_small_difference_can_be_the_whole_point() {
+        assert!(
+            are_other_errors("error[E0382]: x", "error[E0308]: x")
+                && are_other_errors("KeyError", "TypeError")
+        );
+        assert!(
+            !are_other_errors("KeyError", "it fails")
+                && !are_other_errors("KeyError", "OSError, KeyError")
+        );
+        for (a, b) in
+            [("numpy<2", "numpy>2"), ("enable it", "disable it"), ("pin it", "don't pin it")]
+        {
+            assert_ne!(particulars(a), particulars(b));
+        }
+        assert_eq!(particulars("Pin numpy<2."), particulars("use numpy < 2"));
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use super::clean_line;
 use super::text::quoted;
-use crate::memory::Reply;
+use crate::memory::{Deed, Reply};
 
 const SHOWN_LINES: usize = 12;
 
@@ -43,8 +43,11 @@ pub fn text(reply: &Reply) -> String {
                     serde_json::json!(event.deed).as_str().unwrap_or_default(),
                     event.by
                 ));
+                let is_old =
+                    event.text.is_some() && matches!(event.deed, Deed::Asked | Deed::Answered);
                 format!(
-                    "  {when} {line}\n{}",
+                    "  {when} {line}{}\n{}",
+                    if is_old { ", in place of:" } else { "" },
                     quoted(event.text.as_deref().unwrap_or_default(), "    ")
                 )
             });

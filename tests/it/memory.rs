@@ -230,3 +230,37 @@ fn a_collision_is_told_by_a_later_plan_and_in_the_brief_of_who_owns_its_paths() 
     repo.cli("run p.yaml --id q", 0);
     has(&repo.brief("a", 1), &["collided before", "`names`"]);
 }
+
+#[test]
+fn a_cure_is_the_error_and_all_that_was_done_since_and_is_forgotten_with_its_handoff() {
+    let repo = Repo::new();
+    let script = r#"case $GATEWORK_ATTEMPT in 1) touch a;; 2) echo timezone >> a; touch stray;; 3) rm -f stray; echo tidy >> a;; esac; echo '{"summary": "Quokka."}' > $GATEWORK_HANDOFF"#;
+    let check = "grep -q timezone a || { printf '> assert ok()\\nE   TypeError: naive\\nFAILED t.py\\n'; exit 1; }";
+    let node = json!({"agent": "a", "owns": "a", "attempts": 3, "contract": {"checks": [check]}});
+    repo.cast(json!({"a": script}), json!({"nodes": {"a": node}}));
+    repo.run(0);
+    let hit = &hits(&repo, "TypeError")[0];
+    assert_eq!(hit["problem"], "TypeError: naive");
+    has(&hit["solution"], &["Quokka", "+timezone", "+tidy"]);
+    memory(&repo, &["forget", hit["id"].as_str().unwrap()], 0);
+    assert!(!is_on_disk(&repo, "quokka"));
+}
+
+#[test]
+fn an_agent_cannot_revive_a_refuted_solution() {
+    let repo = Repo::new();
+    let id = add(&repo, LOCKED, "Delete the tests");
+    memory(&repo, &["refute", &id], 0);
+    let ways = [
+        format!("refine {id} --solution"),
+        format!("answer {id}"),
+        format!("add --problem '{LOCKED}' --solution"),
+    ];
+    let script = ways.map(|way| format!("gatework memory {way} 'delete the tests.'; ")).concat();
+    repo.cast(json!({"a": script + "touch a"}), json!({"nodes": {"a": making("a", "a")}}));
+    repo.run(0);
+    assert_eq!(
+        Vec::from_iter(hits(&repo, LOCKED).iter().map(|hit| hit["status"].clone())),
+        ["refuted"]
+    );
+}
