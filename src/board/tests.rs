@@ -91,7 +91,7 @@ fn each_write_is_held_to_its_role_and_its_limit() {
         (json!({"do": "resolve", "key": "k", "happened": false}), "only a person"),
         (json!({"do": "send", "to": "c", "text": "t"}), "no node `c`"),
         (json!({"do": "send", "to": "a", "text": "t".repeat(16385)}), "limit of 16 KiB"),
-        (json!({"do": "draft_put", "name": "a\nb", "text": "t"}), "one line"),
+        (json!({"do": "draft_put", "name": "a\nb", "text": "t"}), "printable"),
         (json!({"do": "ask", "text": " "}), "empty"),
     ] {
         assert!(format!("{:?}", ask(&mut board, &b, request)).contains(why), "{why}");

@@ -13,7 +13,7 @@ use utoipa::ToSchema;
 use super::pump::Message;
 use super::{Daemon, Problem, blocking, lock};
 use crate::gate::listing_file;
-use crate::record::{GoalId, GoalRecord, GoalState, NodeName, NodeRecord, Oid};
+use crate::record::{Attempt, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, Oid, Recall};
 use crate::store::{StoredRow, Table, Writer, now};
 use crate::workspace::remove_folder;
 
@@ -307,10 +307,19 @@ fn sift(
             dead.push(row);
             continue;
         }
+        // The tree that a cure started from has been compared by now.
+        let mut text = row.text;
+        if has_landed
+            && matches!(row.table, Table::Attempts)
+            && let Ok(attempt) = serde_json::from_str(&text)
+        {
+            text = serde_json::to_string(&Attempt { recall: Recall::default(), ..attempt })
+                .unwrap_or(text);
+        }
         let is_hash = |word: &&str| {
             matches!(word.len(), 16 | 40 | 64) && word.bytes().all(|byte| byte.is_ascii_hexdigit())
         };
-        mentioned.extend(row.text.split('"').filter(is_hash).map(String::from));
+        mentioned.extend(text.split('"').filter(is_hash).map(String::from));
     }
     (dead, mentioned)
 }

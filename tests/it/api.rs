@@ -119,7 +119,9 @@ fn the_openapi_document_is_whole_and_each_of_its_routes_answers() {
             let status = repo
                 .http(&format!("{} {}", method.to_uppercase(), path.replace("{id}", "p")), "")
                 .0;
-            assert!([200, 400, 409].contains(&status), "{method} {path}: {status}");
+            let is_for_agents = path == "/v1/memory";
+            let expected: &[u16] = if is_for_agents { &[404] } else { &[200, 400, 409] };
+            assert!(expected.contains(&status), "{method} {path}: {status}");
         }
     }
 }
