@@ -16,7 +16,9 @@ mod plan;
 mod record;
 mod report;
 mod sandbox;
+mod setup;
 mod store;
+mod ui;
 mod workspace;
 
 fn main() -> std::process::ExitCode {

@@ -4,17 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path, Query};
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use tokio_util::io::ReaderStream;
 use utoipa::{IntoParams, ToSchema};
 
-use super::wire::{Body, Params, Reply};
+use super::wire::{Body, Params, Reply, json_lines};
 use super::{ErrorKind, Failure};
 use crate::board::{self, ClaimRequest, Request, Turn};
 use crate::daemon::{Daemon, Member};
@@ -108,11 +108,7 @@ pub async fn claim(
     At(daemon, member, _): At,
     Body(request): Body<ClaimRequest>,
 ) -> Result<Response, Failure> {
-    let lines = daemon.claim(member, request).await?.map(|turn| {
-        turn.map_or(Ok(String::new()), |turn| serde_json::to_string(&turn)).map(|line| line + "\n")
-    });
-    Ok(([(CONTENT_TYPE, "application/x-ndjson")], axum::body::Body::from_stream(lines))
-        .into_response())
+    Ok(json_lines(daemon.claim(member, request).await?))
 }
 
 #[derive(Deserialize, IntoParams)]

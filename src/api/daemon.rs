@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use axum::response::Response;
 use utoipa::OpenApi;
 
-use super::wire::{Body, Reply};
+use super::wire::{Body, Reply, json_lines};
 use super::{DaemonInfo, Document, Failure, VERSION};
-use crate::daemon::{Collected, Daemon, GcRequest};
+use crate::daemon::{Collected, Daemon, GcRequest, Rehearsal, Scene};
 
 /// The daemon's process id, socket and version.
 #[utoipa::path(get, path = "/v1/daemon", responses((status = 200, body = DaemonInfo)))]
@@ -26,6 +27,7 @@ pub async fn info(State(daemon): State<Arc<Daemon>>) -> Json<DaemonInfo> {
 /// Asks the daemon to stop. Running agents are ended, which uses no attempt.
 #[utoipa::path(post, path = "/v1/daemon/stop", responses((status = 200, body = DaemonInfo)))]
 pub async fn stop(State(daemon): State<Arc<Daemon>>) -> Json<DaemonInfo> {
+    daemon.until_notified().await;
     daemon.stopping.cancel();
     info(State(daemon)).await
 }
@@ -44,4 +46,15 @@ pub async fn gc(
     Body(request): Body<GcRequest>,
 ) -> Reply<Collected> {
     Ok(Json(daemon.gc(request).await?))
+}
+
+/// Runs a contract on the work tree's present files, with no agent. The reply is lines of JSON, with
+/// empty ones between.
+#[utoipa::path(post, path = "/v1/gate", request_body = Rehearsal,
+    responses((status = 200, body = Scene, content_type = "application/x-ndjson"), (status = "4XX", body = Failure)))]
+pub async fn gate(
+    State(daemon): State<Arc<Daemon>>,
+    Body(rehearsal): Body<Rehearsal>,
+) -> Result<Response, Failure> {
+    Ok(json_lines(daemon.rehearse(rehearsal).await?))
 }

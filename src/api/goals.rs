@@ -15,7 +15,7 @@ use utoipa::IntoParams;
 use super::wire::{Body, Found, Params, Reply};
 use super::{Failure, Goals, Outputs};
 use crate::daemon::{Daemon, Explanation, Submission};
-use crate::report::{Format, Report, Stats, Summary};
+use crate::report::{Format, Graph, Report, Stats, Summary, Timeline};
 
 /// Submits a goal, or runs it again if its id exists. It answers without waiting.
 #[utoipa::path(post, path = "/v1/goals", request_body = Submission,
@@ -46,6 +46,20 @@ pub async fn stats(State(daemon): State<Arc<Daemon>>) -> Reply<Stats> {
     responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
 pub async fn show(Found(daemon, id): Found) -> Reply<Summary> {
     Ok(Json(daemon.summary(&id).await?))
+}
+
+/// A goal's nodes and edges.
+#[utoipa::path(get, path = "/v1/goals/{id}/graph", params(("id" = String, Path)),
+    responses((status = 200, body = Graph), (status = "4XX", body = Failure)))]
+pub async fn graph(Found(daemon, id): Found) -> Reply<Graph> {
+    Ok(Json(daemon.graph(&id).await?))
+}
+
+/// When each node worked and waited in the last run, and the critical path.
+#[utoipa::path(get, path = "/v1/goals/{id}/timeline", params(("id" = String, Path)),
+    responses((status = 200, body = Timeline), (status = "4XX", body = Failure)))]
+pub async fn timeline(Found(daemon, id): Found) -> Reply<Timeline> {
+    Ok(Json(daemon.timeline(&id).await?))
 }
 
 #[derive(Deserialize, IntoParams)]

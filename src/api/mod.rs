@@ -16,7 +16,7 @@ pub use board::Ended;
 pub use server::serve;
 use utoipa::OpenApi;
 pub use wire::{
-    Approval, Client, DaemonInfo, ErrorKind, Failure, Goals, Land, Outputs, Rejection, Retry,
+    Approval, Body, Client, DaemonInfo, ErrorKind, Failure, Goals, Land, Outputs, Rejection, Retry,
 };
 
 use crate::daemon::Daemon;
@@ -36,10 +36,13 @@ pub const VERSION_HEADER: &str = "gatework-version";
         daemon::stop,
         daemon::openapi,
         daemon::gc,
+        daemon::gate,
         goals::submit,
         goals::list,
         goals::show,
         goals::report,
+        goals::graph,
+        goals::timeline,
         goals::diff,
         goals::logs,
         goals::why,
@@ -71,11 +74,14 @@ fn routes() -> Router<Arc<Daemon>> {
         .route("/v1/daemon/stop", post(daemon::stop))
         .route("/v1/openapi.json", get(daemon::openapi))
         .route("/v1/gc", post(daemon::gc))
+        .route("/v1/gate", post(daemon::gate))
         .route("/v1/stats", get(goals::stats))
         .route("/v1/events", get(events::stream))
         .route("/v1/goals", get(goals::list).post(goals::submit))
         .route("/v1/goals/{id}", get(goals::show))
         .route("/v1/goals/{id}/report", get(goals::report))
+        .route("/v1/goals/{id}/graph", get(goals::graph))
+        .route("/v1/goals/{id}/timeline", get(goals::timeline))
         .route("/v1/goals/{id}/diff", get(goals::diff))
         .route("/v1/goals/{id}/logs", get(goals::logs))
         .route("/v1/goals/{id}/output", get(goals::output))

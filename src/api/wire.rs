@@ -7,8 +7,10 @@ use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
+use futures_util::{Stream, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -156,6 +158,14 @@ impl IntoResponse for Failure {
 }
 
 pub type Reply<T> = Result<Json<T>, Failure>;
+
+/// None is an empty line, which finds out whether the client is still there.
+pub fn json_lines<T: Serialize>(items: impl Stream<Item = Option<T>> + Send + 'static) -> Response {
+    let lines = items.map(|item| {
+        item.map_or(Ok(String::new()), |item| serde_json::to_string(&item)).map(|line| line + "\n")
+    });
+    ([(CONTENT_TYPE, "application/x-ndjson")], axum::body::Body::from_stream(lines)).into_response()
+}
 
 /// JSON whatever the content type says, since `curl -d` says another. An empty body is `{}`.
 pub struct Body<T>(pub T);

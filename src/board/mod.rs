@@ -146,6 +146,14 @@ impl Board {
             .filter_map(|question| Some((question, question.by.as_ref()?)))
     }
 
+    /// Each node that waits to hear whether a `once` happened, with its key.
+    pub fn unresolved(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.open_questions().filter_map(|(question, by)| match &question.act {
+            Act::Question { once, .. } => Some((by.node.as_str(), once.as_deref()?)),
+            _ => None,
+        })
+    }
+
     fn settled_by(&self, act: &Act) -> Vec<u32> {
         if !matches!(act, Act::Answer { .. } | Act::Resolve { .. }) {
             return Vec::new();
@@ -214,20 +222,6 @@ impl Board {
             .into_iter()
             .flatten()
             .filter_map(|id| self.get(*id))
-    }
-}
-
-/// The command for a person, to go on from a node that is paused for this reason.
-pub fn way_on(goal: &str, node: &str, reason: Option<&str>) -> String {
-    let resolve = reason.and_then(|reason| {
-        reason.split_once(&format!("`{RESOLVE} "))?.1.split_once(" done --goal ")
-    });
-    match resolve {
-        Some((key, _)) => format!("{RESOLVE} {key} done|again --goal {goal}"),
-        None => format!(
-            "gatework board answer {} TEXT --goal {goal}",
-            crate::pipeline::shell_word(node)
-        ),
     }
 }
 

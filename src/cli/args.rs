@@ -2,25 +2,32 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 
+use crate::pipeline::{DEFAULTS_FILE, SchemaOf};
 use crate::report::Format;
-
-const EXIT_CODES: &str = "\
-Exit codes: 0 accepted or done, 1 rejected, stale, cancelled or refused, 2 invalid input,
-3 trouble with the environment, 4 waiting for a person.
-
-New here? Try `gatework demo`.";
+use crate::setup::Language;
 
 /// Runs coding agents on a work graph, and accepts only what passes a gate that they can't touch
 #[derive(Parser)]
-#[command(version, after_help = EXIT_CODES, max_term_width = 100)]
+#[command(version, max_term_width = 100)]
 pub struct Cli {
     /// Print the result as JSON
     #[arg(long, global = true, display_order = 100)]
     pub json: bool,
     #[command(subcommand)]
     pub command: Command,
+}
+
+impl Cli {
+    pub fn grammar() -> clap::Command {
+        super::help::complete(Self::command())
+    }
+
+    /// Exits on a mistake, and after printing help.
+    pub fn read() -> Self {
+        Self::from_arg_matches(&Self::grammar().get_matches()).unwrap_or_else(|error| error.exit())
+    }
 }
 
 #[derive(Subcommand)]
@@ -37,12 +44,25 @@ pub enum Command {
     Validate(PipelineArgs),
     /// Show a pipeline's order, which nodes take turns, and what would run
     Plan(GoalArgs),
+    /// Run a contract on your present files, with no agent
+    #[command(mut_arg("file", |file| file.required(false).default_value(DEFAULTS_FILE).index(1)))]
+    Gate {
+        #[command(flatten)]
+        pipeline: PipelineArgs,
+        /// Whose contract; the default is the assembly's, or else the only one
+        #[arg(index = 2)]
+        node: Option<String>,
+        /// Open a shell in its sandbox, and run no check
+        #[arg(long)]
+        shell: bool,
+    },
     /// Show one goal, or all
     Status { goal: Option<String> },
     /// Show what the gates measured
     Report {
         goal: String,
         node: Option<String>,
+        /// Markdown fits a pull request, HTML is one file, and JUnit is for CI
         #[arg(long, value_enum, default_value = "text")]
         format: Format,
     },
@@ -62,6 +82,12 @@ pub enum Command {
     Why { goal: String, node: String },
     /// Show what accepted work has cost, by agent and by pipeline
     Stats,
+    /// Serve a live page of the goals, with an inbox to decide in, on this machine only
+    Ui {
+        /// The default is any that is free
+        #[arg(long, default_value_t = 0, hide_default_value = true)]
+        port: u16,
+    },
     /// Approve the change or the plan that a paused node waits with
     Approve { goal: String, node: String },
     /// Send a paused or accepted node back to its owner
@@ -120,6 +146,28 @@ pub enum Command {
         /// A new or empty folder; the default is a temporary one
         dir: Option<PathBuf>,
     },
+    /// Write a first contract, pipeline and gatework.yaml for this repository; nothing is overwritten
+    Init {
+        /// The default is told from the files at the root
+        #[arg(long, value_enum)]
+        language: Option<Language>,
+        /// Run checks in the language's official image, not with this machine's toolchain
+        #[arg(long)]
+        image: bool,
+    },
+    /// Check git, the engines, isolation, agents and the embedding model, and say how to mend each
+    Doctor,
+    /// Print a JSON Schema, for completion in an editor
+    Schema {
+        /// Which kind of file
+        #[arg(value_enum, default_value = "pipeline")]
+        of: SchemaOf,
+    },
+    /// Print a completion script for a shell
+    Completions {
+        /// Which shell
+        shell: clap_complete::Shell,
+    },
     #[command(name = crate::agent::SUBCOMMAND, hide = true)]
     Supervise { folder: PathBuf },
     #[command(name = crate::client::Warden::SUBCOMMAND, hide = true)]
@@ -143,6 +191,7 @@ pub enum DaemonCommand {
 #[derive(Args)]
 pub struct PipelineArgs {
     /// The pipeline, from the present folder or the repository's root
+    #[arg(value_hint = ValueHint::FilePath)]
     pub file: PathBuf,
     /// Replace the pipeline's objective
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]

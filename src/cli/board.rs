@@ -38,6 +38,7 @@ enum BoardCommand {
     /// Make a decision, as a person or as the node whose `decides` has the key
     Decide {
         key: String,
+        /// What is decided
         #[arg(allow_hyphen_values = true)]
         value: String,
         /// The reason, which its readers get too
@@ -94,7 +95,11 @@ enum BoardCommand {
         command: Vec<String>,
     },
     /// Say what became of a `once` that was cut off or failed
-    Resolve { key: String, outcome: Resolution },
+    Resolve {
+        key: String,
+        /// Whether it happened
+        outcome: Resolution,
+    },
     /// Run a command while nobody else holds this lock
     Lock {
         name: String,
@@ -118,6 +123,7 @@ enum DraftCommand {
     /// Print it; its version and comments go to standard error
     Get {
         name: String,
+        /// The default is the latest
         #[arg(long, value_name = "N")]
         version: Option<u32>,
     },
@@ -130,6 +136,7 @@ enum DraftCommand {
     /// Make it final, as its owner or a person
     Promote {
         name: String,
+        /// Only if this is the latest
         #[arg(long, value_name = "N")]
         if_version: Option<u32>,
     },

@@ -107,10 +107,11 @@ impl Demo<'_> {
         self.say(&format!(
             "Try next:\n  cd {folder}\n  \
              gatework report till tax      # what the gate measured, beside what the agent claimed\n  \
+             gatework ui                   # the same in a browser, with the graph and a timeline\n  \
              gatework logs till currency   # the output of the agent and its checks\n  \
              git log --stat gatework/till  # one commit for each artifact\n  \
              gatework land till            # fast-forward main to the verified commit\n\
-             Then copy {PIPELINE} into a repository of yours, and give it a real agent."
+             Then, in a repository of yours: gatework init"
         ))?;
         if self.out.json {
             self.gatework()?.args(["status", "till", "--json"]).status()?;

@@ -54,7 +54,7 @@ pub fn goal_text(out: &Out, goal: &Summary, note: Option<String>) -> String {
         (_, Some(Cause::After | Cause::Client | Cause::BaseGone)) => None,
         (GoalState::Paused, Some(Cause::Budget)) => Some(format!("Its work is kept. Raise `budget` in {}, then: gatework retry {id}", clean_line(&goal.pipeline))),
         (GoalState::Paused, Some(Cause::Question)) => { let asker = goal.nodes.iter().find(|(_, node)| node.cause == Some(Cause::Question));
-asker.map(|(name, node)| format!("Answer: {}", clean_line(&crate::board::way_on(id, name, node.reason.as_deref())))) }
+asker.map(|(name, node)| format!("Answer: {}", clean_line(&node.way_on(id, name)))) }
         (GoalState::Running, _) => Some(format!("Follow it: gatework wait {id}")),
         (GoalState::Accepted, _) => {
             let land = match &goal.base {

@@ -6,20 +6,23 @@ mod board;
 mod daemon;
 mod decide;
 mod demo;
+mod gate;
+mod help;
 mod look;
 mod memory;
 mod out;
 mod plan;
 mod progress;
 mod run;
+mod setup;
 mod stats;
+mod terminal;
 mod upkeep;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use args::{Cli, Command, DaemonCommand, GoalArgs, PipelineArgs, PlaceArgs};
-use clap::Parser;
 use out::Out;
 
 use crate::agent::{CallFolder, supervise};
@@ -42,7 +45,7 @@ enum Exit {
 type Outcome = Result<Exit, Failure>;
 
 pub fn main() -> ExitCode {
-    let Cli { json, command } = Cli::parse();
+    let Cli { json, command } = Cli::read();
     let out = Out::new(json);
     let outcome = match command {
         Command::Supervise { folder } => {
@@ -78,6 +81,14 @@ async fn dispatch(out: &Out, command: Command) -> Outcome {
         Command::Wait { goal } => run::wait(out, &client()?, &goal).await,
         Command::Validate(args) => plan::validate(out, &args),
         Command::Plan(args) => plan::plan(out, &args).await,
+        Command::Gate { pipeline, node, shell } => {
+            gate::gate(out, &client()?, pipeline, node, shell).await
+        }
+        Command::Ui { port } => setup::ui(out, client()?, port).await,
+        Command::Init { language, image } => setup::init(out, language, image).await,
+        Command::Doctor => setup::doctor(out).await,
+        Command::Schema { of } => setup::schema(out, of),
+        Command::Completions { shell } => setup::completions(out, shell),
         Command::Status { goal } => look::status(out, &client()?, goal.as_deref()).await,
         Command::Report { goal, node, format } => {
             look::report(

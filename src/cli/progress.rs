@@ -75,10 +75,7 @@ impl<'a> Progress<'a> {
             .find(|(_, node)| node.state == NodeState::Paused)
             .filter(|_| goal.state == GoalState::Paused);
         let hint = paused.map(|(name, node)| match node.cause {
-            Some(Cause::Question) => format!(
-                "waiting for: {}",
-                crate::board::way_on(&goal.id, name, node.reason.as_deref())
-            ),
+            Some(Cause::Question) => format!("waiting for: {}", node.way_on(&goal.id, name)),
             _ => format!("waiting for: gatework approve {} {}", goal.id, shell_word(name)),
         });
         self.show_total(hint.or(goal.reason.clone()));

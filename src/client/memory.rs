@@ -1,5 +1,6 @@
 //! The way to the memory. An agent asks its daemon, which knows who it is; a person opens it directly.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -64,7 +65,11 @@ impl Recollection {
                 tokio::task::spawn_blocking(model).await.unwrap_or_else(|error| Err(error.into()));
             loaded
                 .inspect_err(|error| {
-                    eprintln!("Going by words alone: {}.", clean_line(&format!("{error:#}")))
+                    let _ = writeln!(
+                        std::io::stderr(),
+                        "Going by words alone: {}.",
+                        clean_line(&format!("{error:#}"))
+                    );
                 })
                 .ok()
                 .map(Arc::new)

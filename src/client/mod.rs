@@ -7,7 +7,7 @@ mod memory;
 mod pointer;
 mod warden;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use bytes::Bytes;
@@ -70,13 +70,16 @@ impl Client {
 
     /// From this work tree, and with this process's environment.
     pub async fn submit(&self, submission: Submission) -> Result<Summary, Failure> {
-        let worktree = Some(self.repo.root.clone())
-            .filter(|root| self.repo.is_linked || root.to_str().is_some());
+        let worktree = self.worktree();
         self.post(
             "/v1/goals",
             &Submission { worktree, environment: Some(own_environment()), ..submission },
         )
         .await
+    }
+
+    pub fn worktree(&self) -> Option<PathBuf> {
+        Some(self.repo.root.clone()).filter(|root| self.repo.is_linked || root.to_str().is_some())
     }
 
     pub async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, Failure> {
@@ -96,8 +99,16 @@ impl Client {
         route: &str,
         body: &impl Serialize,
     ) -> Result<T, Failure> {
+        parse(&whole(self.post_for_lines(route, body).await?.body).await?)
+    }
+
+    pub async fn post_for_lines(
+        &self,
+        route: &str,
+        body: &impl Serialize,
+    ) -> Result<Lines, Failure> {
         let body = serde_json::to_vec(body).context("can't write the request")?;
-        parse(&whole(self.request(Method::POST, route, body).await?).await?)
+        Ok(Lines { body: self.request(Method::POST, route, body).await?, buffer: Vec::new() })
     }
 
     /// None where no daemon is running.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use tokio_util::sync::CancellationToken;
@@ -14,9 +15,9 @@ use crate::gate::{Checked, Gate, Stopped};
 use crate::pipeline::{Adapter, Contract, Image};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    CheckEnd, CheckResult, Digest, Evidence, Extent, GoalId, News, Oid, Verdict, View,
+    CheckEnd, CheckResult, Digest, Evidence, Extent, GoalId, News, Oid, Origin, Verdict, View,
 };
-use crate::sandbox::Request;
+use crate::sandbox::{Environment, Request};
 use crate::store::{Log, now};
 
 impl Daemon {
@@ -119,21 +120,8 @@ impl Daemon {
         base: Option<Oid>,
         stop: &CancellationToken,
     ) -> Result<Gate> {
-        let (sandbox, request) =
-            (&plan.contract(subject).sandbox, self.request(goal, plan, subject).await?);
-        let engine = self.project.engines.choose(sandbox, &request.environment);
-        let engine = stop.run_until_cancelled(engine).await.ok_or(Stopped)??;
         let record = self.db.goal(goal).await?.context("the goal is gone")?;
-        let (base, guarded) = match sandbox.prepare.is_some() || sandbox.warm.is_some() {
-            true => (
-                request
-                    .store
-                    .objects()
-                    .filter(base.unwrap_or(record.base.tree), &plan.base_scope())?,
-                plan.guarded(),
-            ),
-            false => (request.store.objects().empty_tree(), Vec::new()),
-        };
+        let request = self.request_from(&record.origin, self.environment(goal), plan, subject);
         let red = match subject {
             Subject::Node(_) => None,
             Subject::Assembly => Some(Vec::new()),
@@ -143,16 +131,26 @@ impl Daemon {
             (self.secrets(goal, plan), goal.clone(), self.mailbox.clone());
         let progress =
             Box::new(move |text| drop(mailbox.send(Message::Note(News::note(&goal, text, now())))));
-        Ok(Gate {
-            engine,
-            request,
-            progress,
-            log: Log::default().masking(secrets),
-            stop: stop.clone(),
-            base,
-            guarded: guarded.into(),
-            red,
-        })
+        let gate = self.gate_for(request, plan, base.unwrap_or(record.base.tree), stop).await?;
+        Ok(Gate { progress, log: Log::default().masking(secrets), red, ..gate })
+    }
+
+    /// One that tells nobody what it does.
+    pub(super) async fn gate_for(
+        &self,
+        request: Request,
+        plan: &Plan,
+        base: Oid,
+        stop: &CancellationToken,
+    ) -> Result<Gate> {
+        let engine = self.project.engines.choose(&request.spec, &request.environment);
+        let engine = stop.run_until_cancelled(engine).await.ok_or(Stopped)??;
+        let mut gate = Gate::new(engine, request, stop.clone());
+        if gate.request.spec.prepare.is_some() || gate.request.spec.warm.is_some() {
+            gate.base = gate.request.store.objects().filter(base, &plan.base_scope())?;
+            gate.guarded = plan.guarded().into();
+        }
+        Ok(gate)
     }
 
     pub(super) async fn request(
@@ -161,23 +159,31 @@ impl Daemon {
         plan: &Plan,
         subject: Subject,
     ) -> Result<Request> {
-        let (sandbox, record) = (
-            &plan.contract(subject).sandbox,
-            self.db.goal(goal).await?.context("the goal is gone")?,
-        );
-        Ok(Request {
+        let record = self.db.goal(goal).await?.context("the goal is gone")?;
+        Ok(self.request_from(&record.origin, self.environment(goal), plan, subject))
+    }
+
+    pub(super) fn request_from(
+        &self,
+        origin: &Origin,
+        environment: Arc<Environment>,
+        plan: &Plan,
+        subject: Subject,
+    ) -> Request {
+        let sandbox = &plan.contract(subject).sandbox;
+        Request {
             spec: sandbox.clone(),
             context: match &sandbox.image {
                 Image::Built(path) => plan.resolved.builds.get(path).map(|build| build.context),
                 _ => None,
             },
             variables: plan.variables(subject),
-            environment: self.environment(goal),
-            secret: self.secret_folders(record.origin.worktree.as_ref()),
+            environment,
+            secret: self.secret_folders(origin.worktree.as_ref()),
             store: self.project.store(),
             layers: self.project.layout.layers(),
             diff: plan.diff(subject),
-        })
+        }
     }
 
     /// What the node was accepted on. Once it has landed, its tests are the user's to change.

@@ -12,7 +12,8 @@ use crate::plan::Scope;
 use crate::record::{
     Cause, Change, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Standing,
 };
-use crate::report::{self, Report, Stats, Summary};
+use crate::report::{self, Graph, Report, Stats, Summary, Timeline};
+use crate::store::now;
 use crate::workspace::show_path;
 
 type Nodes = BTreeMap<NodeName, NodeRecord>;
@@ -97,13 +98,33 @@ impl Daemon {
 
     pub async fn summary(&self, id: &GoalId) -> Result<Summary, Problem> {
         let last_event = self.db.last_news().await?;
-        let (goal, nodes) = self.current(id).await?;
-        let unread = self.table(id).await?.read().unread(None).count();
-        Ok(Summary {
-            last_event,
-            unread,
-            ..Summary::new(&goal, &nodes, &self.db.charges(id).await?)
-        })
+        self.summary_of(last_event, self.current(id).await?).await
+    }
+
+    /// With no survey, and so with no wait for the engine.
+    pub(super) async fn stored_summary(&self, id: &GoalId) -> Result<Summary, Problem> {
+        self.summary_of(self.db.last_news().await?, self.snapshot(id).await?).await
+    }
+
+    async fn summary_of(
+        &self,
+        last_event: i64,
+        (goal, nodes): (GoalRecord, Nodes),
+    ) -> Result<Summary, Problem> {
+        let id = &goal.id;
+        let mut summary =
+            Summary { last_event, ..Summary::new(&goal, &nodes, &self.db.charges(id).await?) };
+        let table = self.table(id).await?;
+        let board = table.read();
+        summary.unread = board.unread(None).count();
+        for (node, key) in board.unresolved() {
+            if let Some(node) =
+                summary.nodes.get_mut(node).filter(|node| node.cause == Some(Cause::Question))
+            {
+                node.once = Some(key.into());
+            }
+        }
+        Ok(summary)
     }
 
     /// One goal that can't be surveyed doesn't hide the others.
@@ -150,6 +171,16 @@ impl Daemon {
             nodes: &nodes,
         };
         Ok(sources.report(only.as_ref()).await?)
+    }
+
+    pub async fn graph(&self, id: &GoalId) -> Result<Graph, Problem> {
+        Ok(Graph::new(&self.current_plan(id).await?.1))
+    }
+
+    pub async fn timeline(&self, id: &GoalId) -> Result<Timeline, Problem> {
+        let (goal, plan) = self.current_plan(id).await?;
+        let ended = goal.ended.filter(|_| !goal.standing.state.is_mid_run()).unwrap_or_else(now);
+        Ok(Timeline::new(&plan, (goal.started, ended), &self.db.node_news(id, goal.started).await?))
     }
 
     /// The goal's verified change, or until there is one what its nodes have delivered. For a node,

@@ -1,7 +1,6 @@
 //! Who is at a goal's board, and how their writes get stored.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::Read;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
 use std::time::Duration;
 
@@ -159,9 +158,8 @@ impl Daemon {
         call: &Call,
         folder: &CallFolder,
     ) -> Result<Pass<'_>> {
-        let (table, mut random) = (self.table(goal).await?, [0; 24]);
-        std::fs::File::open("/dev/urandom")?.read_exact(&mut random)?;
-        let (node, token) = (&plan.nodes[index], hex::encode(random));
+        let (table, node, token) =
+            (self.table(goal).await?, &plan.nodes[index], crate::store::new_token()?);
         let desk = Desk {
             author: author(plan, index, call),
             plan: plan.clone(),

@@ -16,9 +16,11 @@ mod leases;
 mod look;
 mod members;
 mod minds;
+mod notify;
 mod problem;
 mod project;
 mod pump;
+mod rehearsal;
 mod remember;
 mod reproduce;
 mod review;
@@ -31,6 +33,7 @@ mod why;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::Result;
 pub use forecast::{Forecast, WouldRun};
@@ -40,10 +43,12 @@ pub use look::OutputFile;
 pub use members::Member;
 pub use problem::Problem;
 pub use project::{Project, locate_pipeline};
+pub use rehearsal::{Rehearsal, Rehearsed, Scene};
 pub use reproduce::Reproduction;
 pub use submit::Submission;
 use tokio::sync::{OwnedMutexGuard, RwLock, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 pub use why::Explanation;
 
 use crate::agent::{self, CallFolder};
@@ -71,11 +76,15 @@ pub struct Daemon {
     members: members::Members,
     leases: leases::Leases,
     minds: minds::Minds,
+    /// The number of the last notice that is under way, for each goal.
+    notices: Mutex<HashMap<GoalId, u32>>,
     mailbox: mpsc::UnboundedSender<Message>,
     /// Why nothing can be stored just now.
     trouble: Mutex<Option<String>>,
     /// Read by whatever uses the object store outside a job. Only `gc` writes.
-    objects_in_use: RwLock<()>,
+    objects_in_use: Arc<RwLock<()>>,
+    /// Work outside the engine's jobs, which is let finish before the daemon stops.
+    chores: TaskTracker,
     landing: tokio::sync::Mutex<()>,
     turns: Turns,
     surveyed: Mutex<HashMap<GoalId, staleness::Surveyed>>,
@@ -99,9 +108,11 @@ impl Daemon {
             members: Default::default(),
             leases: Default::default(),
             minds: Default::default(),
+            notices: Default::default(),
             mailbox,
             trouble: Mutex::default(),
-            objects_in_use: RwLock::default(),
+            objects_in_use: Arc::default(),
+            chores: TaskTracker::new(),
             landing: Default::default(),
             turns: Turns::new(),
             surveyed: Mutex::default(),
@@ -116,6 +127,8 @@ impl Daemon {
     /// Stops all work, keeping what is finished. The next daemon carries on from there.
     pub async fn stop(&self) {
         self.stopping.cancel();
+        self.chores.close();
+        let _ = tokio::time::timeout(Duration::from_secs(30), self.chores.wait()).await;
         let (reply, stopped) = oneshot::channel();
         let _ = self.mailbox.send(Message::Halt(reply));
         let _ = stopped.await;
@@ -123,7 +136,7 @@ impl Daemon {
         self.instance.tidy();
     }
 
-    async fn recover(&self) -> Result<()> {
+    async fn recover(self: &Arc<Self>) -> Result<()> {
         let mut folders = CallFolder::all(&self.instance.calls());
         folders.iter().for_each(CallFolder::ask_to_stop);
         let stopping = folders.clone();
@@ -158,6 +171,9 @@ impl Daemon {
         remove_folder(&self.instance.sandboxes())?;
         if self.instance.follows_crash {
             self.project.engines.recover(&self.environments.own()).await;
+        }
+        for goal in &goals {
+            self.notify_if_due(goal).await;
         }
         for goal in goals.iter().filter(|goal| goal.standing.state == GoalState::Running) {
             if let Err(problem) = self.resume_alone(goal).await {

@@ -246,7 +246,10 @@ impl Pump {
                     self.daemon.members.rows_changed(goal);
                 }
                 match write {
-                    Write::Row(goal, Row::Goal(_)) => drop(self.changes.send(goal)),
+                    Write::Row(goal, Row::Goal(record)) => {
+                        self.daemon.notify_if_due(&record).await;
+                        drop(self.changes.send(goal));
+                    }
                     Write::News(news) if news.kind != NewsKind::Activity => {
                         tracing::info!(news.goal, news.node, news.state, news.reason)
                     }

@@ -199,7 +199,7 @@ impl Daemon {
         self.tell_with(id, Event::Run(run.into()), documents).await
     }
 
-    async fn work_tree(&self, path: Option<PathBuf>) -> Result<Repo, Problem> {
+    pub(super) async fn work_tree(&self, path: Option<PathBuf>) -> Result<Repo, Problem> {
         let Some(path) = path.filter(|path| *path != self.project.repo.root) else {
             return Ok(self.project.repo.clone());
         };

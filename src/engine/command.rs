@@ -58,6 +58,7 @@ impl Turn<'_> {
             Event::Ruled(ruling) => self.rule(ruling),
             Event::Charged(charge) => self.charge(*charge),
             Event::Reviewed(key, opinion) => self.reviewed(key, opinion),
+            Event::Notified(notice) => self.goal.record.notified = notice,
             Event::Done { job, outcome } => self.done(job, outcome),
         }
         Ok(())
@@ -234,11 +235,7 @@ impl Turn<'_> {
     fn approve(&mut self, name: &NodeName, patch: Option<Digest>) -> Result<(), Refusal> {
         let index = self.decidable(name)?;
         let record = self.goal.edit(index);
-        if record.standing.cause == Some(Cause::Question) {
-            return Err(Refusal(format!(
-                "{name} waits for an answer; give it with `gatework board answer`"
-            )));
-        }
+
         let Some(pending) = record.pending else {
             let state = record.standing.state.name();
             return Err(Refusal(format!("{name} is {state}, not waiting for approval")));
@@ -257,11 +254,7 @@ impl Turn<'_> {
         let index = self.decidable(name)?;
         let record = &self.goal.nodes[index].record;
         let state = record.standing.state;
-        if record.standing.cause == Some(Cause::Question) {
-            return Err(Refusal(format!(
-                "{name} waits for an answer; give it with `gatework board answer`"
-            )));
-        }
+
         let has_plan = self.goal.plan.nodes[index].delegated.is_some();
         if !has_plan && !matches!(state, NodeState::Paused | NodeState::Accepted | NodeState::Stale)
         {
@@ -305,6 +298,13 @@ impl Turn<'_> {
             _ if record.cancelling => Err(Refusal(format!("{} is being cancelled", record.id))),
             _ => self.find(name),
         }
+        .and_then(|index| match self.goal.nodes[index].record.standing.cause {
+            Some(Cause::Question) => Err(Refusal(format!(
+                "{name} waits for an answer; `gatework status {}` says how to give it",
+                record.id
+            ))),
+            _ => Ok(index),
+        })
     }
 
     fn find(&self, name: &NodeName) -> Result<usize, Refusal> {

@@ -8,8 +8,8 @@ use super::pool::Hold;
 use super::{Answer, Effect, JobId, Question, Replanned, Run};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Attempt, Charge, Digest, Fault, GoalId, GoalRecord, History, NodeName, NodeRecord, NodeState,
-    Oid, Opinion, Row, Tab, Verdict,
+    Attempt, Charge, Digest, Fault, GoalId, GoalRecord, GoalState, History, NodeName, NodeRecord,
+    NodeState, Oid, Opinion, Row, Tab, Verdict,
 };
 
 pub struct Goal {
@@ -126,6 +126,8 @@ impl Goal {
             rulings: Default::default(),
             is_overruled: false,
             tally: Default::default(),
+            notices: 0,
+            notified: 0,
             started: 0,
             ended: None,
         };
@@ -238,6 +240,15 @@ impl Goal {
         })
     }
 
+    /// Whether a run has paused or ended since the last save. Going stale and landing are neither.
+    fn has_come_to_rest(&self) -> bool {
+        let (state, run) = (self.record.standing.state, self.record.run);
+        !matches!(state, GoalState::Running | GoalState::Stale | GoalState::Landed)
+            && self.saved.as_ref().is_none_or(|old| {
+                old.run != run || old.standing.state.is_mid_run() && old.standing.state != state
+            })
+    }
+
     /// Adds a row for each record that changed: the nodes' first, so that the goal's news is last.
     pub fn save(&mut self, effects: &mut Vec<Effect>) {
         let mut changed = Vec::new();
@@ -257,6 +268,7 @@ impl Goal {
             }
         }
         changed.sort_by_key(|(position, ..)| *position);
+        self.record.notices += u32::from(self.plan.notify.is_some() && self.has_come_to_rest());
         if self.saved.as_ref() != Some(&self.record) {
             let old = self.saved.replace(self.record.clone());
             let new = (&self.record.standing, &self.record.broken, self.record.run);

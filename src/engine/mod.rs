@@ -68,6 +68,8 @@ pub enum Event {
     Charged(Box<Charge>),
     /// A reviewer finished after its daemon had died.
     Reviewed(Digest, Opinion),
+    /// `notify` has run for the notice with this number.
+    Notified(u32),
     Done {
         job: JobId,
         outcome: Outcome,

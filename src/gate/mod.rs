@@ -52,6 +52,22 @@ pub struct Checked {
 pub struct Stopped;
 
 impl Gate {
+    /// With no base, log or listener.
+    pub fn new(engine: Arc<dyn Engine>, request: Request, stop: CancellationToken) -> Self {
+        let (base, guarded, log) =
+            (request.store.objects().empty_tree(), Arc::default(), Log::default());
+        Self { engine, request, progress: Box::new(drop), log, stop, base, guarded, red: None }
+    }
+
+    /// The sandbox that the checks would get, for a person to look around in. The caller removes it.
+    pub async fn furnish(&self, view: View) -> Result<Box<dyn Sandbox>> {
+        let mut facts = self.prepare().await?;
+        match self.layers(view.open, &mut facts).await? {
+            Ok(layer) => self.open(&self.request, &facts, layer.as_ref(), view.widest()).await,
+            Err(failed) => bail!("`prepare` {}", failed.problem.unwrap_or_default()),
+        }
+    }
+
     /// Shows that a sandbox starts and can run a command, and makes the base's layers. Returns the
     /// first of the programs that it doesn't have.
     pub async fn probe(&self, programs: &[String]) -> Result<Option<String>> {

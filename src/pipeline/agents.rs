@@ -11,7 +11,7 @@ use super::reader::{Fields, Reader};
 use super::yaml::{Entry, Value};
 use super::{Command, Price, nodes};
 
-const KEYS: &[&str] =
+pub const KEYS: &[&str] =
     &["use", "run", "model", "args", "env", "pass_env", "isolation", "price", "silence"];
 const ADAPTERS: &[(&str, Adapter)] =
     &[("claude", Adapter::Claude), ("codex", Adapter::Codex), ("acp", Adapter::Acp)];

@@ -13,8 +13,8 @@ use super::yaml::{Kind, Value};
 use super::{Agent, Command, SandboxSpec};
 use crate::record::NodeName;
 
-const KEYS: &[&str] = &["intent", "protect", "hidden", "sandbox", "handoff", "checks"];
-const CHECK_KEYS: &[&str] = &[
+pub const KEYS: &[&str] = &["intent", "protect", "hidden", "sandbox", "handoff", "checks"];
+pub const CHECK_KEYS: &[&str] = &[
     "name",
     "run",
     "timeout",
@@ -26,7 +26,7 @@ const CHECK_KEYS: &[&str] = &[
     "retries",
     "expect",
 ];
-const REVIEW_KEYS: &[&str] = &["name", "review", "rubric", "timeout", "blame"];
+pub const REVIEW_KEYS: &[&str] = &["name", "review", "rubric", "timeout", "blame"];
 /// Keys that would let an agent's plan see hidden files, or reach other nodes or the host.
 const ONLY_A_PERSONS: &[&str] = &["hidden", "sandbox", "blame"];
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10 * 60);

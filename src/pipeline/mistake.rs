@@ -134,7 +134,12 @@ fn render(note: &Note, spot: Option<Spot>) -> String {
         Some(spot) => {
             group = group.element(Origin::path(spot.file).line(spot.line).char_column(spot.column));
         }
-        None => {}
+        None => {
+            return format!(
+                "error: {message}{}",
+                hint.map(|hint| format!("\n  = help: {hint}")).unwrap_or_default()
+            );
+        }
     }
     Renderer::plain().render(&[group.elements(hint.map(|hint| Level::HELP.message(hint)))])
 }

@@ -11,6 +11,7 @@ mod nodes;
 mod reader;
 mod roles;
 mod sandbox;
+mod schema;
 mod sentence;
 mod source;
 #[cfg(test)]
@@ -30,6 +31,7 @@ use glob::PathSet;
 pub use mistake::{MAX_LISTED, Mistake, Mistakes, nearest};
 pub use nodes::key_problem;
 pub use sandbox::{EngineChoice, Image, Recipe, SandboxSpec, Service};
+pub use schema::SchemaOf;
 pub use sentence::{DEFAULTS_FILE, Sentence};
 pub use source::{Definition, Folders, decode};
 
@@ -44,6 +46,7 @@ pub struct Pipeline {
     /// Whether its goals use the memory, and add to it.
     pub remembers: bool,
     pub budget: Option<Budget>,
+    pub notify: Option<Notify>,
     /// Those that it declares or names.
     pub agents: Vec<Arc<Agent>>,
     /// In the file's order. `needs` has no cycle.
@@ -87,6 +90,13 @@ pub struct Node {
     pub delegated: Option<u32>,
     /// The node whose plan has this one, as an index like those of `needs`.
     pub parent: Option<usize>,
+}
+
+/// What is run on the host when a goal pauses or ends.
+#[derive(Clone, Debug)]
+pub struct Notify {
+    pub run: Command,
+    pub timeout: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]

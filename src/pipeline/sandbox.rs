@@ -9,7 +9,7 @@ use super::mistake::Note;
 use super::reader::Reader;
 use super::yaml::{Kind, Value};
 
-const KEYS: &[&str] = &[
+pub const KEYS: &[&str] = &[
     "engine", "image", "build", "mount", "env", "network", "memory", "cpus", "pids", "prepare",
     "warm", "services",
 ];

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
+use std::time::Duration;
 
 use super::agents::Agents;
 use super::contract::Contracts;
@@ -9,13 +10,14 @@ use super::delegation::Graft;
 use super::fanout::Declared;
 use super::mistake::Note;
 use super::reader::{Fields, Reader};
-use super::yaml::Value;
+use super::yaml::{Kind, Value};
 use super::{
-    Budget, DEFAULTS_FILE, Definition, Folders, Node, Pipeline, SandboxSpec, Sentence, nodes,
-    param_variable, roles,
+    Budget, DEFAULTS_FILE, Definition, Folders, Node, Notify, Pipeline, SandboxSpec, Sentence,
+    nodes, param_variable, roles,
 };
 
-const KEYS: &[&str] = &[
+pub const NOTIFY_KEYS: &[&str] = &["run", "timeout"];
+pub const KEYS: &[&str] = &[
     "version",
     "name",
     "objective",
@@ -23,6 +25,7 @@ const KEYS: &[&str] = &[
     "concurrency",
     "budget",
     "memory",
+    "notify",
     "sandbox",
     "defaults",
     "agents",
@@ -72,6 +75,7 @@ pub fn pipeline(
             &[("on", true), ("off", false), ("true", true), ("false", false)],
         )
         .unwrap_or(true);
+    let notify = top.get("notify").and_then(|value| notify(reader, value));
     let sandbox = SandboxSpec::default().merged(reader, top.get("sandbox"));
     let agents = Agents::read(reader, top.get("agents"));
 
@@ -126,6 +130,7 @@ pub fn pipeline(
         concurrency,
         remembers,
         budget,
+        notify,
         agents: agents.declared.values().flatten().cloned().collect(),
         nodes,
         assembly,
@@ -137,6 +142,19 @@ pub fn pipeline(
         graft.onto(reader, &mut pipeline, &agents, defaults.as_ref());
     }
     Some(pipeline)
+}
+
+/// A command alone will do.
+fn notify(reader: &mut Reader, value: &Value) -> Option<Notify> {
+    let mut timeout = Duration::from_secs(30);
+    let run = if matches!(value.kind, Kind::Map(_)) {
+        let fields = reader.fields(value, "`notify`", NOTIFY_KEYS)?;
+        timeout = reader.duration(fields.get("timeout")).unwrap_or(timeout);
+        fields.get("run").cloned().or_else(|| reader.fail(value.place, "`notify` has no `run`"))?
+    } else {
+        value.clone()
+    };
+    Some(Notify { run: reader.command(&run)?, timeout })
 }
 
 fn params(

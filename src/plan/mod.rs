@@ -22,7 +22,7 @@ pub use rules::Rules;
 pub use rules::Scope;
 
 use crate::pipeline::glob::{PathSet, Pattern};
-use crate::pipeline::{Agent, Budget, Contract, Image, Node, Pipeline};
+use crate::pipeline::{Agent, Budget, Contract, Image, Node, Notify, Pipeline};
 use crate::record::{Basis, Digest, Extent, NodeName, Oid, Verdict, View};
 
 #[derive(Debug)]
@@ -34,6 +34,7 @@ pub struct Plan {
     pub concurrency: usize,
     pub remembers: bool,
     pub budget: Option<Budget>,
+    pub notify: Option<Notify>,
     pub agents: Vec<Arc<Agent>>,
     /// In the plan's order.
     pub nodes: Vec<Node>,
@@ -121,6 +122,7 @@ impl Plan {
             concurrency: pipeline.concurrency,
             remembers: pipeline.remembers,
             budget: pipeline.budget,
+            notify: pipeline.notify,
             agents: pipeline.agents,
             graph: Graph::new(&nodes),
             warnings: pipeline.warnings,

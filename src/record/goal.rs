@@ -40,6 +40,9 @@ pub struct GoalRecord {
     /// A person has changed those since the last run began.
     pub is_overruled: bool,
     pub tally: Tally,
+    /// How often it has paused or ended with a `notify` to run, and for which of those that has run.
+    pub notices: u32,
+    pub notified: u32,
     pub started: Millis,
     pub ended: Option<Millis>,
 }

@@ -1,22 +1,66 @@
 //! What a report says and in what order, apart from how text, Markdown or HTML show it.
 
-use super::{
-    AssemblyReport, GateReport, NodeReport, Report, Summary, cost, counted, duration, spending,
-};
-use crate::record::{CheckEnd, CheckResult, Decision, GoalState, NodeState, Opinion, SandboxFacts};
+mod gate;
+mod goal;
+mod node;
 
-/// Of a long output, this many lines are shown at each end. The JSON form has all that was kept.
-const OUTPUT_LINES: usize = 80;
+pub use gate::{check_line, failure_text, sandbox_line};
+
+use super::Report;
+use crate::record::{GoalState, NodeState};
+
+pub struct Document {
+    /// What a reviewer needs to trust the goal, or not to.
+    pub verdict: Section,
+    /// What went wrong comes first.
+    pub sections: Vec<Section>,
+    /// Whether it is about a single node, and so has room for everything.
+    pub is_of_one: bool,
+}
+
+pub struct Section {
+    pub mark: Mark,
+    pub title: String,
+    /// Stands for the whole while that is folded away.
+    pub gist: String,
+    /// For a node's, its place in the plan, which `Row::position` refers to.
+    pub position: Option<usize>,
+    pub blocks: Vec<Block>,
+}
 
 pub enum Block {
-    Title(Mark, String),
-    Heading(Mark, String),
     /// Rows of a label and a value.
     Facts(Vec<(&'static str, String)>),
+    Nodes(Vec<Row>),
     Label(&'static str),
     Item(Mark, String),
     Code(String),
     Diff(String),
+    /// Two columns, where there is room.
+    Beside(Vec<Block>, Vec<Block>),
+    /// Detail that is one click away.
+    Fold(String, Vec<Block>),
+}
+
+impl Block {
+    /// All of them, or else all but the folds and a label that has nothing more under it.
+    pub fn shown(all: &[Self], has_folds: bool) -> impl Iterator<Item = &Self> {
+        let is_folded = |at: usize| {
+            matches!(all[at..], [Self::Fold(..), ..] | [Self::Label(_), Self::Fold(..), ..])
+        };
+        (0..all.len()).filter(move |at| has_folds || !is_folded(*at)).map(|at| &all[at])
+    }
+}
+
+pub struct Row {
+    pub mark: Mark,
+    pub position: usize,
+    /// As `Row::TITLES` names them.
+    pub cells: [String; 6],
+}
+
+impl Row {
+    pub const TITLES: [&str; 6] = ["Node", "State", "Owner", "Attempts", "Cost", "Outcome"];
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,6 +84,10 @@ impl Mark {
         }
     }
 
+    pub fn is_urgent(self) -> bool {
+        matches!(self, Self::Bad | Self::Alert)
+    }
+
     pub fn of_node(state: NodeState) -> Self {
         match state {
             NodeState::Accepted => Self::Good,
@@ -61,348 +109,61 @@ impl Mark {
     }
 }
 
-pub fn blocks(report: &Report) -> Vec<Block> {
-    let mut blocks = Vec::new();
-    verdict(&mut blocks, &report.goal);
-    if let Some(assembly) = report.assembly.as_ref().filter(|assembly| assembly.failure.is_some()) {
-        assembled(&mut blocks, assembly);
+impl Document {
+    pub fn new(report: &Report) -> Self {
+        let nodes = report.nodes.iter().map(|node| node::section(node, &report.goal));
+        let mut sections = Vec::from_iter(nodes.chain(report.assembly.iter().map(goal::assembly)));
+        sections.sort_by_key(|section| {
+            (
+                section.mark != Mark::Bad,
+                !section.is_urgent(),
+                section.is_urgent() && section.position.is_some(),
+            )
+        });
+        sections.extend(goal::decisions(report).into_iter().chain(goal::redundancy(report)));
+        Self { verdict: goal::verdict(report), sections, is_of_one: report.nodes.len() == 1 }
     }
-    // What went wrong comes first.
-    let mut nodes = Vec::from_iter(&report.nodes);
-    nodes.sort_by_key(|node| !matches!(node.summary.state, NodeState::Rejected | NodeState::Error));
-    nodes.into_iter().for_each(|report| node(&mut blocks, report));
-    if let Some(assembly) = report.assembly.as_ref().filter(|assembly| assembly.failure.is_none()) {
-        assembled(&mut blocks, assembly);
-    }
-    shared(&mut blocks, report);
-    blocks
 }
 
-fn shared(blocks: &mut Vec<Block>, report: &Report) {
-    if report.nodes.len() == report.goal.nodes.len() && !report.decisions.is_empty() {
-        blocks.push(Block::Heading(Mark::Plain, "Decisions".into()));
-        blocks.extend(
-            report
-                .decisions
-                .iter()
-                .map(|(key, decision)| Block::Item(Mark::Plain, decision_line(key, decision))),
-        );
+impl Section {
+    fn plain(title: &str, blocks: Vec<Block>) -> Option<Self> {
+        let (title, gist) = (title.into(), String::new());
+        (!blocks.is_empty()).then_some(Self {
+            mark: Mark::Plain,
+            title,
+            gist,
+            position: None,
+            blocks,
+        })
     }
-    let redundancy = &report.redundancy;
-    let repeated = redundancy.repeated.iter().map(|same| {
-        let saving = format!(
-            "{} and {}",
-            counted(same.spare_runs as u64, "run"),
-            duration(same.spare_millis)
-        );
-        (
-            Mark::Alert,
-            format!(
-                "{} each did `{}`: one `fetch` would have saved {saving}",
-                same.nodes.join(", "),
-                first_line(&same.text)
-            ),
-        )
-    });
-    let unlocked = redundancy.unlocked.iter().map(|shared| {
-        let overlaps = counted(shared.overlaps as u64, "overlap");
-        (
-            Mark::Alert,
-            format!(
-                "{} touched {} with no lock: a `lock` would have prevented {overlaps}",
-                shared.nodes.join(", "),
-                shared.resource
-            ),
-        )
-    });
-    let saved = (redundancy.fetches_saved > 0).then(|| {
-        (
-            Mark::Good,
-            format!(
-                "`fetch` saved {} and {}",
-                counted(redundancy.fetches_saved as u64, "run"),
-                duration(redundancy.millis_saved)
-            ),
-        )
-    });
-    let items = Vec::from_iter(repeated.chain(unlocked).chain(saved));
-    blocks.extend((!items.is_empty()).then(|| Block::Heading(Mark::Plain, "Redundancy".into())));
-    blocks.extend(items.into_iter().map(|(mark, text)| Block::Item(mark, text)));
-}
 
-fn decision_line(key: &str, decision: &Decision) -> String {
-    let why =
-        decision.why.as_deref().map(|why| format!(": {}", first_line(why))).unwrap_or_default();
-    format!(
-        "{key} is {}, by {}{why}",
-        first_line(&decision.value),
-        decision.by.as_deref().unwrap_or("a person")
-    )
+    /// Whether a person has to read it.
+    pub fn is_urgent(&self) -> bool {
+        self.mark.is_urgent()
+    }
 }
 
 fn facts<const N: usize>(rows: [(&'static str, Option<String>); N]) -> Block {
     Block::Facts(rows.into_iter().filter_map(|(label, value)| Some((label, value?))).collect())
 }
 
-fn verdict(blocks: &mut Vec<Block>, goal: &Summary) {
-    let short = |commit: &str| commit.chars().take(10).collect::<String>();
-    let accepted = goal.nodes.values().filter(|node| node.state == NodeState::Accepted).count();
-    blocks.push(Block::Title(
-        Mark::of_goal(goal.state),
-        format!("{}: {}", goal.id, goal.state.name()),
-    ));
-    blocks.push(facts([
-        ("Why", goal.reason.clone()),
-        ("Warning", goal.warnings.first().cloned()),
-        (
-            "Result",
-            goal.commit.as_ref().map(|commit| format!("{} at {}", goal.branch, short(commit))),
-        ),
-        (
-            "Base",
-            Some(format!(
-                "{} at {}",
-                goal.base.as_deref().unwrap_or("detached"),
-                short(&goal.base_commit)
-            )),
-        ),
-        ("Pipeline", Some(goal.pipeline.clone())),
-        ("Nodes", Some(format!("{accepted} of {} accepted", goal.nodes.len()))),
-        ("Last run", goal.millis().map(duration)),
-        ("Spent", (goal.usage.calls > 0).then(|| spending(&goal.usage))),
-    ]));
-    if goal.agents.len() > 1 && cost(&goal.usage).is_some() {
-        blocks.extend(
-            goal.agents.iter().map(|(name, usage)| {
-                Block::Item(Mark::Plain, format!("{name}: {}", spending(usage)))
-            }),
-        );
-    }
+/// Nothing, where there are no blocks.
+fn labelled(label: &'static str, blocks: impl IntoIterator<Item = Block>) -> Vec<Block> {
+    let mut blocks = blocks.into_iter().peekable();
+    blocks.peek().map(|_| Block::Label(label)).into_iter().chain(blocks).collect()
 }
 
-fn node(blocks: &mut Vec<Block>, node: &NodeReport) {
-    let summary = &node.summary;
-    let could_not = if summary.state == NodeState::Error { "could not check: " } else { "" };
-    blocks.push(Block::Heading(
-        Mark::of_node(summary.state),
-        format!("{}: {}", node.name, summary.state.name()),
-    ));
-    blocks.push(facts([
-        ("Why", summary.reason.as_ref().map(|reason| format!("{could_not}{reason}"))),
-        ("Task", Some(first_line(&node.task))),
-        ("Owner", Some(format!("{}, {}", summary.agent, counted(summary.attempts, "attempt")))),
-        ("Isolation", node.history.last().and_then(|attempt| attempt.isolation.clone())),
-        ("Spent", cost(&summary.usage).map(|_| spending(&summary.usage))),
-        ("Planned by", summary.parent.clone()),
-        ("Owns", Some(node.owns.join(", "))),
-        ("Contract", node.contract.clone()),
-        ("Intent", node.intent.as_deref().map(first_line)),
-    ]));
-    blocks.extend(
-        node.flags.iter().map(|flag| Block::Item(Mark::Alert, format!("This change {flag}"))),
-    );
-    if let Some(output) = node.agent_output.as_ref().filter(|output| !output.is_empty()) {
-        blocks.extend([Block::Label("The end of the agent's output"), Block::Code(output.clone())]);
-    }
-    if let Some(plan) = &summary.plan {
-        blocks.extend([Block::Label("Its plan"), Block::Code(plan.trim_end().into())]);
-    }
-    if let Some(report) = &node.gate {
-        gate(blocks, report);
-    }
-    reviews(blocks, &node.reviews);
-    blocks.extend((!node.decides.is_empty()).then_some(Block::Label("Decided with this work")));
-    blocks.extend(
-        node.decides
-            .iter()
-            .map(|(key, decision)| Block::Item(Mark::Plain, decision_line(key, decision))),
-    );
-    if let Some(handoff) = &node.handoff {
-        blocks.extend([
-            Block::Label("Claimed by the agent, not verified"),
-            Block::Item(Mark::Plain, handoff.summary.clone()),
-        ]);
-        for (title, items) in handoff.lists() {
-            let mark = if title == "Risks" { Mark::Alert } else { Mark::Plain };
-            blocks.extend(items.iter().map(|item| Block::Item(mark, format!("{title}: {item}"))));
-        }
-    }
-    blocks.extend((!node.history.is_empty()).then_some(Block::Label("Attempts")));
-    for attempt in &node.history {
-        let mut line = format!(
-            "{}. {}, {}, {}",
-            attempt.number,
-            attempt.agent,
-            duration(attempt.millis),
-            attempt.diff
-        );
-        line.extend(cost(&attempt.usage).map(|cost| format!(", {cost}")));
-        line.extend(attempt.bad_handoff.iter().map(|problem| format!(" (no handoff: {problem})")));
-        line.extend(attempt.repair.then_some(", to mend the assembly"));
-        line.extend(attempt.failure.iter().map(|failure| format!(": {failure}")));
-        line.extend(
-            (!attempt.dropped.is_empty())
-                .then(|| format!(" (dropped: {})", attempt.dropped.join(", "))),
-        );
-        blocks.push(Block::Item(
-            if attempt.failure.is_some() { Mark::Bad } else { Mark::Plain },
-            line,
-        ));
-    }
-    blocks.extend((!node.patch.is_empty()).then(|| Block::Diff(node.patch.clone())));
+/// The first few, joined.
+fn some_of<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> Option<String> {
+    const SHOWN: usize = 12;
+    let mut items = items.into_iter();
+    let shown = Vec::from_iter(items.by_ref().take(SHOWN).map(|item| item.as_ref().to_string()));
+    let more = Some(items.count()).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+    (!shown.is_empty()).then(|| shown.join(", ") + &more.unwrap_or_default())
 }
 
-fn assembled(blocks: &mut Vec<Block>, assembly: &AssemblyReport) {
-    let (mark, word) =
-        if assembly.failure.is_some() { (Mark::Bad, "failed") } else { (Mark::Good, "passed") };
-    blocks.extend([
-        Block::Heading(mark, format!("The assembly {word}")),
-        facts([("Why", assembly.failure.clone())]),
-    ]);
-    if let Some(report) = &assembly.gate {
-        gate(blocks, report);
-    }
-    reviews(blocks, &assembly.reviews);
-    blocks.extend(
-        (!assembly.owners.is_empty())
-            .then_some(Block::Label("Owners of the files that the output names")),
-    );
-    let owners =
-        assembly.owners.iter().map(|owner| format!("{}: {}", owner.path, owner.nodes.join(", ")));
-    blocks.extend(owners.map(|line| Block::Item(Mark::Plain, line)));
-}
-
-fn reviews(blocks: &mut Vec<Block>, opinions: &[Opinion]) {
-    blocks.extend((!opinions.is_empty()).then_some(Block::Label("Judged by other agents")));
-    for opinion in opinions {
-        let (mark, word) =
-            if opinion.pass { (Mark::Good, "passed") } else { (Mark::Bad, "failed") };
-        blocks.push(Block::Item(
-            mark,
-            format!(
-                "{}: {word}, by {}, {}",
-                opinion.name,
-                opinion.reviewer,
-                duration(opinion.millis)
-            ),
-        ));
-        blocks.extend(
-            (!opinion.findings.is_empty()).then(|| Block::Code(opinion.findings.join("\n"))),
-        );
-    }
-}
-
-fn gate(blocks: &mut Vec<Block>, gate: &GateReport) {
-    if gate.checks.is_empty() {
-        return;
-    }
-    blocks.push(Block::Label(if gate.before {
-        "Measured without this node's work"
-    } else {
-        "Measured"
-    }));
-    for check in &gate.checks {
-        let has_passed = check.end == CheckEnd::Passed;
-        blocks
-            .push(Block::Item(if has_passed { Mark::Good } else { Mark::Bad }, check_line(check)));
-        if !has_passed {
-            blocks.push(Block::Code(failure_text(check)));
-        }
-    }
-    blocks.extend(
-        gate.not_run
-            .iter()
-            .map(|name| Block::Item(Mark::Plain, format!("{}: not run", first_line(name)))),
-    );
-    for check in &gate.earlier_failures {
-        let (mark, word) = if gate.passed {
-            (Mark::Alert, "flaky: in an earlier run")
-        } else {
-            (Mark::Bad, "in an earlier run too")
-        };
-        blocks.push(Block::Item(mark, format!("{word}, {}", check_line(check))));
-        blocks.extend(gate.passed.then(|| Block::Code(failure_text(check))));
-    }
-    let layers = gate.sandbox.layers.iter().map(|layer| {
-        format!(
-            "{} {}{}",
-            layer.kind,
-            layer.id,
-            if layer.succeeded { "" } else { " (which failed)" }
-        )
-    });
-    let services = gate.sandbox.services.iter().map(|(name, image)| format!("{name} ({image})"));
-    let list = |items: &[String]| (!items.is_empty()).then(|| items.join(", "));
-    blocks.push(facts([
-        ("Sandbox", Some(sandbox_line(&gate.sandbox))),
-        (
-            "Not hashed",
-            list(&gate.sandbox.unhashed_mounts).map(|mounts| format!("the mounts {mounts}")),
-        ),
-        ("Layers", list(&Vec::from_iter(layers))),
-        (
-            "Prepared",
-            list(&gate.sandbox.changed_inputs)
-                .map(|paths| format!("from inputs that an agent changed: {paths}")),
-        ),
-        ("Services", list(&Vec::from_iter(services))),
-        ("Not enforced", list(&gate.sandbox.unenforced)),
-        (
-            "Evidence",
-            Some(format!(
-                "{}, on the tree {}",
-                gate.evidence,
-                &gate.view[..10.min(gate.view.len())]
-            )),
-        ),
-    ]));
-}
-
-fn check_line(check: &CheckResult) -> String {
-    let hidden = if check.hidden { " (hidden)" } else { "" };
-    let mut line = format!(
-        "{}{hidden}: {}, {}",
-        first_line(&check.name),
-        check.problem.as_deref().unwrap_or("passed"),
-        duration(check.millis)
-    );
-    if let Some(tests) = &check.tests {
-        line += &format!(", {} passed", counted(tests.passed as u64, "test"));
-        let others = [(tests.failed + tests.errors, "failed"), (tests.skipped, "skipped")];
-        line.extend(
-            others
-                .iter()
-                .filter(|(count, _)| *count > 0)
-                .map(|(count, word)| format!(", {count} {word}")),
-        );
-    }
-    line
-}
-
-/// The command, its failed tests and its output.
-pub fn failure_text(check: &CheckResult) -> String {
-    let mut lines = Vec::from_iter(check.output.lines().map(String::from));
-    if lines.len() > 2 * OUTPUT_LINES + 1 {
-        let middle = OUTPUT_LINES..lines.len() - OUTPUT_LINES;
-        let note = format!("[… {} lines left out; `gatework logs` has them …]", middle.len());
-        lines.splice(middle, [note]);
-    }
-    let failures = check.tests.iter().flat_map(|tests| &tests.failures);
-    lines
-        .extend(failures.map(|test| {
-            format!("failed test {}: {}", test.full_name(), first_line(&test.message))
-        }));
-    format!("$ {}\n{}", check.command, lines.join("\n")).trim_end().into()
-}
-
-fn sandbox_line(sandbox: &SandboxFacts) -> String {
-    let image = if sandbox.image == "host" { "the host's programs" } else { &sandbox.image };
-    let id = sandbox.image_id.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
-    format!(
-        "{}, {image}{id}, {}",
-        sandbox.engine,
-        if sandbox.network { "with network" } else { "no network" }
-    )
+fn short(id: &str) -> String {
+    id.chars().take(10).collect()
 }
 
 fn first_line(text: &str) -> String {

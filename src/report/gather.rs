@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use gix::bstr::ByteSlice;
+use indexmap::IndexSet;
 
 use super::{
     AssemblyReport, AttemptReport, Consumed, GateReport, NodeReport, NodeSummary, Owner,
@@ -23,6 +24,8 @@ use crate::workspace::{Mode, PathChange, Store, show_path};
 const PATCH_BYTES: usize = 1 << 20;
 const LEAST_PATCH_BYTES: usize = 2 << 10;
 const MAX_PATHS: usize = 50;
+/// How many of a node's attempts are shown with their failure and their difference from the one before.
+const DETAILED_ATTEMPTS: usize = 10;
 
 pub struct Sources<'a> {
     pub db: &'a Db,
@@ -78,6 +81,7 @@ impl Sources<'_> {
         let assembly = if only.is_none() { self.assembly().await? } else { None };
         Ok(Report {
             goal,
+            objective: self.plan.objective.clone(),
             nodes,
             assembly,
             decisions: self.goal.rulings.decisions.clone(),
@@ -99,11 +103,11 @@ impl Sources<'_> {
             Some(fault) => fault.evidence(),
             None => accepted.map(|acceptance| acceptance.verdict.id.as_str()),
         };
-        let history = attempts.iter().map(|(_, attempt)| {
+        let mut history = Vec::new();
+        for (at, (_, attempt)) in attempts.iter().enumerate() {
             // An artifact that repeats an earlier one shares its verdict.
-            let mut same = attempts.iter().rev().filter(|(_, other)| {
-                other.output == attempt.output && other.number() <= attempt.number()
-            });
+            let mut same =
+                attempts[..=at].iter().rev().filter(|(_, other)| other.output == attempt.output);
             let verdict =
                 same.find_map(|(name, other)| verdicts.get(&(name.clone(), other.number())));
             let is_last = record.head == Some(attempt.number()) && !has_passed(record);
@@ -117,12 +121,29 @@ impl Sources<'_> {
                 && attempt.call.repair.is_none()
                 && record.head > Some(attempt.number())
                 && !record.passed.contains(&attempt.number());
-            attempt_report(
-                attempt,
-                failure.or(is_passed_over.then(|| "it was sent back after its review".into())),
-                charges,
-            )
-        });
+            let failure =
+                failure.or(is_passed_over.then(|| "it was sent back after its review".into()));
+            let mut report = attempt_report(attempt, failure, charges);
+            if at + DETAILED_ATTEMPTS >= attempts.len() {
+                let failed = at_gate
+                    .filter(|_| attempt.fault.is_none())
+                    .and_then(Fault::evidence)
+                    .filter(|id| Some(*id) != evidence);
+                // `gc` may have removed the evidence and the files of an attempt that was superseded.
+                report.failed_check =
+                    self.gate(failed).await.ok().flatten().and_then(|mut gate| gate.checks.pop());
+                if let Some((_, earlier)) = attempts[..at].last().filter(|_| attempt.plan.is_none())
+                {
+                    let (store, earlier, later) =
+                        (self.store.clone(), earlier.clone(), attempt.clone());
+                    report.delta = tokio::task::spawn_blocking(move || {
+                        delta(&store, &earlier, &later, limit / 4).ok()
+                    })
+                    .await?;
+                }
+            }
+            history.push(report);
+        }
         let shown = attempts
             .iter()
             .map(|(_, attempt)| attempt)
@@ -146,6 +167,15 @@ impl Sources<'_> {
             owns: node.owns.patterns(),
             contract: node.contract.file.clone(),
             intent: node.contract.intent.clone(),
+            upstream: self.plan.graph.before[index]
+                .iter()
+                .map(|earlier| self.plan.nodes[*earlier].name.to_string())
+                .collect(),
+            view: self.plan.view_scopes(Subject::Node(index)).0.keep.map(|sets| {
+                IndexSet::<_>::from_iter(sets.iter().flat_map(|set| set.patterns()))
+                    .into_iter()
+                    .collect()
+            }),
             gate: self.gate(evidence).await?,
             reviews: match &record.fault {
                 Some(fault) => fault.opinions().to_vec(),
@@ -154,7 +184,7 @@ impl Sources<'_> {
             agent_output: record.fault.as_ref().and_then(Fault::agent_output).map(Into::into),
             handoff: shown.and_then(|attempt| attempt.handoff.clone()),
             decides: shown.map(|attempt| attempt.conduct.decisions.clone()).unwrap_or_default(),
-            history: history.collect(),
+            history,
             flags,
             patch: patch.to_str_lossy().into(),
         })
@@ -226,6 +256,20 @@ impl Sources<'_> {
             owners,
         }))
     }
+}
+
+/// Only the paths that either attempt changed count, since their inputs may differ in any other.
+fn delta(store: &Store, earlier: &Attempt, later: &Attempt, limit: usize) -> Result<String> {
+    let objects = store.objects();
+    let mut files = objects.diff(later.change())?;
+    if later.call.repair.is_none() || earlier.call.repair.is_some() {
+        let own = BTreeSet::from_iter(
+            files.into_iter().chain(objects.diff(earlier.change())?).map(|file| file.path),
+        );
+        files = objects.diff(Change { from: earlier.output, to: later.output })?;
+        files.retain(|file| own.contains(&file.path));
+    }
+    Ok(objects.patch(&files, limit)?.to_str_lossy().into())
 }
 
 fn flags(files: &[PathChange]) -> Vec<String> {
@@ -312,6 +356,8 @@ fn attempt_report(
         isolation: own.clone().next_back().and_then(|charge| charge.isolation.clone()),
         diff: attempt.stat,
         failure: attempt.fault.as_ref().map(ToString::to_string).or(failure),
+        failed_check: None,
+        delta: None,
         bad_handoff: attempt.bad_handoff.clone(),
         dropped: attempt.dropped.clone(),
         consumed: Consumed {
@@ -322,6 +368,7 @@ fn attempt_report(
             contract: call.basis.contract.to_string(),
             sandbox: call.basis.sandbox.to_string(),
             board: crate::board::versions(&attempt.conduct.reads).collect(),
+            memory: attempt.recall.hits.clone(),
         },
     }
 }

@@ -1,62 +1,101 @@
-//! A report as one HTML file that runs no script and needs no network.
+//! A report as HTML: one file that runs no script and needs no network, or a part of the live page.
+
+mod diff;
 
 use quick_xml::escape::escape;
 
-use super::clean;
-use super::document::{Block, Mark};
+use super::document::{Block, Document, Mark, Row, Section};
+use super::{clean, spelled_out};
+
+/// The live page shares it.
+pub const STYLE: &str = include_str!("html/report.css");
 
 const HEAD: &str = r#"<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<style>
-:root { color-scheme: light dark; }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem; }
-h2 { border-top: 1px solid #8884; padding-top: 1rem; margin-top: 2rem; }
-h3 { font-size: 1em; margin: 1rem 0 .25rem; }
-dl { display: grid; grid-template-columns: 7rem 1fr; gap: .1rem 1rem; }
-dt, .plain { opacity: .65; }
-dd, p { margin: 0; overflow-wrap: anywhere; }
-pre { background: #8882; padding: .75rem; border-radius: 6px; overflow-x: auto; font-size: 13px; }
-details { margin-top: 1rem; }
-.good { color: light-dark(#1a7f37, #57d06d); }
-.bad { color: light-dark(#c1121f, #ff8078); }
-.alert { color: light-dark(#8a5a00, #e3b341); }
-.busy { color: light-dark(#0860ca, #6cb6ff); }
-</style>
 "#;
 
-pub fn render(title: &str, blocks: &[Block]) -> String {
-    let parts = blocks.iter().map(|block| match block {
-        Block::Title(mark, title) => format!("<h1>{}</h1>\n", marked(*mark, title)),
-        Block::Heading(mark, title) => format!("<h2>{}</h2>\n", marked(*mark, title)),
+pub fn render(document: &Document) -> String {
+    let title = text(&document.verdict.title);
+    format!(
+        "{HEAD}<title>{title} · gatework</title>\n<style>\n{STYLE}</style>\n<body class=\"alone\">\n{}</body>\n</html>\n",
+        whole(document)
+    )
+}
+
+pub fn whole(document: &Document) -> String {
+    let Document { verdict, sections, is_of_one } = document;
+    let sections = sections.iter().map(|section| {
+        let open = if section.is_urgent() || *is_of_one { " open" } else { "" };
+        // A link to what is inside a fold opens it.
+        let id = section.position.map(|at| format!(r#" id="node-{at}""#)).unwrap_or_default();
+        format!(
+            "<details class=\"section {}\"{open}><summary><h2>{}</h2> <span class=\"gist\">{}</span></summary>\n<div{id}>{}</div></details>\n",
+            class(section.mark),
+            marked(section.mark, &section.title),
+            text(&section.gist),
+            blocks(&section.blocks),
+        )
+    });
+    format!(
+        "<article class=\"report\">\n<header class=\"section {}\"><h1>{}</h1>\n{}</header>\n{}</article>\n",
+        class(verdict.mark),
+        marked(verdict.mark, &verdict.title),
+        blocks(&verdict.blocks),
+        String::from_iter(sections)
+    )
+}
+
+/// Without its title.
+pub fn part(section: &Section) -> String {
+    format!("<article class=\"report\">\n{}</article>\n", blocks(&section.blocks))
+}
+
+fn blocks(blocks: &[Block]) -> String {
+    blocks.iter().map(block).collect()
+}
+
+fn block(block: &Block) -> String {
+    match block {
+        Block::Facts(rows) if rows.is_empty() => String::new(),
         Block::Facts(rows) => {
             let rows = rows
                 .iter()
                 .map(|(label, value)| format!("<dt>{label}</dt><dd>{}</dd>\n", text(value)));
             format!("<dl>\n{}</dl>\n", String::from_iter(rows))
         }
-        Block::Label(label) => format!("<h3>{}</h3>\n", text(label)),
-        Block::Item(mark, item) => format!("<p>{}</p>\n", marked(*mark, item)),
-        Block::Code(code) => format!("<pre>{}</pre>\n", text(code)),
-        Block::Diff(patch) => {
-            let lines = patch.lines().map(|line| match line.as_bytes() {
-                [b'+', ..] => span(Mark::Good, line) + "\n",
-                [b'-', ..] => span(Mark::Bad, line) + "\n",
-                [b'@', ..] => span(Mark::Busy, line) + "\n",
-                _ => text(line) + "\n",
-            });
+        Block::Nodes(rows) => {
+            let titles = String::from_iter(Row::TITLES.map(|title| format!("<th>{title}</th>")));
             format!(
-                "<details><summary>Diff</summary><pre>{}</pre></details>\n",
-                String::from_iter(lines)
+                "<div class=\"wide\"><table><tr>{titles}</tr>\n{}</table></div>\n",
+                String::from_iter(rows.iter().map(row))
             )
         }
-    });
+        Block::Label(label) => format!("<h3>{}</h3>\n", text(label)),
+        Block::Item(mark, item) => format!("<p class=\"item\">{}</p>\n", marked(*mark, item)),
+        Block::Code(code) => format!("<pre tabindex=\"0\">{}</pre>\n", text(code)),
+        Block::Diff(patch) => diff::render(&spelled_out(patch)),
+        Block::Beside(left, right) => format!(
+            "<div class=\"beside\"><div>{}</div><div>{}</div></div>\n",
+            blocks(left),
+            blocks(right)
+        ),
+        Block::Fold(title, inner) => format!(
+            "<details class=\"fold\"><summary>{}</summary>\n{}</details>\n",
+            text(title),
+            blocks(inner)
+        ),
+    }
+}
+
+fn row(Row { mark, position, cells: [name, state, rest @ ..] }: &Row) -> String {
+    let rest = String::from_iter(rest.iter().map(|cell| format!("<td>{}</td>", text(cell))));
     format!(
-        "{HEAD}<title>{} · gatework</title>\n{}</html>\n",
-        text(title),
-        String::from_iter(parts)
+        "<tr><td><a href=\"#node-{position}\">{}</a></td><td class=\"tight\">{}</td>{rest}</tr>\n",
+        text(name),
+        marked(*mark, state)
     )
 }
 
@@ -64,17 +103,21 @@ fn text(raw: &str) -> String {
     escape(clean(raw)).into()
 }
 
-fn span(mark: Mark, raw: &str) -> String {
-    let class = match mark {
+fn class(mark: Mark) -> &'static str {
+    match mark {
         Mark::Good => "good",
         Mark::Bad => "bad",
         Mark::Alert => "alert",
         Mark::Busy => "busy",
         Mark::Plain => "plain",
-    };
-    format!(r#"<span class="{class}">{}</span>"#, text(raw))
+    }
 }
 
 fn marked(mark: Mark, raw: &str) -> String {
-    format!("{} {}", span(mark, &mark.symbol().to_string()), text(raw))
+    format!(
+        r#"<span class="mark {}">{}</span> <span>{}</span>"#,
+        class(mark),
+        mark.symbol(),
+        text(raw)
+    )
 }

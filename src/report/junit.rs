@@ -1,11 +1,13 @@
 //! A report as JUnit XML, for CI: a suite for each node, and a case for each check.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
-use super::document::failure_text;
-use super::{GateReport, NodeReport, Report, clean, clean_line};
+use super::document::{failure_text, sandbox_line};
+use super::{GateReport, NodeReport, Report, clean, clean_line, cost};
 use crate::record::{GoalState, NodeState, Opinion};
 
 struct Case {
@@ -22,8 +24,7 @@ pub fn render(report: &Report) -> Result<String> {
     assembly.extend(report.assembly.iter().flat_map(|assembly| &assembly.reviews).map(review_case));
     // A viewer must never show all green for a goal that isn't accepted.
     let all = suites.iter().flat_map(|(_, cases)| cases).chain(&assembly);
-    let is_whole = report.nodes.len() == report.goal.nodes.len();
-    if is_whole
+    if report.is_whole()
         && !matches!(report.goal.state, GoalState::Accepted | GoalState::Landed)
         && !all.into_iter().any(Case::is_bad)
     {
@@ -37,6 +38,8 @@ pub fn render(report: &Report) -> Result<String> {
     }
     suites.extend((!assembly.is_empty()).then_some(("assembly", assembly)));
 
+    let nodes =
+        HashMap::<_, _>::from_iter(report.nodes.iter().map(|node| (node.name.as_str(), node)));
     let mut writer = Writer::new_with_indent(Vec::new(), ' ', 2);
     writer.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
     let totals =
@@ -51,6 +54,10 @@ pub fn render(report: &Report) -> Result<String> {
                 let suite = writer.create_element("testsuite").with_attributes(borrowed(&totals));
                 suite
                     .write_inner_content(|writer| {
+                        nodes
+                            .get(name)
+                            .into_iter()
+                            .try_for_each(|node| properties(writer, node))?;
                         cases.iter().try_for_each(|case| case.write(writer, &class))
                     })
                     .map(drop)
@@ -58,6 +65,32 @@ pub fn render(report: &Report) -> Result<String> {
         },
     )?;
     Ok(String::from_utf8(writer.into_inner())? + "\n")
+}
+
+fn properties(writer: &mut Writer<Vec<u8>>, node: &NodeReport) -> std::io::Result<()> {
+    let gate = node.gate.as_ref();
+    let known = [
+        ("owner", Some(node.summary.agent.clone())),
+        ("attempts", Some(node.summary.attempts.to_string())),
+        ("contract", node.contract.clone()),
+        ("sandbox", gate.map(|gate| sandbox_line(&gate.sandbox))),
+        ("evidence", gate.map(|gate| gate.evidence.clone())),
+        ("isolation", node.history.last().and_then(|attempt| attempt.isolation.clone())),
+        ("cost", cost(&node.summary.usage)),
+    ];
+    let mut known = known
+        .into_iter()
+        .filter_map(|(name, value)| Some([("name", name.into()), ("value", clean_line(&value?))]));
+    let inner = |writer: &mut Writer<_>| {
+        known.try_for_each(|pair| {
+            writer
+                .create_element("property")
+                .with_attributes(borrowed(&pair))
+                .write_empty()
+                .map(drop)
+        })
+    };
+    writer.create_element("properties").write_inner_content(inner).map(drop)
 }
 
 fn node_cases(node: &NodeReport) -> Vec<Case> {

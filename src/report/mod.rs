@@ -3,6 +3,7 @@
 pub mod board;
 mod document;
 mod gather;
+mod graph;
 mod html;
 mod junit;
 mod markdown;
@@ -13,13 +14,18 @@ mod summary;
 #[cfg(test)]
 mod tests;
 pub mod text;
+mod timeline;
 
 use anyhow::Result;
+use document::Document;
 pub use gather::{Sources, changes_of};
+pub use graph::Graph;
+pub use html::STYLE;
 use redundancy::Redundancy;
 use serde::{Deserialize, Serialize};
 pub use stats::{Figures, Stats};
 pub use summary::{NodeSummary, Summary};
+pub use timeline::Timeline;
 use utoipa::ToSchema;
 
 use crate::record::{
@@ -29,6 +35,7 @@ use crate::record::{
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Report {
     pub goal: Summary,
+    pub objective: Option<String>,
     /// All of them, or the one that was asked for.
     pub nodes: Vec<NodeReport>,
     pub assembly: Option<AssemblyReport>,
@@ -50,6 +57,11 @@ pub struct NodeReport {
     /// Null for a contract that is written into the pipeline.
     pub contract: Option<String>,
     pub intent: Option<String>,
+    /// The nodes whose work it starts from directly, by either kind of edge.
+    #[serde(default)]
+    pub upstream: Vec<String>,
+    /// The patterns of what its gate sees, and so of what can make it stale. Null is the whole tree.
+    pub view: Option<Vec<String>>,
     /// The gate that failed, or else the one that it was accepted on.
     pub gate: Option<GateReport>,
     /// What reviewers said of the work, once its commands had passed.
@@ -82,6 +94,10 @@ pub struct AttemptReport {
     pub diff: DiffStat,
     /// Why it failed, before or at its gate.
     pub failure: Option<String>,
+    /// The check that it failed, unless the node's `gate` has that. Only the last ten attempts have one.
+    pub failed_check: Option<CheckResult>,
+    /// A unified diff from the attempt before, for the last ten.
+    pub delta: Option<String>,
     /// Why the handoff that was written can't be used.
     pub bad_handoff: Option<String>,
     /// Paths that `strays: drop` discarded.
@@ -102,6 +118,9 @@ pub struct Consumed {
     /// As in `decision style v2`.
     #[serde(default)]
     pub board: Vec<String>,
+    /// The ids of the memory's entries in its brief.
+    #[serde(default)]
+    pub memory: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -148,12 +167,26 @@ pub enum Format {
 }
 
 impl Report {
+    /// Whether it has all the goal's nodes.
+    fn is_whole(&self) -> bool {
+        self.nodes.len() == self.goal.nodes.len()
+    }
+
+    /// HTML to put into a page that has `STYLE`: the whole report, or only its first node's part.
+    pub fn embedded(&self, only_node: bool) -> String {
+        let document = Document::new(self);
+        match document.sections.iter().find(|section| only_node && section.position.is_some()) {
+            Some(section) => html::part(section),
+            None => html::whole(&document),
+        }
+    }
+
     /// `colour` is for the text form only.
     pub fn render(&self, format: Format, colour: bool) -> Result<String> {
         Ok(match format {
-            Format::Text => text::render(&document::blocks(self), colour),
-            Format::Markdown => markdown::render(&document::blocks(self)),
-            Format::Html => html::render(&self.goal.id, &document::blocks(self)),
+            Format::Text => text::render(&Document::new(self), colour),
+            Format::Markdown => markdown::render(&Document::new(self)),
+            Format::Html => html::render(&Document::new(self)),
             Format::Junit => junit::render(self)?,
             Format::Json => serde_json::to_string_pretty(self)? + "\n",
         })
@@ -162,10 +195,14 @@ impl Report {
 
 /// Text from an agent, a check or a file name, with nothing left in it that a terminal would obey.
 pub fn clean(text: &str) -> String {
-    let text = console::strip_ansi_codes(text).replace("\r\n", "\n");
+    spelled_out(&console::strip_ansi_codes(text).replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// For a diff, where nothing may be dropped and no line begun: a reviewer must see all that a file holds.
+pub fn spelled_out(text: &str) -> String {
+    let text = text.replace("\r\n", "\n");
     let shown = text.chars().map(|c| match c {
         '\n' | '\t' => c,
-        '\r' => '\n',
         '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}' => '\u{fffd}',
         c if c.is_control() => '\u{fffd}',
         c => c,

@@ -6,6 +6,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::board::RESOLVE;
+use crate::pipeline::shell_word;
 use crate::record::{
     Cause, Charge, DiffStat, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Tally, Usage,
 };
@@ -62,6 +64,8 @@ pub struct NodeSummary {
     pub flaky: bool,
     /// Identifies the change or the plan that waits for approval.
     pub pending: Option<String>,
+    /// The key of the `once` whose outcome a person must say.
+    pub once: Option<String>,
     /// With that of its reviewers and its children.
     pub usage: Usage,
     /// The node whose plan has this one.
@@ -127,6 +131,14 @@ impl Summary {
 }
 
 impl NodeSummary {
+    /// The command that settles its question.
+    pub fn way_on(&self, goal: &str, name: &str) -> String {
+        match &self.once {
+            Some(key) => format!("{RESOLVE} {} done|again --goal {goal}", shell_word(key)),
+            None => format!("gatework board answer {} TEXT --goal {goal}", shell_word(name)),
+        }
+    }
+
     fn new(node: &NodeRecord, usage: Usage) -> Self {
         let has_passed = matches!(node.standing.state, NodeState::Accepted | NodeState::Stale)
             || node.is_paused_on_work();
@@ -141,6 +153,7 @@ impl NodeSummary {
             diff: acceptance.filter(|_| node.plan.is_none()).map(|acceptance| acceptance.stat),
             flaky: acceptance.is_some_and(|acceptance| acceptance.verdict.flaky),
             pending: node.pending.map(|patch| patch.to_string()),
+            once: None,
             usage,
             parent: node.parent.as_ref().map(ToString::to_string),
             plan: node.plan.as_deref().map(Into::into),

@@ -72,6 +72,47 @@ fn every_form_has_the_failing_output_and_keeps_it_as_text() {
     });
     assert_eq!(
         Vec::from_iter(opened),
-        ["testsuites", "testsuite", "testcase", "failure", "testcase", "skipped"]
+        ["testsuites", "testsuite", "properties", "testcase", "failure", "testcase", "skipped"]
     );
+}
+
+#[test]
+fn markdown_fits_a_pull_request_and_keeps_the_failure_however_large_the_goal() {
+    let long = "a line of a long diff or output\n".repeat(20_000);
+    for (count, rejected) in [(1, 1), (40, 1), (40, 40), (3000, 1), (3000, 3000)] {
+        let mut whole = report("1 != 2");
+        whole.goal.nodes.clear();
+        whole.nodes = Vec::from_iter((0..count).map(|at| {
+            let mut node = report("1 != 2").nodes.remove(0);
+            (node.name, node.patch) = (format!("node{at}"), long[..long.len() / count].into());
+            node.gate.as_mut().unwrap().checks[0].output =
+                format!("{}beacon", "x".repeat(200_000 / count));
+            if at < count - rejected {
+                (node.summary.state, node.gate) = (crate::record::NodeState::Accepted, None);
+            }
+            whole.goal.nodes.insert(node.name.clone(), node.summary.clone());
+            node
+        }));
+        let text = whole.render(Format::Markdown, false).unwrap();
+        assert!(
+            text.len() <= 60_000 && text.contains("beacon") && text.contains("cut to fit"),
+            "{count} {rejected}: {}",
+            text.len()
+        );
+        assert_eq!(text.matches("<details>").count(), text.matches("</details>").count());
+    }
+}
+
+#[test]
+fn a_diff_hides_nothing_behind_an_escape_and_starts_no_line_of_its_own() {
+    let report = report("\u{1b}]0;system(payload)\u{7}\r-forged");
+    for format in [Format::Text, Format::Markdown, Format::Html] {
+        assert!(
+            report
+                .render(format, false)
+                .unwrap()
+                .contains("+\u{fffd}]0;system(payload)\u{fffd}\u{fffd}-forged"),
+            "{format:?}"
+        );
+    }
 }

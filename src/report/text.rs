@@ -2,9 +2,9 @@
 
 use console::{Alignment, Style, measure_text_width, pad_str};
 
-use super::document::Block;
-pub use super::document::{Mark, failure_text};
-use super::{NodeSummary, Summary, clean, clean_line, cost, counted, duration};
+use super::document::{Block, Document, Row};
+pub use super::document::{Mark, check_line, failure_text, sandbox_line};
+use super::{NodeSummary, Summary, clean, clean_line, cost, counted, duration, spelled_out};
 use crate::record::NodeState;
 
 pub fn paint(mark: Mark, text: &str, colour: bool) -> String {
@@ -27,37 +27,52 @@ pub fn bold(text: &str, colour: bool) -> String {
     Style::new().force_styling(colour).bold().apply_to(text).to_string()
 }
 
-/// A diff is shown only where the report is of one node; `gatework diff` has the rest.
-pub(super) fn render(blocks: &[Block], colour: bool) -> String {
-    let is_a_part = |block: &&Block| matches!(block, Block::Heading(_, title) if title.contains(": ") || title.starts_with("The assembly"));
-    let is_of_one = blocks.iter().filter(is_a_part).count() == 1;
-    let mut text = String::new();
-    for block in blocks {
-        match block {
-            Block::Title(mark, title) => {
-                text += &format!("{} {}\n", symbol(*mark, colour), bold(&clean_line(title), colour))
-            }
-            Block::Heading(mark, title) => {
-                text +=
-                    &format!("\n{} {}\n", symbol(*mark, colour), bold(&clean_line(title), colour))
-            }
-            Block::Facts(rows) => text.extend(rows.iter().map(|(label, value)| {
-                format!(
-                    "  {} {}\n",
-                    paint(Mark::Plain, &format!("{label:<12}"), colour),
-                    clean_line(value)
-                )
-            })),
-            Block::Label(label) => text += &format!("  {label}:\n"),
-            Block::Item(mark, item) => {
-                text += &format!("    {} {}\n", symbol(*mark, colour), clean_line(item))
-            }
-            Block::Code(code) => text += &quoted(code, "      "),
-            Block::Diff(patch) if is_of_one => text += &format!("\n{}", diff(patch, colour)),
-            Block::Diff(_) => {}
+/// What is folded away is shown only where the report is of one node.
+pub(super) fn render(document: &Document, colour: bool) -> String {
+    let sections = [&document.verdict].into_iter().chain(&document.sections).map(|section| {
+        let title = bold(&clean_line(&section.title), colour);
+        format!(
+            "{} {title}\n{}",
+            symbol(section.mark, colour),
+            blocks(&section.blocks, document.is_of_one, colour)
+        )
+    });
+    let hint = (!document.is_of_one).then(|| {
+        paint(Mark::Plain, "Name a node to see its diff and its earlier attempts too.", colour)
+            + "\n"
+    });
+    Vec::from_iter(sections.chain(hint)).join("\n")
+}
+
+fn blocks(all: &[Block], has_folds: bool, colour: bool) -> String {
+    let inner = |inner| blocks(inner, has_folds, colour);
+    let parts = Block::shown(all, has_folds).map(|block| match block {
+        Block::Facts(rows) => String::from_iter(rows.iter().map(|(label, value)| {
+            format!(
+                "  {} {}\n",
+                paint(Mark::Plain, &format!("{label:<12}"), colour),
+                clean_line(value)
+            )
+        })),
+        Block::Nodes(rows) => {
+            let titles = Row::TITLES.map(|title| paint(Mark::Plain, title, colour));
+            let titles = [" ".repeat(3)].into_iter().chain(titles).collect();
+            let rows = rows.iter().map(|row| {
+                let cells = row.cells.iter().map(|cell| clean_line(cell));
+                [format!("  {}", symbol(row.mark, colour))].into_iter().chain(cells).collect()
+            });
+            format!("\n{}", table([titles].into_iter().chain(rows).collect()))
         }
-    }
-    text
+        Block::Label(label) => format!("  {label}:\n"),
+        Block::Item(mark, item) => format!("    {} {}\n", symbol(*mark, colour), clean_line(item)),
+        Block::Code(code) => quoted(code, "      "),
+        Block::Diff(patch) => {
+            String::from_iter(diff(patch, colour).lines().map(|line| format!("      │ {line}\n")))
+        }
+        Block::Beside(left, right) => inner(left) + &inner(right),
+        Block::Fold(title, folded) => format!("      {}:\n{}", clean_line(title), inner(folded)),
+    });
+    parts.collect()
 }
 
 /// Behind a bar, so that no line of it can pass for one of gatework's.
@@ -69,7 +84,7 @@ pub fn quoted(text: &str, indent: &str) -> String {
 }
 
 pub fn diff(patch: &str, colour: bool) -> String {
-    let lines = clean(patch);
+    let lines = spelled_out(patch);
     let lines = lines.lines().map(|line| match line.as_bytes() {
         _ if line.starts_with("diff --git") => bold(line, colour),
         [b'+', ..] => paint(Mark::Good, line, colour),
@@ -130,7 +145,7 @@ pub fn summary(goal: &Summary, colour: bool) -> String {
     text
 }
 
-fn outcome(node: &NodeSummary) -> String {
+pub(super) fn outcome(node: &NodeSummary) -> String {
     let tests = node.tests.map(|tests| counted(tests as u64, "test"));
     let lines = node.diff.map(|diff| format!("+{} -{}", diff.added, diff.removed));
     match &node.reason {

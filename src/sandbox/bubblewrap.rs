@@ -323,6 +323,16 @@ impl Sandbox for Bubble {
         spawn_blocking(keep).await?
     }
 
+    fn entrance(&self, argv: &[String], on_terminal: bool) -> Vec<String> {
+        let own =
+            [self.program.as_os_str()].into_iter().chain(self.arguments.iter().map(AsRef::as_ref));
+        let session = ["/usr/bin/setsid", "-c", "-w"].into_iter().filter(|_| on_terminal);
+        own.map(|word| word.to_string_lossy().into())
+            .chain(session.map(String::from))
+            .chain(argv.iter().cloned())
+            .collect()
+    }
+
     async fn remove(mut self: Box<Self>) {
         if let Some(child) = &mut self.running {
             end(child).await;

@@ -61,7 +61,7 @@ pub const MEMORY_VARIABLE: &str = "GATEWORK_MEMORY";
 pub const MODEL_VARIABLE: &str = "GATEWORK_MODEL";
 
 /// The user and group of every check: `nobody`, which nearly every image knows.
-const USER: u32 = 65534;
+pub const USER: u32 = 65534;
 const VIEW: &str = "/gatework/view";
 const DIFF: &str = "/gatework/diff";
 const HOME: &str = "/gatework/home";
@@ -109,6 +109,10 @@ pub trait Sandbox: Send {
 
     /// Keeps all its files as a layer. After that it can only be removed.
     async fn keep(&mut self, id: &str) -> Result<()>;
+
+    /// A command of this machine's that runs `argv` in the sandbox, with its own input and output.
+    /// With `on_terminal`, those are a terminal that is no process's yet.
+    fn entrance(&self, argv: &[String], on_terminal: bool) -> Vec<String>;
 
     async fn remove(self: Box<Self>);
 }

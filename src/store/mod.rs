@@ -17,7 +17,7 @@ use anyhow::{Context, Result, anyhow, bail};
 pub use layout::Layout;
 pub use output::{Log, Output, fenced, last_lines, last_words};
 pub use prune::{StoredRow, Table};
-pub use secrets::Secrets;
+pub use secrets::{Secrets, new_token};
 use sqlx::migrate::Migrator;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{Connection, SqliteConnection, SqlitePool};

@@ -120,6 +120,14 @@ impl Db {
         rows.iter().map(|(id, record)| Ok(News { id: *id, ..parse(record)? })).collect()
     }
 
+    /// The changes of a goal's nodes from a time on, oldest first.
+    pub async fn node_news(&self, goal: &GoalId, from: u64) -> Result<Vec<News>> {
+        let rows = query_scalar(
+            "SELECT record FROM events WHERE goal = ? AND record ->> 'kind' = 'node' AND record ->> 'time' >= ? ORDER BY id",
+        );
+        parse_all(rows.bind(goal.as_str()).bind(from as i64).fetch_all(&self.0).await?)
+    }
+
     pub async fn last_news(&self) -> Result<i64> {
         Ok(query_scalar("SELECT coalesce(max(id), 0) FROM events").fetch_one(&self.0).await?)
     }

@@ -91,6 +91,13 @@ impl Secrets {
     }
 }
 
+/// One that nobody can guess.
+pub fn new_token() -> std::io::Result<String> {
+    let mut random = [0; 24];
+    std::io::Read::read_exact(&mut std::fs::File::open("/dev/urandom")?, &mut random)?;
+    Ok(hex::encode(random))
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;

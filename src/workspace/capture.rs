@@ -178,7 +178,7 @@ impl Objects {
     }
 }
 
-fn check_limits(found: &[Found]) -> Result<(), Unusable> {
+pub(super) fn check_limits(found: &[Found]) -> Result<(), Unusable> {
     const ADVICE: &str = "build output belongs in the base's .gitignore";
     if found.len() > MAX_ARTIFACT_FILES {
         let count = found.len();

@@ -13,6 +13,7 @@ mod land;
 mod merge;
 mod objects;
 mod patch;
+mod present;
 mod prune;
 mod repo;
 mod scan;

@@ -130,16 +130,11 @@ impl Scan<'_> {
         let metadata = on_disk
             .symlink_metadata()
             .with_context(|| format!("can't read {}", on_disk.display()))?;
-        let mode = match metadata.file_type() {
-            _ if old.is_some_and(|old| old.mode == Mode::Commit) => return Ok(()),
-            kind if kind.is_dir() => Mode::Tree,
-            kind if kind.is_symlink() => Mode::Link,
-            kind if kind.is_file() && metadata.permissions().mode() & 0o100 != 0 => {
-                Mode::BlobExecutable
-            }
-            kind if kind.is_file() => Mode::Blob,
-            // As for git, a FIFO, a socket or a device is no file.
-            _ => return old.map_or(Ok(()), |old| self.deleted(path, old)),
+        if old.is_some_and(|old| old.mode == Mode::Commit) {
+            return Ok(());
+        }
+        let Some(mode) = mode(&metadata) else {
+            return old.map_or(Ok(()), |old| self.deleted(path, old));
         };
         let is_folder = mode == Mode::Tree;
         let same_kind = old.filter(|old| (old.mode == Mode::Tree) == is_folder);
@@ -202,6 +197,18 @@ impl Scan<'_> {
             );
         }
         Ok(())
+    }
+}
+
+/// As for git, a FIFO, a socket or a device is no file.
+pub fn mode(metadata: &Metadata) -> Option<Mode> {
+    match metadata.file_type() {
+        kind if kind.is_dir() => Some(Mode::Tree),
+        kind if kind.is_symlink() => Some(Mode::Link),
+        kind if kind.is_file() && metadata.permissions().mode() & 0o100 != 0 => {
+            Some(Mode::BlobExecutable)
+        }
+        kind => kind.is_file().then_some(Mode::Blob),
     }
 }
 

@@ -48,6 +48,18 @@ impl Endpoint {
         Ok(Self { host: host.into(), certificates })
     }
 
+    /// The docker command, pointed at this engine.
+    pub(super) fn command(&self) -> Vec<String> {
+        let tls = self.certificates.iter().flat_map(|folder| {
+            let files = [("cacert", "ca"), ("cert", "cert"), ("key", "key")];
+            files
+                .map(|(flag, name)| format!("--tls{flag}={}/{name}.pem", folder.display()))
+                .into_iter()
+                .chain(["--tlsverify".into()])
+        });
+        ["docker".into(), format!("--host={}", self.host)].into_iter().chain(tls).collect()
+    }
+
     pub(super) fn client(&self) -> Result<Docker> {
         let (host, version) = (self.host.as_str(), API_DEFAULT_VERSION);
         Ok(match (host.split_once("://").map(|(scheme, _)| scheme), &self.certificates) {

@@ -23,7 +23,7 @@ use tar::EntryType;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::image::plain;
-use super::{DockerEngine, LABEL, PATIENCE, archive, header, remove, service, status};
+use super::{DockerEngine, Endpoint, LABEL, PATIENCE, archive, header, remove, service, status};
 use crate::record::{Oid, SandboxFacts};
 use crate::sandbox::{
     Content, DIFF, End, Fetched, HOME, Request, Sandbox, USER, VIEW, Wanted, host, wrapped,
@@ -43,6 +43,7 @@ done; :"#;
 
 pub struct Container {
     docker: Docker,
+    endpoint: Endpoint,
     name: String,
     variables: Vec<String>,
     /// The keeper's input.
@@ -63,6 +64,7 @@ pub async fn start(
 ) -> Result<Container> {
     let mut container = Container {
         docker: engine.docker.clone(),
+        endpoint: engine.endpoint.clone(),
         name: format!("gatework-{:016x}", fastrand::u64(..)),
         variables: request.assignments(),
         lifeline: None,
@@ -326,6 +328,21 @@ impl Sandbox for Container {
             .await
             .map(drop)
             .map_err(plain)
+    }
+
+    fn entrance(&self, argv: &[String], on_terminal: bool) -> Vec<String> {
+        let (user, streams) =
+            (format!("--user={USER}:{USER}"), if on_terminal { "-it" } else { "-i" });
+        let exec = ["exec", streams, &user, "--workdir", VIEW].map(String::from);
+        let variables = self.variables.iter().map(|assignment| format!("--env={assignment}"));
+        let own = self
+            .endpoint
+            .command()
+            .into_iter()
+            .chain(exec)
+            .chain(variables)
+            .chain([self.name.clone()]);
+        own.chain(argv.iter().cloned()).collect()
     }
 
     async fn remove(self: Box<Self>) {

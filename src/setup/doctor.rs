@@ -1,0 +1,316 @@
+//! Tries what gatework stands on, and says how to mend what fails. It calls no model.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+
+use super::ask;
+use crate::agent::{self, locate, why_it_cannot_start};
+use crate::gate::Gate;
+use crate::memory::{self, Memory, Model, Source};
+use crate::pipeline::{Adapter, DEFAULTS_FILE, Definition, EngineChoice, SandboxSpec};
+use crate::sandbox::{Engines, Environment, Request};
+use crate::workspace::{Repo, Store};
+
+/// The first with `init --initial-branch`, which is the newest flag in use.
+const LEAST_GIT: (u32, u32) = (2, 28);
+const GET_BUBBLEWRAP: &str =
+    "install bubblewrap, as with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`";
+const ALLOW_BUBBLEWRAP: &str = "allow unprivileged user namespaces: on Ubuntu, load the AppArmor profile `bwrap-userns-restrict`; elsewhere see `sysctl user.max_user_namespaces`";
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub name: String,
+    pub status: Status,
+    pub detail: String,
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Ok,
+    /// Goals run, but without something.
+    Warning,
+    /// No goal can run.
+    Error,
+}
+
+impl Finding {
+    fn ok(name: &str, detail: impl Into<String>) -> Self {
+        Self { name: name.into(), status: Status::Ok, detail: detail.into(), fix: None }
+    }
+
+    fn warning(name: &str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { status: Status::Warning, fix: Some(fix.into()), ..Self::ok(name, detail) }
+    }
+
+    pub fn error(name: &str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { status: Status::Error, ..Self::warning(name, detail, fix) }
+    }
+}
+
+pub async fn examine(repo: Option<&Repo>, environment: Arc<Environment>) -> Vec<Finding> {
+    let mut findings = vec![git().await, repository(repo)];
+    findings.extend(engines(&environment).await);
+    findings.push(match agent::bubblewrap(&environment) {
+        Ok(_) => Finding::ok("isolation", "agents run under bubblewrap, away from your checkout"),
+        Err(error) => {
+            let fix = format!(
+                "{}; or give each agent `isolation: container`",
+                mend_bubblewrap(&environment)
+            );
+            Finding::warning(
+                "isolation",
+                format!("{error:#}, so agents can reach your checkout"),
+                fix,
+            )
+        }
+    });
+    for name in ["claude", "codex"] {
+        findings.push(agent_program(name, &environment).await);
+    }
+    findings.extend(repo.into_iter().flat_map(|repo| defaults(repo, &environment)));
+    findings.extend([model(&environment), memory(&environment).await]);
+    findings
+}
+
+async fn git() -> Finding {
+    let fix = format!("install git {}.{} or newer", LEAST_GIT.0, LEAST_GIT.1);
+    let Some(said) = ask(Path::new("/"), "git", &["--version"]).await else {
+        return Finding::error("git", "it is not on the PATH", fix);
+    };
+    let mut numbers =
+        said.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse::<u32>().ok());
+    match numbers.next().zip(numbers.next()) {
+        Some(version) if version < LEAST_GIT => {
+            Finding::error("git", format!("{said} is too old"), fix)
+        }
+        _ => Finding::ok("git", said),
+    }
+}
+
+fn repository(repo: Option<&Repo>) -> Finding {
+    match repo.map(|repo| (repo, repo.resolve("HEAD"))) {
+        None => Finding::warning(
+            "repository",
+            "this folder is in none",
+            "go to one, or try `gatework demo`",
+        ),
+        Some((repo, Ok(Some(_)))) => Finding::ok("repository", repo.root.display().to_string()),
+        Some(_) => {
+            Finding::error("repository", "it has no commit to build on", "commit your files")
+        }
+    }
+}
+
+/// Either engine is enough, unless the environment asks for the other.
+async fn engines(environment: &Arc<Environment>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for engine in [EngineChoice::Docker, EngineChoice::Bubblewrap] {
+        findings.push(match probe(engine, environment).await.map_err(|error| format!("{error:#}")) {
+            Ok(()) => Finding::ok(engine.name(), "a sandbox starts, and runs a command"),
+            Err(error) if error.contains("needs an `image`") => Finding::ok(engine.name(), "it answers, and each sandbox needs an `image` or a `build`"),
+            Err(error) => {
+                let fix = match engine {
+                    EngineChoice::Bubblewrap => mend_bubblewrap(environment),
+                    _ if error.contains("ermission denied") => "join the group: `sudo usermod -aG docker $USER`, then log in again",
+                    _ => "install and start Docker, or set DOCKER_HOST; only images and services need it",
+                };
+                Finding::warning(engine.name(), error, fix)
+            }
+        });
+    }
+    let chosen = environment
+        .get("GATEWORK_ENGINE")
+        .map(String::as_str)
+        .filter(|name| !matches!(*name, "" | "auto"));
+    let is_used = |finding: &Finding| chosen.is_none_or(|name| name == finding.name);
+    if !findings.iter().any(|finding| is_used(finding) && finding.status == Status::Ok) {
+        findings
+            .iter_mut()
+            .filter(|finding| is_used(finding))
+            .for_each(|finding| finding.status = Status::Error);
+    }
+    if let Some(name) =
+        chosen.filter(|name| EngineChoice::NAMES.iter().all(|(known, _)| known != name))
+    {
+        findings.push(Finding::error(
+            "GATEWORK_ENGINE",
+            format!("there is no engine `{name}`"),
+            "unset it, or set it to docker or bubblewrap",
+        ));
+    }
+    findings
+}
+
+fn mend_bubblewrap(environment: &Environment) -> &'static str {
+    match locate("bwrap", Path::new("/"), environment).is_empty() {
+        true if cfg!(target_os = "linux") => GET_BUBBLEWRAP,
+        true => "use Docker, since bubblewrap is only for Linux",
+        false => ALLOW_BUBBLEWRAP,
+    }
+}
+
+async fn probe(engine: EngineChoice, environment: &Arc<Environment>) -> Result<()> {
+    let folder = tempfile::tempdir().context("can't make a temporary folder")?;
+    let request = Request {
+        spec: SandboxSpec { engine, ..SandboxSpec::default() }.into(),
+        context: None,
+        variables: Environment::new(),
+        environment: environment.clone(),
+        secret: Arc::default(),
+        store: Store::open(&folder.path().join("objects"), gix::hash::Kind::Sha1)?,
+        layers: folder.path().join("layers"),
+        diff: None,
+    };
+    // With a label of its own, so that it removes no other's containers.
+    let engines =
+        Engines::new(format!("doctor-{:016x}", fastrand::u64(..)), folder.path().join("sandboxes"));
+    let engine = engines.choose(&request.spec, environment).await?;
+    Gate::new(engine, request, CancellationToken::new()).probe(&[]).await.map(drop)
+}
+
+/// It only looks for a login, since to try one would be to call a model.
+async fn agent_program(name: &str, environment: &Environment) -> Finding {
+    let (package, keys, (variable, usual, file), login): (_, &[_], _, _) = match name {
+        "claude" => (
+            "@anthropic-ai/claude-code",
+            &[
+                "ANTHROPIC_API_KEY",
+                "ANTHROPIC_AUTH_TOKEN",
+                "CLAUDE_CODE_OAUTH_TOKEN",
+                "CLAUDE_CODE_USE_BEDROCK",
+                "CLAUDE_CODE_USE_VERTEX",
+            ],
+            ("CLAUDE_CONFIG_DIR", ".claude", ".credentials.json"),
+            "run `claude` and log in, or set ANTHROPIC_API_KEY",
+        ),
+        _ => (
+            "@openai/codex",
+            &["CODEX_API_KEY", "OPENAI_API_KEY"],
+            ("CODEX_HOME", ".codex", "auth.json"),
+            "run `codex login`, or set CODEX_API_KEY",
+        ),
+    };
+    let Some(program) = locate(name, Path::new("/"), environment).into_iter().next() else {
+        return Finding::warning(
+            name,
+            "it is not on the PATH",
+            format!("to use it: npm install --global {package}"),
+        );
+    };
+    let Some(version) = ask(Path::new("/"), &program, &["--version"]).await else {
+        return Finding::warning(
+            name,
+            format!("`{} --version` fails", program.display()),
+            format!("install it again: npm install --global {package}"),
+        );
+    };
+    let home = environment.get("HOME").map(|home| Path::new(home).join(usual));
+    let stored = environment
+        .get(variable)
+        .map(Into::into)
+        .or(home)
+        .is_some_and(|folder| folder.join(file).is_file());
+    match keys.iter().find(|key| environment.get(**key).is_some_and(|value| !value.is_empty())) {
+        Some(key) => Finding::ok(name, format!("{version}, with {key} set (not tried)")),
+        None if stored => Finding::ok(name, format!("{version}, with a stored login (not tried)")),
+        None => Finding::warning(
+            name,
+            format!("{version}, with no key or stored login in sight"),
+            login,
+        ),
+    }
+}
+
+fn defaults(repo: &Repo, environment: &Environment) -> Vec<Finding> {
+    if !repo.root.join(DEFAULTS_FILE).exists() {
+        return vec![Finding::warning(
+            DEFAULTS_FILE,
+            "there is none, so `gatework do` needs --check and --agent",
+            "gatework init",
+        )];
+    }
+    let wanted = Definition { file: DEFAULTS_FILE.into(), ..Definition::default() };
+    let pipeline = match wanted.read(&repo.root, &|| Ok(Vec::new())) {
+        Ok((_, pipeline)) => pipeline,
+        Err(mistakes) => {
+            return vec![Finding::error(
+                DEFAULTS_FILE,
+                mistakes.to_string(),
+                format!("gatework validate {DEFAULTS_FILE}"),
+            )];
+        }
+    };
+    let own = pipeline
+        .agents
+        .iter()
+        .filter(|agent| agent.adapter == Adapter::Script || agent.run.to_string() != agent.name);
+    let agents = own.map(|agent| {
+        let (name, fix) = (
+            format!("agent {}", agent.name),
+            format!("mend that, or its entry in {DEFAULTS_FILE}"),
+        );
+        let problem = match agent::environment(agent, environment) {
+            Ok(variables) => why_it_cannot_start(&agent.run, &repo.root, &variables, &|_| false),
+            Err(error) => Some(format!("{error:#}")),
+        };
+        problem.map_or(Finding::ok(&name, "its program and variables are there"), |problem| {
+            Finding::warning(&name, problem, fix)
+        })
+    });
+    [Finding::ok(DEFAULTS_FILE, "it is valid; `gatework gate` tries its contract")]
+        .into_iter()
+        .chain(agents)
+        .collect()
+}
+
+fn model(environment: &Environment) -> Finding {
+    const NAME: &str = "embedding model";
+    let by_words = |why: &str| format!("{why}, so the memory is searched by words alone");
+    match Source::of(environment) {
+        Source::Folder(folder) => match Model::load(&folder) {
+            Ok(_) => Finding::ok(NAME, folder.display().to_string()),
+            Err(error) => Finding::warning(
+                NAME,
+                by_words(&format!("{error:#}")),
+                format!("unset GATEWORK_MODEL, or mend {}", folder.display()),
+            ),
+        },
+        Source::Hub(_) => {
+            let fix = format!(
+                "`gatework memory search test` downloads it ({} MB); a goal does so too, without waiting",
+                Source::BYTES / 1_000_000
+            );
+            Finding::warning(NAME, by_words("it isn't downloaded yet"), fix)
+        }
+        Source::None(why) => Finding::warning(
+            NAME,
+            by_words(&why),
+            "allow the download, or set GATEWORK_MODEL to a folder that holds it",
+        ),
+    }
+}
+
+async fn memory(environment: &Environment) -> Finding {
+    let open = async {
+        let file = memory::location(environment)?;
+        let Some(memory) = Memory::open(&file).await? else {
+            return Ok("it is empty so far".into());
+        };
+        memory.close().await;
+        anyhow::Ok(file.display().to_string())
+    };
+    match open.await {
+        Ok(detail) => Finding::ok("memory", detail),
+        Err(error) => Finding::warning(
+            "memory",
+            format!("{error:#}"),
+            "move that file away, or set GATEWORK_MEMORY to another folder",
+        ),
+    }
+}

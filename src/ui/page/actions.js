@@ -1,0 +1,87 @@
+// The buttons with which a person decides. Each action looks and asks the same wherever it stands.
+
+import { of, post } from "./api.js";
+import { h, plain } from "./dom.js";
+
+let fading;
+
+function toast(text, isBad) {
+  const element = Object.assign(document.getElementById("toast"), { textContent: plain(text), className: isBad ? "bad" : "good" });
+  clearTimeout(fading);
+  fading = setTimeout(() => (element.textContent = ""), isBad ? 15000 : 4000);
+}
+
+const send = (goal, action) => post(of(goal.id), action).finally(() => dispatchEvent(new Event("refresh")));
+
+function dialog(...children) {
+  const element = h("dialog", { "aria-labelledby": "asked", onclose: () => element.remove() }, children);
+  document.body.append(element);
+  element.showModal();
+  return element;
+}
+
+/** The dialog stays open on a refusal, so that nothing typed is lost. */
+function ask({ title, words, field, label, run }) {
+  const [text, problem, button] = [field && h("textarea", { rows: 5, required: "", autofocus: "" }), h("p.problem", { role: "alert" }), h("button.primary", label)];
+  const onsubmit = async (event) => {
+    event.preventDefault();
+    button.disabled = true;
+    await run(text?.value).then(() => element.close(), (error) => (problem.textContent = plain(error.message)));
+    button.disabled = false;
+  };
+  const back = h("button", { type: "button", onclick: () => element.close() }, "Back");
+  const element = dialog(h("form", { onsubmit }, h("h2", { id: "asked" }, title), h("p.words", words), field && h("label", field, text), problem, h("div.buttons", back, button)));
+}
+
+function button(goal, label, action, done, { isPrimary, ...question } = {}) {
+  const run = (text) => send(goal, question.field ? { ...action, text } : action).then(() => toast(done));
+  const onclick = async ({ currentTarget }) => {
+    if (question.title) return ask({ ...question, label, run });
+    if (currentTarget.ariaBusy) return;
+    currentTarget.ariaBusy = "true";
+    await run().catch((error) => toast(error.message, true));
+    currentTarget.ariaBusy = null;
+  };
+  return h(isPrimary ? "button.primary" : "button", { type: "button", onclick }, label);
+}
+
+export function nodeButtons(goal, name) {
+  const { state, cause, reason, pending, once } = goal.nodes[name];
+  if (goal.state === "landed") return [];
+  if (once != null) {
+    return [
+      button(goal, "It happened", { do: "resolve", key: once, happened: true }, `${once} is done.`),
+      button(goal, "Run it again", { do: "resolve", key: once, happened: false }, `${once} may run again.`, { title: `Let ${once} run again?`, words: "If it did happen, it will happen twice." }),
+    ];
+  }
+  if (cause === "question") {
+    return [button(goal, "Answer", { do: "answer", node: name }, `Answered ${name}.`, { isPrimary: true, title: `Answer ${name}`, words: `It ${reason}`, field: "Your answer" })];
+  }
+  const rejection = { title: `Send ${name} back`, words: "Its owner gets your reason and fresh attempts.", field: "What is wrong" };
+  return [
+    state === "paused" && pending != null && button(goal, "Approve", { do: "approve", node: name, pending }, `Approved ${name}.`, { isPrimary: true }),
+    ["paused", "accepted", "stale"].includes(state) && button(goal, "Reject", { do: "reject", node: name }, `Sent ${name} back to its owner.`, rejection),
+    state === "rejected" && button(goal, "Retry node", { do: "retry", node: name }, `Running ${name} again.`),
+  ];
+}
+
+export const canLand = (goal) => goal.state === "accepted" && goal.base != null && goal.commit !== goal.base_commit;
+export const canRetry = (goal) => ["rejected", "error", "stale", "cancelled"].includes(goal.state) || (goal.state === "paused" && ["budget", "client"].includes(goal.cause));
+
+export function goalButtons(goal) {
+  const landing = { isPrimary: true, title: `Land ${goal.id}?`, words: `${goal.base} is fast-forwarded to the verified commit ${goal.commit?.slice(0, 10)}.` };
+  const cancelling = { title: `Cancel ${goal.id}?`, words: "Its agents and gates are stopped. Finished work is kept." };
+  return [
+    canLand(goal) && button(goal, "Land", { do: "land" }, `Landed ${goal.id}.`, landing),
+    canRetry(goal) && button(goal, "Retry", { do: "retry" }, `Running ${goal.id} again.`),
+    ["running", "paused", "error"].includes(goal.state) && button(goal, "Cancel goal", { do: "cancel" }, `Cancelled ${goal.id}.`, cancelling),
+  ];
+}
+
+export function readButton(goal) {
+  const letters = ({ messages }) => {
+    const all = messages.map((letter) => [h("h3", letter.by?.node ?? "person"), h("p.words", letter.text)]);
+    const element = dialog(h("h2", { id: "asked" }, `Messages of ${goal.id}`), all, h("div.buttons", h("button", { onclick: () => element.close() }, "Close")));
+  };
+  return h("button", { onclick: () => send(goal, { do: "read" }).then(letters, (error) => toast(error.message, true)) }, "Read");
+}

@@ -1,0 +1,79 @@
+// One goal: its verdict, a tab of the whole, and beside that the node that is chosen.
+
+import { goalButtons } from "./actions.js";
+import { get, of } from "./api.js";
+import { boardPane } from "./board.js";
+import { badge, cost, duration, empty, h, place, rendered, show } from "./dom.js";
+import { graphPane } from "./graph.js";
+import { logPane, nodePane } from "./node.js";
+import { timelinePane } from "./timeline.js";
+
+const TABS = new Map([
+  ["graph", ["Graph", graphPane]], ["timeline", ["Timeline", timelinePane]], ["report", ["Report", reportPane]],
+  ["board", ["Board", boardPane]], ["log", ["Assembly log", (id) => logPane(id, null)]],
+]);
+
+function reportPane(id) {
+  const element = h("div.narrow");
+  const draw = (report, names) => {
+    const article = rendered(report);
+    for (const link of article.querySelectorAll('a[href^="#node-"]')) link.href = place("goals", id, "graph", names[link.hash.slice(6)]);
+    return article;
+  };
+  return {
+    element,
+    async update() {
+      const [report, graph] = await Promise.all([get(of(id, "report")), get(of(id, "graph"))]);
+      show(element, report, () => draw(report, graph.nodes));
+    },
+  };
+}
+
+function verdict(goal) {
+  const nodes = Object.values(goal.nodes);
+  const accepted = nodes.filter((node) => node.state === "accepted").length;
+  const figures = [`${accepted} of ${nodes.length} accepted`, goal.ended && duration(goal.ended - goal.started), cost(goal.usage), `${goal.pipeline} on ${goal.base ?? goal.base_commit.slice(0, 10)}`];
+  const words = h("div", h("h1", goal.id, " ", badge(goal.state)), h("p.faint", figures.filter(Boolean).join(" · ")), [goal.reason, ...goal.warnings].map((line) => line && h("p.words", line)));
+  return [words, h("div.buttons", goalButtons(goal))];
+}
+
+export function goalView(id) {
+  const [head, tabs, body] = [h("div.card"), h("nav.tabs", { "aria-label": "Views of the goal" }), h("div.split")];
+  let tab, name, pane, side;
+  const closeSide = (event) => {
+    if (event.key !== "Escape" || !side || document.querySelector("dialog")) return;
+    pane.element.querySelector('[aria-current="true"]')?.focus();
+    location.hash = place("goals", id, tab);
+  };
+  addEventListener("keydown", closeSide);
+  return {
+    element: h("div", head, tabs, body),
+    go(wanted, node, part) {
+      wanted = TABS.has(wanted) ? wanted : "graph";
+      if (wanted !== tab) {
+        pane?.close?.();
+        pane = TABS.get((tab = wanted))[1](id);
+        body.replaceChildren(pane.element);
+      }
+      if (node !== name || !side?.element.isConnected) {
+        side?.close();
+        side?.element.remove();
+        side = (name = node) == null ? null : nodePane(id, tab, name);
+        if (side) body.append(side.element);
+      }
+      side?.go(part);
+      show(tabs, tab, () => [...TABS].map(([key, [title]]) => h("a", { href: place("goals", id, key), "aria-current": key === tab && "page" }, title)));
+    },
+    async update(goals) {
+      const goal = goals.find((one) => one.id === id);
+      show(head, { ...goal, last_event: 0 }, () => (goal ? verdict(goal) : empty(`There is no goal ${id}.`)));
+      body.hidden = tabs.hidden = !goal;
+      if (goal) await Promise.all([pane.update(goal, name), side?.update(goal)]);
+    },
+    close() {
+      removeEventListener("keydown", closeSide);
+      pane?.close?.();
+      side?.close();
+    },
+  };
+}

@@ -1,0 +1,70 @@
+// The inbox of what waits for a person, and the list of goals.
+
+import { canLand, canRetry, goalButtons, nodeButtons, readButton } from "./actions.js";
+import { badge, cost, counted, duration, empty, h, place, show, table, tone } from "./dom.js";
+
+const WHAT = { rejected: "was rejected", error: "could not go on", stale: "is stale", paused: "is paused" };
+const newestFirst = (goals) => goals.toSorted((a, b) => b.started - a.started);
+
+export function outcome({ reason, tests, diff, flaky }) {
+  const figures = [tests && counted(tests, "test"), diff && `+${diff.added} −${diff.removed}`, flaky && "flaky"];
+  return reason ?? figures.filter(Boolean).join(" · ");
+}
+
+/** What holds work up comes first, and only that is counted. */
+export function inbox(goals) {
+  const items = newestFirst(goals).flatMap((goal) => {
+    const paused = Object.entries(goal.nodes).filter(([, node]) => node.state === "paused" && goal.state !== "cancelled");
+    const nodes = paused.map(([name, node]) => ({
+      goal, name, state: "paused", isBlocking: true, buttons: () => nodeButtons(goal, name),
+      ...(node.cause === "question"
+        ? { what: "has a question", words: node.reason.replace(/^asks: /, "") }
+        : { what: "waits for approval", words: node.diff ? `Its gate passed: ${outcome({ ...node, reason: null })}` : node.reason }),
+    }));
+    const own = { goal, state: goal.state, buttons: () => goalButtons(goal) };
+    return [
+      ...nodes,
+      goal.unread > 0 && { goal, state: "paused", isBlocking: true, what: `has ${counted(goal.unread, "message")} for you`, buttons: () => readButton(goal) },
+      canLand(goal) && { ...own, isBlocking: true, what: "is ready to land", words: `Verified at ${goal.commit.slice(0, 10)}, on ${goal.base}.` },
+      canRetry(goal) && WHAT[goal.state] && { ...own, isBlocking: ["error", "paused"].includes(goal.state), what: WHAT[goal.state], words: goal.reason },
+    ];
+  });
+  return items.filter(Boolean).sort((a, b) => b.isBlocking - a.isBlocking);
+}
+
+function card({ goal, name, state, what, words, buttons }) {
+  const review = name == null ? place("goals", goal.id, "report") : place("goals", goal.id, "graph", name);
+  const title = h("h2", h("a", { href: review }, name ?? goal.id), ` ${what}`, name != null && h("span.gist", `in ${goal.id}`));
+  return h(`li.section.card.${tone(state)}`, { "data-key": JSON.stringify([goal.id, name, what]) }, h("div", title, words && h("p.words", words)), h("div.buttons", h("a.button", { href: review }, "Review"), buttons()));
+}
+
+function goalTable(goals) {
+  if (!goals.length) return empty("No goals yet. Start one with ", h("code", "gatework run FILE"), " or ", h("code", "gatework do TEXT"), ".");
+  const row = (goal) => {
+    const nodes = Object.values(goal.nodes);
+    const accepted = nodes.filter((node) => node.state === "accepted").length;
+    const progress = h("span.tight", h("progress", { value: accepted, max: nodes.length, "aria-hidden": "true" }), ` ${accepted} of ${nodes.length}`);
+    const began = h("span.tight", new Date(goal.started).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }));
+    return [h("a.tight", { href: place("goals", goal.id) }, goal.id), badge(goal.state), progress, began, goal.ended && duration(goal.ended - goal.started), cost(goal.usage), h("span.clipped", { title: goal.reason }, goal.reason)];
+  };
+  return h("div.section", table(["Goal", "State", "Accepted", "Last run", "Took", "Cost", "Why"], newestFirst(goals).map(row)));
+}
+
+const withoutEvents = (goals) => goals.map((goal) => ({ ...goal, last_event: 0 }));
+
+export function inboxView() {
+  const [cards, open] = [h("ul.cards"), h("div")];
+  return {
+    element: h("div.narrow", h("h1", "Inbox"), cards, open),
+    update(goals) {
+      show(cards, withoutEvents(goals), (all) => (inbox(all).length ? inbox(all).map(card) : h("li", empty("Nothing waits for you."))));
+      const running = goals.filter((goal) => goal.state === "running");
+      show(open, [withoutEvents(running), goals.length], ([shown, count]) => (shown.length > 0 || count === 0) && [h("h3", "Running"), goalTable(shown)]);
+    },
+  };
+}
+
+export function goalsView() {
+  const list = h("div");
+  return { element: h("div.narrow", h("h1", "Goals"), list), update: (goals) => show(list, withoutEvents(goals), goalTable) };
+}

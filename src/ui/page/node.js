@@ -1,0 +1,69 @@
+// One node: what a person can do about it, its report, and its log as that grows.
+
+import { nodeButtons } from "./actions.js";
+import { follow, get, of } from "./api.js";
+import { badge, empty, h, place, rendered, show } from "./dom.js";
+
+/** Of a longer log only the end is kept on the page. */
+const LOG_CHARACTERS = 1 << 20;
+
+export function logPane(id, name) {
+  const element = h("pre.log", { tabindex: 0, "aria-label": "Log" });
+  let stream, seen;
+  const read = async (own) => {
+    let length = 0;
+    await follow(of(id, "logs", name), own.signal, (text) => {
+      const isAtEnd = element.scrollHeight - element.scrollTop - element.clientHeight < 40;
+      if (!length) element.replaceChildren();
+      element.append(text);
+      for (length += text.length; length > LOG_CHARACTERS && element.childNodes.length > 1; element.firstChild.remove()) length -= element.firstChild.length;
+      if (isAtEnd) element.scrollTop = element.scrollHeight;
+    }).catch(() => (seen = null));
+    if (stream === own) stream = null;
+  };
+  const close = () => stream?.abort();
+  return {
+    element,
+    close,
+    update(goal) {
+      if (document.hidden) return close();
+      // A stream ends with the node's work, which may begin again.
+      const state = JSON.stringify([goal.state, goal.started, goal.nodes[name]]);
+      if (stream || state === seen) return;
+      seen = state;
+      read((stream = new AbortController()));
+    },
+  };
+}
+
+function reportPane(id, name) {
+  const element = h("div");
+  return { element, close() {}, update: async () => show(element, await get(of(id, "report", name)), rendered) };
+}
+
+export function nodePane(id, tab, name) {
+  const [head, tabs, body] = [h("div.card"), h("nav.tabs", { "aria-label": "Views of the node" }), h("div")];
+  const element = h("aside.section", { tabindex: -1, "aria-label": `The node ${name}` }, head, tabs, body);
+  let part, pane, isNew = true;
+  return {
+    element,
+    close: () => pane?.close(),
+    go(wanted = "report") {
+      if (wanted === part) return;
+      pane?.close();
+      pane = ((part = wanted) === "log" ? logPane : reportPane)(id, name);
+      body.replaceChildren(pane.element);
+      const link = (key, title) => h("a", { href: place("goals", id, tab, name, key), "aria-current": key === part && "page" }, title);
+      show(tabs, part, () => [link("report", "Report"), link("log", "Log")]);
+    },
+    async update(goal) {
+      const node = Object.hasOwn(goal.nodes, name) && goal.nodes[name];
+      // First, so that no button is for a newer change than the one on show.
+      if (node) await pane.update(goal);
+      const close = h("a.button", { href: place("goals", id, tab), title: "Escape" }, "Close");
+      show(head, [node, goal.state], () => (node ? [h("h2", name, " ", badge(node.state)), h("div.buttons", nodeButtons(goal, name), close)] : [empty(`There is no node ${name}.`), close]));
+      if (isNew) element.focus({ preventScroll: element.offsetLeft > 100 });
+      isNew = false;
+    },
+  };
+}
