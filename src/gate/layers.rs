@@ -125,7 +125,11 @@ impl Gate {
         below: Option<&Layer>,
         facts: &SandboxFacts,
     ) -> Result<Result<Listing, CheckResult>> {
-        (self.progress)(format!("{kind}: {}", recipe.run));
+        let shown = match recipe.run.to_string().trim().lines().count() {
+            ..=1 => recipe.run.to_string(),
+            lines => format!("a script of {lines} lines"),
+        };
+        (self.progress)(format!("{kind}: {shown}"));
         let (request, started) = (self.online(recipe)?, Instant::now());
         let mut sandbox = self.open(&request, facts, below, files).await?;
         let make = async {
@@ -137,7 +141,7 @@ impl Gate {
             let end = sandbox.run(&recipe.run.argv(), recipe.timeout, &mut output).await?;
             let output = output.finish();
             let (how, problem) = self.ending(end, recipe.timeout);
-            self.log.title(&format!("{kind} `{}`", recipe.run));
+            self.log.title(&format!("the output of {kind}"));
             self.log.copy(&output);
             self.log.title(problem.as_deref().unwrap_or("done"));
             if let Some(problem) = problem.as_ref().filter(|_| kind == "warm") {

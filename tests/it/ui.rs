@@ -129,7 +129,6 @@ fn a_person_takes_a_goal_from_its_inbox_to_landed_and_agents_text_stays_text() {
     browser.press(ESCAPE);
 
     browser.click((".card", "<b>page"), "Review");
-    browser.click(("aside", ""), "1 file");
     browser.sees(
         "aside",
         &[
@@ -224,13 +223,14 @@ fn a_goal_is_drawn_timed_and_priced_in_both_themes_on_any_window_and_by_keyboard
         "changelog": node("docs.py", json!([])),
     });
     repo.cast(json!({"scripted": script}), json!({"name": "invoices", "nodes": nodes}));
-    repo.cli("run p.yaml", 4);
+    repo.commit("git mv p.yaml invoices.yaml");
+    repo.cli("run invoices.yaml", 4);
     let ui = Ui::start(&repo);
     let browser = Browser::open(&ui.url);
     browser.go(&ui.at("goals/invoices"));
     browser.sees(
         ".canvas",
-        &["model\n✓accepted", "export\n‖paused", "tax\n✗rejected", "cli\n○waiting"],
+        &["model\n✓accepted", "export\n?paused", "tax\n✗rejected", "cli\n○waiting"],
     );
     let dashes = "['needs', 'serialized'].map(kind => [...document.querySelectorAll(`.canvas .${kind}`)].map(edge => getComputedStyle(edge).strokeDasharray != 'none'))";
     assert_eq!(browser.eval(dashes), json!([[false, false, false, false], [true]]));
@@ -257,13 +257,13 @@ fn a_goal_is_drawn_timed_and_priced_in_both_themes_on_any_window_and_by_keyboard
         ("goals/invoices/graph/tax", &["expected 242, got 241"]),
         ("spend", &["$1.26", "scripted"]),
         ("goals", &["3 of 6"]),
-        ("", &["export waits for approval"]),
+        ("", &["export waits for approval", "tax was rejected"]),
     ] {
         browser.go(&ui.at(page));
         browser.sees("main", parts);
         for (width, scheme) in [(380, "dark"), (1400, "light")] {
             browser.look_as(width, scheme);
-            browser.shoot(&format!("{}-{width}", page.replace('/', "-")));
+            browser.shoot(&format!("{width}-{}", page.replace('/', "-")));
         }
     }
     browser.click(("#top", ""), "Theme");

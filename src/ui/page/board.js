@@ -30,7 +30,7 @@ function draw(id, board, log) {
 }
 
 export function boardPane(id) {
-  const element = h("div.narrow");
+  const element = h("div");
   let log = [], after = 0;
   return {
     element,

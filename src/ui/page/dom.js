@@ -55,7 +55,7 @@ export function rendered({ html }) {
 }
 
 const LOOKS = {
-  accepted: ["good", "✓"], landed: ["good", "✓"], rejected: ["bad", "✗"], error: ["bad", "!"], paused: ["alert", "‖"],
+  accepted: ["good", "✓"], landed: ["good", "✓"], rejected: ["bad", "✗"], error: ["bad", "!"], paused: ["alert", "?"],
   stale: ["alert", "↻"], running: ["busy", "▸"], verifying: ["busy", "◆"], waiting: ["plain", "○"], blocked: ["plain", "⊘"], cancelled: ["plain", "–"],
 };
 

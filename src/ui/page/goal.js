@@ -14,7 +14,7 @@ const TABS = new Map([
 ]);
 
 function reportPane(id) {
-  const element = h("div.narrow");
+  const element = h("div");
   const draw = (report, names) => {
     const article = rendered(report);
     for (const link of article.querySelectorAll('a[href^="#node-"]')) link.href = place("goals", id, "graph", names[link.hash.slice(6)]);

@@ -11,18 +11,26 @@ const LEGIBLE = 0.6;
 
 export function graphPane(id) {
   const [canvas, states] = [h("div.canvas"), h("span.buttons")];
-  const frame = h("div.frame", canvas);
+  const frame = h("div.frame", { role: "group", "aria-label": "The graph. Arrow keys move between nodes, and Enter opens one." }, canvas);
   const search = h("input", { type: "search", placeholder: "Find a node", "aria-label": "Find a node", oninput: () => filter(true) });
-  const tool = (label, title, onclick) => h("button", { "aria-label": title, title, onclick }, label);
-  const zooming = h("span.buttons", tool("−", "Zoom out", () => zoom(scale / 1.25)), tool("+", "Zoom in", () => zoom(scale * 1.25)), tool("Fit", "Fit the whole graph", () => zoom(fitting())));
+  const tool = (label, title, wanted) => h("button", { "aria-label": title, title, onclick: () => zoom((chosenScale = wanted())) }, label);
+  const zooming = h("span.buttons", tool("−", "Zoom out", () => scale / 1.25), tool("+", "Zoom in", () => scale * 1.25), tool("Fit", "Fit the whole graph", () => fitting()));
   const key = (kind, text) => h("span", h("svg", { width: 28, height: 10, "aria-hidden": "true" }, h(`path.edge.${kind}`, { d: "M0 5H28" })), ` ${text}`);
-  const legend = h("p.legend", key("needs", "needs"), key("serialized", "takes turns: both can write one path"), h("span", "Arrow keys move, Enter opens"));
-  let drawing, links = new Map(), edges = [], scale = 1, only = null, chosen, nodes;
+  const legend = h("p.legend", key("needs", "needs"), key("serialized", "takes turns: both can write one path"));
+  let drawing, links = new Map(), edges = [], scale = 1, only = null, chosenScale, chosen, nodes;
 
   const fitting = () => Math.min(1, (frame.clientWidth - 4) / drawing.width, (innerHeight * 0.7 - 4) / drawing.height);
   function zoom(to) {
     scale = Math.min(1.6, Math.max(0.1, to));
     canvas.style.zoom = scale;
+  }
+
+  /** Keeps the chosen node in sight when the frame or the choice changes. */
+  function settle() {
+    if (!drawing) return;
+    zoom(chosenScale ?? Math.max(LEGIBLE, fitting()));
+    const box = drawing.boxes.get(chosen);
+    if (box) frame.scrollTo((box.x + box.width / 2) * scale - frame.clientWidth / 2, (box.y + box.height / 2) * scale - frame.clientHeight / 2);
   }
 
   function filter(scrolls) {
@@ -59,7 +67,7 @@ export function graphPane(id) {
     })]));
     Object.assign(canvas.style, { width: `${drawing.width}px`, height: `${drawing.height}px` });
     canvas.classList.toggle("dense", edges.length > 60);
-    zoom(Math.max(LEGIBLE, fitting()));
+    settle();
     const arrow = h("marker", { id: "arrow", viewBox: "0 0 8 8", refX: 2, refY: 4, markerWidth: 8, markerHeight: 8, markerUnits: "userSpaceOnUse" }, h("path", { d: "M0 0L8 4L0 8z" }));
     return [h("svg", { width: drawing.width, height: drawing.height, "aria-hidden": "true" }, arrow, edges.map(([, element]) => element)), [...links.values()]];
   }
@@ -71,8 +79,10 @@ export function graphPane(id) {
     show(states, [groups, only], () => groups.map(([state, count]) => h("button.chip", { "aria-pressed": String(only === state), onclick: () => choose(state) }, mark(state), `${count} ${state}`)));
   }
 
+  addEventListener("resize", settle);
   return {
-    element: h("section.section", h("div.tools", search, states, zooming), frame, legend),
+    close: () => removeEventListener("resize", settle),
+    element: h("section.section", h("div.tools", search, states), frame, h("div.card.foot", legend, zooming)),
     async update(goal, name) {
       show(canvas, await get(of(id, "graph")), draw);
       nodes = goal.nodes;
@@ -85,10 +95,8 @@ export function graphPane(id) {
         show(link, [node.state, detail], () => [h("b", h("bdi", own)), h("span", mark(node.state), node.state, detail && h("span.faint", ` · ${detail}`))]);
       }
       if (name !== chosen) {
-        if (scale >= LEGIBLE && scale <= 1) zoom(Math.max(LEGIBLE, fitting()));
-        const box = drawing.boxes.get(name);
-        if (box) frame.scrollTo((box.x + box.width / 2) * scale - frame.clientWidth / 2, (box.y + box.height / 2) * scale - frame.clientHeight / 2);
         light((chosen = name));
+        settle();
       }
       drawStates();
       filter(false);

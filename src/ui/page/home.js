@@ -16,11 +16,14 @@ export function inbox(goals) {
   const items = newestFirst(goals).flatMap((goal) => {
     const paused = Object.entries(goal.nodes).filter(([, node]) => node.state === "paused" && goal.state !== "cancelled");
     const nodes = paused.map(([name, node]) => ({
-      goal, name, state: "paused", isBlocking: true, buttons: () => nodeButtons(goal, name),
+      goal, name, state: node.state, isBlocking: true, buttons: () => nodeButtons(goal, name),
       ...(node.cause === "question"
         ? { what: "has a question", words: node.reason.replace(/^asks: /, "") }
         : { what: "waits for approval", words: node.diff ? `Its gate passed: ${outcome({ ...node, reason: null })}` : node.reason }),
     }));
+    // A goal that is rejected has a card of its own.
+    const rejected = Object.entries(goal.nodes).filter(([, node]) => node.state === "rejected" && ["running", "paused"].includes(goal.state));
+    nodes.push(...rejected.map(([name, node]) => ({ goal, name, state: "rejected", isBlocking: false, what: WHAT.rejected, words: node.reason, buttons: () => nodeButtons(goal, name) })));
     const own = { goal, state: goal.state, buttons: () => goalButtons(goal) };
     return [
       ...nodes,

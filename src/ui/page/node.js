@@ -38,7 +38,12 @@ export function logPane(id, name) {
 
 function reportPane(id, name) {
   const element = h("div");
-  return { element, close() {}, update: async () => show(element, await get(of(id, "report", name)), rendered) };
+  const withOpenDiff = (report) => {
+    const article = rendered(report);
+    article.querySelector("h3 + .fold")?.setAttribute("open", "");
+    return article;
+  };
+  return { element, close() {}, update: async () => show(element, await get(of(id, "report", name)), withOpenDiff) };
 }
 
 export function nodePane(id, tab, name) {
