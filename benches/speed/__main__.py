@@ -1,0 +1,49 @@
+"""Runs the chosen benchmarks, and prints a table of each figure beside its target."""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from . import gates, graphs, schedule, soak
+from .bench import Figure
+
+CASES: dict[str, Callable[[Path], Iterator[Figure]]] = {
+    "docker": gates.docker,
+    "large": gates.large,
+    "graph-2000": lambda folder: graphs.accepted(folder, 2000),
+    "graph-10000": lambda folder: graphs.accepted(folder, 10000),
+    "plan": graphs.plan,
+    "schedule": schedule.second_run,
+    "soak": soak.soak,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/bench")
+    parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; default all")
+    parser.add_argument(
+        "--keep",
+        type=Path,
+        help="a folder to keep the large accepted goals in, and to reuse",
+    )
+    args = parser.parse_args()
+    if unknown := set(args.cases) - set(CASES):
+        parser.error(f"there is no case {unknown.pop()}")
+    missed = 0
+    print(
+        "| Work | gatework | Baseline | Result | Target | |\n|---|---|---|---|---|---|"
+    )
+    for name in args.cases or CASES:
+        with tempfile.TemporaryDirectory(prefix="gatework-bench-") as folder:
+            kept = args.keep and name.startswith("graph")
+            for figure in CASES[name](
+                args.keep.resolve() / name if kept else Path(folder)
+            ):
+                print(figure, flush=True)
+                missed += not figure.is_met
+    return 1 if missed else 0
+
+
+sys.exit(main())

@@ -1,0 +1,95 @@
+"""A thousand goals through one daemon, each run and landed, and every tenth on Docker."""
+
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+from .bench import Figure, Repo, expect, mebibytes, pipeline, repository, timed
+
+GOALS = 1000
+EARLY = 100
+
+
+def ticks(process: Path) -> int:
+    return sum(
+        int(field)
+        for field in (process / "stat").read_text().rpartition(")")[2].split()[11:13]
+    )
+
+
+def readings(repo: Repo, goal: str) -> dict[str, float]:
+    """`status GOAL` and memory are read with every goal so far on record, and the rest after `gc`."""
+    daemon = repo.daemon()
+    figures = {
+        "`status GOAL`|ms": median(
+            timed(lambda: repo.gatework("status", goal))[0] * 1e3 for _ in range(101)
+        )
+    }
+    figures["memory|MiB"] = mebibytes(daemon, "VmRSS")
+    figures["open files|files"] = len(list((daemon / "fd").iterdir()))
+    repo.gatework("gc", "--older-than", "0s")
+    kibibytes = repo.run(
+        "du", "-sk", "--exclude=daemon.log*", ".git/gatework", str(repo.folder / "home")
+    ).split()[::2]
+    figures["disk after `gc`|KiB"] = sum(map(int, kibibytes))
+    figures["`status` after `gc`|ms"] = median(
+        timed(lambda: repo.gatework("status"))[0] * 1e3 for _ in range(101)
+    )
+    return figures
+
+
+def soak(folder: Path) -> Iterator[Figure]:
+    with repository(folder) as repo:
+        node = {"owns": "count", "contract": {"checks": "test -s count"}}
+        repo.commit(
+            {"p.yaml": pipeline({"n": node}, "echo $GATEWORK_OBJECTIVE > count")}
+        )
+        taken, daemon = [], None
+        for number in range(1, GOALS + 1):
+            repo.env["GATEWORK_ENGINE"] = "bubblewrap" if number % 10 else "docker"
+            goal = repo.json("run", "p.yaml", "--objective", str(number))["id"]
+            repo.gatework("land", goal)
+            daemon = daemon or repo.daemon()
+            if number in (EARLY, GOALS):
+                taken.append(readings(repo, goal))
+        expect(daemon is not None and daemon == repo.daemon(), "one daemon throughout")
+        for key, early in taken[0].items():
+            name, unit = key.split("|")
+            yield Figure(
+                f"Soak, goal 1,000 beside goal 100: {name}",
+                taken[1][key],
+                unit,
+                1.2,
+                early,
+            )
+        label = json.loads((repo.root / ".git/gatework/daemon.json").read_text())["id"]
+        left = repo.run(
+            "docker",
+            "ps",
+            "--all",
+            "--quiet",
+            "--filter",
+            f"label=gatework.daemon={label}",
+        ).split()
+        yield Figure("Soak: containers left", len(left), "containers", 0)
+
+        # With an open goal, so that it has files to watch.
+        repo.json("run", "p.yaml", "--objective", "last")
+        time.sleep(2)
+        process = repo.daemon()
+        before = ticks(process)
+        time.sleep(30)
+        yield Figure(
+            "The idle daemon's memory, after the soak",
+            mebibytes(process, "VmRSS"),
+            "MiB",
+            40,
+        )
+        yield Figure(
+            "Its CPU time in 30 s, to the kernel's tick of 10 ms",
+            (ticks(process) - before) * 10,
+            "ms",
+            10,
+        )
