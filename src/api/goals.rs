@@ -26,7 +26,8 @@ pub async fn submit(
 ) -> Reply<Summary> {
     let last_event = daemon.db.last_news().await?;
     let (id, warnings) = daemon.submit(submission).await?;
-    Ok(Json(Summary { warnings, last_event, ..daemon.summary(&id).await? }))
+    let summary = daemon.summary(&id).await?;
+    Ok(Json(Summary { warnings: warnings.all().await, last_event, ..summary }))
 }
 
 /// Every goal.

@@ -13,6 +13,7 @@ use crate::record::{
     Act, CallOrder, Change, CheckEnd, CheckResult, Extent, GoalId, GoalRecord, View,
 };
 use crate::store::Log;
+use crate::workspace::Workspace;
 
 /// Trials beyond these wait, so that they can't crowd out the gates that count.
 static TRIALS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
@@ -145,11 +146,11 @@ impl Daemon {
             (self.project.store(), desk.folder.workspace(), member.secrets.clone());
         let (index, start, drops) =
             (desk.index, Change { from: desk.call.input, to: start }, node.drop_strays);
+        let furnished = self.spares.furnished(&desk.folder);
         let captured = blocking(move || {
             let objects = store.objects();
             let captured = objects.capture(
-                &workspace,
-                given,
+                Workspace { root: &workspace, given, furnished: furnished.as_deref() },
                 start,
                 &plan.rules(index, is_repair),
                 (drops, &secrets),

@@ -17,7 +17,7 @@ use crate::pipeline::Command;
 use crate::plan::{Plan, Subject};
 use crate::record::{CallOrder, CheckResult, Fault, GoalId, Oid, Recall};
 use crate::store::last_words;
-use crate::workspace::{Objects, show_path};
+use crate::workspace::{Contents, Objects, Workspace, show_path};
 
 /// For each of the old change and its conflicts, in a brief.
 const CONFLICT_BYTES: usize = 32 << 10;
@@ -82,8 +82,12 @@ impl Daemon {
         let earlier = earlier
             .and_then(|start| start.recall.failure.clone())
             .filter(|(old, _)| Some(old) == failure.as_ref());
+        let spares = self.spares.clone();
         let prepared = blocking(move || {
-            prepare(&store.objects(), &its_plan, &order, briefed, &its_folder, &directions)
+            let objects = store.objects();
+            let (contents, start) =
+                prepare(&objects, &its_plan, &order, briefed, &its_folder, &directions)?;
+            spares.furnish(&objects, &its_folder, contents).map(|()| (contents.files, start))
         });
         let (mut given, start) = prepared.await.context("can't make the workspace")?;
         if let Some(setup) = &node.setup {
@@ -91,8 +95,14 @@ impl Daemon {
             // What it wrote isn't the agent's work.
             let (store, workspace, secrets) =
                 (self.project.store(), folder.workspace(), self.secrets(goal, &plan));
-            let snapshot =
-                blocking(move || store.objects().snapshot(&workspace, given, call.input, &secrets));
+            let furnished = self.spares.furnished(&folder);
+            let snapshot = blocking(move || {
+                store.objects().snapshot(
+                    Workspace { root: &workspace, given, furnished: furnished.as_deref() },
+                    call.input,
+                    &secrets,
+                )
+            });
             given = snapshot.await.context("after `setup`")?;
         }
         let recall = Recall {
@@ -149,7 +159,7 @@ async fn set_up(seat: &Seat<'_>, setup: &Command, has_earlier_work: bool) -> Res
     Ok(())
 }
 
-/// Returns the files that the workspace holds, and the input tree with the earlier work.
+/// Returns what the workspace is to hold, and the input tree with the earlier work.
 fn prepare(
     objects: &Objects,
     plan: &Plan,
@@ -157,7 +167,7 @@ fn prepare(
     mut briefed: Briefed,
     folder: &CallFolder,
     directions: &str,
-) -> Result<(Oid, Oid)> {
+) -> Result<(Contents, Oid)> {
     let input = order.call.input;
     let rules = plan.rules(order.node, order.call.repair.is_some());
     let earlier = Vec::from_iter(order.start.iter().map(|attempt| attempt.change()));
@@ -177,13 +187,13 @@ fn prepare(
             .collect();
     }
     let scope = plan.workspace_scope();
-    let (given, files) = (objects.filter(input, &scope)?, objects.filter(start.tree, &scope)?);
+    let [base, head, files] = [objects.tree_of(order.call.base)?, input, start.tree]
+        .map(|tree| objects.filter(tree, &scope));
     folder.create(&format!("{}{directions}", Brief { plan, order, briefed: &briefed }))?;
     if let Some(diff) = plan.diff(Subject::Node(order.node)) {
         std::fs::write(folder.paper(Paper::Diff), objects.read(diff)?)?;
     }
-    objects.write_workspace(&folder.workspace(), given, files)?;
-    Ok((files, start.tree))
+    Ok((Contents { base: base?, head: head?, files: files? }, start.tree))
 }
 
 /// Only the lines from each opening marker to its closing one.

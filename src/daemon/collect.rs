@@ -16,7 +16,7 @@ use crate::pipeline::glob::PathSet;
 use crate::plan::Plan;
 use crate::record::{Attempt, Call, Change, Digest, Fault, GoalId};
 use crate::store::{Log, Secrets, now};
-use crate::workspace::Objects;
+use crate::workspace::{Furnished, Objects, Workspace};
 
 impl Daemon {
     /// Safe to repeat: it changes nothing in the workspace but permissions. `is_cut_short` says
@@ -43,7 +43,7 @@ impl Daemon {
                 self.table(goal).await?.settled().await.conduct(&author(&plan, index, &call));
             conduct.decisions.retain(|key, _| plan.nodes[index].decides.contains_key(key));
             conduct.tools = folder.tools();
-            let its_plan = plan.clone();
+            let (its_plan, furnished) = (plan.clone(), self.spares.furnished(&folder));
             let attempt = blocking(move || {
                 let order = folder
                     .order()
@@ -53,7 +53,7 @@ impl Daemon {
                         &store.objects(),
                         &its_plan,
                         (index, call),
-                        &folder,
+                        (&folder, furnished.as_deref()),
                         (order, exit),
                         &secrets,
                     )
@@ -149,7 +149,7 @@ fn collect(
     objects: &Objects,
     plan: &Plan,
     (index, call): (usize, Call),
-    folder: &CallFolder,
+    (folder, furnished): (&CallFolder, Option<&Furnished>),
     (order, exit): (Order, Option<Exit>),
     secrets: &Secrets,
 ) -> Result<Option<Attempt>> {
@@ -160,8 +160,7 @@ fn collect(
     rules.owns.extend(is_lead.then_some(&nothing));
     let start = Change { from: call.input, to: start };
     let captured = objects.capture(
-        &folder.workspace(),
-        given,
+        Workspace { root: &folder.workspace(), given, furnished },
         start,
         &rules,
         (node.drop_strays || is_lead, secrets),

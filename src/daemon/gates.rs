@@ -197,7 +197,7 @@ impl Daemon {
             .db
             .snapshot(goal)
             .await?
-            .and_then(|(_, mut nodes)| nodes.remove(&plan.nodes[index].name));
+            .and_then(|(_, nodes)| nodes.get(&plan.nodes[index].name).cloned());
         let acceptance = record.and_then(|record| {
             record.acceptance.filter(|acceptance| record.landed != Some(acceptance.attempt))
         });

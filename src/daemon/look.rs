@@ -1,7 +1,7 @@
 //! What people look at. It is all read from the database, so nothing is shown before it is stored.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
@@ -9,14 +9,10 @@ use utoipa::ToSchema;
 
 use super::{Daemon, Problem, blocking};
 use crate::plan::Scope;
-use crate::record::{
-    Cause, Change, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Standing,
-};
+use crate::record::{Cause, Change, GoalId, GoalRecord, GoalState, NodeName, NodeState, Standing};
 use crate::report::{self, Graph, Report, Stats, Summary, Timeline};
-use crate::store::now;
+use crate::store::{Nodes, now};
 use crate::workspace::show_path;
-
-type Nodes = BTreeMap<NodeName, NodeRecord>;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct OutputFile {
@@ -56,12 +52,12 @@ impl Daemon {
         Err(Problem::not_found("goal", text, goals.iter().map(|goal| goal.id.as_str())))
     }
 
-    pub(super) async fn snapshot(&self, id: &GoalId) -> Result<(GoalRecord, Nodes), Problem> {
+    pub(super) async fn snapshot(&self, id: &GoalId) -> Result<(GoalRecord, Arc<Nodes>), Problem> {
         self.db.snapshot(id).await?.ok_or_else(|| Problem::not_found("goal", id.as_str(), []))
     }
 
     /// Surveys the goal first, so that this is right whether or not the watcher has seen a change.
-    pub(super) async fn current(&self, id: &GoalId) -> Result<(GoalRecord, Nodes), Problem> {
+    pub(super) async fn current(&self, id: &GoalId) -> Result<(GoalRecord, Arc<Nodes>), Problem> {
         let (mut goal, mut nodes) = self.snapshot(id).await?;
         if !matches!(goal.standing.state, GoalState::Running | GoalState::Landed) {
             let _using = self.objects_in_use.read().await;
@@ -78,7 +74,7 @@ impl Daemon {
         if let Some(trouble) =
             self.storage_trouble().filter(|_| goal.standing.state == GoalState::Running)
         {
-            for node in nodes.values_mut().filter(|node| {
+            for node in Arc::make_mut(&mut nodes).values_mut().filter(|node| {
                 matches!(node.standing.state, NodeState::Running | NodeState::Verifying)
             }) {
                 node.standing = Standing::because(NodeState::Error, Cause::Environment, &trouble);
@@ -88,11 +84,14 @@ impl Daemon {
         Ok((goal, nodes))
     }
 
-    pub(super) fn show_backoff(&self, nodes: &mut Nodes) {
-        for node in nodes.values_mut().filter(|node| node.standing.state == NodeState::Running) {
-            if let Some(reason) = self.backoff.reason(&node.agent) {
-                node.standing = Standing::because(NodeState::Running, Cause::Environment, reason);
-            }
+    pub(super) fn show_backoff(&self, nodes: &mut Arc<Nodes>) {
+        let running = nodes.iter().filter(|(_, node)| node.standing.state == NodeState::Running);
+        for (name, reason) in Vec::from_iter(
+            running
+                .filter_map(|(name, node)| Some((name.clone(), self.backoff.reason(&node.agent)?))),
+        ) {
+            let standing = Standing::because(NodeState::Running, Cause::Environment, reason);
+            Arc::make_mut(nodes).entry(name).and_modify(|node| node.standing = standing);
         }
     }
 
@@ -109,7 +108,7 @@ impl Daemon {
     async fn summary_of(
         &self,
         last_event: i64,
-        (goal, nodes): (GoalRecord, Nodes),
+        (goal, nodes): (GoalRecord, Arc<Nodes>),
     ) -> Result<Summary, Problem> {
         let id = &goal.id;
         let mut summary =

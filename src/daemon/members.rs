@@ -1,6 +1,6 @@
 //! Who is at a goal's board, and how their writes get stored.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
 use std::time::Duration;
 
@@ -14,10 +14,8 @@ use crate::agent::CallFolder;
 use crate::board::Board;
 use crate::engine::Ruling;
 use crate::plan::Plan;
-use crate::record::{
-    Act, Author, Call, Contribution, Decision, GoalId, GoalRecord, NodeName, NodeRecord,
-};
-use crate::store::{Secrets, Write, now};
+use crate::record::{Act, Author, Call, Contribution, Decision, GoalId, GoalRecord};
+use crate::store::{Nodes, Secrets, Write, now};
 
 /// An agent's writes are slowed to one for each of these, once it has made a burst of them.
 const PACE: Duration = Duration::from_millis(20);
@@ -36,7 +34,7 @@ pub struct Members {
 
 pub struct Glance {
     pub current: (GoalRecord, Arc<Plan>),
-    pub records: BTreeMap<NodeName, NodeRecord>,
+    pub records: Arc<Nodes>,
 }
 
 impl Members {

@@ -4,6 +4,7 @@ mod backoff;
 mod board;
 mod call;
 mod collect;
+mod confirm;
 mod decide;
 mod environment;
 mod forecast;
@@ -25,6 +26,7 @@ mod remember;
 mod reproduce;
 mod review;
 mod seat;
+mod spares;
 mod staleness;
 mod submit;
 mod watch;
@@ -76,6 +78,7 @@ pub struct Daemon {
     members: members::Members,
     leases: leases::Leases,
     minds: minds::Minds,
+    spares: Arc<spares::Spares>,
     /// The number of the last notice that is under way, for each goal.
     notices: Mutex<HashMap<GoalId, u32>>,
     mailbox: mpsc::UnboundedSender<Message>,
@@ -98,6 +101,7 @@ impl Daemon {
         let (mailbox, messages) = mpsc::unbounded_channel();
         let daemon = Arc::new(Self {
             project: Project::open(repo, layout, db.clone(), engines)?,
+            spares: spares::Spares::new(instance.sandboxes()).into(),
             instance,
             db,
             news: tokio::sync::watch::Sender::new(()),
@@ -156,10 +160,10 @@ impl Daemon {
         let goals = self.db.goals().await?;
         for goal in goals.iter().filter(|goal| goal.standing.state != GoalState::Landed) {
             for (name, node) in
-                self.db.snapshot(&goal.id).await?.into_iter().flat_map(|(_, nodes)| nodes)
+                self.db.snapshot(&goal.id).await?.iter().flat_map(|(_, nodes)| nodes.iter())
             {
-                let folder = node.call.map(|call| {
-                    CallFolder::new(&self.instance.calls(), &goal.id, &name, call.serial)
+                let folder = node.call.as_ref().map(|call| {
+                    CallFolder::new(&self.instance.calls(), &goal.id, name, call.serial)
                 });
                 // Such a workspace stays until its work is collected.
                 folders.retain(|other| {

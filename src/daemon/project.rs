@@ -13,18 +13,20 @@ use super::{Problem, blocking, jobs, lock};
 use crate::engine::{Survey, survey};
 use crate::pipeline::delegation::{Delegated, Plans};
 use crate::pipeline::glob::Pattern;
-use crate::pipeline::{Definition, Image, Pipeline};
+use crate::pipeline::{Contract, Definition, Image, Pipeline};
 use crate::plan::{Build, Plan, Resolved, expand};
 use crate::record::{
-    Base, Cause, Change, Digest, Fault, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, Oid,
-    Origin, Standing,
+    Base, Cause, Change, Digest, Fault, GoalId, GoalRecord, GoalState, Oid, Origin, Standing,
 };
 use crate::sandbox::{Engines, Environment, build_context};
-use crate::store::{Db, Layout, Write};
-use crate::workspace::{Repo, Store};
+use crate::store::{Db, Layout, Nodes, Write};
+use crate::workspace::{Mode, PathChange, Repo, Store};
 
-/// How many plans are kept in memory.
+/// How many plans are kept in memory, and how many nodes in all but the last two.
 const CACHED_PLANS: usize = 32;
+const CACHED_NODES: usize = 10_000;
+/// Past this many changed files, few nodes are spared a look.
+const SHORT_CUT_FILES: usize = 1000;
 
 pub struct Project {
     pub repo: Repo,
@@ -121,7 +123,10 @@ impl Project {
     fn keep(&self, loaded: Loaded) -> Arc<Loaded> {
         let (mut plans, loaded) = (lock(&self.plans), Arc::new(loaded));
         plans.shift_remove(&loaded.digest);
-        if plans.len() >= CACHED_PLANS {
+        let nodes = |plans: &IndexMap<_, Arc<Loaded>>| {
+            plans.values().rev().skip(1).map(|old| old.plan.nodes.len()).sum::<usize>()
+        };
+        while plans.len() >= CACHED_PLANS || nodes(&plans) >= CACHED_NODES {
             plans.shift_remove_index(0);
         }
         plans.insert(loaded.digest, loaded.clone());
@@ -143,7 +148,7 @@ impl Project {
         Ok(blocking(read).await??)
     }
 
-    /// `fixed` is the base where the origin follows no ref.
+    /// `fixed` is the base where the origin follows no ref, and else a commit near it.
     pub(super) async fn base(
         &self,
         origin: &Origin,
@@ -172,7 +177,7 @@ impl Project {
         let (repo, store, name) = (self.repo.clone(), self.store(), origin.base_ref.clone());
         let base = blocking(move || {
             let commit = name.as_ref().map_or(Ok(Some(fixed)), |name| repo.tip(name))?;
-            commit.map(|commit| store.objects().import(&repo, commit)).transpose()
+            commit.map(|commit| store.objects().import(&repo, commit, fixed)).transpose()
         });
         let gone = || {
             Problem::Invalid(format!(
@@ -192,16 +197,8 @@ impl Project {
         base: Base,
         environment: &Environment,
     ) -> Result<Arc<Loaded>, Problem> {
-        let names = BTreeSet::from_iter(pipeline.contracts().filter_map(|contract| {
-            match &contract.sandbox.image {
-                Image::Named(name) => Some(name.clone()),
-                _ => None,
-            }
-        }));
-        let mut ids = BTreeMap::new();
-        for name in names {
-            ids.extend(self.engines.image_id(&name, environment).await.map(|id| (name, id)));
-        }
+        let images = named_images(pipeline.contracts().map(Arc::as_ref));
+        let ids = self.image_ids(images, environment).await;
         let (store, root) = (self.store(), self.root(origin));
         let diffs = self.diffs(origin, &pipeline, base).await?;
         let mut plans = match last.filter(|_| pipeline.nodes.iter().any(|node| node.delegate)) {
@@ -228,6 +225,18 @@ impl Project {
             Ok(Loaded::new(Source { definition, builds, diffs, plans }, pipeline, ids))
         });
         Ok(self.keep(loaded.await?))
+    }
+
+    async fn image_ids(
+        &self,
+        names: BTreeSet<String>,
+        environment: &Environment,
+    ) -> BTreeMap<String, String> {
+        let mut ids = BTreeMap::new();
+        for name in names {
+            ids.extend(self.engines.image_id(&name, environment).await.map(|id| (name, id)));
+        }
+        ids
     }
 
     /// For each `diff_from`, the changes from its merge base to the base, less what no agent sees.
@@ -263,8 +272,10 @@ impl Project {
                     return Ok(Err("has no commit in common with the base; is the clone shallow?"));
                 };
                 let objects = store.objects();
-                let mut changes = objects
-                    .diff(Change { from: objects.import(&repo, fork)?.tree, to: base.tree })?;
+                let mut changes = objects.diff(Change {
+                    from: objects.import(&repo, fork, base.commit)?.tree,
+                    to: base.tree,
+                })?;
                 changes.retain(|change| !unseen.iter().any(|set| set.matches(&change.path)));
                 Ok(Ok(objects.write_blob(&objects.patch(&changes, usize::MAX)?)?))
             });
@@ -287,13 +298,14 @@ impl Project {
         let (base, hold) = self.base(&goal.origin, goal.base.commit).await?;
         let seen = self.stored(&goal.id, goal.seen).await?;
         let (root, known) = (self.root(&goal.origin), seen.clone());
-        let has_images = seen
-            .plan
-            .subjects()
-            .any(|subject| seen.plan.contract(subject).sandbox.image != Image::Host);
-        let is_only_text =
-            !has_images && seen.source.diffs.is_empty() && seen.source.definition.folders.is_none();
-        if is_only_text && blocking(move || Ok(known.source.definition.is_on_disk(&root))).await? {
+        let is_only_text = seen.source.builds.is_empty()
+            && seen.source.diffs.is_empty()
+            && seen.source.definition.folders.is_none();
+        let images = named_images(seen.plan.subjects().map(|subject| seen.plan.contract(subject)));
+        if is_only_text
+            && self.image_ids(images, environment).await == seen.plan.resolved.ids
+            && blocking(move || Ok(known.source.definition.is_on_disk(&root))).await?
+        {
             return Ok((Present { loaded: seen, base, hold }, None));
         }
         let (read, broken) = match self
@@ -319,15 +331,49 @@ impl Project {
         &self,
         present: &Present,
         goal: &GoalRecord,
-        nodes: &BTreeMap<NodeName, NodeRecord>,
+        nodes: &Arc<Nodes>,
     ) -> Result<Survey> {
         let (store, plan, base, goal, nodes) =
             (self.store(), present.loaded.plan.clone(), present.base, goal.clone(), nodes.clone());
+        // A refresh that stopped short leaves acceptances of other runs.
+        let is_of_one_run = goal.standing.state == GoalState::Accepted
+            || goal.standing.state == GoalState::Stale && !goal.refresh;
+        let is_same_plan = is_of_one_run && present.loaded.digest == goal.definition;
         blocking(move || {
             let objects = store.objects();
-            survey(&plan, base, &goal, &nodes, |question| jobs::answer(&objects, &plan, question))
+            let moved = is_same_plan
+                .then(|| objects.diff(Change { from: goal.base.tree, to: base.tree }))
+                .transpose()?;
+            // Whether an artifact's link leaves the tree depends on the base's links.
+            let is_plain = |file: &PathChange| {
+                file.old.iter().chain(&file.new).all(|entry| entry.mode != Mode::Link)
+            };
+            let moved =
+                moved.filter(|files| files.len() <= SHORT_CUT_FILES && files.iter().all(is_plain));
+            let moved = moved.map(|files| Vec::from_iter(files.into_iter().map(|file| file.path)));
+            let survey = |moved| {
+                survey(&plan, (base, moved), &goal, &nodes, |question| {
+                    jobs::answer(&objects, &plan, question)
+                })
+            };
+            let found = survey(moved.as_deref())?;
+            // So every test that makes something stale also tests the short cut.
+            debug_assert!(
+                moved.is_none() || survey(None)?.agrees_with(&found),
+                "the short cut is wrong"
+            );
+            Ok(found)
         })
         .await
+    }
+
+    /// That of a plan in memory which was read from this file, in this way. It may be out of date.
+    pub(super) fn name_of(&self, wanted: &Definition) -> Option<String> {
+        let plans = lock(&self.plans);
+        plans
+            .values()
+            .rfind(|loaded| loaded.source.definition.is_asked_as(wanted))
+            .map(|loaded| loaded.plan.name.clone())
     }
 }
 
@@ -364,6 +410,13 @@ impl Loaded {
             .map(|(digest, text)| Write::Document(goal.clone(), digest, text))
             .collect())
     }
+}
+
+fn named_images<'a>(contracts: impl Iterator<Item = &'a Contract>) -> BTreeSet<String> {
+    let names = contracts.filter_map(|contract| {
+        if let Image::Named(name) = &contract.sandbox.image { Some(name) } else { None }
+    });
+    BTreeSet::from_iter(names).into_iter().cloned().collect()
 }
 
 /// A pipeline's path as it is stored: from the root if it lies below that, and else absolute.

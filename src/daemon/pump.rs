@@ -14,6 +14,7 @@ use crate::agent::CallFolder;
 use crate::engine::{Effect, Engine, Event, Hold, Job, JobId, Outcome, Ruling};
 use crate::record::{Charge, GoalId, News, NewsKind, Row};
 use crate::store::{Write, Writer, now};
+use crate::workspace::remove_folder;
 
 type Reply<T> = oneshot::Sender<Result<T, Problem>>;
 
@@ -71,6 +72,7 @@ struct Pump {
     tasks: TaskTracker,
     changes: mpsc::UnboundedSender<GoalId>,
     halt: Option<oneshot::Sender<()>>,
+    has_worked: bool,
 }
 
 pub async fn run(
@@ -93,6 +95,7 @@ pub async fn run(
         tasks: TaskTracker::new(),
         changes,
         halt: None,
+        has_worked: false,
     };
     let mut batch = Vec::new();
     while pump.halt.is_none() || !pump.stops.is_empty() {
@@ -105,6 +108,7 @@ pub async fn run(
         }
         pump.flush().await;
     }
+    pump.clear_away();
     pump.tasks.close();
     pump.tasks.wait().await;
     pump.daemon.db.close().await;
@@ -170,15 +174,24 @@ impl Pump {
         if self.halt.is_some() {
             return Err(Problem::stopping());
         }
-        if self.daemon.storage_trouble().is_some() {
+        // A goal that the engine doesn't have is read from what is stored.
+        if self.daemon.storage_trouble().is_some()
+            || !self.engine.has(goal) && !self.writes.is_empty()
+        {
             self.flush().await;
         }
         if let Some(trouble) = self.daemon.storage_trouble() {
             return Err(anyhow!(trouble).into());
         }
-        if !self.engine.has(goal)
-            && let Some(history) = self.daemon.db.history(goal).await?
+        if self.engine.has(goal) {
+            return Ok(self.engine.step(goal, event, now())?);
+        }
+        if event.needs_no_history()
+            && let Some((record, nodes)) = self.daemon.db.snapshot(goal).await?
         {
+            return Ok(event.at_rest(record, &nodes, now())?);
+        }
+        if let Some(history) = self.daemon.db.history(goal).await? {
             let plan =
                 self.daemon.project.stored(goal, history.goal.definition).await?.plan.clone();
             self.engine.load(history, plan);
@@ -261,6 +274,21 @@ impl Pump {
         std::mem::take(&mut self.effects).into_iter().for_each(|effect| self.act(effect));
         self.replies.drain(..).for_each(|reply| drop(reply.send(Ok(()))));
         self.engine.unload_idle();
+        if self.engine.is_idle() && std::mem::take(&mut self.has_worked) {
+            self.clear_away();
+        }
+    }
+
+    /// Gives back the disk and the memory that made a run quick.
+    fn clear_away(&self) {
+        for folder in self.daemon.spares.give_up() {
+            self.tasks.spawn_blocking(move || remove_folder(&folder));
+        }
+        let floors = self.daemon.project.engines.give_up_floors();
+        self.tasks.spawn_blocking(move || {
+            drop(floors);
+            return_free_memory();
+        });
     }
 
     fn act(&mut self, effect: Effect) {
@@ -271,6 +299,7 @@ impl Pump {
             }
             Effect::Sweep { goal, node, serial } => {
                 let folder = CallFolder::new(&self.daemon.instance.calls(), &goal, &node, serial);
+                self.daemon.spares.take_back(&folder);
                 self.tasks.spawn_blocking(move || folder.remove());
             }
             Effect::Save { .. } => unreachable!("rows are stored, not acted on"),
@@ -282,6 +311,7 @@ impl Pump {
         if self.halt.is_some() {
             stop.cancel();
         }
+        self.has_worked = true;
         self.stops.insert(job.id, stop.clone());
         self.tasks.spawn(async move {
             let (goal, id, mailbox) = (job.goal.clone(), job.id, daemon.mailbox.clone());
@@ -297,5 +327,16 @@ impl Pump {
 impl Daemon {
     pub(super) fn storage_trouble(&self) -> Option<String> {
         lock(&self.trouble).clone()
+    }
+}
+
+/// glibc would keep all that a large run had needed.
+fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
     }
 }

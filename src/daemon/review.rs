@@ -14,6 +14,7 @@ use crate::engine::{Event, Outcome, ReviewOrder};
 use crate::plan::Plan;
 use crate::record::{Change, Digest, GoalId, Oid, Opinion};
 use crate::store::last_words;
+use crate::workspace::Contents;
 use crate::workspace::Objects;
 
 impl Daemon {
@@ -125,5 +126,7 @@ fn prepare(
     let mut files = objects.edit(order.view);
     undone.iter().try_for_each(|file| files.set(&file.path, file.new).map(drop))?;
     let files = files.write()?;
-    objects.write_workspace(&folder.workspace(), files, files)
+    objects
+        .write_workspace(&folder.workspace(), Contents { base: files, head: files, files }, None)
+        .map(drop)
 }

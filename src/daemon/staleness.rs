@@ -100,7 +100,15 @@ impl Daemon {
         };
         let repo = self.project.repo.clone();
         Ok(blocking(move || {
-            Ok(repo.tip(&name)?.is_some_and(|tip| repo.contains(tip, verified.commit)))
+            // git would walk through every commit of the goal.
+            let has_it = |tip| match repo
+                .commits_since(verified.base.commit, tip)
+                .filter(|_| verified.commit != verified.base.commit)
+            {
+                Some(since) => since.contains(&verified.commit),
+                None => repo.contains(tip, verified.commit),
+            };
+            Ok(repo.tip(&name)?.is_some_and(has_it))
         })
         .await?)
     }

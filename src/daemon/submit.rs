@@ -1,7 +1,8 @@
 //! Turns a submission into a run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -13,7 +14,7 @@ use super::{Daemon, Problem, blocking, locate_pipeline};
 use crate::engine::{Event, Fresh, Run};
 use crate::pipeline::{Definition, Sentence, shell_word};
 use crate::plan::{Overlap, Plan, Subject, overlap};
-use crate::record::{Digest, GoalId, GoalRecord, GoalState, Oid, Origin};
+use crate::record::{Digest, GoalId, GoalRecord, GoalState, NodeName, Oid, Origin};
 use crate::sandbox::Environment;
 use crate::workspace::{Repo, show_path};
 
@@ -110,10 +111,20 @@ impl Submission {
 
 impl Daemon {
     /// Returns the goal, and warnings for the submitter.
-    pub async fn submit(&self, submission: Submission) -> Result<(GoalId, Vec<String>), Problem> {
+    pub async fn submit(&self, submission: Submission) -> Result<(GoalId, Warnings), Problem> {
         let _using = self.objects_in_use.read().await;
         let repo = self.work_tree(submission.worktree.clone()).await?;
         let mut origin = submission.origin(&repo)?;
+        // Begun first, since git has to look at every file.
+        let its_repo = repo.clone();
+        let edited =
+            tokio::task::spawn_blocking(move || its_repo.uncommitted().unwrap_or_default());
+        if let Some((id, plan)) = self.confirm(&submission, &repo, &origin).await? {
+            let goals = self.db.goals().await?;
+            let warnings =
+                self.warnings(&id, &origin, &plan, &goals, self.environment(&id)).await?;
+            return Ok((id, Warnings { plan, known: warnings, edited }));
+        }
         let (mut definition, mut pipeline) = self
             .project
             .read(&origin, submission.definition(&origin.pipeline), submission.revision().into())
@@ -152,22 +163,47 @@ impl Daemon {
         let loaded =
             self.project.load((&origin, last), (definition, pipeline), base, &environment).await?;
         let plan = loaded.plan.clone();
-        let mut warnings = plan.warnings.clone();
+        let mut warnings = self.warnings(&id, &origin, &plan, &goals, environment).await?;
         if let Some(earlier) = earlier.filter(|goal| goal.standing.state == GoalState::Landed)
             && !self.is_in_base(earlier).await?
         {
             warnings.push(format!("{} landed, but its base no longer has that commit", earlier.id));
         }
-        warnings.extend(self.rivals(&id, &origin, &plan, &goals).await?);
-        let its_plan = plan.clone();
-        let more = blocking(move || {
-            Ok([uncommitted(&repo, &its_plan), isolation_warning(&its_plan, &environment)])
-        });
-        warnings.extend(more.await?.into_iter().flatten());
 
         self.environments.set(&id, submission.environment);
         self.begin(&id, origin, Present { loaded, base, hold }, Fresh::All, false).await?;
-        Ok((id, warnings))
+        Ok((id, Warnings { plan, known: warnings, edited }))
+    }
+
+    async fn warnings(
+        &self,
+        id: &GoalId,
+        origin: &Origin,
+        plan: &Arc<Plan>,
+        goals: &[GoalRecord],
+        environment: Arc<Environment>,
+    ) -> Result<Vec<String>, Problem> {
+        let (rivals, its_plan) = (self.rivals(id, origin, plan, goals).await?, plan.clone());
+        let isolation = blocking(move || Ok(isolation_warning(&its_plan, &environment))).await?;
+        Ok(plan.warnings.iter().cloned().chain(rivals).chain(isolation).collect())
+    }
+
+    /// How long the agents took in the last goal of the same pipeline, for nodes with no record of their own.
+    async fn durations(
+        &self,
+        id: &GoalId,
+        origin: &Origin,
+    ) -> Result<HashMap<NodeName, u64>, Problem> {
+        let mut durations = HashMap::new();
+        let Some(earlier) = self.db.last_of_pipeline(&origin.pipeline, id).await? else {
+            return Ok(durations);
+        };
+        for charge in self.db.charges(&earlier).await?.iter() {
+            if let Some(node) = &charge.node {
+                *durations.entry(node.clone()).or_default() += charge.usage.millis;
+            }
+        }
+        Ok(durations)
     }
 
     /// The caller has the goal's turn.
@@ -188,6 +224,7 @@ impl Daemon {
         });
         let documents = documents.await??;
         let run = Run {
+            durations: self.durations(id, &origin).await?,
             origin,
             definition: loaded.digest,
             plan: loaded.plan.clone(),
@@ -299,13 +336,25 @@ fn whole_views(plan: &Plan, placeholders: &[(Vec<u8>, &str)]) -> Result<(), Prob
     Ok(())
 }
 
-fn uncommitted(repo: &Repo, plan: &Plan) -> Option<String> {
-    let mut edited = repo.uncommitted().ok()?;
-    edited.retain(|path| !plan.own_files.matches(path));
-    let more =
-        if edited.len() > 1 { format!(" and {} more", edited.len() - 1) } else { String::new() };
-    Some(format!(
-        "uncommitted edits are not part of the base: {}{more}",
-        show_path(edited.first()?)
-    ))
+/// For the submitter. The last of them is still being looked for.
+pub struct Warnings {
+    plan: Arc<Plan>,
+    known: Vec<String>,
+    edited: tokio::task::JoinHandle<Vec<Vec<u8>>>,
+}
+
+impl Warnings {
+    pub async fn all(mut self) -> Vec<String> {
+        let mut edited = self.edited.await.unwrap_or_default();
+        edited.retain(|path| !self.plan.own_files.matches(path));
+        let more = if edited.len() > 1 {
+            format!(" and {} more", edited.len() - 1)
+        } else {
+            String::new()
+        };
+        self.known.extend(edited.first().map(|first| {
+            format!("uncommitted edits are not part of the base: {}{more}", show_path(first))
+        }));
+        self.known
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::command::count_gates;
 use super::goal::{Key, Who};
 use super::review::Reviewed;
 use super::survey::assembly_key;
@@ -366,6 +367,10 @@ impl Turn<'_> {
         let seal = || Work::Seal { base, steps: steps.iter().cloned().zip(attempts).collect() };
         let Base { commit, tree } = self.answer(Key::Seal, seal)?.sealed();
         let own = assembled.parts[..plan.nodes.len()].iter().map(|part| part.attempt.number());
+        let delivered =
+            (0..plan.nodes.len()).filter_map(|node| Some(&self.delivered(node)?.verdict));
+        let all = verdicts.iter().chain(delivered);
+        let (gates, reused) = (count_gates(all.clone()), self.count_reused(all));
         let verified = Some(Verified {
             commit,
             tree,
@@ -374,6 +379,7 @@ impl Turn<'_> {
             key: assembly_key(&plan, base, own, &self.goal.record.fixes),
             verdict: verdicts.get(plan.nodes.len()).cloned(),
             opinions,
+            gates,
         });
         let evidence = Vec::from_iter(verdicts.iter().map(|verdict| verdict.id.clone()));
         let publish = Question::Publish(commit);
@@ -382,10 +388,7 @@ impl Turn<'_> {
             self.save(Row::Proof(Proof { steps, evidence }));
             self.ask(publish)?;
         }
-        let reused = verdicts
-            .iter()
-            .chain((0..plan.nodes.len()).filter_map(|n| Some(&self.delivered(n)?.verdict)));
-        self.goal.record.tally.reused_gates = self.count_reused(reused);
+        self.goal.record.tally.reused_gates = reused;
         Ok(Ending::Published)
     }
 }

@@ -1,6 +1,6 @@
 //! What people and the daemon tell a goal to do, and how a run ends.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::assembly::Ending;
@@ -22,6 +22,8 @@ pub struct Run {
     pub refresh: bool,
     /// Record the run, but do nothing: the goal that it comes after isn't ready.
     pub hold: Option<Standing<GoalState>>,
+    /// How long each node's agents took in an earlier goal of the same pipeline, in milliseconds.
+    pub durations: HashMap<NodeName, u64>,
 }
 
 /// Which rejected and cancelled nodes get fresh attempts.
@@ -48,6 +50,7 @@ impl Turn<'_> {
     pub fn apply(&mut self, event: Event) -> Result<(), Refusal> {
         match event {
             Event::Run(run) => self.run(*run)?,
+            Event::Confirm(_) => return Err(Refusal::of_confirmation()),
             Event::Resume => self.resume(),
             Event::Park(standing) => self.park(standing),
             Event::Cancel => self.cancel()?,
@@ -102,6 +105,7 @@ impl Turn<'_> {
         let record = &mut self.goal.record;
         (record.origin, record.base, record.refresh) = (run.origin, run.base, run.refresh);
         (record.definition, record.seen, record.broken) = (run.definition, run.definition, None);
+        self.goal.durations = run.durations;
         self.restart();
         if let Some(standing) = run.hold {
             self.effects.extend(self.goal.jobs.keys().copied().map(Effect::Stop));
@@ -158,6 +162,7 @@ impl Turn<'_> {
         goal.queues =
             Queues { now: (0..goal.nodes.len()).map(Who::Node).collect(), ..Queues::default() };
         (goal.active, goal.accepted) = (true, 0);
+        goal.rank();
         for index in 0..goal.nodes.len() {
             let node = &mut goal.nodes[index];
             (node.settled, node.input) = (None, None);
@@ -313,12 +318,10 @@ impl Turn<'_> {
     }
 
     fn mark(&mut self, marks: Marks) {
-        let record = &mut self.goal.record;
-        if self.goal.active || record.revision != marks.revision {
+        if self.goal.active {
             return;
         }
-        (record.standing, record.seen, record.broken) = (marks.goal, marks.seen, marks.broken);
-        for (name, standing) in marks.nodes {
+        for (name, standing) in marks.apply(&mut self.goal.record) {
             self.goal.edit_named(&name).record.standing = standing;
         }
     }
@@ -369,8 +372,7 @@ impl Turn<'_> {
     }
 
     pub fn count_reused<'v>(&self, verdicts: impl Iterator<Item = &'v Verdict>) -> u32 {
-        let earlier = verdicts.filter(|verdict| verdict.run < self.goal.record.run);
-        HashSet::<&Digest>::from_iter(earlier.map(|verdict| &verdict.key)).len() as u32
+        count_gates(verdicts.filter(|verdict| verdict.run < self.goal.record.run))
     }
 
     fn finish_cancelling(&mut self) -> Standing<GoalState> {
@@ -417,6 +419,10 @@ impl Turn<'_> {
             None => Standing::because(GoalState::Error, Cause::Environment, STUCK),
         }
     }
+}
+
+pub fn count_gates<'v>(verdicts: impl Iterator<Item = &'v Verdict>) -> u32 {
+    HashSet::<&Digest>::from_iter(verdicts.map(|verdict| &verdict.key)).len() as u32
 }
 
 /// No run should end so. The simulation asserts that none does.

@@ -1,5 +1,6 @@
 //! The state of one goal: its records, and what is known or in flight in this run.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -36,6 +37,7 @@ pub struct Goal {
     pub ending: Option<Ending>,
     /// Nodes with `Settled::Accepted`.
     pub accepted: usize,
+    pub durations: HashMap<NodeName, u64>,
     /// Nodes that the pipeline no longer has.
     shelved: BTreeMap<NodeName, Node>,
     saved: Option<GoalRecord>,
@@ -52,6 +54,8 @@ pub struct Node {
     pub hold: Option<Hold>,
     /// A run, and how often its decisions have sent others back to work in that.
     pub upsets: (u32, u32),
+    /// The time that the longest path from its start to the goal's end is expected to take.
+    pub remaining: u64,
     saved: Option<NodeRecord>,
 }
 
@@ -92,7 +96,8 @@ pub struct Flight {
 #[derive(Default)]
 pub struct Queues {
     pub now: BTreeSet<Who>,
-    pub slot: BTreeSet<Who>,
+    /// The longest remaining path first, and else in the plan's order.
+    pub slot: BTreeSet<(Reverse<u64>, Who)>,
     pub gate: BTreeSet<Who>,
     pub turn: BTreeSet<Who>,
     pub epoch: u64,
@@ -159,6 +164,7 @@ impl Goal {
             assembled: None,
             ending: None,
             accepted: 0,
+            durations: HashMap::new(),
             shelved,
             touched: BTreeSet::new(),
         };
@@ -188,6 +194,29 @@ impl Goal {
             self.touched.insert(name.clone());
         }
         self.plan = plan;
+    }
+
+    /// Works out each node's `remaining`, from the time that its agents last took. One that has
+    /// never run counts as the mean of the others.
+    pub fn rank(&mut self) {
+        let known = self.plan.nodes.iter().zip(&self.nodes).map(|(spec, node)| {
+            let run = node.attempts.last().map(|last| last.call.run);
+            let own = node.attempts.iter().filter(|attempt| Some(attempt.call.run) == run);
+            run.map(|_| own.map(|attempt| attempt.ended.saturating_sub(attempt.started)).sum())
+                .or(self.durations.get(&spec.name).copied())
+        });
+        let known = Vec::from_iter(known);
+        let mean =
+            known.iter().flatten().sum::<u64>() / known.iter().flatten().count().max(1) as u64;
+        for index in (0..self.nodes.len()).rev() {
+            let later =
+                self.plan.graph.after[index].iter().map(|later| self.nodes[*later].remaining).max();
+            self.nodes[index].remaining = known[index].unwrap_or(mean) + later.unwrap_or(0);
+        }
+    }
+
+    pub fn place_in_line(&self, who: Who) -> (Reverse<u64>, Who) {
+        (Reverse(if let Who::Node(index) = who { self.nodes[index].remaining } else { 0 }), who)
     }
 
     /// The way to change a record, so that the change is saved.
@@ -271,8 +300,7 @@ impl Goal {
         self.record.notices += u32::from(self.plan.notify.is_some() && self.has_come_to_rest());
         if self.saved.as_ref() != Some(&self.record) {
             let old = self.saved.replace(self.record.clone());
-            let new = (&self.record.standing, &self.record.broken, self.record.run);
-            let news = old.is_none_or(|old| (&old.standing, &old.broken, old.run) != new);
+            let news = old.is_none_or(|old| is_news(&old, &self.record));
             changed.push((None, Row::Goal(self.record.clone().into()), news));
         }
         let goal = &self.record.id;
@@ -282,4 +310,8 @@ impl Goal {
             news,
         }));
     }
+}
+
+pub fn is_news(old: &GoalRecord, new: &GoalRecord) -> bool {
+    (&old.standing, &old.broken, old.run) != (&new.standing, &new.broken, new.run)
 }

@@ -13,6 +13,7 @@ mod goal;
 mod job;
 mod node;
 mod pool;
+mod rest;
 mod review;
 #[cfg(test)]
 mod simulation;
@@ -31,6 +32,7 @@ pub use job::{
 };
 pub use pool::Hold;
 use pool::Pool;
+pub use rest::Confirmation;
 pub use survey::{Difference, Finding, Survey, survey};
 use turn::Turn;
 
@@ -47,6 +49,8 @@ pub struct Engine {
 pub enum Event {
     /// Begins a run, and the goal if it is new.
     Run(Box<Run>),
+    /// Stands in for a run that would find nothing to do.
+    Confirm(Box<Confirmation>),
     /// Carries on with the present run, and tries again what was in trouble.
     Resume,
     /// Leaves a goal that has just been loaded idle until it is resumed.

@@ -17,9 +17,18 @@ pub struct Survey {
     pub is_current: bool,
 }
 
+impl Survey {
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let agree = |pair: (&Finding, &Finding)| {
+            matches!(pair, (&Finding::Fresh(_), &Finding::Fresh(_))) || pair.0 == pair.1
+        };
+        self.is_current == other.is_current && self.nodes.iter().zip(&other.nodes).all(agree)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Finding {
-    /// Its acceptance holds, and this is its change on the present inputs.
+    /// Its acceptance holds, and this is its change: on the present inputs, unless a short cut passed it over.
     Fresh(Change),
     Stale(Vec<Difference>),
     /// It is rejected or blocked, so what comes after it does without.
@@ -55,9 +64,11 @@ pub enum Difference {
     Approval,
 }
 
+/// `moved` is a short cut, for a goal whose acceptances were all made under this plan: the paths in
+/// which `base` differs from theirs. A node that none of those concerns is not worked out again.
 pub fn survey<E>(
     plan: &Plan,
-    base: Base,
+    (base, moved): (Base, Option<&[Vec<u8>]>),
     goal: &GoalRecord,
     records: &BTreeMap<NodeName, NodeRecord>,
     mut answer: impl FnMut(TreeQuestion) -> Result<Answer, E>,
@@ -75,7 +86,33 @@ pub fn survey<E>(
                 differences.extend(goal.rulings.outdated(&acceptance.reads).map(Difference::Board));
                 let change = match above.or(failed_need) {
                     Some(upstream) => Err(Difference::Upstream(upstream)),
-                    None => of_files(plan, base, index, (record, acceptance), &nodes, &mut answer)?,
+                    None if moved.is_some_and(|paths| {
+                        !paths.iter().any(|path| plan.concerns(index, path))
+                    }) =>
+                    {
+                        Ok(acceptance.change)
+                    }
+                    None => {
+                        let change = |other: usize| {
+                            if let Finding::Fresh(change) = nodes[other] {
+                                Some(change)
+                            } else {
+                                None
+                            }
+                        };
+                        let input = match moved {
+                            // The outputs of those that were passed over are on the old base.
+                            Some(_) => TreeQuestion::Compose {
+                                onto: base.tree,
+                                changes: plan.graph.upstream[index]
+                                    .ones()
+                                    .filter_map(change)
+                                    .collect(),
+                            },
+                            None => input_question(plan, base.tree, index, change),
+                        };
+                        of_files(input, index, (record, acceptance), &mut answer)?
+                    }
                 };
                 match change {
                     Ok(change) if differences.is_empty() => Finding::Fresh(change),
@@ -138,18 +175,12 @@ fn of_plan(
 
 /// The node's change on the present inputs, if its view of them is the one that was verified.
 fn of_files<E>(
-    plan: &Plan,
-    base: Base,
+    input: TreeQuestion,
     index: usize,
     (record, acceptance): (&NodeRecord, &Acceptance),
-    earlier: &[Finding],
     answer: &mut impl FnMut(TreeQuestion) -> Result<Answer, E>,
 ) -> Result<Result<Change, Difference>, E> {
-    let change = |other: usize| match earlier[other] {
-        Finding::Fresh(change) => Some(change),
-        _ => None,
-    };
-    let input = match answer(input_question(plan, base.tree, index, change))?.composed() {
+    let input = match answer(input)?.composed() {
         Ok(input) => input,
         Err(fault) => return Ok(Err(Difference::Unfit(fault))),
     };

@@ -20,6 +20,8 @@ pub struct Turn<'a> {
     pub now: Millis,
     /// Who is moving, and so is woken by the jobs asked for.
     pub who: Who,
+    /// It was the first in line for a slot that is free.
+    is_called_up: bool,
 }
 
 /// Why a move can't be finished yet. Whoever gets this is woken when that may have changed.
@@ -43,7 +45,7 @@ impl<'a> Turn<'a> {
         effects: &'a mut Vec<Effect>,
         now: Millis,
     ) -> Self {
-        Self { goal, pool, effects, now, who: Who::Assembly }
+        Self { goal, pool, effects, now, who: Who::Assembly, is_called_up: false }
     }
 
     pub fn plan(&self) -> Arc<Plan> {
@@ -56,8 +58,9 @@ impl<'a> Turn<'a> {
             return;
         }
         while let Some(who) = self.next() {
-            let queues = &mut self.goal.queues;
-            for queue in [&mut queues.slot, &mut queues.gate, &mut queues.turn] {
+            let (place, queues) = (self.goal.place_in_line(who), &mut self.goal.queues);
+            queues.slot.remove(&place);
+            for queue in [&mut queues.gate, &mut queues.turn] {
                 queue.remove(&who);
             }
             self.who = who;
@@ -82,6 +85,7 @@ impl<'a> Turn<'a> {
         if self.goal.record.cancelling {
             return None;
         }
+        self.is_called_up = false;
         let queues = &mut self.goal.queues;
         if std::mem::replace(&mut queues.epoch, self.pool.epoch()) != self.pool.epoch() {
             queues.now.append(&mut queues.turn);
@@ -92,12 +96,14 @@ impl<'a> Turn<'a> {
         if self.pool.free_gates > 0 && !queues.gate.is_empty() {
             return queues.gate.pop_first();
         }
-        if self.has_slot() { self.goal.queues.slot.pop_first() } else { None }
+        self.is_called_up = !queues.slot.is_empty() && self.has_slot();
+        self.is_called_up.then(|| self.goal.queues.slot.pop_first()).flatten().map(|(_, who)| who)
     }
 
+    /// Even a free slot goes by the line, which all who can move now are let join first.
     pub fn await_slot(&mut self) -> Result<(), Wait> {
-        if !self.has_slot() {
-            self.goal.queues.slot.insert(self.who);
+        if !self.is_called_up || !self.has_slot() {
+            self.goal.queues.slot.insert(self.goal.place_in_line(self.who));
             return Err(Wait::Queue);
         }
         Ok(())

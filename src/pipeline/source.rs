@@ -73,6 +73,12 @@ impl Definition {
         self.texts.iter().all(|(path, text)| read_text(&root.join(path)).as_ref() == Ok(text))
     }
 
+    /// Whether both are of the same file, with the same flags.
+    pub fn is_asked_as(&self, other: &Self) -> bool {
+        (&self.file, &self.objective, &self.params, &self.sentence)
+            == (&other.file, &other.objective, &other.params, &other.sentence)
+    }
+
     pub fn files(&self) -> Vec<String> {
         self.texts.keys().chain(&self.targets).cloned().collect()
     }

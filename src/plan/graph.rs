@@ -7,8 +7,9 @@ use std::ops::Range;
 use fixedbitset::FixedBitSet;
 
 use super::overlap::{Overlap, overlap};
+use super::owners::Owners;
 use crate::pipeline::Node;
-use crate::pipeline::glob::{Glob, PathSet, Segment, Token};
+use crate::pipeline::glob::PathSet;
 
 /// Past this many, a pair that other edges already keep apart is no longer listed.
 const MAX_LISTED: usize = 10_000;
@@ -155,44 +156,4 @@ fn highest_below(set: &FixedBitSet, limit: usize) -> Option<usize> {
         let block = set.as_slice()[at] & (usize::MAX >> (BITS - kept));
         block.checked_ilog2().map(|bit| at * BITS + bit as usize)
     })
-}
-
-/// Earlier nodes by how their patterns begin, so that most pairs are never compared.
-#[derive(Default)]
-struct Owners {
-    by_prefix: std::collections::BTreeMap<String, Vec<usize>>,
-}
-
-impl Owners {
-    fn add(&mut self, owns: &PathSet, node: usize) {
-        for glob in owns.include.iter() {
-            self.by_prefix.entry(prefix(glob)).or_default().push(node);
-        }
-    }
-
-    fn rivals(&self, owns: &PathSet, count: usize) -> FixedBitSet {
-        let mut rivals = FixedBitSet::with_capacity(count);
-        for prefix in owns.include.iter().map(prefix) {
-            let shorter =
-                prefix.char_indices().filter_map(|(end, _)| self.by_prefix.get(&prefix[..end]));
-            let longer = self.by_prefix.range(prefix.clone()..);
-            let longer = longer.take_while(|(other, _)| other.starts_with(&prefix));
-            for nodes in shorter.chain(longer.map(|(_, nodes)| nodes)) {
-                nodes.iter().for_each(|node| rivals.insert(*node));
-            }
-        }
-        rivals
-    }
-}
-
-/// What every path that the glob matches begins with, once a `/` is put after it.
-fn prefix(glob: &Glob) -> String {
-    let mut prefix = String::from_iter(glob.literal_head().flat_map(|name| [name, "/"]));
-    if let Some(Segment::Wild(tokens)) = glob.0.get(glob.literal_head().count()) {
-        prefix.extend(tokens.iter().map_while(|token| match token {
-            Token::Char(c) => Some(c),
-            _ => None,
-        }));
-    }
-    prefix
 }

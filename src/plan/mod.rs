@@ -6,6 +6,7 @@ mod delegation;
 mod graph;
 mod key;
 mod overlap;
+mod owners;
 mod rules;
 #[cfg(test)]
 mod tests;

@@ -2,6 +2,7 @@
 
 use super::{Plan, Subject};
 use crate::pipeline::glob::{PathSet, Reach};
+use crate::pipeline::{Contract, Node};
 use crate::record::Breach;
 
 /// The paths that one node may change.
@@ -122,27 +123,50 @@ impl Plan {
         Scope { drop: self.hidden.iter().chain([&self.own_files]).collect(), ..Scope::default() }
     }
 
+    /// Whether a change of the base at this path could change the node's view, or get in the way of its work.
+    pub fn concerns(&self, index: usize, path: &[u8]) -> bool {
+        let node = &self.nodes[index];
+        let Some(inputs) =
+            node.inputs.as_ref().filter(|_| self.finished(index) == Subject::Node(index))
+        else {
+            return true;
+        };
+        // A file may stand where a folder must, and the other way round.
+        let parents = || {
+            path.iter().enumerate().filter(|(_, byte)| **byte == b'/').map(|(at, _)| &path[..at])
+        };
+        self.viewed(Some(node), &node.contract, inputs)
+            .any(|set| set.matches(path) || set.reach(path) != Reach::Nothing)
+            || parents().any(|parent| node.owns.matches(parent))
+    }
+
+    fn viewed<'a>(
+        &'a self,
+        node: Option<&'a Node>,
+        contract: &'a Contract,
+        inputs: &'a PathSet,
+    ) -> impl Iterator<Item = &'a PathSet> {
+        let prepared = contract.sandbox.prepare.iter().map(|recipe| &recipe.inputs);
+        [inputs, &contract.protect, &contract.hidden]
+            .into_iter()
+            .chain(self.with_needs(node).map(|node| &node.owns))
+            .chain(prepared)
+    }
+
+    fn with_needs<'a>(&'a self, node: Option<&'a Node>) -> impl Iterator<Item = &'a Node> {
+        node.into_iter()
+            .chain(node.into_iter().flat_map(|node| &node.needs).map(|need| &self.nodes[*need]))
+    }
+
     /// What the visible checks get and, if there are any, what the hidden ones do.
     pub fn view_scopes(&self, subject: Subject) -> (Scope<'_>, Option<Scope<'_>>) {
         let (contract, node) =
             (self.contract(subject), subject.node().map(|index| &self.nodes[index]));
-        let with_needs = Vec::from_iter(
-            node.into_iter()
-                .chain(node.iter().flat_map(|node| &node.needs).map(|need| &self.nodes[*need])),
-        );
         let inputs = node
             .and_then(|node| node.inputs.as_ref())
             .filter(|_| !matches!(subject, Subject::Green(_)));
-        let keep = inputs.map(|inputs| {
-            let prepared = contract.sandbox.prepare.iter().map(|recipe| &recipe.inputs);
-            let owned = with_needs.iter().map(|node| &node.owns);
-            [inputs, &contract.protect, &contract.hidden]
-                .into_iter()
-                .chain(owned)
-                .chain(prepared)
-                .collect()
-        });
-        let spared = with_needs.iter().map(|node| &node.outputs).collect();
+        let keep = inputs.map(|inputs| self.viewed(node, contract, inputs).collect());
+        let spared = self.with_needs(node).map(|node| &node.outputs).collect();
         let full = Scope { keep, drop: vec![&self.own_files], outputs: &self.outputs, spared };
         let mut open = full.clone();
         open.drop.extend(&self.hidden);

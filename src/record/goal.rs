@@ -143,6 +143,8 @@ pub struct Verified {
     /// That of `assembly.contract`.
     pub verdict: Option<Verdict>,
     pub opinions: Vec<Opinion>,
+    /// How many different gates it rests on.
+    pub gates: u32,
 }
 
 /// What a verified commit is made of, and rests on: enough to build and check it again.

@@ -7,6 +7,9 @@ pub use super::document::{Mark, check_line, failure_text, sandbox_line};
 use super::{NodeSummary, Summary, clean, clean_line, cost, counted, duration, spelled_out};
 use crate::record::NodeState;
 
+/// Of a goal with more nodes, the accepted ones are only counted.
+const MAX_LISTED: usize = 200;
+
 pub fn paint(mark: Mark, text: &str, colour: bool) -> String {
     let style = Style::new().force_styling(colour);
     let style = match mark {
@@ -105,7 +108,11 @@ pub fn summary(goal: &Summary, colour: bool) -> String {
             .chain(cost(&goal.usage))
             .map(|figure| format!("  {figure}")),
     );
-    let rows = goal.nodes.iter().map(|(name, node)| {
+    let is_shown = |node: &NodeSummary| {
+        goal.nodes.len() <= MAX_LISTED || node.state != NodeState::Accepted || node.flaky
+    };
+    let left_out = goal.nodes.values().filter(|node| !is_shown(node)).count();
+    let rows = goal.nodes.iter().filter(|(_, node)| is_shown(node)).map(|(name, node)| {
         let mark = Mark::of_node(node.state);
         let has_worked = node.attempts > 0 || node.state != NodeState::Blocked;
         vec![
@@ -119,6 +126,9 @@ pub fn summary(goal: &Summary, colour: bool) -> String {
     });
     let mut text =
         format!("{}  {state}{time}\n\n{}", bold(&goal.id, colour), table(rows.collect()));
+    text.extend((left_out > 0).then(|| {
+        format!("  {} {} accepted\n", symbol(Mark::Good, colour), counted(left_out as u64, "node"))
+    }));
     let is_a_nodes = |reason: &&String| {
         goal.nodes.iter().any(|(name, node)| {
             node.reason

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, bail};
 use tokio::sync::Mutex;
 
-use super::bubblewrap::Bubblewrap;
+use super::bubblewrap::{Bubblewrap, Floors};
 use super::docker::{DockerEngine, Endpoint};
 use super::{Cell, Engine, Environment, Progress, Request};
 use crate::pipeline::{EngineChoice, Image, SandboxSpec};
@@ -26,12 +26,13 @@ pub struct Engines {
     /// Labels this daemon's containers, and those of the daemons before it.
     instance: String,
     scratch: PathBuf,
+    floors: Arc<Floors>,
     dockers: Mutex<HashMap<Endpoint, Arc<DockerEngine>>>,
 }
 
 impl Engines {
     pub fn new(instance: String, scratch: PathBuf) -> Self {
-        Self { instance, scratch, dockers: Mutex::default() }
+        Self { instance, scratch, floors: Arc::default(), dockers: Mutex::default() }
     }
 
     /// For a process that only asks about images. No container has its label, so it removes none.
@@ -45,7 +46,7 @@ impl Engines {
         environment: &Environment,
     ) -> Result<Arc<dyn Engine>> {
         let has_image = spec.image != Image::Host;
-        let bubblewrap = || Bubblewrap::find(environment, &self.scratch);
+        let bubblewrap = || Bubblewrap::find(environment, &self.scratch, self.floors.clone());
         let docker = async || {
             let docker = self.docker(environment).await?;
             if !has_image && !docker.is_local() {
@@ -74,6 +75,11 @@ Err(no_docker) => Arc::new(bubblewrap().map_err(|no_bubblewrap| {
                 })?),
             },
         })
+    }
+
+    /// The unpacked trees that sandboxes share. Dropping them removes their files, which blocks.
+    pub fn give_up_floors(&self) -> impl Send + use<> {
+        self.floors.give_up()
     }
 
     /// A container for an agent, from the image of a sandbox.

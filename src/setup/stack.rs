@@ -147,7 +147,8 @@ impl Language {
         let first = String::from_iter(venv.into_iter().chain(own));
         let mut variables =
             Vec::from_iter((!first.is_empty()).then(|| ("PATH", format!("{first}{SYSTEM_PATH}"))));
-        variables.extend((self == Self::Python).then(|| ("PIP_DISABLE_PIP_VERSION_CHECK", "1".into())));
+        variables
+            .extend((self == Self::Python).then(|| ("PIP_DISABLE_PIP_VERSION_CHECK", "1".into())));
         let more: &[_] = match self {
             Self::Rust => &[
                 ("CARGO_HOME", "/gatework/home/.cargo"),

@@ -5,6 +5,7 @@ mod long_path;
 mod output;
 mod prune;
 mod read;
+mod recent;
 mod secrets;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,8 @@ use anyhow::{Context, Result, anyhow, bail};
 pub use layout::Layout;
 pub use output::{Log, Output, fenced, last_lines, last_words};
 pub use prune::{StoredRow, Table};
+pub use recent::Nodes;
+use recent::Recent;
 pub use secrets::{Secrets, new_token};
 use sqlx::migrate::Migrator;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
@@ -27,7 +30,7 @@ static MIGRATOR: Migrator = sqlx::migrate!();
 
 /// Reads what has been committed. Any number may exist, in any process.
 #[derive(Clone)]
-pub struct Db(SqlitePool);
+pub struct Db(SqlitePool, Recent);
 
 /// The time to put on a record.
 pub fn now() -> crate::record::Millis {
@@ -72,7 +75,8 @@ pub async fn open(file: &Path) -> Result<(Writer, Db)> {
     if stored_version(&mut writer).await? != format_version() {
         sqlx::query(sqlx::AssertSqlSafe(stamp)).execute(&mut writer).await?;
     }
-    Ok((Writer::new(writer), Db::lazy(file)))
+    let db = Db::lazy(file);
+    Ok((Writer(writer, db.1.clone()), db))
 }
 
 impl Db {
@@ -87,6 +91,7 @@ impl Db {
         Self(
             pool.test_before_acquire(false)
                 .connect_lazy_with(options(file).pragma("query_only", "on")),
+            Recent::default(),
         )
     }
 

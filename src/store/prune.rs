@@ -85,6 +85,8 @@ impl Db {
 
 impl Writer {
     pub async fn delete(&mut self, rows: &[StoredRow]) -> Result<()> {
+        let recent = self.1.clone();
+        let _writing = recent.begin(|_| true);
         let mut transaction = self.begin().await?;
         for row in rows {
             let delete =

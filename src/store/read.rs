@@ -1,19 +1,17 @@
 //! Queries.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use sqlx::{SqliteConnection, query_as, query_scalar};
 
-use super::Db;
+use super::recent::Held;
+use super::{Db, Nodes};
 use crate::record::{
     Attempt, Charge, Contribution, Digest, Evidence, GoalId, GoalRecord, History, News, NodeName,
-    NodeRecord, Opinion, Proof, Verdict,
+    Opinion, Proof, Verdict,
 };
-
-type Nodes = BTreeMap<NodeName, NodeRecord>;
 
 impl Db {
     pub async fn goals(&self) -> Result<Vec<GoalRecord>> {
@@ -25,31 +23,62 @@ impl Db {
     }
 
     /// A goal and its nodes, as they were at one moment.
-    pub async fn snapshot(&self, id: &GoalId) -> Result<Option<(GoalRecord, Nodes)>> {
+    pub async fn snapshot(&self, id: &GoalId) -> Result<Option<(GoalRecord, Arc<Nodes>)>> {
+        Ok(self.held(id).await?.map(|held| (held.goal, held.nodes)))
+    }
+
+    async fn held(&self, id: &GoalId) -> Result<Option<Held>> {
+        let version = match self.1.get(id) {
+            Ok(held) => return Ok(Some(held)),
+            Err(version) => version,
+        };
         let mut transaction = self.0.begin().await?;
         let Some(goal) = goal(&mut transaction, id).await? else { return Ok(None) };
         let rows = query_as::<_, (String, String)>("SELECT name, record FROM nodes WHERE goal = ?");
         let rows = rows.bind(id.as_str()).fetch_all(&mut *transaction).await?;
-        let nodes = rows.iter().map(|(name, record)| Ok((name.as_str().into(), parse(record)?)));
-        Ok(Some((goal, nodes.collect::<Result<_>>()?)))
+        let nodes = rows
+            .into_iter()
+            .map(|(name, record)| Ok((name.as_str().into(), parse(&record)?)))
+            .collect::<Result<Nodes>>()?;
+        let charges = query_scalar("SELECT record FROM charges WHERE goal = ? ORDER BY id");
+        let charges = parse_all(charges.bind(id.as_str()).fetch_all(&mut *transaction).await?)?;
+        let held = Held { goal, nodes: nodes.into(), charges: charges.into() };
+        self.1.offer(version, &held);
+        Ok(Some(held))
+    }
+
+    /// The goal of that file, other than this one, whose run ended last.
+    pub async fn last_of_pipeline(
+        &self,
+        file: &str,
+        other_than: &GoalId,
+    ) -> Result<Option<GoalId>> {
+        let id = query_scalar::<_, String>(
+            "SELECT id FROM goals WHERE record ->> '$.origin.pipeline' = ? AND id != ? ORDER BY record ->> 'ended' DESC LIMIT 1",
+        );
+        Ok(id
+            .bind(file)
+            .bind(other_than.as_str())
+            .fetch_optional(&self.0)
+            .await?
+            .and_then(|id| GoalId::parse(&id).ok()))
     }
 
     pub async fn history(&self, id: &GoalId) -> Result<Option<History>> {
-        let Some((goal, nodes)) = self.snapshot(id).await? else { return Ok(None) };
+        let Some(Held { goal, nodes, charges }) = self.held(id).await? else { return Ok(None) };
         Ok(Some(History {
             goal,
-            nodes,
+            nodes: Arc::unwrap_or_clone(nodes),
             attempts: self.attempts(id, None).await?,
             verdicts: self.verdicts(id).await?,
-            charges: self.charges(id).await?,
+            charges: Arc::unwrap_or_clone(charges),
             opinions: self.opinions(id).await?,
         }))
     }
 
     /// Oldest first.
-    pub async fn charges(&self, id: &GoalId) -> Result<Vec<Charge>> {
-        let charges = query_scalar("SELECT record FROM charges WHERE goal = ? ORDER BY id");
-        parse_all(charges.bind(id.as_str()).fetch_all(&self.0).await?)
+    pub async fn charges(&self, id: &GoalId) -> Result<Arc<Vec<Charge>>> {
+        Ok(self.held(id).await?.map(|held| held.charges).unwrap_or_default())
     }
 
     /// Oldest first.
@@ -78,11 +107,16 @@ impl Db {
         id: &GoalId,
         node: Option<&NodeName>,
     ) -> Result<Vec<(NodeName, Arc<Attempt>)>> {
-        let rows = query_as::<_, (String, String)>(
-            "SELECT node, record FROM attempts WHERE goal = ?1 AND (?2 IS NULL OR node = ?2) ORDER BY node, number",
-        );
-        let rows =
-            rows.bind(id.as_str()).bind(node.map(NodeName::as_str)).fetch_all(&self.0).await?;
+        let rows = match node {
+            Some(node) => query_as(
+                "SELECT node, record FROM attempts WHERE node = ? AND goal = ? ORDER BY number",
+            )
+            .bind(node.as_str()),
+            None => {
+                query_as("SELECT node, record FROM attempts WHERE goal = ? ORDER BY node, number")
+            }
+        };
+        let rows: Vec<(String, String)> = rows.bind(id.as_str()).fetch_all(&self.0).await?;
         rows.iter().map(|(node, record)| Ok((node.as_str().into(), parse(record)?))).collect()
     }
 

@@ -4,9 +4,10 @@ use anyhow::Result;
 use serde::Serialize;
 use sqlx::{Connection, SqliteConnection, query};
 
+use super::Recent;
 use crate::record::{Contribution, Digest, GoalId, News, Row};
 
-pub struct Writer(pub(super) SqliteConnection);
+pub struct Writer(pub(super) SqliteConnection, pub(super) Recent);
 
 pub enum Write {
     Row(GoalId, Row),
@@ -17,12 +18,12 @@ pub enum Write {
 }
 
 impl Writer {
-    pub(super) fn new(connection: SqliteConnection) -> Self {
-        Self(connection)
-    }
-
     /// Stores all or nothing.
     pub async fn commit(&mut self, writes: &[Write]) -> Result<()> {
+        let recent = self.1.clone();
+        let writing = recent.begin(|id| {
+            writes.iter().any(|write| matches!(write, Write::Row(goal, _) if goal == id))
+        });
         let mut transaction = self.begin().await?;
         for write in writes {
             let statement = match write {
@@ -82,7 +83,9 @@ impl Writer {
             };
             statement.execute(&mut *transaction).await?;
         }
-        Ok(transaction.commit().await?)
+        transaction.commit().await?;
+        writing.committed(writes);
+        Ok(())
     }
 
     pub(super) async fn begin(&mut self) -> Result<sqlx::SqliteTransaction<'_>> {

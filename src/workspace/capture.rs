@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::patch::patch_id;
 use super::scan::{self, Found, Unusable};
-use super::{Entry, Mode, Objects, PathChange, show_path};
+use super::{Entry, Furnished, Mode, Objects, PathChange, show_path};
 use crate::plan::Rules;
 use crate::record::{Breach, Change, DiffStat, Digest, Fault, Oid, Violation};
 use crate::store::Secrets;
@@ -18,6 +18,15 @@ pub const MAX_ARTIFACT_BYTES: u64 = 256 << 20;
 pub const MAX_ARTIFACT_FILES: usize = 100_000;
 /// The most dropped strays that are listed.
 const MAX_DROPPED: usize = 200;
+
+#[derive(Clone, Copy)]
+pub struct Workspace<'a> {
+    pub root: &'a Path,
+    /// The files that the agent found there.
+    pub given: Oid,
+    /// Without it, as after a restart, every file is read.
+    pub furnished: Option<&'a Furnished>,
+}
 
 pub struct Captured {
     /// The input tree with the permitted changes only.
@@ -30,19 +39,18 @@ pub struct Captured {
 }
 
 impl Objects {
-    /// `start` leads from the input tree to the work that the agent began with, and `given` is the
-    /// files that it found in its workspace. What it did to those is done to that work.
+    /// `start` leads from the input tree to the work that the agent began with. What it did to the
+    /// files that it was given is done to that work.
     pub fn capture(
         &self,
-        root: &Path,
-        given: Oid,
+        workspace: Workspace,
         start: Change,
         rules: &Rules,
         (drop_strays, secrets): (bool, &Secrets),
     ) -> Result<Captured> {
         let (mut violations, mut dropped, mut ignored) = (Vec::new(), Vec::new(), Vec::new());
         let (mut leak, show_path) = (None, |path: &[u8]| show_path(&secrets.mask_bytes(path)));
-        let stored = scan::scan(self, root, given, start.from, rules.outputs).and_then(|scanned| {
+        let stored = scan::scan(self, workspace, start.from, rules.outputs).and_then(|scanned| {
             let mut found = scanned.found;
             ignored.extend(scanned.ignored.iter().map(|path| show_path(path)));
             found.retain(|file| match rules.breach(&file.path) {
@@ -56,7 +64,7 @@ impl Objects {
                     false
                 }
             });
-            self.store(root, start.to, found, &mut violations, &mut |file, bytes| {
+            self.store(workspace.root, start.to, found, &mut violations, &mut |file, bytes| {
                 let Some(variable) = self.new_secret(file, bytes, secrets)? else {
                     return Ok(true);
                 };
@@ -139,9 +147,9 @@ impl Objects {
     }
 
     /// The workspace's files, less the ignored ones, before any agent has been there.
-    pub fn snapshot(&self, root: &Path, given: Oid, input: Oid, secrets: &Secrets) -> Result<Oid> {
-        let found = scan::scan(self, root, given, input, &Default::default())?.found;
-        self.store(root, given, found, &mut Vec::new(), &mut |file, bytes| match self.new_secret(file, bytes, secrets)? {
+    pub fn snapshot(&self, workspace: Workspace, input: Oid, secrets: &Secrets) -> Result<Oid> {
+        let found = scan::scan(self, workspace, input, &Default::default())?.found;
+        self.store(workspace.root, workspace.given, found, &mut Vec::new(), &mut |file, bytes| match self.new_secret(file, bytes, secrets)? {
             Some(variable) => anyhow::bail!(
                 "{} holds the secret in {variable}, and no secret is stored; list that file in .gitignore",
                 show_path(&secrets.mask_bytes(&file.path))

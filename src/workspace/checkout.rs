@@ -1,6 +1,5 @@
-//! Writes trees out: as folders, as archives, and as workspaces with a repository of their own.
+//! Writes trees out: as folders, as archives, and as the upper layer of an overlay.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
@@ -11,36 +10,58 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 
-use super::git::Git;
-use super::objects::{PACK, id_lines, make_git_dir};
-use super::{Identity, Mode, Objects};
+use super::{Entry, Mode, Objects};
 use crate::record::Oid;
 
 impl Objects {
     /// Writes a tree into a folder, over whatever is in the way. With `owner`, it belongs to that user and group.
     pub fn write_folder(&self, tree: Oid, folder: &Path, owner: Option<u32>) -> Result<()> {
         self.walk(tree, &mut |path, entry| {
-            let target = folder.join(OsStr::from_bytes(path));
-            let write = || -> Result<()> {
-                match target.symlink_metadata().map(|old| old.is_dir()) {
-                    Ok(true) if matches!(entry.mode, Mode::Tree | Mode::Commit) => return Ok(()),
-                    Ok(true) => remove_folder(&target)?,
-                    Ok(false) => fs::remove_file(&target)?,
-                    Err(_) => {}
-                }
-                match entry.mode {
-                    Mode::Tree | Mode::Commit => fs::create_dir(&target)?,
-                    Mode::Link => symlink(OsStr::from_bytes(&self.read(entry.id)?), &target)?,
-                    Mode::Blob | Mode::BlobExecutable => {
-                        let mut options = File::options();
-                        options.write(true).create_new(true).mode(permissions(entry.mode));
-                        options.open(&target)?.write_all(&self.read(entry.id)?)?;
-                    }
-                }
-                Ok(owner.map_or(Ok(()), |owner| lchown(&target, Some(owner), Some(owner)))?)
-            };
-            write().with_context(|| format!("can't write {}", target.display()))
+            self.write_entry(entry, &folder.join(OsStr::from_bytes(path)), owner)
         })
+    }
+
+    /// Writes what makes an overlay on the files of `lower` show those of `tree`.
+    pub fn write_upper(
+        &self,
+        lower: Oid,
+        tree: Oid,
+        folder: &Path,
+        owner: Option<u32>,
+    ) -> Result<()> {
+        for (name, old, new) in self.pairs(lower, tree)? {
+            let target = folder.join(OsStr::from_bytes(&name));
+            let Some(entry) = new else {
+                whiteout(&target)?;
+                continue;
+            };
+            self.write_entry(entry, &target, owner)?;
+            if matches!(entry.mode, Mode::Tree | Mode::Commit) {
+                self.write_upper(self.as_tree(old), self.as_tree(new), &target, owner)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_entry(&self, entry: Entry, target: &Path, owner: Option<u32>) -> Result<()> {
+        let write = || -> Result<()> {
+            match target.symlink_metadata().map(|old| old.is_dir()) {
+                Ok(true) if matches!(entry.mode, Mode::Tree | Mode::Commit) => return Ok(()),
+                Ok(_) => super::laid::remove(target)?,
+                Err(_) => {}
+            }
+            match entry.mode {
+                Mode::Tree | Mode::Commit => fs::create_dir(target)?,
+                Mode::Link => symlink(OsStr::from_bytes(&self.read(entry.id)?), target)?,
+                Mode::Blob | Mode::BlobExecutable => {
+                    let mut options = File::options();
+                    options.write(true).create_new(true).mode(permissions(entry.mode));
+                    options.open(target)?.write_all(&self.read(entry.id)?)?;
+                }
+            }
+            Ok(owner.map_or(Ok(()), |owner| lchown(target, Some(owner), Some(owner)))?)
+        };
+        write().with_context(|| format!("can't write {}", target.display()))
     }
 
     /// Appends a tree's entries under `prefix`.
@@ -81,44 +102,16 @@ impl Objects {
             Ok(())
         })
     }
-
-    /// Makes a repository whose one commit is `head`, and whose files are `files`. It has only the
-    /// objects of that commit, so nothing else can be read from it.
-    pub fn write_workspace(&self, folder: &Path, head: Oid, files: Oid) -> Result<()> {
-        let git_dir = folder.join(".git");
-        let settings = "bare = false\nautocrlf = false\n[commit]\ngpgsign = false\n[gc]\nauto = 0\n\
-                        [user]\nname = gatework agent\nemail = agent@localhost\n";
-        make_git_dir(&git_dir, self.0.object_hash(), settings)?;
-        // The files are as stored, so `git status` there must not convert them either.
-        fs::write(
-            git_dir.join("info/attributes"),
-            "* -text -filter -ident -working-tree-encoding\n",
-        )?;
-        self.write_folder(files, folder, None)?;
-
-        let identity = Identity { name: "gatework".into(), email: "gatework@localhost".into() };
-        let commit = self.commit(head, None, &identity, 0, "The inputs of this task\n")?;
-        let mut ids = HashSet::from([commit, head]);
-        self.walk(head, &mut |_, entry| {
-            ids.extend((entry.mode != Mode::Commit).then_some(entry.id));
-            Ok(())
-        })?;
-        let mut pack = Git::in_own(&git_dir).args(PACK).args(["objects/pack/pack"]);
-        pack.0.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", quoted(&self.folder().join("objects")));
-        pack.feed(&id_lines(&ids))?;
-        fs::write(git_dir.join("refs/heads/main"), format!("{commit}\n"))?;
-        Git::in_own(&git_dir).args(["read-tree", "HEAD"]).run().map(drop)
-    }
 }
 
-fn permissions(mode: Mode) -> u32 {
+pub(super) fn permissions(mode: Mode) -> u32 {
     if mode == Mode::Blob { 0o644 } else { 0o755 }
 }
 
-/// For a list of paths that git splits at colons.
-fn quoted(path: &Path) -> String {
-    let shown = super::show_path(path.as_os_str().as_bytes());
-    if shown.starts_with('"') { shown } else { format!("\"{shown}\"") }
+/// How an overlay is told that a name of its lower layer is deleted.
+pub fn whiteout(path: &Path) -> std::io::Result<()> {
+    use rustix::fs::{CWD, FileType, Mode, mknodat};
+    Ok(mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), 0)?)
 }
 
 /// Removes a folder in which a program may have left parts unreadable.

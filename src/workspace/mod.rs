@@ -9,6 +9,8 @@ mod checkout;
 mod commit;
 mod edit;
 mod git;
+mod import;
+mod laid;
 mod land;
 mod merge;
 mod objects;
@@ -17,15 +19,18 @@ mod present;
 mod prune;
 mod repo;
 mod scan;
+mod tenancy;
 #[cfg(test)]
 pub mod tests;
 mod tree;
 
-pub use checkout::remove_folder;
+pub use capture::Workspace;
+pub use checkout::{remove_folder, whiteout};
 pub use commit::Identity;
 pub use git::LOCATION_VARIABLES;
 pub use land::Landing;
 pub use objects::{Entry, Mode, Objects, Store};
 pub use patch::show_path;
 pub use repo::Repo;
+pub use tenancy::{Contents, Furnished};
 pub use tree::PathChange;

@@ -10,10 +10,10 @@ pub use gix::objs::tree::EntryKind as Mode;
 
 use super::Repo;
 use super::git::Git;
-use crate::record::{Base, Oid};
+use crate::record::Oid;
 
 /// Fewer objects than this are moved as loose files, so that packs don't pile up.
-const PACK_FROM: usize = 500;
+pub(super) const PACK_FROM: usize = 500;
 
 /// Shared between threads. Each takes its own `Objects`.
 #[derive(Clone)]
@@ -116,21 +116,6 @@ impl Objects {
         Ok(Oid(tree.detach()))
     }
 
-    /// Copies a commit and its files, but not its history, from the user's repository.
-    pub fn import(&self, repo: &Repo, commit: Oid) -> Result<Base> {
-        if !self.has(commit) {
-            let list = repo.git().args(["rev-list", "--objects", "--no-object-names"]);
-            let ids = list.args([format!("{commit}^{{tree}}")]).text()?;
-            let ids = ids.lines().map(str::parse).collect::<Result<Vec<Oid>>>()?;
-            let missing = Vec::from_iter(ids.into_iter().filter(|id| !self.has(*id)));
-            // The commit comes last, so that having it means having all of its files.
-            for part in [&missing[..], &[commit]] {
-                transfer(repo.git(), self.git(), part).context("can't copy the base commit")?;
-            }
-        }
-        Ok(Base { commit, tree: self.tree_of(commit)? })
-    }
-
     /// Copies the commits that lead from the base to `tip` into the user's repository.
     pub fn export(&self, repo: &Repo, base: Oid, tip: Oid) -> Result<()> {
         if repo.tip(&base.to_string())?.is_none() {
@@ -203,7 +188,7 @@ pub(super) fn id_lines<'a>(ids: impl IntoIterator<Item = &'a Oid>) -> Vec<u8> {
     String::from_iter(ids.into_iter().map(|id| format!("{id}\n"))).into_bytes()
 }
 
-fn transfer(from: Git, to: Git, ids: &[Oid]) -> Result<()> {
+pub(super) fn transfer(from: Git, to: Git, ids: &[Oid]) -> Result<()> {
     let receive = match ids.len() {
         0 => return Ok(()),
         1..PACK_FROM => to.args(["unpack-objects", "-q"]),

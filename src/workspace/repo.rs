@@ -31,25 +31,26 @@ pub struct Worktree {
 
 impl Repo {
     pub fn discover(folder: &Path) -> Result<Self> {
-        let ask = |flag: &str| -> Result<PathBuf> {
-            let output = Git::in_folder(folder).args(["rev-parse", flag]).run()?;
-            Ok(folder
-                .join(OsStr::from_bytes(output.strip_suffix(b"\n").unwrap_or(&output)))
-                .canonicalize()?)
+        let flags = ["--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format"];
+        let ask = |flags: &[&str]| {
+            let output = Git::in_folder(folder).args(["rev-parse"]).args(flags).run()?;
+            anyhow::Ok(output.strip_suffix(b"\n").unwrap_or(&output).to_vec())
         };
-        // One call each, since a path may hold a line break.
-        let root = ask("--show-toplevel")?;
-        let is_linked =
-            root.join(".git").is_file() && ask("--git-dir")? != ask("--git-common-dir")?;
-        let hash = match Git::in_folder(folder)
-            .args(["rev-parse", "--show-object-format"])
-            .text()?
-            .as_str()
-        {
-            "sha256" => gix::hash::Kind::Sha256,
-            _ => gix::hash::Kind::Sha1,
-        };
-        Ok(Self { root, common: ask("--git-common-dir")?, hash, is_linked })
+        let mut answers = Vec::from_iter(ask(&flags)?.split_str("\n").map(<[u8]>::to_vec));
+        // A path may hold a line break.
+        if answers.len() != flags.len() {
+            answers = flags.iter().map(|flag| ask(&[flag])).collect::<Result<_>>()?;
+        }
+        let path = |at: usize| folder.join(OsStr::from_bytes(&answers[at])).canonicalize();
+        let (root, common) = (path(0)?, path(2)?);
+        let hash =
+            if answers[3] == b"sha256" { gix::hash::Kind::Sha256 } else { gix::hash::Kind::Sha1 };
+        Ok(Self {
+            is_linked: root.join(".git").is_file() && path(1)? != common,
+            root,
+            common,
+            hash,
+        })
     }
 
     /// The same repository from its main work tree, if it has one.
@@ -71,6 +72,14 @@ impl Repo {
         if revision.starts_with('-') || revision.contains('\0') {
             return Ok(None);
         }
+        let head = (revision == "HEAD" && !self.is_linked)
+            .then(|| std::fs::read_to_string(self.common.join("HEAD")).ok())
+            .flatten();
+        if let Some(name) = head.as_ref().and_then(|head| head.trim_end().strip_prefix("ref: "))
+            && let Some(commit) = self.loose_branch(name)
+        {
+            return Ok(Some((commit, Some(name.into()))));
+        }
         let parse = || Git::in_folder(&self.root).args(["rev-parse", "--verify", "--quiet"]);
         let Some(commit) = parse().args([format!("{revision}^{{commit}}")]).ask()? else {
             return Ok(None);
@@ -81,8 +90,17 @@ impl Repo {
 
     /// The commit that a ref's full name points at.
     pub fn tip(&self, name: &str) -> Result<Option<Oid>> {
+        if let Some(commit) = self.loose_branch(name) {
+            return Ok(Some(commit));
+        }
         let parse = self.git().args(["rev-parse", "--verify", "--quiet"]);
         parse.args([format!("{name}^{{commit}}")]).ask()?.map(|id| id.parse()).transpose()
+    }
+
+    /// A branch that has moved lately is a file that holds its commit, which saves starting git.
+    fn loose_branch(&self, name: &str) -> Option<Oid> {
+        let file = self.common.join(Some(name).filter(|name| name.starts_with("refs/heads/"))?);
+        std::fs::read_to_string(&file).ok().filter(|_| !file.is_symlink())?.parse().ok()
     }
 
     /// False too where the repository doesn't have the commit.

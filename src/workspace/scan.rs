@@ -1,7 +1,7 @@
 //! Compares a workspace's files with the tree that it was given. It runs no git there, and trusts
-//! nothing in it: not its `.git`, its ignore files, its permissions or its time stamps.
+//! nothing in it: not its `.git`, its ignore files, its permissions or any time stamp that can be set.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::fs::{self, Metadata, Permissions};
 use std::io::Read;
@@ -13,9 +13,10 @@ use anyhow::{Context, Result};
 use gix::bstr::ByteSlice;
 use rustix::fs::OFlags;
 
+use super::laid::Laid;
 use super::objects::is_dot_git;
 use super::tree::join;
-use super::{Entry, Mode, Objects, show_path};
+use super::{Entry, Mode, Objects, Workspace, show_path};
 use crate::pipeline::glob::{PathSet, Reach};
 use crate::record::{Change, Oid};
 
@@ -56,8 +57,7 @@ pub struct Scanned {
 /// `rules` is the tree whose `.gitignore` files count. They ignore nothing that `outputs` matches.
 pub fn scan(
     objects: &Objects,
-    root: &Path,
-    tree: Oid,
+    Workspace { root, given, furnished }: Workspace,
     rules: Oid,
     outputs: &PathSet,
 ) -> Result<Scanned> {
@@ -67,14 +67,20 @@ pub fn scan(
     unlock(root, &metadata)?;
     let mut scan =
         Scan { objects, root, outputs, ignore: Default::default(), scanned: Scanned::default() };
-    scan.folder(b"", tree, rules, false)?;
+    scan.folder(b"", (given, furnished.map(|furnished| &furnished.files)), rules, false)?;
     scan.scanned.found.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(scan.scanned)
 }
 
 impl Scan<'_> {
     /// Inside an ignored folder only the files that are tracked count.
-    fn folder(&mut self, folder: &[u8], tree: Oid, rules: Oid, is_ignored: bool) -> Result<()> {
+    fn folder(
+        &mut self,
+        folder: &[u8],
+        (tree, laid): (Oid, Option<&Laid>),
+        rules: Oid,
+        is_ignored: bool,
+    ) -> Result<()> {
         if folder.len() > MAX_PATH_BYTES || folder.find_iter("/").count() >= MAX_DEPTH {
             let start = show_path(&folder[..60.min(folder.len())]);
             let limits = format!("{MAX_DEPTH} folders or {MAX_PATH_BYTES} bytes");
@@ -102,11 +108,19 @@ impl Scan<'_> {
         let on_disk = self.root.join(OsStr::from_bytes(folder));
         let listing = fs::read_dir(&on_disk).and_then(Iterator::collect::<Result<Vec<_>, _>>);
         let names = listing.with_context(|| format!("can't read {}", on_disk.display()))?;
+        let laid = HashMap::<_, _>::from_iter(
+            laid.iter().flat_map(|laid| &laid.children).map(|child| (&*child.name, child)),
+        );
         for name in Vec::from_iter(names.into_iter().map(|item| item.file_name().into_vec())) {
-            if !is_dot_git(&name) {
+            let (old, laid) = (tracked.remove(&name), laid.get(&name[..]).copied());
+            let is_untouched = |laid: &Laid| {
+                Some(laid.entry) == old
+                    && laid.is_untouched(&on_disk.join(OsStr::from_bytes(&name)))
+            };
+            if !is_dot_git(&name) && !laid.is_some_and(is_untouched) {
                 self.entry(
                     join(folder, &name),
-                    tracked.remove(&name),
+                    (old, laid),
                     self.objects.as_tree(ruling.get(&name).copied()),
                     is_ignored,
                 )?;
@@ -122,7 +136,7 @@ impl Scan<'_> {
     fn entry(
         &mut self,
         path: Vec<u8>,
-        old: Option<Entry>,
+        (old, laid): (Option<Entry>, Option<&Laid>),
         rules: Oid,
         in_ignored: bool,
     ) -> Result<()> {
@@ -155,7 +169,7 @@ impl Scan<'_> {
         }
         unlock(&on_disk, &metadata)?;
         if is_folder {
-            return self.folder(&path, self.objects.as_tree(same_kind), rules, is_ignored);
+            return self.folder(&path, (self.objects.as_tree(same_kind), laid), rules, is_ignored);
         }
         let is_unchanged = match same_kind {
             Some(old) if old.mode == mode && self.objects.size(old.id)? == metadata.len() => {

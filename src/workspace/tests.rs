@@ -57,7 +57,10 @@ impl Bench {
             .objects
             .filter(input, &Scope { drop: vec![&hidden[0]], ..Scope::default() })
             .unwrap();
-        self.objects.write_workspace(&workspace, given, given).unwrap();
+        let furnished = self
+            .objects
+            .write_workspace(&workspace, Contents { base: given, head: given, files: given }, None)
+            .unwrap();
         sh(&workspace, script);
         let owns = PathSet::of(owns);
         let rules = Rules {
@@ -70,8 +73,7 @@ impl Bench {
         let captured = self
             .objects
             .capture(
-                &workspace,
-                given,
+                Workspace { root: &workspace, given, furnished: furnished.as_ref() },
                 Change { from: input, to: input },
                 &rules,
                 (drop_strays, &Default::default()),

@@ -275,12 +275,8 @@ impl Repo {
     pub fn on_docker() -> Option<Self> {
         if !Command::new("docker").arg("info").output().is_ok_and(|output| output.status.success())
         {
-            assert!(std::env::var_os("CI").is_none(), "no Docker engine answers");
-            let line = format!(
-                "SKIPPED {}: no Docker engine answers\n",
-                std::thread::current().name().unwrap()
-            );
-            return std::io::stderr().write_all(line.as_bytes()).ok().and(None);
+            skipped("no Docker engine answers");
+            return None;
         }
         let mut repo = Self::new();
         repo.set("GATEWORK_ENGINE", "docker");
@@ -296,6 +292,13 @@ impl Drop for Repo {
             let _ = self.command("docker").args(["rmi", "--force", image]).output();
         }
     }
+}
+
+/// Says so past the capture of output. In CI it fails.
+pub fn skipped(why: &str) {
+    assert!(std::env::var_os("CI").is_none(), "{why}");
+    let _ =
+        writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap());
 }
 
 pub fn docker_host() -> String {

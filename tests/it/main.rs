@@ -30,6 +30,7 @@ mod notify;
 mod projects;
 mod rehearsal;
 mod reports;
+mod reuse;
 mod reviews;
 mod secrets;
 mod setup;

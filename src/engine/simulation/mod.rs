@@ -178,6 +178,7 @@ impl User {
     fn run(&self, machine: &mut Machine, fresh: Fresh, refresh: bool) {
         let Replanned { definition, plan } = self.plan(machine);
         let run = Run {
+            durations: Default::default(),
             origin: Origin::default(),
             definition,
             plan,
@@ -193,7 +194,7 @@ impl User {
         let plan = self.plan(machine).plan;
         let history = &machine.stored[&self.goal];
         let answer = |question| Ok::<_, Infallible>(machine.trees.answer(&plan, question));
-        survey(&plan, self.base, &history.goal, &history.nodes, answer).unwrap()
+        survey(&plan, (self.base, None), &history.goal, &history.nodes, answer).unwrap()
     }
 
     /// As the daemon does when a file changes.

@@ -1,16 +1,21 @@
 //! Sandboxes from bubblewrap: the host's programs in new namespaces, with no daemon and no image.
 
+mod files;
+mod floor;
+
 use std::ffi::OsStr;
 use std::fs;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, chown, fchown};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
+use floor::Floor;
+pub use floor::Floors;
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -18,8 +23,8 @@ use tokio::process::{Child, Command};
 use tokio::task::spawn_blocking;
 
 use super::{
-    Content, DIFF, End, Engine, Environment, Fetched, HOME, Progress, Request, Sandbox, USER, VIEW,
-    Wanted, host, process, wrapped,
+    DIFF, End, Engine, Environment, Fetched, HOME, Progress, Request, Sandbox, USER, VIEW, Wanted,
+    host, process, wrapped,
 };
 use crate::record::{Oid, SandboxFacts};
 use crate::store::Output;
@@ -28,6 +33,7 @@ use crate::workspace::remove_folder;
 pub struct Bubblewrap {
     program: PathBuf,
     scratch: PathBuf,
+    floors: Arc<Floors>,
 }
 
 struct Bubble {
@@ -37,16 +43,18 @@ struct Bubble {
     arguments: Vec<std::ffi::OsString>,
     request: Request,
     running: Option<Child>,
+    floor: Option<Arc<Floor>>,
 }
 
 impl Bubblewrap {
-    pub fn find(environment: &Environment, scratch: &Path) -> Result<Self> {
+    pub fn find(environment: &Environment, scratch: &Path, floors: Arc<Floors>) -> Result<Self> {
         let path = environment.get("PATH").map_or("/usr/bin:/bin", String::as_str);
         let mut programs = std::env::split_paths(path).map(|folder| folder.join("bwrap"));
         let program = programs.find(|program| program.is_absolute() && program.is_file());
         Ok(Self {
             program: program.context("bubblewrap (`bwrap`) is not on the PATH")?,
             scratch: scratch.into(),
+            floors,
         })
     }
 }
@@ -79,7 +87,7 @@ impl Engine for Bubblewrap {
     ) -> Result<Box<dyn Sandbox>> {
         let (request, program, scratch) =
             (request.clone(), self.program.clone(), self.scratch.clone());
-        let layer = layer.map(|id| request.layers.join(id));
+        let (layer, floors) = (layer.map(|id| request.layers.join(id)), self.floors.clone());
         let bubble = spawn_blocking(move || {
             fs::create_dir_all(&scratch)?;
             let folder =
@@ -100,9 +108,29 @@ impl Engine for Bubblewrap {
                 fs::write(folder.path().join(name), text)?;
                 fs::set_permissions(folder.path().join(name), PermissionsExt::from_mode(0o644))?;
             }
-            request.store.objects().write_folder(view, &folder.path().join("view"), owner())?;
-            let arguments = arguments(&request, folder.path())?;
-            anyhow::Ok(Bubble { program, folder: folder.keep(), arguments, request, running: None })
+            let (objects, own) = (request.store.objects(), folder.path().join("view"));
+            // A layer is kept as a folder, so what makes one must be a folder too.
+            let may_share = request.spec.prepare.is_none() && request.spec.warm.is_none();
+            let floor = may_share
+                .then(|| floors.under(&objects, view, &program, &scratch))
+                .transpose()?
+                .flatten();
+            match &floor {
+                Some(floor) => {
+                    fs::create_dir(folder.path().join("work"))?;
+                    objects.write_upper(floor.tree, view, &own, owner())?
+                }
+                None => objects.write_folder(view, &own, owner())?,
+            }
+            let arguments = arguments(&request, folder.path(), floor.as_deref())?;
+            anyhow::Ok(Bubble {
+                program,
+                folder: folder.keep(),
+                arguments,
+                request,
+                running: None,
+                floor,
+            })
         });
         Ok(Box::new(bubble.await??))
     }
@@ -138,7 +166,11 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
-fn arguments(request: &Request, folder: &Path) -> Result<Vec<std::ffi::OsString>> {
+fn arguments(
+    request: &Request,
+    folder: &Path,
+    floor: Option<&Floor>,
+) -> Result<Vec<std::ffi::OsString>> {
     let mut arguments = Vec::new();
     let mut add = |words: &[&dyn AsRef<OsStr>]| {
         arguments.extend(words.iter().map(|word| word.as_ref().to_owned()))
@@ -164,7 +196,18 @@ fn arguments(request: &Request, folder: &Path) -> Result<Vec<std::ffi::OsString>
     for (name, target) in
         [("view", VIEW), ("home", HOME), ("tmp", "/tmp"), ("tmp", "/var/tmp"), ("shm", "/dev/shm")]
     {
-        add(&[&"--dir", &target, &"--bind", &folder.join(name), &target]);
+        add(&[&"--dir", &target]);
+        match floor.filter(|_| target == VIEW) {
+            Some(floor) => add(&[
+                &"--overlay-src",
+                &floor.folder,
+                &"--overlay",
+                &folder.join(name),
+                &folder.join("work"),
+                &target,
+            ]),
+            None => add(&[&"--bind", &folder.join(name), &target]),
+        }
     }
     for (path, target) in host::links() {
         add(&[&"--symlink", &target, &path]);
@@ -278,33 +321,13 @@ impl Sandbox for Bubble {
         }
     }
 
-    async fn fetch(&mut self, path: &str, wanted: Wanted, mut budget: u64) -> Result<Vec<Fetched>> {
-        let (view, mut pending) =
-            (self.folder.join("view").canonicalize()?, vec![PathBuf::from(path)]);
-        let fetch = move || {
-            let mut found = Vec::new();
-            while let Some(path) = pending.pop() {
-                let on_disk = view.join(&path);
-                // Nothing runs now, so a path can't change between this test and its use.
-                let folder = view.join(path.parent().unwrap_or(&path)).canonicalize();
-                let (true, Ok(metadata)) =
-                    (folder.is_ok_and(|real| real.starts_with(&view)), on_disk.symlink_metadata())
-                else {
-                    continue;
-                };
-                if metadata.is_dir() {
-                    let entries = fs::read_dir(&on_disk).into_iter().flatten().flatten();
-                    pending.extend(entries.map(|entry| path.join(entry.file_name())));
-                } else if wanted(path.as_os_str().as_bytes()) {
-                    let is_file = metadata.is_file() && fs::File::open(&on_disk).is_ok();
-                    let content =
-                        Content::read(is_file, metadata.len(), &mut budget, || fs::read(&on_disk))?;
-                    found.push(Fetched { path: path.as_os_str().as_bytes().into(), content });
-                }
-            }
-            Ok(found)
-        };
-        spawn_blocking(fetch).await?
+    async fn fetch(&mut self, path: &str, wanted: Wanted, budget: u64) -> Result<Vec<Fetched>> {
+        let view = [self.folder.join("view")]
+            .into_iter()
+            .chain(self.floor.as_ref().map(|floor| floor.folder.clone()))
+            .collect();
+        let path = PathBuf::from(path);
+        spawn_blocking(move || files::fetch(view, &path, &wanted, budget)).await?
     }
 
     async fn put(&mut self, files: Oid) -> Result<()> {
@@ -337,7 +360,9 @@ impl Sandbox for Bubble {
         if let Some(child) = &mut self.running {
             end(child).await;
         }
-        if let Ok(Err(error)) = spawn_blocking(move || remove_folder(&self.folder)).await {
+        if let Ok(Err(error)) =
+            spawn_blocking(move || (remove_folder(&self.folder), drop(self)).0).await
+        {
             tracing::warn!("can't remove a sandbox's folder: {error}");
         }
     }
