@@ -26,7 +26,7 @@ pub fn run(detached: bool) -> Outcome {
     if detached {
         detach();
     }
-    let Client { repo, mut layout } = Client::new(repository()?);
+    let Client { repo, mut layout, .. } = Client::new(repository()?);
     let repo = repo.main();
     layout.create()?;
     let instance =

@@ -15,7 +15,12 @@ use crate::ui::Server;
 
 pub async fn init(out: &Out, language: Option<Language>, with_image: bool) -> Outcome {
     let repo = repository()?;
-    let started = init::init(&repo.root, language, with_image, &own_environment()).await?;
+    let mut started = init::init(&repo.root, language, with_image, &own_environment()).await?;
+    started.notes.extend(
+        repo.resolve("HEAD")?
+            .is_none()
+            .then(|| "This branch has no commit yet. Make one first.".into()),
+    );
     out.result(&started, || {
         let line = |mark, text: String| format!("{} {}\n", symbol(mark, out.colour), clean_line(&text));
         let written = started.written.iter().map(|path| line(Mark::Good, format!("wrote {path}")));

@@ -43,6 +43,12 @@ pub async fn connect_or_start(client: &Client) -> Result<Connection, Failure> {
         }
         match &mut child {
             None if Address::is_held(&client.layout) => {}
+            None if !client.may_start => {
+                return Err(Failure::new(
+                    ErrorKind::Trouble,
+                    "the daemon is stopped, and any gatework command starts it again",
+                ));
+            }
             None => child = Some(start(client)?),
             Some(daemon) => match daemon.try_wait().context("can't wait for the daemon")? {
                 None => {}

@@ -38,6 +38,8 @@ use crate::workspace::Repo;
 pub struct Client {
     pub repo: Repo,
     pub layout: Layout,
+    /// Whether it starts the daemon where there is none.
+    pub may_start: bool,
 }
 
 pub struct Connection(SendRequest<Payload>);
@@ -54,7 +56,7 @@ const GONE: &str = "the daemon went away before it answered";
 
 impl Client {
     pub fn new(repo: Repo) -> Self {
-        Self { layout: Layout::new(&repo.main().root, &repo.common), repo }
+        Self { layout: Layout::new(&repo.main().root, &repo.common), repo, may_start: true }
     }
 
     /// For the repository that the present folder is in.

@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 use super::gates::run_with_retries;
 use super::{Daemon, Problem, Submission, blocking, jobs};
 use crate::gate::Gate;
-use crate::pipeline::{DEFAULTS_FILE, Sentence};
+use crate::pipeline::{DEFAULTS_FILE, NO_CHECK, Sentence};
 use crate::plan::{Plan, Subject};
 use crate::record::{CheckEnd, CheckResult, Extent, SandboxFacts, View};
 use crate::sandbox::Environment;
@@ -151,10 +151,19 @@ impl Daemon {
                 ..Sentence::default()
             });
         }
-        let read = self
+        let read = match self
             .project
             .read(&origin, submission.definition(&origin.pipeline), "HEAD".into())
-            .await?;
+            .await
+        {
+            // Its hint is of a flag that only `do` has.
+            Err(Problem::Mistakes(mistakes)) if mistakes.to_string() == NO_CHECK => {
+                return Err(Problem::Invalid(format!(
+                    "{DEFAULTS_FILE} has no contract; put `contract: FILE` under its `defaults`"
+                )));
+            }
+            read => read?,
+        };
         let its_repo = repo.clone();
         let (head, _) = blocking(move || Ok(submission.resolve_base(&its_repo))).await??;
         let (base, _) = self.project.base(&origin, head).await?;

@@ -101,7 +101,7 @@ impl Submission {
                     format!("the base `{base}` is no branch or commit of this repository")
                 }
                 None => {
-                    "this branch has no commit yet, and a goal needs one to build on; commit first"
+                    "this branch has no commit yet, and gatework needs one to build on; commit first"
                         .into()
                 }
             })

@@ -41,7 +41,10 @@ impl Gate {
                 Err(failed) if !facts.changed_inputs.is_empty() => return Ok(Err(failed)),
                 Err(failed) => {
                     let last = last_words(&failed.output);
-                    bail!("`prepare` {} on the base ({last})", failed.problem.unwrap_or_default());
+                    bail!(
+                        "`prepare` {} on the base ({last}); it sees only its `inputs`",
+                        failed.problem.unwrap_or_default()
+                    );
                 }
             }
         }

@@ -32,7 +32,7 @@ pub use mistake::{MAX_LISTED, Mistake, Mistakes, nearest};
 pub use nodes::key_problem;
 pub use sandbox::{EngineChoice, Image, Recipe, SandboxSpec, Service};
 pub use schema::SchemaOf;
-pub use sentence::{DEFAULTS_FILE, Sentence};
+pub use sentence::{DEFAULTS_FILE, NO_CHECK, Sentence};
 pub use source::{Definition, Folders, decode};
 
 use crate::record::NodeName;

@@ -15,6 +15,7 @@ use super::{Check, Command, Node};
 use crate::record::Digest;
 
 pub const DEFAULTS_FILE: &str = "gatework.yaml";
+pub const NO_CHECK: &str = "nothing would check this work";
 /// Names the YAML that is made of the flags. A mistake in it has no place to show.
 pub(super) const FLAGS: &str = "(the command line)";
 
@@ -50,7 +51,7 @@ impl Sentence {
         let mut node = json!({"task": "-"});
         match (&self.checks[..], has_default("contract")) {
             ([], false) => {
-                let note = Note::at(None, "nothing would check this work");
+                let note = Note::at(None, NO_CHECK);
                 reader.note(note.hint(Some(format!(
                     "give --check CMD, or `defaults: {{contract: FILE}}` in {DEFAULTS_FILE}"
                 ))));

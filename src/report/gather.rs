@@ -14,8 +14,8 @@ use super::{
 use crate::plan::advice::{is_test, steers_tests};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Attempt, Change, Charge, Extent, Fault, GoalRecord, NodeName, NodeRecord, Oid, Role, Usage,
-    Verdict,
+    Act, Attempt, Change, Charge, Extent, Fault, GoalRecord, NodeName, NodeRecord, Oid, Role,
+    Usage, Verdict,
 };
 use crate::store::Db;
 use crate::workspace::{Mode, PathChange, Store, show_path};
@@ -40,12 +40,19 @@ type Attempts = [(NodeName, Arc<Attempt>)];
 impl Sources<'_> {
     pub async fn report(&self, only: Option<&NodeName>) -> Result<Report> {
         let attempts = self.db.attempts(&self.goal.id, only).await?;
-        let redundancy = match only {
-            None => {
-                Redundancy::new(self.plan, &attempts, &self.db.contributions(&self.goal.id).await?)
-            }
-            Some(_) => Redundancy::default(),
-        };
+        let log = self.db.contributions(&self.goal.id).await?;
+        let redundancy = only
+            .map_or_else(|| Redundancy::new(self.plan, &attempts, &log), |_| Redundancy::default());
+        let mut exchanges = HashMap::<&str, Vec<_>>::new();
+        for entry in &log {
+            let node = match &entry.act {
+                Act::Question { .. } => entry.by.as_ref().map(|by| &by.node),
+                Act::Answer { node, .. } => Some(node),
+                _ => None,
+            };
+            node.into_iter()
+                .for_each(|node| exchanges.entry(node).or_default().push(entry.clone()));
+        }
         let attempts = HashMap::<_, _>::from_iter(
             attempts.chunk_by(|a, b| a.0 == b.0).map(|own| (&own[0].0, own)),
         );
@@ -73,9 +80,12 @@ impl Sources<'_> {
             {
                 let charges = spent.get(&Some(&node.name)).map_or(&[][..], Vec::as_slice);
                 let own = attempts.get(&node.name).copied().unwrap_or_default();
-                nodes.push(
-                    self.node(index, (record, summary), (own, charges), &verdicts, limit).await?,
-                );
+                let report =
+                    self.node(index, (record, summary), (own, charges), &verdicts, limit).await?;
+                nodes.push(NodeReport {
+                    exchanges: exchanges.remove(node.name.as_str()).unwrap_or_default(),
+                    ..report
+                });
             }
         }
         let assembly = if only.is_none() { self.assembly().await? } else { None };
@@ -124,6 +134,7 @@ impl Sources<'_> {
             let failure =
                 failure.or(is_passed_over.then(|| "it was sent back after its review".into()));
             let mut report = attempt_report(attempt, failure, charges);
+            report.passed = record.passed.contains(&attempt.number());
             if at + DETAILED_ATTEMPTS >= attempts.len() {
                 let failed = at_gate
                     .filter(|_| attempt.fault.is_none())
@@ -185,6 +196,10 @@ impl Sources<'_> {
             handoff: shown.and_then(|attempt| attempt.handoff.clone()),
             decides: shown.map(|attempt| attempt.conduct.decisions.clone()).unwrap_or_default(),
             history,
+            approved: accepted
+                .is_some_and(|acceptance| record.approved.contains(&acceptance.patch)),
+            objection: record.objection.clone(),
+            exchanges: Vec::new(),
             flags,
             patch: patch.to_str_lossy().into(),
         })
@@ -356,6 +371,7 @@ fn attempt_report(
         isolation: own.clone().next_back().and_then(|charge| charge.isolation.clone()),
         diff: attempt.stat,
         failure: attempt.fault.as_ref().map(ToString::to_string).or(failure),
+        passed: false,
         failed_check: None,
         delta: None,
         bad_handoff: attempt.bad_handoff.clone(),

@@ -5,7 +5,7 @@ mod diff;
 use quick_xml::escape::escape;
 
 use super::document::{Block, Document, Mark, Row, Section};
-use super::{clean, spelled_out};
+use super::{clean, code_spans, spelled_out};
 
 /// The live page shares it.
 pub const STYLE: &str = include_str!("html/report.css");
@@ -35,7 +35,7 @@ pub fn whole(document: &Document) -> String {
             "<details class=\"section {}\"{open}><summary><h2>{}</h2> <span class=\"gist\">{}</span></summary>\n<div{id}>{}</div></details>\n",
             class(section.mark),
             marked(section.mark, &section.title),
-            text(&section.gist),
+            prose(&section.gist),
             blocks(&section.blocks),
         )
     });
@@ -63,7 +63,7 @@ fn block(block: &Block) -> String {
         Block::Facts(rows) => {
             let rows = rows
                 .iter()
-                .map(|(label, value)| format!("<dt>{label}</dt><dd>{}</dd>\n", text(value)));
+                .map(|(label, value)| format!("<dt>{label}</dt><dd>{}</dd>\n", prose(value)));
             format!("<dl>\n{}</dl>\n", String::from_iter(rows))
         }
         Block::Nodes(rows) => {
@@ -91,7 +91,7 @@ fn block(block: &Block) -> String {
 }
 
 fn row(Row { mark, position, cells: [name, state, rest @ ..] }: &Row) -> String {
-    let rest = String::from_iter(rest.iter().map(|cell| format!("<td>{}</td>", text(cell))));
+    let rest = String::from_iter(rest.iter().map(|cell| format!("<td>{}</td>", prose(cell))));
     format!(
         "<tr><td><a href=\"#node-{position}\">{}</a></td><td class=\"tight\">{}</td>{rest}</tr>\n",
         text(name),
@@ -101,6 +101,13 @@ fn row(Row { mark, position, cells: [name, state, rest @ ..] }: &Row) -> String 
 
 fn text(raw: &str) -> String {
     escape(clean(raw)).into()
+}
+
+fn prose(raw: &str) -> String {
+    let parts = code_spans(raw).into_iter().map(text).enumerate();
+    parts
+        .map(|(at, part)| if at % 2 == 1 { format!("<code>{part}</code>") } else { part })
+        .collect()
 }
 
 fn class(mark: Mark) -> &'static str {
@@ -118,6 +125,6 @@ fn marked(mark: Mark, raw: &str) -> String {
         r#"<span class="mark {}">{}</span> <span>{}</span>"#,
         class(mark),
         mark.symbol(),
-        text(raw)
+        prose(raw)
     )
 }

@@ -1,7 +1,7 @@
 //! A report as Markdown that fits the body of a pull request.
 
 use super::document::{Block, Document, Mark, Row, Section};
-use super::{clean, clean_line, spelled_out};
+use super::{clean, clean_line, code_spans, spelled_out};
 use crate::store::fenced;
 
 /// GitHub takes 65,536 characters, and a person may want to add some.
@@ -126,7 +126,12 @@ impl Room {
     }
 
     fn line(self, text: &str) -> String {
-        escaped(&self.cut(text))
+        let line = clean_line(&self.cut(text));
+        code_spans(&line)
+            .into_iter()
+            .enumerate()
+            .map(|(at, part)| if at % 2 == 1 { format!("`{part}`") } else { escaped(part) })
+            .collect()
     }
 
     /// A failure is as often at the end as at the start, so the middle goes.

@@ -8,6 +8,7 @@ mod html;
 mod junit;
 mod markdown;
 pub mod memory;
+mod next;
 mod redundancy;
 mod stats;
 mod summary;
@@ -21,6 +22,7 @@ use document::Document;
 pub use gather::{Sources, changes_of};
 pub use graph::Graph;
 pub use html::STYLE;
+pub use next::next_steps;
 use redundancy::Redundancy;
 use serde::{Deserialize, Serialize};
 pub use stats::{Figures, Stats};
@@ -29,7 +31,7 @@ pub use timeline::Timeline;
 use utoipa::ToSchema;
 
 use crate::record::{
-    CheckResult, Decision, DiffStat, Handoff, Opinion, SandboxFacts, Usage, dollars,
+    CheckResult, Contribution, Decision, DiffStat, Handoff, Opinion, SandboxFacts, Usage, dollars,
 };
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -74,6 +76,14 @@ pub struct NodeReport {
     #[serde(default)]
     pub decides: std::collections::BTreeMap<String, Decision>,
     pub history: Vec<AttemptReport>,
+    /// A person approved this very change.
+    #[serde(default)]
+    pub approved: bool,
+    /// A person's reason for sending it back, until its next work is accepted.
+    pub objection: Option<String>,
+    /// Its questions, and the answers that it got, oldest first.
+    #[serde(default)]
+    pub exchanges: Vec<Contribution>,
     /// What a reviewer should look at: files that steer tests, and deleted tests.
     pub flags: Vec<String>,
     /// A unified diff, cut short if it is long.
@@ -92,6 +102,9 @@ pub struct AttemptReport {
     /// `none`, `bubblewrap` or `container`.
     pub isolation: Option<String>,
     pub diff: DiffStat,
+    /// Its work passed its gate, and no person has rejected it since.
+    #[serde(default)]
+    pub passed: bool,
     /// Why it failed, before or at its gate.
     pub failure: Option<String>,
     /// The check that it failed, unless the node's `gate` has that. Only the last ten attempts have one.
@@ -212,6 +225,18 @@ pub fn spelled_out(text: &str) -> String {
 
 pub fn clean_line(text: &str) -> String {
     clean(text).replace(['\n', '\t'], " ")
+}
+
+/// The parts of a line, of which every second stood between backticks.
+fn code_spans(line: &str) -> Vec<&str> {
+    let parts = Vec::from_iter(line.split('`'));
+    let are_paired = parts.len() % 2 == 1
+        && parts
+            .iter()
+            .skip(1)
+            .step_by(2)
+            .all(|code| !code.is_empty() && !code.contains(['|', '\n']));
+    if are_paired && !line.contains("``") { parts } else { vec![line] }
 }
 
 pub fn duration(millis: u64) -> String {

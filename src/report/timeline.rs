@@ -64,6 +64,23 @@ impl Timeline {
             spans.extend(kind(news).map(span));
         }
         nodes.values_mut().for_each(|spans| spans.retain(|span| span.to > span.from));
+        // Not every wait for another node is given as such.
+        for index in 0..nodes.len() {
+            let ends = Vec::from_iter(
+                plan.graph.before[index]
+                    .iter()
+                    .flat_map(|earlier| &nodes[*earlier])
+                    .map(|span| span.to),
+            );
+            for span in nodes[index]
+                .iter_mut()
+                .filter(|span| span.kind == SpanKind::Turn && span.reason.is_none())
+            {
+                if ends.iter().any(|end| span.from.midpoint(span.to) < *end && *end <= span.to) {
+                    span.kind = SpanKind::Upstream;
+                }
+            }
+        }
         let work =
             |index: usize| nodes[index].iter().filter(|span| span.kind != SpanKind::Upstream);
         // A node may be called back to mend the assembly, long after what needs it has begun.
@@ -72,7 +89,13 @@ impl Timeline {
         };
         let last = (0..nodes.len()).filter_map(|index| end(index, ended)).max();
         let chain = std::iter::successors(last, |&(_, index)| {
-            let began = work(index)
+            // A lead works before its children, and again after them.
+            let waited = nodes[index]
+                .iter()
+                .rposition(|span| span.kind == SpanKind::Upstream)
+                .map_or(0, |at| at + 1);
+            let began = nodes[index][waited..]
+                .iter()
                 .find(|span| span.kind != SpanKind::Turn)
                 .map_or(ended, |span| span.from);
             plan.graph.before[index].iter().filter_map(|earlier| end(*earlier, began)).max()

@@ -57,21 +57,30 @@ impl Engines {
             Ok(docker)
         };
         Ok(match choice(spec, environment)? {
-            EngineChoice::Bubblewrap if has_image => {
-                bail!("GATEWORK_ENGINE is bubblewrap, which can't run the sandbox's `image` or `build`; use docker")
+            EngineChoice::Bubblewrap if has_image => bail!(
+                "GATEWORK_ENGINE is bubblewrap, which can't run the sandbox's `image` or `build`; \
+                 use docker"
+            ),
+            EngineChoice::Bubblewrap if !spec.services.is_empty() => {
+                bail!("GATEWORK_ENGINE is bubblewrap, which can't run `services`; use docker")
             }
-            EngineChoice::Bubblewrap if !spec.services.is_empty() => bail!("GATEWORK_ENGINE is bubblewrap, which can't run `services`; use docker"),
-EngineChoice::Bubblewrap => Arc::new(bubblewrap()?),
+            EngineChoice::Bubblewrap => Arc::new(bubblewrap()?),
             EngineChoice::Docker => docker().await?,
             EngineChoice::Auto => match docker().await {
                 Ok(docker) => docker,
                 Err(error) if has_image => bail!(
-                    "{error:#}. This sandbox names an image, so it needs Docker: start it, or take out \
-                     `image` and `build` to use the host's programs under bubblewrap"
+                    "{error:#}. This sandbox names an image, so it needs Docker: start it, or take \
+                     out `image` and `build` to use the host's programs under bubblewrap"
                 ),
-                Err(error) if !spec.services.is_empty() => bail!("{error:#}. This sandbox has `services`, which need Docker; bubblewrap can't run them"),
-Err(no_docker) => Arc::new(bubblewrap().map_err(|no_bubblewrap| {
-                    anyhow!("no sandbox engine: {no_docker:#}, and {no_bubblewrap}. Install Docker or bubblewrap")
+                Err(error) if !spec.services.is_empty() => bail!(
+                    "{error:#}. This sandbox has `services`, which need Docker; \
+                     bubblewrap can't run them"
+                ),
+                Err(no_docker) => Arc::new(bubblewrap().map_err(|no_bubblewrap| {
+                    anyhow!(
+                        "no sandbox engine: {no_docker:#}, and {no_bubblewrap}. \
+                         Install Docker or bubblewrap"
+                    )
                 })?),
             },
         })

@@ -51,7 +51,7 @@ pub async fn init(
         [first, ..] => first.to_string(),
     };
     let Some(language) = started.language else {
-        started.notes.push("No Rust, Python, Node or Go project is at the root, so there is no contract. Give `gatework do` a --check, or name one with --language.".into());
+        started.notes.push("No Rust, Python, Node or Go project is at the root, so there is no contract. Give `gatework do` a --check, or write one into gatework.yaml.".into());
         started.write(
             root,
             DEFAULTS_FILE,
@@ -75,6 +75,18 @@ pub async fn init(
         PIPELINE,
         &include_str!("templates/change.yaml").replace("DEFAULTS\n", &defaults),
     )?;
+    if !found.contains(&language) {
+        started.notes.push(format!("No {} project is at the root, where the contract's commands run. Add `cd FOLDER &&` to each, and mend its paths.", language.name()));
+    }
+    let names_it = |file: &String| {
+        fs::read_to_string(root.join(file)).is_ok_and(|text| {
+            text.lines()
+                .any(|line| line.split('#').next().is_some_and(|line| line.contains(&contract)))
+        })
+    };
+    for file in started.kept.iter().filter(|file| **file != contract && !names_it(file)) {
+        started.notes.push(format!("{file} doesn't use that contract. To have it so, put `contract: {contract}` under its `defaults`."));
+    }
     Ok(started)
 }
 

@@ -235,31 +235,36 @@ fn node(root: &Path, notes: &mut Vec<String>) -> String {
     let manifest = fs::read_to_string(root.join("package.json")).unwrap_or_default();
     let manifest: serde_json::Value =
         serde_json::from_str(manifest.trim_start_matches('\u{feff}')).unwrap_or_default();
-    if manifest["scripts"]["test"]
-        .as_str()
-        .is_none_or(|script| script.contains("no test specified"))
+    if manifest.is_object()
+        && manifest["scripts"]["test"]
+            .as_str()
+            .is_none_or(|script| script.contains("no test specified"))
     {
         notes.push(
             "package.json has no `test` script, so the gate will fail until it has one.".into(),
         );
     }
-    // The project's own install scripts would want its sources, which `prepare` doesn't see.
     let locks = [
         (
             "pnpm-lock.yaml",
             "corepack pnpm",
-            "corepack pnpm install --frozen-lockfile --ignore-scripts && corepack pnpm rebuild",
+            "install --frozen-lockfile --ignore-scripts",
+            "corepack pnpm rebuild",
         ),
-        (".yarnrc.yml", "corepack yarn", "corepack yarn install --immutable"),
         (
-            "yarn.lock",
+            ".yarnrc.yml",
             "corepack yarn",
-            "corepack yarn install --frozen-lockfile --ignore-scripts && npm rebuild",
+            "install --immutable --mode=skip-build",
+            "corepack yarn rebuild",
         ),
-        ("package-lock.json", "npm", "npm ci --ignore-scripts --no-audit && npm rebuild"),
+        ("yarn.lock", "corepack yarn", "install --frozen-lockfile --ignore-scripts", "npm rebuild"),
+        ("package-lock.json", "npm", "ci --ignore-scripts --no-audit", "npm rebuild"),
     ];
-    let unlocked = ("", "npm", "npm install --ignore-scripts --no-audit && npm rebuild");
-    let (_, manager, install) =
+    let unlocked = ("", "npm", "install --ignore-scripts --no-audit", "npm rebuild");
+    let (_, manager, install, rebuild) =
         locks.into_iter().find(|(file, ..)| root.join(file).is_file()).unwrap_or(unlocked);
-    include_str!("templates/node.yaml").replace("INSTALL", install).replace("MANAGER", manager)
+    include_str!("templates/node.yaml")
+        .replace("INSTALL", &format!("{manager} {install}"))
+        .replace("REBUILD", rebuild)
+        .replace("MANAGER", manager)
 }

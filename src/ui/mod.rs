@@ -24,7 +24,10 @@ pub struct Server {
 }
 
 struct Site {
+    /// For looking, so that an open page doesn't undo `daemon stop`.
     client: Client,
+    /// For deciding.
+    starter: Client,
     memory: Recollection,
     port: u16,
     token: String,
@@ -38,7 +41,13 @@ impl Server {
         let (port, token) = (listener.local_addr()?.port(), crate::store::new_token()?);
         Ok(Self {
             listener,
-            site: Arc::new(Site { client, memory: Recollection::default(), port, token }),
+            site: Arc::new(Site {
+                starter: Client::new(client.repo.clone()),
+                client: Client { may_start: false, ..client },
+                memory: Recollection::default(),
+                port,
+                token,
+            }),
         })
     }
 

@@ -155,5 +155,5 @@ async fn act(State(site): At, Path(id): Path<String>, Body(action): Body<Action>
         Action::Land {} => ("/land", json!(Land { refresh: false, environment })),
         Action::Read {} => ("/board", json!(board::Request::Inbox { all: None })),
     };
-    site.client.post(&goal_route(&id, below, &[]), &body).await.map(Json)
+    site.starter.post(&goal_route(&id, below, &[]), &body).await.map(Json)
 }

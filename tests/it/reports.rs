@@ -50,6 +50,17 @@ fn a_report_says_what_changed_between_attempts_what_was_consumed_and_what_would_
     kinds.dedup();
     assert_eq!(kinds, ["upstream", "agent", "gate", "agent", "gate"]);
 
+    repo.commit("echo more >> README.md");
+    has(
+        &repo.cli("report p tax", 0).out,
+        &[
+            "Was verified",
+            "Bring it up to date: gatework retry p",
+            "Measured on inputs that have since changed",
+        ],
+    );
+    repo.sh("git reset -q --hard HEAD^");
+
     // What superseded attempts left may go, and the report stays whole.
     repo.cli("land p", 0);
     repo.cli("gc", 0);

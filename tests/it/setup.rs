@@ -88,6 +88,7 @@ fn init_tells_languages_and_agents_apart_and_never_overwrites() {
         (&none["language"], &none["written"], &none["agents"]),
         (&Value::Null, &json!(["gatework.yaml"]), &json!([]))
     );
+    has(&repo.cli("gate", 2).err, &["gatework.yaml has no contract"]);
     repo.sh("rm gatework.yaml; touch go.mod pnpm-lock.yaml; echo '{}' > package.json; ln -s sh $S/bin/codex");
     has(
         &repo.cli("init", 0).out,
@@ -104,6 +105,13 @@ fn init_tells_languages_and_agents_apart_and_never_overwrites() {
         assert_eq!(again["kept"], json!(["gatework.yaml", "pipelines/change.yaml"]));
     }
     assert_eq!(repo.sh("cat gatework.yaml pipelines/*"), before);
+    has(
+        &repo.cli("init --language rust", 0).out,
+        &[
+            "put `contract: contracts/rust.yaml` under its `defaults`",
+            "No rust project is at the root",
+        ],
+    );
     has(&repo.sh("cat contracts/node.yaml"), &["pnpm install --frozen-lockfile"]);
     repo.sh("for contract in contracts/*; do echo \"defaults: {contract: $contract}\" > gatework.yaml; $GATEWORK validate gatework.yaml; done");
     repo.cli("validate pipelines/change.yaml", 0);

@@ -172,6 +172,10 @@ fn a_person_takes_a_goal_from_its_inbox_to_landed_and_agents_text_stays_text() {
     browser.sees(".cards", &["Nothing waits for you"]);
     assert_eq!(repo.sh("tail -n 1 page; ls zone late"), "try 2\nlate\nzone");
 
+    has(
+        &repo.cli("report p", 0).out,
+        &["Approved     by a person", "A person answered: Lisbon", "✓ 2. writer"],
+    );
     browser.go(&ui.at("goals/p/board"));
     browser.sees("main", &["Tasks", "Lisbon", HOSTILE]);
     browser.shoot("board");
@@ -296,6 +300,9 @@ fn a_goal_is_drawn_timed_and_priced_in_both_themes_on_any_window_and_by_keyboard
     assert_eq!(browser.text(".node:not(.dim) b"), "port-199");
     assert_eq!(browser.complaints(), [""; 0]);
 
+    repo.cli("daemon stop", 0);
+    browser.sees("#trouble", &["the daemon is stopped"]);
+    assert_eq!(repo.daemon()["running"], false);
     browser.eval("localStorage.clear()");
     browser.go(&ui.at("goals"));
     browser.sees("#trouble", &["with its token"]);

@@ -3,7 +3,9 @@
 use super::{Block, Mark, Row, Section, facts, first_line, gate, labelled, short, some_of};
 use crate::record::{CheckEnd, Decision, GoalState, NodeState};
 use crate::report::text::outcome;
-use crate::report::{AssemblyReport, NodeReport, Report, cost, counted, duration, spending};
+use crate::report::{
+    AssemblyReport, NodeReport, Report, cost, counted, duration, next_steps, spending,
+};
 
 const MAX_CAUTIONS: usize = 15;
 
@@ -17,7 +19,7 @@ pub fn verdict(report: &Report) -> Section {
         ("Warning", goal.warnings.first().cloned()),
         ("Objective", report.objective.as_deref().map(first_line)),
         (
-            "Result",
+            if goal.state == GoalState::Stale { "Was verified" } else { "Result" },
             goal.commit.as_ref().map(|commit| format!("{} at {}", goal.branch, short(commit))),
         ),
         ("Base", Some(format!("{base} at {}", short(&goal.base_commit)))),
@@ -26,6 +28,12 @@ pub fn verdict(report: &Report) -> Section {
         ("Last run", goal.millis().map(duration)),
         ("Spent", (goal.usage.calls > 0).then(|| spending(&goal.usage))),
     ])];
+    let steps = next_steps(goal).filter(|_| goal.state != GoalState::Landed).unwrap_or_default();
+    let steps = steps.lines().filter(|step| {
+        step.contains(": git")
+            || step.contains(": gatework ") && !step.contains(": gatework report ")
+    });
+    blocks.extend(labelled("Next", steps.map(|step| Block::Item(Mark::Plain, step.trim().into()))));
     if goal.agents.len() > 1 && cost(&goal.usage).is_some() {
         let agents = goal.agents.iter().map(|(name, usage)| format!("{name}: {}", spending(usage)));
         blocks.extend(labelled("By agent", agents.map(|line| Block::Item(Mark::Plain, line))));

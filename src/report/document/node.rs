@@ -18,7 +18,23 @@ pub fn section(node: &NodeReport, goal: &Summary) -> Section {
         ("Owns", Some(node.owns.join(", "))),
         ("Contract", Some(node.contract.clone().unwrap_or(format!("in {}", goal.pipeline)))),
         ("Intent", node.intent.as_deref().map(first_line)),
+        ("Approved", node.approved.then(|| "by a person, for this very change".into())),
+        (
+            "Sent back",
+            node.objection.as_deref().map(|reason| format!("by a person: {}", first_line(reason))),
+        ),
     ])];
+    if first_line(&node.task) != node.task.trim_end() {
+        blocks.extend([
+            Block::Label("The task"),
+            Block::Fold("All of it".into(), vec![Block::Code(node.task.trim_end().into())]),
+        ]);
+    }
+    let exchanges = node.exchanges.iter().map(|entry| {
+        let who = if entry.by.is_some() { "The agent asked" } else { "A person answered" };
+        Block::Item(Mark::Plain, format!("{who}: {}", crate::board::words(&entry.act)))
+    });
+    blocks.extend(labelled("Questions", exchanges));
     let flags = node.flags.iter().map(|flag| format!("This change {flag}"));
     let risks = node
         .handoff
@@ -31,7 +47,13 @@ pub fn section(node: &NodeReport, goal: &Summary) -> Section {
         "Its plan",
         summary.plan.iter().map(|plan| Block::Code(plan.trim_end().into())),
     ));
-    let measured = gate::measured(node.gate.as_ref(), &node.reviews);
+    let mut measured = gate::measured(node.gate.as_ref(), &node.reviews);
+    if let Some(Block::Label(label)) = measured
+        .first_mut()
+        .filter(|_| summary.state == NodeState::Stale && node.gate.iter().any(|gate| gate.passed))
+    {
+        *label = "Measured on inputs that have since changed";
+    }
     match &node.handoff {
         Some(handoff) if !measured.is_empty() => {
             blocks.push(Block::Beside(measured, claims(handoff)))
@@ -88,7 +110,12 @@ fn attempt(attempt: &AttemptReport) -> Vec<Block> {
     let failure = attempt.failed_check.iter().map(|check| {
         Block::Fold(format!("How attempt {number} failed"), vec![Block::Code(failure_text(check))])
     });
-    let mark = if attempt.failure.is_some() { Mark::Bad } else { Mark::Plain };
+    let mark = match (&attempt.failure, attempt.passed) {
+        (Some(_), _) => Mark::Bad,
+        (None, true) => Mark::Good,
+        (None, false) => Mark::Plain,
+    };
+    line.extend((mark == Mark::Good).then_some(": passed"));
     [Block::Item(mark, line)].into_iter().chain(delta).chain(failure).collect()
 }
 

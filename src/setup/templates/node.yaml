@@ -10,5 +10,7 @@ TOOLCHAIN
     inputs: ["**/package.json", "{package-lock.json,pnpm-lock.yaml,pnpm-workspace.yaml,yarn.lock,.npmrc,.yarnrc.yml}", .yarn, patches]
     run: INSTALL
 PASSED
+  # Install scripts run here, since they may want sources, which `prepare` doesn't see.
+  warm: REBUILD
 checks:
   - {name: tests, run: MANAGER test}

@@ -14,7 +14,10 @@ function toast(text, isBad) {
 const send = (goal, action) => post(of(goal.id), action).finally(() => dispatchEvent(new Event("refresh")));
 
 function dialog(...children) {
-  const element = h("dialog", { "aria-labelledby": "asked", onclose: () => element.remove() }, children);
+  const place = document.activeElement.closest("aside, main");
+  // The button that opened it may be gone by now.
+  const onclose = () => (element.remove(), document.activeElement === document.body && place?.focus());
+  const element = h("dialog", { "aria-labelledby": "asked", onclose }, children);
   document.body.append(element);
   element.showModal();
   return element;

@@ -46,7 +46,7 @@ export function show(element, data, draw) {
   element.replaceChildren(...nodes([draw(data)]));
   for (const [title, fold] of folds()) fold.open = before.get(title)?.open ?? fold.open;
   if (left) element.querySelector(".wide")?.scrollTo(left, 0);
-  if (focused) ([...element.querySelectorAll(FOCUSABLE)].find((one) => name(one) === focused) ?? document.querySelector("main")).focus({ preventScroll: true });
+  if (focused) ([...element.querySelectorAll(FOCUSABLE)].find((one) => name(one) === focused) ?? element.closest("aside, main")).focus({ preventScroll: true });
 }
 
 /** A report, as the binary renders it for a file too. */

@@ -60,7 +60,10 @@ export function inboxView() {
   return {
     element: h("div.narrow", h("h1", "Inbox"), cards, open),
     update(goals) {
-      show(cards, withoutEvents(goals), (all) => (inbox(all).length ? inbox(all).map(card) : h("li", empty("Nothing waits for you."))));
+      show(cards, withoutEvents(goals), (all) => {
+        const { true: waiting, false: rest } = Object.groupBy(inbox(all), (item) => item.isBlocking);
+        return [waiting?.map(card) ?? h("li", empty("Nothing waits for you.")), rest && [h("li", h("h3", "Could be run again")), rest.map(card)]];
+      });
       const running = goals.filter((goal) => goal.state === "running");
       show(open, [withoutEvents(running), goals.length], ([shown, count]) => (shown.length > 0 || count === 0) && [h("h3", "Running"), goalTable(shown)]);
     },
