@@ -1,9 +1,14 @@
 -- Each `record` is the JSON of a type in src/record. The other columns are for finding it.
 
 CREATE TABLE goals (
-    id     TEXT PRIMARY KEY,
-    record TEXT NOT NULL
+    id        TEXT PRIMARY KEY,
+    pipeline  TEXT NOT NULL,
+    is_open   INTEGER NOT NULL,
+    ended     INTEGER,
+    record    TEXT NOT NULL
 ) STRICT;
+CREATE INDEX goals_by_pipeline ON goals (pipeline, ended);
+CREATE INDEX goals_by_end ON goals (is_open, ended);
 
 CREATE TABLE nodes (
     goal   TEXT NOT NULL,

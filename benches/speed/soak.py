@@ -19,13 +19,16 @@ def ticks(process: Path) -> int:
     )
 
 
+def median_millis(repo: Repo, *args: str) -> float:
+    return median(timed(lambda: repo.gatework(*args))[0] * 1e3 for _ in range(101))
+
+
 def readings(repo: Repo, goal: str) -> dict[str, float]:
-    """`status GOAL` and memory are read with every goal so far on record, and the rest after `gc`."""
+    """With every goal so far on record, but for the disk."""
     daemon = repo.daemon()
     figures = {
-        "`status GOAL`|ms": median(
-            timed(lambda: repo.gatework("status", goal))[0] * 1e3 for _ in range(101)
-        )
+        "`status`|ms": median_millis(repo, "status"),
+        "`status GOAL`|ms": median_millis(repo, "status", goal),
     }
     figures["memory|MiB"] = mebibytes(daemon, "VmRSS")
     figures["open files|files"] = len(list((daemon / "fd").iterdir()))
@@ -34,9 +37,6 @@ def readings(repo: Repo, goal: str) -> dict[str, float]:
         "du", "-sk", "--exclude=daemon.log*", ".git/gatework", str(repo.folder / "home")
     ).split()[::2]
     figures["disk after `gc`|KiB"] = sum(map(int, kibibytes))
-    figures["`status` after `gc`|ms"] = median(
-        timed(lambda: repo.gatework("status"))[0] * 1e3 for _ in range(101)
-    )
     return figures
 
 

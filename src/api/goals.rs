@@ -17,23 +17,43 @@ use super::{Failure, Goals, Outputs};
 use crate::daemon::{Daemon, Explanation, Submission};
 use crate::report::{Format, Graph, Report, Stats, Summary, Timeline};
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct GoalParams {
+    /// Of a verified goal with over 200 nodes, leave out those that are accepted and not flaky.
+    #[serde(default)]
+    abridged: bool,
+}
+
 /// Submits a goal, or runs it again if its id exists. It answers without waiting.
-#[utoipa::path(post, path = "/v1/goals", request_body = Submission,
+#[utoipa::path(post, path = "/v1/goals", request_body = Submission, params(GoalParams),
     responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
 pub async fn submit(
     State(daemon): State<Arc<Daemon>>,
+    Params(params): Params<GoalParams>,
     Body(submission): Body<Submission>,
 ) -> Reply<Summary> {
     let last_event = daemon.db.last_news().await?;
     let (id, warnings) = daemon.submit(submission).await?;
-    let summary = daemon.summary(&id).await?;
+    let summary = daemon.summary_as(&id, params.abridged).await?;
     Ok(Json(Summary { warnings: warnings.all().await, last_event, ..summary }))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ListParams {
+    /// Of the landed, rejected and cancelled goals, only this many: those that ended last.
+    closed: Option<u32>,
+}
+
 /// Every goal.
-#[utoipa::path(get, path = "/v1/goals", responses((status = 200, body = Goals)))]
-pub async fn list(State(daemon): State<Arc<Daemon>>) -> Reply<Goals> {
-    Ok(Json(Goals { goals: daemon.summaries().await? }))
+#[utoipa::path(get, path = "/v1/goals", params(ListParams), responses((status = 200, body = Goals)))]
+pub async fn list(
+    State(daemon): State<Arc<Daemon>>,
+    Params(params): Params<ListParams>,
+) -> Reply<Goals> {
+    let total = daemon.db.count_goals().await?;
+    Ok(Json(Goals { goals: daemon.summaries(params.closed.unwrap_or(u32::MAX)).await?, total }))
 }
 
 /// What accepted work has cost, by agent and by pipeline.
@@ -43,10 +63,10 @@ pub async fn stats(State(daemon): State<Arc<Daemon>>) -> Reply<Stats> {
 }
 
 /// One goal, held against its files as they are now.
-#[utoipa::path(get, path = "/v1/goals/{id}", params(("id" = String, Path)),
+#[utoipa::path(get, path = "/v1/goals/{id}", params(("id" = String, Path), GoalParams),
     responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
-pub async fn show(Found(daemon, id): Found) -> Reply<Summary> {
-    Ok(Json(daemon.summary(&id).await?))
+pub async fn show(Found(daemon, id): Found, Params(params): Params<GoalParams>) -> Reply<Summary> {
+    Ok(Json(daemon.summary_as(&id, params.abridged).await?))
 }
 
 /// A goal's nodes and edges.

@@ -23,6 +23,8 @@ use crate::report::Summary;
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Goals {
     pub goals: Vec<Summary>,
+    /// With those that were left out.
+    pub total: usize,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -56,8 +56,13 @@ pub enum Command {
         #[arg(long)]
         shell: bool,
     },
-    /// Show one goal, or all
-    Status { goal: Option<String> },
+    /// Show one goal, or the open ones and the last to have closed
+    Status {
+        goal: Option<String>,
+        /// List every goal, as --json does
+        #[arg(long, conflicts_with = "goal")]
+        all: bool,
+    },
     /// Show what the gates measured
     Report {
         goal: String,

@@ -6,19 +6,28 @@ use serde_json::json;
 
 use super::{Client, Exit, Out, Outcome};
 use crate::api::{Goals, Outputs};
-use crate::client::goal_route;
+use crate::client::{goal_route, parse};
 use crate::daemon::Explanation;
 use crate::record::NodeState;
 use crate::report::text::{self, Mark, bold, paint, symbol};
 use crate::report::{Format, Report, Summary, clean, clean_line, cost, counted, next_steps};
 
-pub async fn status(out: &Out, client: &Client, goal: Option<&str>) -> Outcome {
+/// How many landed, rejected and cancelled goals `status` lists.
+const CLOSED: u32 = 20;
+
+pub async fn status(out: &Out, client: &Client, goal: Option<&str>, every: bool) -> Outcome {
     if let Some(goal) = goal {
-        let goal: Summary = client.get(&goal_route(goal, "", &[])).await?;
+        let abridged = [("abridged", (!out.json).then_some("true"))];
+        let json = client.bytes(&goal_route(goal, "", &abridged)).await?;
+        if out.forward(&json, |_| true)? {
+            return Ok(Exit::Done);
+        }
+        let goal: Summary = parse(&json)?;
         out.warnings(&goal.warnings);
         return out.result(&goal, || goal_text(out, &goal, None));
     }
-    let all: Goals = client.get("/v1/goals").await?;
+    let closed = if every || out.json { u32::MAX } else { CLOSED };
+    let all: Goals = client.get(&format!("/v1/goals?closed={closed}")).await?;
     all.goals.iter().for_each(|goal| out.warnings(&goal.warnings));
     out.result(&all, || {
         let rows = all.goals.iter().map(|goal| {
@@ -33,10 +42,13 @@ pub async fn status(out: &Out, client: &Client, goal: Option<&str>) -> Outcome {
                 clean_line(goal.reason.as_deref().unwrap_or_default()),
             ]
         });
-        if all.goals.is_empty() {
-            "No goals yet. Start one: gatework run FILE\n".into()
-        } else {
-            text::table(rows.collect())
+        match all.total.saturating_sub(all.goals.len()) as u64 {
+            _ if all.goals.is_empty() => "No goals yet. Start one: gatework run FILE\n".into(),
+            0 => text::table(rows.collect()),
+            more => {
+                let (table, more) = (text::table(rows.collect()), counted(more, "older goal"));
+                format!("{table}\nAnd {more}: gatework status --all\n")
+            }
         }
     })
 }

@@ -89,7 +89,7 @@ async fn dispatch(out: &Out, command: Command) -> Outcome {
         Command::Doctor => setup::doctor(out).await,
         Command::Schema { of } => setup::schema(out, of),
         Command::Completions { shell } => setup::completions(out, shell),
-        Command::Status { goal } => look::status(out, &client()?, goal.as_deref()).await,
+        Command::Status { goal, all } => look::status(out, &client()?, goal.as_deref(), all).await,
         Command::Report { goal, node, format } => {
             look::report(
                 out,

@@ -1,16 +1,20 @@
 //! Printing. A reader that goes away, as `head` does, is no error.
 
-use std::io::{ErrorKind as IoErrorKind, Write};
+use std::io::{ErrorKind as IoErrorKind, IsTerminal, Write};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Exit, Outcome};
 use crate::api::{ErrorKind, Failure};
+use crate::client::parse;
+use crate::record::GoalState;
 use crate::report::text::{Mark, paint};
 use crate::report::{clean, clean_line, counted};
 
 pub struct Out {
     pub json: bool,
+    /// The JSON is for a program, and so on one line.
+    pub is_compact: bool,
     /// For standard output, and for standard error.
     pub colour: bool,
     pub colour_aside: bool,
@@ -21,6 +25,7 @@ impl Out {
         let wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         Self {
             json,
+            is_compact: json && !std::io::stdout().is_terminal(),
             colour: wanted && console::colors_enabled(),
             colour_aside: wanted && console::colors_enabled_stderr(),
         }
@@ -40,12 +45,30 @@ impl Out {
 
     /// Prints the value with `--json`, and else the text.
     pub fn result(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> Outcome {
-        match self.json {
-            true => self
-                .write(serde_json::to_string_pretty(value).map_err(anyhow::Error::from)? + "\n")?,
-            false => self.write(text())?,
+        let written = match (self.json, self.is_compact) {
+            (false, _) => Ok(text()),
+            (_, true) => serde_json::to_string(value).map(|json| json + "\n"),
+            (_, false) => serde_json::to_string_pretty(value).map(|json| json + "\n"),
         };
+        self.write(written.map_err(anyhow::Error::from)?)?;
         Ok(Exit::Done)
+    }
+
+    /// Prints a goal as the daemon wrote it, if that will do. Reading a large one takes longer than all else.
+    pub fn forward(
+        &self,
+        json: &[u8],
+        is_due: impl Fn(GoalState) -> bool,
+    ) -> Result<bool, Failure> {
+        #[derive(Deserialize)]
+        struct Head {
+            state: GoalState,
+            warnings: Vec<String>,
+        }
+        let head = self.is_compact.then(|| parse::<Head>(json)).transpose()?;
+        let Some(head) = head.filter(|head| is_due(head.state)) else { return Ok(false) };
+        self.warnings(&head.warnings);
+        self.write(json).and_then(|_| self.write("\n")).map(|_| true)
     }
 
     pub fn aside(&self, line: &str) {

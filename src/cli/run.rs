@@ -7,7 +7,7 @@ use super::args::{DoArgs, RunArgs};
 use super::progress::Progress;
 use super::{Client, Exit, Out, Outcome, look};
 use crate::api::{self, ErrorKind, Failure};
-use crate::client::{encode, goal_route};
+use crate::client::{encode, goal_route, parse};
 use crate::daemon::Submission;
 use crate::pipeline::{DEFAULTS_FILE, Sentence};
 use crate::record::{Cause, GoalState, News, NewsKind};
@@ -34,7 +34,11 @@ pub async fn sentence(out: &Out, client: Client, args: DoArgs) -> Outcome {
 }
 
 async fn submit(out: &Out, client: Client, submission: Submission, waits: bool) -> Outcome {
-    let goal = client.submit(submission).await?;
+    let json = client.submit_for_json(submission, !out.json).await?;
+    if out.forward(&json, |state| !waits || state == GoalState::Accepted)? {
+        return Ok(Exit::Done);
+    }
+    let goal: Summary = parse(&json)?;
     out.warnings(&goal.warnings);
     match waits {
         true => follow(out, &client, goal).await,

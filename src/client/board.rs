@@ -35,7 +35,7 @@ impl Door {
         if let Some(goal) = goal {
             return Ok(Self::Person { client, goal });
         }
-        let mut goals = client.get::<Goals>("/v1/goals").await?.goals;
+        let mut goals = client.get::<Goals>("/v1/goals?closed=2").await?.goals;
         if goals.len() > 1 {
             goals.retain(|goal| goal.state.is_open());
         }

@@ -72,12 +72,20 @@ impl Client {
 
     /// From this work tree, and with this process's environment.
     pub async fn submit(&self, submission: Submission) -> Result<Summary, Failure> {
-        let worktree = self.worktree();
-        self.post(
-            "/v1/goals",
-            &Submission { worktree, environment: Some(own_environment()), ..submission },
-        )
-        .await
+        parse(&self.submit_for_json(submission, false).await?)
+    }
+
+    pub async fn submit_for_json(
+        &self,
+        submission: Submission,
+        abridged: bool,
+    ) -> Result<Bytes, Failure> {
+        let (worktree, environment) = (self.worktree(), Some(own_environment()));
+        let (route, submission) = (
+            format!("/v1/goals?abridged={abridged}"),
+            Submission { worktree, environment, ..submission },
+        );
+        whole(self.post_for_lines(&route, &submission).await?.body).await
     }
 
     pub fn worktree(&self) -> Option<PathBuf> {
@@ -133,7 +141,8 @@ impl Client {
         route: &str,
         body: Vec<u8>,
     ) -> Result<Incoming, Failure> {
-        let is_safe = method == Method::GET || route == "/v1/goals" || route.contains("/attach");
+        let is_safe =
+            method == Method::GET || route.starts_with("/v1/goals?") || route.contains("/attach");
         let mut tries = if is_safe { 3 } else { 1 };
         loop {
             tries -= 1;
@@ -204,7 +213,7 @@ async fn whole(body: Incoming) -> Result<Bytes, Failure> {
     Ok(body.collect().await.context(GONE)?.to_bytes())
 }
 
-fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
     Ok(serde_json::from_slice(bytes)
         .context("can't read the daemon's answer; `gatework daemon stop` may help")?)
 }

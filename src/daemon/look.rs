@@ -96,23 +96,30 @@ impl Daemon {
     }
 
     pub async fn summary(&self, id: &GoalId) -> Result<Summary, Problem> {
+        self.summary_as(id, false).await
+    }
+
+    pub async fn summary_as(&self, id: &GoalId, abridged: bool) -> Result<Summary, Problem> {
         let last_event = self.db.last_news().await?;
-        self.summary_of(last_event, self.current(id).await?).await
+        self.summary_of(last_event, self.current(id).await?, abridged).await
     }
 
     /// With no survey, and so with no wait for the engine.
     pub(super) async fn stored_summary(&self, id: &GoalId) -> Result<Summary, Problem> {
-        self.summary_of(self.db.last_news().await?, self.snapshot(id).await?).await
+        self.summary_of(self.db.last_news().await?, self.snapshot(id).await?, false).await
     }
 
     async fn summary_of(
         &self,
         last_event: i64,
         (goal, nodes): (GoalRecord, Arc<Nodes>),
+        abridged: bool,
     ) -> Result<Summary, Problem> {
         let id = &goal.id;
-        let mut summary =
-            Summary { last_event, ..Summary::new(&goal, &nodes, &self.db.charges(id).await?) };
+        let mut summary = Summary {
+            last_event,
+            ..Summary::new(&goal, &nodes, &self.db.charges(id).await?, abridged)
+        };
         let table = self.table(id).await?;
         let board = table.read();
         summary.unread = board.unread(None).count();
@@ -127,9 +134,9 @@ impl Daemon {
     }
 
     /// One goal that can't be surveyed doesn't hide the others.
-    pub async fn summaries(&self) -> Result<Vec<Summary>, Problem> {
+    pub async fn summaries(&self, closed: u32) -> Result<Vec<Summary>, Problem> {
         let mut summaries = Vec::new();
-        for goal in self.db.goals().await? {
+        for goal in self.db.latest_goals(closed).await? {
             summaries.push(match self.summary(&goal.id).await {
                 Ok(summary) => summary,
                 Err(Problem::NotFound(_)) => continue,
@@ -140,7 +147,7 @@ impl Daemon {
                         Cause::Environment,
                         problem.to_string(),
                     );
-                    Summary::new(&goal, &nodes, &self.db.charges(&goal.id).await?)
+                    Summary::new(&goal, &nodes, &self.db.charges(&goal.id).await?, false)
                 }
             });
         }

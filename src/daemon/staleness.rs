@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::project::Present;
 use super::{Daemon, Problem, blocking, lock, why};
-use crate::engine::{Event, Finding, Marks, Survey};
+use crate::engine::{Event, Finding, Marks, Survey, in_order};
 use crate::record::{
     Cause, Digest, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Oid, Standing,
 };
@@ -130,11 +130,10 @@ impl Daemon {
             ) && (goal.definition, goal.base) == (present.loaded.digest, present.base)
         };
         let (mut nodes, mut first) = (Vec::new(), None);
-        for (index, (node, finding)) in plan.nodes.iter().zip(&survey.nodes).enumerate() {
-            let Some(old) = records
-                .get(&node.name)
-                .filter(|record| record.position.is_some())
-                .map(|record| &record.standing)
+        for (index, record) in in_order(plan, records).into_iter().enumerate() {
+            let (node, finding) = (&plan.nodes[index], &survey.nodes[index]);
+            let Some(old) =
+                record.filter(|record| record.position.is_some()).map(|record| &record.standing)
             else {
                 first.get_or_insert(format!("the node {} is new", node.name));
                 continue;

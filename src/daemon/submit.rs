@@ -120,9 +120,7 @@ impl Daemon {
         let edited =
             tokio::task::spawn_blocking(move || its_repo.uncommitted().unwrap_or_default());
         if let Some((id, plan)) = self.confirm(&submission, &repo, &origin).await? {
-            let goals = self.db.goals().await?;
-            let warnings =
-                self.warnings(&id, &origin, &plan, &goals, self.environment(&id)).await?;
+            let warnings = self.warnings(&id, &origin, &plan, self.environment(&id)).await?;
             return Ok((id, Warnings { plan, known: warnings, edited }));
         }
         let (mut definition, mut pipeline) = self
@@ -136,14 +134,11 @@ impl Daemon {
         origin.base_ref = base_ref;
 
         let _turn = self.turn(&id).await;
-        let goals = self.db.goals().await?;
-        let earlier = predecessor(&id, &origin, &goals)?;
-        if let Some(earlier) = earlier.filter(|_| submission.base.is_none()) {
+        let (last, earlier) = (self.db.goal(&id).await?, self.predecessor(&id, &origin).await?);
+        if let Some(earlier) = earlier.as_ref().filter(|_| submission.base.is_none()) {
             (fixed, origin.base_ref) = (earlier.base.commit, earlier.origin.base_ref.clone());
         }
-        if let Some(old) =
-            goals.iter().find(|goal| goal.id == id && goal.standing.state != GoalState::Landed)
-        {
+        if let Some(old) = last.as_ref().filter(|goal| goal.standing.state != GoalState::Landed) {
             same_goal(old, &origin)?;
         }
         let (base, hold) = self.project.base(&origin, fixed).await?;
@@ -159,13 +154,14 @@ impl Daemon {
         }
         let environment =
             submission.environment.clone().map_or(self.environments.own(), Into::into);
-        let last = goals.iter().find(|goal| goal.id == id);
-        let loaded =
-            self.project.load((&origin, last), (definition, pipeline), base, &environment).await?;
+        let loaded = self
+            .project
+            .load((&origin, last.as_ref()), (definition, pipeline), base, &environment)
+            .await?;
         let plan = loaded.plan.clone();
-        let mut warnings = self.warnings(&id, &origin, &plan, &goals, environment).await?;
+        let mut warnings = self.warnings(&id, &origin, &plan, environment).await?;
         if let Some(earlier) = earlier.filter(|goal| goal.standing.state == GoalState::Landed)
-            && !self.is_in_base(earlier).await?
+            && !self.is_in_base(&earlier).await?
         {
             warnings.push(format!("{} landed, but its base no longer has that commit", earlier.id));
         }
@@ -180,10 +176,9 @@ impl Daemon {
         id: &GoalId,
         origin: &Origin,
         plan: &Arc<Plan>,
-        goals: &[GoalRecord],
         environment: Arc<Environment>,
     ) -> Result<Vec<String>, Problem> {
-        let (rivals, its_plan) = (self.rivals(id, origin, plan, goals).await?, plan.clone());
+        let (rivals, its_plan) = (self.rivals(id, origin, plan).await?, plan.clone());
         let isolation = blocking(move || Ok(isolation_warning(&its_plan, &environment))).await?;
         Ok(plan.warnings.iter().cloned().chain(rivals).chain(isolation).collect())
     }
@@ -251,13 +246,9 @@ impl Daemon {
         id: &GoalId,
         origin: &Origin,
         plan: &Plan,
-        goals: &[GoalRecord],
     ) -> Result<Option<String>, Problem> {
-        let mut open = Vec::from_iter(goals.iter().filter(|goal| {
-            goal.standing.state.is_open()
-                && goal.id != *id
-                && Some(&goal.id) != origin.after.as_ref()
-        }));
+        let mut open = self.db.latest_goals(0).await?;
+        open.retain(|goal| goal.id != *id && Some(&goal.id) != origin.after.as_ref());
         open.sort_by_key(|goal| std::cmp::Reverse(goal.started));
         let mut rivals = Vec::new();
         for goal in open.into_iter().take(RIVAL_GOALS) {
@@ -284,22 +275,26 @@ impl Daemon {
         let advice = "whichever lands later is verified again; --after builds on another goal";
         Ok((!rivals.is_empty()).then(|| format!("{}: {advice}", rivals.join(", "))))
     }
-}
 
-fn predecessor<'a>(
-    id: &GoalId,
-    origin: &Origin,
-    goals: &'a [GoalRecord],
-) -> Result<Option<&'a GoalRecord>, Problem> {
-    let Some(after) = &origin.after else { return Ok(None) };
-    let find = |id: &GoalId| goals.iter().find(|goal| goal.id == *id);
-    let chain = std::iter::successors(Some(after), |link| find(link)?.origin.after.as_ref());
-    if chain.take(goals.len() + 1).any(|link| link == id) {
-        return Err(Problem::Invalid(format!("--after {after} would make {id} wait for itself")));
+    async fn predecessor(
+        &self,
+        id: &GoalId,
+        origin: &Origin,
+    ) -> Result<Option<GoalRecord>, Problem> {
+        let Some(after) = &origin.after else { return Ok(None) };
+        let goals = self.db.goals().await?;
+        let find = |id: &GoalId| goals.iter().find(|goal| goal.id == *id);
+        let chain = std::iter::successors(Some(after), |link| find(link)?.origin.after.as_ref());
+        if chain.take(goals.len() + 1).any(|link| link == id) {
+            return Err(Problem::Invalid(format!(
+                "--after {after} would make {id} wait for itself"
+            )));
+        }
+        let missing = || {
+            Problem::not_found("goal", after.as_str(), goals.iter().map(|goal| goal.id.as_str()))
+        };
+        find(after).cloned().ok_or_else(missing).map(Some)
     }
-    let missing =
-        || Problem::not_found("goal", after.as_str(), goals.iter().map(|goal| goal.id.as_str()));
-    find(after).ok_or_else(missing).map(Some)
 }
 
 fn same_goal(old: &GoalRecord, new: &Origin) -> Result<(), Problem> {

@@ -33,7 +33,7 @@ pub use job::{
 pub use pool::Hold;
 use pool::Pool;
 pub use rest::Confirmation;
-pub use survey::{Difference, Finding, Survey, survey};
+pub use survey::{Difference, Finding, Survey, in_order, survey};
 use turn::Turn;
 
 use crate::plan::Plan;

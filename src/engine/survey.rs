@@ -76,10 +76,10 @@ pub fn survey<E>(
     let (mut nodes, mut attempts) = (Vec::<Finding>::new(), Vec::new());
     // For each node, the nearest one at or above it that a run would have to look at.
     let mut unsettled = Vec::<Option<usize>>::new();
-    for (index, spec) in plan.nodes.iter().enumerate() {
+    for (index, (spec, record)) in plan.nodes.iter().zip(in_order(plan, records)).enumerate() {
         let failed_need = spec.needs.iter().copied().find(|need| nodes[*need] == Finding::Failed);
         let above = plan.graph.before[index].iter().find_map(|earlier| unsettled[*earlier]);
-        let finding = match records.get(&spec.name) {
+        let finding = match record {
             Some(record @ NodeRecord { delivered: true, acceptance: Some(acceptance), .. }) => {
                 attempts.push(acceptance.attempt);
                 let mut differences = of_plan(plan, index, record, acceptance);
@@ -146,6 +146,21 @@ pub fn survey<E>(
                 .is_none_or(|verdict| plan.replaced_image(Subject::Assembly, verdict).is_none())
     });
     Ok(Survey { nodes, is_current })
+}
+
+/// The record of each of the plan's nodes.
+pub fn in_order<'a>(
+    plan: &Plan,
+    records: &'a BTreeMap<NodeName, NodeRecord>,
+) -> Vec<Option<&'a NodeRecord>> {
+    let mut found = vec![None; plan.nodes.len()];
+    for (name, record) in records {
+        let is_there = |at: &usize| plan.nodes.get(*at).is_some_and(|node| node.name == *name);
+        if let Some(at) = record.position.filter(is_there).or_else(|| plan.find(name)) {
+            found[at] = Some(record);
+        }
+    }
+    found
 }
 
 fn of_plan(

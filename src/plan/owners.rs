@@ -9,32 +9,54 @@ use crate::pipeline::glob::{Glob, PathSet, Segment, Token};
 /// By how a path begins, how its last name begins, and how that ends. Two patterns can match one
 /// path only if, for each of those, the text of one begins with that of the other.
 #[derive(Default)]
-pub struct Owners([BTreeMap<String, Vec<usize>>; 3]);
+pub struct Owners([BTreeMap<String, Holders>; 3]);
+
+/// A bit set for each of the many rare keys would take room for every node.
+#[derive(Default)]
+struct Holders {
+    latest: Vec<usize>,
+    earlier: FixedBitSet,
+}
+
+/// So few are as quickly compared as ruled out.
+const FEW: usize = 4;
+const LISTED: usize = 64;
 
 impl Owners {
+    /// In the order of the nodes.
     pub fn add(&mut self, owns: &PathSet, node: usize) {
         for glob in owns.include.iter() {
             for (index, key) in self.0.iter_mut().zip(keys(glob)) {
-                index.entry(key).or_default().push(node);
+                let Holders { latest, earlier } = index.entry(key).or_default();
+                latest.push(node);
+                if latest.len() == LISTED {
+                    earlier.extend(latest.drain(..));
+                }
             }
         }
     }
 
-    /// Those that may own a path in common with these patterns, by the index that names the fewest.
+    /// Those of the first `count` that may own a path in common with these patterns.
     pub fn rivals(&self, owns: &PathSet, count: usize) -> FixedBitSet {
         let mut rivals = FixedBitSet::with_capacity(count);
         for keys in owns.include.iter().map(keys) {
-            let named = |at: usize| {
-                let (index, key) = (&self.0[at], &keys[at]);
-                let shorter = key.char_indices().filter_map(move |(end, _)| index.get(&key[..end]));
-                let longer = index
-                    .range::<String, _>(key..)
-                    .take_while(move |(other, _)| other.starts_with(key));
-                shorter.chain(longer.map(|(_, nodes)| nodes)).flatten().copied()
-            };
-            let mut race = [0, 1, 2].map(named);
-            let fewest = (0..race.len()).cycle().find(|at| race[*at].next().is_none()).unwrap_or(0);
-            rivals.extend(named(fewest));
+            let mut left = FixedBitSet::with_capacity(count);
+            left.insert_range(..);
+            for (index, key) in self.0.iter().zip(&keys).filter(|(_, key)| !key.is_empty()) {
+                let shorter = key.char_indices().filter_map(|(end, _)| index.get(&key[..end]));
+                let longer =
+                    index.range::<String, _>(key..).take_while(|(other, _)| other.starts_with(key));
+                let mut named = FixedBitSet::with_capacity(count);
+                for holders in shorter.chain(longer.map(|(_, holders)| holders)) {
+                    named.union_with(&holders.earlier);
+                    named.extend(holders.latest.iter().copied());
+                }
+                left.intersect_with(&named);
+                if left.ones().nth(FEW).is_none() {
+                    break;
+                }
+            }
+            rivals.union_with(&left);
         }
         rivals
     }
@@ -70,7 +92,7 @@ mod tests {
                 .join("/")
         };
         let (sets, mut owners, mut spared) =
-            (Vec::from_iter((0..120).map(|_| PathSet::of(&[&pattern()]))), Owners::default(), 0);
+            (Vec::from_iter((0..200).map(|_| PathSet::of(&[&pattern()]))), Owners::default(), 0);
         for (index, set) in sets.iter().enumerate() {
             for earlier in owners.rivals(set, index).zeroes() {
                 assert_eq!(

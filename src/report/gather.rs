@@ -61,7 +61,7 @@ impl Sources<'_> {
             verdicts.iter().filter_map(|verdict| Some((verdict.offered.clone()?, verdict))),
         );
         let charges = self.db.charges(&self.goal.id).await?;
-        let goal = Summary::new(self.goal, self.nodes, &charges);
+        let goal = Summary::new(self.goal, self.nodes, &charges, false);
         let mut spent = HashMap::<_, Vec<_>>::new();
         for charge in charges.iter().filter(|charge| charge.node.is_some()) {
             spent.entry(charge.node.as_ref()).or_default().push(charge);

@@ -1,6 +1,7 @@
 //! A goal at a glance. This is the goal's JSON in the API and on the command line.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::iter::successors;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,9 @@ use crate::pipeline::shell_word;
 use crate::record::{
     Cause, Charge, DiffStat, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Tally, Usage,
 };
+
+/// Of a goal with more nodes, a person is only told how many are accepted.
+const MAX_LISTED: usize = 200;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = Goal)]
@@ -44,6 +48,9 @@ pub struct Summary {
     pub unread: usize,
     /// Events after this one may be newer than what is said here.
     pub last_event: i64,
+    /// The accepted nodes that `abridged` has left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unlisted: Option<usize>,
     /// In the plan's order.
     pub nodes: IndexMap<String, NodeSummary>,
 }
@@ -79,19 +86,33 @@ impl Summary {
         goal: &GoalRecord,
         records: &BTreeMap<NodeName, NodeRecord>,
         charges: &[Charge],
+        abridged: bool,
     ) -> Self {
-        let (mut agents, mut spent) =
-            (BTreeMap::<String, Usage>::new(), BTreeMap::<&NodeName, Usage>::new());
-        for charge in charges {
-            let lineage = std::iter::successors(charge.node.as_ref(), |name| {
-                records.get(name)?.parent.as_ref()
+        let placed = records.iter().filter_map(|(name, node)| Some((node.position?, name, node)));
+        let mut nodes = Vec::from_iter(placed);
+        let count = nodes.len();
+        if abridged && goal.standing.state.has_commit() {
+            nodes.retain(|(_, _, node)| {
+                let is_flaky = node.acceptance.as_ref().is_some_and(|passed| passed.verdict.flaky);
+                is_listed(count, node.standing.state, is_flaky)
             });
-            let add = |sum: &mut Usage| *sum = *sum + charge.usage;
-            add(agents.entry(charge.agent.clone()).or_default());
-            lineage.for_each(|name| add(spent.entry(name).or_default()));
         }
-        let mut nodes = Vec::from_iter(records.iter().filter(|(_, node)| node.position.is_some()));
-        nodes.sort_by_key(|(_, node)| node.position);
+        nodes.sort_unstable_by_key(|(position, ..)| *position);
+
+        let mut agents = BTreeMap::<&str, Usage>::new();
+        let mut spent = HashMap::<&NodeName, Usage>::from_iter(
+            nodes.iter().map(|(_, name, _)| (*name, Usage::default())),
+        );
+        let parents = HashMap::<_, _>::from_iter(
+            records.iter().filter_map(|(name, node)| Some((name, node.parent.as_ref()?))),
+        );
+        for charge in charges {
+            let add = |sum: &mut Usage| *sum = *sum + charge.usage;
+            add(agents.entry(&charge.agent).or_default());
+            for name in successors(charge.node.as_ref(), |name| parents.get(name).copied()) {
+                spent.get_mut(name).map(add);
+            }
+        }
         let verified = goal.verified.as_ref().filter(|_| goal.standing.state.has_commit());
         Self {
             id: goal.id.to_string(),
@@ -109,25 +130,34 @@ impl Summary {
             ended: goal.ended,
             tally: goal.tally,
             usage: charges.iter().sum(),
-            agents,
+            agents: agents.into_iter().map(|(name, usage)| (name.into(), usage)).collect(),
             warnings: goal.broken.iter().cloned().collect(),
             unread: 0,
             last_event: 0,
+            unlisted: Some(count - nodes.len()).filter(|unlisted| *unlisted > 0),
             nodes: nodes
                 .into_iter()
-                .map(|(name, node)| {
-                    (
-                        name.to_string(),
-                        NodeSummary::new(node, spent.get(name).copied().unwrap_or_default()),
-                    )
-                })
+                .map(|(_, name, node)| (name.as_str().into(), NodeSummary::new(node, spent[name])))
                 .collect(),
         }
+    }
+
+    /// The nodes to show a person, and how many others there are.
+    pub fn listed(&self) -> (Vec<(&String, &NodeSummary)>, usize) {
+        let count = self.nodes.len() + self.unlisted.unwrap_or(0);
+        let listed = self.nodes.iter().filter(|(_, node)| is_listed(count, node.state, node.flaky));
+        let listed = Vec::from_iter(listed);
+        let others = count - listed.len();
+        (listed, others)
     }
 
     pub fn millis(&self) -> Option<u64> {
         Some(self.ended?.saturating_sub(self.started))
     }
+}
+
+fn is_listed(count: usize, state: NodeState, is_flaky: bool) -> bool {
+    count <= MAX_LISTED || state != NodeState::Accepted || is_flaky
 }
 
 impl NodeSummary {

@@ -7,9 +7,6 @@ pub use super::document::{Mark, check_line, failure_text, sandbox_line};
 use super::{NodeSummary, Summary, clean, clean_line, cost, counted, duration, spelled_out};
 use crate::record::NodeState;
 
-/// Of a goal with more nodes, the accepted ones are only counted.
-const MAX_LISTED: usize = 200;
-
 pub fn paint(mark: Mark, text: &str, colour: bool) -> String {
     let style = Style::new().force_styling(colour);
     let style = match mark {
@@ -108,11 +105,8 @@ pub fn summary(goal: &Summary, colour: bool) -> String {
             .chain(cost(&goal.usage))
             .map(|figure| format!("  {figure}")),
     );
-    let is_shown = |node: &NodeSummary| {
-        goal.nodes.len() <= MAX_LISTED || node.state != NodeState::Accepted || node.flaky
-    };
-    let left_out = goal.nodes.values().filter(|node| !is_shown(node)).count();
-    let rows = goal.nodes.iter().filter(|(_, node)| is_shown(node)).map(|(name, node)| {
+    let (listed, left_out) = goal.listed();
+    let rows = listed.into_iter().map(|(name, node)| {
         let mark = Mark::of_node(node.state);
         let has_worked = node.attempts > 0 || node.state != NodeState::Blocked;
         vec![

@@ -18,6 +18,19 @@ impl Db {
         parse_all(query_scalar("SELECT record FROM goals ORDER BY id").fetch_all(&self.0).await?)
     }
 
+    /// The open goals, and as many of the others, of those that ended last. In the order of their ids.
+    pub async fn latest_goals(&self, closed: u32) -> Result<Vec<GoalRecord>> {
+        let goals = query_scalar(
+            "SELECT record, id FROM goals WHERE is_open = 1 UNION ALL \
+             SELECT * FROM (SELECT record, id FROM goals WHERE is_open = 0 ORDER BY ended DESC LIMIT ?) ORDER BY id",
+        );
+        parse_all(goals.bind(closed).fetch_all(&self.0).await?)
+    }
+
+    pub async fn count_goals(&self) -> Result<usize> {
+        Ok(query_scalar::<_, i64>("SELECT count(*) FROM goals").fetch_one(&self.0).await? as usize)
+    }
+
     pub async fn goal(&self, id: &GoalId) -> Result<Option<GoalRecord>> {
         goal(&mut *self.0.acquire().await?, id).await
     }
@@ -54,7 +67,7 @@ impl Db {
         other_than: &GoalId,
     ) -> Result<Option<GoalId>> {
         let id = query_scalar::<_, String>(
-            "SELECT id FROM goals WHERE record ->> '$.origin.pipeline' = ? AND id != ? ORDER BY record ->> 'ended' DESC LIMIT 1",
+            "SELECT id FROM goals WHERE pipeline = ? AND id != ? ORDER BY ended DESC LIMIT 1",
         );
         Ok(id
             .bind(file)

@@ -9,7 +9,9 @@ use indexmap::IndexMap;
 use super::Write;
 use crate::record::{Charge, GoalId, GoalRecord, NodeName, NodeRecord, Row};
 
-const GOALS: usize = 4;
+/// How many goals are kept, and how many nodes in all but the largest.
+const GOALS: usize = 64;
+const NODES: usize = 5000;
 
 pub type Nodes = BTreeMap<NodeName, NodeRecord>;
 
@@ -55,8 +57,14 @@ impl Recent {
         let mut state = self.state();
         if state.version == version && version.is_multiple_of(2) {
             state.goals.insert(held.goal.id.clone(), held.clone());
-            let extra = state.goals.len().saturating_sub(GOALS);
-            state.goals.drain(..extra);
+            let is_over = |goals: &IndexMap<_, Held>| {
+                let sizes = goals.values().map(|held| held.nodes.len());
+                goals.len() > GOALS
+                    || sizes.clone().sum::<usize>() > NODES + sizes.max().unwrap_or(0)
+            };
+            while is_over(&state.goals) {
+                state.goals.shift_remove_index(0);
+            }
         }
     }
 

@@ -27,9 +27,14 @@ impl Writer {
         let mut transaction = self.begin().await?;
         for write in writes {
             let statement = match write {
-                Write::Row(goal, Row::Goal(record)) => query("REPLACE INTO goals VALUES (?, ?)")
-                    .bind(goal.as_str())
-                    .bind(json(record)?),
+                Write::Row(goal, Row::Goal(record)) => {
+                    query("REPLACE INTO goals VALUES (?, ?, ?, ?, ?)")
+                        .bind(goal.as_str())
+                        .bind(&record.origin.pipeline)
+                        .bind(record.standing.state.is_open())
+                        .bind(record.ended.map(|ended| ended as i64))
+                        .bind(json(record)?)
+                }
                 Write::Row(goal, Row::Node(name, record)) => {
                     query("REPLACE INTO nodes VALUES (?, ?, ?)")
                         .bind(goal.as_str())

@@ -7,6 +7,7 @@
 mod capture;
 mod checkout;
 mod commit;
+mod discover;
 mod edit;
 mod git;
 mod import;

@@ -40,7 +40,9 @@ impl Store {
     }
 
     pub fn objects(&self) -> Objects {
-        Objects(self.0.to_thread_local())
+        let mut objects = self.0.to_thread_local();
+        objects.object_cache_size(1 << 20);
+        Objects(objects)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The user's repository: where it is, what its refs say, and the goal's branch in it.
+//! The user's repository: what its refs say, and the goal's branch in it.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -30,29 +30,6 @@ pub struct Worktree {
 }
 
 impl Repo {
-    pub fn discover(folder: &Path) -> Result<Self> {
-        let flags = ["--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format"];
-        let ask = |flags: &[&str]| {
-            let output = Git::in_folder(folder).args(["rev-parse"]).args(flags).run()?;
-            anyhow::Ok(output.strip_suffix(b"\n").unwrap_or(&output).to_vec())
-        };
-        let mut answers = Vec::from_iter(ask(&flags)?.split_str("\n").map(<[u8]>::to_vec));
-        // A path may hold a line break.
-        if answers.len() != flags.len() {
-            answers = flags.iter().map(|flag| ask(&[flag])).collect::<Result<_>>()?;
-        }
-        let path = |at: usize| folder.join(OsStr::from_bytes(&answers[at])).canonicalize();
-        let (root, common) = (path(0)?, path(2)?);
-        let hash =
-            if answers[3] == b"sha256" { gix::hash::Kind::Sha256 } else { gix::hash::Kind::Sha1 };
-        Ok(Self {
-            is_linked: root.join(".git").is_file() && path(1)? != common,
-            root,
-            common,
-            hash,
-        })
-    }
-
     /// The same repository from its main work tree, if it has one.
     pub fn main(&self) -> Self {
         match self.common.parent() {

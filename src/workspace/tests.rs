@@ -15,7 +15,7 @@ pub struct Bench {
     pub objects: Objects,
 }
 
-fn sh(folder: &Path, script: &str) -> String {
+pub fn sh(folder: &Path, script: &str) -> String {
     let output = Command::new("sh")
         .args(["-ec", script])
         .current_dir(folder)

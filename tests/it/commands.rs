@@ -2,6 +2,8 @@
 
 use std::io::{BufRead, BufReader, Read};
 
+use serde_json::{Map, json};
+
 use crate::harness::*;
 
 #[test]
@@ -121,4 +123,48 @@ fn on_a_terminal_progress_is_live_and_a_paused_goal_stays_attached() {
     repo.cli("approve p a", 0);
     assert!(terminal.wait().unwrap().success());
     has(&screen(), &["\u{1b}[2K", "Land it: gatework land p"]);
+}
+
+#[test]
+fn status_lists_every_open_goal_and_only_the_last_twenty_that_closed() {
+    let repo = Repo::new();
+    repo.one_node("echo $GATEWORK_OBJECTIVE > a", "true", "");
+    repo.cli("run p.yaml --id open --objective open", 0);
+    // Their ids fall as time goes on.
+    for number in (10..32).rev() {
+        repo.cli(&format!("run p.yaml --id closed-{number} --objective {number}"), 0);
+        repo.cli(&format!("land closed-{number}"), 0);
+    }
+    let listed = repo.cli("status", 0).out;
+    has(&listed, &[" open ", "closed-10", "closed-29", "And 2 older goals: gatework status --all"]);
+    assert!(!listed.contains("closed-30") && !listed.contains("closed-31"), "{listed}");
+    assert_eq!(repo.cli("status --all", 0).out.lines().count(), 23);
+    assert_eq!(repo.json("status", 0)["goals"].as_array().unwrap().len(), 23);
+}
+
+#[test]
+fn of_a_large_goal_a_person_sees_what_is_wrong_and_a_program_every_node() {
+    let repo = Repo::new();
+    let node = |at| {
+        let inputs = json!({"inputs": format!("in{at}")});
+        (format!("n{at}"), with(making(&format!("n{at}"), "maker"), inputs))
+    };
+    repo.cast(
+        json!({"maker": "touch $GATEWORK_NODE"}),
+        json!({"nodes": Map::from_iter((0..201).map(node))}),
+    );
+    for _ in 0..2 {
+        has(&repo.cli("run p.yaml", 0).out, &["201 nodes accepted"]);
+    }
+    assert_eq!(repo.run(0)["nodes"].as_object().unwrap().len(), 201);
+    repo.commit("touch in7");
+    let shown = repo.cli("status p", 0).out;
+    has(&shown, &["n7  stale", "200 nodes accepted", "gatework why p n7"]);
+    assert!(!shown.contains("n8"), "{shown}");
+    let goal = repo.json("status p", 0);
+    assert_eq!((goal["nodes"].as_object().unwrap().len(), goal.get("unlisted")), (201, None));
+    assert_eq!(
+        (&goal["nodes"]["n8"]["usage"]["calls"], &goal["usage"]["calls"]),
+        (&json!(1), &json!(201))
+    );
 }

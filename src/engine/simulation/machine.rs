@@ -215,9 +215,10 @@ impl Machine {
             (_, Some(_)) if is_trouble => Outcome::Uncollected("a full disk".into()),
             (_, Some(attempt)) => Outcome::Attempt(attempt.into()),
             (Work::Collect { .. }, None) => Outcome::Interrupted,
-            (Work::Call(order), _) if is_stopped && self.rng.bool() => {
+            (Work::Call(order), _) if (is_stopped || is_trouble) && self.rng.bool() => {
                 self.count("unfinished calls");
-                Outcome::Unfinished { work: self.agent(&job, order).into(), trouble: None }
+                let trouble = (!is_stopped).then(|| "a refused key".into());
+                Outcome::Unfinished { work: self.agent(&job, order).into(), trouble }
             }
             _ if is_stopped => Outcome::Interrupted,
             _ if is_trouble => Outcome::Trouble("no engine".into()),

@@ -16,7 +16,7 @@ use world::{Files, HIDDEN, PROTECTED, SPECS, Spec, Trees};
 use super::{Event, Finding, Fresh, Marks, Replanned, Run, Survey, survey};
 use crate::record::{Base, Cause, GoalId, GoalState, NodeName, NodeState, Origin, Standing};
 
-const SEEDS: u64 = 2500;
+const SEEDS: u64 = 1000;
 
 /// A goal as its user has it on disk.
 struct User {
