@@ -1,6 +1,7 @@
 """Large graphs: nothing to do, one input changed, and `plan`."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +9,7 @@ from statistics import median
 
 from .bench import Figure, Repo, expect, mebibytes, pipeline, repository, timed
 
-ROUNDS = 15
+ROUNDS = 25
 CHAIN = 10
 
 
@@ -56,6 +57,9 @@ def accepted(folder: Path, count: int) -> Iterator[Figure]:
             build(repo, count)
         expect(repo.json("run", "p.yaml")["state"] == "accepted", "an accepted goal")
         repo.run("ninja")
+        # What the build has left to write and to clear away is no part of it.
+        time.sleep(5)
+        os.sync()
         ours, plain, theirs = [], [], []
         for _ in range(ROUNDS):
             seconds, said = timed(lambda: repo.gatework("run", "p.yaml"))

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -10,6 +11,8 @@ from .bench import Figure, Repo, expect, mebibytes, pipeline, repository, timed
 
 GOALS = 1000
 EARLY = 100
+NODE = {"owns": "count", "contract": {"checks": "test -s count"}}
+FILES = {"p.yaml": pipeline({"n": NODE}, "echo $GATEWORK_OBJECTIVE > count")}
 
 
 def ticks(process: Path) -> int:
@@ -19,18 +22,31 @@ def ticks(process: Path) -> int:
     )
 
 
-def median_millis(repo: Repo, *args: str) -> float:
-    return median(timed(lambda: repo.gatework(*args))[0] * 1e3 for _ in range(101))
+def status_times(folder: Path, old: Repo, goal: str) -> Iterator[Figure]:
+    """In turns with a daemon that has had few goals, since the machine's own speed drifts."""
+    with repository(folder) as young:
+        young.commit(FILES)
+        its_goal = [run_and_land(young, number) for number in range(1, EARLY + 1)][-1]
+        for name, ours, theirs in [("status", [], []), ("status GOAL", [goal], [its_goal])]:
+            late, early = [], []
+            for _ in range(201):
+                late.append(timed(partial(old.gatework, "status", *ours))[0] * 1e3)
+                early.append(timed(partial(young.gatework, "status", *theirs))[0] * 1e3)
+            work = f"Soak, goal 1,000 beside goal 100: `{name}`"
+            yield Figure(work, median(late), "ms", 1.2, median(early))
 
 
-def readings(repo: Repo, goal: str) -> dict[str, float]:
+def run_and_land(repo: Repo, number: int) -> str:
+    repo.env["GATEWORK_ENGINE"] = "bubblewrap" if number % 10 else "docker"
+    goal: str = repo.json("run", "p.yaml", "--objective", str(number))["id"]
+    repo.gatework("land", goal)
+    return goal
+
+
+def readings(repo: Repo) -> dict[str, float]:
     """With every goal so far on record, but for the disk."""
     daemon = repo.daemon()
-    figures = {
-        "`status`|ms": median_millis(repo, "status"),
-        "`status GOAL`|ms": median_millis(repo, "status", goal),
-    }
-    figures["memory|MiB"] = mebibytes(daemon, "VmRSS")
+    figures = {"memory|MiB": mebibytes(daemon, "VmRSS")}
     figures["open files|files"] = len(list((daemon / "fd").iterdir()))
     repo.gatework("gc", "--older-than", "0s")
     kibibytes = repo.run(
@@ -42,18 +58,15 @@ def readings(repo: Repo, goal: str) -> dict[str, float]:
 
 def soak(folder: Path) -> Iterator[Figure]:
     with repository(folder) as repo:
-        node = {"owns": "count", "contract": {"checks": "test -s count"}}
-        repo.commit(
-            {"p.yaml": pipeline({"n": node}, "echo $GATEWORK_OBJECTIVE > count")}
-        )
+        repo.commit(FILES)
         taken, daemon = [], None
         for number in range(1, GOALS + 1):
-            repo.env["GATEWORK_ENGINE"] = "bubblewrap" if number % 10 else "docker"
-            goal = repo.json("run", "p.yaml", "--objective", str(number))["id"]
-            repo.gatework("land", goal)
+            goal = run_and_land(repo, number)
             daemon = daemon or repo.daemon()
+            if number == GOALS:
+                yield from status_times(folder / "young", repo, goal)
             if number in (EARLY, GOALS):
-                taken.append(readings(repo, goal))
+                taken.append(readings(repo))
         expect(daemon is not None and daemon == repo.daemon(), "one daemon throughout")
         for key, early in taken[0].items():
             name, unit = key.split("|")
