@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import gates, graphs, schedule, soak
+from . import cluster, gates, graphs, schedule, soak
 from .bench import Figure
 
 CASES: dict[str, Callable[[Path], Iterator[Figure]]] = {
@@ -17,12 +17,16 @@ CASES: dict[str, Callable[[Path], Iterator[Figure]]] = {
     "plan": graphs.plan,
     "schedule": schedule.second_run,
     "soak": soak.soak,
+    "cluster": cluster.cost_per_job,
 }
+LOCAL = [name for name in CASES if name != "cluster"]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench")
-    parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; default all")
+    parser.add_argument(
+        "cases", nargs="*", help=f"of {', '.join(CASES)}; default all but the last"
+    )
     parser.add_argument(
         "--keep",
         type=Path,
@@ -35,7 +39,7 @@ def main() -> int:
     print(
         "| Work | gatework | Baseline | Result | Target | |\n|---|---|---|---|---|---|"
     )
-    for name in args.cases or CASES:
+    for name in args.cases or LOCAL:
         with tempfile.TemporaryDirectory(prefix="gatework-bench-") as folder:
             kept = args.keep and name.startswith("graph")
             for figure in CASES[name](

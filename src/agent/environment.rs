@@ -43,9 +43,12 @@ fn passed<'a>(
     agent: &'a Agent,
     submitter: &'a Environment,
 ) -> impl Iterator<Item = (&'a String, &'a String)> {
-    submitter
-        .iter()
-        .filter(|(name, _)| is_needed(agent.adapter, name) || agent.pass_env.contains(name))
+    submitter.iter().filter(|(name, _)| is_passed(agent, name))
+}
+
+/// Whether the agent gets a variable of this name from outside its pipeline.
+pub fn is_passed(agent: &Agent, name: &String) -> bool {
+    is_needed(agent.adapter, name) || agent.pass_env.contains(name)
 }
 
 fn is_needed(adapter: Adapter, name: &str) -> bool {
@@ -74,12 +77,12 @@ pub fn secret_names(agent: &Agent, variables: &Environment) -> Vec<String> {
     secret.map(|(name, _)| name.clone()).collect()
 }
 
-/// Those of all the goal's agents.
-pub fn secrets(plan: &Plan, submitter: &Environment) -> Secrets {
-    Secrets::new(plan.agents.iter().flat_map(|agent| {
+/// Those of all the goal's agents, and `more`.
+pub fn secrets(plan: &Plan, submitter: &Environment, more: &Environment) -> Secrets {
+    Secrets::new(more.iter().chain(plan.agents.iter().flat_map(|agent| {
         let all = passed(agent, submitter).chain(&agent.env);
         all.filter(|(name, value)| is_secret(agent, name, value))
-    }))
+    })))
 }
 
 /// What any agent may get without `pass_env`. Of a credential it tells only that it is set.

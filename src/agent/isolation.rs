@@ -7,14 +7,15 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail};
 
-use super::{CallFolder, locate};
+use super::{CallFolder, SOCKET_VARIABLE, locate};
 use crate::pipeline::Isolation;
-use crate::sandbox::{Cell, Environment};
+use crate::sandbox::{Berth, Cell, Environment, Visit};
 
 pub enum Confinement {
     None,
     Bubblewrap(PathBuf, Sight),
     Container(Box<Cell>),
+    Pod(Box<Berth>),
 }
 
 /// How the host looks to an agent under bubblewrap. Every path is a real one.
@@ -72,13 +73,7 @@ fn namespaces() -> Vec<&'static str> {
 }
 
 impl Sight {
-    /// `engine` is the socket of the Docker engine in use.
-    pub fn new(
-        secret: Vec<PathBuf>,
-        mounts: Vec<PathBuf>,
-        engine: Option<PathBuf>,
-        environment: &Environment,
-    ) -> Self {
+    pub fn new(secret: Vec<PathBuf>, mounts: Vec<PathBuf>, environment: &Environment) -> Self {
         let (uid, home) = (
             rustix::process::geteuid().as_raw().to_string(),
             environment.get("HOME").map_or("", String::as_str),
@@ -91,10 +86,7 @@ impl Sight {
                 paths.iter().filter_map(|path| path.canonicalize().ok()),
             ))
         };
-        Self {
-            hidden: real(secret.into_iter().chain(sockets).chain(engine).collect()),
-            read_only: real(mounts),
-        }
+        Self { hidden: real(secret.into_iter().chain(sockets).collect()), read_only: real(mounts) }
     }
 
     fn arguments(&self, folder: &CallFolder) -> Vec<String> {
@@ -146,7 +138,7 @@ impl Confinement {
         match self {
             Self::None => Isolation::None,
             Self::Bubblewrap(..) => Isolation::Bubblewrap,
-            Self::Container(_) => Isolation::Container,
+            Self::Container(_) | Self::Pod(_) => Isolation::Container,
         }
     }
 
@@ -171,6 +163,10 @@ impl Confinement {
                 cell.share(&socket);
                 cell.show(&program);
                 cell.lend("gatework", &program);
+            }
+            Self::Pod(berth) => {
+                berth.lend("gatework", &super::folder::own_program()?);
+                environment.insert(SOCKET_VARIABLE.into(), berth.relay(socket).into());
             }
         }
         if locate("gatework", Path::new("/"), environment)
@@ -197,6 +193,15 @@ impl Confinement {
             Self::Container(cell) => {
                 let program = super::folder::own_program()?.display().to_string();
                 vec![program, Cell::SUBCOMMAND.into(), serde_json::to_string(cell)?, "--".into()]
+            }
+            Self::Pod(berth) => {
+                let program = super::folder::own_program()?.display().to_string();
+                vec![
+                    program,
+                    Visit::SUBCOMMAND.into(),
+                    serde_json::to_string(&berth.visit()?)?,
+                    "--".into(),
+                ]
             }
         };
         Ok([wrapper, argv].concat())

@@ -14,7 +14,7 @@ mod supervisor;
 
 pub use adapter::Invocation;
 pub use brief::{Brief, Briefed};
-pub use environment::{environment, secret_names, secrets, settings};
+pub use environment::{environment, is_passed, secret_names, secrets, settings};
 pub use folder::{CallFolder, Paper, note_lost_daemon};
 pub use isolation::{Confinement, Sight, bubblewrap};
 pub use order::{Ending, Exit, Order, Purpose};

@@ -17,6 +17,8 @@ pub struct Order {
     pub argv: Vec<String>,
     pub adapter: Adapter,
     pub isolation: Isolation,
+    /// It runs in a pod, so the program here only stands in for it.
+    pub is_remote: bool,
     pub model: Option<String>,
     /// The program that serves it the board.
     pub mcp: Option<PathBuf>,
@@ -83,6 +85,8 @@ pub enum Ending {
     Throttled(String),
     /// Trouble that a person must mend, such as a refused key.
     Refused(String),
+    /// Its pod went, as by an eviction.
+    Lost(String),
     /// The conversation can't be continued.
     NoSession,
     NotStarted(String),

@@ -21,8 +21,8 @@ use super::adapter::{Listener, acp};
 use super::monitor::Shared;
 use super::{CallFolder, Ending, Exit, Order, Paper, Purpose, isolation, review};
 use crate::pipeline::{Adapter, Isolation};
-use crate::sandbox::own_environment;
 use crate::sandbox::process::descendants;
+use crate::sandbox::{Mishap, own_environment};
 use crate::store::{Secrets, now};
 
 pub const SUBCOMMAND: &str = "supervise";
@@ -31,6 +31,9 @@ pub const SUBCOMMAND: &str = "supervise";
 const GRACE: Duration = Duration::from_secs(2);
 /// A program with an adapter gets longer, since it then still tells its cost.
 const ADAPTER_GRACE: Duration = Duration::from_secs(8);
+/// For a workspace to come back from its pod: when the daemon waits for that to stop, and otherwise.
+const HURRIED_FETCH: Duration = Duration::from_secs(12);
+const FETCH: Duration = Duration::from_secs(5 * 60);
 const POLL: Duration = Duration::from_millis(50);
 const REPORT: Duration = Duration::from_millis(250);
 /// A longer event is passed over.
@@ -197,7 +200,15 @@ impl Supervisor<'_> {
             }
         };
         self.signal(agent, signal);
-        let _ = exits.recv_timeout(grace);
+        let asked = Instant::now();
+        let fetch = || match self.folder.permit().exists() {
+            _ if !self.order.is_remote => Duration::ZERO,
+            true => FETCH,
+            false => HURRIED_FETCH,
+        };
+        while asked.elapsed() < grace + fetch()
+            && matches!(exits.recv_timeout(POLL), Err(RecvTimeoutError::Timeout))
+        {}
     }
 
     /// bubblewrap would take everything with it at once, so it gets only the last signal.
@@ -219,7 +230,12 @@ impl Supervisor<'_> {
             Some(said) if matches!(seen, Ending::Code(1..)) => Ending::NotConfined(said.into()),
             _ => seen,
         };
-        let mut ending = order.adapter.judge(seen, &monitor, &output);
+        let mut ending = match Mishap::read(&self.folder.0).filter(|_| order.is_remote) {
+            Some(_) if seen == Ending::Stopped => seen,
+            Some(Mishap { why, may_pass: true }) => Ending::Lost(why),
+            Some(Mishap { why, .. }) => Ending::Refused(why),
+            None => order.adapter.judge(seen, &monitor, &output),
+        };
         if let Ending::Failed(text) | Ending::Throttled(text) | Ending::Refused(text) = &mut ending
         {
             *text = format!("{:.1000}", monitor.secrets.mask(text).replace('\n', " "));
@@ -228,7 +244,11 @@ impl Supervisor<'_> {
         // What a crash leaves of a conversation may crash the next start too.
         if matches!(
             ending,
-            Ending::Code(1..) | Ending::Signal(_) | Ending::Failed(_) | Ending::NoSession
+            Ending::Code(1..)
+                | Ending::Signal(_)
+                | Ending::Failed(_)
+                | Ending::NoSession
+                | Ending::Lost(_)
         ) {
             charge.session = None;
         }

@@ -177,6 +177,14 @@ pub enum Command {
     Supervise { folder: PathBuf },
     #[command(name = crate::client::Warden::SUBCOMMAND, hide = true)]
     Warden { variable: String },
+    #[command(name = crate::sandbox::relay::SUBCOMMAND, hide = true)]
+    Relay { socket: PathBuf },
+    #[command(name = crate::sandbox::Visit::SUBCOMMAND, hide = true)]
+    Visit {
+        visit: String,
+        #[arg(last = true)]
+        argv: Vec<String>,
+    },
     #[command(name = crate::sandbox::Cell::SUBCOMMAND, hide = true)]
     Contain {
         cell: String,

@@ -30,7 +30,7 @@ use crate::api::Failure;
 use crate::client::{Client, repository};
 use crate::daemon::Submission;
 use crate::report::Format;
-use crate::sandbox::Cell;
+use crate::sandbox::{Cell, Visit, relay};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Exit {
@@ -55,7 +55,15 @@ pub fn main() -> ExitCode {
             crate::client::Warden::serve(&variable);
             Ok(Exit::Done)
         }
-        Command::Contain { cell, argv } => contain(&cell, argv),
+        Command::Contain { cell, argv } => {
+            stand_in(async { serde_json::from_str::<Cell>(&cell)?.run(argv).await })
+        }
+        Command::Visit { visit, argv } => {
+            stand_in(async { serde_json::from_str::<Visit>(&visit)?.run(argv).await })
+        }
+        Command::Relay { socket } => {
+            stand_in(async { Ok(relay::serve(&socket).await.map(|()| 0)?) })
+        }
         Command::Daemon { command: None, detached } => daemon::run(detached),
         Command::Demo { dir } => demo::run(&out, dir),
         command => match tokio::runtime::Builder::new_current_thread().enable_all().build() {
@@ -131,6 +139,8 @@ async fn dispatch(out: &Out, command: Command) -> Outcome {
         Command::Supervise { .. }
         | Command::Warden { .. }
         | Command::Contain { .. }
+        | Command::Visit { .. }
+        | Command::Relay { .. }
         | Command::Daemon { .. }
         | Command::Demo { .. } => {
             unreachable!("these need no client")
@@ -139,12 +149,12 @@ async fn dispatch(out: &Out, command: Command) -> Outcome {
 }
 
 /// Exits at once, since a thread may still be waiting to read the input.
-fn contain(cell: &str, argv: Vec<String>) -> ! {
+fn stand_in(work: impl Future<Output = anyhow::Result<i32>>) -> ! {
     let run = || {
         let runtime = Box::leak(Box::new(
             tokio::runtime::Builder::new_current_thread().enable_all().build()?,
         ));
-        runtime.block_on(serde_json::from_str::<Cell>(cell)?.run(argv))
+        runtime.block_on(work)
     };
     std::process::exit(run().unwrap_or_else(|error| {
         eprintln!("{}{}", Cell::COMPLAINT, format!("{error:#}").replace('\n', " "));

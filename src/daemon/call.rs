@@ -11,11 +11,11 @@ use super::seat::{Booking, Seat};
 use super::{Daemon, blocking};
 use crate::agent::{Brief, Briefed, CallFolder, Ending, Paper, Purpose};
 use crate::engine::Outcome;
-use crate::gate::Stopped;
 use crate::memory;
 use crate::pipeline::Command;
 use crate::plan::{Plan, Subject};
 use crate::record::{CallOrder, CheckResult, Fault, GoalId, Oid, Recall};
+use crate::sandbox::Stopped;
 use crate::store::last_words;
 use crate::workspace::{Contents, Objects, Workspace, show_path};
 

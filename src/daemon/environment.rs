@@ -11,11 +11,13 @@ use crate::sandbox::{ENGINE_VARIABLES, Environment, MEMORY_VARIABLE, own_environ
 pub struct Environments {
     own: Arc<Environment>,
     goals: Mutex<HashMap<GoalId, Arc<Environment>>>,
+    /// What the pods of each goal have had from Secrets.
+    learnt: Mutex<HashMap<GoalId, Environment>>,
 }
 
 impl Environments {
     pub fn new() -> Self {
-        Self { own: own_environment().into(), goals: Mutex::default() }
+        Self { own: own_environment().into(), goals: Mutex::default(), learnt: Mutex::default() }
     }
 
     pub fn own(&self) -> Arc<Environment> {
@@ -40,6 +42,15 @@ impl Environments {
 
     pub fn forget(&self, goal: &GoalId) {
         lock(&self.goals).remove(goal);
+        lock(&self.learnt).remove(goal);
+    }
+
+    pub fn learn(&self, goal: &GoalId, secrets: Environment) {
+        lock(&self.learnt).entry(goal.clone()).or_default().extend(secrets);
+    }
+
+    pub fn learnt(&self, goal: &GoalId) -> Environment {
+        lock(&self.learnt).get(goal).cloned().unwrap_or_default()
     }
 }
 

@@ -11,13 +11,13 @@ use super::Daemon;
 use super::pump::Message;
 use crate::agent;
 use crate::engine::{GateOrder, Outcome};
-use crate::gate::{Checked, Gate, Stopped};
-use crate::pipeline::{Adapter, Contract, Image};
+use crate::gate::{Checked, Gate};
+use crate::pipeline::{Adapter, Contract, EngineChoice, Image};
 use crate::plan::{Plan, Subject};
 use crate::record::{
     CheckEnd, CheckResult, Digest, Evidence, Extent, GoalId, News, Oid, Origin, Verdict, View,
 };
-use crate::sandbox::{Environment, Request};
+use crate::sandbox::{Engines, Environment, Errand, Request, Stopped};
 use crate::store::{Log, now};
 
 impl Daemon {
@@ -36,12 +36,17 @@ impl Daemon {
         let here = agent::locate(&missing, Path::new("/"), &gate.request.environment);
         let advice = match here.first().and_then(|file| file.parent()?.parent().zip(file.parent()))
         {
-            Some((top, bin)) if gate.request.spec.image == Image::Host => format!(
-                "to lend it yours, put `sandbox: {{mount: [{}], env: {{PATH: \"{}:/usr/local/bin:/usr/bin:/bin\"}}}}` into {}",
-                top.display(),
-                bin.display(),
-                self.db.goal(goal).await?.map(|goal| goal.origin.pipeline).unwrap_or_default()
-            ),
+            Some((top, bin))
+                if gate.request.spec.image == Image::Host
+                    && !Engines::is_kubernetes(&gate.request.spec, &gate.request.environment) =>
+            {
+                format!(
+                    "to lend it yours, put `sandbox: {{mount: [{}], env: {{PATH: \"{}:/usr/local/bin:/usr/bin:/bin\"}}}}` into {}",
+                    top.display(),
+                    bin.display(),
+                    self.db.goal(goal).await?.map(|goal| goal.origin.pipeline).unwrap_or_default()
+                )
+            }
             _ => "give the `sandbox` an `image`, a `build` or a `prepare` that has it".into(),
         };
         bail!(
@@ -80,7 +85,11 @@ impl Daemon {
             key,
             run,
             offered: node.cloned().zip(attempt),
-            image: checked.facts.image_id.clone(),
+            image: checked
+                .facts
+                .image_id
+                .clone()
+                .filter(|_| checked.facts.engine == EngineChoice::Docker.name()),
             tests: checked.tests_passed(),
             flaky: fault.is_none() && !earlier.is_empty(),
             fault,
@@ -121,7 +130,7 @@ impl Daemon {
         stop: &CancellationToken,
     ) -> Result<Gate> {
         let record = self.db.goal(goal).await?.context("the goal is gone")?;
-        let request = self.request_from(&record.origin, self.environment(goal), plan, subject);
+        let request = self.request(goal, plan, subject).await?;
         let red = match subject {
             Subject::Node(_) => None,
             Subject::Assembly => Some(Vec::new()),
@@ -160,7 +169,8 @@ impl Daemon {
         subject: Subject,
     ) -> Result<Request> {
         let record = self.db.goal(goal).await?.context("the goal is gone")?;
-        Ok(self.request_from(&record.origin, self.environment(goal), plan, subject))
+        let request = self.request_from(&record.origin, self.environment(goal), plan, subject);
+        Ok(Request { errand: self.followed(request.errand, goal, plan, subject), ..request })
     }
 
     pub(super) fn request_from(
@@ -183,6 +193,11 @@ impl Daemon {
             store: self.project.store(),
             layers: self.project.layout.layers(),
             diff: plan.diff(subject),
+            errand: Errand {
+                name: plan.name_of(subject).map_or("assembly".into(), ToString::to_string),
+                time: plan.contract(subject).checks.iter().map(|check| check.timeout).sum(),
+                ..Errand::default()
+            },
         }
     }
 

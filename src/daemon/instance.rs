@@ -118,6 +118,17 @@ impl Instance {
         self.address.scratch.join("calls")
     }
 
+    /// Copies of one machine image may share the id, and a cluster is shared between machines.
+    pub fn id_in_cluster(&self) -> String {
+        let born = fs::metadata(self.layout.lock()).and_then(|lock| lock.created()).ok();
+        let host = rustix::system::uname().nodename().to_string_lossy().to_string();
+        Digest::of([
+            &self.id,
+            &born.map_or(host, |born| humantime::format_rfc3339_nanos(born).to_string()),
+        ])
+        .short()
+    }
+
     pub fn sandboxes(&self) -> PathBuf {
         self.address.scratch.join("sandboxes")
     }

@@ -10,10 +10,10 @@ use super::pump::Message;
 use super::{Daemon, blocking};
 use crate::agent::CallFolder;
 use crate::engine::{Answer, Fitted, Job, Outcome, Question, Replanned, TreeQuestion, Work};
-use crate::gate::Stopped;
 use crate::pipeline::delegation::Delegated;
 use crate::plan::{Plan, Subject};
 use crate::record::{Digest, Fault, GoalId, Oid, View};
+use crate::sandbox::Stopped;
 use crate::workspace::Objects;
 
 /// Ten thousand nodes ask about trees at once, and a thread for each would gain nothing.

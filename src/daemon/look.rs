@@ -70,7 +70,17 @@ impl Daemon {
             self.mark_staleness(id).await?;
             (goal, nodes) = self.snapshot(id).await?;
         }
-        self.show_backoff(&mut nodes);
+        self.show_waits(id, &mut nodes);
+        if let Some((node, why)) =
+            self.holdups.of(id).pop().filter(|_| goal.standing.state == GoalState::Running)
+        {
+            let whose = node.map_or("the assembly".into(), |node| node.to_string());
+            goal.standing = Standing::because(
+                GoalState::Running,
+                Cause::Environment,
+                format!("{whose}: {why}"),
+            );
+        }
         if let Some(trouble) =
             self.storage_trouble().filter(|_| goal.standing.state == GoalState::Running)
         {
@@ -84,7 +94,20 @@ impl Daemon {
         Ok((goal, nodes))
     }
 
-    pub(super) fn show_backoff(&self, nodes: &mut Arc<Nodes>) {
+    /// Says which nodes wait for their model's API or their cluster.
+    pub(super) fn show_waits(&self, id: &GoalId, nodes: &mut Arc<Nodes>) {
+        for (name, why) in
+            self.holdups.of(id).into_iter().filter_map(|(name, why)| Some((name?, why)))
+        {
+            if let Some(node) = Arc::make_mut(nodes).get_mut(&name).filter(|node| {
+                matches!(
+                    node.standing.state,
+                    NodeState::Waiting | NodeState::Running | NodeState::Verifying
+                )
+            }) {
+                node.standing = Standing::because(node.standing.state, Cause::Environment, why);
+            }
+        }
         let running = nodes.iter().filter(|(_, node)| node.standing.state == NodeState::Running);
         for (name, reason) in Vec::from_iter(
             running

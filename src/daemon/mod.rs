@@ -4,12 +4,14 @@ mod backoff;
 mod board;
 mod call;
 mod collect;
+mod confine;
 mod confirm;
 mod decide;
 mod environment;
 mod forecast;
 mod gates;
 mod gc;
+mod holdups;
 mod instance;
 mod jobs;
 mod land;
@@ -75,6 +77,7 @@ pub struct Daemon {
     project: Project,
     environments: Environments,
     backoff: backoff::Backoff,
+    holdups: holdups::Holdups,
     members: members::Members,
     leases: leases::Leases,
     minds: minds::Minds,
@@ -97,7 +100,8 @@ impl Daemon {
     /// Takes over the repository's state, ends what an earlier daemon left, and resumes its goals.
     pub async fn start(repo: Repo, layout: Layout, instance: Instance) -> Result<Arc<Self>> {
         let (writer, db) = store::open(&layout.database()).await?;
-        let engines = Engines::new(instance.id.clone(), instance.sandboxes());
+        let engines = Engines::new(instance.id.clone(), instance.sandboxes())
+            .known_in_clusters_as(&instance.id_in_cluster());
         let (mailbox, messages) = mpsc::unbounded_channel();
         let daemon = Arc::new(Self {
             project: Project::open(repo, layout, db.clone(), engines)?,
@@ -109,6 +113,7 @@ impl Daemon {
             activity: tokio::sync::watch::Sender::new(()),
             environments: Environments::new(),
             backoff: Default::default(),
+            holdups: Default::default(),
             members: Default::default(),
             leases: Default::default(),
             minds: Default::default(),
@@ -136,6 +141,7 @@ impl Daemon {
         let (reply, stopped) = oneshot::channel();
         let _ = self.mailbox.send(Message::Halt(reply));
         let _ = stopped.await;
+        self.project.engines.settle().await;
         self.minds.close().await;
         self.instance.tidy();
     }
@@ -246,7 +252,7 @@ impl Daemon {
     }
 
     fn secrets(&self, goal: &GoalId, plan: &Plan) -> Secrets {
-        agent::secrets(plan, &self.environment(goal))
+        agent::secrets(plan, &self.environment(goal), &self.environments.learnt(goal))
     }
 
     fn environment(&self, goal: &GoalId) -> Arc<Environment> {

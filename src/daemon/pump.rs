@@ -12,7 +12,9 @@ use tokio_util::task::TaskTracker;
 use super::{Collected, Daemon, GcRequest, Problem, lock};
 use crate::agent::CallFolder;
 use crate::engine::{Effect, Engine, Event, Hold, Job, JobId, Outcome, Ruling};
+use crate::pipeline::SandboxSpec;
 use crate::record::{Charge, GoalId, News, NewsKind, Row};
+use crate::sandbox::Engines;
 use crate::store::{Write, Writer, now};
 use crate::workspace::remove_folder;
 
@@ -183,6 +185,8 @@ impl Pump {
         if let Some(trouble) = self.daemon.storage_trouble() {
             return Err(anyhow!(trouble).into());
         }
+        let environment = self.daemon.environment(goal);
+        self.engine.place(goal, Engines::is_kubernetes(&SandboxSpec::default(), &environment));
         if self.engine.has(goal) {
             return Ok(self.engine.step(goal, event, now())?);
         }

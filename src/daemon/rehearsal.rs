@@ -95,6 +95,12 @@ impl Daemon {
         let notes = Log::open(log.path());
         (stage.gate.log, stage.gate.progress) =
             (Log::open(log.path()), Box::new(move |text: String| notes.title(&text)));
+        let (errand, waits) = (&mut stage.gate.request.errand, Log::open(log.path()));
+        errand.listener =
+            Some(Arc::new(move |why: Option<String>| why.iter().for_each(|why| waits.title(why))));
+        if rehearsal.shell {
+            errand.time = Duration::from_secs(12 * 60 * 60);
+        }
         let (scenes, mut played) = mpsc::unbounded_channel();
         let (busy, guard) = (self.activity.subscribe(), stop.drop_guard());
         self.chores.spawn(async move {

@@ -1,25 +1,25 @@
-//! Runs one agent in its folder, for an owner and a reviewer alike: its isolation, what it costs
-//! as it goes, and starting it again after a rate limit.
+//! Runs one agent in its folder, for an owner and a reviewer alike: what it costs as it goes, and
+//! starting it again after a rate limit or the loss of its pod.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::Daemon;
+use super::confine::from_secrets;
 use super::pump::Message;
-use super::{Daemon, blocking};
 use crate::agent::{
     self, CallFolder, Confinement, Ending, Exit, Invocation, Order, Paper, Purpose,
-    SOCKET_VARIABLE, Sight, TOKEN_VARIABLE,
+    SOCKET_VARIABLE, TOKEN_VARIABLE,
 };
-use crate::gate::Stopped;
 use crate::pipeline::{Adapter, Agent, Command, Isolation};
 use crate::plan::{Plan, Subject};
 use crate::record::{Charge, GoalId, News, NewsKind, Tab, Usage};
-use crate::sandbox::{Engines, Environment, Request};
+use crate::sandbox::{Environment, Stopped};
 use crate::store::{Log, ensure_room, now};
 
 const TICK: Duration = Duration::from_millis(500);
@@ -62,8 +62,13 @@ impl Daemon {
         stop: &'a CancellationToken,
     ) -> Result<Seat<'a>> {
         let Booking { goal, plan, subject, agent, tab, timeout, folder, papers, token } = booking;
-        let request = self.request(goal, plan, subject).await?;
-        let mut environment = agent::environment(agent, &request.environment)?;
+        let mut request = self.request(goal, plan, subject).await?;
+        // `setup` has as long as the agent.
+        (request.errand.time, request.errand.stop) = (timeout.saturating_mul(2), stop.clone());
+        let (from_secrets, mut offered) =
+            (from_secrets(agent, &request), Environment::clone(&request.environment));
+        offered.extend(from_secrets.iter().map(|name| (name.clone(), String::new())));
+        let mut environment = agent::environment(agent, &offered)?;
         environment.extend(plan.variables(subject).into_iter().chain(folder.variables(&papers)));
         environment
             .extend(plan.name_of(subject).map(|name| ("GATEWORK_NODE".into(), name.to_string())));
@@ -78,6 +83,11 @@ impl Daemon {
             ]);
             confinement.let_in(socket, &folder, &mut environment)?;
         }
+        if let Confinement::Pod(berth) = &confinement {
+            let secrets = berth.open().await?;
+            self.environments.learn(goal, secrets.clone());
+            environment.extend(secrets.into_iter().chain([berth.access()?]));
+        }
         let (isolation, usage) = (confinement.kind(), Usage { calls: 1, ..Usage::default() });
         let order = Order {
             goal: goal.clone(),
@@ -91,7 +101,8 @@ impl Daemon {
             timeout,
             silence: agent.silence,
             log: self.project.layout.log(goal, plan.name_of(subject)),
-            secrets: agent::secret_names(agent, &environment),
+            secrets: [agent::secret_names(agent, &environment), from_secrets].concat(),
+            is_remote: matches!(confinement, Confinement::Pod(_)),
             charge: Charge { usage, isolation: Some(isolation.name().into()), ..tab.charge },
         };
         Ok(Seat {
@@ -108,79 +119,6 @@ impl Daemon {
             stop,
         })
     }
-
-    async fn confine(
-        &self,
-        goal: &GoalId,
-        plan: &Plan,
-        agent: &Agent,
-        request: &Request,
-        (folder, environment): (&CallFolder, &Environment),
-    ) -> Result<Confinement> {
-        let whose =
-            || format!("agent `{}` has `isolation: {}`", agent.name, agent.isolation.name());
-        if agent.isolation == Isolation::None {
-            return Ok(Confinement::None);
-        }
-        if agent.isolation == Isolation::Container {
-            let mut cell = self
-                .project
-                .engines
-                .cell(request, &|text| self.note(goal, text))
-                .await
-                .with_context(whose)?;
-            [folder.workspace(), folder.papers()].iter().for_each(|path| cell.share(path));
-            cell.set(&agent.env, environment);
-            let own = agent.adapter.own_files(environment);
-            own.first().map(std::fs::create_dir_all).transpose()?;
-            let home = Path::new(environment.get("HOME").map_or("/", String::as_str));
-            own.iter().filter(|path| path.exists()).for_each(|path| cell.share_from(home, path));
-            if let Some(name) = agent::bare_program(&agent.run)
-                .filter(|name| !name.contains('/') && !own.is_empty())
-                && let Some(file) = agent::locate(name, Path::new("/"), environment).first()
-            {
-                cell.lend(name, &file.canonicalize()?);
-            }
-            return Ok(Confinement::Container(cell.into()));
-        }
-        let (repo, submitter) = (self.project.repo.clone(), request.environment.clone());
-        let (mut secret, mounts) = (request.secret.to_vec(), request.mounts()?);
-        // The workspaces of every repository lie side by side.
-        secret.extend(self.instance.address.scratch.parent().map(PathBuf::from));
-        let found = blocking(move || {
-            let program = agent::bubblewrap(&submitter)?;
-            secret.extend(repo.linked_roots());
-            Ok(Confinement::Bubblewrap(
-                program,
-                Sight::new(secret, mounts, Engines::socket(&submitter), &submitter),
-            ))
-        });
-        match found.await {
-            Err(why) if agent.isolation == Isolation::Bubblewrap => {
-                bail!("{}, but {why}; install it, or choose `container` or `none`", whose())
-            }
-            Err(why) if plan.needs_isolation() => bail!(
-                "this goal has `hidden` or `approval`, which mean little unless its agents are isolated, but {why}; \
-                 install it, or give agent `{}` `isolation: container`, or `isolation: none` to take the risk",
-                agent.name
-            ),
-            found => Ok(found.unwrap_or(Confinement::None)),
-        }
-    }
-}
-
-/// For the submitter, where `auto` comes to mean no isolation.
-pub fn isolation_warning(plan: &Plan, environment: &Environment) -> Option<String> {
-    let is_auto = plan
-        .nodes
-        .iter()
-        .flat_map(|node| node.all_agents())
-        .any(|agent| agent.isolation == Isolation::Auto);
-    let why =
-        (is_auto && !plan.needs_isolation()).then(|| agent::bubblewrap(environment))?.err()?;
-    Some(format!(
-        "agents run with no isolation, since {why}; `isolation: container` or `none` on each settles it"
-    ))
 }
 
 impl Seat<'_> {
@@ -203,13 +141,26 @@ impl Seat<'_> {
 
     /// A node's `setup` may run files that its agent wrote, so it is confined as the agent is.
     pub async fn set_up(&self, setup: &Command) -> Result<Exit> {
-        self.start(Order {
+        let order = Order {
             argv: setup.argv(),
             adapter: Adapter::Script,
             silence: None,
             ..self.order.clone()
-        })
-        .await
+        };
+        loop {
+            let exit = self.start(order.clone()).await?;
+            match &exit.ending {
+                Ending::Lost(why) => self.relocate(why).await?,
+                Ending::Refused(why) => bail!(why.clone()),
+                _ => return Ok(exit),
+            }
+        }
+    }
+
+    async fn relocate(&self, why: &str) -> Result<()> {
+        let Confinement::Pod(berth) = &self.confinement else { bail!("{why}") };
+        self.log().title(&format!("{why}, so it starts again in another"));
+        berth.replace(why).await
     }
 
     /// Returns the last start's ending. Each start's cost is told to the engine.
@@ -253,6 +204,7 @@ impl Seat<'_> {
                 Ending::NoSession if charge.session.is_some() => {
                     self.log().title("the conversation can't be continued, so it starts afresh")
                 }
+                Ending::Lost(why) => self.relocate(why).await?,
                 Ending::Throttled(why) if waited < self.order.timeout => {
                     let pause = Duration::from_secs(
                         backoff.slow(name, began, why).as_secs_f64().ceil() as u64,

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::confine::isolation_warning;
 use super::environment::fingerprint;
 use super::project::Present;
-use super::seat::isolation_warning;
 use super::{Daemon, Problem, blocking, locate_pipeline};
 use crate::engine::{Event, Fresh, Run};
 use crate::pipeline::{Definition, Sentence, shell_word};

@@ -84,7 +84,7 @@ impl Daemon {
         let (_using, _turn) = (self.objects_in_use.read().await, self.turn(id).await);
         let present = self.mark_staleness(id).await?;
         let (goal, mut records) = self.snapshot(id).await?;
-        self.show_backoff(&mut records);
+        self.show_waits(id, &mut records);
         if present.as_ref().is_some_and(|present| present.loaded.plan.find(&node.into()).is_some())
             && super::look::find_node(&records, node).is_err()
         {

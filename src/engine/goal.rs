@@ -33,6 +33,8 @@ pub struct Goal {
     /// The job that each key waits for, and who waits.
     pub pending: HashMap<Key, (JobId, BTreeSet<Who>)>,
     pub queues: Queues,
+    /// The keys of the gates that are under way in a cluster.
+    pub gates_on_cluster: Vec<Digest>,
     pub assembled: Option<Arc<Assembled>>,
     pub ending: Option<Ending>,
     /// Nodes with `Settled::Accepted`.
@@ -161,6 +163,7 @@ impl Goal {
             jobs: BTreeMap::new(),
             pending: HashMap::new(),
             queues: Queues::default(),
+            gates_on_cluster: Vec::new(),
             assembled: None,
             ending: None,
             accepted: 0,

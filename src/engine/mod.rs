@@ -106,9 +106,17 @@ pub enum Effect {
 pub struct Refusal(pub String);
 
 impl Engine {
-    /// `gates` is how many may run at once, over all goals.
+    /// `gates` is how many may run at once on this machine, over all goals.
     pub fn new(gates: usize) -> Self {
         Self { goals: BTreeMap::new(), pool: Pool::new(gates) }
+    }
+
+    /// Says whether `engine: auto` means Kubernetes for a goal.
+    pub fn place(&mut self, id: &GoalId, on_cluster: bool) {
+        match on_cluster {
+            true => self.pool.on_cluster.insert(id.clone()),
+            false => self.pool.on_cluster.remove(id),
+        };
     }
 
     pub fn has(&self, id: &GoalId) -> bool {

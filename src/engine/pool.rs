@@ -1,12 +1,14 @@
 //! What all goals share: named locks, and room for gates.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::JobId;
 use crate::record::{GoalId, NodeName};
 
 pub struct Pool {
     pub free_gates: usize,
+    /// The goals for which `engine: auto` means Kubernetes.
+    pub on_cluster: HashSet<GoalId>,
     pub halted: bool,
     last_job: u64,
     /// Each lock's owner, and how many holds it has on it.
@@ -23,7 +25,14 @@ pub struct Hold(Vec<String>);
 
 impl Pool {
     pub fn new(gates: usize) -> Self {
-        Self { free_gates: gates, halted: false, last_job: 0, locks: HashMap::new(), epoch: 0 }
+        Self {
+            free_gates: gates,
+            on_cluster: HashSet::new(),
+            halted: false,
+            last_job: 0,
+            locks: HashMap::new(),
+            epoch: 0,
+        }
     }
 
     pub fn job_id(&mut self) -> JobId {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::goal::{Flight, Goal, Key, Who};
 use super::pool::{Hold, Pool};
 use super::{Answer, Effect, GateOrder, Job, JobId, Outcome, Question, TreeQuestion, Work};
-use crate::pipeline::{Adapter, Agent};
+use crate::pipeline::{Adapter, Agent, EngineChoice};
 use crate::plan::{Plan, Subject};
 use crate::record::{
     Attempt, Cause, Digest, Extent, Fix, Millis, NodeName, NodeState, Opinion, Role, Row, Standing,
@@ -93,10 +93,10 @@ impl<'a> Turn<'a> {
         if let Some(who) = queues.now.pop_first() {
             return Some(who);
         }
-        if self.pool.free_gates > 0 && !queues.gate.is_empty() {
-            return queues.gate.pop_first();
+        if self.goal.queues.gate.first().is_some_and(|who| self.has_room_for_gate(*who)) {
+            return self.goal.queues.gate.pop_first();
         }
-        self.is_called_up = !queues.slot.is_empty() && self.has_slot();
+        self.is_called_up = !self.goal.queues.slot.is_empty() && self.has_slot();
         self.is_called_up.then(|| self.goal.queues.slot.pop_first()).flatten().map(|(_, who)| who)
     }
 
@@ -173,15 +173,38 @@ impl<'a> Turn<'a> {
             self.show(index, Standing::plain(NodeState::Verifying));
         }
         self.known(&Key::Gate(key))?;
-        if self.pool.free_gates == 0 {
+        if !self.has_room_for_gate(self.who) {
             self.goal.queues.gate.insert(self.who);
             return Err(Wait::Queue);
         }
         let hold = subject.node().map_or(Ok(Hold::default()), |node| self.take_locks(node))?;
-        self.pool.free_gates -= 1;
+        match self.is_on_cluster(self.who) {
+            true => self.goal.gates_on_cluster.push(key),
+            false => self.pool.free_gates -= 1,
+        }
         let (run, assembled) = (self.goal.record.run, self.who == Who::Assembly);
         let order = GateOrder { subject, view, extent, key, run, attempt, assembled };
         Err(self.start(Key::Gate(key), Work::Gate(order), hold))
+    }
+
+    fn is_on_cluster(&self, who: Who) -> bool {
+        let subject = match who {
+            Who::Node(index) => Subject::Node(index),
+            Who::Assembly if self.goal.plan.assembly.is_some() => Subject::Assembly,
+            Who::Assembly => Subject::Node(0),
+        };
+        match self.goal.plan.contract(subject).sandbox.engine {
+            EngineChoice::Auto => self.pool.on_cluster.contains(&self.goal.record.id),
+            engine => engine == EngineChoice::Kubernetes,
+        }
+    }
+
+    /// A gate in a cluster needs none of this machine's cores, so the goal's `concurrency` limits those.
+    fn has_room_for_gate(&self, who: Who) -> bool {
+        match self.is_on_cluster(who) {
+            true => self.goal.gates_on_cluster.len() < self.goal.plan.concurrency.max(4),
+            false => self.pool.free_gates > 0,
+        }
     }
 
     /// Lets a node's agent start once its sandbox is known to, and it has a slot, its turn and a budget.
@@ -284,7 +307,12 @@ impl<'a> Turn<'a> {
             self.goal.queues.now.append(&mut waiters);
         }
         match &key {
-            Key::Gate(_) => self.pool.free_gates += 1,
+            Key::Gate(key) => {
+                match self.goal.gates_on_cluster.iter().position(|other| other == key) {
+                    Some(index) => drop(self.goal.gates_on_cluster.swap_remove(index)),
+                    None => self.pool.free_gates += 1,
+                }
+            }
             Key::Call(name) => self.call_ended(name, &outcome, is_over_budget),
             Key::Review(_) => self.pool.stir(),
             _ => {}

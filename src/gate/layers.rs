@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 use super::overlay::Listing;
-use super::{Gate, OUTPUT_CAP, Stopped};
+use super::{Gate, OUTPUT_CAP};
 use crate::pipeline::{Recipe, SandboxSpec};
 use crate::plan::Scope;
 use crate::record::{Change, CheckEnd, CheckResult, Digest, LayerFacts, Oid, SandboxFacts};
-use crate::sandbox::{CERTIFICATES, End, PROXIES, Request, Turns};
+use crate::sandbox::{CERTIFICATES, End, Errand, PROXIES, Request, Stopped, Turns};
 use crate::store::{Log, Secrets, last_words, now};
 use crate::workspace::show_path;
 
@@ -206,7 +206,9 @@ impl Gate {
             })?;
             variables.insert(name.clone(), value.clone());
         }
-        Ok(Request { spec: spec.into(), variables, diff: None, ..self.request.clone() })
+        let errand =
+            Errand { time: recipe.timeout, makes_layer: true, ..self.request.errand.clone() };
+        Ok(Request { spec: spec.into(), variables, diff: None, errand, ..self.request.clone() })
     }
 }
 

@@ -17,7 +17,7 @@ pub use layers::listing_file;
 use crate::pipeline::glob::PathSet;
 use crate::pipeline::{Check, Contract};
 use crate::record::{CheckEnd, CheckResult, Extent, Fault, Oid, SandboxFacts, View};
-use crate::sandbox::{End, Engine, Request, Sandbox};
+use crate::sandbox::{End, Engine, Patience, Request, Sandbox, Setback, Stopped};
 use crate::store::Log;
 
 /// What is kept of a check's output, at each end.
@@ -46,14 +46,10 @@ pub struct Checked {
     pub failed_to_prepare: bool,
 }
 
-/// The gate was told to stop.
-#[derive(Debug, thiserror::Error)]
-#[error("stopped")]
-pub struct Stopped;
-
 impl Gate {
     /// With no base, log or listener.
-    pub fn new(engine: Arc<dyn Engine>, request: Request, stop: CancellationToken) -> Self {
+    pub fn new(engine: Arc<dyn Engine>, mut request: Request, stop: CancellationToken) -> Self {
+        request.errand.stop = stop.clone();
         let (base, guarded, log) =
             (request.store.objects().empty_tree(), Arc::default(), Log::default());
         Self { engine, request, progress: Box::new(drop), log, stop, base, guarded, red: None }
@@ -71,6 +67,10 @@ impl Gate {
     /// Shows that a sandbox starts and can run a command, and makes the base's layers. Returns the
     /// first of the programs that it doesn't have.
     pub async fn probe(&self, programs: &[String]) -> Result<Option<String>> {
+        Patience::default().outlast(&self.request, || self.probe_once(programs)).await
+    }
+
+    async fn probe_once(&self, programs: &[String]) -> Result<Option<String>> {
         const SEARCH: &str = r#"for program; do command -v -- "$program" > /dev/null || { echo "$program"; break; }; done"#;
         let mut facts = self.prepare().await?;
         if !self.lacks_inputs()? {
@@ -94,6 +94,16 @@ impl Gate {
 
     /// An error means that it could not check. A failed check is a result.
     pub async fn run(&self, contract: &Contract, view: View, extent: Extent) -> Result<Checked> {
+        let run = || async {
+            let checked = self.run_once(contract, view, extent).await;
+            checked.inspect_err(|error| {
+                error.downcast_ref::<Setback>().iter().for_each(|why| self.log.title(&why.0))
+            })
+        };
+        Patience::default().outlast(&self.request, run).await
+    }
+
+    async fn run_once(&self, contract: &Contract, view: View, extent: Extent) -> Result<Checked> {
         let count = match extent {
             Extent::Whole => contract.checks.len(),
             Extent::UpTo(last) => last + 1,
@@ -141,6 +151,7 @@ impl Gate {
     ) -> Result<()> {
         // Never cancelled while it starts, since then nobody would know what to remove.
         let mut sandbox = self.open(&self.request, &checked.facts, layer, tree).await?;
+        sandbox.observe(&mut checked.facts);
         let run = async {
             for check in checks {
                 checked.results.push(self.check(&mut *sandbox, check).await?);

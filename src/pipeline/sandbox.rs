@@ -6,13 +6,26 @@ use std::time::Duration;
 use super::Command;
 use super::glob::PathSet;
 use super::mistake::Note;
+use super::placement::Placement;
 use super::reader::Reader;
 use super::yaml::{Kind, Value};
 
 pub const KEYS: &[&str] = &[
-    "engine", "image", "build", "mount", "env", "network", "memory", "cpus", "pids", "prepare",
-    "warm", "services",
+    "engine",
+    "image",
+    "build",
+    "mount",
+    "env",
+    "network",
+    "memory",
+    "cpus",
+    "pids",
+    "prepare",
+    "warm",
+    "services",
+    "kubernetes",
 ];
+pub const SERVICE_KEYS: &[&str] = &["image", "env", "run", "ready", "timeout", "user"];
 /// Docker takes no less.
 const MIN_MEMORY: u64 = 6 << 20;
 
@@ -30,6 +43,7 @@ pub struct SandboxSpec {
     pub prepare: Option<Recipe>,
     pub warm: Option<Recipe>,
     pub services: BTreeMap<String, Service>,
+    pub kubernetes: Placement,
 }
 
 /// How to make a layer that gates start from.
@@ -50,6 +64,8 @@ pub struct Service {
     pub run: Option<Command>,
     pub ready: Option<Command>,
     pub timeout: Duration,
+    /// In place of the image's own.
+    pub user: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +73,7 @@ pub enum EngineChoice {
     Auto,
     Docker,
     Bubblewrap,
+    Kubernetes,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,8 +86,12 @@ pub enum Image {
 }
 
 impl EngineChoice {
-    pub const NAMES: &[(&str, Self)] =
-        &[("auto", Self::Auto), ("docker", Self::Docker), ("bubblewrap", Self::Bubblewrap)];
+    pub const NAMES: &[(&str, Self)] = &[
+        ("auto", Self::Auto),
+        ("docker", Self::Docker),
+        ("bubblewrap", Self::Bubblewrap),
+        ("kubernetes", Self::Kubernetes),
+    ];
 
     pub fn name(self) -> &'static str {
         Self::NAMES.iter().find(|(_, choice)| *choice == self).map_or("", |(name, _)| name)
@@ -91,6 +112,7 @@ impl Default for SandboxSpec {
             prepare: None,
             warm: None,
             services: BTreeMap::new(),
+            kubernetes: Placement::default(),
         }
     }
 }
@@ -128,18 +150,34 @@ impl SandboxSpec {
             services: fields
                 .written("services")
                 .map_or(self.services.clone(), |value| services(reader, value)),
+            kubernetes: self.kubernetes.merged(reader, fields.get("kubernetes")),
         };
-        if merged.engine == EngineChoice::Bubblewrap && merged.image != Image::Host {
-            let note = Note::at(fields.place, "bubblewrap can't run an `image` or a `build`");
-            reader.note(note.hint(Some("use `engine: docker`, or the host's programs")));
-        }
-        if merged.engine == EngineChoice::Bubblewrap && !merged.services.is_empty() {
-            reader.note(
-                Note::at(fields.place, "bubblewrap can't run `services`")
-                    .hint(Some("use `engine: docker`")),
-            );
+        if let Some((problem, hint)) = merged.beyond(merged.engine) {
+            reader.note(Note::at(fields.place, problem).hint(Some(hint)));
         }
         merged
+    }
+
+    /// What of this sandbox an engine can't give, and what to do about it.
+    pub fn beyond(&self, engine: EngineChoice) -> Option<(&'static str, &'static str)> {
+        Some(match engine {
+            EngineChoice::Bubblewrap if self.image != Image::Host => (
+                "bubblewrap can't run an `image` or a `build`",
+                "use `engine: docker`, or the host's programs",
+            ),
+            EngineChoice::Bubblewrap if !self.services.is_empty() => {
+                ("bubblewrap can't run `services`", "use `engine: docker`")
+            }
+            EngineChoice::Kubernetes if matches!(self.image, Image::Built(_)) => (
+                "Kubernetes can't run a `build`, since its nodes get images only from a registry",
+                "push the image to one, and name it as `image`",
+            ),
+            EngineChoice::Kubernetes if !self.mounts.is_empty() => (
+                "Kubernetes can't `mount` this machine's folders",
+                "put their files into the `image`, or fetch them with `prepare`",
+            ),
+            _ => return None,
+        })
     }
 }
 
@@ -169,30 +207,27 @@ fn recipe(reader: &mut Reader, value: &Value, keys: &[&str]) -> Option<Recipe> {
 fn services(reader: &mut Reader, value: &Value) -> BTreeMap<String, Service> {
     let entries = reader.entries(value, "`services`").unwrap_or_default();
     let services = entries.iter().filter_map(|entry| {
-        let fields = reader.fields(
-            &entry.value,
-            "a service",
-            &["image", "env", "run", "ready", "timeout"],
-        )?;
+        let fields = reader.fields(&entry.value, "a service", SERVICE_KEYS)?;
         let [run, ready] =
             ["run", "ready"].map(|key| fields.get(key).and_then(|value| reader.command(value)));
         let (env, timeout) = (
             reader.env(fields.get("env")),
             reader.duration(fields.get("timeout")).unwrap_or(Duration::from_secs(60)),
         );
+        let user = reader.number(fields.get("user"), 1..=i32::MAX as u32);
         let Some(image) = fields.get("image") else {
             return reader.fail(entry.place, format!("service `{}` has no `image`", entry.key));
         };
         Some((
             entry.key.to_string(),
-            Service { image: image_name(reader, image)?, env, run, ready, timeout },
+            Service { image: image_name(reader, image)?, env, run, ready, timeout, user },
         ))
     });
     services.collect()
 }
 
 /// The name becomes part of a URL, so it is held to the characters of an image reference.
-fn image_name(reader: &mut Reader, value: &Value) -> Option<String> {
+pub(super) fn image_name(reader: &mut Reader, value: &Value) -> Option<String> {
     let name = reader.filled(value, "`image`")?;
     let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c));
     if !plain || name.contains("..") || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) {

@@ -32,7 +32,7 @@ impl SchemaOf {
 mod tests {
     use std::collections::BTreeSet;
 
-    use super::super::{agents, contract, nodes, sandbox, top};
+    use super::super::{agents, contract, nodes, placement, sandbox, top};
     use super::*;
 
     #[test]
@@ -44,6 +44,11 @@ mod tests {
             ("/definitions/node", nodes::KEYS),
             ("/definitions/agent", agents::KEYS),
             ("/definitions/sandbox", sandbox::KEYS),
+            (
+                "/definitions/sandbox/properties/services/additionalProperties",
+                sandbox::SERVICE_KEYS,
+            ),
+            ("/definitions/sandbox/properties/kubernetes", placement::KEYS),
             ("/definitions/contract", contract::KEYS),
             ("/definitions/check", contract::CHECK_KEYS),
             ("/definitions/review", contract::REVIEW_KEYS),

@@ -125,8 +125,8 @@ sandbox:
   description: Where checks run. With no `image` or `build`, they see the host's system folders, read-only.
   <<: *mapping
   properties:
-    engine: {enum: [auto, docker, bubblewrap]}
-    image: {description: A Docker image with /bin/sh., <<: *text}
+    engine: {enum: [auto, docker, bubblewrap, kubernetes]}
+    image: {description: An image with /bin/sh., <<: *text}
     build: {description: "A Dockerfile, in place of `image`.", <<: *text}
     mount: {description: "Host folders, read-only at the same path. They aren't hashed.", <<: *list}
     env: {description: Variables for the checks., <<: *texts}
@@ -154,3 +154,17 @@ sandbox:
           run: {description: In place of the image's own command., <<: *command}
           ready: {description: Run in the service until it passes., <<: *command}
           timeout: *duration
+          user: {description: "The number of the user that it runs as, in place of the image's.", <<: *count}
+    kubernetes:
+      description: Where Jobs go, with that engine.
+      <<: *mapping
+      properties:
+        context: {description: Of the kubeconfig. The default is its current one., <<: *text}
+        namespace: {description: The default is the context's., <<: *text}
+        service_account: {description: The pods'. They get no token of it., <<: *text}
+        node_selector: {description: Labels that a node must have., <<: *texts}
+        tolerations: {description: The keys of taints that pods tolerate., <<: *list}
+        pull_secrets: {description: Secrets for pulling images., <<: *list}
+        secrets: {description: "Variables for agents in pods, each as `secret` or `secret/key`.", <<: *texts}
+        helper_image: {description: An image of BusyBox. It moves files in and out., default: "busybox:1.37", <<: *text}
+        patience: {description: How long work waits for the cluster before its node is `error`., default: 10m, <<: *duration}

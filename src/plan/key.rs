@@ -109,6 +109,7 @@ impl Facets {
             facets.put(&format!("service {name} image"), &service.image);
             facets.maybe(&format!("service {name} run"), service.run.as_ref());
             facets.maybe(&format!("service {name} ready"), service.ready.as_ref());
+            facets.maybe(&format!("service {name} user"), service.user);
             service
                 .env
                 .iter()

@@ -263,7 +263,11 @@ impl Plan {
     /// name and its new id.
     pub fn replaced_image(&self, subject: Subject, verdict: &Verdict) -> Option<(&str, &str)> {
         let Image::Named(name) = &self.contract(subject).sandbox.image else { return None };
-        let id = self.resolved.ids.get(name).filter(|id| verdict.image.as_ref() != Some(id))?;
+        let id = self
+            .resolved
+            .ids
+            .get(name)
+            .filter(|id| verdict.image.as_ref().is_some_and(|old| old != *id))?;
         Some((name, id))
     }
 

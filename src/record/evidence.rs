@@ -32,6 +32,7 @@ pub struct Verdict {
     pub run: u32,
     /// The node and attempt whose artifact was put to its own gate, if that is what this was.
     pub offered: Option<(NodeName, u32)>,
+    /// The id of its image, where that can be asked for again without running anything.
     pub image: Option<String>,
     /// Tests that passed, where a check has a JUnit report.
     pub tests: Option<usize>,
@@ -84,6 +85,8 @@ pub struct SandboxFacts {
     pub image: String,
     pub image_id: Option<String>,
     pub network: bool,
+    /// On Kubernetes, what came of the deny-all policy of a sandbox that is to have no network.
+    pub network_policy: Option<NetworkPolicy>,
     /// Host folders that the checks could read. Their content is not hashed.
     pub unhashed_mounts: Vec<String>,
     /// Limits that the engine could not enforce.
@@ -94,6 +97,18 @@ pub struct SandboxFacts {
     pub changed_inputs: Vec<String>,
     /// The id of each service's image, by its name.
     pub services: std::collections::BTreeMap<String, String>,
+}
+
+/// From the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NetworkPolicy {
+    /// The pod couldn't make a connection that a pod without the policy could.
+    Enforced,
+    /// It made none, but neither did the other pod, or another policy lets some traffic through.
+    Unknown,
+    /// It made the connection.
+    NotEnforced,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

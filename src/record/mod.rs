@@ -18,8 +18,8 @@ pub use board::{
     Act, Author, Conduct, Contribution, Decision, Kept, Outdated, Reads, Rulings, ToolKind, ToolUse,
 };
 pub use evidence::{
-    CheckEnd, CheckResult, Evidence, Extent, FailedTest, LayerFacts, Opinion, SandboxFacts, Tests,
-    Verdict, View,
+    CheckEnd, CheckResult, Evidence, Extent, FailedTest, LayerFacts, NetworkPolicy, Opinion,
+    SandboxFacts, Tests, Verdict, View,
 };
 pub use fault::{Breach, Cause, Fault, Violation};
 pub use goal::{Base, Fix, GoalRecord, GoalState, Origin, Proof, Step, Tally, Verified};

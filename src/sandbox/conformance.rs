@@ -12,6 +12,8 @@ macro_rules! on_every_engine {
     ($($test:ident),* $(,)?) => {
         on_every_engine!(@engine on_docker, Docker, $($test),*);
         on_every_engine!(@engine on_bubblewrap, Bubblewrap, $($test),*);
+        #[cfg(feature = "test-cluster")]
+        on_every_engine!(@engine on_kubernetes, Kubernetes, $($test),*);
     };
     (@engine $module:ident, $choice:ident, $($test:ident),*) => {
         mod $module {
@@ -35,9 +37,12 @@ on_every_engine![
     files_outlast_a_command_and_processes_do_not,
     long_output_keeps_its_head_and_tail,
     fetching_follows_no_link_and_keeps_to_its_budget,
+    commands_and_variables_arrive_byte_for_byte,
+    a_layer_keeps_its_files_and_what_is_put_replaces_whatever_is_in_the_way,
 ];
 
 struct Rig {
+    engines: Engines,
     engine: Arc<dyn Engine>,
     request: Request,
     bench: Bench,
@@ -50,6 +55,11 @@ impl Rig {
         let (bench, mut environment) = (Bench::new(), own_environment());
         environment.insert("SECRET".into(), "hunter2".into());
         let spec = SandboxSpec { engine: choice, ..SandboxSpec::default() };
+        let is_cluster = choice == EngineChoice::Kubernetes;
+        assert!(
+            !is_cluster || environment.contains_key("GATEWORK_TEST_CLUSTER"),
+            "run scripts/test-kubernetes"
+        );
         let engines = Engines::new(
             format!("test-{}", fastrand::u64(..)),
             bench.folder.path().join("scratch"),
@@ -57,7 +67,7 @@ impl Rig {
         let engine = match engines.choose(&spec, &environment).await {
             Ok(engine) => engine,
             Err(error) => {
-                assert!(!environment.contains_key("CI"), "{error}");
+                assert!(!is_cluster && !environment.contains_key("CI"), "{error}");
                 let line = format!(
                     "SKIPPED {}: {error}\n",
                     std::thread::current().name().unwrap_or_default()
@@ -76,17 +86,30 @@ impl Rig {
             store: bench.store.clone(),
             layers: bench.folder.path().join("layers"),
             diff: None,
+            errand: Errand::default(),
         };
-        Some(Self { engine, request, bench })
+        Some(Self { engines, engine, request, bench })
     }
 
     fn spec(&mut self) -> &mut SandboxSpec {
         Arc::make_mut(&mut self.request.spec)
     }
 
+    fn is_cluster(&self) -> bool {
+        self.request.spec.engine == EngineChoice::Kubernetes
+    }
+
     async fn open(&self, script: &str) -> Open {
         let facts = self.engine.prepare(&self.request, &|_| {}).await.unwrap();
         Open(self.engine.start(&self.request, &facts, None, self.bench.tree(script)).await.unwrap())
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        tokio::task::block_in_place(|| {
+            tokio::runtime::Handle::current().block_on(self.engines.settle())
+        });
     }
 }
 
@@ -175,6 +198,10 @@ async fn mounts_are_read_only_and_never_show_what_is_secret(mut rig: Rig) {
         .iter()
         .for_each(|file| std::fs::write(shared.join(file), "x").unwrap());
     rig.spec().mounts.push(shared.display().to_string());
+    if rig.is_cluster() {
+        let refusal = rig.engines.choose(&rig.request.spec, &rig.request.environment).await.err();
+        return assert!(refusal.unwrap().to_string().contains("can't `mount`"));
+    }
     rig.request.secret = [shared.join("repo")].into();
     let mut sandbox = rig.open("").await;
     assert_eq!(
@@ -221,6 +248,12 @@ async fn a_failure_a_time_out_and_running_out_of_memory_are_told_apart(mut rig: 
 
 async fn too_many_processes_fail(mut rig: Rig) {
     rig.spec().pids = 20;
+    if rig.is_cluster() {
+        return assert_eq!(
+            rig.engine.prepare(&rig.request, &|_| {}).await.unwrap().unenforced,
+            ["pids"]
+        );
+    }
     let mut sandbox = rig.open("").await;
     sandbox.ok("for i in $(seq 5); do sleep 0.3 & done; wait; for i in $(seq 60); do (true &); sleep 0.01; done").await;
     assert!(matches!(
@@ -278,4 +311,39 @@ async fn fetching_follows_no_link_and_keeps_to_its_budget(rig: Rig) {
     assert_eq!(fetch("r/link").await, [("r/link".into(), Content::NotAFile)].into());
     assert!(fetch("gone").await.is_empty() && fetch("r/big/below").await.is_empty());
     sandbox.0.remove().await;
+}
+
+async fn commands_and_variables_arrive_byte_for_byte(mut rig: Rig) {
+    let odd = "it's \"$nl\" \\n `x` $(y) $$ e\u{301}\u{308}\t\r\n\n *\n";
+    rig.request.variables.insert("ODD".into(), odd.into());
+    let mut sandbox = rig.open("").await;
+    let log = Log::default();
+    let mut output = log.output(2000, 0);
+    let argv = ["sh", "-c", r#"printf '%s|' "$ODD" "$@""#, "sh", odd, "", "a=b"].map(String::from);
+    sandbox.0.run(&argv, Duration::from_secs(120), &mut output).await.unwrap();
+    assert_eq!(output.finish(), format!("{odd}|{odd}||a=b|"));
+    sandbox.0.remove().await;
+}
+
+async fn a_layer_keeps_its_files_and_what_is_put_replaces_whatever_is_in_the_way(mut rig: Rig) {
+    rig.request.errand.makes_layer = true;
+    let mut sandbox = rig.open("").await;
+    sandbox.ok("mkdir -p folder/full ~/shut; touch -d @1000 old file folder/full/x ~/shut/x; chmod 555 ~/shut; ln -s ~ link; ln -s old same").await;
+    std::fs::create_dir_all(&rig.request.layers).unwrap();
+    sandbox.0.keep("kept").await.unwrap();
+    sandbox.0.remove().await;
+
+    rig.request.errand.makes_layer = false;
+    let (facts, empty) =
+        (rig.engine.prepare(&rig.request, &|_| {}).await.unwrap(), rig.bench.objects.empty_tree());
+    assert!(rig.engine.has_layer(&rig.request, "kept").await.unwrap());
+    let mut sandbox =
+        Open(rig.engine.start(&rig.request, &facts, Some("kept"), empty).await.unwrap());
+    let files = rig.bench.tree("mkdir file link; echo 1 | tee folder same file/a link/a");
+    sandbox.0.put(files).await.unwrap();
+    let look = "stat -c %Y:%s old ~/shut/x; cat folder same file/a link/a; test ! -L link -a ! -e ~/a -a same -nt old";
+    let seen = sandbox.ok(look).await;
+    sandbox.0.remove().await;
+    rig.engines.remove_layer("kept", false, &rig.request.environment).await;
+    assert_eq!(seen, "1000:0\n1000:0\n1\n1\n1\n1\n");
 }

@@ -1,7 +1,7 @@
-//! Chooses the engine for a sandbox, and keeps the connections to Docker.
+//! Chooses the engine for a sandbox, and keeps the connections to Docker and Kubernetes.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
@@ -9,7 +9,8 @@ use tokio::sync::Mutex;
 
 use super::bubblewrap::{Bubblewrap, Floors};
 use super::docker::{DockerEngine, Endpoint};
-use super::{Cell, Engine, Environment, Progress, Request};
+use super::kubernetes::{self, Clusters};
+use super::{Berth, Cell, Engine, Environment, Progress, Request};
 use crate::pipeline::{EngineChoice, Image, SandboxSpec};
 
 /// The variables that decide which engine is used, beside PATH and HOME.
@@ -20,6 +21,8 @@ pub const ENGINE_VARIABLES: &[&str] = &[
     "DOCKER_CONFIG",
     "DOCKER_TLS_VERIFY",
     "DOCKER_CERT_PATH",
+    "KUBECONFIG",
+    kubernetes::IMAGE_VARIABLE,
 ];
 
 pub struct Engines {
@@ -28,11 +31,17 @@ pub struct Engines {
     scratch: PathBuf,
     floors: Arc<Floors>,
     dockers: Mutex<HashMap<Endpoint, Arc<DockerEngine>>>,
+    clusters: Clusters,
 }
 
 impl Engines {
     pub fn new(instance: String, scratch: PathBuf) -> Self {
-        Self { instance, scratch, floors: Arc::default(), dockers: Mutex::default() }
+        let clusters = Clusters::new(&instance);
+        Self { instance, scratch, floors: Arc::default(), dockers: Mutex::default(), clusters }
+    }
+
+    pub fn known_in_clusters_as(self, label: &str) -> Self {
+        Self { clusters: Clusters::new(label), ..self }
     }
 
     /// For a process that only asks about images. No container has its label, so it removes none.
@@ -57,13 +66,7 @@ impl Engines {
             Ok(docker)
         };
         Ok(match choice(spec, environment)? {
-            EngineChoice::Bubblewrap if has_image => bail!(
-                "GATEWORK_ENGINE is bubblewrap, which can't run the sandbox's `image` or `build`; \
-                 use docker"
-            ),
-            EngineChoice::Bubblewrap if !spec.services.is_empty() => {
-                bail!("GATEWORK_ENGINE is bubblewrap, which can't run `services`; use docker")
-            }
+            EngineChoice::Kubernetes => self.cluster(spec, environment).await?,
             EngineChoice::Bubblewrap => Arc::new(bubblewrap()?),
             EngineChoice::Docker => docker().await?,
             EngineChoice::Auto => match docker().await {
@@ -100,9 +103,44 @@ impl Engines {
         Cell::new(&docker, request, progress).await
     }
 
-    /// That of the Docker engine in use, if it is a file here.
-    pub fn socket(environment: &Environment) -> Option<PathBuf> {
-        Endpoint::find(environment).ok()?.host.strip_prefix("unix://").map(Into::into)
+    /// A pod for an agent, still to be opened.
+    pub async fn berth(
+        &self,
+        request: &Request,
+        folder: &Path,
+        own: &Environment,
+        secrets: Vec<String>,
+    ) -> Result<Berth> {
+        choice(&request.spec, &request.environment)?;
+        let cluster = self.cluster(&request.spec, &request.environment).await?;
+        Ok(Berth::new(cluster, request, folder, own, secrets))
+    }
+
+    async fn cluster(
+        &self,
+        spec: &SandboxSpec,
+        environment: &Environment,
+    ) -> Result<Arc<kubernetes::Cluster>> {
+        kubernetes::image(spec, environment)?;
+        self.clusters.connect(&spec.kubernetes, environment).await
+    }
+
+    pub fn is_kubernetes(spec: &SandboxSpec, environment: &Environment) -> bool {
+        named(spec, environment).is_ok_and(|engine| engine == EngineChoice::Kubernetes)
+    }
+
+    /// The files by which an agent could get at the engine, and so at its gates.
+    pub fn doors(spec: &SandboxSpec, environment: &Environment) -> Vec<PathBuf> {
+        let endpoint = Endpoint::find(environment).ok();
+        let socket = endpoint.and_then(|it| it.host.strip_prefix("unix://").map(PathBuf::from));
+        let credentials =
+            Self::is_kubernetes(spec, environment).then(|| kubernetes::credentials(environment));
+        socket.into_iter().chain(credentials.into_iter().flatten()).collect()
+    }
+
+    /// For before the process ends.
+    pub async fn settle(&self) {
+        self.clusters.settle().await
     }
 
     /// The id that an image's name has now. None where Docker doesn't answer or doesn't have it.
@@ -143,13 +181,24 @@ impl Engines {
     }
 }
 
+/// A pipeline that names an engine itself was checked when it was read.
 fn choice(spec: &SandboxSpec, environment: &Environment) -> Result<EngineChoice> {
+    let engine = named(spec, environment)?;
+    match spec.beyond(engine) {
+        Some((problem, hint)) => {
+            bail!("GATEWORK_ENGINE is {}, but {problem}; {hint}", engine.name())
+        }
+        None => Ok(engine),
+    }
+}
+
+fn named(spec: &SandboxSpec, environment: &Environment) -> Result<EngineChoice> {
     match environment.get("GATEWORK_ENGINE").filter(|name| !name.is_empty()) {
         Some(name) if spec.engine == EngineChoice::Auto => {
             let known = EngineChoice::NAMES.iter().find(|(known, _)| known == name);
-            known
-                .map(|(_, choice)| *choice)
-                .ok_or_else(|| anyhow!("GATEWORK_ENGINE is {name:?}; use docker or bubblewrap"))
+            known.map(|(_, choice)| *choice).ok_or_else(|| {
+                anyhow!("GATEWORK_ENGINE is {name:?}; use docker, bubblewrap or kubernetes")
+            })
         }
         _ => Ok(spec.engine),
     }

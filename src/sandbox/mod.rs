@@ -1,14 +1,17 @@
-//! Sandboxes: where checks run. Two engines stand behind one trait, and one suite tests both.
+//! Sandboxes: where checks run. Three engines stand behind one trait, and one suite tests all.
 //!
 //! Every error here means "could not check". What a command did is never an error.
 
+mod archive;
 mod bubblewrap;
 #[cfg(test)]
 mod conformance;
 mod context;
 mod docker;
 mod engines;
+mod errand;
 mod host;
+mod kubernetes;
 pub mod process;
 mod turns;
 
@@ -22,6 +25,8 @@ use async_trait::async_trait;
 pub use context::build_context;
 pub use docker::Cell;
 pub use engines::{ENGINE_VARIABLES, Engines};
+pub use errand::{Errand, Patience, Setback, Stopped};
+pub use kubernetes::{Berth, Mishap, Visit, relay};
 pub use process::kill_labelled;
 pub use turns::Turns;
 
@@ -65,9 +70,18 @@ pub const USER: u32 = 65534;
 const VIEW: &str = "/gatework/view";
 const DIFF: &str = "/gatework/diff";
 const HOME: &str = "/gatework/home";
+/// Holds the programs that an agent's container is lent. The image's own come first.
+const BIN: &str = "/gatework/bin";
+/// The host's values of these mean nothing in a container.
+const OF_THE_HOST: &[&str] = &["PATH", "HOME", "TMPDIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME"];
 
 /// Runs its arguments, and then ends whatever they left running.
 const WRAPPER: &str = r#"exec 2>&1; (exec "$@"); status=$?; kill -9 -1 2>/dev/null; exit $status"#;
+
+/// Prints how many processes the kernel has killed here for memory, under either kind of cgroup.
+const OOM_KILLS: &str = r#"for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
+    [ -r $file ] && while read -r key count; do [ "$key" = oom_kill ] && echo "$count"; done < $file
+done; :"#;
 
 #[async_trait]
 pub trait Engine: Send + Sync {
@@ -92,6 +106,9 @@ pub trait Engine: Send + Sync {
 
 #[async_trait]
 pub trait Sandbox: Send {
+    /// Adds what could be known only once it had started.
+    fn observe(&self, _facts: &mut SandboxFacts) {}
+
     /// Files outlast a command; its processes don't.
     async fn run(
         &mut self,
@@ -135,6 +152,7 @@ pub struct Request {
     pub layers: PathBuf,
     /// A blob to show at `$GATEWORK_DIFF`.
     pub diff: Option<Oid>,
+    pub errand: Errand,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -184,7 +202,9 @@ impl Request {
 
     fn own_variables(&self) -> Environment {
         let mut variables = Environment::from([("HOME".into(), HOME.into())]);
-        if self.spec.image == crate::pipeline::Image::Host {
+        if self.spec.image == crate::pipeline::Image::Host
+            && !Engines::is_kubernetes(&self.spec, &self.environment)
+        {
             variables.extend(host::VARIABLES.map(|(name, value)| (name.into(), value.into())));
         }
         variables.extend(self.spec.env.clone());
@@ -234,6 +254,10 @@ pub fn own_environment() -> Environment {
         [MEMORY_VARIABLE, MODEL_VARIABLE].contains(&name.as_str()) && *value != "none"
     }) {
         *path = std::path::absolute(&path).map_or(String::new(), |path| path.display().to_string());
+    }
+    if let Some(list) = all.get_mut("KUBECONFIG") {
+        let files = std::env::split_paths(list).filter_map(|file| std::path::absolute(file).ok());
+        *list = std::env::join_paths(files).unwrap_or_default().to_string_lossy().into();
     }
     all
 }

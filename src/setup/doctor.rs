@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -11,8 +12,8 @@ use super::ask;
 use crate::agent::{self, locate, why_it_cannot_start};
 use crate::gate::Gate;
 use crate::memory::{self, Memory, Model, Source};
-use crate::pipeline::{Adapter, DEFAULTS_FILE, Definition, EngineChoice, SandboxSpec};
-use crate::sandbox::{Engines, Environment, Request};
+use crate::pipeline::{Adapter, DEFAULTS_FILE, Definition, EngineChoice, Image, SandboxSpec};
+use crate::sandbox::{Engines, Environment, Errand, Request};
 use crate::workspace::{Repo, Store};
 
 /// The first with `init --initial-branch`, which is the newest flag in use.
@@ -107,16 +108,23 @@ fn repository(repo: Option<&Repo>) -> Finding {
     }
 }
 
-/// Either engine is enough, unless the environment asks for the other.
+/// One engine is enough, unless the environment asks for another.
 async fn engines(environment: &Arc<Environment>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for engine in [EngineChoice::Docker, EngineChoice::Bubblewrap] {
+    let chosen = environment
+        .get("GATEWORK_ENGINE")
+        .map(String::as_str)
+        .filter(|name| !matches!(*name, "" | "auto"));
+    // A cluster is never touched unasked.
+    let cluster = Some(EngineChoice::Kubernetes).filter(|engine| chosen == Some(engine.name()));
+    for engine in [EngineChoice::Docker, EngineChoice::Bubblewrap].into_iter().chain(cluster) {
         findings.push(match probe(engine, environment).await.map_err(|error| format!("{error:#}")) {
             Ok(()) => Finding::ok(engine.name(), "a sandbox starts, and runs a command"),
             Err(error) if error.contains("needs an `image`") => Finding::ok(engine.name(), "it answers, and each sandbox needs an `image` or a `build`"),
             Err(error) => {
                 let fix = match engine {
                     EngineChoice::Bubblewrap => mend_bubblewrap(environment),
+EngineChoice::Kubernetes => "check `kubectl config current-context`, and apply deploy/kubernetes to its namespace",
                     _ if error.contains("ermission denied") => "join the group: `sudo usermod -aG docker $USER`, then log in again",
                     _ => "install and start Docker, or set DOCKER_HOST; only images and services need it",
                 };
@@ -124,10 +132,6 @@ async fn engines(environment: &Arc<Environment>) -> Vec<Finding> {
             }
         });
     }
-    let chosen = environment
-        .get("GATEWORK_ENGINE")
-        .map(String::as_str)
-        .filter(|name| !matches!(*name, "" | "auto"));
     let is_used = |finding: &Finding| chosen.is_none_or(|name| name == finding.name);
     if !findings.iter().any(|finding| is_used(finding) && finding.status == Status::Ok) {
         findings
@@ -141,7 +145,7 @@ async fn engines(environment: &Arc<Environment>) -> Vec<Finding> {
         findings.push(Finding::error(
             "GATEWORK_ENGINE",
             format!("there is no engine `{name}`"),
-            "unset it, or set it to docker or bubblewrap",
+            "unset it, or set it to docker, bubblewrap or kubernetes",
         ));
     }
     findings
@@ -157,8 +161,13 @@ fn mend_bubblewrap(environment: &Environment) -> &'static str {
 
 async fn probe(engine: EngineChoice, environment: &Arc<Environment>) -> Result<()> {
     let folder = tempfile::tempdir().context("can't make a temporary folder")?;
+    let mut spec = SandboxSpec { engine, ..SandboxSpec::default() };
+    if engine == EngineChoice::Kubernetes {
+        spec.image = Image::Named(spec.kubernetes.helper_image.clone());
+        (spec.memory, spec.kubernetes.patience) = (64 << 20, Duration::from_secs(5));
+    }
     let request = Request {
-        spec: SandboxSpec { engine, ..SandboxSpec::default() }.into(),
+        spec: spec.into(),
         context: None,
         variables: Environment::new(),
         environment: environment.clone(),
@@ -166,12 +175,15 @@ async fn probe(engine: EngineChoice, environment: &Arc<Environment>) -> Result<(
         store: Store::open(&folder.path().join("objects"), gix::hash::Kind::Sha1)?,
         layers: folder.path().join("layers"),
         diff: None,
+        errand: Errand { name: "doctor".into(), ..Errand::default() },
     };
     // With a label of its own, so that it removes no other's containers.
     let engines =
         Engines::new(format!("doctor-{:016x}", fastrand::u64(..)), folder.path().join("sandboxes"));
     let engine = engines.choose(&request.spec, environment).await?;
-    Gate::new(engine, request, CancellationToken::new()).probe(&[]).await.map(drop)
+    let probed = Gate::new(engine, request, CancellationToken::new()).probe(&[]).await;
+    engines.settle().await;
+    probed.map(drop)
 }
 
 /// It only looks for a login, since to try one would be to call a model.

@@ -21,12 +21,15 @@ mod gc;
 mod git_setups;
 mod harness;
 mod isolation;
+mod kubernetes;
 mod landing;
 mod layers;
 mod mcp;
 mod memory;
 mod model;
 mod notify;
+#[cfg(feature = "test-cluster")]
+mod on_kubernetes;
 mod projects;
 mod rehearsal;
 mod reports;

@@ -1,7 +1,7 @@
 //! What a gate measured, and where.
 
 use super::{Block, Mark, facts, first_line, labelled, short, some_of};
-use crate::record::{CheckEnd, CheckResult, Opinion, SandboxFacts};
+use crate::record::{CheckEnd, CheckResult, NetworkPolicy, Opinion, SandboxFacts};
 use crate::report::{GateReport, counted, duration};
 
 /// Of a long output, this many lines are shown at each end. The JSON form has all that was kept.
@@ -117,6 +117,14 @@ pub fn sandbox_line(sandbox: &SandboxFacts) -> String {
     format!(
         "{}, {image}{id}, {}",
         sandbox.engine,
-        if sandbox.network { "with network" } else { "no network" }
+        match sandbox.network_policy {
+            _ if sandbox.network => "with network",
+            None => "no network",
+            Some(NetworkPolicy::Enforced) =>
+                "behind a deny-all NetworkPolicy that the cluster enforced",
+            Some(NetworkPolicy::Unknown) => "behind a deny-all NetworkPolicy that may not hold",
+            Some(NetworkPolicy::NotEnforced) =>
+                "with network, since the cluster didn't enforce its NetworkPolicy",
+        }
     )
 }

@@ -21,12 +21,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::container::{KEEPER, exit_code};
 use super::image::plain;
 use super::{DockerEngine, Endpoint, LABEL, remove};
-use crate::sandbox::{CERTIFICATES, Environment, HOME, Progress, Request, host, own_environment};
-
-/// Holds programs of the host's. The image's own come first.
-const BIN: &str = "/gatework/bin";
-/// The host's values of these mean nothing inside.
-const OF_THE_HOST: &[&str] = &["PATH", "HOME", "TMPDIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME"];
+use crate::sandbox::{
+    BIN, CERTIFICATES, Environment, HOME, OF_THE_HOST, Progress, Request, host, own_environment,
+};
 
 /// It holds no value of the submitter's, since it travels as an argument.
 #[derive(Serialize, Deserialize)]

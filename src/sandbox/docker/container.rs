@@ -1,7 +1,6 @@
 //! One container for one gate. Each check is an `exec` in it.
 
 use std::collections::HashMap;
-use std::io::Read;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -19,14 +18,13 @@ use bollard::query_parameters::{
     DownloadFromContainerOptions, UploadToContainerOptions,
 };
 use futures_util::{StreamExt, TryStreamExt};
-use tar::EntryType;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::image::plain;
-use super::{DockerEngine, Endpoint, LABEL, PATIENCE, archive, header, remove, service, status};
+use super::{DockerEngine, Endpoint, LABEL, PATIENCE, remove, service, status};
 use crate::record::{Oid, SandboxFacts};
 use crate::sandbox::{
-    Content, DIFF, End, Fetched, HOME, Request, Sandbox, USER, VIEW, Wanted, host, wrapped,
+    End, Fetched, OOM_KILLS, Request, Sandbox, USER, VIEW, Wanted, archive, host, wrapped,
 };
 use crate::store::{Log, Output};
 use crate::workspace::Store;
@@ -35,11 +33,6 @@ use crate::workspace::Store;
 /// then removes the container. Meanwhile the shell reaps orphans. It is another user than the
 /// checks', so they can't kill it.
 pub(super) const KEEPER: &str = "(read -r _); :";
-
-/// Prints how many processes the kernel has killed here for memory, under either kind of cgroup.
-const OOM_KILLS: &str = r#"for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
-    [ -r $file ] && while read -r key count; do [ "$key" = oom_kill ] && echo "$count"; done < $file
-done; :"#;
 
 pub struct Container {
     docker: Docker,
@@ -163,28 +156,7 @@ fn config(
 
 impl Container {
     async fn upload(&mut self, view: Oid, diff: Option<Oid>) -> Result<(), bollard::errors::Error> {
-        let store = self.store.clone();
-        let files = archive(move |archive| {
-            for folder in ["gatework", &HOME[1..], &VIEW[1..]] {
-                archive.append_data(
-                    &mut header(EntryType::Directory, 0o755, USER),
-                    folder,
-                    &[][..],
-                )?;
-            }
-            let objects = store.objects();
-            if let Some(bytes) = diff.map(|blob| objects.read(blob)).transpose()? {
-                let mut header = header(EntryType::Regular, 0o644, 0);
-                header.set_size(bytes.len() as u64);
-                archive.append_data(&mut header, &DIFF[1..], &bytes[..])?;
-            }
-            objects.write_archive(
-                view,
-                archive,
-                Path::new(&VIEW[1..]),
-                &header(EntryType::Regular, 0, USER),
-            )
-        });
+        let files = archive::of_view(self.store.clone(), view, diff);
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
         self.docker
             .upload_to_container(&self.name, Some(options), bollard::body_try_stream(files))
@@ -267,7 +239,7 @@ impl Sandbox for Container {
         })
     }
 
-    async fn fetch(&mut self, path: &str, wanted: Wanted, mut budget: u64) -> Result<Vec<Fetched>> {
+    async fn fetch(&mut self, path: &str, wanted: Wanted, budget: u64) -> Result<Vec<Fetched>> {
         let options = DownloadFromContainerOptions {
             path: format!("{VIEW}/{path}").trim_end_matches('/').into(),
         };
@@ -282,30 +254,12 @@ impl Sandbox for Container {
         let chunks = futures_util::stream::iter(first).chain(chunks).map_err(std::io::Error::other);
         let (reader, path) =
             (SyncIoBridge::new(StreamReader::new(chunks)), path.as_bytes().to_vec());
-        let fetch = move || {
-            let mut found = Vec::new();
-            for entry in tar::Archive::new(reader).entries()? {
-                let mut entry = entry?;
-                // Each name starts with the last part of the path that was asked for.
-                let below =
-                    entry.path_bytes().splitn(2, |byte| *byte == b'/').nth(1).map(<[u8]>::to_vec);
-                let parts = Vec::from_iter(
-                    [Some(path.clone()), below]
-                        .into_iter()
-                        .flatten()
-                        .filter(|part| !part.is_empty()),
-                );
-                let (path, kind) = (parts.join(&b'/'), entry.header().entry_type());
-                if !kind.is_dir() && wanted(&path) {
-                    let content = Content::read(kind.is_file(), entry.size(), &mut budget, || {
-                        let mut bytes = Vec::new();
-                        entry.read_to_end(&mut bytes).map(|_| bytes)
-                    })?;
-                    found.push(Fetched { path, content });
-                }
-            }
-            Ok(found)
+        // Each name starts with the last part of the path that was asked for.
+        let place = move |name: &[u8]| {
+            let below = name.splitn(2, |byte| *byte == b'/').nth(1).unwrap_or_default();
+            Vec::from_iter([&path, below].into_iter().filter(|part| !part.is_empty())).join(&b'/')
         };
+        let fetch = move || archive::fetched(reader, place, &wanted, budget);
         tokio::task::spawn_blocking(fetch).await?
     }
 

@@ -10,9 +10,10 @@ use bollard::query_parameters::{BuildImageOptions, CreateImageOptions};
 use futures_util::{StreamExt, TryStreamExt};
 use tar::EntryType;
 
-use super::{DockerEngine, archive, config, header, status};
+use super::{DockerEngine, config, status};
 use crate::pipeline::Image;
 use crate::record::Digest;
+use crate::sandbox::archive::{archive, header};
 use crate::sandbox::context::DOCKERFILE;
 use crate::sandbox::{Progress, Request, host};
 use crate::store::{Log, last_words};

@@ -17,11 +17,8 @@ use bollard::models::SystemInfo;
 use bollard::query_parameters::{
     ListContainersOptions, RemoveContainerOptions, RemoveImageOptions,
 };
-use bytes::Bytes;
 pub use cell::Cell;
 pub use config::Endpoint;
-use futures_util::Stream;
-use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use super::{Engine, Progress, Request, Sandbox, Turns};
 use crate::pipeline::Image;
@@ -160,41 +157,4 @@ async fn remove(docker: &Docker, container: &str) {
     if tokio::time::timeout(3 * PATIENCE, remove).await.is_err() {
         tracing::warn!("Docker didn't remove the container {container} in time");
     }
-}
-
-type Archive = tar::Builder<std::io::BufWriter<SyncIoBridge<tokio::io::DuplexStream>>>;
-
-/// Streams a tar archive as another thread writes it. If that fails, so does the stream.
-fn archive(
-    write: impl FnOnce(&mut Archive) -> Result<()> + Send + 'static,
-) -> impl Stream<Item = std::io::Result<Bytes>> + Send {
-    const BUFFER: usize = 256 << 10;
-    let (reader, writer) = tokio::io::duplex(BUFFER);
-    let writer = std::io::BufWriter::with_capacity(BUFFER, SyncIoBridge::new(writer));
-    let written = tokio::task::spawn_blocking(move || {
-        let mut archive = tar::Builder::new(writer);
-        if let Err(error) = write(&mut archive) {
-            // An archive that was closed properly would pass for a whole view.
-            std::io::Write::write_all(archive.get_mut(), &[0xff; 1024])?;
-            return Err(error);
-        }
-        Ok(std::io::Write::flush(&mut archive.into_inner()?)?)
-    });
-    async_stream::try_stream! {
-        for await chunk in ReaderStream::with_capacity(reader, BUFFER) {
-            yield chunk?;
-        }
-        written.await?.map_err(std::io::Error::other)?;
-    }
-}
-
-fn header(kind: tar::EntryType, mode: u32, owner: u32) -> tar::Header {
-    let mut header = tar::Header::new_gnu();
-    header.set_entry_type(kind);
-    header.set_mode(mode);
-    header.set_uid(owner.into());
-    header.set_gid(owner.into());
-    header.set_size(0);
-    header.set_mtime(std::time::UNIX_EPOCH.elapsed().map_or(0, |now| now.as_secs()));
-    header
 }

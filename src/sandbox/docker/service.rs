@@ -34,6 +34,7 @@ pub async fn start(
     };
     let config = ContainerCreateBody {
         image: Some(image.into()),
+        user: service.user.map(|user| format!("{user}:{user}")),
         cmd: service.run.as_ref().map(|run| run.argv()),
         env: Some(service.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
         labels: Some(HashMap::from([(LABEL.into(), engine.instance.clone())])),

@@ -1,0 +1,103 @@
+//! Whose a sandbox is, and how its work bears with trouble that may pass.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio_util::sync::CancellationToken;
+
+use super::Request;
+
+const FIRST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+/// The work was told to stop.
+#[derive(Debug, thiserror::Error)]
+#[error("stopped")]
+pub struct Stopped;
+
+/// Trouble that may pass by itself, such as an evicted pod.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Setback(pub String);
+
+#[derive(Clone, Default)]
+pub struct Errand {
+    /// The goal and the node.
+    pub name: String,
+    /// The longest that its commands may take.
+    pub time: Duration,
+    /// Whether its files are to be kept as a layer.
+    pub makes_layer: bool,
+    pub stop: CancellationToken,
+    /// Is told why the work waits, and with None that it waits no more.
+    pub listener: Option<Arc<dyn Fn(Option<String>) + Send + Sync>>,
+}
+
+/// The work counts as held up for as long as this lives.
+pub(super) struct Holdup<'a>(&'a Errand);
+
+impl Errand {
+    pub(super) fn hold_up(&self, why: String) -> Holdup<'_> {
+        self.listener.iter().for_each(|tell| tell(Some(why.clone())));
+        Holdup(self)
+    }
+
+    pub(super) async fn unless_stopped<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.stop.run_until_cancelled(work).await.ok_or(Stopped)?
+    }
+}
+
+impl Drop for Holdup<'_> {
+    fn drop(&mut self) {
+        self.0.listener.iter().for_each(|tell| tell(None));
+    }
+}
+
+/// How long one piece of work has paused for its setbacks.
+#[derive(Default)]
+pub struct Patience(Duration);
+
+impl Patience {
+    /// Does the work again after each setback.
+    pub async fn outlast<T, F: Future<Output = Result<T>>>(
+        &mut self,
+        request: &Request,
+        work: impl Fn() -> F,
+    ) -> Result<T> {
+        loop {
+            match work().await {
+                Err(error) => self.bear(request, error).await?,
+                done => return done,
+            }
+        }
+    }
+
+    /// Pauses after a setback, twice as long each time. Any other error is handed back, and so is
+    /// one setback too many.
+    pub async fn bear(&mut self, request: &Request, error: anyhow::Error) -> Result<()> {
+        let limit = request.spec.kubernetes.patience;
+        if !error.is::<Setback>() {
+            return Err(error);
+        }
+        if self.0 >= limit {
+            let limit = humantime::format_duration(limit);
+            anyhow::bail!("{error:#}; it was tried again for {limit}, which is the `patience`");
+        }
+        let pause = (self.0 + FIRST_PAUSE).min(LONGEST_PAUSE).min(limit - self.0);
+        self.0 += pause;
+        let shown = humantime::format_duration(pause);
+        let _holdup = request
+            .errand
+            .hold_up(format!("{error:#}; trying again in {shown}, which uses no attempt"));
+        Ok(request
+            .errand
+            .stop
+            .run_until_cancelled(tokio::time::sleep(pause))
+            .await
+            .ok_or(Stopped)?)
+    }
+}

@@ -1,0 +1,116 @@
+//! The pod of one agent call, as the daemon holds it. `setup` and each start of the agent visit it.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+
+use super::job::Job;
+use super::manifest::{Blueprint, WORK};
+use super::visit::{self, Visit};
+use super::{Cluster, bare, blueprint, lock};
+use crate::sandbox::{CERTIFICATES, Environment, OF_THE_HOST, Patience, Request, Setback};
+
+/// These name files of the host's, which a pod doesn't have.
+const LOGIN_FOLDERS: &[&str] = &["CLAUDE_CONFIG_DIR", "CODEX_HOME", "CODEX_CA_CERTIFICATE"];
+
+pub struct Berth {
+    cluster: Arc<Cluster>,
+    request: Request,
+    secrets: Vec<String>,
+    visit: Visit,
+    job: Mutex<Option<Job>>,
+    patience: tokio::sync::Mutex<Patience>,
+}
+
+impl Berth {
+    /// `folder` is the call's, `own` are the pipeline's variables for the agent, and `secrets` those
+    /// to take from Secrets.
+    pub fn new(
+        cluster: Arc<Cluster>,
+        request: &Request,
+        folder: &Path,
+        own: &Environment,
+        secrets: Vec<String>,
+    ) -> Self {
+        let request = Request { variables: Environment::new(), diff: None, ..bare(request) };
+        let of_the_host =
+            [OF_THE_HOST, CERTIFICATES, LOGIN_FOLDERS].concat().into_iter().map(String::from);
+        let withheld = of_the_host.filter(|name| !own.contains_key(name)).chain(secrets.clone());
+        let mut variables = request.own_variables();
+        variables.retain(|name, _| !secrets.contains(name));
+        let visit = Visit {
+            context: request.spec.kubernetes.context.clone(),
+            namespace: cluster.namespace.name.clone(),
+            job: String::new(),
+            folder: folder.into(),
+            variables,
+            withheld: withheld.collect(),
+            lent: Default::default(),
+            board: None,
+        };
+        Self {
+            cluster,
+            request,
+            secrets,
+            visit,
+            job: Mutex::default(),
+            patience: Default::default(),
+        }
+    }
+
+    /// Lends the host's file of a program, unless the image has one of that name.
+    pub fn lend(&mut self, name: &str, file: &Path) {
+        self.visit.lent.insert(name.into(), file.into());
+    }
+
+    /// Returns where the pod has the socket.
+    pub fn relay(&mut self, socket: PathBuf) -> &'static str {
+        self.visit.board = Some(socket);
+        visit::SOCKET
+    }
+
+    /// For the visits, whose own environment is the agent's.
+    pub fn access(&self) -> Result<(String, String)> {
+        let mut submitter = Environment::clone(&self.request.environment);
+        // All of it must fit into one variable.
+        submitter.retain(|_, value| value.len() <= 8 << 10);
+        Ok((visit::SUBMITTER_VARIABLE.into(), serde_json::to_string(&submitter)?))
+    }
+
+    pub fn visit(&self) -> Result<Visit> {
+        let job = lock(&self.job).as_ref().context("the agent has no pod")?.pod.job.clone();
+        Ok(Visit { job, ..self.visit.clone() })
+    }
+
+    /// Starts the pod. Returns the values that it has from Secrets, so that they can be masked.
+    pub async fn open(&self) -> Result<Environment> {
+        let (request, mut patience) = (&self.request, self.patience.lock().await);
+        request.errand.unless_stopped(patience.outlast(request, || self.launch())).await
+    }
+
+    /// After a pause, starts another pod in place of one that was lost.
+    pub async fn replace(&self, why: &str) -> Result<()> {
+        lock(&self.job).take();
+        self.patience.lock().await.bear(&self.request, Setback(why.into()).into()).await?;
+        self.open().await.map(drop)
+    }
+
+    async fn launch(&self) -> Result<Environment> {
+        // The call's folder has the same path there, which an image's own /root would bar.
+        let folder = &self.visit.folder;
+        let mount = if folder.starts_with("/root") { Path::new("/root") } else { folder };
+        let blueprint = Blueprint {
+            folder: Some(mount.into()),
+            secrets: &self.secrets,
+            ..blueprint("agent", &self.request, folder.display().to_string())?
+        };
+        let job = self.cluster.launch(&blueprint).await?;
+        let script = String::from_iter(
+            self.secrets.iter().map(|name| format!(r#"printf '%s\0' "${name}"; "#)),
+        );
+        let values = job.pod.ask(WORK, &(script + ":"), &[]).await?;
+        *lock(&self.job) = Some(job);
+        Ok(self.secrets.iter().cloned().zip(values.split('\0').map(Into::into)).collect())
+    }
+}

@@ -1,0 +1,233 @@
+//! Sandboxes as Jobs of a Kubernetes cluster. All goes in and comes out through its API.
+
+mod access;
+mod berth;
+mod files;
+mod gate;
+mod job;
+mod manifest;
+mod network;
+mod pod;
+pub mod relay;
+mod service;
+mod status;
+mod visit;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub use access::credentials;
+use access::{Access, Namespace};
+use anyhow::{Context, Result, anyhow};
+use async_trait::async_trait;
+pub use berth::Berth;
+use gate::GatePod;
+use manifest::{Blueprint, WORK};
+use tokio_util::task::TaskTracker;
+pub use visit::{Mishap, Visit};
+
+use super::{Engine, Environment, Progress, Request, Sandbox, Setback, Turns};
+use crate::pipeline::{Image, Placement, SandboxSpec};
+use crate::record::{Digest, NetworkPolicy, Oid, SandboxFacts};
+
+/// The image for a sandbox that names none, so that a pipeline needs no change for a cluster.
+pub const IMAGE_VARIABLE: &str = "GATEWORK_KUBERNETES_IMAGE";
+
+/// The connections of one daemon.
+pub struct Clusters {
+    owner: Arc<Owner>,
+    open: Mutex<HashMap<Digest, Arc<Cluster>>>,
+    opening: Turns,
+}
+
+struct Owner {
+    instance: String,
+    life: String,
+    /// Making and removing Jobs.
+    chores: TaskTracker,
+}
+
+/// One namespace of one cluster.
+pub struct Cluster {
+    namespace: Namespace,
+    owner: Arc<Owner>,
+    /// By image and placement.
+    sightings: Mutex<HashMap<String, Sighting>>,
+    probing: Turns,
+}
+
+/// What a pod found that no NetworkPolicy of gatework's selects.
+#[derive(Clone)]
+struct Sighting {
+    image_id: String,
+    reaches_out: bool,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Clusters {
+    pub fn new(instance: &str) -> Self {
+        let life = format!("{:016x}", fastrand::u64(..));
+        let owner = Owner { instance: instance.into(), life, chores: TaskTracker::new() }.into();
+        Self { owner, open: Mutex::default(), opening: Turns::new() }
+    }
+
+    /// The first connection to a namespace clears it of leftovers. A cluster that has never answered
+    /// is an error at once, and no setback.
+    pub async fn connect(
+        &self,
+        placement: &Placement,
+        environment: &Environment,
+    ) -> Result<Arc<Cluster>> {
+        let access =
+            Access::find(placement.context.as_ref(), placement.namespace.as_ref(), environment)?;
+        let digest = access.digest();
+        let _turn = self.opening.take(&digest.short()).await;
+        if let Some(cluster) = lock(&self.open).get(&digest) {
+            return Ok(cluster.clone());
+        }
+        let (namespace, owner) = (access.open().await?, self.owner.clone());
+        let cluster = Arc::new(Cluster {
+            namespace,
+            owner,
+            sightings: Mutex::default(),
+            probing: Turns::new(),
+        });
+        cluster.remove_leftovers().await.map_err(|error| anyhow!("{error:#}"))?;
+        let mut open = lock(&self.open);
+        // A kubeconfig whose token is renewed is a new one each time.
+        if open.len() >= 16 {
+            open.clear();
+        }
+        open.insert(digest, cluster.clone());
+        Ok(cluster)
+    }
+
+    /// Lets the Jobs that are being removed go. What is left is the next daemon's to remove.
+    pub async fn settle(&self) {
+        self.owner.chores.close();
+        let _ = tokio::time::timeout(Duration::from_secs(10), self.owner.chores.wait()).await;
+    }
+}
+
+pub fn image<'a>(spec: &'a SandboxSpec, environment: &'a Environment) -> Result<&'a str> {
+    let named = if let Image::Named(name) = &spec.image { Some(name) } else { None };
+    let image = named.or(environment.get(IMAGE_VARIABLE).filter(|name| !name.is_empty()));
+    image.map(String::as_str).with_context(|| {
+        format!("a pod can't use this machine's programs; give the sandbox an `image`, or set {IMAGE_VARIABLE}")
+    })
+}
+
+/// The same with the network and no service.
+fn bare(request: &Request) -> Request {
+    let spec = SandboxSpec {
+        network: true,
+        services: BTreeMap::new(),
+        ..SandboxSpec::clone(&request.spec)
+    };
+    Request { spec: spec.into(), ..request.clone() }
+}
+
+fn blueprint<'a>(kind: &'a str, request: &'a Request, subject: String) -> Result<Blueprint<'a>> {
+    let image = image(&request.spec, &request.environment)?;
+    Ok(Blueprint { kind, request, image, subject, folder: None, secrets: &[] })
+}
+
+impl Cluster {
+    fn sighting_key(request: &Request) -> Result<String> {
+        let image = image(&request.spec, &request.environment)?;
+        Ok(format!("{image} {:?}", request.spec.kubernetes.node_selector))
+    }
+
+    /// Only a node can tell what an image's name means, and only a pod with no policy whether
+    /// there is anything for a policy to block.
+    async fn sighting(&self, request: &Request) -> Result<Sighting> {
+        let (key, request) = (Self::sighting_key(request)?, bare(request));
+        let _turn = self.probing.take(&key).await;
+        if let Some(sighting) = lock(&self.sightings).get(&key) {
+            return Ok(sighting.clone());
+        }
+        let job = self.launch(&blueprint("probe", &request, key.clone())?).await?;
+        let reaches_out = network::reaches_out(&job.pod).await?;
+        let sighting = Sighting { image_id: job.pod.image_id(WORK), reaches_out };
+        lock(&self.sightings).insert(key, sighting.clone());
+        Ok(sighting)
+    }
+
+    async fn open(
+        &self,
+        request: &Request,
+        facts: &SandboxFacts,
+        layer: Option<&str>,
+        view: Oid,
+    ) -> Result<GatePod> {
+        let kind = if request.errand.makes_layer { "layer" } else { "gate" };
+        let blueprint = blueprint(kind, request, format!("{view} {layer:?}"))?;
+        let can_tell = !request.spec.network
+            && !network::deny_all(
+                &self.namespace,
+                &blueprint.labels(&self.owner.instance, &self.owner.life),
+            )
+            .await?
+            && self.sighting(request).await?.reaches_out;
+        let job = self.launch(&blueprint).await?;
+        if facts.image_id != Some(job.pod.image_id(WORK)) {
+            lock(&self.sightings).remove(&Self::sighting_key(request)?);
+            if layer.is_some() || request.errand.makes_layer {
+                let image = blueprint.image;
+                let why = format!(
+                    "{image} is another image on this node than its layer is for; name it by its digest"
+                );
+                return Err(Setback(why).into());
+            }
+        }
+        let mut gate = GatePod { job, request: request.clone(), policy: None, oom_kills: 0 };
+        let policy = async {
+            Ok(match request.spec.network {
+                true => None,
+                false if network::reaches_out(&gate.job.pod).await? => {
+                    Some(NetworkPolicy::NotEnforced)
+                }
+                false if can_tell => Some(NetworkPolicy::Enforced),
+                false => Some(NetworkPolicy::Unknown),
+            })
+        };
+        let services = service::until_ready(&gate.job.pod, request);
+        (gate.policy, (), ()) = tokio::try_join!(policy, gate.furnish(layer, view), services)?;
+        Ok(gate)
+    }
+}
+
+#[async_trait]
+impl Engine for Cluster {
+    async fn prepare(&self, request: &Request, _: Progress<'_>) -> Result<SandboxFacts> {
+        Ok(SandboxFacts {
+            image: image(&request.spec, &request.environment)?.into(),
+            image_id: Some(self.sighting(request).await?.image_id),
+            // Only a kubelet's own settings can limit a pod's processes.
+            unenforced: vec!["pids".into()],
+            ..request.facts("kubernetes")
+        })
+    }
+
+    async fn start(
+        &self,
+        request: &Request,
+        facts: &SandboxFacts,
+        layer: Option<&str>,
+        view: Oid,
+    ) -> Result<Box<dyn Sandbox>> {
+        Ok(Box::new(request.errand.unless_stopped(self.open(request, facts, layer, view)).await?))
+    }
+
+    async fn has_layer(&self, request: &Request, id: &str) -> Result<bool> {
+        Ok(gate::layer_file(request, id).is_file())
+    }
+
+    fn is_local(&self) -> bool {
+        false
+    }
+}

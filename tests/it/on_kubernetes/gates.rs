@@ -1,0 +1,224 @@
+//! Gates in pods.
+
+use serde_json::{Value, json};
+
+use super::{HOLD_POD, Tenant};
+use crate::harness::*;
+
+#[test]
+fn a_gate_is_one_job_with_the_sandboxs_limits_and_placement_and_none_of_its_words() {
+    let tenant = Tenant::new("open");
+    tenant.kubectl("create serviceaccount checks");
+    let placement = json!({
+        "service_account": "checks", "node_selector": {"kubernetes.io/os": "linux"}, "tolerations": "gates",
+        "pull_secrets": "login", "secrets": {"ANTHROPIC_API_KEY": "keys"}, "patience": "5m",
+    });
+    let check = format!(
+        r#"test "$WORD" = hunter2 -a ! -e /var/run/secrets -a -z "$ANTHROPIC_API_KEY" || exit; {HOLD_POD}"#
+    );
+    // From the host, an agent could use the kubeconfig to get into its own gate.
+    let agent = json!("ls -A ~/.kube > a");
+    tenant.goal(
+        agent,
+        &check,
+        json!({"cpus": 0.5, "env": {"WORD": "hunter2"}, "kubernetes": placement}),
+    );
+    tenant.cli("submit p.yaml", 0);
+    let pod = tenant.held("gate", "");
+    let text = tenant.kubectl(&format!("get job {} -o json", pod.rsplit_once('-').unwrap().0));
+    assert!(
+        pod.starts_with("gatework-p-a-gate-")
+            && !text.contains("hunter2")
+            && !text.contains("keys"),
+        "{text}"
+    );
+    let job: Value = serde_json::from_str(&text).unwrap();
+    for (pointer, value) in [
+        ("/backoffLimit", json!(0)),
+        ("/activeDeadlineSeconds", json!((10 + 5 + 15) * 60)),
+        ("/ttlSecondsAfterFinished", json!(60)),
+        ("/template/spec/serviceAccountName", json!("checks")),
+        ("/template/spec/nodeSelector", json!({"kubernetes.io/os": "linux"})),
+        ("/template/spec/tolerations/0/key", json!("gates")),
+        ("/template/spec/imagePullSecrets", json!([{"name": "login"}])),
+        (
+            "/template/spec/containers/0/resources/limits",
+            json!({"cpu": "500m", "memory": "268435456"}),
+        ),
+        (
+            "/template/spec/containers/0/resources/requests",
+            json!({"cpu": "500m", "memory": "268435456"}),
+        ),
+    ] {
+        assert_eq!(job["spec"].pointer(pointer), Some(&value), "{pointer}");
+    }
+    tenant.let_go(&pod);
+    let sandbox = tenant.accepted();
+    assert_eq!(
+        (&sandbox["engine"], &sandbox["image"]),
+        (&json!("kubernetes"), &json!("gatework.test/work:1"))
+    );
+    has(&sandbox["image_id"], &["sha256:"]);
+    assert_eq!(tenant.result("a"), "");
+    assert_eq!(tenant.run(0)["tally"]["gates"], 0);
+    tenant.assert_no_jobs();
+    assert_eq!(
+        tenant.sh("echo 'echo $WORD $PWD' | $GATEWORK gate p.yaml --shell"),
+        "hunter2 /gatework/view"
+    );
+    has(
+        &tenant
+            .sh("$GATEWORK doctor || :")
+            .lines()
+            .find(|line| line.contains("kubernetes"))
+            .unwrap(),
+        &["a sandbox starts"],
+    );
+    tenant.assert_no_jobs();
+}
+
+#[test]
+fn the_evidence_says_what_came_of_the_network_policy_and_never_more() {
+    let measured = |tenant: &Tenant| {
+        tenant.goal(json!("touch a"), "true", json!({}));
+        let sandbox = tenant.json("gate p.yaml", 0)["sandbox"].clone();
+        (sandbox["network_policy"].as_str().unwrap().to_string(), sandbox["unenforced"].clone())
+    };
+    let open = Tenant::new("open");
+    assert_eq!(measured(&open), ("not_enforced".into(), json!(["pids", "network"])));
+    open.run(0);
+    let report = open.cli("report p a", 0).out;
+    assert!(
+        report.contains("didn't enforce its NetworkPolicy") && !report.contains("no network"),
+        "{report}"
+    );
+    open.kubectl("delete networkpolicy gatework-gates");
+    has(&open.cli("gate p.yaml", 3).err, &["has no NetworkPolicy", "network-policy.yaml"]);
+    open.kubectl("create role maker --verb create --resource networkpolicies");
+    open.kubectl(&format!(
+        "create rolebinding maker --role maker --serviceaccount {}:gatework",
+        open.namespace
+    ));
+    open.cli("gate p.yaml", 0);
+    open.kubectl("get networkpolicy gatework-gates");
+    drop(open);
+
+    let sealed = Tenant::new("sealed");
+    assert_eq!(measured(&sealed), ("enforced".into(), json!(["pids"])));
+    let policy = |spec| json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "other"}, "spec": spec});
+    let hole = |selector| {
+        policy(
+            json!({"podSelector": selector, "policyTypes": ["Egress"], "egress": [{"ports": [{"port": 53}]}]}),
+        )
+    };
+    sealed.apply(hole(json!({"matchLabels": {"app": "web"}})));
+    assert_eq!(measured(&sealed).0, "enforced");
+    sealed.kubectl("delete networkpolicy other");
+    sealed.apply(hole(json!({})));
+    assert_eq!(measured(&sealed), ("unknown".into(), json!(["pids", "network"])));
+
+    // Where no pod gets through, a gate that doesn't either shows nothing.
+    sealed.kubectl("delete networkpolicy other");
+    sealed.apply(policy(json!({"podSelector": {"matchLabels": {"app.kubernetes.io/managed-by": "gatework"}}, "policyTypes": ["Ingress", "Egress"]})));
+    sealed.cli("daemon stop", 0);
+    assert_eq!(measured(&sealed).0, "unknown");
+}
+
+#[test]
+fn layers_are_made_once_and_nothing_can_be_installed_where_a_layer_would_lose_it() {
+    let tenant = Tenant::new("sealed");
+    tenant.commit("echo left > deps; echo old > a");
+    let prepare = json!({"run": "cp deps installed; cp deps ~/cache; grep -q eth0 /proc/net/route", "inputs": "deps"});
+    let check = "cmp deps installed && cmp deps ~/cache && grep old built && test a -nt built -a ! README.md -nt built";
+    tenant.goal(json!("echo new > a"), check, json!({"prepare": prepare, "warm": "cp a built"}));
+    let err = tenant.cli("run p.yaml", 0).err;
+    assert_eq!((err.matches("prepare: ").count(), err.matches("warm: ").count()), (1, 1));
+    assert_eq!(tenant.accepted()["layers"].as_array().unwrap().len(), 2);
+    tenant.cli("land p", 0);
+    assert_eq!(tenant.json("gc", 0)["layers"]["count"], 2);
+    assert_eq!(tenant.sh("ls .git/gatework/layers"), "");
+
+    tenant.goal(json!("touch a"), "touch /open/x", json!({}));
+    tenant.cli("gate p.yaml", 0);
+    tenant.goal(json!("touch a"), "true", json!({"prepare": "touch /open/x"}));
+    has(&tenant.cli("gate p.yaml", 3).err, &["Read-only file system"]);
+}
+
+#[test]
+fn services_are_sidecars_and_one_that_fails_says_how() {
+    let tenant = Tenant::new("sealed");
+    let goal = |service: Value| {
+        let web = with(
+            json!({"image": "busybox:1.37", "env": {"WORD": "$(HOME) $$"}, "user": 999}),
+            service,
+        );
+        let check = r#"python3 -c "import urllib.request as web; assert web.urlopen('http://localhost:8000/word').read() == b'999 \x24(HOME) \x24\x24\n'""#;
+        tenant.goal(json!("touch a"), check, json!({"services": {"web": web}}));
+    };
+    goal(
+        json!({"run": r#"echo "$(id -u) $WORD" > /dev/shm/word; sleep 2; httpd -f -p 8000 -h /dev/shm"#, "ready": "nc localhost 8000 < /dev/null"}),
+    );
+    tenant.run(0);
+    has(&tenant.accepted()["services"]["web"], &["sha256:"]);
+    goal(json!({"run": "echo no disk; exit 7", "ready": "false"}));
+    has(&tenant.run(3)["reason"], &["service `web`", "exited with 7", "no disk"]);
+    goal(json!({"run": "sleep 600", "ready": "false", "timeout": "2s"}));
+    has(&tenant.run(3)["reason"], &["`false` didn't pass within 2s"]);
+    assert_eq!(tenant.calls(), "maker");
+    tenant.assert_no_jobs();
+}
+
+#[test]
+fn as_many_gates_run_at_once_as_the_goals_concurrency_whatever_the_cores() {
+    let tenant = Tenant::new("open");
+    let count = std::thread::available_parallelism().unwrap().get().max(4) + 2;
+    let nodes = Value::from_iter((0..count).map(|n| {
+        (
+            format!("n{n}"),
+            with(
+                making(&format!("n{n}"), "maker"),
+                json!({"inputs": [], "contract": {"checks": "sleep 600"}}),
+            ),
+        )
+    }));
+    let sandbox = json!({"memory": "64MiB", "cpus": 0.05});
+    tenant.cast(
+        json!({"maker": "touch $GATEWORK_NODE"}),
+        json!({"concurrency": count, "sandbox": sandbox, "nodes": nodes}),
+    );
+    tenant.cli("submit p.yaml", 0);
+    until("every gate", || {
+        tenant.kubectl("get jobs -l app.kubernetes.io/component=gate -o name").lines().count()
+            == count
+    });
+    tenant.cli("cancel p", 0);
+    tenant.assert_no_jobs();
+}
+
+#[test]
+fn a_daemon_in_a_pod_uses_its_own_account() {
+    let tenant = Tenant::new("open");
+    let security = json!({"runAsUser": 1000, "runAsNonRoot": true, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}});
+    let container = json!({
+        "name": "daemon", "image": "gatework.test/work:1", "command": ["sleep", "600"], "securityContext": security,
+        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+    });
+    let spec = json!({"serviceAccountName": "gatework", "terminationGracePeriodSeconds": 0, "containers": [container], "volumes": [{"name": "tmp", "emptyDir": {}}]});
+    tenant.apply(
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "daemon"}, "spec": spec}),
+    );
+    tenant.kubectl("wait --for condition=Ready --timeout 90s pod/daemon");
+    tenant.goal(
+        super::in_pod("touch a"),
+        "test -e a",
+        json!({"engine": "kubernetes", "image": "gatework.test/work:1"}),
+    );
+    tenant.kubectl(
+        "exec -i daemon -- sh -c 'cat > /tmp/gatework; chmod +x /tmp/gatework' < $GATEWORK",
+    );
+    let run = "export HOME=/tmp HF_HUB_OFFLINE=1; mkdir ~/repo; cd ~/repo; cat > p.yaml; git init -q; git add .; \
+               git -c user.name=t -c user.email=t@t commit -qm t; ../gatework run p.yaml --json";
+    let goal = tenant.kubectl(&format!("exec -i daemon -- sh -ec '{run}' < p.yaml"));
+    assert_eq!(states(&serde_json::from_str(&goal).unwrap()), "accepted: a accepted");
+    tenant.kubectl("delete pod daemon");
+}
