@@ -8,6 +8,7 @@ mod cli;
 mod client;
 mod daemon;
 mod engine;
+mod environment;
 mod gate;
 mod mcp;
 mod memory;
@@ -18,6 +19,8 @@ mod report;
 mod sandbox;
 mod setup;
 mod store;
+mod sync;
+mod text;
 mod ui;
 mod workspace;
 

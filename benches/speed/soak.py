@@ -27,7 +27,10 @@ def status_times(folder: Path, old: Repo, goal: str) -> Iterator[Figure]:
     with repository(folder) as young:
         young.commit(FILES)
         its_goal = [run_and_land(young, number) for number in range(1, EARLY + 1)][-1]
-        for name, ours, theirs in [("status", [], []), ("status GOAL", [goal], [its_goal])]:
+        for name, ours, theirs in [
+            ("status", [], []),
+            ("status GOAL", [goal], [its_goal]),
+        ]:
             late, early = [], []
             for _ in range(201):
                 late.append(timed(partial(old.gatework, "status", *ours))[0] * 1e3)

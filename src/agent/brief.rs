@@ -8,7 +8,8 @@ use crate::pipeline::glob::PathSet;
 use crate::pipeline::{Check, Node};
 use crate::plan::{Overlap, Plan, overlap};
 use crate::record::{CallOrder, CheckResult, Fault, Handoff};
-use crate::store::{fenced, last_lines};
+use crate::store::last_lines;
+use crate::text::fenced;
 
 const MAX_HANDOFF_BYTES: usize = 32 << 10;
 const MAX_PATTERNS: usize = 100;

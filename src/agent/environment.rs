@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result};
 
+use crate::environment::{CERTIFICATES, Environment, PROXIES};
 use crate::pipeline::{Adapter, Agent};
 use crate::plan::Plan;
-use crate::sandbox::{CERTIFICATES, Environment, PROXIES};
 use crate::store::Secrets;
 
 /// Every agent gets these.

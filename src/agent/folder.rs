@@ -17,10 +17,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::order::Progress;
 use super::{CALL_VARIABLE, Exit, Order, Purpose, SUBCOMMAND, handoff};
+use crate::environment::Environment;
 use crate::pipeline::decode;
 use crate::pipeline::delegation::MAX_PLAN_BYTES;
 use crate::record::{Charge, Digest, GoalId, Handoff, NodeName, ToolUse};
-use crate::sandbox::{Environment, process};
+use crate::sandbox::process;
 use crate::store::Secrets;
 use crate::workspace::remove_folder;
 

@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
 
-use super::{CallFolder, SOCKET_VARIABLE, locate};
+use super::{CallFolder, SOCKET_VARIABLE};
+use crate::environment::{Environment, locate};
 use crate::pipeline::Isolation;
-use crate::sandbox::{Berth, Cell, Environment, Visit};
+use crate::sandbox::{Berth, Cell, Visit};
+use crate::sync::lock;
 
 pub enum Confinement {
     None,
@@ -42,7 +44,7 @@ pub fn bubblewrap(environment: &Environment) -> Result<PathBuf> {
     static WORKING: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
     let program = locate("bwrap", Path::new("/"), environment).into_iter().next();
     let program = program.context("bubblewrap (`bwrap`) is not on the PATH")?;
-    let mut working = WORKING.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut working = lock(&WORKING);
     let mut tries = Confinement::TRIES;
     while !working.contains(&program) {
         let mut trial = std::process::Command::new(&program);

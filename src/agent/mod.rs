@@ -18,7 +18,7 @@ pub use environment::{environment, is_passed, secret_names, secrets, settings};
 pub use folder::{CallFolder, Paper, note_lost_daemon};
 pub use isolation::{Confinement, Sight, bubblewrap};
 pub use order::{Ending, Exit, Order, Purpose};
-pub use program::{bare_program, locate, why_it_cannot_start};
+pub use program::{bare_program, why_it_cannot_start};
 pub use review::{ReviewBrief, instructs_agents};
 pub use supervisor::{SUBCOMMAND, supervise};
 

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use super::order::Progress;
 use super::{Ending, Order};
 use crate::record::{Session, ToolKind, ToolUse, Usage};
 use crate::store::{Log, Output, Secrets, last_lines, now};
+use crate::sync::lock;
 
 /// What is kept of an agent's output.
 const HEAD_BYTES: usize = 4 << 20;
@@ -61,7 +62,7 @@ impl Shared {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Monitor> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

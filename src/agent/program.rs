@@ -1,12 +1,11 @@
 //! Finds the program that a command starts with, to tell one that is missing from one that failed.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use super::folder::read_file;
+use crate::environment::{Environment, locate};
 use crate::pipeline::Command;
-use crate::sandbox::Environment;
 
 /// None where only a shell could tell.
 pub fn bare_program(command: &Command) -> Option<&str> {
@@ -18,19 +17,6 @@ pub fn bare_program(command: &Command) -> Option<&str> {
     let mut words = words.filter(|word| !word.is_empty());
     let program = words.find(|word| *word != "exec" && !word.contains('='))?;
     (!program.contains(|c| "$`'\"\\(){}*?[~#".contains(c))).then_some(program)
-}
-
-/// Every executable file that a name may mean, the first being the one that would run.
-pub fn locate(program: &str, folder: &Path, environment: &Environment) -> Vec<PathBuf> {
-    let path = environment.get("PATH").map_or("/usr/bin:/bin", String::as_str);
-    let folders = std::env::split_paths(if program.contains('/') { "" } else { path });
-    let files = folders.map(|place| folder.join(place).join(program));
-    files
-        .filter(|file| {
-            file.metadata()
-                .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-        })
-        .collect()
 }
 
 /// A shell exits with 126 or 127 for a program that can't run, but so it does for any command deep

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::handoff::{self, texts};
 use super::{CallFolder, Paper};
 use crate::plan::{Plan, Subject};
-use crate::store::{Secrets, fenced};
+use crate::store::Secrets;
+use crate::text::fenced;
 
 const DIFF_BYTES: usize = 96 << 10;
 const MAX_FINDINGS: usize = 50;

@@ -8,7 +8,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -20,10 +20,12 @@ use tokio_util::sync::CancellationToken;
 use super::adapter::{Listener, acp};
 use super::monitor::Shared;
 use super::{CallFolder, Ending, Exit, Order, Paper, Purpose, isolation, review};
+use crate::environment::own_environment;
 use crate::pipeline::{Adapter, Isolation};
+use crate::sandbox::Mishap;
 use crate::sandbox::process::descendants;
-use crate::sandbox::{Mishap, own_environment};
 use crate::store::{Secrets, now};
+use crate::sync::lock;
 
 pub const SUBCOMMAND: &str = "supervise";
 
@@ -130,7 +132,7 @@ impl Supervisor<'_> {
     }
 
     fn look(&self) {
-        let mut listener = self.listener.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut listener = lock(&self.listener);
         listener.iter_mut().for_each(|listener| listener.look(&mut self.monitor.lock()));
     }
 
@@ -262,7 +264,7 @@ impl Supervisor<'_> {
 fn listen(events: impl Read, listener: &Mutex<Option<Box<dyn Listener>>>, monitor: &Shared) {
     let (mut events, mut line) = (BufReader::new(events), Vec::new());
     while let Ok(read @ 1..) = events.by_ref().take(MAX_EVENT_BYTES).read_until(b'\n', &mut line) {
-        let mut listener = listener.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut listener = lock(&listener);
         match (serde_json::from_slice::<serde_json::Value>(&line), listener.as_mut()) {
             (Ok(event), Some(listener)) if event.is_object() => {
                 let mut monitor = monitor.lock();

@@ -74,7 +74,7 @@ impl FromRequestParts<Arc<Daemon>> for At {
 }
 
 /// Searches or adds to the memory. Only agents have this, on `$GATEWORK_SOCKET`; people need no daemon for it.
-#[utoipa::path(post, path = "/v1/memory", request_body = memory::Request,
+#[utoipa::path(post, path = "/v1/memory", operation_id = "ask_memory", request_body = memory::Request,
     responses((status = 200, body = memory::Reply), (status = "4XX", body = Failure)))]
 pub async fn recall(
     At(daemon, member, _): At,
@@ -92,7 +92,7 @@ pub async fn show(At(daemon, member, _): At) -> Reply<board::Reply> {
 
 /// Reads or writes the board. Agents have this and the other routes of the board without
 /// `/goals/{id}`, on `$GATEWORK_SOCKET`, with `Authorization: Bearer $GATEWORK_TOKEN`.
-#[utoipa::path(post, path = "/v1/goals/{id}/board", params(("id" = String, Path)), request_body = Request,
+#[utoipa::path(post, path = "/v1/goals/{id}/board", operation_id = "ask_board", params(("id" = String, Path)), request_body = Request,
     responses((status = 200, body = board::Reply), (status = "4XX", body = Failure)))]
 pub async fn request(
     At(daemon, member, _): At,
@@ -102,7 +102,7 @@ pub async fn request(
 }
 
 /// Waits for a turn at a `fetch`, `once` or `lock`. The reply is lines of JSON, with empty ones between.
-#[utoipa::path(post, path = "/v1/goals/{id}/board/claims", params(("id" = String, Path)), request_body = ClaimRequest,
+#[utoipa::path(post, path = "/v1/goals/{id}/board/claims", operation_id = "open_claim", params(("id" = String, Path)), request_body = ClaimRequest,
     responses((status = 200, body = Turn, content_type = "application/x-ndjson"), (status = "4XX", body = Failure)))]
 pub async fn claim(
     At(daemon, member, _): At,
@@ -115,7 +115,7 @@ pub async fn claim(
 #[into_params(parameter_in = Query)]
 pub struct EndParams {
     /// The command's exit code. The default is 0.
-    code: Option<i32>,
+    exit_code: Option<i32>,
     /// False where the command of a `once` never started.
     started: Option<bool>,
 }
@@ -127,7 +127,7 @@ pub struct Ended {
 }
 
 /// Ends a `fetch` or `once`, and keeps the body as its output.
-#[utoipa::path(put, path = "/v1/goals/{id}/board/claims/{number}", params(("id" = String, Path), ("number" = u64, Path), EndParams),
+#[utoipa::path(put, path = "/v1/goals/{id}/board/claims/{number}", operation_id = "keep_claim", params(("id" = String, Path), ("number" = u64, Path), EndParams),
     request_body(content = String, content_type = "application/octet-stream"),
     responses((status = 200, body = Ended), (status = "4XX", body = Failure)))]
 pub async fn keep(
@@ -137,12 +137,12 @@ pub async fn keep(
 ) -> Reply<Ended> {
     let output = body.into_data_stream().map_err(anyhow::Error::from);
     Ok(Json(Ended {
-        value: Some(daemon.keep(&member, claim, params.code.unwrap_or(0), output).await?),
+        value: Some(daemon.keep(&member, claim, params.exit_code.unwrap_or(0), output).await?),
     }))
 }
 
 /// Ends a claim, and keeps nothing.
-#[utoipa::path(delete, path = "/v1/goals/{id}/board/claims/{number}", params(("id" = String, Path), ("number" = u64, Path), EndParams),
+#[utoipa::path(delete, path = "/v1/goals/{id}/board/claims/{number}", operation_id = "release_claim", params(("id" = String, Path), ("number" = u64, Path), EndParams),
     responses((status = 200, body = Ended), (status = "4XX", body = Failure)))]
 pub async fn release(
     At(daemon, member, claim): At,
@@ -153,7 +153,7 @@ pub async fn release(
 }
 
 /// A kept output.
-#[utoipa::path(get, path = "/v1/goals/{id}/board/values/{number}", params(("id" = String, Path), ("number" = u32, Path)),
+#[utoipa::path(get, path = "/v1/goals/{id}/board/values/{number}", operation_id = "show_value", params(("id" = String, Path), ("number" = u32, Path)),
     responses((status = 200, body = String, content_type = "application/octet-stream"), (status = "4XX", body = Failure)))]
 pub async fn value(At(daemon, member, id): At) -> Result<Response, Failure> {
     let file = daemon.value(&member, id.try_into().unwrap_or(0)).await?;

@@ -12,7 +12,7 @@ use super::{DaemonInfo, Document, Failure, VERSION};
 use crate::daemon::{Collected, Daemon, GcRequest, Rehearsal, Scene};
 
 /// The daemon's process id, socket and version.
-#[utoipa::path(get, path = "/v1/daemon", responses((status = 200, body = DaemonInfo)))]
+#[utoipa::path(get, path = "/v1/daemon", operation_id = "show_daemon", responses((status = 200, body = DaemonInfo)))]
 pub async fn info(State(daemon): State<Arc<Daemon>>) -> Json<DaemonInfo> {
     let address = &daemon.instance.address;
     Json(DaemonInfo {
@@ -20,12 +20,12 @@ pub async fn info(State(daemon): State<Arc<Daemon>>) -> Json<DaemonInfo> {
         pid: Some(address.pid),
         socket: Some(address.socket.display().to_string()),
         version: Some(VERSION.into()),
-        state: daemon.instance.layout.folder.display().to_string(),
+        state_dir: daemon.instance.layout.folder.display().to_string(),
     })
 }
 
 /// Asks the daemon to stop. Running agents are ended, which uses no attempt.
-#[utoipa::path(post, path = "/v1/daemon/stop", responses((status = 200, body = DaemonInfo)))]
+#[utoipa::path(post, path = "/v1/daemon/stop", operation_id = "stop_daemon", responses((status = 200, body = DaemonInfo)))]
 pub async fn stop(State(daemon): State<Arc<Daemon>>) -> Json<DaemonInfo> {
     daemon.until_notified().await;
     daemon.stopping.cancel();
@@ -33,13 +33,13 @@ pub async fn stop(State(daemon): State<Arc<Daemon>>) -> Json<DaemonInfo> {
 }
 
 /// This document.
-#[utoipa::path(get, path = "/v1/openapi.json", responses((status = 200, body = Object)))]
+#[utoipa::path(get, path = "/v1/openapi.json", operation_id = "show_openapi", responses((status = 200, body = Object)))]
 pub async fn openapi() -> Json<utoipa::openapi::OpenApi> {
     Json(Document::openapi())
 }
 
 /// Frees disk, or says what would be freed.
-#[utoipa::path(post, path = "/v1/gc", request_body = GcRequest,
+#[utoipa::path(post, path = "/v1/gc", operation_id = "collect_garbage", request_body = GcRequest,
     responses((status = 200, body = Collected), (status = "4XX", body = Failure)))]
 pub async fn gc(
     State(daemon): State<Arc<Daemon>>,
@@ -50,7 +50,7 @@ pub async fn gc(
 
 /// Runs a contract on the work tree's present files, with no agent. The reply is lines of JSON, with
 /// empty ones between.
-#[utoipa::path(post, path = "/v1/gate", request_body = Rehearsal,
+#[utoipa::path(post, path = "/v1/gate", operation_id = "run_gate", request_body = Rehearsal,
     responses((status = 200, body = Scene, content_type = "application/x-ndjson"), (status = "4XX", body = Failure)))]
 pub async fn gate(
     State(daemon): State<Arc<Daemon>>,

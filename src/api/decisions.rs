@@ -8,7 +8,7 @@ use crate::daemon::Reproduction;
 use crate::report::Summary;
 
 /// Gives a goal an environment if it has none, and tries again what was in trouble.
-#[utoipa::path(post, path = "/v1/goals/{id}/attach", params(("id" = String, Path)), request_body = Client,
+#[utoipa::path(post, path = "/v1/goals/{id}/attach", operation_id = "attach_goal", params(("id" = String, Path)), request_body = Client,
     responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
 pub async fn attach(Found(daemon, id): Found, Body(client): Body<Client>) -> Reply<Summary> {
     daemon.attach(&id, client.environment).await?;
@@ -16,7 +16,7 @@ pub async fn attach(Found(daemon, id): Found, Body(client): Body<Client>) -> Rep
 }
 
 /// Stops a goal's agents and gates, and answers once they have ended.
-#[utoipa::path(post, path = "/v1/goals/{id}/cancel", params(("id" = String, Path)),
+#[utoipa::path(post, path = "/v1/goals/{id}/cancel", operation_id = "cancel_goal", params(("id" = String, Path)),
     responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
 pub async fn cancel(Found(daemon, id): Found) -> Reply<Summary> {
     daemon.cancel(&id).await?;
@@ -24,7 +24,7 @@ pub async fn cancel(Found(daemon, id): Found) -> Reply<Summary> {
 }
 
 /// Approves the change that a paused node waits with.
-#[utoipa::path(post, path = "/v1/goals/{id}/approve", params(("id" = String, Path)), request_body = Approval,
+#[utoipa::path(post, path = "/v1/goals/{id}/approve", operation_id = "approve_node", params(("id" = String, Path)), request_body = Approval,
     responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
 pub async fn approve(Found(daemon, id): Found, Body(approval): Body<Approval>) -> Reply<Summary> {
     daemon.approve(&id, &approval.node, approval.pending.as_deref(), approval.environment).await?;
@@ -32,7 +32,7 @@ pub async fn approve(Found(daemon, id): Found, Body(approval): Body<Approval>) -
 }
 
 /// Sends a paused or accepted node back to its owner, with a reason and fresh attempts.
-#[utoipa::path(post, path = "/v1/goals/{id}/reject", params(("id" = String, Path)), request_body = Rejection,
+#[utoipa::path(post, path = "/v1/goals/{id}/reject", operation_id = "reject_node", params(("id" = String, Path)), request_body = Rejection,
     responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
 pub async fn reject(Found(daemon, id): Found, Body(rejection): Body<Rejection>) -> Reply<Summary> {
     daemon.reject(&id, &rejection.node, &rejection.reason, rejection.environment).await?;
@@ -40,7 +40,7 @@ pub async fn reject(Found(daemon, id): Found, Body(rejection): Body<Rejection>) 
 }
 
 /// Runs a goal again as it was submitted, with fresh attempts.
-#[utoipa::path(post, path = "/v1/goals/{id}/retry", params(("id" = String, Path)), request_body = Retry,
+#[utoipa::path(post, path = "/v1/goals/{id}/retry", operation_id = "retry_goal", params(("id" = String, Path)), request_body = Retry,
     responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
 pub async fn retry(Found(daemon, id): Found, Body(retry): Body<Retry>) -> Reply<Summary> {
     daemon.retry(&id, retry.node.as_deref(), retry.environment).await?;
@@ -48,7 +48,7 @@ pub async fn retry(Found(daemon, id): Found, Body(retry): Body<Retry>) -> Reply<
 }
 
 /// Fast-forwards the base branch to the verified commit.
-#[utoipa::path(post, path = "/v1/goals/{id}/land", params(("id" = String, Path)), request_body = Land,
+#[utoipa::path(post, path = "/v1/goals/{id}/land", operation_id = "land_goal", params(("id" = String, Path)), request_body = Land,
     responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
 pub async fn land(Found(daemon, id): Found, Body(land): Body<Land>) -> Reply<Summary> {
     daemon.land(&id, land.refresh, land.environment).await?;
@@ -56,7 +56,7 @@ pub async fn land(Found(daemon, id): Found, Body(land): Body<Land>) -> Reply<Sum
 }
 
 /// Builds the verified commit again from the records, and runs every gate again.
-#[utoipa::path(post, path = "/v1/goals/{id}/reproduce", params(("id" = String, Path)), request_body = Client,
+#[utoipa::path(post, path = "/v1/goals/{id}/reproduce", operation_id = "reproduce_goal", params(("id" = String, Path)), request_body = Client,
     responses((status = 200, body = Reproduction), (status = "4XX", body = Failure)))]
 pub async fn reproduce(
     Found(daemon, id): Found,

@@ -26,7 +26,7 @@ pub struct EventParams {
 
 /// Server-sent events, each with a `News` as its data. A last one named `stopping` says that the
 /// daemon is stopping on purpose.
-#[utoipa::path(get, path = "/v1/events", params(EventParams),
+#[utoipa::path(get, path = "/v1/events", operation_id = "stream_events", params(EventParams),
     responses((status = 200, body = News, content_type = "text/event-stream"), (status = "4XX", body = Failure)))]
 pub async fn stream(
     State(daemon): State<Arc<Daemon>>,

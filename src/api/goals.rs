@@ -26,7 +26,7 @@ pub struct GoalParams {
 }
 
 /// Submits a goal, or runs it again if its id exists. It answers without waiting.
-#[utoipa::path(post, path = "/v1/goals", request_body = Submission, params(GoalParams),
+#[utoipa::path(post, path = "/v1/goals", operation_id = "submit_goal", request_body = Submission, params(GoalParams),
     responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
 pub async fn submit(
     State(daemon): State<Arc<Daemon>>,
@@ -47,7 +47,7 @@ pub struct ListParams {
 }
 
 /// Every goal.
-#[utoipa::path(get, path = "/v1/goals", params(ListParams), responses((status = 200, body = Goals)))]
+#[utoipa::path(get, path = "/v1/goals", operation_id = "list_goals", params(ListParams), responses((status = 200, body = Goals)))]
 pub async fn list(
     State(daemon): State<Arc<Daemon>>,
     Params(params): Params<ListParams>,
@@ -57,27 +57,27 @@ pub async fn list(
 }
 
 /// What accepted work has cost, by agent and by pipeline.
-#[utoipa::path(get, path = "/v1/stats", responses((status = 200, body = Stats)))]
+#[utoipa::path(get, path = "/v1/stats", operation_id = "show_stats", responses((status = 200, body = Stats)))]
 pub async fn stats(State(daemon): State<Arc<Daemon>>) -> Reply<Stats> {
     Ok(Json(daemon.stats().await?))
 }
 
 /// One goal, held against its files as they are now.
-#[utoipa::path(get, path = "/v1/goals/{id}", params(("id" = String, Path), GoalParams),
+#[utoipa::path(get, path = "/v1/goals/{id}", operation_id = "show_goal", params(("id" = String, Path), GoalParams),
     responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
 pub async fn show(Found(daemon, id): Found, Params(params): Params<GoalParams>) -> Reply<Summary> {
     Ok(Json(daemon.summary_as(&id, params.abridged).await?))
 }
 
 /// A goal's nodes and edges.
-#[utoipa::path(get, path = "/v1/goals/{id}/graph", params(("id" = String, Path)),
+#[utoipa::path(get, path = "/v1/goals/{id}/graph", operation_id = "show_graph", params(("id" = String, Path)),
     responses((status = 200, body = Graph), (status = "4XX", body = Failure)))]
 pub async fn graph(Found(daemon, id): Found) -> Reply<Graph> {
     Ok(Json(daemon.graph(&id).await?))
 }
 
 /// When each node worked and waited in the last run, and the critical path.
-#[utoipa::path(get, path = "/v1/goals/{id}/timeline", params(("id" = String, Path)),
+#[utoipa::path(get, path = "/v1/goals/{id}/timeline", operation_id = "show_timeline", params(("id" = String, Path)),
     responses((status = 200, body = Timeline), (status = "4XX", body = Failure)))]
 pub async fn timeline(Found(daemon, id): Found) -> Reply<Timeline> {
     Ok(Json(daemon.timeline(&id).await?))
@@ -92,7 +92,7 @@ pub struct ReportParams {
 }
 
 /// The gate report of a goal, or of one node.
-#[utoipa::path(get, path = "/v1/goals/{id}/report", params(("id" = String, Path), ReportParams),
+#[utoipa::path(get, path = "/v1/goals/{id}/report", operation_id = "show_report", params(("id" = String, Path), ReportParams),
     responses((status = 200, body = Report), (status = "4XX", body = Failure)))]
 pub async fn report(
     Found(daemon, id): Found,
@@ -117,7 +117,7 @@ pub struct DiffParams {
 }
 
 /// The change of a goal, or of one node, as a unified diff.
-#[utoipa::path(get, path = "/v1/goals/{id}/diff", params(("id" = String, Path), DiffParams),
+#[utoipa::path(get, path = "/v1/goals/{id}/diff", operation_id = "show_diff", params(("id" = String, Path), DiffParams),
     responses((status = 200, body = String, content_type = "text/x-diff"), (status = "4XX", body = Failure)))]
 pub async fn diff(
     Found(daemon, id): Found,
@@ -137,7 +137,7 @@ pub struct LogParams {
 }
 
 /// The output of a node's agent and checks, byte for byte.
-#[utoipa::path(get, path = "/v1/goals/{id}/logs", params(("id" = String, Path), LogParams),
+#[utoipa::path(get, path = "/v1/goals/{id}/logs", operation_id = "show_logs", params(("id" = String, Path), LogParams),
     responses((status = 200, body = String, content_type = "text/plain"), (status = "4XX", body = Failure)))]
 pub async fn logs(
     Found(daemon, id): Found,
@@ -181,7 +181,7 @@ pub struct NodeParams {
 }
 
 /// What changed or failed for a node, and through which upstream nodes.
-#[utoipa::path(get, path = "/v1/goals/{id}/why", params(("id" = String, Path), NodeParams),
+#[utoipa::path(get, path = "/v1/goals/{id}/why", operation_id = "explain_node", params(("id" = String, Path), NodeParams),
     responses((status = 200, body = Explanation), (status = "4XX", body = Failure)))]
 pub async fn why(
     Found(daemon, id): Found,
@@ -191,7 +191,7 @@ pub async fn why(
 }
 
 /// The files that a node passes on without committing them.
-#[utoipa::path(get, path = "/v1/goals/{id}/output", params(("id" = String, Path), NodeParams),
+#[utoipa::path(get, path = "/v1/goals/{id}/output", operation_id = "show_output", params(("id" = String, Path), NodeParams),
     responses((status = 200, body = Outputs), (status = "4XX", body = Failure)))]
 pub async fn output(
     Found(daemon, id): Found,

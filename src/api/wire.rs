@@ -39,7 +39,7 @@ pub struct DaemonInfo {
     pub socket: Option<String>,
     pub version: Option<String>,
     /// The folder of its database, objects and logs.
-    pub state: String,
+    pub state_dir: String,
 }
 
 /// The client's environment, for a goal that has none since the daemon restarted. It is never stored.

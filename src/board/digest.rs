@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Asker, Board, may_read, name_of, words};
 use crate::record::{Act, CallOrder, Outdated, Reads};
-use crate::store::fenced;
+use crate::text::fenced;
 
 /// For the whole section. Each part leaves some room for those after it.
 const MAX_BYTES: usize = 48 << 10;

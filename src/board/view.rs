@@ -29,7 +29,7 @@ impl Board {
             Some(Task {
                 node: node.name.to_string(),
                 state: record.standing.state,
-                owner: record.agent.clone(),
+                agent: record.agent.clone(),
                 task: node.task.clone(),
                 needs: node.needs.iter().map(|need| plan.nodes[*need].name.to_string()).collect(),
                 inputs: node.inputs.as_ref().map(|inputs| inputs.patterns()),

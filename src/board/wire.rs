@@ -96,6 +96,7 @@ pub enum Reply {
         version: u32,
         latest: u32,
         owner: String,
+        #[serde(rename = "final")]
         is_final: bool,
         comments: Vec<Contribution>,
     },
@@ -144,7 +145,7 @@ pub struct Overview {
 pub struct Task {
     pub node: String,
     pub state: NodeState,
-    pub owner: String,
+    pub agent: String,
     pub task: String,
     pub needs: Vec<String>,
     /// Null is the whole tree.
@@ -161,6 +162,7 @@ pub struct Task {
 pub struct DraftState {
     pub version: u32,
     pub owner: String,
+    #[serde(rename = "final")]
     pub is_final: bool,
     pub comments: usize,
 }
@@ -211,6 +213,7 @@ pub enum Turn {
     /// It has been run. `value` is the id under which its output is kept.
     Kept {
         value: Option<u32>,
+        #[serde(rename = "exit_code")]
         code: i32,
         by: String,
     },

@@ -13,9 +13,10 @@ use crate::api::{ErrorKind, Failure};
 use crate::board::{ClaimKind, Reply, Request};
 use crate::client::{Claimed, Door, Streams};
 use crate::daemon::OutputFile;
+use crate::environment::own_environment;
 use crate::pipeline::Command;
-use crate::report::{board, clean};
-use crate::sandbox::own_environment;
+use crate::report::board;
+use crate::text::clean;
 
 /// More than any text may have, so that the daemon names the limit.
 const INPUT_BYTES: u64 = (1 << 20) + 4;
@@ -272,7 +273,7 @@ async fn claimed(out: &Out, door: &Door, claimed: Claimed) -> Outcome {
         let (text, OutputFile { text: exact, base64, .. }) =
             (clean(&String::from_utf8_lossy(&bytes)), OutputFile::new(&[], bytes));
         out.result(
-            &json!({"key": claimed.key, "code": code, "text": exact, "base64": base64}),
+            &json!({"key": claimed.key, "exit_code": code, "text": exact, "base64": base64}),
             || text,
         )?;
     }

@@ -15,7 +15,7 @@ use tracing_subscriber::prelude::*;
 
 use super::{Client, Exit, Out, Outcome, repository};
 use crate::api::{self, DaemonInfo, ErrorKind, Failure};
-use crate::daemon::{Address, AlreadyRunning, Daemon, Instance};
+use crate::daemon::{Address, AlreadyRunning, Daemon, Instance, limit_heaps};
 use crate::store::Layout;
 use crate::workspace::Repo;
 
@@ -36,6 +36,7 @@ pub fn run(detached: bool) -> Outcome {
         })?;
     start_logging(&layout, detached);
     std::env::set_current_dir("/").context("can't leave the repository's folder")?;
+    limit_heaps();
     let runtime = tokio::runtime::Runtime::new().context("can't start the daemon")?;
     let served = runtime.block_on(serve(repo, layout, instance));
     runtime.shutdown_timeout(Duration::from_secs(1));
@@ -98,7 +99,7 @@ pub async fn status(out: &Out, client: &Client) -> Outcome {
         (Some(pid), Some(socket), Some(version)) => {
             format!(
                 "running: gatework {version}, pid {pid}\nsocket:  {socket}\nstate:   {}\n",
-                info.state
+                info.state_dir
             )
         }
         _ => "not running\n".into(),
@@ -131,6 +132,6 @@ fn not_running(client: &Client) -> DaemonInfo {
         pid: None,
         socket: None,
         version: None,
-        state: client.layout.folder.display().to_string(),
+        state_dir: client.layout.folder.display().to_string(),
     }
 }

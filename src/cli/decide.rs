@@ -5,9 +5,10 @@ use serde::Serialize;
 use super::{Client, Out, Outcome};
 use crate::api::{Approval, Land, Rejection, Retry};
 use crate::client::goal_route;
+use crate::environment::own_environment;
 use crate::record::GoalState;
-use crate::report::{Summary, clean_line};
-use crate::sandbox::own_environment;
+use crate::report::Summary;
+use crate::text::{clean_line, short};
 
 pub async fn approve(out: &Out, client: &Client, goal: &str, node: String) -> Outcome {
     let done = format!("Approved {node}.");
@@ -70,7 +71,7 @@ pub async fn land(out: &Out, client: &Client, goal: &str, refresh: bool) -> Outc
     out.warnings(&client.get::<Summary>(&goal_route(goal, "", &[])).await?.warnings);
     let land = Land { refresh, environment: Some(own_environment()) };
     let goal: Summary = client.post(&goal_route(goal, "/land", &[]), &land).await?;
-    let commit = goal.commit.as_deref().and_then(|commit| commit.get(..10)).unwrap_or_default();
+    let commit = goal.commit.as_deref().map(short).unwrap_or_default();
     out.result(&goal, || {
         format!(
             "Landed {}: {} has {commit}.\n",

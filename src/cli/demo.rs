@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Exit, Out, Outcome};
 use crate::api::{ErrorKind, Failure};
-use crate::pipeline::shell_word;
 use crate::report::text::bold;
+use crate::text::shell_word;
 use crate::workspace::LOCATION_VARIABLES;
 
 macro_rules! embedded {

@@ -7,10 +7,10 @@ use anyhow::anyhow;
 use super::args::PipelineArgs;
 use super::{Client, Exit, Out, Outcome, terminal};
 use crate::daemon::{Rehearsal, Rehearsed, Scene};
+use crate::environment::own_environment;
 use crate::record::CheckEnd;
 use crate::report::text::{Mark, bold, check_line, failure_text, quoted, sandbox_line, symbol};
-use crate::report::{clean, clean_line};
-use crate::sandbox::own_environment;
+use crate::text::{clean, clean_line};
 
 pub async fn gate(
     out: &Out,

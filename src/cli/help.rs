@@ -14,7 +14,7 @@ Exit codes: 0 accepted or done, 1 rejected, stale, cancelled or refused, 2 inval
 /// Each is shown with the command that it starts with.
 const EXAMPLES: &[&str] = &[
     "run pipelines/invoices.yaml",
-    "run pipelines/feature.yaml --objective \"Export invoices as CSV\" --set dialect=unix",
+    "run pipelines/invoices.yaml --objective \"Export invoices as CSV\" --set dialect=unix",
     "submit pipelines/invoices.yaml --watch",
     "do \"Fix the login bug\" --check \"pytest -q\" --owns src --agent claude",
     "wait invoices",
@@ -30,7 +30,7 @@ const EXAMPLES: &[&str] = &[
     "report invoices --format markdown | gh pr create --head gatework/invoices --title Invoices --body-file -",
     "diff invoices export",
     "logs invoices export -f",
-    "output review audit",
+    "output review summary",
     "why invoices export",
     "stats",
     "ui --port 7717",

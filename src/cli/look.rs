@@ -10,7 +10,8 @@ use crate::client::{goal_route, parse};
 use crate::daemon::Explanation;
 use crate::record::NodeState;
 use crate::report::text::{self, Mark, bold, paint, symbol};
-use crate::report::{Format, Report, Summary, clean, clean_line, cost, counted, next_steps};
+use crate::report::{Format, Report, Summary, cost, next_steps};
+use crate::text::{clean, clean_line, counted};
 
 /// How many landed, rejected and cancelled goals `status` lists.
 const CLOSED: u32 = 20;

@@ -12,8 +12,9 @@ use crate::api::{ErrorKind, Failure};
 use crate::client::Recollection;
 use crate::memory::{self, Entry, Memory, Reply, Request, Status};
 use crate::pipeline::decode;
+use crate::report;
 use crate::report::text::quoted;
-use crate::report::{self, clean_line, counted};
+use crate::text::{clean_line, counted};
 
 const MAX_IMPORT_BYTES: u64 = 1 << 30;
 
@@ -48,13 +49,13 @@ pub enum MemoryCommand {
     /// Say that another's solution worked
     Confirm {
         id: String,
-        #[arg(long, alias = "reason", value_name = "TEXT", allow_hyphen_values = true)]
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
         why: Option<String>,
     },
     /// Say that a solution is wrong
     Refute {
         id: String,
-        #[arg(long, alias = "reason", value_name = "TEXT", allow_hyphen_values = true)]
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
         why: Option<String>,
     },
     /// Give a better text for a problem or its solution

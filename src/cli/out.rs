@@ -9,7 +9,7 @@ use crate::api::{ErrorKind, Failure};
 use crate::client::parse;
 use crate::record::GoalState;
 use crate::report::text::{Mark, paint};
-use crate::report::{clean, clean_line, counted};
+use crate::text::{clean, clean_line, counted};
 
 pub struct Out {
     pub json: bool,

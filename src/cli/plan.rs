@@ -10,15 +10,16 @@ use super::args::{GoalArgs, PipelineArgs};
 use super::{Client, Out, Outcome, repository};
 use crate::api::Failure;
 use crate::daemon::{Forecast, Problem, Project, Submission, WouldRun};
+use crate::environment::own_environment;
 use crate::memory::{self, Memory, Note, NoteKind};
 use crate::pipeline::Pipeline;
 use crate::plan::advice::{Advice, advise};
 use crate::plan::{Plan, Resolved};
 use crate::record::GoalId;
 use crate::report::text::{bold, table};
-use crate::report::{clean_line, counted};
-use crate::sandbox::{Engines, own_environment};
+use crate::sandbox::Engines;
 use crate::store::Db;
+use crate::text::{clean_line, counted};
 use crate::workspace::Repo;
 
 #[derive(Serialize)]

@@ -8,10 +8,10 @@ use console::{Alignment, measure_text_width, pad_str, truncate_str};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::Out;
-use crate::pipeline::shell_word;
 use crate::record::{Cause, GoalState, News, NewsKind, NodeState};
 use crate::report::text::{Mark, paint, symbol};
-use crate::report::{Summary, clean_line, cost};
+use crate::report::{Summary, cost};
+use crate::text::{clean_line, shell_word};
 
 /// The most nodes that get a live line at once.
 const MAX_LIVE: usize = 16;

@@ -9,10 +9,11 @@ use super::{Client, Exit, Out, Outcome, look};
 use crate::api::{self, ErrorKind, Failure};
 use crate::client::{encode, goal_route, parse};
 use crate::daemon::Submission;
+use crate::environment::own_environment;
 use crate::pipeline::{DEFAULTS_FILE, Sentence};
 use crate::record::{Cause, GoalState, News, NewsKind};
-use crate::report::{Summary, counted};
-use crate::sandbox::own_environment;
+use crate::report::Summary;
+use crate::text::counted;
 
 /// Without an event for this long, the goal is asked for: trouble with the disk can't be an event.
 const QUIET: Duration = Duration::from_secs(2);

@@ -5,12 +5,12 @@ use serde_json::json;
 use super::args::Cli;
 use super::{Client, Exit, Out, Outcome, repository};
 use crate::api::{DaemonInfo, VERSION};
+use crate::environment::own_environment;
 use crate::pipeline::{DEFAULTS_FILE, SchemaOf};
-use crate::report::clean_line;
 use crate::report::text::{Mark, paint, symbol};
-use crate::sandbox::own_environment;
 use crate::setup::doctor::{Finding, Status, examine};
 use crate::setup::{Language, init};
+use crate::text::clean_line;
 use crate::ui::Server;
 
 pub async fn init(out: &Out, language: Option<Language>, with_image: bool) -> Outcome {

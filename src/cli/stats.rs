@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::{Client, Out, Outcome};
 use crate::record::dollars;
 use crate::report::text::{bold, table};
-use crate::report::{Figures, Stats, clean_line, cost, counted, duration};
+use crate::report::{Figures, Stats, cost, duration};
+use crate::text::{clean_line, counted};
 
 const COLUMNS: [&str; 7] = [
     "accepted",
@@ -71,7 +72,7 @@ fn row(name: &str, figures: &Figures) -> Vec<String> {
         Some(figures.accepted.to_string()),
         figures
             .first_pass_rate
-            .map(|rate| format!("{:.0}% of {}", rate * 100.0, figures.first_tries)),
+            .map(|rate| format!("{:.0}% of {}", rate * 100.0, figures.first_attempts)),
         figures
             .usd_per_accepted
             .map(|usd| format!("{}{}", if figures.usage.partial { "≥" } else { "" }, dollars(usd))),

@@ -6,9 +6,9 @@ use super::{Client, Exit, Out, Outcome};
 use crate::api;
 use crate::client::goal_route;
 use crate::daemon::{Collected, GcRequest, Reproduction};
+use crate::environment::own_environment;
 use crate::report::text::{self, Mark, symbol};
-use crate::report::{clean_line, counted};
-use crate::sandbox::own_environment;
+use crate::text::{clean_line, counted};
 
 pub async fn reproduce(out: &Out, client: &Client, goal: &str) -> Outcome {
     let body = api::Client { environment: Some(own_environment()) };
@@ -21,7 +21,7 @@ pub async fn reproduce(out: &Out, client: &Client, goal: &str) -> Outcome {
         );
         let mut text = format!(
             "{} {verdict}\n\n  {} the records give {tree} tree of {:.10}\n",
-            result.id,
+            result.goal,
             mark(result.same_tree),
             result.commit
         );

@@ -19,7 +19,7 @@ use super::{Door, GONE, Lines, Warden, payload, pointer};
 use crate::api::{Ended, ErrorKind, Failure};
 use crate::board::{ClaimKind, ClaimRequest, MAX_VALUE_BYTES, Turn};
 use crate::pipeline::Command;
-use crate::report::clean_line;
+use crate::text::clean_line;
 
 /// Lists the claims that a command runs under.
 const HELD_VARIABLE: &str = "GATEWORK_CLAIMS";
@@ -198,7 +198,7 @@ impl Claimed {
                     ReaderStream::with_capacity(file, 256 << 10).map_ok(Frame::data),
                 )
                 .boxed_unsync();
-                door.json::<Ended>(Method::PUT, &route, &format!("code={code}"), body).await
+                door.json::<Ended>(Method::PUT, &route, &format!("exit_code={code}"), body).await
             }
             None => release("").await,
         };

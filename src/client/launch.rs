@@ -89,7 +89,7 @@ async fn complaint(daemon: &mut Child) -> Failure {
     if let Some(stderr) = &mut daemon.stderr {
         let _ = stderr.read_to_string(&mut said).await;
     }
-    let said = crate::report::clean(&said);
+    let said = crate::text::clean(&said);
     Failure::new(
         ErrorKind::Trouble,
         format!("the daemon didn't start: {}", said.trim().trim_start_matches("error: ")),

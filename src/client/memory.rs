@@ -12,9 +12,9 @@ use super::{Door, payload};
 use crate::agent::CALL_VARIABLE;
 use crate::api::{ErrorKind, Failure};
 use crate::daemon::Problem;
+use crate::environment::own_environment;
 use crate::memory::{self, Memory, Mind, Model, Reply, Request, Source, Voice};
-use crate::report::clean_line;
-use crate::sandbox::own_environment;
+use crate::text::clean_line;
 
 /// Entries that are embedded between two commits.
 const STRIDE: u32 = 256;

@@ -30,8 +30,8 @@ pub use warden::Warden;
 use crate::agent::CALL_VARIABLE;
 use crate::api::{ErrorKind, Failure, VERSION, VERSION_HEADER};
 use crate::daemon::Submission;
+use crate::environment::own_environment;
 use crate::report::Summary;
-use crate::sandbox::own_environment;
 use crate::store::Layout;
 use crate::workspace::Repo;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Context;
 
 use super::members::{Desk, Member};
-use super::{Daemon, Problem, blocking, jobs, lock};
+use super::{Daemon, Problem, blocking, jobs};
 use crate::agent::Purpose;
 use crate::board::{Asker, ClaimKind, Objection, Reply, Request, Resource, Trial};
 use crate::plan::{Plan, Subject};
@@ -13,6 +13,7 @@ use crate::record::{
     Act, CallOrder, Change, CheckEnd, CheckResult, Extent, GoalId, GoalRecord, View,
 };
 use crate::store::Log;
+use crate::sync::lock;
 use crate::workspace::Workspace;
 
 /// Trials beyond these wait, so that they can't crowd out the gates that count.

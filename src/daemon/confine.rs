@@ -6,10 +6,11 @@ use anyhow::{Context, Result, bail};
 
 use super::{Daemon, blocking};
 use crate::agent::{self, CallFolder, Confinement, Sight};
+use crate::environment::{Environment, locate};
 use crate::pipeline::{Agent, Isolation};
 use crate::plan::Plan;
 use crate::record::GoalId;
-use crate::sandbox::{Engines, Environment, Request};
+use crate::sandbox::{Engines, Request};
 
 fn is_in_pod(agent: &Agent, request: &Request) -> bool {
     agent.isolation == Isolation::Container
@@ -30,7 +31,7 @@ fn lent_program<'a>(agent: &'a Agent, environment: &Environment) -> Option<(&'a 
     let stands_alone = !agent.adapter.own_files(environment).is_empty();
     let name =
         agent::bare_program(&agent.run).filter(|name| stands_alone && !name.contains('/'))?;
-    Some((name, agent::locate(name, Path::new("/"), environment).first()?.canonicalize().ok()?))
+    Some((name, locate(name, Path::new("/"), environment).first()?.canonicalize().ok()?))
 }
 
 impl Daemon {
@@ -48,12 +49,8 @@ impl Daemon {
             return Ok(Confinement::None);
         }
         if is_in_pod(agent, request) {
-            let berth = self.project.engines.berth(
-                request,
-                &folder.0,
-                &agent.env,
-                from_secrets(agent, request),
-            );
+            let berth =
+                self.project.engines.berth(request, &folder.0, agent, from_secrets(agent, request));
             let mut berth = berth.await.with_context(whose)?;
             lent_program(agent, environment)
                 .into_iter()

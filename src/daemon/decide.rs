@@ -2,8 +2,8 @@
 
 use super::{Daemon, Problem};
 use crate::engine::{Event, Fresh};
+use crate::environment::Environment;
 use crate::record::{Cause, GoalId, GoalState, NodeName};
-use crate::sandbox::Environment;
 
 impl Daemon {
     /// A client has come to wait. A goal that was held up by trouble, or for want of an

@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::{Daemon, Problem, lock};
+use super::{Daemon, Problem};
 use crate::agent;
+use crate::environment::{Environment, MEMORY_VARIABLE, own_environment};
 use crate::record::{Digest, GoalId, GoalRecord};
-use crate::sandbox::{ENGINE_VARIABLES, Environment, MEMORY_VARIABLE, own_environment};
+use crate::sandbox::ENGINE_VARIABLES;
+use crate::sync::lock;
 
 pub struct Environments {
     own: Arc<Environment>,

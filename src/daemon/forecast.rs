@@ -8,10 +8,10 @@ use serde::Serialize;
 use super::project::Present;
 use super::{Problem, Project};
 use crate::engine::{Difference, Finding};
+use crate::environment::Environment;
 use crate::pipeline::Definition;
 use crate::plan::Plan;
 use crate::record::{GoalId, NodeState, Oid, Origin};
-use crate::sandbox::Environment;
 
 pub struct Forecast {
     /// With the plans that were delegated, and still stand.

@@ -11,13 +11,14 @@ use super::Daemon;
 use super::pump::Message;
 use crate::agent;
 use crate::engine::{GateOrder, Outcome};
+use crate::environment::{Environment, locate};
 use crate::gate::{Checked, Gate};
 use crate::pipeline::{Adapter, Contract, EngineChoice, Image};
 use crate::plan::{Plan, Subject};
 use crate::record::{
     CheckEnd, CheckResult, Digest, Evidence, Extent, GoalId, News, Oid, Origin, Verdict, View,
 };
-use crate::sandbox::{Engines, Environment, Errand, Request, Stopped};
+use crate::sandbox::{Engines, Errand, Request, Stopped};
 use crate::store::{Log, now};
 
 impl Daemon {
@@ -33,7 +34,7 @@ impl Daemon {
         let Some(missing) = gate.probe(&needed_programs(plan, subject)).await? else {
             return Ok(());
         };
-        let here = agent::locate(&missing, Path::new("/"), &gate.request.environment);
+        let here = locate(&missing, Path::new("/"), &gate.request.environment);
         let advice = match here.first().and_then(|file| file.parent()?.parent().zip(file.parent()))
         {
             Some((top, bin))

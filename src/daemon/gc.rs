@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::pump::Message;
-use super::{Daemon, Problem, blocking, lock};
+use super::{Daemon, Problem, blocking};
 use crate::gate::listing_file;
 use crate::record::{Attempt, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, Oid, Recall};
 use crate::store::{StoredRow, Table, Writer, now};
+use crate::sync::lock;
 use crate::workspace::remove_folder;
 
 /// What is kept of the end of each log of a goal that hasn't landed.

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use super::Daemon;
 use super::pump::Message;
-use super::{Daemon, lock};
 use crate::plan::{Plan, Subject};
 use crate::record::{GoalId, News, NodeName};
 use crate::sandbox::Errand;
 use crate::store::now;
+use crate::sync::lock;
 
 /// None is the assembly.
 type Whose = (GoalId, Option<NodeName>);

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tokio::net::UnixListener;
 
+use crate::environment::{own_environment, user_folder};
 use crate::record::Digest;
 use crate::store::Layout;
 use crate::workspace::Repo;
@@ -147,9 +148,7 @@ impl Instance {
 
 /// In the user's cache folder, which is on disk and outlasts a reboot, or else a temporary one.
 fn scratch_folder(repo: &Repo, id: &str) -> Result<PathBuf> {
-    let variable =
-        |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    let cache = user_folder(&own_environment(), "XDG_CACHE_HOME", ".cache");
     let is_outside = |folder: &PathBuf| {
         folder
             .ancestors()

@@ -110,7 +110,7 @@ impl Daemon {
             (self.project.store(), self.project.repo.clone(), goal.branch());
         let saved = blocking(move || {
             static PUBLISHING: std::sync::Mutex<()> = std::sync::Mutex::new(());
-            let _turn = super::lock(&PUBLISHING);
+            let _turn = crate::sync::lock(&PUBLISHING);
             if repo.tip(&format!("refs/heads/{branch}"))? != Some(commit) {
                 store.objects().export(&repo, base, commit)?;
             }

@@ -2,8 +2,8 @@
 
 use super::{Daemon, Problem, blocking};
 use crate::engine::Fresh;
+use crate::environment::Environment;
 use crate::record::{Change, GoalId, GoalRecord, GoalState};
-use crate::sandbox::Environment;
 use crate::workspace::Landing;
 
 /// How often `--refresh` verifies again for a base that keeps moving.

@@ -14,13 +14,14 @@ use tokio::time::Instant;
 
 use super::members::Member;
 use super::pump::Message;
-use super::{Daemon, Problem, lock};
+use super::{Daemon, Problem};
 use crate::board::{
     Board, ClaimKind, ClaimRequest, Claims, MAX_VALUE_BYTES, RESOLVE, Resource, Turn, may_read,
     name_of,
 };
 use crate::engine::Hold;
 use crate::record::{Act, Kept, Reads};
+use crate::sync::lock;
 
 /// How often a caller is written to, to learn whether it is still there.
 const PULSE: Duration = Duration::from_millis(200);
@@ -318,7 +319,7 @@ fn turn(
         Act::End { code, .. } => kept(Some(earlier.id), *code),
         Act::Resolve { .. } => kept(None, 0),
         _ => {
-            let word = crate::pipeline::shell_word(&key);
+            let word = crate::text::shell_word(&key);
             let text = format!(
                 "did `{key}` happen? {} began it, and was cut off. Say so with `{RESOLVE} {word} done --goal {}`, or with `again` in place of `done`",
                 name_of(&earlier.by),

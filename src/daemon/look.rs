@@ -217,7 +217,7 @@ impl Daemon {
     pub async fn diff(&self, id: &GoalId, node: Option<&str>) -> Result<Vec<u8>, Problem> {
         let _using = self.objects_in_use.read().await;
         let (goal, nodes) = self.snapshot(id).await?;
-        let verified = goal.verified.as_ref().filter(|_| goal.standing.state.has_commit());
+        let verified = goal.standing_commit();
         let changes = match (node, verified) {
             (Some(node), _) => {
                 let name = find_node(&nodes, node)?;

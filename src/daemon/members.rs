@@ -9,13 +9,14 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::pump::Message;
-use super::{Daemon, Problem, lock};
+use super::{Daemon, Problem};
 use crate::agent::CallFolder;
 use crate::board::Board;
 use crate::engine::Ruling;
 use crate::plan::Plan;
 use crate::record::{Act, Author, Call, Contribution, Decision, GoalId, GoalRecord};
 use crate::store::{Nodes, Secrets, Write, now};
+use crate::sync::lock;
 
 /// An agent's writes are slowed to one for each of these, once it has made a burst of them.
 const PACE: Duration = Duration::from_millis(20);

@@ -8,10 +8,10 @@ use anyhow::Result;
 use tokio::sync::Mutex;
 
 use super::{Daemon, Member, Problem, blocking};
+use crate::environment::Environment;
 use crate::memory::{self, Memory, Mind, Model, Objection, Reply, Request, Source, Voice};
 use crate::plan::Plan;
 use crate::record::GoalId;
-use crate::sandbox::Environment;
 
 /// Entries that lack a vector get one this many at a time, before each search.
 const CATCH_UP: u32 = 8;

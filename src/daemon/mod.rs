@@ -11,6 +11,7 @@ mod environment;
 mod forecast;
 mod gates;
 mod gc;
+mod heap;
 mod holdups;
 mod instance;
 mod jobs;
@@ -36,12 +37,13 @@ mod why;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
 pub use forecast::{Forecast, WouldRun};
 pub use gc::{Collected, GcRequest};
+pub use heap::limit_heaps;
 pub use instance::{Address, AlreadyRunning, Instance};
 pub use look::OutputFile;
 pub use members::Member;
@@ -57,10 +59,12 @@ pub use why::Explanation;
 
 use crate::agent::{self, CallFolder};
 use crate::engine::Event;
+use crate::environment::Environment;
 use crate::plan::Plan;
 use crate::record::{Cause, GoalId, GoalRecord, GoalState, News, Standing};
-use crate::sandbox::{Engines, Environment, Turns};
+use crate::sandbox::Engines;
 use crate::store::{self, Db, Layout, Secrets, Write};
+use crate::sync::Turns;
 use crate::workspace::{Repo, remove_folder};
 use environment::Environments;
 use pump::Message;
@@ -186,11 +190,26 @@ impl Daemon {
             self.notify_if_due(goal).await;
         }
         for goal in goals.iter().filter(|goal| goal.standing.state == GoalState::Running) {
+            if self.instance.follows_crash {
+                self.chores.spawn(self.clone().recover_jobs(goal.clone()));
+            }
             if let Err(problem) = self.resume_alone(goal).await {
                 tracing::error!("can't resume {}: {problem}", goal.id);
             }
         }
         Ok(())
+    }
+
+    /// Apart from the goal's own work, which may be cancelled or never go on.
+    async fn recover_jobs(self: Arc<Self>, goal: GoalRecord) {
+        let Ok(loaded) = self.project.stored(&goal.id, goal.definition).await else { return };
+        let mut sandboxes = Vec::from_iter(
+            loaded.plan.subjects().map(|subject| &loaded.plan.contract(subject).sandbox),
+        );
+        sandboxes.dedup_by(|a, b| (a.engine, &a.kubernetes) == (b.engine, &b.kubernetes));
+        for sandbox in sandboxes {
+            self.project.engines.recover_jobs(sandbox, &self.environments.own()).await;
+        }
     }
 
     async fn resume_alone(&self, goal: &GoalRecord) -> Result<(), Problem> {
@@ -258,11 +277,6 @@ impl Daemon {
     fn environment(&self, goal: &GoalId) -> Arc<Environment> {
         self.environments.of(goal).unwrap_or_else(|| self.environments.own())
     }
-}
-
-/// No critical section here can leave its data half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 async fn blocking<T: Send + 'static>(

@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::{Daemon, lock};
+use super::Daemon;
 use crate::engine::Event;
 use crate::pipeline::Notify;
 use crate::record::{GoalId, GoalRecord, GoalState};
 use crate::report::Summary;
 use crate::store::last_words;
+use crate::sync::lock;
 
 impl Daemon {
     /// The goal's JSON is taken before this returns, so that it is of the moment that it tells of.

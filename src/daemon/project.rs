@@ -9,8 +9,9 @@ use anyhow::{Context, Result, anyhow};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Problem, blocking, jobs, lock};
+use super::{Problem, blocking, jobs};
 use crate::engine::{Survey, survey};
+use crate::environment::Environment;
 use crate::pipeline::delegation::{Delegated, Plans};
 use crate::pipeline::glob::Pattern;
 use crate::pipeline::{Contract, Definition, Image, Pipeline};
@@ -18,8 +19,9 @@ use crate::plan::{Build, Plan, Resolved, expand};
 use crate::record::{
     Base, Cause, Change, Digest, Fault, GoalId, GoalRecord, GoalState, Oid, Origin, Standing,
 };
-use crate::sandbox::{Engines, Environment, build_context};
+use crate::sandbox::{Engines, build_context};
 use crate::store::{Db, Layout, Nodes, Write};
+use crate::sync::lock;
 use crate::workspace::{Mode, PathChange, Repo, Store};
 
 /// How many plans are kept in memory, and how many nodes in all but the last two.

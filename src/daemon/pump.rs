@@ -9,13 +9,14 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Collected, Daemon, GcRequest, Problem, lock};
+use super::{Collected, Daemon, GcRequest, Problem};
 use crate::agent::CallFolder;
 use crate::engine::{Effect, Engine, Event, Hold, Job, JobId, Outcome, Ruling};
 use crate::pipeline::SandboxSpec;
 use crate::record::{Charge, GoalId, News, NewsKind, Row};
 use crate::sandbox::Engines;
 use crate::store::{Write, Writer, now};
+use crate::sync::lock;
 use crate::workspace::remove_folder;
 
 type Reply<T> = oneshot::Sender<Result<T, Problem>>;
@@ -291,7 +292,7 @@ impl Pump {
         let floors = self.daemon.project.engines.give_up_floors();
         self.tasks.spawn_blocking(move || {
             drop(floors);
-            return_free_memory();
+            super::heap::return_free_memory();
         });
     }
 
@@ -331,16 +332,5 @@ impl Pump {
 impl Daemon {
     pub(super) fn storage_trouble(&self) -> Option<String> {
         lock(&self.trouble).clone()
-    }
-}
-
-/// glibc would keep all that a large run had needed.
-fn return_free_memory() {
-    #[cfg(target_env = "gnu")]
-    {
-        unsafe extern "C" {
-            safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
-        }
-        malloc_trim(0);
     }
 }

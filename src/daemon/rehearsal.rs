@@ -15,11 +15,11 @@ use utoipa::ToSchema;
 
 use super::gates::run_with_retries;
 use super::{Daemon, Problem, Submission, blocking, jobs};
+use crate::environment::Environment;
 use crate::gate::Gate;
 use crate::pipeline::{DEFAULTS_FILE, NO_CHECK, Sentence};
 use crate::plan::{Plan, Subject};
 use crate::record::{CheckEnd, CheckResult, Extent, SandboxFacts, View};
-use crate::sandbox::Environment;
 use crate::store::Log;
 
 const SHELL: &str = r#"[ -t 0 ] && export PS1='gate:$PWD\$ '; command -v bash > /dev/null && exec bash --norc; exec sh"#;

@@ -9,7 +9,7 @@ use super::{Daemon, blocking};
 use crate::memory::{Hit, Note, NoteKind};
 use crate::plan::{Plan, Subject};
 use crate::record::{Attempt, Change, Digest, Fault, GoalId};
-use crate::store::fenced;
+use crate::text::fenced;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const BRIEF_HITS: usize = 3;

@@ -10,16 +10,16 @@ use utoipa::ToSchema;
 
 use super::pump::Message;
 use super::{Daemon, Problem, blocking, jobs};
+use crate::environment::Environment;
 use crate::plan::{Plan, Subject};
 use crate::record::{CheckEnd, CheckResult, Extent, GoalId, Oid, Proof, Verified, View};
-use crate::sandbox::Environment;
 use crate::workspace::Objects;
 
 const AT_ONCE: usize = 4;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Reproduction {
-    pub id: String,
+    pub goal: String,
     pub commit: String,
     /// The tree is the same, and so is each gate's view and verdict.
     pub reproduced: bool,
@@ -83,7 +83,7 @@ impl Daemon {
             futures_util::stream::iter(reruns.collect::<Vec<_>>().await).try_collect().await?;
         let reproduced = same_tree && gates.iter().all(|gate| gate.same_view && gate.passed);
         Ok(Reproduction {
-            id: id.to_string(),
+            goal: id.to_string(),
             commit: commit.to_string(),
             reproduced,
             same_tree,

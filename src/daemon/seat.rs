@@ -16,10 +16,11 @@ use crate::agent::{
     self, CallFolder, Confinement, Ending, Exit, Invocation, Order, Paper, Purpose,
     SOCKET_VARIABLE, TOKEN_VARIABLE,
 };
+use crate::environment::Environment;
 use crate::pipeline::{Adapter, Agent, Command, Isolation};
 use crate::plan::{Plan, Subject};
 use crate::record::{Charge, GoalId, News, NewsKind, Tab, Usage};
-use crate::sandbox::{Environment, Stopped};
+use crate::sandbox::Stopped;
 use crate::store::{Log, ensure_room, now};
 
 const TICK: Duration = Duration::from_millis(500);

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 
-use super::lock;
 use crate::agent::CallFolder;
+use crate::sync::lock;
 use crate::workspace::{Contents, Furnished, Objects};
 
 /// One with fewer files is as quickly made anew.

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::project::Present;
-use super::{Daemon, Problem, blocking, lock, why};
+use super::{Daemon, Problem, blocking, why};
 use crate::engine::{Event, Finding, Marks, Survey, in_order};
 use crate::record::{
     Cause, Digest, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Oid, Standing,
 };
+use crate::sync::lock;
 
 /// All that a survey depends on. While it is the same, so is the result.
 #[derive(PartialEq)]
@@ -86,7 +87,7 @@ impl Daemon {
         goal: &GoalRecord,
         present: &Present,
     ) -> Result<bool, Problem> {
-        let verified = goal.verified.as_ref().filter(|_| goal.standing.state.has_commit());
+        let verified = goal.standing_commit();
         let may_be = verified.is_some_and(|verified| {
             verified.commit != verified.base.commit && present.base != verified.base
         });

@@ -12,10 +12,11 @@ use super::environment::fingerprint;
 use super::project::Present;
 use super::{Daemon, Problem, blocking, locate_pipeline};
 use crate::engine::{Event, Fresh, Run};
-use crate::pipeline::{Definition, Sentence, shell_word};
+use crate::environment::Environment;
+use crate::pipeline::{Definition, Sentence};
 use crate::plan::{Overlap, Plan, Subject, overlap};
 use crate::record::{Digest, GoalId, GoalRecord, GoalState, NodeName, Oid, Origin};
-use crate::sandbox::Environment;
+use crate::text::shell_word;
 use crate::workspace::{Repo, show_path};
 
 /// How far the search for other goals that own the same files goes.

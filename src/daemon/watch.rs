@@ -14,9 +14,10 @@ use notify::{RecursiveMode, Watcher};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep};
 
-use super::{Daemon, Problem, lock};
+use super::{Daemon, Problem};
 use crate::engine::Fresh;
 use crate::record::{Cause, GoalId, GoalRecord, GoalState, NodeState, Standing};
+use crate::sync::lock;
 
 /// An editor or git writes several times in a row.
 const SETTLE: Duration = Duration::from_millis(100);

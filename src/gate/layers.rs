@@ -9,11 +9,13 @@ use anyhow::{Context, Result, bail};
 
 use super::overlay::Listing;
 use super::{Gate, OUTPUT_CAP};
+use crate::environment::{CERTIFICATES, PROXIES};
 use crate::pipeline::{Recipe, SandboxSpec};
 use crate::plan::Scope;
 use crate::record::{Change, CheckEnd, CheckResult, Digest, LayerFacts, Oid, SandboxFacts};
-use crate::sandbox::{CERTIFICATES, End, Errand, PROXIES, Request, Stopped, Turns};
+use crate::sandbox::{End, Errand, Request, Stopped};
 use crate::store::{Log, Secrets, last_words, now};
+use crate::sync::Turns;
 use crate::workspace::show_path;
 
 static MAKING: Turns = Turns::new();

@@ -9,7 +9,7 @@ use super::actions::{replaced, text_problem};
 use super::store::get;
 use super::{Entry, Memory, Voice};
 use crate::record::Digest;
-use crate::store::fenced;
+use crate::text::fenced;
 
 /// The error names the first bad line.
 pub fn read_records(text: &str) -> Result<Vec<Entry>, String> {
@@ -104,7 +104,7 @@ impl Entry {
 pub fn skill(entry: &Entry) -> (String, String) {
     let title = format!(
         "{:.300}",
-        crate::report::clean_line(entry.problem.lines().next().unwrap_or_default())
+        crate::text::clean_line(entry.problem.lines().next().unwrap_or_default())
     );
     let words = title.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let slug = format!(
@@ -120,7 +120,7 @@ pub fn skill(entry: &Entry) -> (String, String) {
         (fenced(&entry.problem), fenced(entry.solution.as_deref().unwrap_or_default()));
     let text = format!(
         "---\nname: {name}\ndescription: {description}\n---\n\n## The failure\n\n{problem}\n## What cured it\n\nThis is from {}. Check that it fits before you use it.\n\n{solution}",
-        crate::report::clean_line(&entry.origin())
+        crate::text::clean_line(&entry.origin())
     );
     (name, text)
 }

@@ -11,8 +11,7 @@ use sha2::{Digest, Sha256};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::encoder::FILES;
-use super::user_folder;
-use crate::sandbox::{Environment, MODEL_VARIABLE};
+use crate::environment::{Environment, MODEL_VARIABLE, user_folder};
 
 const NAME: &str = "sentence-transformers/all-MiniLM-L6-v2";
 const REVISION: &str = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41";

@@ -11,7 +11,7 @@ mod store;
 mod text;
 mod vectors;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use actions::{Objection, Reply, Request};
@@ -24,7 +24,7 @@ pub use notes::{Note, NoteKind};
 pub use search::Hit;
 pub use text::failure;
 
-use crate::sandbox::{Environment, MEMORY_VARIABLE};
+use crate::environment::{Environment, MEMORY_VARIABLE, user_folder};
 
 pub struct Memory {
     pool: sqlx::SqlitePool,
@@ -48,10 +48,4 @@ pub fn location(environment: &Environment) -> Result<PathBuf> {
         .or_else(usual)
         .with_context(|| format!("set HOME or {MEMORY_VARIABLE}, to say where the memory is"))?
         .join("memory.db"))
-}
-
-fn user_folder(environment: &Environment, variable: &str, in_home: &str) -> Option<PathBuf> {
-    let absolute =
-        |name: &str| environment.get(name).map(Path::new).filter(|path| path.is_absolute());
-    absolute(variable).map(Into::into).or_else(|| Some(absolute("HOME")?.join(in_home)))
 }

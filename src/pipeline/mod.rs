@@ -155,18 +155,9 @@ impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Shell(script) => f.write_str(script),
-            Self::Exec(words) => {
-                f.write_str(&Vec::from_iter(words.iter().map(|word| shell_word(word))).join(" "))
-            }
+            Self::Exec(words) => f.write_str(
+                &Vec::from_iter(words.iter().map(|word| crate::text::shell_word(word))).join(" "),
+            ),
         }
     }
-}
-
-/// Quotes a word for a command line that a person may copy.
-pub fn shell_word(word: &str) -> String {
-    let plain = |c: char| c.is_alphanumeric() || "-_./=:,@%+".contains(c);
-    if !word.is_empty() && word.chars().all(plain) {
-        return word.into();
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
 }

@@ -57,6 +57,12 @@ pub fn read(
         let entry = &instance.entry;
         reader.item = instance.item.clone();
         check_name(reader, entry, "a node");
+        if &*entry.key == "person" {
+            reader.note(Note::at(
+                entry.place,
+                "no node can be named `person`, which on the board means you",
+            ));
+        }
         let keys =
             reader.fields(&entry.value, "a node", allowed).map(|own| Keys { entry, own, defaults });
         let needs = reader

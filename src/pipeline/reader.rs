@@ -237,7 +237,7 @@ impl<'a> Reader<'a> {
                 return self.fail(value.place, "write `${{ params.NAME }}`, with an s");
             }
             match self.params.get(name.trim()) {
-                Some(_) if result.len() > 32 << 20 => {
+                Some(_) if result.len() as u64 > super::source::MAX_FILE_BYTES => {
                     return self.fail(value.place, format!("{what} passes the limit of 32 MiB"));
                 }
                 Some(param) => result.push_str(param),

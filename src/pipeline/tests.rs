@@ -207,6 +207,12 @@ fn input_past_a_limit_is_refused_by_name() {
 }
 
 #[test]
+fn no_node_takes_the_name_that_the_board_has_for_a_person() {
+    let text = read(&format!("{HEAD}nodes: {{person: {{owns: a}}}}")).unwrap_err().to_string();
+    assert!(text.contains("no node can be named `person`"), "{text}");
+}
+
+#[test]
 fn twenty_thousand_nodes_in_a_chain_may_share_one_anchor() {
     let nodes = String::from_iter(
         (1..20_000).map(|n| format!("  n{n}: {{<<: *node, needs: n{}}}\n", n - 1)),

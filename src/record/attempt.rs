@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Basis, Charge, Conduct, Digest, Fault, Millis, NodeName, Oid, View};
+use crate::text::counted;
 
 /// A finished agent call. Without a fault its change is an artifact; with one, the change is
 /// only what the next attempt starts from.
@@ -152,7 +153,6 @@ impl Handoff {
 
 impl std::fmt::Display for DiffStat {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let plural = if self.files == 1 { "" } else { "s" };
-        write!(f, "{} file{plural}, +{} -{}", self.files, self.added, self.removed)
+        write!(f, "{}, +{} -{}", counted(self.files as u64, "file"), self.added, self.removed)
     }
 }

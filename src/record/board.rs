@@ -79,6 +79,7 @@ pub enum Act {
     },
     End {
         key: String,
+        #[serde(rename = "exit_code")]
         code: i32,
         value: Kept,
     },

@@ -47,6 +47,7 @@ pub struct Opinion {
     /// The check's.
     pub name: String,
     pub reviewer: String,
+    #[serde(rename = "passed")]
     pub pass: bool,
     pub findings: Vec<String>,
     pub millis: u64,
@@ -105,7 +106,7 @@ pub struct SandboxFacts {
 pub enum NetworkPolicy {
     /// The pod couldn't make a connection that a pod without the policy could.
     Enforced,
-    /// It made none, but neither did the other pod, or another policy lets some traffic through.
+    /// It made none, but that shows nothing, or another policy lets some traffic through.
     Unknown,
     /// It made the connection.
     NotEnforced,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{CheckEnd, Opinion};
+use crate::text::first_line;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -104,6 +105,8 @@ pub enum Cause {
     AgentTimeout,
     Ownership,
     Empty,
+    /// The change is still the one that a person rejected.
+    Unchanged,
     Secret,
     Plan,
     Review,
@@ -148,7 +151,8 @@ impl Fault {
             Self::Plan { .. } => Cause::Plan,
             Self::Review { .. } => Cause::Review,
             Self::Ownership { .. } => Cause::Ownership,
-            Self::Empty { .. } | Self::Refused => Cause::Empty,
+            Self::Empty { .. } => Cause::Empty,
+            Self::Refused => Cause::Unchanged,
             Self::Handoff { .. } => Cause::Handoff,
             Self::Unusable { .. } => Cause::Workspace,
             Self::Conflict { .. } | Self::Collision { .. } => Cause::Conflict,
@@ -276,13 +280,5 @@ fn some_of(items: &[String], more: usize) -> String {
     match items.len().saturating_sub(SHOWN) + more {
         0 => shown,
         rest => format!("{shown} and {rest} more"),
-    }
-}
-
-/// A check's name may be a whole script.
-fn first_line(name: &str) -> String {
-    match name.split_once('\n') {
-        Some((first, _)) => format!("{first} …"),
-        None => name.into(),
     }
 }

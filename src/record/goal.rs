@@ -175,3 +175,10 @@ pub struct Tally {
     pub reused_calls: u32,
     pub reused_gates: u32,
 }
+
+impl GoalRecord {
+    /// What was verified, while the goal's state says that it has a commit.
+    pub fn standing_commit(&self) -> Option<&Verified> {
+        self.verified.as_ref().filter(|_| self.standing.state.has_commit())
+    }
+}

@@ -1,9 +1,10 @@
 //! What the board says, as text for a person or a model.
 
+use super::duration;
 use super::text::{failure_text, quoted, table};
-use super::{clean_line, counted, duration};
 use crate::board::{Overview, Reply, Trial, name_of, versions, words};
 use crate::record::{Act, CheckEnd, Contribution};
+use crate::text::{clean_line, counted};
 
 /// A decision and a draft are given as they were written. All else is fit for a terminal.
 pub fn text(reply: &Reply) -> String {
@@ -110,7 +111,7 @@ fn shown(board: &Overview) -> String {
             .unwrap_or_default();
         text += &format!(
             "   {}: {}\n",
-            clean_line(&format!("{} ({}, {}{left})", task.node, task.state.name(), task.owner)),
+            clean_line(&format!("{} ({}, {}{left})", task.node, task.state.name(), task.agent)),
             brief(&task.task)
         );
         let lists = [

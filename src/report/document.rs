@@ -161,13 +161,3 @@ fn some_of<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> Option<String> 
     let more = Some(items.count()).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
     (!shown.is_empty()).then(|| shown.join(", ") + &more.unwrap_or_default())
 }
-
-fn short(id: &str) -> String {
-    id.chars().take(10).collect()
-}
-
-fn first_line(text: &str) -> String {
-    let line = text.lines().next().unwrap_or_default();
-    let line = &line[..line.floor_char_boundary(300)];
-    if line.len() < text.trim_end().len() { format!("{line} …") } else { line.into() }
-}

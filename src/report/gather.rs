@@ -238,8 +238,7 @@ impl Sources<'_> {
 
     async fn assembly(&self) -> Result<Option<AssemblyReport>> {
         let Some(fault) = &self.goal.fault else {
-            let verified =
-                self.goal.verified.as_ref().filter(|_| self.goal.standing.state.has_commit());
+            let verified = self.goal.standing_commit();
             let gate = self
                 .gate(verified.and_then(|verified| Some(verified.verdict.as_ref()?.id.as_str())))
                 .await?;
@@ -391,7 +390,7 @@ fn attempt_report(
 
 /// Output names a file by its whole path, by its path in the sandbox, or from some folder.
 fn owners_named(store: &Store, plan: &Plan, view: Oid, output: &str) -> Result<Vec<Owner>> {
-    let output = super::clean(output);
+    let output = crate::text::clean(output);
     let words = output.split(|c: char| c.is_whitespace() || "\"'`:,;()[]<>=".contains(c));
     let words = BTreeSet::from_iter(words.map(|word| {
         word.trim_end_matches('.').rsplit("/view/").next().unwrap_or(word).trim_start_matches("./")

@@ -4,8 +4,9 @@ mod diff;
 
 use quick_xml::escape::escape;
 
+use super::code_spans;
 use super::document::{Block, Document, Mark, Row, Section};
-use super::{clean, code_spans, spelled_out};
+use crate::text::{clean, spelled_out};
 
 /// The live page shares it.
 pub const STYLE: &str = include_str!("html/report.css");

@@ -7,8 +7,9 @@ use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use super::document::{failure_text, sandbox_line};
-use super::{GateReport, NodeReport, Report, clean, clean_line, cost};
+use super::{GateReport, NodeReport, Report, cost};
 use crate::record::{GoalState, NodeState, Opinion};
+use crate::text::{clean, clean_line};
 
 struct Case {
     name: String,

@@ -1,8 +1,8 @@
 //! A report as Markdown that fits the body of a pull request.
 
+use super::code_spans;
 use super::document::{Block, Document, Mark, Row, Section};
-use super::{clean, clean_line, code_spans, spelled_out};
-use crate::store::fenced;
+use crate::text::{clean, clean_line, fenced, spelled_out};
 
 /// GitHub takes 65,536 characters, and a person may want to add some.
 const MAX_BYTES: usize = 60_000;

@@ -1,8 +1,8 @@
 //! What the memory says, as text for a person or a model.
 
-use super::clean_line;
 use super::text::quoted;
 use crate::memory::{Deed, Reply};
+use crate::text::clean_line;
 
 const SHOWN_LINES: usize = 12;
 

@@ -33,6 +33,7 @@ use utoipa::ToSchema;
 use crate::record::{
     CheckResult, Contribution, Decision, DiffStat, Handoff, Opinion, SandboxFacts, Usage, dollars,
 };
+use crate::text::counted;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Report {
@@ -206,27 +207,6 @@ impl Report {
     }
 }
 
-/// Text from an agent, a check or a file name, with nothing left in it that a terminal would obey.
-pub fn clean(text: &str) -> String {
-    spelled_out(&console::strip_ansi_codes(text).replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// For a diff, where nothing may be dropped and no line begun: a reviewer must see all that a file holds.
-pub fn spelled_out(text: &str) -> String {
-    let text = text.replace("\r\n", "\n");
-    let shown = text.chars().map(|c| match c {
-        '\n' | '\t' => c,
-        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}' => '\u{fffd}',
-        c if c.is_control() => '\u{fffd}',
-        c => c,
-    });
-    shown.collect()
-}
-
-pub fn clean_line(text: &str) -> String {
-    clean(text).replace(['\n', '\t'], " ")
-}
-
 /// The parts of a line, of which every second stood between backticks.
 fn code_spans(line: &str) -> Vec<&str> {
     let parts = Vec::from_iter(line.split('`'));
@@ -274,13 +254,5 @@ fn tokens(count: u64) -> String {
         ..10_000 => counted(count, "token"),
         10_000..1_000_000 => format!("{:.1}k tokens", count as f64 / 1e3),
         _ => format!("{:.2}M tokens", count as f64 / 1e6),
-    }
-}
-
-/// "1 test", "2 tests".
-pub fn counted(count: impl Into<u64>, noun: &str) -> String {
-    match count.into() {
-        1 => format!("1 {noun}"),
-        count => format!("{count} {noun}s"),
     }
 }

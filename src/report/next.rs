@@ -1,8 +1,8 @@
 //! What a person can do next about a goal, as commands.
 
-use super::{Summary, clean_line};
-use crate::pipeline::shell_word;
+use super::Summary;
 use crate::record::{Cause, GoalState, NodeState};
+use crate::text::{clean_line, shell_word, short};
 
 /// One to a line.
 pub fn next_steps(goal: &Summary) -> Option<String> {
@@ -11,7 +11,7 @@ pub fn next_steps(goal: &Summary) -> Option<String> {
         goal.nodes.iter().find(|(_, node)| node.state == state).map(|(name, _)| shell_word(name))
     };
     let with = |state| first(state).map(|name| format!(" {name}")).unwrap_or_default();
-    let commit = goal.commit.as_deref().and_then(|commit| commit.get(..10)).unwrap_or_default();
+    let commit = goal.commit.as_deref().map(short).unwrap_or_default();
     match (goal.state, goal.cause) {
         (_, Some(Cause::After | Cause::Client | Cause::BaseGone)) => None,
         (GoalState::Paused, Some(Cause::Budget)) => Some(format!("Its work is kept. Raise `budget` in {}, then: gatework retry {id}", clean_line(&goal.pipeline))),

@@ -21,9 +21,9 @@ pub struct Figures {
     pub accepted: u32,
     /// First attempts that were judged: a node's first, its first after an acceptance, and for an
     /// agent its first after taking over.
-    pub first_tries: u32,
+    pub first_attempts: u32,
     pub first_passes: u32,
-    /// `first_passes` as a share of `first_tries`.
+    /// `first_passes` as a share of `first_attempts`.
     pub first_pass_rate: Option<f64>,
     /// All that was spent, on reviews and failures too, divided by `accepted`.
     pub usd_per_accepted: Option<f64>,
@@ -106,7 +106,7 @@ impl Stats {
                 });
                 if failed.is_none_or(|failed| failed.agent != made.agent) {
                     count(&made.agent, failed.is_some(), &|figures| {
-                        figures.first_tries += 1;
+                        figures.first_attempts += 1;
                         figures.first_passes += u32::from(has_passed);
                     });
                 }
@@ -140,8 +140,8 @@ impl Figures {
     }
 
     fn derive(&mut self) {
-        self.first_pass_rate = (self.first_tries > 0)
-            .then(|| f64::from(self.first_passes) / f64::from(self.first_tries));
+        self.first_pass_rate = (self.first_attempts > 0)
+            .then(|| f64::from(self.first_passes) / f64::from(self.first_attempts));
         self.usd_per_accepted = self
             .usage
             .usd

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::board::RESOLVE;
-use crate::pipeline::shell_word;
 use crate::record::{
     Cause, Charge, DiffStat, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Tally, Usage,
 };
+use crate::text::shell_word;
 
 /// Of a goal with more nodes, a person is only told how many are accepted.
 const MAX_LISTED: usize = 200;
@@ -113,7 +113,7 @@ impl Summary {
                 spent.get_mut(name).map(add);
             }
         }
-        let verified = goal.verified.as_ref().filter(|_| goal.standing.state.has_commit());
+        let verified = goal.standing_commit();
         Self {
             id: goal.id.to_string(),
             state: goal.standing.state,

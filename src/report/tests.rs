@@ -16,7 +16,7 @@ fn report(text: &str) -> Report {
         json!({"base": "", "input": "", "view": "", "task": "", "contract": "", "sandbox": ""});
     let mut full = json!({"name": "export", "task": "Write CSV.", "owns": ["billing/**"], "contract": "contracts/export.yaml",
         "gate": {"evidence": "e1", "passed": false, "before": false, "view": "0123456789abc", "sandbox": sandbox, "checks": [check], "not_run": ["lint"], "earlier_failures": []}, "flags": [],
-        "reviews": [{"name": "security", "reviewer": "judge", "pass": true, "findings": [text], "millis": 900}],
+        "reviews": [{"name": "security", "reviewer": "judge", "passed": true, "findings": [text], "millis": 900}],
         "handoff": {"summary": text, "interfaces": [], "checks": [], "risks": ["leap years"], "evidence": []},
         "history": [{"number": 1, "agent": "coder", "repair": false, "millis": 134_000, "diff": {"files": 1, "added": 1, "removed": 0},
             "usage": usage, "isolation": "bubblewrap", "failure": text, "dropped": [], "consumed": consumed}],

@@ -4,8 +4,9 @@ use console::{Alignment, Style, measure_text_width, pad_str};
 
 use super::document::{Block, Document, Row};
 pub use super::document::{Mark, check_line, failure_text, sandbox_line};
-use super::{NodeSummary, Summary, clean, clean_line, cost, counted, duration, spelled_out};
+use super::{NodeSummary, Summary, cost, duration};
 use crate::record::NodeState;
+use crate::text::{clean, clean_line, counted, spelled_out};
 
 pub fn paint(mark: Mark, text: &str, colour: bool) -> String {
     let style = Style::new().force_styling(colour);

@@ -1,9 +1,11 @@
 //! What every engine must do. Each test runs once on each.
 
+use std::collections::BTreeMap;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
 use super::*;
+use crate::environment::own_environment;
 use crate::pipeline::EngineChoice;
 use crate::store::Log;
 use crate::workspace::tests::Bench;

@@ -10,8 +10,9 @@ use tokio::sync::Mutex;
 use super::bubblewrap::{Bubblewrap, Floors};
 use super::docker::{DockerEngine, Endpoint};
 use super::kubernetes::{self, Clusters};
-use super::{Berth, Cell, Engine, Environment, Progress, Request};
-use crate::pipeline::{EngineChoice, Image, SandboxSpec};
+use super::{Berth, Cell, Engine, Progress, Request};
+use crate::environment::Environment;
+use crate::pipeline::{Agent, EngineChoice, Image, SandboxSpec};
 
 /// The variables that decide which engine is used, beside PATH and HOME.
 pub const ENGINE_VARIABLES: &[&str] = &[
@@ -108,12 +109,12 @@ impl Engines {
         &self,
         request: &Request,
         folder: &Path,
-        own: &Environment,
+        agent: &Agent,
         secrets: Vec<String>,
     ) -> Result<Berth> {
         choice(&request.spec, &request.environment)?;
         let cluster = self.cluster(&request.spec, &request.environment).await?;
-        Ok(Berth::new(cluster, request, folder, own, secrets))
+        Ok(Berth::new(cluster, request, folder, agent, secrets))
     }
 
     async fn cluster(
@@ -162,6 +163,15 @@ impl Engines {
     pub async fn recover(&self, environment: &Environment) {
         if let Err(error) = self.docker(environment).await {
             tracing::debug!("no containers to recover: {error:#}");
+        }
+    }
+
+    /// The same for the Jobs of a sandbox's namespace, if it has one.
+    pub async fn recover_jobs(&self, spec: &SandboxSpec, environment: &Environment) {
+        if Self::is_kubernetes(spec, environment)
+            && let Err(error) = self.clusters.connect(&spec.kubernetes, environment).await
+        {
+            tracing::warn!("can't remove the last daemon's Jobs yet: {error:#}");
         }
     }
 

@@ -13,9 +13,7 @@ mod errand;
 mod host;
 mod kubernetes;
 pub mod process;
-mod turns;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,42 +26,14 @@ pub use engines::{ENGINE_VARIABLES, Engines};
 pub use errand::{Errand, Patience, Setback, Stopped};
 pub use kubernetes::{Berth, Mishap, Visit, relay};
 pub use process::kill_labelled;
-pub use turns::Turns;
 
+use crate::environment::Environment;
 use crate::pipeline::SandboxSpec;
 use crate::record::{Oid, SandboxFacts};
 use crate::store::Output;
 use crate::workspace::Store;
 
-/// Environment variables, by name.
-pub type Environment = BTreeMap<String, String>;
 pub type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
-
-/// What a download behind a company's proxy needs. They are passed on if set, and never stored.
-pub const PROXIES: &[&str] = &[
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "ALL_PROXY",
-    "NO_PROXY",
-    "http_proxy",
-    "https_proxy",
-    "all_proxy",
-    "no_proxy",
-];
-/// These name files, which are mounted too.
-pub const CERTIFICATES: &[&str] = &[
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "CURL_CA_BUNDLE",
-    "REQUESTS_CA_BUNDLE",
-    "PIP_CERT",
-    "NODE_EXTRA_CA_CERTS",
-    "CARGO_HTTP_CAINFO",
-    "GIT_SSL_CAINFO",
-];
-
-pub const MEMORY_VARIABLE: &str = "GATEWORK_MEMORY";
-pub const MODEL_VARIABLE: &str = "GATEWORK_MODEL";
 
 /// The user and group of every check: `nobody`, which nearly every image knows.
 pub const USER: u32 = 65534;
@@ -241,23 +211,4 @@ fn wrapped(argv: &[String]) -> Vec<String> {
         .into_iter()
         .chain(argv.iter().cloned())
         .collect()
-}
-
-/// This process's environment, less any variable that isn't UTF-8. Folders are made absolute,
-/// since the daemon has another working folder.
-pub fn own_environment() -> Environment {
-    let as_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-        name.into_string().ok().zip(value.into_string().ok())
-    };
-    let mut all = Environment::from_iter(std::env::vars_os().filter_map(as_text));
-    for (_, path) in all.iter_mut().filter(|(name, value)| {
-        [MEMORY_VARIABLE, MODEL_VARIABLE].contains(&name.as_str()) && *value != "none"
-    }) {
-        *path = std::path::absolute(&path).map_or(String::new(), |path| path.display().to_string());
-    }
-    if let Some(list) = all.get_mut("KUBECONFIG") {
-        let files = std::env::split_paths(list).filter_map(|file| std::path::absolute(file).ok());
-        *list = std::env::join_paths(files).unwrap_or_default().to_string_lossy().into();
-    }
-    all
 }

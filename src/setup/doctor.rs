@@ -9,11 +9,12 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use super::ask;
-use crate::agent::{self, locate, why_it_cannot_start};
+use crate::agent::{self, why_it_cannot_start};
+use crate::environment::{Environment, locate};
 use crate::gate::Gate;
 use crate::memory::{self, Memory, Model, Source};
 use crate::pipeline::{Adapter, DEFAULTS_FILE, Definition, EngineChoice, Image, SandboxSpec};
-use crate::sandbox::{Engines, Environment, Errand, Request};
+use crate::sandbox::{Engines, Errand, Request};
 use crate::workspace::{Repo, Store};
 
 /// The first with `init --initial-branch`, which is the newest flag in use.

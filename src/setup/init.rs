@@ -8,9 +8,8 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::Language;
-use crate::agent::locate;
+use crate::environment::{Environment, locate};
 use crate::pipeline::DEFAULTS_FILE;
-use crate::sandbox::Environment;
 
 pub const PIPELINE: &str = "pipelines/change.yaml";
 

@@ -7,8 +7,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::ask;
-use crate::pipeline::shell_word;
-use crate::sandbox::Environment;
+use crate::environment::Environment;
+use crate::text::shell_word;
 
 const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Where a company's mirror is named. Those that are set are passed on to `prepare`.

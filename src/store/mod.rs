@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 pub use layout::Layout;
-pub use output::{Log, Output, fenced, last_lines, last_words};
+pub use output::{Log, Output, last_lines, last_words};
 pub use prune::{StoredRow, Table};
 pub use recent::Nodes;
 use recent::Recent;

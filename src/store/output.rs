@@ -125,13 +125,6 @@ pub fn last_words(output: &str) -> String {
     }
 }
 
-/// A Markdown code block that its text can't close. NUL is replaced, since a brief may become an argument.
-pub fn fenced(text: &str) -> String {
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}\n{}\n{fence}\n", text.trim_end().replace('\0', "\u{fffd}"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

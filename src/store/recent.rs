@@ -2,12 +2,13 @@
 //! look at a large goal parses nothing.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use indexmap::IndexMap;
 
 use super::Write;
 use crate::record::{Charge, GoalId, GoalRecord, NodeName, NodeRecord, Row};
+use crate::sync::lock;
 
 /// How many goals are kept, and how many nodes in all but the largest.
 const GOALS: usize = 64;
@@ -42,7 +43,7 @@ pub struct Writing<'a> {
 
 impl Recent {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// The error is what `offer` wants.

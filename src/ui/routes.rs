@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use super::Site;
 use crate::api::{Approval, Body, ErrorKind, Failure, Land, Rejection, Retry};
 use crate::client::{Lines, goal_route};
-use crate::report::{Report, clean};
-use crate::sandbox::own_environment;
+use crate::environment::own_environment;
+use crate::report::Report;
+use crate::text::clean;
 use crate::{board, memory};
 
 type At = State<Arc<Site>>;

@@ -26,7 +26,7 @@ pack busybox:1.37 busybox '["sh"]'
 mkdir -p work/usr/bin work/etc work/open
 chmod 777 work/open
 ln -s usr/bin work/bin
-for name in sh bash awk find grep sed setsid git python3 $(dpkg --listfiles coreutils | sed -n 's,^\(/usr\)\?/bin/,,p'); do
+for name in sh bash awk cmp find grep sed setsid git python3 $(dpkg --listfiles coreutils | sed -n 's,^\(/usr\)\?/bin/,,p'); do
     cp "$(PATH=/usr/bin:/bin which "$name")" "work/usr/bin/$name"
 done
 library=$(/usr/bin/python3 -c 'import os; print(os.path.dirname(os.__file__))')
@@ -35,7 +35,7 @@ cp --parents --recursive --dereference "$library" work
     ldd work/usr/bin/* "$library"/lib-dynload/* 2> /dev/null | grep -o '\s/[^ ]*'
     # For gatework and the agent programs, which are lent to a pod.
     ldconfig --print-cache | grep -Eo '/.*/lib(gcc_s|rt|dl|pthread|util)\.so\.[0-9]$'
-} | xargs realpath --no-symlinks | sort --unique | xargs cp --parents --dereference --target-directory work
+} | xargs realpath --no-symlinks | sort --unique | xargs -n 1 cp --parents --dereference --target-directory work
 echo 'nobody:x:65534:65534::/:/bin/sh' > work/etc/passwd
 pack gatework.test/work:1 work '["sh"]'
 rm -r busybox work

@@ -42,7 +42,8 @@ mount --make-rshared /
 # The API server answers at its Service's address itself, so no kube-proxy is needed.
 ip link set lo up
 ip address add 10.96.0.1/32 dev lo
-ip link add pods type bridge
+# Else its address would change as pods come and go, and stall their connections.
+ip link add pods address 02:00:00:00:00:01 type bridge
 ip address add $address/16 dev pods
 ip link set pods up
 mkdir -p cni/bin cni/conf
@@ -123,4 +124,6 @@ while :; do
         thaw) kill -CONT $kubelet ;;
         cut) xargs -r kill < /proc/$bridge/task/$bridge/children || : ;;
     esac
-done
+done &
+# As the first process, this one reaps the orphans.
+wait

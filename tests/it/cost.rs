@@ -107,7 +107,8 @@ fn the_next_agent_takes_over_and_stats_count_only_what_was_accepted() {
 
     let stats = repo.json("stats", 0);
     let figures = |of: &Value| {
-        let keys = ["accepted", "first_passes", "first_tries", "usd_per_accepted", "calls_saved"];
+        let keys =
+            ["accepted", "first_passes", "first_attempts", "usd_per_accepted", "calls_saved"];
         Value::from_iter(
             keys.iter().map(|key| of[key].clone()).chain([of["rejected"]["usd"].clone()]),
         )

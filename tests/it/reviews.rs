@@ -114,7 +114,7 @@ fn the_assemblys_review_sends_its_findings_to_the_node_that_it_blames() {
     repo.cast(agents, json!({"nodes": {"a": making("a", "maker"), "b": making("b", "maker")}, "assembly": assembly}));
     repo.run(0);
     has(&repo.brief("maker", 2), &["too-small"]);
-    assert_eq!(repo.json("report p", 0)["assembly"]["reviews"][0]["pass"], true);
+    assert_eq!(repo.json("report p", 0)["assembly"]["reviews"][0]["passed"], true);
     repo.cli("reproduce p", 0);
 }
 

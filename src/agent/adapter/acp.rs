@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::{ChildStdin, ChildStdout};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use agent_client_protocol::schema::ProtocolVersion;
 use agent_client_protocol::v1::ConnectionTo;
@@ -23,8 +23,9 @@ use tokio_util::sync::CancellationToken;
 use super::{by_status, reach};
 use crate::agent::Ending;
 use crate::agent::monitor::{Monitor, Shared};
+use crate::environment::own_environment;
 use crate::record::{Usage, rounded};
-use crate::sandbox::own_environment;
+use crate::sync::lock;
 
 const LOGIN: &str = "log in with the program itself, or list its key in `pass_env`";
 
@@ -50,11 +51,7 @@ impl Conversation {
             let (monitor, its_words) = (self.monitor.clone(), words.clone());
             let client = Client.v1().on_receive_notification(
                 async move |news: SessionNotification, _| {
-                    hear(
-                        news.update,
-                        &mut its_words.lock().unwrap_or_else(PoisonError::into_inner),
-                        &mut monitor.lock(),
-                    );
+                    hear(news.update, &mut lock(&its_words), &mut monitor.lock());
                     Ok(())
                 },
                 on_receive_notification!(),
@@ -76,7 +73,7 @@ impl Conversation {
             let ended = client
                 .connect_with(ByteStreams::new(input.compat_write(), output.compat()), talk)
                 .await;
-            self.monitor.lock().say(&words.lock().unwrap_or_else(PoisonError::into_inner));
+            self.monitor.lock().say(&lock(&words));
             Ok(ended?)
         })
     }

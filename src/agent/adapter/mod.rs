@@ -11,9 +11,9 @@ use serde_json::Value;
 
 use super::monitor::Monitor;
 use super::{CallFolder, Ending};
+use crate::environment::Environment;
 use crate::pipeline::{Adapter, Agent, Isolation};
 use crate::record::ToolKind;
-use crate::sandbox::Environment;
 use crate::store::last_words;
 
 /// One start of an agent's program.

@@ -1,8 +1,9 @@
 //! What a gate measured, and where.
 
-use super::{Block, Mark, facts, first_line, labelled, short, some_of};
+use super::{Block, Mark, facts, labelled, some_of};
 use crate::record::{CheckEnd, CheckResult, NetworkPolicy, Opinion, SandboxFacts};
-use crate::report::{GateReport, counted, duration};
+use crate::report::{GateReport, duration};
+use crate::text::{counted, first_line, short};
 
 /// Of a long output, this many lines are shown at each end. The JSON form has all that was kept.
 const OUTPUT_LINES: usize = 80;

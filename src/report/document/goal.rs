@@ -1,11 +1,10 @@
 //! The parts of a report that are about the goal as a whole.
 
-use super::{Block, Mark, Row, Section, facts, first_line, gate, labelled, short, some_of};
+use super::{Block, Mark, Row, Section, facts, gate, labelled, some_of};
 use crate::record::{CheckEnd, Decision, GoalState, NodeState};
 use crate::report::text::outcome;
-use crate::report::{
-    AssemblyReport, NodeReport, Report, cost, counted, duration, next_steps, spending,
-};
+use crate::report::{AssemblyReport, NodeReport, Report, cost, duration, next_steps, spending};
+use crate::text::{counted, first_line, short};
 
 const MAX_CAUTIONS: usize = 15;
 

@@ -1,11 +1,10 @@
 //! A node's part of a report.
 
-use super::{
-    Block, Mark, Section, facts, failure_text, first_line, gate, goal, labelled, short, some_of,
-};
+use super::{Block, Mark, Section, facts, failure_text, gate, goal, labelled, some_of};
 use crate::record::{Handoff, NodeState};
 use crate::report::text::outcome;
-use crate::report::{AttemptReport, NodeReport, Summary, cost, counted, duration, spending};
+use crate::report::{AttemptReport, NodeReport, Summary, cost, duration, spending};
+use crate::text::{counted, first_line, short};
 
 pub fn section(node: &NodeReport, goal: &Summary) -> Section {
     let summary = &node.summary;

@@ -4,12 +4,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Result, ensure};
 
 use super::owner;
 use crate::record::{Change, Oid};
+use crate::sync::lock;
 use crate::workspace::{Objects, remove_folder, whiteout};
 
 /// A view with fewer entries is copied, and so is one that differs from each floor in more files.
@@ -47,7 +48,7 @@ impl Floors {
         if is_small.is_ok() || !self.works.get_or_init(|| try_overlay(program, scratch).is_ok()) {
             return Ok(None);
         }
-        let _turn = self.unpacking.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = lock(&self.unpacking);
         let kept = self.kept().clone();
         for floor in kept.iter().rev() {
             if objects.diff(Change { from: floor.tree, to: view })?.len() < LARGE / 2 {
@@ -67,7 +68,7 @@ impl Floors {
     }
 
     fn kept(&self) -> std::sync::MutexGuard<'_, Vec<Arc<Floor>>> {
-        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.kept)
     }
 }
 

@@ -23,9 +23,10 @@ use tokio::process::{Child, Command};
 use tokio::task::spawn_blocking;
 
 use super::{
-    DIFF, End, Engine, Environment, Fetched, HOME, Progress, Request, Sandbox, USER, VIEW, Wanted,
-    host, process, wrapped,
+    DIFF, End, Engine, Fetched, HOME, Progress, Request, Sandbox, USER, VIEW, Wanted, host,
+    process, wrapped,
 };
+use crate::environment::{Environment, locate};
 use crate::record::{Oid, SandboxFacts};
 use crate::store::Output;
 use crate::workspace::remove_folder;
@@ -48,9 +49,7 @@ struct Bubble {
 
 impl Bubblewrap {
     pub fn find(environment: &Environment, scratch: &Path, floors: Arc<Floors>) -> Result<Self> {
-        let path = environment.get("PATH").map_or("/usr/bin:/bin", String::as_str);
-        let mut programs = std::env::split_paths(path).map(|folder| folder.join("bwrap"));
-        let program = programs.find(|program| program.is_absolute() && program.is_file());
+        let program = locate("bwrap", Path::new("/"), environment).into_iter().next();
         Ok(Self {
             program: program.context("bubblewrap (`bwrap`) is not on the PATH")?,
             scratch: scratch.into(),

@@ -18,12 +18,11 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::container::{KEEPER, exit_code};
+use super::container::{exit_code, idle};
 use super::image::plain;
-use super::{DockerEngine, Endpoint, LABEL, remove};
-use crate::sandbox::{
-    BIN, CERTIFICATES, Environment, HOME, OF_THE_HOST, Progress, Request, host, own_environment,
-};
+use super::{DockerEngine, Endpoint, remove};
+use crate::environment::{CERTIFICATES, Environment, own_environment};
+use crate::sandbox::{BIN, HOME, OF_THE_HOST, Progress, Request, host};
 
 /// It holds no value of the submitter's, since it travels as an argument.
 #[derive(Serialize, Deserialize)]
@@ -149,30 +148,20 @@ impl Cell {
 
     fn config(&self) -> ContainerCreateBody {
         let (uid, gid) = self.user.split_once(':').unwrap_or_default();
+        let idle = idle(&self.instance);
         let host_config = HostConfig {
-            auto_remove: Some(true),
-            cap_drop: Some(vec!["ALL".into()]),
-            security_opt: Some(vec!["no-new-privileges".into()]),
             network_mode: Some("host".into()),
             mounts: Some(self.mounts.clone()),
             tmpfs: Some(HashMap::from([(
                 HOME.into(),
                 format!("exec,mode=700,uid={uid},gid={gid}"),
             )])),
-            ..HostConfig::default()
+            ..idle.host_config.unwrap_or_default()
         };
         ContainerCreateBody {
             image: Some(self.image.clone()),
-            entrypoint: Some(vec!["/bin/sh".into(), "-c".into(), KEEPER.into()]),
-            cmd: Some(Vec::new()),
-            user: Some(format!("{0}:{0}", crate::sandbox::USER - 1)),
-            working_dir: Some("/".into()),
-            open_stdin: Some(true),
-            stdin_once: Some(true),
-            attach_stdin: Some(true),
-            labels: Some(HashMap::from([(LABEL.into(), self.instance.clone())])),
             host_config: Some(host_config),
-            ..ContainerCreateBody::default()
+            ..idle
         }
     }
 

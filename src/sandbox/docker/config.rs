@@ -11,7 +11,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 
-use crate::sandbox::Environment;
+use crate::environment::Environment;
 
 /// For the reply to begin. Copying a large view in takes long; a check's own time is not counted.
 const TIMEOUT_SECONDS: u64 = 600;

@@ -32,7 +32,7 @@ use crate::workspace::Store;
 /// The first process waits for its input to close, which it does when the daemon dies; the engine
 /// then removes the container. Meanwhile the shell reaps orphans. It is another user than the
 /// checks', so they can't kill it.
-pub(super) const KEEPER: &str = "(read -r _); :";
+const KEEPER: &str = "(read -r _); :";
 
 pub struct Container {
     docker: Docker,
@@ -121,26 +121,38 @@ fn config(
         .cpus
         .filter(|_| can("cpus"))
         .map(|cpus| cpus.min(engine.info.ncpu.unwrap_or(1) as f64));
+    let idle = idle(&engine.instance);
     let host_config = HostConfig {
-        auto_remove: Some(true),
-        cap_drop: Some(vec!["ALL".into()]),
-        security_opt: Some(vec!["no-new-privileges".into()]),
         network_mode: (!spec.network).then(|| "none".into()),
         memory: Some(spec.memory as i64),
         memory_swap: Some(spec.memory as i64),
         nano_cpus: cpus.map(|cpus| (cpus * 1e9) as i64),
         pids_limit: Some(spec.pids.into()),
         mounts: Some(binds.chain(masks).collect()),
-        log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
-        ..HostConfig::default()
+        ..idle.host_config.unwrap_or_default()
     };
     Ok(ContainerCreateBody {
         image: facts.image_id.clone(),
+        hostname: Some(if spec.network { "gate" } else { "localhost" }.into()),
+        host_config: Some(host_config),
+        ..idle
+    })
+}
+
+/// A container that runs nothing of its image's, and waits to be given commands.
+pub(super) fn idle(instance: &str) -> ContainerCreateBody {
+    let host_config = HostConfig {
+        auto_remove: Some(true),
+        cap_drop: Some(vec!["ALL".into()]),
+        security_opt: Some(vec!["no-new-privileges".into()]),
+        log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+        ..HostConfig::default()
+    };
+    ContainerCreateBody {
         entrypoint: Some(vec!["/bin/sh".into(), "-c".into(), KEEPER.into()]),
         cmd: Some(Vec::new()),
         user: Some(format!("{0}:{0}", USER - 1)),
         working_dir: Some("/".into()),
-        hostname: Some(if spec.network { "gate" } else { "localhost" }.into()),
         open_stdin: Some(true),
         stdin_once: Some(true),
         attach_stdin: Some(true),
@@ -148,10 +160,10 @@ fn config(
             test: Some(vec!["NONE".into()]),
             ..HealthConfig::default()
         }),
-        labels: Some(HashMap::from([(LABEL.into(), engine.instance.clone())])),
+        labels: Some(HashMap::from([(LABEL.into(), instance.into())])),
         host_config: Some(host_config),
         ..ContainerCreateBody::default()
-    })
+    }
 }
 
 impl Container {

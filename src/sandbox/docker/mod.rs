@@ -20,9 +20,10 @@ use bollard::query_parameters::{
 pub use cell::Cell;
 pub use config::Endpoint;
 
-use super::{Engine, Progress, Request, Sandbox, Turns};
+use super::{Engine, Progress, Request, Sandbox};
 use crate::pipeline::Image;
 use crate::record::{Oid, SandboxFacts};
+use crate::sync::Turns;
 
 const LABEL: &str = "gatework.daemon";
 /// How long an engine may take to show that it is there.

@@ -10,8 +10,9 @@ use kube::config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource};
 use serde_json::json;
 
+use crate::environment::Environment;
 use crate::record::Digest;
-use crate::sandbox::{Environment, Setback};
+use crate::sandbox::Setback;
 
 /// Where a pod finds its own account.
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";

@@ -8,8 +8,11 @@ use anyhow::{Context, Result};
 use super::job::Job;
 use super::manifest::{Blueprint, WORK};
 use super::visit::{self, Visit};
-use super::{Cluster, bare, blueprint, lock};
-use crate::sandbox::{CERTIFICATES, Environment, OF_THE_HOST, Patience, Request, Setback};
+use super::{Cluster, bare, blueprint};
+use crate::environment::{CERTIFICATES, Environment};
+use crate::pipeline::{Adapter, Agent};
+use crate::sandbox::{OF_THE_HOST, Patience, Request, Setback};
+use crate::sync::lock;
 
 /// These name files of the host's, which a pod doesn't have.
 const LOGIN_FOLDERS: &[&str] = &["CLAUDE_CONFIG_DIR", "CODEX_HOME", "CODEX_CA_CERTIFICATE"];
@@ -24,19 +27,19 @@ pub struct Berth {
 }
 
 impl Berth {
-    /// `folder` is the call's, `own` are the pipeline's variables for the agent, and `secrets` those
-    /// to take from Secrets.
+    /// `folder` is the call's, and `secrets` are the variables to take from Secrets.
     pub fn new(
         cluster: Arc<Cluster>,
         request: &Request,
         folder: &Path,
-        own: &Environment,
+        agent: &Agent,
         secrets: Vec<String>,
     ) -> Self {
         let request = Request { variables: Environment::new(), diff: None, ..bare(request) };
         let of_the_host =
             [OF_THE_HOST, CERTIFICATES, LOGIN_FOLDERS].concat().into_iter().map(String::from);
-        let withheld = of_the_host.filter(|name| !own.contains_key(name)).chain(secrets.clone());
+        let withheld =
+            of_the_host.filter(|name| !agent.env.contains_key(name)).chain(secrets.clone());
         let mut variables = request.own_variables();
         variables.retain(|name, _| !secrets.contains(name));
         let visit = Visit {
@@ -48,6 +51,7 @@ impl Berth {
             withheld: withheld.collect(),
             lent: Default::default(),
             board: None,
+            resumes: agent.adapter != Adapter::Script,
         };
         Self {
             cluster,

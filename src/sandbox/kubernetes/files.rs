@@ -1,16 +1,21 @@
 //! Moves files in and out of a pod, through its helper.
 
 use std::io::Read;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use tokio::io::AsyncRead;
-use tokio_util::io::SyncIoBridge;
+use tokio::sync::Notify;
+use tokio_util::io::{InspectReader, InspectWriter, SyncIoBridge};
 
 use super::manifest::HELPER;
 use super::pod::{Input, Pod, Sink};
 use crate::sandbox::Setback;
 use crate::sandbox::archive::BUFFER;
 use crate::store::last_words;
+
+/// A connection may go silent without breaking.
+const STALL: Duration = Duration::from_secs(180);
 
 /// Packs those of its arguments that exist in a folder. BusyBox can neither read what its owner has
 /// shut, nor unpack into a read-only folder, so that is opened first.
@@ -22,8 +27,16 @@ exec tar -c -f - "$@""#;
 
 impl Pod {
     pub async fn help(&self, argv: &[&str], input: Input<'_>, output: Sink<'_>) -> Result<()> {
-        let mut errors = Vec::new();
-        if self.exec(HELPER, argv, input, output, &mut errors).await? == 0 {
+        let (mut errors, moved) = (Vec::new(), Notify::new());
+        let mut input = input.map(|input| InspectReader::new(input, |_| moved.notify_one()));
+        let mut output = InspectWriter::new(output, |_| moved.notify_one());
+        let stalled =
+            async { while tokio::time::timeout(STALL, moved.notified()).await.is_ok() {} };
+        let code = tokio::select! {
+            code = self.exec(HELPER, argv, input.as_mut().map(|input| input as _), &mut output, &mut errors) => code?,
+            () = stalled => return Err(Setback("files stopped moving to or from the pod".into()).into()),
+        };
+        if code == 0 {
             return Ok(());
         }
         let said = last_words(&String::from_utf8_lossy(&errors));

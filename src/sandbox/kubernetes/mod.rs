@@ -14,7 +14,8 @@ mod status;
 mod visit;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use access::credentials;
@@ -27,9 +28,11 @@ use manifest::{Blueprint, WORK};
 use tokio_util::task::TaskTracker;
 pub use visit::{Mishap, Visit};
 
-use super::{Engine, Environment, Progress, Request, Sandbox, Setback, Turns};
+use super::{Engine, Progress, Request, Sandbox, Setback};
+use crate::environment::Environment;
 use crate::pipeline::{Image, Placement, SandboxSpec};
 use crate::record::{Digest, NetworkPolicy, Oid, SandboxFacts};
+use crate::sync::{Turns, lock};
 
 /// The image for a sandbox that names none, so that a pipeline needs no change for a cluster.
 pub const IMAGE_VARIABLE: &str = "GATEWORK_KUBERNETES_IMAGE";
@@ -55,6 +58,8 @@ pub struct Cluster {
     /// By image and placement.
     sightings: Mutex<HashMap<String, Sighting>>,
     probing: Turns,
+    /// Once a gate has got through, one that doesn't may only have been unlucky.
+    has_leaked: AtomicBool,
 }
 
 /// What a pod found that no NetworkPolicy of gatework's selects.
@@ -62,10 +67,6 @@ pub struct Cluster {
 struct Sighting {
     image_id: String,
     reaches_out: bool,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Clusters {
@@ -95,6 +96,7 @@ impl Clusters {
             owner,
             sightings: Mutex::default(),
             probing: Turns::new(),
+            has_leaked: false.into(),
         });
         cluster.remove_leftovers().await.map_err(|error| anyhow!("{error:#}"))?;
         let mut open = lock(&self.open);
@@ -186,14 +188,16 @@ impl Cluster {
         }
         let mut gate = GatePod { job, request: request.clone(), policy: None, oom_kills: 0 };
         let policy = async {
-            Ok(match request.spec.network {
-                true => None,
-                false if network::reaches_out(&gate.job.pod).await? => {
-                    Some(NetworkPolicy::NotEnforced)
-                }
-                false if can_tell => Some(NetworkPolicy::Enforced),
-                false => Some(NetworkPolicy::Unknown),
-            })
+            if request.spec.network {
+                return Ok(None);
+            }
+            let leaks = network::reaches_out(&gate.job.pod).await?;
+            let has_leaked = self.has_leaked.fetch_or(leaks, Ordering::Relaxed);
+            Ok(Some(match leaks {
+                true => NetworkPolicy::NotEnforced,
+                false if can_tell && !has_leaked => NetworkPolicy::Enforced,
+                false => NetworkPolicy::Unknown,
+            }))
         };
         let services = service::until_ready(&gate.job.pod, request);
         (gate.policy, (), ()) = tokio::try_join!(policy, gate.furnish(layer, view), services)?;

@@ -16,8 +16,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::access::Namespace;
 use super::manifest::WORK;
 use super::status::{self, Phase};
+use crate::environment::Environment;
+use crate::sandbox::Setback;
 use crate::sandbox::archive::BUFFER;
-use crate::sandbox::{Environment, Setback};
 
 /// How long after a command has broken off the pod's status may take to say why.
 const HINDSIGHT: Duration = Duration::from_secs(5);

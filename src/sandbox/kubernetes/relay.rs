@@ -13,7 +13,7 @@ use tokio::net::unix::OwnedWriteHalf;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Notify, mpsc};
 
-use super::lock;
+use crate::sync::lock;
 
 pub const SUBCOMMAND: &str = "relay";
 pub(super) const FRAME_BYTES: usize = 64 << 10;

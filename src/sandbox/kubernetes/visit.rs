@@ -22,8 +22,9 @@ use super::manifest::{HELPER, WORK};
 use super::pod::{Line, OutOfMemory, Pod};
 use super::relay;
 use super::status::Phase;
+use crate::environment::{Environment, own_environment};
 use crate::sandbox::archive::{archive, header};
-use crate::sandbox::{BIN, Environment, HOME, Setback, USER, own_environment};
+use crate::sandbox::{BIN, HOME, Setback, USER};
 use crate::workspace::remove_folder;
 
 pub(super) const SOCKET: &str = "/gatework/board.sock";
@@ -46,6 +47,8 @@ pub struct Visit {
     pub(super) withheld: Vec<String>,
     pub(super) lent: BTreeMap<String, PathBuf>,
     pub(super) board: Option<PathBuf>,
+    /// Whether the command can go on with work that is half done.
+    pub(super) resumes: bool,
 }
 
 /// Why a visit says nothing of the agent's work. It is a file, since the agent writes the output,
@@ -99,7 +102,9 @@ impl Visit {
                 _ = signals.next() => return Ok(130),
             };
             let ended = self.command(&pod, &argv, &mut signals).await;
-            // Even half done, the work is worth going on with.
+            if ended.is_err() && !self.resumes {
+                return ended;
+            }
             let fetched = self.fetch_back(&pod).await;
             ended.and_then(|code| fetched.map(|()| code))
         };

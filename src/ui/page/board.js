@@ -10,7 +10,7 @@ const words = (text) => h("span.words", text);
 function draw(id, board, log) {
   const part = (title, titles, rows) => rows.length > 0 && h("section.section", h("h2", title), table(titles, rows));
   const each = (map, row) => Object.entries(map).map(([key, value]) => [key, ...row(value)]);
-  const task = (one) => [h("a", { href: place("goals", id, "graph", one.node) }, one.node), badge(one.state), one.owner, h("span.clipped", { title: one.task }, one.task), one.owns.join(", ")];
+  const task = (one) => [h("a", { href: place("goals", id, "graph", one.node) }, one.node), badge(one.state), one.agent, h("span.clipped", { title: one.task }, one.task), one.owns.join(", ")];
   const logged = (one) => [
     h("span.tight", new Date(one.time).toLocaleTimeString()), who(one.by), one.kind,
     one.kind === "message" ? `to ${one.to ?? "person"}` : one.key ?? one.name ?? one.node,
@@ -20,7 +20,7 @@ function draw(id, board, log) {
     board.objective && h("section.section", h("h2", "Objective"), h("p.words", board.objective)),
     part("Open questions", ["From", "Question"], board.questions.map((one) => [who(one.by), words(one.text)])),
     part("Decisions", ["Key", "Value", "By", "Version", "Why"], each(board.decisions, (one) => [words(one.value), one.by ?? "person", one.version, words(one.why)])),
-    part("Drafts", ["Name", "Version", "Owner", "Comments"], each(board.drafts, (one) => [`${one.version}${one.is_final ? ", final" : ""}`, one.owner, one.comments])),
+    part("Drafts", ["Name", "Version", "Owner", "Comments"], each(board.drafts, (one) => [`${one.version}${one.final ? ", final" : ""}`, one.owner, one.comments])),
     part("Fetched", ["Key", "By", "Command", "Size"], each(board.entries, (one) => [who(one.by), words(one.command), counted(one.value.bytes, "byte")])),
     part("Once", ["Key", "State"], Object.entries(board.once)),
     part("Locks", ["Name", "Held by"], Object.entries(board.locks)),

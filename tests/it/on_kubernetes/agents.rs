@@ -5,7 +5,7 @@ use std::os::unix::net::UnixListener;
 
 use serde_json::json;
 
-use super::{HOLD_POD, Tenant, admin_config, in_pod};
+use super::{Tenant, admin_config, in_pod, resuming};
 use crate::harness::*;
 use crate::model::Reply::Done;
 use crate::model::run;
@@ -72,6 +72,23 @@ fn a_secret_reaches_only_the_agent_that_asks_and_is_masked_like_any_key() {
 }
 
 #[test]
+fn a_program_that_fetches_the_token_has_the_submitters_variables_and_the_agent_does_not() {
+    let mut tenant = Tenant::new("open");
+    let file = format!("{}/.kube/config", tenant.env["HOME"]);
+    let mut config: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    tenant.repo.set("LOGIN", config["users"][0]["user"]["token"].as_str().unwrap());
+    let print = r#"printf '{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "%s"}}' "$LOGIN""#;
+    config["users"][0]["user"] = json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", print]}});
+    std::fs::write(file, config.to_string()).unwrap();
+    tenant.goal(in_pod("env | grep -c LOGIN > a; :"), "grep 0 a", json!({}));
+    tenant.run(0);
+    assert_eq!(tenant.sh(r#"grep -rlaF "$LOGIN" .git ~ || :"#), "");
+    tenant.repo.set("LOGIN", "expired");
+    has(&tenant.cli("gate p.yaml", 3).err, &["refused the login"]);
+}
+
+#[test]
 fn a_failure_and_a_time_out_use_an_attempt_and_the_next_goes_on_with_the_work() {
     let tenant = Tenant::new("open");
     let script = "echo $GATEWORK_ATTEMPT >> a; case $GATEWORK_ATTEMPT in 1) exit 5;; 2) trap 'echo asked >> a' TERM; while :; do sleep 1; done;; esac";
@@ -86,11 +103,7 @@ fn a_failure_and_a_time_out_use_an_attempt_and_the_next_goes_on_with_the_work() 
 #[test]
 fn a_daemon_that_stops_keeps_the_half_done_work() {
     let tenant = Tenant::new("open");
-    tenant.goal(
-        in_pod(&format!("[ -e a ] && echo second >> a && exit; echo first > a; {HOLD_POD}")),
-        "true",
-        json!({}),
-    );
+    tenant.goal(resuming(), "true", json!({}));
     tenant.cli("submit p.yaml", 0);
     tenant.held("agent", "");
     tenant.cli("daemon stop", 0);

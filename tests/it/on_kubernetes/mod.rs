@@ -77,6 +77,8 @@ impl Tenant {
     /// An order for `tests/cluster/node.sh`.
     fn upset(&self, order: &str) {
         std::fs::write(admin_config().with_file_name("control"), format!("{order}\n")).unwrap();
+        // So that the test's own next command isn't caught by it.
+        std::thread::sleep(std::time::Duration::from_secs(1));
     }
 
     /// A pipeline of one node, `a`, that owns `a`. An agent that is not in a pod notes its calls.
@@ -102,7 +104,8 @@ impl Tenant {
             let mut pods = pods.lines().map(|pod| &pod[4..]).filter(|pod| *pod != other_than);
             found = pods
                 .find(|pod| {
-                    self.kubectl(&format!("exec {pod} -- ls /tmp 2> /dev/null || :")) == "held"
+                    self.kubectl(&format!("exec {pod} -- ls /tmp/held 2> /dev/null || :"))
+                        == "/tmp/held"
                 })
                 .map(String::from);
             found.is_some()
@@ -125,6 +128,7 @@ impl Tenant {
 
     /// Waits for the goal, which must be accepted at its first attempt. Returns what its gate ran in.
     fn accepted(&self) -> Value {
+        until("the goal to end", || self.json("status p", 0)["state"] != "running");
         assert_eq!(self.json("wait p", 0)["nodes"]["a"]["attempts"], 1);
         self.json("report p a", 0)["nodes"][0]["gate"]["sandbox"].clone()
     }
@@ -136,4 +140,13 @@ impl Tenant {
 
 fn in_pod(script: &str) -> Value {
     json!({"run": script, "isolation": "container"})
+}
+
+/// Stands in for Claude Code. It is held at its first start, and ends well if it finds its own work.
+fn resuming() -> Value {
+    let events = r#"echo '{"type": "system", "subtype": "init", "session_id": "s"}'; echo '{"type": "result", "subtype": "success"}'"#;
+    let script = format!(
+        "if [ -e a ]; then echo second >> a; {events}; else echo first > a; {HOLD_POD}; fi; :"
+    );
+    with(in_pod(&script), json!({"use": "claude"}))
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{HOLD_POD, Tenant, in_pod};
+use super::{HOLD_POD, Tenant, in_pod, resuming};
 use crate::harness::*;
 
 #[test]
@@ -111,25 +111,30 @@ fn a_pod_with_no_node_says_why_and_its_watch_outlasts_a_broken_connection() {
     );
     has(&tenant.cli("status p", 0).out, &["can't be scheduled"]);
     tenant.upset("cut");
-    tenant.kubectl(&format!("label node node {}=yes || sleep 1", tenant.namespace));
-    tenant.kubectl(&format!("label node node {}=yes --overwrite", tenant.namespace));
+    tenant.kubectl(&format!("label node node {}=yes", tenant.namespace));
     let err = ended(run.wait_with_output().unwrap(), 0, "run").err;
     assert!(!err.contains("trying again"), "{err}");
 }
 
 #[test]
-fn a_broken_connection_to_an_agent_keeps_what_it_had_done() {
+fn after_a_broken_connection_a_models_agent_keeps_what_it_had_done_and_a_script_starts_over() {
     let tenant = Tenant::alone();
-    tenant.goal(
-        in_pod(&format!("[ -e a ] && echo second >> a && exit; echo first > a; {HOLD_POD}")),
-        "true",
-        json!({}),
-    );
+    tenant.goal(resuming(), "true", json!({}));
     tenant.cli("submit p.yaml", 0);
     tenant.held("agent", "");
     tenant.upset("cut");
     tenant.accepted();
     assert_eq!(tenant.result("a"), "first\nsecond");
+
+    tenant.cli("land p", 0);
+    tenant.sh("git rm -q a");
+    tenant.goal(in_pod(&format!("echo once >> a; {HOLD_POD}")), "grep once a", json!({}));
+    tenant.cli("submit p.yaml", 0);
+    let first = tenant.held("agent", "");
+    tenant.upset("cut");
+    tenant.let_go(&tenant.held("agent", &first));
+    tenant.cli("wait p", 0);
+    assert_eq!(tenant.result("a"), "once");
 }
 
 #[test]
@@ -182,4 +187,16 @@ fn after_a_kill_the_next_daemon_removes_its_own_jobs_and_no_others_and_pays_no_a
     assert_eq!(tenant.cli("logs p a", 0).out.matches("started").count(), 1);
     until("only the neighbour's Job to be left", || jobs() == theirs);
     assert_eq!(neighbour.status("p"), "running: a verifying");
+}
+
+#[test]
+fn the_jobs_of_a_killed_daemon_go_even_if_their_goal_does_not_go_on() {
+    let mut tenant = Tenant::new("open");
+    tenant.goal(json!("touch a"), HOLD_POD, json!({}));
+    tenant.cli("submit p.yaml", 0);
+    tenant.held("gate", "");
+    tenant.kill_daemon();
+    tenant.repo.set("LANG", "another");
+    assert_eq!(tenant.json("status p", 0)["cause"], "client");
+    tenant.assert_no_jobs();
 }

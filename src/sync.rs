@@ -1,10 +1,16 @@
-//! Lets one task at a time make a thing, so that what many want at once is made once.
+//! Taking turns, between threads and between tasks.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use tokio::sync::OwnedMutexGuard;
 
+/// No critical section here can leave its data half changed.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Lets one task at a time make a thing, so that what many want at once is made once.
 #[derive(Default)]
 pub struct Turns(Mutex<BTreeMap<String, Weak<tokio::sync::Mutex<()>>>>);
 
@@ -15,7 +21,7 @@ impl Turns {
 
     pub async fn take(&self, name: &str) -> OwnedMutexGuard<()> {
         let turn = {
-            let mut turns = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut turns = lock(&self.0);
             turns.retain(|_, turn| turn.strong_count() > 0);
             let turn = turns.get(name).and_then(Weak::upgrade).unwrap_or_default();
             turns.insert(name.into(), Arc::downgrade(&turn));
