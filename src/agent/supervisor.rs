@@ -264,7 +264,7 @@ impl Supervisor<'_> {
 fn listen(events: impl Read, listener: &Mutex<Option<Box<dyn Listener>>>, monitor: &Shared) {
     let (mut events, mut line) = (BufReader::new(events), Vec::new());
     while let Ok(read @ 1..) = events.by_ref().take(MAX_EVENT_BYTES).read_until(b'\n', &mut line) {
-        let mut listener = lock(&listener);
+        let mut listener = lock(listener);
         match (serde_json::from_slice::<serde_json::Value>(&line), listener.as_mut()) {
             (Ok(event), Some(listener)) if event.is_object() => {
                 let mut monitor = monitor.lock();

@@ -258,7 +258,7 @@ fn a_second_clone_on_a_detached_head_with_a_copied_state_calls_no_agent() {
 fn bubblewrap_refuses_services_before_any_agent_is_called() {
     let repo = Repo::new();
     repo.one_node("touch a", "true", "\nsandbox: {services: {db: {image: postgres}}}");
-    has(&repo.run(3)["reason"], &["bubblewrap, which can't run `services`"]);
+    has(&repo.run(3)["reason"], &["bubblewrap can't run `services`", "engine: docker"]);
     assert_eq!(repo.calls(), "");
 }
 

@@ -42,7 +42,10 @@ fn a_contract_runs_on_the_present_files_and_leaves_no_goal_and_no_change() {
         (&json!("secret\n"), &json!(["judge"]))
     );
     assert_eq!(repo.sh("git status --short; cksum .git/index"), before);
-    assert_eq!((repo.calls(), repo.json("status", 0)), (String::new(), json!({"goals": []})));
+    assert_eq!(
+        (repo.calls(), repo.json("status", 0)),
+        (String::new(), json!({"goals": [], "total": 0}))
+    );
 
     has(&repo.cli("gate p.yaml aa", 2).err, &["did you mean `a`?"]);
     has(&repo.cli("gate p.yaml", 2).err, &["name a node, such as a, b"]);

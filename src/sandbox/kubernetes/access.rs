@@ -105,8 +105,7 @@ impl Access {
     }
 
     pub async fn open(self) -> Result<Namespace> {
-        let mut options = KubeConfigOptions::default();
-        options.context = self.context;
+        let options = KubeConfigOptions { context: self.context, ..Default::default() };
         let config = Config::from_custom_kubeconfig(self.config, &options).await;
         let config = config.map_err(|error| anyhow!("can't use the kubeconfig: {error}"))?;
         let name = self.namespace.unwrap_or(config.default_namespace.clone());
