@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -79,7 +80,8 @@ def accepted(folder: Path, count: int) -> Iterator[Figure]:
             median(theirs),
         )
         yield Figure("The same with `--json`", median(plain), "ms", 1.0, median(theirs))
-        yield changed(repo, count)
+        yield changed(repo, "One input changed, until `status` shows it")
+        yield changed(repo, "The same with `--json`", "--json")
         yield Figure(
             "The daemon's peak memory over all of that",
             mebibytes(repo.daemon(), "VmHWM"),
@@ -88,16 +90,16 @@ def accepted(folder: Path, count: int) -> Iterator[Figure]:
         )
 
 
-def changed(repo: Repo, count: int) -> Figure:
+def changed(repo: Repo, work: str, *flags: str) -> Figure:
     ours, theirs = [], []
     for turn in range(ROUNDS):
         repo.commit({source(turn * 7 * CHAIN): f"{time.time()}\n"})
-        seconds, said = timed(lambda: repo.gatework("status", "p", "--json"))
-        stale = [
-            node
-            for node in json.loads(said)["nodes"].values()
-            if node["state"] == "stale"
-        ]
+        seconds, said = timed(lambda: repo.gatework("status", "p", *flags))
+        if flags:
+            nodes = json.loads(said)["nodes"].values()
+            stale = [node for node in nodes if node["state"] == "stale"]
+        else:
+            stale = re.findall(rb"(?m)^  \S+ n\d+ +stale ", said)
         expect(len(stale) == CHAIN, "one chain to be stale")
         ours.append(seconds * 1e3)
         # The daemon looks again by itself, which mustn't slow the baseline.
@@ -112,13 +114,7 @@ def changed(repo: Repo, count: int) -> Figure:
             "the goal to be accepted again",
         )
         time.sleep(0.4)
-    return Figure(
-        "One input changed, until `status` shows it",
-        median(ours),
-        "ms",
-        1.0,
-        median(theirs),
-    )
+    return Figure(work, median(ours), "ms", 1.0, median(theirs))
 
 
 def plan(folder: Path) -> Iterator[Figure]:

@@ -143,13 +143,18 @@ impl Daemon {
             .ended
             .run_until_cancelled(async { (desk.trying.lock().await, TRIALS.acquire().await) });
         let _turn = waited.await.context("the attempt has ended")?;
-        let (store, workspace, secrets) =
-            (self.project.store(), desk.folder.workspace(), member.secrets.clone());
+        let (store, secrets) = (self.project.store(), member.secrets.clone());
         let (index, start, drops) =
             (desk.index, Change { from: desk.call.input, to: start }, node.drop_strays);
-        let furnished = self.spares.furnished(&desk.folder);
+        let (mut furnished, mut copy) = (self.spares.furnished(&desk.folder), None);
+        let mut workspace = desk.folder.workspace();
+        if let Some(window) = desk.window.get() {
+            let folder = tempfile::tempdir_in(&desk.folder.0).context("can't make a folder")?;
+            (workspace, furnished) = (copy.insert(folder).path().into(), None);
+            window.copy_into(workspace.clone()).await.context("can't fetch your files")?;
+        }
         let captured = blocking(move || {
-            let objects = store.objects();
+            let (objects, _copy) = (store.objects(), copy);
             let captured = objects.capture(
                 Workspace { root: &workspace, given, furnished: furnished.as_deref() },
                 start,

@@ -52,6 +52,9 @@ impl Daemon {
             papers: papers.into_iter().flatten().collect(),
         };
         let mut seat = self.seat(booking, stop).await?;
+        if let Some((desk, window)) = pass.member.desk.as_ref().zip(seat.window()) {
+            desk.window.get_or_init(|| window);
+        }
         let board = self.digest(&pass.member, &order).await;
         let mut briefed = Briefed {
             board: board.map_err(|problem| {

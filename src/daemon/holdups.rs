@@ -8,7 +8,7 @@ use super::pump::Message;
 use crate::plan::{Plan, Subject};
 use crate::record::{GoalId, News, NodeName};
 use crate::sandbox::Errand;
-use crate::store::now;
+use crate::store::{Log, now};
 use crate::sync::lock;
 
 /// None is the assembly.
@@ -26,7 +26,7 @@ impl Holdups {
 }
 
 impl Daemon {
-    /// The errand, with the goal's name on it and its holdups shown.
+    /// The errand, with the goal's name on it and its holdups shown and logged.
     pub(super) fn followed(
         &self,
         errand: Errand,
@@ -37,8 +37,10 @@ impl Daemon {
         let whose = (goal.clone(), plan.name_of(subject).cloned());
         let (holdups, mailbox, name) =
             (self.holdups.clone(), self.mailbox.clone(), errand.name.clone());
+        let log = self.project.layout.log(goal, plan.name_of(subject));
         let listener = move |why: Option<String>| match why {
             Some(why) => {
+                Log::open(&log).title(&why);
                 drop(mailbox.send(Message::Note(News::note(
                     &whose.0,
                     format!("{name}: {why}"),

@@ -1,7 +1,7 @@
 //! Who is at a goal's board, and how their writes get stored.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,6 +15,7 @@ use crate::board::Board;
 use crate::engine::Ruling;
 use crate::plan::Plan;
 use crate::record::{Act, Author, Call, Contribution, Decision, GoalId, GoalRecord};
+use crate::sandbox::Window;
 use crate::store::{Nodes, Secrets, Write, now};
 use crate::sync::lock;
 
@@ -84,6 +85,8 @@ pub struct Desk {
     /// The claims that stand for its node's `locks`.
     pub locks: Vec<u64>,
     pub trying: tokio::sync::Mutex<()>,
+    /// For an agent in a pod, whose files here are only those that it began with.
+    pub window: OnceLock<Window>,
     next_write: Mutex<Instant>,
     /// When its time was last read, and what that was.
     used: Mutex<Option<(Instant, u64)>>,
@@ -173,6 +176,7 @@ impl Daemon {
                 })
                 .collect(),
             trying: Default::default(),
+            window: OnceLock::new(),
             next_write: Instant::now().into(),
             used: Default::default(),
         };

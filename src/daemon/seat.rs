@@ -20,7 +20,7 @@ use crate::environment::Environment;
 use crate::pipeline::{Adapter, Agent, Command, Isolation};
 use crate::plan::{Plan, Subject};
 use crate::record::{Charge, GoalId, News, NewsKind, Tab, Usage};
-use crate::sandbox::Stopped;
+use crate::sandbox::{Stopped, Window};
 use crate::store::{Log, ensure_room, now};
 
 const TICK: Duration = Duration::from_millis(500);
@@ -69,6 +69,15 @@ impl Daemon {
         let (from_secrets, mut offered) =
             (from_secrets(agent, &request), Environment::clone(&request.environment));
         offered.extend(from_secrets.iter().map(|name| (name.clone(), String::new())));
+        let secrets = &request.spec.kubernetes.secrets;
+        let is_out_of_reach =
+            |name: &&String| secrets.contains_key(*name) && !offered.contains_key(*name);
+        if let Some(name) = agent.pass_env.iter().find(is_out_of_reach) {
+            bail!(
+                "{name} is not set, and agent `{}` gets it from `secrets` only in a pod, with `isolation: container`",
+                agent.name
+            );
+        }
         let mut environment = agent::environment(agent, &offered)?;
         environment.extend(plan.variables(subject).into_iter().chain(folder.variables(&papers)));
         environment
@@ -127,6 +136,10 @@ impl Seat<'_> {
         Log::open(&self.order.log)
     }
 
+    pub fn window(&self) -> Option<Window> {
+        if let Confinement::Pod(berth) = &self.confinement { Some(berth.window()) } else { None }
+    }
+
     pub fn note_hits(&mut self, had_hit: bool) {
         self.order.charge.had_hit = had_hit;
     }
@@ -160,7 +173,7 @@ impl Seat<'_> {
 
     async fn relocate(&self, why: &str) -> Result<()> {
         let Confinement::Pod(berth) = &self.confinement else { bail!("{why}") };
-        self.log().title(&format!("{why}, so it starts again in another"));
+
         berth.replace(why).await
     }
 

@@ -17,7 +17,7 @@ pub use layers::listing_file;
 use crate::pipeline::glob::PathSet;
 use crate::pipeline::{Check, Contract};
 use crate::record::{CheckEnd, CheckResult, Extent, Fault, Oid, SandboxFacts, View};
-use crate::sandbox::{End, Engine, Patience, Request, Sandbox, Setback, Stopped};
+use crate::sandbox::{End, Engine, Patience, Request, Sandbox, Stopped};
 use crate::store::Log;
 
 /// What is kept of a check's output, at each end.
@@ -94,13 +94,7 @@ impl Gate {
 
     /// An error means that it could not check. A failed check is a result.
     pub async fn run(&self, contract: &Contract, view: View, extent: Extent) -> Result<Checked> {
-        let run = || async {
-            let checked = self.run_once(contract, view, extent).await;
-            checked.inspect_err(|error| {
-                error.downcast_ref::<Setback>().iter().for_each(|why| self.log.title(&why.0))
-            })
-        };
-        Patience::default().outlast(&self.request, run).await
+        Patience::default().outlast(&self.request, || self.run_once(contract, view, extent)).await
     }
 
     async fn run_once(&self, contract: &Contract, view: View, extent: Extent) -> Result<Checked> {

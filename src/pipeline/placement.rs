@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::reader::Reader;
 use super::sandbox::image_name;
-use super::yaml::Value;
+use super::yaml::{Kind, Value};
 
 pub const KEYS: &[&str] = &[
     "context",
@@ -70,7 +70,10 @@ impl Placement {
                 .get("node_selector")
                 .map_or(own.node_selector, |value| labels(reader, value)),
             tolerations: fields.get("tolerations").map_or(own.tolerations, |value| {
-                reader.each(Some(value), |reader, key| reader.filled(key, "a taint's key"))
+                reader.each(Some(value), |reader, key| match key.kind {
+                    Kind::Map(_) => reader.fail(key.place, "expected only a taint's key, as in `[gpu]`; any value and effect is tolerated"),
+                    _ => reader.filled(key, "a taint's key"),
+                })
             }),
             pull_secrets: fields
                 .get("pull_secrets")

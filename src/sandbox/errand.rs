@@ -34,13 +34,17 @@ pub struct Errand {
     pub listener: Option<Arc<dyn Fn(Option<String>) + Send + Sync>>,
 }
 
-/// The work counts as held up for as long as this lives.
-pub(super) struct Holdup<'a>(&'a Errand);
+/// Ends any holdup, however the work ends.
+struct UnderWay<'a>(&'a Errand);
 
 impl Errand {
-    pub(super) fn hold_up(&self, why: String) -> Holdup<'_> {
+    /// It is shown until a pod is ready, or the work has ended.
+    pub(super) fn hold_up(&self, why: String) {
         self.listener.iter().for_each(|tell| tell(Some(why.clone())));
-        Holdup(self)
+    }
+
+    pub(super) fn go_on(&self) {
+        self.listener.iter().for_each(|tell| tell(None));
     }
 
     pub(super) async fn unless_stopped<T>(
@@ -51,9 +55,9 @@ impl Errand {
     }
 }
 
-impl Drop for Holdup<'_> {
+impl Drop for UnderWay<'_> {
     fn drop(&mut self) {
-        self.0.listener.iter().for_each(|tell| tell(None));
+        self.0.go_on();
     }
 }
 
@@ -68,6 +72,7 @@ impl Patience {
         request: &Request,
         work: impl Fn() -> F,
     ) -> Result<T> {
+        let _under_way = UnderWay(&request.errand);
         loop {
             match work().await {
                 Err(error) => self.bear(request, error).await?,
@@ -76,9 +81,21 @@ impl Patience {
         }
     }
 
+    /// The same, for work that has just had a setback.
+    pub async fn resume<T, F: Future<Output = Result<T>>>(
+        &mut self,
+        request: &Request,
+        setback: Setback,
+        work: impl Fn() -> F,
+    ) -> Result<T> {
+        let _under_way = UnderWay(&request.errand);
+        self.bear(request, setback.into()).await?;
+        self.outlast(request, work).await
+    }
+
     /// Pauses after a setback, twice as long each time. Any other error is handed back, and so is
     /// one setback too many.
-    pub async fn bear(&mut self, request: &Request, error: anyhow::Error) -> Result<()> {
+    async fn bear(&mut self, request: &Request, error: anyhow::Error) -> Result<()> {
         let limit = request.spec.kubernetes.patience;
         if !error.is::<Setback>() {
             return Err(error);
@@ -90,7 +107,7 @@ impl Patience {
         let pause = (self.0 + FIRST_PAUSE).min(LONGEST_PAUSE).min(limit - self.0);
         self.0 += pause;
         let shown = humantime::format_duration(pause);
-        let _holdup = request
+        request
             .errand
             .hold_up(format!("{error:#}; trying again in {shown}, which uses no attempt"));
         Ok(request

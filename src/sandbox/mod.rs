@@ -24,7 +24,7 @@ pub use context::build_context;
 pub use docker::Cell;
 pub use engines::{ENGINE_VARIABLES, Engines};
 pub use errand::{Errand, Patience, Setback, Stopped};
-pub use kubernetes::{Berth, Mishap, Visit, relay};
+pub use kubernetes::{Berth, IMAGE_VARIABLE, Mishap, Visit, Window, relay};
 pub use process::kill_labelled;
 
 use crate::environment::Environment;

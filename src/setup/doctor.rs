@@ -14,7 +14,7 @@ use crate::environment::{Environment, locate};
 use crate::gate::Gate;
 use crate::memory::{self, Memory, Model, Source};
 use crate::pipeline::{Adapter, DEFAULTS_FILE, Definition, EngineChoice, Image, SandboxSpec};
-use crate::sandbox::{Engines, Errand, Request};
+use crate::sandbox::{Engines, Errand, IMAGE_VARIABLE, Request};
 use crate::workspace::{Repo, Store};
 
 /// The first with `init --initial-branch`, which is the newest flag in use.
@@ -120,12 +120,17 @@ async fn engines(environment: &Arc<Environment>) -> Vec<Finding> {
     let cluster = Some(EngineChoice::Kubernetes).filter(|engine| chosen == Some(engine.name()));
     for engine in [EngineChoice::Docker, EngineChoice::Bubblewrap].into_iter().chain(cluster) {
         findings.push(match probe(engine, environment).await.map_err(|error| format!("{error:#}")) {
+            Ok(()) if engine == EngineChoice::Kubernetes => Finding::ok(engine.name(), match pod_image(environment) {
+                Some(image) => format!("a pod of {image} starts, and runs a command"),
+                None => format!("a pod starts, and each sandbox needs an `image` unless {IMAGE_VARIABLE} is set"),
+            }),
             Ok(()) => Finding::ok(engine.name(), "a sandbox starts, and runs a command"),
             Err(error) if error.contains("needs an `image`") => Finding::ok(engine.name(), "it answers, and each sandbox needs an `image` or a `build`"),
             Err(error) => {
                 let fix = match engine {
                     EngineChoice::Bubblewrap => mend_bubblewrap(environment),
-EngineChoice::Kubernetes => "check `kubectl config current-context`, and apply deploy/kubernetes to its namespace",
+EngineChoice::Kubernetes if error.contains("the image") => "set GATEWORK_KUBERNETES_IMAGE to an image with /bin/sh, and see that the nodes can pull it and BusyBox",
+                    EngineChoice::Kubernetes => "check `kubectl config current-context`, and apply deploy/kubernetes to its namespace",
                     _ if error.contains("ermission denied") => "join the group: `sudo usermod -aG docker $USER`, then log in again",
                     _ => "install and start Docker, or set DOCKER_HOST; only images and services need it",
                 };
@@ -152,6 +157,10 @@ EngineChoice::Kubernetes => "check `kubectl config current-context`, and apply d
     findings
 }
 
+fn pod_image(environment: &Environment) -> Option<&String> {
+    environment.get(IMAGE_VARIABLE).filter(|name| !name.is_empty())
+}
+
 fn mend_bubblewrap(environment: &Environment) -> &'static str {
     match locate("bwrap", Path::new("/"), environment).is_empty() {
         true if cfg!(target_os = "linux") => GET_BUBBLEWRAP,
@@ -164,7 +173,8 @@ async fn probe(engine: EngineChoice, environment: &Arc<Environment>) -> Result<(
     let folder = tempfile::tempdir().context("can't make a temporary folder")?;
     let mut spec = SandboxSpec { engine, ..SandboxSpec::default() };
     if engine == EngineChoice::Kubernetes {
-        spec.image = Image::Named(spec.kubernetes.helper_image.clone());
+        spec.image =
+            Image::Named(pod_image(environment).unwrap_or(&spec.kubernetes.helper_image).clone());
         (spec.memory, spec.kubernetes.patience) = (64 << 20, Duration::from_secs(5));
     }
     let request = Request {

@@ -55,6 +55,7 @@ impl Objects {
             ignored.extend(scanned.ignored.iter().map(|path| show_path(path)));
             found.retain(|file| match rules.breach(&file.path) {
                 None => true,
+                Some(_) if self.is_undone(workspace.root, file, start.to, rules) => false,
                 Some(_) if drop_strays && !rules.is_owned(&file.path) => {
                     dropped.push(show_path(&file.path));
                     false
@@ -92,6 +93,24 @@ impl Objects {
             ignored,
             fault,
         })
+    }
+
+    /// Whether the agent only put back what `setup` had changed, as `git restore` or `git clean` do.
+    /// A hidden file never counts, or a guess at it could be tested.
+    fn is_undone(&self, root: &Path, file: &Found, start: Oid, rules: &Rules) -> bool {
+        let is_same = || -> Result<bool> {
+            Ok(match (self.lookup(start, &file.path)?, file.new) {
+                (None, None) => true,
+                (Some(was), Some((mode, size)))
+                    if was.mode == mode && self.size(was.id)? == size =>
+                {
+                    let path = root.join(OsStr::from_bytes(&file.path));
+                    self.hash_blob(&scan::read(&path, mode, size)?)? == was.id
+                }
+                _ => false,
+            })
+        };
+        !rules.hidden.iter().any(|set| set.matches(&file.path)) && is_same().unwrap_or(false)
     }
 
     /// A value that the file had before is in the repository already, and no secret of the agent's.

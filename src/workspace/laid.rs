@@ -14,7 +14,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{AtFlags, CWD, FileType, OFlags, Stat, fstat, openat, statat};
+use rustix::buffer::spare_capacity;
+use rustix::fs::{
+    AtFlags, CWD, FileType, OFlags, Stat, fgetxattr, flistxattr, fstat, openat, statat,
+};
 use rustix::path::Arg;
 
 use super::checkout::permissions;
@@ -25,8 +28,8 @@ pub struct Laid {
     pub(super) name: Box<[u8]>,
     pub(super) entry: Entry,
     pub(super) stamp: Stamp,
-    /// For a folder: the length of the names of its extended attributes, as it was made.
-    attributes: usize,
+    /// For a folder: its extended attributes, as it was made.
+    attributes: Box<[u8]>,
     /// In git's order.
     pub(super) children: Vec<Laid>,
 }
@@ -75,8 +78,17 @@ fn open_folder(parent: BorrowedFd, name: impl Arg) -> rustix::io::Result<OwnedFd
     )
 }
 
-fn attributes(folder: &OwnedFd) -> usize {
-    rustix::fs::flistxattr(folder, &mut [0u8; 0]).unwrap_or(0)
+/// Their names and values. A default ACL is one, and sets the mode of each new file below it.
+fn attributes(folder: &OwnedFd) -> Box<[u8]> {
+    /// The kernel's limit for the list, and for a value.
+    const BYTES: usize = 64 << 10;
+    let (mut names, mut values) = (Vec::with_capacity(BYTES), Vec::new());
+    let _ = flistxattr(folder, spare_capacity(&mut names));
+    for name in names.split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
+        values.reserve(BYTES);
+        let _ = fgetxattr(folder, name, spare_capacity(&mut values));
+    }
+    [names, values].concat().into()
 }
 
 impl Laid {
@@ -229,7 +241,13 @@ impl Laid {
                 fstat(&file)?
             }
         };
-        Ok(Self { name, entry, stamp: stat.into(), attributes: 0, children: Vec::new() })
+        Ok(Self {
+            name,
+            entry,
+            stamp: stat.into(),
+            attributes: Box::default(),
+            children: Vec::new(),
+        })
     }
 }
 

@@ -18,6 +18,7 @@ fn what_a_cluster_cannot_give_is_refused_with_what_to_do() {
         (json!({"build": "Dockerfile"}), "push the image"),
         (json!({"mount": "/opt"}), "can't `mount`"),
         (json!({"kubernetes": {"namespace": "../x"}}), "`../x` is not a name"),
+        (json!({"kubernetes": {"tolerations": [{"key": "gpu"}]}}), "only a taint's key"),
         (json!({"kubernetes": {"name_space": "x"}}), "`namespace`"),
         (json!({"kubernetes": {"secrets": {"A B": "keys"}}}), "can't come from a Secret"),
         (json!({"kubernetes": {"secrets": {"KEY": "keys/"}}}), "`name/key`"),

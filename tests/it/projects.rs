@@ -160,6 +160,17 @@ fn setup_runs_before_the_agent_and_what_it_writes_is_nobodys_work() {
     repo.run(0);
     assert_eq!(repo.sh("git diff --name-only main gatework/p"), "a");
     repo.calls();
+    let setup = "attempts: 1\n    setup: touch tool; echo touched >> README.md";
+    repo.one_node("git clean -qf; git restore .; echo tidy > a", "grep tidy a", setup);
+    repo.json("run p.yaml --id tidy", 0);
+    assert_eq!(repo.sh("git diff --name-only main gatework/tidy"), "a");
+    repo.one_node(
+        "git restore .; tr a-z A-Z < README.md > a; cp a README.md",
+        "grep -v tidy a",
+        setup,
+    );
+    has(&repo.json("run p.yaml --id untidy", 1)["reason"], &["README.md (not owned)"]);
+    repo.calls();
     repo.one_node("touch a", "true", "setup: echo no-network; false");
     has(&repo.json("run p.yaml --id other", 3)["reason"], &["`setup` exited with 1", "no-network"]);
     assert_eq!(repo.calls(), "");

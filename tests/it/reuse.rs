@@ -15,8 +15,9 @@ fn large(files: u32, init_flags: &str) -> Repo {
     repo
 }
 
-/// Every name, kind, mode and content, then all that git there knows.
+/// Every name, kind, mode, content and attribute, then all that git there knows.
 const LISTING: &str = "{ find . -name .git -prune -o -printf '%p %y %m %l %n\\n' | sort; find . -name .git -prune -o -type f -print0 | sort -z | xargs -0 cksum
+    /usr/bin/python3 -c 'import os; print([os.listxattr(name) for name in \"src src/a src/d\".split()])'
     git status --short; git fsck --no-dangling 2>&1; git for-each-ref; git cat-file --batch-all-objects --batch-check; cat .git/config; ls .git .git/info; }";
 
 #[test]
@@ -33,6 +34,7 @@ fn nothing_of_one_agent_reaches_the_next_in_a_workspace_that_is_used_again() {
             "echo private > notes.log; mkdir -p empty/er src/a/.git; mkfifo src/a/fifo; echo work > messy; git add -f .; git commit -qm Mine; git tag mine
             git config alias.x y; mkdir .git/hooks; echo '*' > .git/info/exclude; {on_pack}
             cp -p src/a/1 $S/old; echo XX > src/a/1; touch -r $S/old src/a/1; ln src/a/2 $S/second-name; chmod 600 src/a/3; chmod 700 src/b; chmod -x tool
+            /usr/bin/python3 -c 'import os; os.setxattr(\"src/a\", \"user.left\", b\"\")'
             rm src/a/4 link; mkdir src/a/4; ln -s /etc link; mv src/c $S/c; ln -s $S/c src/c; mv src/a/5 src/a/swap; mv src/a/6 src/a/5; mv src/a/swap src/a/6"
         );
         let look = format!(

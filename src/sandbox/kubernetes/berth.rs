@@ -1,7 +1,7 @@
 //! The pod of one agent call, as the daemon holds it. `setup` and each start of the agent visit it.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::{Context, Result};
 
@@ -22,8 +22,22 @@ pub struct Berth {
     request: Request,
     secrets: Vec<String>,
     visit: Visit,
-    job: Mutex<Option<Job>>,
+    job: Arc<Mutex<Option<Job>>>,
     patience: tokio::sync::Mutex<Patience>,
+}
+
+/// Shows the workspace while the agent is at work, and doesn't keep its pod alive.
+pub struct Window {
+    job: Weak<Mutex<Option<Job>>>,
+    workspace: String,
+}
+
+impl Window {
+    pub async fn copy_into(&self, folder: PathBuf) -> Result<()> {
+        let pod = self.job.upgrade().and_then(|job| Some(lock(&job).as_ref()?.pod.clone()));
+        let unpack = move |files: &mut dyn std::io::Read| visit::unpack_workspace(files, &folder);
+        pod.context("the agent has no pod")?.pack(&self.workspace, &["."], unpack).await
+    }
 }
 
 impl Berth {
@@ -53,14 +67,7 @@ impl Berth {
             board: None,
             resumes: agent.adapter != Adapter::Script,
         };
-        Self {
-            cluster,
-            request,
-            secrets,
-            visit,
-            job: Mutex::default(),
-            patience: Default::default(),
-        }
+        Self { cluster, request, secrets, visit, job: Arc::default(), patience: Default::default() }
     }
 
     /// Lends the host's file of a program, unless the image has one of that name.
@@ -82,6 +89,10 @@ impl Berth {
         Ok((visit::SUBMITTER_VARIABLE.into(), serde_json::to_string(&submitter)?))
     }
 
+    pub fn window(&self) -> Window {
+        Window { job: Arc::downgrade(&self.job), workspace: self.visit.path("workspace") }
+    }
+
     pub fn visit(&self) -> Result<Visit> {
         let job = lock(&self.job).as_ref().context("the agent has no pod")?.pod.job.clone();
         Ok(Visit { job, ..self.visit.clone() })
@@ -96,8 +107,9 @@ impl Berth {
     /// After a pause, starts another pod in place of one that was lost.
     pub async fn replace(&self, why: &str) -> Result<()> {
         lock(&self.job).take();
-        self.patience.lock().await.bear(&self.request, Setback(why.into()).into()).await?;
-        self.open().await.map(drop)
+        let (request, mut patience) = (&self.request, self.patience.lock().await);
+        let resumed = patience.resume(request, Setback(why.into()), || self.launch());
+        request.errand.unless_stopped(resumed).await.map(drop)
     }
 
     async fn launch(&self) -> Result<Environment> {

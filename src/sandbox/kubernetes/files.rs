@@ -45,7 +45,7 @@ impl Pod {
 
     /// Unpacks an archive at `/`. With `afresh`, its files get the time of the node's own clock.
     pub async fn unpack(&self, archive: impl AsyncRead + Send, afresh: bool) -> Result<()> {
-        let argv = ["tar", if afresh { "-xm" } else { "-x" }, "-f", "-", "-C", "/"];
+        let argv = ["sh", "-c", "exec tar $0 -f - -C /", if afresh { "-xm" } else { "-x" }];
         self.help(&argv, Some(&mut Box::pin(archive)), &mut tokio::io::sink()).await
     }
 

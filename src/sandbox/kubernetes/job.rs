@@ -41,6 +41,7 @@ impl Cluster {
             }
         };
         job.until_ready(blueprint).await?;
+        blueprint.request.errand.go_on();
         Ok(job)
     }
 
@@ -92,7 +93,7 @@ impl Job {
     async fn until_ready(&self, blueprint: &Blueprint<'_>) -> Result<()> {
         let (request, started) = (blueprint.request, Instant::now());
         let (mut seen, patience) = (self.pod.seen.clone(), request.spec.kubernetes.patience);
-        let (mut shown, mut holdup) = (None, None);
+        let mut shown = None;
         loop {
             let has_changed = tokio::time::timeout(GLANCE, seen.changed()).await.is_ok();
             let phase = seen.borrow_and_update().phase.clone();
@@ -110,8 +111,10 @@ impl Job {
             };
             // A wait of a moment, as for the last pod to go, is no news.
             if waits != shown && (waits.is_none() || started.elapsed() >= GLANCE) {
-                drop(holdup.take());
-                holdup = waits.clone().map(|why| request.errand.hold_up(why));
+                match &waits {
+                    Some(why) => request.errand.hold_up(why.clone()),
+                    None => request.errand.go_on(),
+                }
                 shown = waits.clone();
             }
             // A short patience is no reason to give up on an image that is being pulled.

@@ -22,7 +22,7 @@ pub use access::credentials;
 use access::{Access, Namespace};
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
-pub use berth::Berth;
+pub use berth::{Berth, Window};
 use gate::GatePod;
 use manifest::{Blueprint, WORK};
 use tokio_util::task::TaskTracker;

@@ -16,7 +16,7 @@ use super::pod::Pod;
 const POLICY: &str = include_str!("../../../deploy/kubernetes/network-policy.yaml");
 
 /// Every pod is told the API server's address, so it is the one place that is sure to be there.
-const KNOCK: &str = r#"command -v nc > /dev/null || exit
+const KNOCK: &str = r#"command -v nc > /dev/null || exit 127
 timeout 4 nc -w 2 "$KUBERNETES_SERVICE_HOST" "$KUBERNETES_SERVICE_PORT" < /dev/null > /dev/null 2>&1 && echo reached; :"#;
 
 pub async fn reaches_out(pod: &Pod) -> Result<bool> {

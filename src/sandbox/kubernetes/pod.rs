@@ -1,5 +1,6 @@
 //! A Job's pod: watched for as long as it is used, and entered through `exec`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -14,7 +15,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::access::Namespace;
-use super::manifest::WORK;
+use super::manifest::{HELPER, WORK};
 use super::status::{self, Phase};
 use crate::environment::Environment;
 use crate::sandbox::Setback;
@@ -31,12 +32,13 @@ const RUN_LINE: &str = "nl='\n'; IFS= read -r line && eval \"$line\"";
 pub type Input<'a> = Option<&'a mut (dyn AsyncRead + Send + Unpin)>;
 pub type Sink<'a> = &'a mut (dyn AsyncWrite + Send + Unpin);
 
+#[derive(Clone)]
 pub struct Pod {
     pub namespace: Namespace,
     /// The id of its Job.
     pub job: String,
     pub seen: watch::Receiver<Seen>,
-    _watch: AbortOnDropHandle<()>,
+    _watch: Arc<AbortOnDropHandle<()>>,
 }
 
 pub struct Seen {
@@ -64,7 +66,7 @@ impl Pod {
         let blank = Seen { name: String::new(), phase: Phase::Absent, status: Value::Null };
         let (sender, seen) = watch::channel(blank);
         let watch = tokio::spawn(watch(namespace.clone(), job.clone(), sender));
-        Self { namespace, job, seen, _watch: AbortOnDropHandle::new(watch) }
+        Self { namespace, job, seen, _watch: AbortOnDropHandle::new(watch).into() }
     }
 
     pub fn name(&self) -> String {
@@ -111,6 +113,9 @@ impl Pod {
         };
         match ended {
             Err(error) if error.is::<Setback>() => Err(self.in_hindsight(container, error).await),
+            Ok(127) if container == HELPER => Err(anyhow!(
+                "the `helper_image` lacks a program such as `tar` or `nc`; it must be BusyBox"
+            )),
             ended => ended,
         }
     }

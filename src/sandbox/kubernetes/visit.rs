@@ -116,7 +116,7 @@ impl Visit {
         }
     }
 
-    fn path(&self, below: &str) -> String {
+    pub(super) fn path(&self, below: &str) -> String {
         self.folder.join(below).display().to_string()
     }
 
@@ -193,7 +193,10 @@ impl Visit {
     }
 
     async fn command(&self, pod: &Pod, argv: &[String], signals: &mut Signals) -> Result<i32> {
-        let (start, is_relaying) = (format!(r#"PATH=$PATH:{BIN}; exec "$@""#), Notify::new());
+        // An `exec` lasts while any process has its output open, so none may outlive the command.
+        let end = "status=$?; kill -9 -1 2> /dev/null; exit $status";
+        let start = format!(r#"PATH=$PATH:{BIN}; trap : INT TERM; (exec "$@"); {end}"#);
+        let is_relaying = Notify::new();
         let argv = [&["/bin/sh", "-c", &start, "sh"].map(String::from), argv].concat();
         let (variables, workspace, brief) =
             (self.variables(), self.path("workspace"), self.path("papers/brief.md"));
@@ -292,7 +295,7 @@ impl Visit {
 }
 
 /// The library lets nothing land outside the folder, whether by `..` or through a link.
-fn unpack_workspace(files: &mut dyn Read, folder: &Path) -> Result<()> {
+pub(super) fn unpack_workspace(files: &mut dyn Read, folder: &Path) -> Result<()> {
     for entry in tar::Archive::new(files).entries()? {
         let mut entry = entry?;
         if let EntryType::Regular | EntryType::Directory | EntryType::Symlink | EntryType::Link =

@@ -51,6 +51,20 @@ fn the_work_and_its_papers_come_back_whole_and_the_agent_has_the_board_and_nothi
 }
 
 #[test]
+fn a_trial_sees_the_pods_present_files_and_a_process_left_running_holds_nothing_up() {
+    let tenant = Tenant::new("open");
+    let script = r#"set -e; sleep 3000 &
+        try() { gatework try-gate > /tmp/said && echo passed || echo failed; }
+        echo bad > a; first=$(try); echo good > a; second=$(try); touch stray; third=$(try)
+        grep 'stray' /tmp/said; rm stray; echo $first $second $third >> a"#;
+    let node = json!({"task": "Do it.", "attempts": 1, "timeout": "3m", "setup": "sleep 3000 &", "contract": {"checks": "grep good a"}});
+    tenant.commit_json(&json!({"sandbox": {"memory": "256MiB"}, "agents": {"maker": in_pod(script)}, "nodes": {"a": with(making("a", "maker"), node)}}));
+    tenant.run(0);
+    assert_eq!(tenant.result("a"), "good\nfailed passed failed");
+    tenant.assert_no_jobs();
+}
+
+#[test]
 fn a_secret_reaches_only_the_agent_that_asks_and_is_masked_like_any_key() {
     let tenant = Tenant::new("open");
     let goal = |script: &str| {
@@ -58,6 +72,9 @@ fn a_secret_reaches_only_the_agent_that_asks_and_is_masked_like_any_key() {
         let agent = with(in_pod(script), json!({"pass_env": "NPM_TOKEN"}));
         tenant.goal(agent, "test -z $NPM_TOKEN", json!({"kubernetes": {"secrets": secrets}}));
     };
+    let local = json!({"run": "touch a", "pass_env": "NPM_TOKEN"});
+    tenant.goal(local, "true", json!({"kubernetes": {"secrets": {"NPM_TOKEN": "keys/npm"}}}));
+    has(&tenant.run(3)["reason"], &["NPM_TOKEN is not set", "`isolation: container`"]);
     goal("echo $NPM_TOKEN > a");
     has(&tenant.run(3)["reason"], &["secret", "keys", "not found"]);
     tenant.kubectl(

@@ -66,14 +66,9 @@ fn a_gate_is_one_job_with_the_sandboxs_limits_and_placement_and_none_of_its_word
         tenant.sh("echo 'echo $WORD $PWD' | $GATEWORK gate p.yaml --shell"),
         "hunter2 /gatework/view"
     );
-    has(
-        &tenant
-            .sh("$GATEWORK doctor || :")
-            .lines()
-            .find(|line| line.contains("kubernetes"))
-            .unwrap(),
-        &["a sandbox starts"],
-    );
+    has(&tenant.sh("$GATEWORK doctor || :"), &["a pod of gatework.test/work:1 starts"]);
+    let missing = "! GATEWORK_KUBERNETES_IMAGE=localhost:1/missing:1 $GATEWORK doctor";
+    has(&tenant.sh(missing), &["can't pull the image localhost:1/missing:1"]);
     tenant.assert_no_jobs();
 }
 

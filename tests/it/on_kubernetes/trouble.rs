@@ -54,6 +54,11 @@ fn a_quota_is_waited_out() {
         tenant.cli("submit p.yaml", 0);
         let goal = tenant.until_reason("exceeded quota");
         assert_eq!((&goal["state"], &goal["cause"]), (&json!("running"), &json!("environment")));
+        // Through a pause, and the next try.
+        for _ in 0..12 {
+            std::thread::sleep(std::time::Duration::from_millis(500));
+            has(&tenant.json("status p", 0)["reason"], &["exceeded quota"]);
+        }
         tenant.kubectl("delete quota none");
         tenant.accepted();
     }
@@ -87,6 +92,7 @@ fn what_only_a_person_can_mend_is_an_error_at_once() {
     for (placement, said) in [
         (json!({"namespace": "default"}), "rbac.yaml"),
         (json!({"service_account": "nobody"}), r#"serviceaccount \"nobody\" not found"#),
+        (json!({"helper_image": "gatework.test/work:1"}), "it must be BusyBox"),
         (json!({"context": "other"}), "no context `other`"),
         (json!({"node_selector": {"a b": "c"}}), "the cluster refused"),
         (json!({"node_selector": {"gpu": "yes"}, "patience": "3s"}), "can't be scheduled"),
