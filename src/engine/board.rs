@@ -1,7 +1,7 @@
 //! Where the board bears on scheduling: decisions, expired entries and questions.
 
 use super::turn::{Turn, Wait};
-use crate::record::{Attempt, Cause, Decision, NodeName, NodeState, Standing};
+use crate::record::{Attempt, Cause, Decision, NodeName, NodeState, Outdated, Standing};
 
 /// How often in one run a node's new decision may send other nodes back to work.
 const MAX_UPSETS: u32 = 5;
@@ -67,16 +67,19 @@ impl Turn<'_> {
             .nodes
             .iter()
             .filter(|node| node.settled.is_some() || node.record.pending.is_some());
-        let mut reads =
+        let reads =
             at_rest.filter_map(|node| Some(&node.attempt(node.record.head?)?.conduct.reads));
-        if reads.any(|reads| !rulings.uphold(reads)) {
+        let upset = reads.flat_map(|reads| rulings.outdated(reads)).next();
+        if let Some(Outdated::Decision { key, .. } | Outdated::Entry { key }) = upset {
             let upsets = &mut self.goal.nodes[index].upsets;
             *upsets = (
                 self.goal.record.run,
                 if upsets.0 == self.goal.record.run { upsets.1 + 1 } else { 1 },
             );
             if upsets.1 > MAX_UPSETS {
-                return Err(Wait::Trouble("its decisions and another node's keep undoing each other; settle one with `gatework board decide`".into()));
+                return Err(Wait::Trouble(format!(
+                    "its decisions and another node's keep undoing each other; settle `{key}` with `gatework board decide`"
+                )));
             }
             self.goal.must_restart = true;
         }

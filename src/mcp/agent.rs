@@ -161,6 +161,10 @@ pub async fn call(door: &Door, tool: &str, mut arguments: Map<String, Value>) ->
         .filter(|_| has_failed)
         .map(|code| format!("It exited with {code}.\n"))
         .unwrap_or_default();
+    if kind == ClaimKind::Fetch && !has_failed && bytes.contains(&0) {
+        let advice = "It is kept, but it isn't text. `gatework board fetch KEY > FILE` saves it.";
+        return Ok((advice.into(), false));
+    }
     Ok((ending + &String::from_utf8_lossy(&bytes), has_failed))
 }
 

@@ -93,9 +93,8 @@ impl ServerHandler for Server {
         let said =
             context.ct.run_until_cancelled(called).await.unwrap_or(Ok(("cancelled".into(), true)));
         let (mut text, has_failed) = said.unwrap_or_else(|failure| {
-            let mistakes =
-                failure.mistakes.iter().map(|mistake| format!("\n\n{}", mistake.rendered));
-            (failure.reason + &String::from_iter(mistakes), true)
+            let mistakes = Vec::from_iter(failure.mistakes.iter().map(|it| it.rendered.as_str()));
+            (if mistakes.is_empty() { failure.reason } else { mistakes.join("\n\n") }, true)
         });
         if text.len() > RESULT_BYTES {
             text.truncate(text.floor_char_boundary(RESULT_BYTES));

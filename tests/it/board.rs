@@ -92,7 +92,9 @@ fn decisions_that_keep_undoing_each_other_come_to_an_end() {
         ["a", "b"].map(|name| (name, with(making(name, name), json!({"decides": name})))),
     );
     repo.cast(json!({"a": contrary("a", "b"), "b": contrary("b", "a")}), json!({"nodes": nodes}));
-    has(&repo.run(3)["reason"], &["keep undoing each other"]);
+    let reason = repo.run(3)["reason"].to_string();
+    has(&reason, &["keep undoing each other"]);
+    assert!(reason.contains("settle `a`") || reason.contains("settle `b`"), "{reason}");
 }
 
 #[test]

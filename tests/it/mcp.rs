@@ -27,6 +27,7 @@ fn an_agent_gets_the_board_its_handoff_and_its_gate() {
         ("draft_put", json!({"name": "notes", "text": "Hello"}), false, "version 1"),
         ("draft_get", json!({"name": "notes"}), false, "Hello"),
         ("fetch", json!({"key": "k", "command": "echo [1,22]", "select": "/1"}), false, "22"),
+        ("fetch", json!({"key": "raw", "command": "head -c 9 /dev/zero"}), false, "isn't text"),
         ("try_gate", json!({}), true, "No such file"),
         ("once", json!({"key": "k", "command": "touch a; echo made"}), false, "made"),
         (
@@ -75,6 +76,7 @@ fn a_persons_assistant_can_submit_and_look_but_not_decide() {
         json!(["submit", "status", "report", "diff", "board", "memory_search", "memory_show"])
     );
     assert_eq!([&said["results"][0][0], &said["results"][1][0]], [false, true]);
+    assert_eq!(said["results"][1][1].to_string().matches("none.yaml").count(), 1, "{said}");
     repo.cli("wait p", 4);
     let said = call(
         json!([["status", {}], ["report", {"goal": "p"}], ["diff", {"goal": "p", "node": "a"}], ["board", {"goal": "p"}]]),
