@@ -65,7 +65,14 @@ impl Out {
             state: GoalState,
             warnings: Vec<String>,
         }
-        let head = self.is_compact.then(|| parse::<Head>(json)).transpose()?;
+        // The nodes come last, unless that is an agent's name too.
+        const NODES: &[u8] = br#","nodes":{"#;
+        let head = || {
+            let end = json.windows(NODES.len()).position(|bytes| bytes == NODES);
+            let short = end.and_then(|end| parse(&[&json[..end], b"}"].concat()).ok());
+            short.map_or_else(|| parse::<Head>(json), Ok)
+        };
+        let head = self.is_compact.then(head).transpose()?;
         let Some(head) = head.filter(|head| is_due(head.state)) else { return Ok(false) };
         self.warnings(&head.warnings);
         self.write(json).and_then(|_| self.write("\n")).map(|_| true)

@@ -60,6 +60,8 @@ impl Daemon {
     pub(super) async fn current(&self, id: &GoalId) -> Result<(GoalRecord, Arc<Nodes>), Problem> {
         let (mut goal, mut nodes) = self.snapshot(id).await?;
         if !matches!(goal.standing.state, GoalState::Running | GoalState::Landed) {
+            // Records that are held while one is written are all copied.
+            drop(nodes);
             let _using = self.objects_in_use.read().await;
             if let Some(after) = &goal.origin.after {
                 let _turn = self.turn(after).await;

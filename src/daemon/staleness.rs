@@ -54,6 +54,8 @@ impl Daemon {
         let Some((goal, nodes)) = self.db.snapshot(id).await? else { return Ok(None) };
         let survey = self.project.survey(&present, &goal, &nodes).await?;
         let marks = self.marks(&goal, &nodes, &present, &survey, broken).await?;
+        // Records that are held while one is written are all copied.
+        drop(nodes);
         if !marks.nodes.is_empty()
             || (&marks.goal, marks.seen, &marks.broken) != (&goal.standing, goal.seen, &goal.broken)
         {

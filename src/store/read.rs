@@ -32,7 +32,10 @@ impl Db {
     }
 
     pub async fn goal(&self, id: &GoalId) -> Result<Option<GoalRecord>> {
-        goal(&mut *self.0.acquire().await?, id).await
+        match self.1.get(id) {
+            Ok(held) => Ok(Some(held.goal)),
+            Err(_) => goal(&mut *self.0.acquire().await?, id).await,
+        }
     }
 
     /// A goal and its nodes, as they were at one moment.

@@ -1,7 +1,7 @@
 use std::fs;
 
 use super::*;
-use crate::record::{GoalId, News};
+use crate::record::{GoalId, News, NodeRecord, Row};
 
 async fn database_with_events(file: &Path, count: usize) {
     let (mut writer, db) = open(file).await.unwrap();
@@ -55,5 +55,26 @@ async fn a_damaged_database_is_named_and_kept_wherever_the_damage_is() {
         fs::write(&file, bytes).unwrap();
         let error = refusal(&file).await;
         assert!(error.contains("state.db is damaged") && error.contains("It was kept"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn rows_that_share_a_statement_keep_their_order_and_the_last_of_a_node_wins() {
+    let goal = GoalId::from_name("g", None);
+    for count in [1, 15, 16, 17, 70] {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut writer, db) = open(&folder.path().join("state.db")).await.unwrap();
+        let writes = (0..count).flat_map(|attempts| {
+            let node = NodeRecord { attempts, ..Default::default() };
+            [
+                Write::News(News::note(&goal, attempts.to_string(), 0)),
+                Write::Row(goal.clone(), Row::Node("a".into(), node.into())),
+            ]
+        });
+        writer.commit(&Vec::from_iter(writes)).await.unwrap();
+        let notes = db.news(None, 0).await.unwrap().into_iter().map(|news| news.reason.unwrap());
+        assert_eq!(Vec::from_iter(notes), Vec::from_iter((0..count).map(|at| at.to_string())));
+        let stored = sqlx::query_scalar::<_, u32>("SELECT record ->> 'attempts' FROM nodes");
+        assert_eq!(stored.fetch_all(&db.0).await.unwrap(), [count - 1]);
     }
 }

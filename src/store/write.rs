@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use sqlx::{Connection, SqliteConnection, query};
+use sqlx::{Connection, QueryBuilder, Sqlite, SqliteConnection, query};
 
 use super::Recent;
 use crate::record::{Contribution, Digest, GoalId, News, Row};
@@ -25,6 +25,8 @@ impl Writer {
             writes.iter().any(|write| matches!(write, Write::Row(goal, _) if goal == id))
         });
         let mut transaction = self.begin().await?;
+        let mut nodes = Rows::new("REPLACE INTO nodes (goal, name, record) ");
+        let mut events = Rows::new("INSERT INTO events (goal, record) ");
         for write in writes {
             let statement = match write {
                 Write::Row(goal, Row::Goal(record)) => {
@@ -36,10 +38,9 @@ impl Writer {
                         .bind(json(record)?)
                 }
                 Write::Row(goal, Row::Node(name, record)) => {
-                    query("REPLACE INTO nodes VALUES (?, ?, ?)")
-                        .bind(goal.as_str())
-                        .bind(name.as_str())
-                        .bind(json(record)?)
+                    let row = [goal.to_string(), name.to_string(), json(record)?];
+                    nodes.add(row, &mut transaction).await?;
+                    continue;
                 }
                 Write::Row(goal, Row::Attempt(node, attempt)) => {
                     query("REPLACE INTO attempts VALUES (?, ?, ?, ?)")
@@ -82,12 +83,15 @@ impl Writer {
                         .bind(record.id)
                         .bind(json(record)?)
                 }
-                Write::News(news) => query("INSERT INTO events VALUES (NULL, ?, ?)")
-                    .bind(news.goal.as_str())
-                    .bind(json(news)?),
+                Write::News(news) => {
+                    events.add([news.goal.to_string(), json(news)?], &mut transaction).await?;
+                    continue;
+                }
             };
             statement.execute(&mut *transaction).await?;
         }
+        nodes.flush(&mut transaction).await?;
+        events.flush(&mut transaction).await?;
         transaction.commit().await?;
         writing.committed(writes);
         Ok(())
@@ -99,6 +103,40 @@ impl Writer {
 
     pub async fn close(self) -> Result<()> {
         Ok(self.0.close().await?)
+    }
+}
+
+/// Rows of one table that share statements, since waking SQLite's thread takes longer than a row does.
+struct Rows<const COLUMNS: usize> {
+    insert: &'static str,
+    waiting: Vec<[String; COLUMNS]>,
+}
+
+impl<const COLUMNS: usize> Rows<COLUMNS> {
+    /// Each smaller count is a prepared statement too, and the connection keeps a hundred.
+    const AT_ONCE: usize = 16;
+
+    fn new(insert: &'static str) -> Self {
+        Self { insert, waiting: Vec::new() }
+    }
+
+    async fn add(&mut self, row: [String; COLUMNS], db: &mut SqliteConnection) -> Result<()> {
+        self.waiting.push(row);
+        if self.waiting.len() == Self::AT_ONCE { self.flush(db).await } else { Ok(()) }
+    }
+
+    async fn flush(&mut self, db: &mut SqliteConnection) -> Result<()> {
+        if self.waiting.is_empty() {
+            return Ok(());
+        }
+        let mut statement = QueryBuilder::<Sqlite>::new(self.insert);
+        statement.push_values(self.waiting.drain(..), |mut values, row| {
+            for text in row {
+                values.push_bind(text);
+            }
+        });
+        statement.build().execute(db).await?;
+        Ok(())
     }
 }
 

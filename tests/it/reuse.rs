@@ -164,3 +164,16 @@ fn a_run_with_nothing_to_do_tells_the_same_tally_whether_or_not_the_engine_is_as
     repo.sh("git switch -qc other");
     has(&repo.cli("run p.yaml", 2).err, &["the base main, not other"]);
 }
+
+#[test]
+fn a_goals_json_is_whole_when_an_agent_is_called_nodes() {
+    let repo = Repo::new();
+    repo.cast(
+        json!({"first": "touch a", "nodes": "touch b"}),
+        json!({"nodes": {"a": making("a", "first"), "b": making("b", "nodes")}}),
+    );
+    for goal in [repo.run(0), repo.json("status p", 0)] {
+        assert_eq!([&goal["state"], &goal["nodes"]["b"]["agent"]], ["accepted", "nodes"]);
+        assert!(goal["agents"]["nodes"].is_object(), "{goal}");
+    }
+}
