@@ -38,6 +38,7 @@ mod reviews;
 mod secrets;
 mod setup;
 mod staleness;
+mod stored_format;
 mod ui;
 mod unruly;
 mod watching;

@@ -28,7 +28,7 @@ fn is_on_disk(repo: &Repo, text: &str) -> bool {
 }
 
 /// gatework downloads it into the target folder, once.
-fn model() -> String {
+pub fn model() -> String {
     let (mut repo, cache) = (Repo::new(), project_file("target/model-cache"));
     repo.env.remove("HF_HUB_OFFLINE");
     let is_for_the_way = |name: &str| {
