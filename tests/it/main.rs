@@ -20,6 +20,7 @@ mod gates;
 mod gc;
 mod git_setups;
 mod harness;
+mod interface;
 mod isolation;
 mod kubernetes;
 mod landing;
