@@ -9,7 +9,8 @@ use serde_json::json;
 use super::args::{GoalArgs, PipelineArgs};
 use super::{Client, Out, Outcome, repository};
 use crate::api::Failure;
-use crate::daemon::{Forecast, Problem, Project, Submission, WouldRun};
+use crate::daemon::{Address, Forecast, Problem, Project, Submission};
+use crate::engine::WouldRun;
 use crate::environment::own_environment;
 use crate::memory::{self, Memory, Note, NoteKind};
 use crate::pipeline::Pipeline;
@@ -169,10 +170,22 @@ async fn forecast(
     };
     let (fixed, base_ref) = submission.resolve_base(&client.repo)?;
     let origin = crate::record::Origin { base_ref, ..submission.origin(&client.repo)? };
-    let project =
-        Project::open(client.repo.main(), client.layout, db.clone(), Engines::for_looking())?;
+    let address = Address::read(&client.layout);
+    let project = Project::open(
+        client.repo.main(),
+        client.layout,
+        db.clone(),
+        Engines::for_looking(),
+        address.as_ref(),
+    )?;
     let forecast = project
-        .forecast(id, &origin, submission.definition(&origin.pipeline), fixed, &own_environment())
+        .forecast(
+            id,
+            &origin,
+            submission.definition(&origin.pipeline),
+            fixed,
+            &own_environment().into(),
+        )
         .await;
     db.close().await;
     Ok(forecast?)
@@ -183,6 +196,7 @@ fn text(shown: &Shown, concurrency: usize, colour: bool) -> String {
         let action = match node.would_run {
             WouldRun::Nothing => "is up to date".into(),
             WouldRun::Approval => "waits for approval".into(),
+            WouldRun::Budget => "waits for a larger budget".into(),
             WouldRun::Gate => "asks the gate first".into(),
             WouldRun::Agent => format!("calls {}", node.agent),
             WouldRun::Upstream => "depends on upstream".into(),

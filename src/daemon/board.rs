@@ -153,6 +153,7 @@ impl Daemon {
             (workspace, furnished) = (copy.insert(folder).path().into(), None);
             window.copy_into(workspace.clone()).await.context("can't fetch your files")?;
         }
+        let base = desk.call.base;
         let captured = blocking(move || {
             let (objects, _copy) = (store.objects(), copy);
             let captured = objects.capture(
@@ -168,7 +169,8 @@ impl Daemon {
                 .map(Subject::Node)
                 .chain([Subject::Assembly]);
             for subject in [Subject::Node(index)].into_iter().chain(whole.filter(|_| is_repair)) {
-                views.push((subject, jobs::view(&objects, &plan, subject, captured.output)?));
+                let work = Change { from: objects.tree_of(base)?, to: captured.output };
+                views.push((subject, jobs::view(&objects, &plan, subject, work)?));
             }
             Ok((captured.fault, views))
         });

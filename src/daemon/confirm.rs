@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::{Daemon, Problem, Submission, blocking};
-use crate::engine::{Confirmation, Event};
+use crate::engine::{Confirmation, Event, Fresh};
 use crate::plan::Plan;
 use crate::record::{GoalId, GoalState, Origin};
 use crate::workspace::Repo;
@@ -52,6 +52,12 @@ impl Daemon {
                 && loaded.source.definition.is_asked_as(&wanted)
                 && submission.goal_id(&loaded.plan.name).is_ok_and(|own| own == id)
                 && goal.verified.is_some_and(|verified| Some(verified.commit) == tip);
+        let is_same = is_same
+            && self
+                .project
+                .to_do_again(&id, &loaded.plan, present.base, &Fresh::All)
+                .await?
+                .is_empty();
         let (nodes, notifies) = (loaded.plan.nodes.len() as u32, loaded.plan.notify.is_some());
         let confirmation = Event::Confirm(
             Confirmation { revision: goal.revision, origin, nodes, notifies }.into(),

@@ -67,10 +67,8 @@ impl Daemon {
         // A finished goal begins a new run, which should be on what is there now.
         let present = self.mark_staleness(id).await?;
         let goal = self.snapshot(id).await?.0;
-        let present = present.filter(|present| {
-            !goal.standing.state.is_mid_run()
-                && (present.loaded.digest, present.base) != (goal.definition, goal.base)
-        });
+        let present = present
+            .filter(|present| !goal.standing.state.is_mid_run() && !present.is_what_ran(&goal));
         self.tell(id, Event::Reject { node, reason: reason.trim().into() }).await?;
         match present {
             Some(present) => self.begin(id, goal.origin, present, Fresh::None, false).await,
@@ -94,6 +92,7 @@ impl Daemon {
             Some(_) => self.environments.set(id, environment),
             None => self.environments.offer(id, None),
         }
+        self.project.engines.doubt_cluster_images();
         self.mark_staleness(id).await?;
         let goal = self.snapshot(id).await?.0;
         let (present, _) = self.project.present(&goal, &self.environment(id), false).await?;

@@ -1,17 +1,14 @@
-//! What a run would do, for `gatework plan`.
+//! What a run would do, for `gatework plan`. It gathers what a submission would, and stores nothing.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde::Serialize;
-
 use super::project::Present;
-use super::{Problem, Project};
-use crate::engine::{Difference, Finding};
+use super::{Problem, Project, blocking, jobs};
+use crate::engine::{Event, Fresh, Run, WouldRun, forecast};
 use crate::environment::Environment;
 use crate::pipeline::Definition;
 use crate::plan::Plan;
-use crate::record::{GoalId, NodeState, Oid, Origin};
+use crate::record::{GoalId, GoalState, Oid, Origin};
 
 pub struct Forecast {
     /// With the plans that were delegated, and still stand.
@@ -19,19 +16,6 @@ pub struct Forecast {
     /// In the plan's order.
     pub nodes: Vec<WouldRun>,
     pub assembles: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum WouldRun {
-    Nothing,
-    /// Nothing, until a person approves.
-    Approval,
-    /// The gate first, and the agent only if that fails.
-    Gate,
-    Agent,
-    /// That depends on what becomes of a node upstream.
-    Upstream,
 }
 
 impl Project {
@@ -42,56 +26,46 @@ impl Project {
         origin: &Origin,
         wanted: Definition,
         fixed: Oid,
-        environment: &Environment,
+        environment: &Arc<Environment>,
     ) -> Result<Option<Forecast>, Problem> {
         let (base, hold) = self.base(origin, fixed).await?;
         let Some((goal, records)) = self.db.snapshot(id).await? else { return Ok(None) };
-        let loaded = self
-            .load(
-                (origin, Some(&goal)),
-                self.read(origin, wanted, base.commit.to_string()).await?,
-                base,
-                environment,
-            )
-            .await?;
-        let present = Present { loaded, base, hold };
-        let (survey, plan) = (self.survey(&present, &goal, &records).await?, &present.loaded.plan);
-        let is_same_run =
-            base == goal.base && plan.shape == self.stored(id, goal.definition).await?.plan.shape;
-        let attempts = self.db.attempts(id, None).await?;
-        let offered = BTreeSet::from_iter(attempts.iter().filter_map(|(name, attempt)| {
-            let is_usable = attempt.fault.is_none()
-                && attempt.call.repair.is_none()
-                && goal.rulings.uphold(&attempt.conduct.reads)
-                && records.get(name)?.may_offer(attempt.number());
-            is_usable.then_some((name, attempt.call.basis.task))
-        }));
-        let nodes = plan.subjects().zip(&plan.nodes).zip(&survey.nodes).map(
-            |((subject, node), finding)| {
-                let is_paused = records
-                    .get(&node.name)
-                    .is_some_and(|record| record.standing.state == NodeState::Paused);
-                match finding {
-                    _ if is_paused && is_same_run => WouldRun::Approval,
-                    Finding::Fresh(_) => WouldRun::Nothing,
-                    _ if !offered.contains(&(&node.name, plan.basis(subject).task)) => {
-                        WouldRun::Agent
-                    }
-                    Finding::Stale(differences) => match differences[..] {
-                        [Difference::Upstream(_)] => WouldRun::Upstream,
-                        [Difference::Approval] => WouldRun::Approval,
-                        [.., Difference::Unfit(_)] => WouldRun::Agent,
-                        _ if node.redo_on_stale && !node.delegate => WouldRun::Agent,
-                        _ => WouldRun::Gate,
-                    },
-                    Finding::Failed | Finding::Unfinished => WouldRun::Gate,
-                }
-            },
-        );
-        Ok(Some(Forecast {
+        let read = self.read(origin, wanted, base.commit.to_string()).await?;
+        let loaded = self.load((origin, Some(&goal)), read, base).await?;
+        let plan = loaded.plan.clone();
+        let toolchains = self.toolchains(id, origin, &plan, environment).await?;
+        let present = Present { loaded, base, toolchains, hold };
+        let reverted = self.to_do_again(id, &plan, base, &Fresh::All).await?;
+        if goal.standing.state != GoalState::Running
+            && reverted.is_empty()
+            && self.survey(&present, &goal, &records).await?.is_current
+        {
+            let nodes = vec![WouldRun::Nothing; plan.nodes.len()];
+            return Ok(Some(Forecast { plan, nodes, assembles: false }));
+        }
+
+        let mut events = Vec::from_iter(self.merged_by_hand(&goal, base).await?);
+        events.push(Event::Run(Box::new(Run {
+            origin: origin.clone(),
+            definition: present.loaded.digest,
             plan: plan.clone(),
-            nodes: nodes.collect(),
-            assembles: !survey.is_current,
-        }))
+            base,
+            toolchains: present.toolchains,
+            fresh: Fresh::All,
+            reverted,
+            refresh: false,
+            // What it would do once the goal that it comes after is ready.
+            hold: None,
+            durations: Default::default(),
+        })));
+        let Some(history) = self.db.history(id).await? else { return Ok(None) };
+        let stored_plan = self.stored(id, goal.definition).await?.plan.clone();
+        let (store, its_plan) = (self.store(), plan.clone());
+        let nodes = blocking(move || {
+            let objects = store.objects();
+            let answer = |question| jobs::answer(&objects, &its_plan, base.tree, question);
+            forecast(history, stored_plan, events, answer)
+        });
+        Ok(Some(Forecast { plan, nodes: nodes.await?, assembles: true }))
     }
 }

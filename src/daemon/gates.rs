@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use tokio_util::sync::CancellationToken;
@@ -11,14 +10,14 @@ use super::Daemon;
 use super::pump::Message;
 use crate::agent;
 use crate::engine::{GateOrder, Outcome};
-use crate::environment::{Environment, locate};
+use crate::environment::locate;
 use crate::gate::{Checked, Gate};
-use crate::pipeline::{Adapter, Contract, EngineChoice, Image};
+use crate::pipeline::{Adapter, Contract, Image};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    CheckEnd, CheckResult, Digest, Evidence, Extent, GoalId, News, Oid, Origin, Verdict, View,
+    CheckEnd, CheckResult, Digest, Evidence, Extent, GoalId, News, Oid, Verdict, View,
 };
-use crate::sandbox::{Engines, Errand, Request, Stopped};
+use crate::sandbox::{Engines, Request, Stopped};
 use crate::store::{Log, now};
 
 impl Daemon {
@@ -86,11 +85,8 @@ impl Daemon {
             key,
             run,
             offered: node.cloned().zip(attempt),
-            image: checked
-                .facts
-                .image_id
-                .clone()
-                .filter(|_| checked.facts.engine == EngineChoice::Docker.name()),
+            image: checked.facts.image_id.clone(),
+            toolchain: checked.facts.toolchain(),
             tests: checked.tests_passed(),
             flaky: fault.is_none() && !earlier.is_empty(),
             fault,
@@ -156,6 +152,7 @@ impl Daemon {
         let engine = self.project.engines.choose(&request.spec, &request.environment);
         let engine = stop.run_until_cancelled(engine).await.ok_or(Stopped)??;
         let mut gate = Gate::new(engine, request, stop.clone());
+        gate.fingerprints = self.project.engines.fingerprints(&gate.request).await?;
         if gate.request.spec.prepare.is_some() || gate.request.spec.warm.is_some() {
             gate.base = gate.request.store.objects().filter(base, &plan.base_scope())?;
             gate.guarded = plan.guarded().into();
@@ -170,36 +167,8 @@ impl Daemon {
         subject: Subject,
     ) -> Result<Request> {
         let record = self.db.goal(goal).await?.context("the goal is gone")?;
-        let request = self.request_from(&record.origin, self.environment(goal), plan, subject);
+        let request = self.project.request(&record.origin, self.environment(goal), plan, subject);
         Ok(Request { errand: self.followed(request.errand, goal, plan, subject), ..request })
-    }
-
-    pub(super) fn request_from(
-        &self,
-        origin: &Origin,
-        environment: Arc<Environment>,
-        plan: &Plan,
-        subject: Subject,
-    ) -> Request {
-        let sandbox = &plan.contract(subject).sandbox;
-        Request {
-            spec: sandbox.clone(),
-            context: match &sandbox.image {
-                Image::Built(path) => plan.resolved.builds.get(path).map(|build| build.context),
-                _ => None,
-            },
-            variables: plan.variables(subject),
-            environment,
-            secret: self.secret_folders(origin.worktree.as_ref()),
-            store: self.project.store(),
-            layers: self.project.layout.layers(),
-            diff: plan.diff(subject),
-            errand: Errand {
-                name: plan.name_of(subject).map_or("assembly".into(), ToString::to_string),
-                time: plan.contract(subject).checks.iter().map(|check| check.timeout).sum(),
-                ..Errand::default()
-            },
-        }
     }
 
     /// What the node was accepted on. Once it has landed, its tests are the user's to change.

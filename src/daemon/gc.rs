@@ -12,8 +12,9 @@ use utoipa::ToSchema;
 
 use super::pump::Message;
 use super::{Daemon, Problem, blocking};
-use crate::gate::listing_file;
+use crate::gate::{listing_file, read_listing};
 use crate::record::{Attempt, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, Oid, Recall};
+use crate::sandbox::Endpoint;
 use crate::store::{StoredRow, Table, Writer, now};
 use crate::sync::lock;
 use crate::workspace::remove_folder;
@@ -133,7 +134,7 @@ impl Daemon {
             }
         }
         if alone && !goals.iter().any(|goal| is_busy(&goal.id)) {
-            collected.layers = self.prune_layers(&layers, request.dry_run).await?;
+            self.prune_layers(&layers, &mut collected).await;
             let kept = goals.into_iter().filter(|goal| !forgotten.contains(&goal.id));
             collected.objects = self.prune_objects(roots, kept.collect(), request.dry_run).await?;
         } else {
@@ -174,31 +175,44 @@ impl Daemon {
         Ok(layers)
     }
 
-    async fn prune_layers(&self, kept: &HashSet<String>, dry_run: bool) -> Result<Freed> {
-        let (folder, mut freed) = (self.project.layout.layers(), Freed::default());
-        let paths = fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        for id in HashSet::<String>::from_iter(
-            paths.filter_map(|path| Some(path.file_stem()?.to_str()?.into())),
-        )
-        .difference(kept)
-        {
-            let files = folder.join(id);
-            freed.count += 1;
-            freed.bytes += match files.is_dir() {
-                true => folder_bytes(&files),
-                false => self
-                    .project
-                    .engines
-                    .remove_layer(id, dry_run, &self.environments.own())
-                    .await
-                    .unwrap_or(0),
-            };
-            if !dry_run {
-                let _ = fs::remove_file(listing_file(&folder, id));
-                remove_folder(&files)?;
+    /// A layer that can't be removed stays listed, so that a later `gc` tries again.
+    async fn prune_layers(&self, kept: &HashSet<String>, collected: &mut Collected) {
+        let listed = fs::read_dir(self.project.layout.layers()).into_iter().flatten().flatten();
+        let ids = listed.filter_map(|entry| Some(entry.path().file_stem()?.to_str()?.into()));
+        for id in HashSet::<String>::from_iter(ids).difference(kept) {
+            match self.remove_layer(id, collected.dry_run).await {
+                Ok(bytes) => {
+                    collected.layers.count += 1;
+                    collected.layers.bytes += bytes;
+                }
+                Err(error) => collected.notes.push(format!(
+                    "the layer {id} can't be removed just now, and is left for a later gc: {error:#}"
+                )),
             }
         }
-        Ok(freed)
+    }
+
+    /// Returns its bytes.
+    async fn remove_layer(&self, id: &str, dry_run: bool) -> Result<u64> {
+        let layers = self.project.layout.layers();
+        let (listing, files) = (listing_file(&layers, id), layers.join(id));
+        let bytes = if files.is_dir() {
+            folder_bytes(&files)
+        } else {
+            let endpoint = match read_listing(&listing).await.and_then(|listing| listing.docker) {
+                Some(endpoint) => endpoint,
+                None => Endpoint::find(&self.environments.own())?,
+            };
+            self.project.engines.remove_layer(id, dry_run, endpoint).await?
+        };
+        if !dry_run {
+            // Without its listing, what may be left of the folder is never taken for a whole layer.
+            if listing.exists() {
+                fs::remove_file(listing)?;
+            }
+            remove_folder(&files)?;
+        }
+        Ok(bytes)
     }
 
     async fn prune_objects(

@@ -47,6 +47,11 @@ impl Address {
         (Some(&address.id) == identity(layout).as_ref()).then_some(address)
     }
 
+    /// Those of its workspaces and of its sockets.
+    pub fn folders(&self) -> Vec<PathBuf> {
+        [self.scratch.as_path()].into_iter().chain(self.socket.parent()).map(Into::into).collect()
+    }
+
     /// Whether some process holds the daemon's lock.
     pub fn is_held(layout: &Layout) -> bool {
         File::open(layout.lock()).is_ok_and(|lock| lock.try_lock_shared().is_err())

@@ -12,7 +12,7 @@ use crate::agent::CallFolder;
 use crate::engine::{Answer, Fitted, Job, Outcome, Question, Replanned, TreeQuestion, Work};
 use crate::pipeline::delegation::Delegated;
 use crate::plan::{Plan, Subject};
-use crate::record::{Digest, Fault, GoalId, Oid, View};
+use crate::record::{Change, Digest, Fault, GoalId, Oid, View};
 use crate::sandbox::Stopped;
 use crate::workspace::Objects;
 
@@ -21,7 +21,7 @@ static TREE_WORKERS: Semaphore = Semaphore::const_new(8);
 
 impl Daemon {
     pub(super) async fn perform(self: &Arc<Self>, job: Job, stop: &CancellationToken) -> Outcome {
-        let Job { goal, plan, work, .. } = job;
+        let Job { goal, plan, base, work, .. } = job;
         let (store, repo) = (self.project.store(), self.project.repo.clone());
         let outcome = match work {
             Work::Collect { node, call } => {
@@ -45,7 +45,7 @@ impl Daemon {
                 let Some(_turn) = stop.run_until_cancelled(TREE_WORKERS.acquire()).await else {
                     return Outcome::Interrupted;
                 };
-                blocking(move || answer(&store.objects(), &plan, question))
+                blocking(move || answer(&store.objects(), &plan, base, question))
                     .await
                     .map(Outcome::Answer)
             }
@@ -114,7 +114,7 @@ impl Daemon {
             if repo.tip(&format!("refs/heads/{branch}"))? != Some(commit) {
                 store.objects().export(&repo, base, commit)?;
             }
-            repo.publish(&branch, commit)
+            repo.publish(&store.objects(), &branch, commit)
         });
         if let Some(saved) = saved.await? {
             self.note(
@@ -130,7 +130,9 @@ pub fn one_line(error: &anyhow::Error) -> String {
     format!("{error:#}").replace('\n', " ")
 }
 
-pub fn answer(objects: &Objects, plan: &Plan, question: TreeQuestion) -> Result<Answer> {
+/// `base` is the tree that the goal builds on.
+pub fn answer(objects: &Objects, plan: &Plan, base: Oid, question: TreeQuestion) -> Result<Answer> {
+    let view_of = |subject, tree| view(objects, plan, subject, Change { from: base, to: tree });
     Ok(match question {
         TreeQuestion::Compose { onto, changes } => {
             Answer::Composed(match objects.merge(onto, &changes, &|_| true)? {
@@ -138,34 +140,30 @@ pub fn answer(objects: &Objects, plan: &Plan, question: TreeQuestion) -> Result<
                 merged => Err(Fault::Collision { paths: merged.conflicting_paths() }),
             })
         }
-        TreeQuestion::Fit { node, input, artifact, repair, landed } => Answer::Fitted(
-            match objects.fit(input, artifact, &plan.rules(node, repair), landed)? {
-                Ok(output) => Ok(Fitted {
-                    output,
-                    view: view(
-                        objects,
-                        plan,
-                        if landed { plan.finished(node) } else { Subject::Node(node) },
-                        output,
-                    )?,
-                }),
-                Err(fault) => Err(fault),
-            },
-        ),
-        TreeQuestion::View { subject, tree } => Answer::View(view(objects, plan, subject, tree)?),
-        TreeQuestion::Views { tree } => Answer::Views(
-            plan.assembled()
-                .into_iter()
-                .map(|subject| view(objects, plan, subject, tree))
-                .collect::<Result<_>>()?,
-        ),
+        TreeQuestion::Fit { node, input, artifact, repair, landed } => {
+            let subject = if landed { plan.finished(node) } else { Subject::Node(node) };
+            Answer::Fitted(
+                match objects.fit(input, artifact, &plan.rules(node, repair), landed)? {
+                    Ok(output) => Ok(Fitted { output, view: view_of(subject, output)? }),
+                    Err(fault) => Err(fault),
+                },
+            )
+        }
+        TreeQuestion::View { subject, tree } => Answer::View(view_of(subject, tree)?),
+        TreeQuestion::Views { tree } => {
+            let views = plan.assembled().into_iter().map(|subject| view_of(subject, tree));
+            Answer::Views(views.collect::<Result<_>>()?)
+        }
     })
 }
 
-pub fn view(objects: &Objects, plan: &Plan, subject: Subject, tree: Oid) -> Result<View> {
+/// What a subject's gate gets of some work, which leads from the goal's base to the tree to check.
+pub fn view(objects: &Objects, plan: &Plan, subject: Subject, work: Change) -> Result<View> {
     let (open, full) = plan.view_scopes(subject);
+    let is_warmed = plan.contract(subject).sandbox.warm.is_some();
     Ok(View {
-        open: objects.filter(tree, &open)?,
-        full: full.map(|full| objects.filter(tree, &full)).transpose()?,
+        open: objects.filter(work.to, &open)?,
+        full: full.map(|full| objects.filter(work.to, &full)).transpose()?,
+        removed: if is_warmed { objects.removed_by(work)? } else { None },
     })
 }

@@ -3,8 +3,8 @@
 use super::{Daemon, Problem, blocking};
 use crate::engine::Fresh;
 use crate::environment::Environment;
-use crate::record::{Change, GoalId, GoalRecord, GoalState};
-use crate::workspace::Landing;
+use crate::record::{GoalId, GoalRecord, GoalState};
+use crate::workspace::{Landing, LeftBehind};
 
 /// How often `--refresh` verifies again for a base that keeps moving.
 const MAX_REFRESHES: usize = 5;
@@ -17,6 +17,7 @@ impl Daemon {
         environment: Option<Environment>,
     ) -> Result<(), Problem> {
         let (_queue, _using) = (self.landing.lock().await, self.objects_in_use.read().await);
+        self.project.engines.doubt_cluster_images();
         let mut refreshes = if refresh { MAX_REFRESHES } else { 0 };
         for _ in 0..2 * MAX_REFRESHES + 2 {
             let turn = self.turn(id).await;
@@ -30,18 +31,10 @@ impl Daemon {
                 .unwrap_or_default();
             if goal.standing.state != GoalState::Landed {
                 self.after_its_predecessor(&goal).await?;
+                self.leaves_no_commit_behind(&goal).await?;
             }
             match (goal.standing.state, present) {
-                (GoalState::Landed, _) if self.is_in_base(&goal).await? => return Ok(()),
-                // Its landing was taken back. On the very base that it was verified on, it can land again.
-                (GoalState::Landed, _) if self.fast_forward(&goal).await? == Landing::Done => {
-                    return Ok(());
-                }
-                (GoalState::Landed, _) => {
-                    return Err(Problem::Refused(format!(
-                        "{id} landed, but its base no longer has that commit; run it again"
-                    )));
-                }
+                (GoalState::Landed, _) => return self.land_again(&goal).await,
                 (GoalState::Accepted, _) => match self.fast_forward(&goal).await? {
                     Landing::Done => return self.record_landing(id).await,
                     Landing::Refused(why) => {
@@ -51,8 +44,7 @@ impl Daemon {
                 },
                 (GoalState::Stale, Some(present)) if refreshes > 0 => {
                     self.environments.offer(id, environment.clone());
-                    let tried = (present.loaded.digest, present.base);
-                    if refreshes < MAX_REFRESHES && tried == (goal.definition, goal.base) {
+                    if refreshes < MAX_REFRESHES && present.is_what_ran(&goal) {
                         return Err(Problem::Refused(format!(
                             "{id} needs an agent{reason}; run it again"
                         )));
@@ -80,6 +72,42 @@ impl Daemon {
         Err(Problem::Refused(format!("{id} was not landed: its base keeps moving")))
     }
 
+    /// A landing that was taken back can be made again, on the very base that it was verified on.
+    async fn land_again(&self, goal: &GoalRecord) -> Result<(), Problem> {
+        let lost = self.lost_work(goal).await?;
+        let Some(node) = lost.first() else { return Ok(()) };
+        self.leaves_no_commit_behind(goal).await?;
+        if self.fast_forward(goal).await? == Landing::Done {
+            return Ok(());
+        }
+        Err(Problem::Refused(format!(
+            "{} landed, but its base no longer has that commit, or has reverted the work of {node}; run it again",
+            goal.id
+        )))
+    }
+
+    /// Only the verified commit lands, so a person's own on the goal's branch would be lost from sight.
+    async fn leaves_no_commit_behind(&self, goal: &GoalRecord) -> Result<(), Problem> {
+        let Some(verified) = goal.standing_commit().map(|verified| verified.commit) else {
+            return Ok(());
+        };
+        let (store, repo) = (self.project.store(), self.project.repo.clone());
+        let (branch, base_ref) = (goal.id.branch(), goal.origin.base_ref.clone());
+        let left = blocking(move || {
+            let base = base_ref.map(|name| repo.tip(&name)).transpose()?.flatten();
+            let kept = Vec::from_iter([verified].into_iter().chain(base));
+            repo.left_behind(&store.objects(), &branch, &kept)
+        });
+        let Some(LeftBehind { branch, tip }) = left.await? else { return Ok(()) };
+        let tip = tip.short();
+        Err(Problem::Refused(format!(
+            "{} was not landed: {branch} has a commit of yours, {tip}, which no gate has verified and which would be \
+             left behind. To take it along, use `git merge {branch}`. To land without it, first use \
+             `git branch -m {branch} mine-{tip}`",
+            goal.id
+        )))
+    }
+
     async fn after_its_predecessor(&self, goal: &GoalRecord) -> Result<(), Problem> {
         let Some(after) = &goal.origin.after else { return Ok(()) };
         // It may have been merged by hand a moment ago.
@@ -105,12 +133,7 @@ impl Daemon {
         let land = move || {
             let (objects, base) = (store.objects(), verified.base);
             objects.export(&repo, base.commit, verified.commit)?;
-            repo.land(
-                &branch,
-                base.commit,
-                verified.commit,
-                &objects.diff(Change { from: base.tree, to: verified.tree })?,
-            )
+            repo.land(&branch, base.commit, verified.commit, &objects.diff(verified.change())?)
         };
         Ok(blocking(land).await?)
     }

@@ -16,6 +16,7 @@ mod holdups;
 mod instance;
 mod jobs;
 mod land;
+mod landed;
 mod leases;
 mod look;
 mod members;
@@ -28,6 +29,7 @@ mod rehearsal;
 mod remember;
 mod reproduce;
 mod review;
+mod sandboxes;
 mod seat;
 mod spares;
 mod staleness;
@@ -36,12 +38,12 @@ mod watch;
 mod why;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-pub use forecast::{Forecast, WouldRun};
+pub use forecast::Forecast;
 pub use gc::{Collected, GcRequest};
 pub use heap::limit_heaps;
 pub use instance::{Address, AlreadyRunning, Instance};
@@ -108,7 +110,7 @@ impl Daemon {
             .known_in_clusters_as(&instance.id_in_cluster());
         let (mailbox, messages) = mpsc::unbounded_channel();
         let daemon = Arc::new(Self {
-            project: Project::open(repo, layout, db.clone(), engines)?,
+            project: Project::open(repo, layout, db.clone(), engines, Some(&instance.address))?,
             spares: spares::Spares::new(instance.sandboxes()).into(),
             instance,
             db,
@@ -259,15 +261,6 @@ impl Daemon {
     /// Commands on one goal take turns, so that each decides on what is true when it acts.
     async fn turn(&self, goal: &GoalId) -> OwnedMutexGuard<()> {
         self.turns.take(goal.as_str()).await
-    }
-
-    /// What no sandbox may see.
-    fn secret_folders(&self, worktree: Option<&PathBuf>) -> Arc<[PathBuf]> {
-        let (repo, address) = (&self.project.repo, &self.instance.address);
-        let own = [&repo.root, &repo.common, &self.project.layout.folder, &address.scratch]
-            .into_iter()
-            .chain(worktree);
-        own.cloned().chain(address.socket.parent().map(Into::into)).collect()
     }
 
     fn secrets(&self, goal: &GoalId, plan: &Plan) -> Secrets {

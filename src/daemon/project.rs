@@ -9,15 +9,16 @@ use anyhow::{Context, Result, anyhow};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Problem, blocking, jobs};
+use super::{Address, Problem, blocking, jobs};
 use crate::engine::{Survey, survey};
 use crate::environment::Environment;
 use crate::pipeline::delegation::{Delegated, Plans};
 use crate::pipeline::glob::Pattern;
-use crate::pipeline::{Contract, Definition, Image, Pipeline};
+use crate::pipeline::{Definition, Image, Pipeline};
 use crate::plan::{Build, Plan, Resolved, expand};
 use crate::record::{
     Base, Cause, Change, Digest, Fault, GoalId, GoalRecord, GoalState, Oid, Origin, Standing,
+    Toolchains,
 };
 use crate::sandbox::{Engines, build_context};
 use crate::store::{Db, Layout, Nodes, Write};
@@ -35,6 +36,8 @@ pub struct Project {
     pub layout: Layout,
     pub engines: Engines,
     pub(super) db: Db,
+    /// Where the daemon keeps its workspaces and its sockets.
+    pub(super) daemon_folders: Vec<PathBuf>,
     store: Mutex<Store>,
     plans: Mutex<IndexMap<Digest, Arc<Loaded>>>,
 }
@@ -58,14 +61,31 @@ pub struct Loaded {
 pub struct Present {
     pub loaded: Arc<Loaded>,
     pub base: Base,
+    pub toolchains: Toolchains,
     /// The goal that this one comes after has no commit to build on yet.
     pub hold: Option<Standing<GoalState>>,
 }
 
+impl Present {
+    /// Whether the goal's last run began with all the same.
+    pub fn is_what_ran(&self, goal: &GoalRecord) -> bool {
+        self.loaded.digest == goal.definition
+            && self.base == goal.base
+            && self.toolchains == goal.toolchains
+    }
+}
+
 impl Project {
-    pub fn open(repo: Repo, layout: Layout, db: Db, engines: Engines) -> Result<Self> {
+    pub fn open(
+        repo: Repo,
+        layout: Layout,
+        db: Db,
+        engines: Engines,
+        daemon: Option<&Address>,
+    ) -> Result<Self> {
+        let daemon_folders = daemon.map(Address::folders).unwrap_or_default();
         let store = Store::open(&layout.objects(), repo.hash)?.into();
-        Ok(Self { repo, layout, engines, db, store, plans: Mutex::default() })
+        Ok(Self { repo, layout, engines, db, daemon_folders, store, plans: Mutex::default() })
     }
 
     pub fn store(&self) -> Store {
@@ -91,7 +111,7 @@ impl Project {
         let loaded = blocking(move || {
             let (pipeline, _) = expand(&source.definition, &mut source.plans)
                 .context("the stored pipeline can't be read")?;
-            Ok(Loaded::new(source, pipeline, BTreeMap::new()))
+            Ok(Loaded::new(source, pipeline))
         });
         Ok(self.keep(loaded.await?))
     }
@@ -106,13 +126,13 @@ impl Project {
         delegated: Option<Delegated>,
     ) -> Result<Result<Arc<Loaded>, Fault>> {
         let mut source = self.stored(goal, definition).await?.source.clone();
-        let (name, ids) = (plan.nodes[node].name.clone(), plan.resolved.ids.clone());
+        let name = plan.nodes[node].name.clone();
         source.plans.retain(|other, _| *other != name && !other.is_below(&name));
         source.plans.extend(delegated.map(|delegated| (name.clone(), delegated)));
         let loaded = blocking(move || {
             let (pipeline, mut refused) = expand(&source.definition, &mut source.plans)?;
             let Some(mistakes) = refused.remove(&name) else {
-                return Ok(Ok(Loaded::new(source, pipeline, ids)));
+                return Ok(Ok(Loaded::new(source, pipeline)));
             };
             let details = Vec::from_iter(
                 mistakes.listed.iter().take(30).map(|mistake| mistake.rendered.as_str()),
@@ -197,10 +217,7 @@ impl Project {
         (origin, last): (&Origin, Option<&GoalRecord>),
         (definition, pipeline): (Definition, Pipeline),
         base: Base,
-        environment: &Environment,
     ) -> Result<Arc<Loaded>, Problem> {
-        let images = named_images(pipeline.contracts().map(Arc::as_ref));
-        let ids = self.image_ids(images, environment).await;
         let (store, root) = (self.store(), self.root(origin));
         let diffs = self.diffs(origin, &pipeline, base).await?;
         let mut plans = match last.filter(|_| pipeline.nodes.iter().any(|node| node.delegate)) {
@@ -224,21 +241,9 @@ impl Project {
                     );
                 }
             }
-            Ok(Loaded::new(Source { definition, builds, diffs, plans }, pipeline, ids))
+            Ok(Loaded::new(Source { definition, builds, diffs, plans }, pipeline))
         });
         Ok(self.keep(loaded.await?))
-    }
-
-    async fn image_ids(
-        &self,
-        names: BTreeSet<String>,
-        environment: &Environment,
-    ) -> BTreeMap<String, String> {
-        let mut ids = BTreeMap::new();
-        for name in names {
-            ids.extend(self.engines.image_id(&name, environment).await.map(|id| (name, id)));
-        }
-        ids
     }
 
     /// For each `diff_from`, the changes from its merge base to the base, less what no agent sees.
@@ -294,21 +299,28 @@ impl Project {
     pub(super) async fn present(
         &self,
         goal: &GoalRecord,
-        environment: &Environment,
+        environment: &Arc<Environment>,
         last_good: bool,
     ) -> Result<(Present, Option<String>), Problem> {
         let (base, hold) = self.base(&goal.origin, goal.base.commit).await?;
+        let (loaded, broken) = self.present_plan(goal, base, last_good).await?;
+        let toolchains = self.toolchains(&goal.id, &goal.origin, &loaded.plan, environment).await?;
+        Ok((Present { loaded, base, toolchains, hold }, broken))
+    }
+
+    async fn present_plan(
+        &self,
+        goal: &GoalRecord,
+        base: Base,
+        last_good: bool,
+    ) -> Result<(Arc<Loaded>, Option<String>), Problem> {
         let seen = self.stored(&goal.id, goal.seen).await?;
         let (root, known) = (self.root(&goal.origin), seen.clone());
         let is_only_text = seen.source.builds.is_empty()
             && seen.source.diffs.is_empty()
             && seen.source.definition.folders.is_none();
-        let images = named_images(seen.plan.subjects().map(|subject| seen.plan.contract(subject)));
-        if is_only_text
-            && self.image_ids(images, environment).await == seen.plan.resolved.ids
-            && blocking(move || Ok(known.source.definition.is_on_disk(&root))).await?
-        {
-            return Ok((Present { loaded: seen, base, hold }, None));
+        if is_only_text && blocking(move || Ok(known.source.definition.is_on_disk(&root))).await? {
+            return Ok((seen, None));
         }
         let (read, broken) = match self
             .read(&goal.origin, seen.source.definition.clone(), base.commit.to_string())
@@ -322,11 +334,11 @@ impl Project {
             }
             Err(problem) => return Err(problem),
         };
-        let loaded = match self.load((&goal.origin, Some(goal)), read, base, environment).await {
+        let loaded = match self.load((&goal.origin, Some(goal)), read, base).await {
             Err(_) if broken.is_some() => seen,
             loaded => loaded?,
         };
-        Ok((Present { loaded, base, hold }, broken))
+        Ok((loaded, broken))
     }
 
     pub(super) async fn survey(
@@ -337,6 +349,7 @@ impl Project {
     ) -> Result<Survey> {
         let (store, plan, base, goal, nodes) =
             (self.store(), present.loaded.plan.clone(), present.base, goal.clone(), nodes.clone());
+        let toolchains = present.toolchains.clone();
         // A refresh that stopped short leaves acceptances of other runs.
         let is_of_one_run = goal.standing.state == GoalState::Accepted
             || goal.standing.state == GoalState::Stale && !goal.refresh;
@@ -354,8 +367,8 @@ impl Project {
                 moved.filter(|files| files.len() <= SHORT_CUT_FILES && files.iter().all(is_plain));
             let moved = moved.map(|files| Vec::from_iter(files.into_iter().map(|file| file.path)));
             let survey = |moved| {
-                survey(&plan, (base, moved), &goal, &nodes, |question| {
-                    jobs::answer(&objects, &plan, question)
+                survey(&plan, &toolchains, base, moved, &goal, &nodes, |question| {
+                    jobs::answer(&objects, &plan, base.tree, question)
                 })
             };
             let found = survey(moved.as_deref())?;
@@ -380,7 +393,7 @@ impl Project {
 }
 
 impl Loaded {
-    fn new(source: Source, pipeline: Pipeline, ids: BTreeMap<String, String>) -> Self {
+    fn new(source: Source, pipeline: Pipeline) -> Self {
         let builds = source.builds.iter().map(|(path, build)| {
             Digest::of([path, &build.context.to_string()].into_iter().chain(&build.sources))
         });
@@ -395,7 +408,7 @@ impl Loaded {
         );
         let plan = Plan::new(
             pipeline,
-            Resolved { builds: source.builds.clone(), ids, diffs: source.diffs.clone() },
+            Resolved { builds: source.builds.clone(), diffs: source.diffs.clone() },
         )
         .into();
         Self { digest, source, plan }
@@ -412,13 +425,6 @@ impl Loaded {
             .map(|(digest, text)| Write::Document(goal.clone(), digest, text))
             .collect())
     }
-}
-
-fn named_images<'a>(contracts: impl Iterator<Item = &'a Contract>) -> BTreeSet<String> {
-    let names = contracts.filter_map(|contract| {
-        if let Image::Named(name) = &contract.sandbox.image { Some(name) } else { None }
-    });
-    BTreeSet::from_iter(names).into_iter().cloned().collect()
 }
 
 /// A pipeline's path as it is stored: from the root if it lies below that, and else absolute.

@@ -19,7 +19,7 @@ use crate::environment::Environment;
 use crate::gate::Gate;
 use crate::pipeline::{DEFAULTS_FILE, NO_CHECK, Sentence};
 use crate::plan::{Plan, Subject};
-use crate::record::{CheckEnd, CheckResult, Extent, SandboxFacts, View};
+use crate::record::{Change, CheckEnd, CheckResult, Extent, SandboxFacts, View};
 use crate::store::Log;
 
 const SHELL: &str = r#"[ -t 0 ] && export PS1='gate:$PWD\$ '; command -v bash > /dev/null && exec bash --norc; exec sh"#;
@@ -174,15 +174,16 @@ impl Daemon {
         let (head, _) = blocking(move || Ok(submission.resolve_base(&its_repo))).await??;
         let (base, _) = self.project.base(&origin, head).await?;
         let environment = rehearsal.environment.clone().map_or(self.environments.own(), Arc::new);
-        let plan = self.project.load((&origin, None), read, base, &environment).await?.plan.clone();
+        let plan = self.project.load((&origin, None), read, base).await?.plan.clone();
         let subject = subject(&plan, node.as_deref())?;
         let (store, its_plan) = (self.project.store(), plan.clone());
         let view = blocking(move || {
             let objects = store.objects();
-            jobs::view(&objects, &its_plan, subject, objects.present_files(&repo, base.tree)?)
+            let edits = Change { from: base.tree, to: objects.present_files(&repo, base.tree)? };
+            jobs::view(&objects, &its_plan, subject, edits)
         });
         let (view, request) =
-            (view.await?, self.request_from(&origin, environment, &plan, subject));
+            (view.await?, self.project.request(&origin, environment, &plan, subject));
         let red = (subject == Subject::Assembly).then(Vec::new);
         Ok(Stage {
             gate: Gate { red, ..self.gate_for(request, &plan, base.tree, stop).await? },

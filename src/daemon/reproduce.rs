@@ -12,7 +12,7 @@ use super::pump::Message;
 use super::{Daemon, Problem, blocking, jobs};
 use crate::environment::Environment;
 use crate::plan::{Plan, Subject};
-use crate::record::{CheckEnd, CheckResult, Extent, GoalId, Oid, Proof, Verified, View};
+use crate::record::{Change, CheckEnd, CheckResult, Extent, GoalId, Oid, Proof, Verified, View};
 use crate::workspace::Objects;
 
 const AT_ONCE: usize = 4;
@@ -173,7 +173,8 @@ fn rebuild(
     );
     let (mut seen, mut recorded) = (HashSet::new(), Vec::new());
     for (subject, tree, evidence, assembled) in gates {
-        let view = jobs::view(objects, plan, subject, tree)?;
+        let view =
+            jobs::view(objects, plan, subject, Change { from: verified.base.tree, to: tree })?;
         if seen.insert((evidence, view)) {
             recorded.push(Recorded {
                 subject,

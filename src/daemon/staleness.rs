@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::project::Present;
-use super::{Daemon, Problem, blocking, why};
-use crate::engine::{Event, Finding, Marks, Survey, in_order};
+use super::{Daemon, Problem, why};
+use crate::engine::{Event, Finding, Marks, Survey, changed_tools_of_assembly, in_order};
 use crate::record::{
-    Cause, Digest, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Oid, Standing,
+    Base, Cause, Digest, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Oid,
+    Origin, Standing, Toolchains,
 };
 use crate::sync::lock;
 
@@ -16,7 +17,7 @@ pub struct Surveyed {
     revision: u32,
     source: Digest,
     base: Oid,
-    images: BTreeMap<String, String>,
+    toolchains: Toolchains,
     broken: Option<String>,
 }
 
@@ -38,20 +39,22 @@ impl Daemon {
             }
             Err(problem) => return Err(problem),
         };
-        let key = Surveyed {
+        let mut key = Surveyed {
             revision: goal.revision,
             source: present.loaded.digest,
             base: present.base.commit,
-            images: present.loaded.plan.resolved.ids.clone(),
+            toolchains: present.toolchains.clone(),
             broken: broken.clone(),
         };
         if lock(&self.surveyed).get(id) == Some(&key) {
             return Ok(Some(present));
         }
-        if self.was_merged_by_hand(&goal, &present).await? {
-            return self.record_landing(id).await.map(|()| None);
+        self.record_merges(&goal, present.base).await?;
+        let (goal, nodes) = self.snapshot(id).await?;
+        if goal.standing.state == GoalState::Landed {
+            return Ok(None);
         }
-        let Some((goal, nodes)) = self.db.snapshot(id).await? else { return Ok(None) };
+        key.revision = goal.revision;
         let survey = self.project.survey(&present, &goal, &nodes).await?;
         let marks = self.marks(&goal, &nodes, &present, &survey, broken).await?;
         // Records that are held while one is written are all copied.
@@ -83,37 +86,21 @@ impl Daemon {
         self.tell(&goal.id, Event::Surveyed(marks.into())).await
     }
 
-    /// This also completes a `land` that died between moving the branch and recording it.
-    async fn was_merged_by_hand(
-        &self,
-        goal: &GoalRecord,
-        present: &Present,
-    ) -> Result<bool, Problem> {
-        let verified = goal.standing_commit();
-        let may_be = verified.is_some_and(|verified| {
-            verified.commit != verified.base.commit && present.base != verified.base
-        });
-        Ok(may_be && self.is_in_base(goal).await?)
+    /// Records what a person has merged of the goal's work. The caller has the goal's turn.
+    pub(super) async fn record_merges(&self, goal: &GoalRecord, base: Base) -> Result<(), Problem> {
+        match self.project.merged_by_hand(goal, base).await? {
+            Some(Event::Landed) => self.record_landing(&goal.id).await,
+            Some(partly) => self.tell(&goal.id, partly).await,
+            None => Ok(()),
+        }
     }
 
-    /// Whether the base's ref has the goal's verified commit.
-    pub(super) async fn is_in_base(&self, goal: &GoalRecord) -> Result<bool, Problem> {
-        let Some((name, verified)) = goal.origin.base_ref.clone().zip(goal.verified.clone()) else {
-            return Ok(false);
-        };
-        let repo = self.project.repo.clone();
-        Ok(blocking(move || {
-            // git would walk through every commit of the goal.
-            let has_it = |tip| match repo
-                .commits_since(verified.base.commit, tip)
-                .filter(|_| verified.commit != verified.base.commit)
-            {
-                Some(since) => since.contains(&verified.commit),
-                None => repo.contains(tip, verified.commit),
-            };
-            Ok(repo.tip(&name)?.is_some_and(has_it))
-        })
-        .await?)
+    /// The nodes of a landed goal whose work its base no longer has.
+    pub(super) async fn lost_work(&self, goal: &GoalRecord) -> Result<Vec<NodeName>, Problem> {
+        let own_branch = Origin { after: None, ..goal.origin.clone() };
+        let (base, _) = self.project.base(&own_branch, goal.base.commit).await?;
+        let plan = self.project.stored(&goal.id, goal.definition).await?.plan.clone();
+        Ok(self.project.reverted(&plan, &self.snapshot(&goal.id).await?.1, base).await?)
     }
 
     async fn marks(
@@ -130,7 +117,7 @@ impl Daemon {
             !matches!(
                 cause,
                 None | Some(Cause::Changed | Cause::Upstream | Cause::BaseMoved | Cause::BaseGone)
-            ) && (goal.definition, goal.base) == (present.loaded.digest, present.base)
+            ) && present.is_what_ran(goal)
         };
         let (mut nodes, mut first) = (Vec::new(), None);
         for (index, record) in in_order(plan, records).into_iter().enumerate() {
@@ -162,6 +149,11 @@ impl Daemon {
             if new != *old {
                 nodes.push((node.name.clone(), new));
             }
+        }
+        if let Some(verified) = &goal.verified {
+            let tools = changed_tools_of_assembly(plan, &present.toolchains, verified);
+            let changed = tools.first().map(why::tool_summary);
+            first = first.or(changed.map(|changed| format!("the assembly: {changed}")));
         }
         let base_moved =
             goal.verified.as_ref().is_some_and(|verified| verified.base != present.base);

@@ -116,6 +116,7 @@ impl Daemon {
         let _using = self.objects_in_use.read().await;
         let repo = self.work_tree(submission.worktree.clone()).await?;
         let mut origin = submission.origin(&repo)?;
+        self.project.engines.doubt_cluster_images();
         // Begun first, since git has to look at every file.
         let its_repo = repo.clone();
         let edited =
@@ -139,8 +140,15 @@ impl Daemon {
         if let Some(earlier) = earlier.as_ref().filter(|_| submission.base.is_none()) {
             (fixed, origin.base_ref) = (earlier.base.commit, earlier.origin.base_ref.clone());
         }
-        if let Some(old) = last.as_ref().filter(|goal| goal.standing.state != GoalState::Landed) {
-            same_goal(old, &origin)?;
+        if let Some(old) = &last {
+            // The base that it had may be gone, and then nothing was merged into that.
+            if let Ok((old_base, _)) = self.project.base(&old.origin, old.base.commit).await {
+                self.record_merges(old, old_base).await?;
+            }
+            let now = self.db.goal(&id).await?;
+            if now.is_some_and(|goal| goal.standing.state != GoalState::Landed) {
+                same_goal(old, &origin)?;
+            }
         }
         let (base, hold) = self.project.base(&origin, fixed).await?;
         if definition.folders.is_some() {
@@ -153,22 +161,22 @@ impl Daemon {
                 origin.pipeline
             )));
         }
-        let environment =
+        let environment: Arc<Environment> =
             submission.environment.clone().map_or(self.environments.own(), Into::into);
-        let loaded = self
-            .project
-            .load((&origin, last.as_ref()), (definition, pipeline), base, &environment)
-            .await?;
+        let loaded =
+            self.project.load((&origin, last.as_ref()), (definition, pipeline), base).await?;
         let plan = loaded.plan.clone();
+        let toolchains = self.project.toolchains(&id, &origin, &plan, &environment).await?;
         let mut warnings = self.warnings(&id, &origin, &plan, environment).await?;
         if let Some(earlier) = earlier.filter(|goal| goal.standing.state == GoalState::Landed)
-            && !self.is_in_base(&earlier).await?
+            && !self.lost_work(&earlier).await.is_ok_and(|lost| lost.is_empty())
         {
             warnings.push(format!("{} landed, but its base no longer has that commit", earlier.id));
         }
 
         self.environments.set(&id, submission.environment);
-        self.begin(&id, origin, Present { loaded, base, hold }, Fresh::All, false).await?;
+        self.begin(&id, origin, Present { loaded, base, toolchains, hold }, Fresh::All, false)
+            .await?;
         Ok((id, Warnings { plan, known: warnings, edited }))
     }
 
@@ -211,7 +219,8 @@ impl Daemon {
         fresh: Fresh,
         refresh: bool,
     ) -> Result<(), Problem> {
-        let Present { loaded, base, hold } = present;
+        let Present { loaded, base, toolchains, hold } = present;
+        let reverted = self.project.to_do_again(id, &loaded.plan, base, &fresh).await?;
         let (store, its_id, its_loaded) = (self.project.store(), id.clone(), loaded.clone());
         let documents = blocking(move || {
             let placeholders = store.objects().placeholders(base.tree)?;
@@ -225,7 +234,9 @@ impl Daemon {
             definition: loaded.digest,
             plan: loaded.plan.clone(),
             base,
+            toolchains,
             fresh,
+            reverted,
             refresh,
             hold,
         };

@@ -141,9 +141,7 @@ impl Daemon {
             _ => false,
         };
         // A run on the very same inputs can't help, unless the last one called no agent.
-        let is_new = (present.loaded.digest, present.base) != (goal.definition, goal.base)
-            || goal.refresh
-            || goal.is_overruled;
+        let is_new = !present.is_what_ran(&goal) || goal.refresh || goal.is_overruled;
         if goal.origin.watch
             && is_due
             && is_new

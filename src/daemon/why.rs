@@ -8,7 +8,9 @@ use utoipa::ToSchema;
 use super::{Daemon, Problem, blocking};
 use crate::engine::{Difference, Finding};
 use crate::plan::{Facets, Plan, Subject};
-use crate::record::{Cause, Change, CheckResult, GoalId, NodeState, Outdated};
+use crate::record::{
+    Cause, Change, ChangedTool, CheckResult, GoalId, NodeState, Outdated, Toolchain,
+};
 use crate::workspace::show_path;
 
 /// The most files that an explanation lists for a node, and how much of each one's diff.
@@ -158,6 +160,11 @@ impl Daemon {
                 Difference::Task { old } => (ChangedKind::Task, 0, old),
                 Difference::Contract { old } => (ChangedKind::Contract, 1, old),
                 Difference::Sandbox { old } => (ChangedKind::Sandbox, 2, old),
+                Difference::View { old, new } if old.has_same_files(new) => {
+                    let summary = "other files are removed from what `warm` builds".into();
+                    changes.push(Changed::new(ChangedKind::Sandbox, "warm", summary));
+                    continue;
+                }
                 Difference::View { old, new } => {
                     // A contract that gained or lost its hidden checks is a difference of its own.
                     let change = old
@@ -236,13 +243,22 @@ impl Daemon {
     }
 }
 
+/// What happened to a part of a toolchain, as a clause.
+pub fn tool_summary(tool: &ChangedTool) -> String {
+    match tool.part.as_str() {
+        Toolchain::IMAGE => "its image was replaced".into(),
+        Toolchain::PROGRAMS => "the programs on its sandbox's PATH changed".into(),
+        part => format!("its {part} changed"),
+    }
+}
+
 /// A difference that needs nothing looked up.
 fn plain_change(plan: &Plan, difference: &Difference) -> Option<Changed> {
     Some(match difference {
-        Difference::Image { name, old, new } => Changed {
-            old: old.clone(),
-            new: Some(new.clone()),
-            ..Changed::new(ChangedKind::Sandbox, "image", format!("the image {name} was replaced"))
+        Difference::Tool(tool) => Changed {
+            old: Some(tool.old.clone()),
+            new: Some(tool.new.clone()),
+            ..Changed::new(ChangedKind::Sandbox, &tool.part, tool_summary(tool))
         },
         Difference::Unfit(fault) => {
             Changed::new(ChangedKind::Artifact, "artifact", fault.to_string())

@@ -9,7 +9,8 @@ use super::turn::Turn;
 use super::{Effect, Event, Question, Refusal, Replanned};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Base, Cause, Digest, GoalState, NodeName, NodeState, Origin, Standing, Tally, Verdict,
+    Base, Cause, Digest, GoalState, NodeName, NodeState, Origin, Standing, Tally, Toolchains,
+    Verdict,
 };
 
 pub struct Run {
@@ -17,7 +18,10 @@ pub struct Run {
     pub definition: Digest,
     pub plan: Arc<Plan>,
     pub base: Base,
+    pub toolchains: Toolchains,
     pub fresh: Fresh,
+    /// The nodes whose landed work the base has lost altogether, and that are to do it again.
+    pub reverted: Vec<NodeName>,
     /// Verify again, but call no agent.
     pub refresh: bool,
     /// Record the run, but do nothing: the goal that it comes after isn't ready.
@@ -58,6 +62,7 @@ impl Turn<'_> {
             Event::Reject { node, reason } => self.send_back(&node, reason)?,
             Event::Surveyed(marks) => self.mark(*marks),
             Event::Landed => self.land()?,
+            Event::PartlyLanded(nodes) => self.land_part(&nodes),
             Event::Ruled(ruling) => self.rule(ruling),
             Event::Charged(charge) => self.charge(*charge),
             Event::Reviewed(key, opinion) => self.reviewed(key, opinion),
@@ -77,16 +82,19 @@ impl Turn<'_> {
         }
         let record = &self.goal.record;
         let state = record.standing.state;
-        let same = (record.definition, record.base, record.refresh)
-            == (run.definition, run.base, run.refresh);
+        let same = record.definition == run.definition
+            && record.base == run.base
+            && record.toolchains == run.toolchains
+            && record.refresh == run.refresh;
         if state != GoalState::Running || !same || record.run == 0 {
             let record = &mut self.goal.record;
             (record.run, record.started) = (record.run + 1, self.now);
         }
         self.release_all();
-        if !same || self.goal.plan.resolved != run.plan.resolved {
+        if !same {
             self.replace_plan(run.plan, false);
         }
+        run.reverted.iter().for_each(|name| self.take_back(name));
         for index in 0..self.goal.nodes.len() {
             let name = &self.goal.plan.nodes[index].name;
             let is_named = run.fresh == Fresh::All || run.fresh == Fresh::Only(name.clone());
@@ -105,6 +113,7 @@ impl Turn<'_> {
         let record = &mut self.goal.record;
         (record.origin, record.base, record.refresh) = (run.origin, run.base, run.refresh);
         (record.definition, record.seen, record.broken) = (run.definition, run.definition, None);
+        record.toolchains = run.toolchains;
         self.goal.durations = run.durations;
         self.restart();
         if let Some(standing) = run.hold {
@@ -324,27 +333,6 @@ impl Turn<'_> {
         for (name, standing) in marks.apply(&mut self.goal.record) {
             self.goal.edit_named(&name).record.standing = standing;
         }
-    }
-
-    /// From now on every artifact counts as part of the base.
-    fn land(&mut self) -> Result<(), Refusal> {
-        let record = &mut self.goal.record;
-        if !record.standing.state.has_commit() {
-            return Err(Refusal(format!("{} is {}", record.id, record.standing.state.name())));
-        }
-        (record.standing, record.broken) = (Standing::plain(GoalState::Landed), None);
-        record.revision += 1;
-        record.landings += 1;
-        record.fixes.clear();
-        for index in 0..self.goal.nodes.len() {
-            let record = self.goal.edit(index);
-            record.retired = record.attempts;
-            if let Some(acceptance) = &record.acceptance {
-                (record.landed, record.head) = (Some(acceptance.attempt), Some(acceptance.attempt));
-                record.standing = Standing::plain(NodeState::Accepted);
-            }
-        }
-        Ok(())
     }
 
     /// Nothing more can move: says how the run ended.

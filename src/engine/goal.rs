@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::assembly::{Assembled, Ending};
 use super::pool::Hold;
+use super::survey::changed_tools;
 use super::{Answer, Effect, JobId, Question, Replanned, Run};
 use crate::plan::{Plan, Subject};
 use crate::record::{
@@ -100,7 +101,8 @@ pub struct Queues {
     pub now: BTreeSet<Who>,
     /// The longest remaining path first, and else in the plan's order.
     pub slot: BTreeSet<(Reverse<u64>, Who)>,
-    pub gate: BTreeSet<Who>,
+    pub local_gate: BTreeSet<Who>,
+    pub cluster_gate: BTreeSet<Who>,
     pub turn: BTreeSet<Who>,
     pub epoch: u64,
 }
@@ -119,6 +121,7 @@ impl Goal {
             definition: run.definition,
             seen: run.definition,
             base: run.base,
+            toolchains: run.toolchains.clone(),
             run: 0,
             refresh: false,
             cancelling: false,
@@ -263,12 +266,14 @@ impl Goal {
         })
     }
 
-    /// A pass stands for as long as its key and image do. A failure stands for one run only: what
-    /// isn't hashed, such as a mount, may have been mended, and a gate costs less than an agent.
+    /// A pass stands for as long as its key and toolchain do. A failure stands for one run only: what
+    /// isn't hashed, such as the network, may have been mended, and a gate costs less than an agent.
     pub fn verdict(&self, subject: Subject, key: &Digest) -> Option<&Verdict> {
         self.verdicts.get(key).filter(|verdict| {
             verdict.run == self.record.run
-                || verdict.fault.is_none() && self.plan.replaced_image(subject, verdict).is_none()
+                || verdict.fault.is_none()
+                    && changed_tools(&self.plan, &self.record.toolchains, subject, verdict)
+                        .is_empty()
         })
     }
 

@@ -18,6 +18,8 @@ pub struct Job {
     pub goal: GoalId,
     /// The plan that the work's indices refer to.
     pub plan: Arc<Plan>,
+    /// The tree of the run's base.
+    pub base: Oid,
     pub work: Work,
 }
 
@@ -60,7 +62,7 @@ pub enum Question {
     },
 }
 
-/// Arithmetic on trees. Under one plan the answer never changes.
+/// Arithmetic on trees. Under one plan and base the answer never changes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum TreeQuestion {
     Compose {

@@ -9,8 +9,10 @@ mod board;
 mod budget;
 mod command;
 mod delegation;
+mod forecast;
 mod goal;
 mod job;
+mod landing;
 mod node;
 mod pool;
 mod rest;
@@ -25,6 +27,7 @@ use std::sync::Arc;
 
 pub use board::Ruling;
 pub use command::{Fresh, Marks, Run};
+pub use forecast::{WouldRun, forecast};
 use goal::Goal;
 pub use job::{
     Answer, Fitted, GateOrder, Job, JobId, Outcome, Question, Replanned, ReviewOrder, TreeQuestion,
@@ -33,7 +36,7 @@ pub use job::{
 pub use pool::Hold;
 use pool::Pool;
 pub use rest::Confirmation;
-pub use survey::{Difference, Finding, Survey, in_order, survey};
+pub use survey::{Difference, Finding, Survey, changed_tools_of_assembly, in_order, survey};
 use turn::Turn;
 
 use crate::plan::Plan;
@@ -67,6 +70,8 @@ pub enum Event {
     },
     Surveyed(Box<Marks>),
     Landed,
+    /// A person has taken the work of these nodes into the base, as by a cherry-pick.
+    PartlyLanded(Vec<NodeName>),
     Ruled(Ruling),
     /// What a call has cost so far. It may come at any time, and more than once.
     Charged(Box<Charge>),

@@ -102,7 +102,7 @@ impl Turn<'_> {
     }
 
     /// The recorded artifacts for the present task: the one last used, then the newest.
-    fn candidates(&self, index: usize) -> Vec<Arc<Attempt>> {
+    pub fn candidates(&self, index: usize) -> Vec<Arc<Attempt>> {
         let (node, task) =
             (&self.goal.nodes[index], self.goal.plan.basis(Subject::Node(index)).task);
         let record = &node.record;
@@ -130,7 +130,8 @@ impl Turn<'_> {
         if spec.redo_on_stale
             && !spec.delegate
             && (!landed || spec.owns == spec.outputs)
-            && (attempt.call.view, attempt.call.basis) != (self.view(subject, input)?, basis)
+            && (attempt.call.basis != basis
+                || !attempt.call.view.has_same_files(&self.view(subject, input)?))
         {
             return Ok(Err(None));
         }

@@ -4,8 +4,11 @@ use super::goal::{Key, Who};
 use super::pool::Hold;
 use super::turn::{Turn, Wait};
 use super::{ReviewOrder, Work};
+use crate::pipeline::Review;
 use crate::plan::Subject;
-use crate::record::{Change, Digest, Fault, NodeState, Opinion, Role, Standing, Verdict, View};
+use crate::record::{
+    Change, Charge, Digest, Fault, NodeState, Opinion, Role, Standing, Verdict, View,
+};
 
 /// Work whose commands have passed.
 pub struct Reviewed<'a> {
@@ -41,12 +44,9 @@ impl Turn<'_> {
     fn opinion(&mut self, work: &Reviewed, index: usize) -> Result<Opinion, Wait> {
         let plan = self.plan();
         let review = &plan.contract(work.subject).reviews[index];
-        let key = Digest::of([
-            work.patch.as_ref(),
-            review.rubric.as_bytes(),
-            review.agent.name.as_bytes(),
-        ]);
-        if let Some(opinion) = self.goal.opinions.get(&key) {
+        let key = plan.review_key(work.subject, review, work.patch);
+        let given = self.goal.opinions.get(&key);
+        if let Some(opinion) = given.or_else(|| self.opinion_keyed_without_task(work, review)) {
             return Ok(Opinion { name: review.name.clone(), ..opinion.clone() });
         }
         if self.goal.record.refresh {
@@ -67,5 +67,35 @@ impl Turn<'_> {
             tab,
         };
         Err(self.start(Key::Review(key), Work::Review(order.into()), Hold::default()))
+    }
+
+    /// Format version 1 keyed an opinion by the diff, rubric and reviewer alone. Such a one counts
+    /// only where the charge of its call shows that it was given for the present task.
+    fn opinion_keyed_without_task(&self, work: &Reviewed, review: &Review) -> Option<&Opinion> {
+        let key = Digest::of([
+            work.patch.as_ref(),
+            review.rubric.as_bytes(),
+            review.agent.name.as_bytes(),
+        ]);
+        let opinion = self.goal.opinions.get(&key)?;
+        let plan = &self.goal.plan;
+        let its_charge = self.goal.charges.values().find(|charge| {
+            charge.role == Role::Review
+                && charge.node.as_ref() == plan.name_of(work.subject)
+                && charge.agent == opinion.reviewer
+                && charge.usage.millis == opinion.millis
+        })?;
+        let has_present_task = |charge: &Charge| {
+            let node = charge.node.as_ref().and_then(|name| plan.find(name));
+            node.is_none_or(|index| plan.basis(Subject::Node(index)).task == charge.task)
+        };
+        let is_same_question = match work.subject {
+            // The assembly has no task, but the objective is part of every node's.
+            Subject::Assembly => {
+                self.goal.charges.range(..its_charge.id).all(|(_, charge)| has_present_task(charge))
+            }
+            _ => has_present_task(its_charge),
+        };
+        is_same_question.then_some(opinion)
     }
 }

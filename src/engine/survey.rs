@@ -6,8 +6,8 @@ use super::node::input_question;
 use super::{Answer, TreeQuestion};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Acceptance, Base, Change, Digest, Fault, Fix, GoalRecord, NodeName, NodeRecord, NodeState,
-    Outdated, View,
+    Acceptance, Base, Change, ChangedTool, Digest, Fault, Fix, GoalRecord, NodeName, NodeRecord,
+    NodeState, Outdated, Toolchains, Verdict, Verified, View,
 };
 
 pub struct Survey {
@@ -48,11 +48,7 @@ pub enum Difference {
     Sandbox {
         old: Digest,
     },
-    Image {
-        name: String,
-        old: Option<String>,
-        new: String,
-    },
+    Tool(ChangedTool),
     View {
         old: View,
         new: View,
@@ -68,7 +64,9 @@ pub enum Difference {
 /// which `base` differs from theirs. A node that none of those concerns is not worked out again.
 pub fn survey<E>(
     plan: &Plan,
-    (base, moved): (Base, Option<&[Vec<u8>]>),
+    toolchains: &Toolchains,
+    base: Base,
+    moved: Option<&[Vec<u8>]>,
     goal: &GoalRecord,
     records: &BTreeMap<NodeName, NodeRecord>,
     mut answer: impl FnMut(TreeQuestion) -> Result<Answer, E>,
@@ -82,13 +80,14 @@ pub fn survey<E>(
         let finding = match record {
             Some(record @ NodeRecord { delivered: true, acceptance: Some(acceptance), .. }) => {
                 attempts.push(acceptance.attempt);
-                let mut differences = of_plan(plan, index, record, acceptance);
+                let mut differences = of_plan(plan, toolchains, index, record, acceptance);
                 differences.extend(goal.rulings.outdated(&acceptance.reads).map(Difference::Board));
                 let change = match above.or(failed_need) {
                     Some(upstream) => Err(Difference::Upstream(upstream)),
-                    None if moved.is_some_and(|paths| {
-                        !paths.iter().any(|path| plan.concerns(index, path))
-                    }) =>
+                    None if acceptance.view.removed.is_none()
+                        && moved.is_some_and(|paths| {
+                            !paths.iter().any(|path| plan.concerns(index, path))
+                        }) =>
                     {
                         Ok(acceptance.change)
                     }
@@ -137,13 +136,11 @@ pub fn survey<E>(
         nodes.push(finding);
     }
     let is_current = goal.verified.as_ref().is_some_and(|verified| {
-        let assembly = verified.verdict.as_ref().filter(|_| plan.assembly.is_some());
         nodes.iter().all(|finding| matches!(finding, Finding::Fresh(_)))
             && records.values().filter(|record| record.position.is_some()).count() == nodes.len()
             && goal.fixes.iter().all(|fix| goal.rulings.uphold(&fix.reads))
             && verified.key == assembly_key(plan, base, attempts.into_iter(), &goal.fixes)
-            && assembly
-                .is_none_or(|verdict| plan.replaced_image(Subject::Assembly, verdict).is_none())
+            && changed_tools_of_assembly(plan, toolchains, verified).is_empty()
     });
     Ok(Survey { nodes, is_current })
 }
@@ -163,29 +160,55 @@ pub fn in_order<'a>(
     found
 }
 
+/// The parts of a subject's toolchain that are not what this verdict was reached with.
+pub fn changed_tools(
+    plan: &Plan,
+    toolchains: &Toolchains,
+    subject: Subject,
+    verdict: &Verdict,
+) -> Vec<ChangedTool> {
+    let toolchain = toolchains.get(&plan.basis(subject).sandbox);
+    toolchain.into_iter().flat_map(|toolchain| toolchain.changes_since(verdict)).collect()
+}
+
+/// The same for the contract of the assembly, if there is one.
+pub fn changed_tools_of_assembly(
+    plan: &Plan,
+    toolchains: &Toolchains,
+    verified: &Verified,
+) -> Vec<ChangedTool> {
+    match (&plan.assembly, &verified.verdict) {
+        (Some(_), Some(verdict)) => changed_tools(plan, toolchains, Subject::Assembly, verdict),
+        _ => Vec::new(),
+    }
+}
+
 fn of_plan(
     plan: &Plan,
+    toolchains: &Toolchains,
     index: usize,
     record: &NodeRecord,
     acceptance: &Acceptance,
 ) -> Vec<Difference> {
     let subject = Subject::Node(index);
     let (old, new) = (acceptance.basis, plan.basis(subject));
-    let image =
-        plan.replaced_image(subject, &acceptance.verdict).filter(|_| old.sandbox == new.sandbox);
-    let differences = [
-        (old.task != new.task).then_some(Difference::Task { old: old.task }),
-        (old.contract != new.contract).then_some(Difference::Contract { old: old.contract }),
-        (old.sandbox != new.sandbox).then_some(Difference::Sandbox { old: old.sandbox }),
-        image.map(|(name, id)| Difference::Image {
-            name: name.into(),
-            old: acceptance.verdict.image.clone(),
-            new: id.into(),
-        }),
-        (plan.nodes[index].approval && !record.has_approved(acceptance))
-            .then_some(Difference::Approval),
-    ];
-    differences.into_iter().flatten().collect()
+    let mut differences = Vec::new();
+    if old.task != new.task {
+        differences.push(Difference::Task { old: old.task });
+    }
+    if old.contract != new.contract {
+        differences.push(Difference::Contract { old: old.contract });
+    }
+    if old.sandbox != new.sandbox {
+        differences.push(Difference::Sandbox { old: old.sandbox });
+    } else {
+        let tools = changed_tools(plan, toolchains, subject, &acceptance.verdict);
+        differences.extend(tools.into_iter().map(Difference::Tool));
+    }
+    if plan.nodes[index].approval && !record.has_approved(acceptance) {
+        differences.push(Difference::Approval);
+    }
+    differences
 }
 
 /// The node's change on the present inputs, if its view of them is the one that was verified.

@@ -38,6 +38,13 @@ pub enum Wait {
     Refresh(String),
 }
 
+/// Where a gate runs. Each site has its own limit on gates at once.
+#[derive(Clone, Copy)]
+enum Site {
+    Local,
+    Cluster,
+}
+
 impl<'a> Turn<'a> {
     pub fn new(
         goal: &'a mut Goal,
@@ -60,7 +67,7 @@ impl<'a> Turn<'a> {
         while let Some(who) = self.next() {
             let (place, queues) = (self.goal.place_in_line(who), &mut self.goal.queues);
             queues.slot.remove(&place);
-            for queue in [&mut queues.gate, &mut queues.turn] {
+            for queue in [&mut queues.local_gate, &mut queues.cluster_gate, &mut queues.turn] {
                 queue.remove(&who);
             }
             self.who = who;
@@ -76,7 +83,10 @@ impl<'a> Turn<'a> {
             }
         }
         let queues = &self.goal.queues;
-        if !self.goal.has_jobs() && queues.gate.is_empty() && queues.turn.is_empty() {
+        let is_anyone_waiting = [&queues.local_gate, &queues.cluster_gate, &queues.turn]
+            .iter()
+            .any(|queue| !queue.is_empty());
+        if !self.goal.has_jobs() && !is_anyone_waiting {
             self.conclude();
         }
     }
@@ -93,8 +103,12 @@ impl<'a> Turn<'a> {
         if let Some(who) = queues.now.pop_first() {
             return Some(who);
         }
-        if self.goal.queues.gate.first().is_some_and(|who| self.has_room_for_gate(*who)) {
-            return self.goal.queues.gate.pop_first();
+        for site in [Site::Local, Site::Cluster] {
+            if self.has_room_for_gate(site)
+                && let Some(who) = self.gate_queue(site).pop_first()
+            {
+                return Some(who);
+            }
         }
         self.is_called_up = !self.goal.queues.slot.is_empty() && self.has_slot();
         self.is_called_up.then(|| self.goal.queues.slot.pop_first()).flatten().map(|(_, who)| who)
@@ -150,7 +164,8 @@ impl<'a> Turn<'a> {
         };
         self.goal.jobs.insert(id, Flight { key, hold, tab, is_over_budget: false });
         let goal = self.goal.record.id.clone();
-        self.effects.push(Effect::Start(Job { id, goal, plan: self.plan(), work }));
+        let base = self.goal.record.base.tree;
+        self.effects.push(Effect::Start(Job { id, goal, plan: self.plan(), base, work }));
         Wait::Job
     }
 
@@ -173,37 +188,45 @@ impl<'a> Turn<'a> {
             self.show(index, Standing::plain(NodeState::Verifying));
         }
         self.known(&Key::Gate(key))?;
-        if !self.has_room_for_gate(self.who) {
-            self.goal.queues.gate.insert(self.who);
+        let site = self.site_of(subject);
+        if !self.has_room_for_gate(site) {
+            let who = self.who;
+            self.gate_queue(site).insert(who);
             return Err(Wait::Queue);
         }
         let hold = subject.node().map_or(Ok(Hold::default()), |node| self.take_locks(node))?;
-        match self.is_on_cluster(self.who) {
-            true => self.goal.gates_on_cluster.push(key),
-            false => self.pool.free_gates -= 1,
+        match site {
+            Site::Cluster => self.goal.gates_on_cluster.push(key),
+            Site::Local => self.pool.free_gates -= 1,
         }
         let (run, assembled) = (self.goal.record.run, self.who == Who::Assembly);
         let order = GateOrder { subject, view, extent, key, run, attempt, assembled };
         Err(self.start(Key::Gate(key), Work::Gate(order), hold))
     }
 
-    fn is_on_cluster(&self, who: Who) -> bool {
-        let subject = match who {
-            Who::Node(index) => Subject::Node(index),
-            Who::Assembly if self.goal.plan.assembly.is_some() => Subject::Assembly,
-            Who::Assembly => Subject::Node(0),
-        };
+    /// It goes by the contract that is checked. In the assembly, each may have its own engine.
+    fn site_of(&self, subject: Subject) -> Site {
         match self.goal.plan.contract(subject).sandbox.engine {
-            EngineChoice::Auto => self.pool.on_cluster.contains(&self.goal.record.id),
-            engine => engine == EngineChoice::Kubernetes,
+            EngineChoice::Kubernetes => Site::Cluster,
+            EngineChoice::Auto if self.pool.on_cluster.contains(&self.goal.record.id) => {
+                Site::Cluster
+            }
+            _ => Site::Local,
         }
     }
 
     /// A gate in a cluster needs none of this machine's cores, so the goal's `concurrency` limits those.
-    fn has_room_for_gate(&self, who: Who) -> bool {
-        match self.is_on_cluster(who) {
-            true => self.goal.gates_on_cluster.len() < self.goal.plan.concurrency.max(4),
-            false => self.pool.free_gates > 0,
+    fn has_room_for_gate(&self, site: Site) -> bool {
+        match site {
+            Site::Cluster => self.goal.gates_on_cluster.len() < self.goal.plan.concurrency.max(4),
+            Site::Local => self.pool.free_gates > 0,
+        }
+    }
+
+    fn gate_queue(&mut self, site: Site) -> &mut BTreeSet<Who> {
+        match site {
+            Site::Cluster => &mut self.goal.queues.cluster_gate,
+            Site::Local => &mut self.goal.queues.local_gate,
         }
     }
 

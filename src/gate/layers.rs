@@ -10,10 +10,10 @@ use anyhow::{Context, Result, bail};
 use super::overlay::Listing;
 use super::{Gate, OUTPUT_CAP};
 use crate::environment::{CERTIFICATES, PROXIES};
-use crate::pipeline::{Recipe, SandboxSpec};
+use crate::pipeline::{EngineChoice, Recipe, SandboxSpec};
 use crate::plan::Scope;
 use crate::record::{Change, CheckEnd, CheckResult, Digest, LayerFacts, Oid, SandboxFacts};
-use crate::sandbox::{End, Errand, Request, Stopped};
+use crate::sandbox::{End, Endpoint, Errand, Request, Stopped};
 use crate::store::{Log, Secrets, last_words, now};
 use crate::sync::Turns;
 use crate::workspace::show_path;
@@ -31,6 +31,7 @@ impl Gate {
     pub(super) async fn layers(
         &self,
         view: Oid,
+        removed: Option<Oid>,
         facts: &mut SandboxFacts,
     ) -> Result<Result<Option<Layer>, CheckResult>> {
         let spec = &self.request.spec;
@@ -51,6 +52,10 @@ impl Gate {
             }
         }
         if let Some(recipe) = &spec.warm {
+            // Nothing tells what was built from which file, so it is all built without these.
+            if let Some(removed) = removed {
+                base = self.request.store.objects().without(base, removed)?;
+            }
             layer = self.layer("warm", recipe, base, layer.as_ref(), facts).await?.ok().or(layer);
         }
         Ok(Ok(layer))
@@ -93,6 +98,7 @@ impl Gate {
             &facts.image_id,
             &spec.env,
             &spec.mounts,
+            &facts.fingerprints,
             recipe.run.argv(),
             files,
             below.map(|layer| &layer.id),
@@ -100,10 +106,7 @@ impl Gate {
         let id = Digest::of([serde_json::to_vec(&parts)?]).short();
         let _turn = self.stop.run_until_cancelled(MAKING.take(&id)).await.ok_or(Stopped)?;
         let file = listing_file(&self.request.layers, &id);
-        let kept = tokio::fs::read(&file)
-            .await
-            .ok()
-            .and_then(|bytes| serde_json::from_slice::<Listing>(&bytes).ok());
+        let kept = read_listing(&file).await;
         let listing = match kept {
             Some(listing) if self.engine.has_layer(&self.request, &id).await? => listing,
             _ => match self.make(kind, recipe, (&id, files), below, facts).await? {
@@ -167,8 +170,11 @@ impl Gate {
                     millis,
                 }));
             }
-            let listing =
+            let mut listing =
                 Listing::of(&mut *sandbox, &request.store, files, how == CheckEnd::Passed).await?;
+            if facts.engine == EngineChoice::Docker.name() {
+                listing.docker = Endpoint::find(&request.environment).ok();
+            }
             std::fs::create_dir_all(&request.layers)?;
             sandbox.keep(id).await.context("can't keep the layer")?;
             Ok(Ok(listing))
@@ -217,4 +223,9 @@ impl Gate {
 /// It is written last, so a layer that has one is whole.
 pub fn listing_file(layers: &Path, id: &str) -> PathBuf {
     layers.join(format!("{id}.json"))
+}
+
+/// None where there is none, or it is damaged. Its layer is then made again.
+pub async fn read_listing(file: &Path) -> Option<Listing> {
+    serde_json::from_slice(&tokio::fs::read(file).await.ok()?).ok()
 }

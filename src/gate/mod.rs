@@ -5,6 +5,7 @@ mod layers;
 mod overlay;
 mod reports;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use anyhow::{Result, bail};
 use tokio_util::sync::CancellationToken;
 
 use layers::Layer;
-pub use layers::listing_file;
+pub use layers::{listing_file, read_listing};
 
 use crate::pipeline::glob::PathSet;
 use crate::pipeline::{Check, Contract};
@@ -31,6 +32,8 @@ pub struct Gate {
     pub stop: CancellationToken,
     /// The base's files, less the hidden ones, for layers.
     pub base: Oid,
+    /// Of what the sandbox borrows from the host, taken before anything ran.
+    pub fingerprints: BTreeMap<String, String>,
     /// Where whatever a layer left is discarded.
     pub guarded: Arc<[PathSet]>,
     /// Once the tests of `expect: fail` checks must pass: those checks' results from when they failed.
@@ -52,13 +55,23 @@ impl Gate {
         request.errand.stop = stop.clone();
         let (base, guarded, log) =
             (request.store.objects().empty_tree(), Arc::default(), Log::default());
-        Self { engine, request, progress: Box::new(drop), log, stop, base, guarded, red: None }
+        Self {
+            engine,
+            request,
+            progress: Box::new(drop),
+            log,
+            stop,
+            base,
+            fingerprints: BTreeMap::new(),
+            guarded,
+            red: None,
+        }
     }
 
     /// The sandbox that the checks would get, for a person to look around in. The caller removes it.
     pub async fn furnish(&self, view: View) -> Result<Box<dyn Sandbox>> {
         let mut facts = self.prepare().await?;
-        match self.layers(view.open, &mut facts).await? {
+        match self.layers(view.open, view.removed, &mut facts).await? {
             Ok(layer) => self.open(&self.request, &facts, layer.as_ref(), view.widest()).await,
             Err(failed) => bail!("`prepare` {}", failed.problem.unwrap_or_default()),
         }
@@ -74,7 +87,7 @@ impl Gate {
         const SEARCH: &str = r#"for program; do command -v -- "$program" > /dev/null || { echo "$program"; break; }; done"#;
         let mut facts = self.prepare().await?;
         if !self.lacks_inputs()? {
-            self.layers(self.base, &mut facts).await.map(drop)?;
+            self.layers(self.base, None, &mut facts).await.map(drop)?;
         }
         let empty = self.request.store.objects().empty_tree();
         let mut sandbox = self.engine.start(&self.request, &facts, None, empty).await?;
@@ -114,7 +127,7 @@ impl Gate {
         if checks.is_empty() {
             return Ok(checked);
         }
-        let layer = match self.layers(view.open, &mut checked.facts).await? {
+        let layer = match self.layers(view.open, view.removed, &mut checked.facts).await? {
             Ok(layer) => layer,
             Err(failed) => {
                 return Ok(Checked { results: vec![failed], failed_to_prepare: true, ..checked });
@@ -129,10 +142,9 @@ impl Gate {
     }
 
     async fn prepare(&self) -> Result<SandboxFacts> {
-        self.stop
-            .run_until_cancelled(self.engine.prepare(&self.request, &self.progress))
-            .await
-            .ok_or(Stopped)?
+        let prepared = self.engine.prepare(&self.request, &self.progress);
+        let facts = self.stop.run_until_cancelled(prepared).await.ok_or(Stopped)??;
+        Ok(SandboxFacts { fingerprints: self.fingerprints.clone(), ..facts })
     }
 
     async fn in_sandbox(

@@ -13,7 +13,7 @@ use super::Gate;
 use super::layers::Layer;
 use crate::pipeline::glob::{PathSet, Reach};
 use crate::record::{Oid, SandboxFacts};
-use crate::sandbox::{Content, End, Request, Sandbox};
+use crate::sandbox::{Content, End, Endpoint, Request, Sandbox};
 use crate::store::Log;
 use crate::workspace::{Entry, Mode, Objects, Store, show_path};
 
@@ -24,6 +24,9 @@ const COMPARED_BYTES: u64 = 512 << 20;
 #[derive(Serialize, Deserialize)]
 pub struct Listing {
     pub succeeded: bool,
+    /// The Docker engine that has its image. `gc` may be asked for by someone who uses another.
+    #[serde(default)]
+    pub docker: Option<Endpoint>,
     /// By path, with one character for each byte. A file that is still as it was given has its blob,
     /// and whether it is executable.
     files: BTreeMap<String, Option<(Oid, bool)>>,
@@ -75,7 +78,7 @@ impl Listing {
                 files.insert(text(&file.path), version(&given[&file.path]));
             }
         }
-        Ok(Self { succeeded, files })
+        Ok(Self { succeeded, docker: None, files })
     }
 
     /// The paths to remove, and a tree of the files to write.

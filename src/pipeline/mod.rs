@@ -27,7 +27,7 @@ use std::time::Duration;
 
 pub use agents::{Adapter, Agent, Isolation};
 pub use budget::{Budget, Price};
-pub use contract::{Check, Contract};
+pub use contract::{Check, Contract, Review};
 use glob::PathSet;
 pub use mistake::{MAX_LISTED, Mistake, Mistakes, nearest};
 pub use nodes::key_problem;

@@ -23,8 +23,8 @@ pub use rules::Rules;
 pub use rules::Scope;
 
 use crate::pipeline::glob::{PathSet, Pattern};
-use crate::pipeline::{Agent, Budget, Contract, Image, Node, Notify, Pipeline};
-use crate::record::{Basis, Digest, Extent, NodeName, Oid, Verdict, View};
+use crate::pipeline::{Agent, Budget, Contract, Image, Node, Notify, Pipeline, Review};
+use crate::record::{Basis, Digest, Extent, NodeName, Oid, View};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -51,6 +51,8 @@ pub struct Plan {
     /// Each node's, then the assembly's.
     bases: Vec<Basis>,
     environment_digest: Digest,
+    /// The first subject of each distinct sandbox, by the hash of that.
+    sandboxes: IndexMap<Digest, Subject>,
     build_files: PathSet,
     hidden: Vec<PathSet>,
     /// Each distinct `outputs`.
@@ -64,8 +66,7 @@ pub struct Plan {
 pub struct Resolved {
     /// By the path of the Dockerfile.
     pub builds: BTreeMap<String, Build>,
-    /// The id that each named image has now, where the engine could say.
-    pub ids: BTreeMap<String, String>,
+
     /// For each ref of a `diff_from`, the blob that holds the diff.
     pub diffs: BTreeMap<String, Oid>,
 }
@@ -146,9 +147,14 @@ impl Plan {
             assembly: pipeline.assembly,
             resolved,
             bases: Vec::new(),
+            sandboxes: IndexMap::new(),
             shape: Digest::default(),
         };
         plan.bases = plan.subjects().map(|subject| plan.compute_basis(subject)).collect();
+        for subject in plan.subjects() {
+            let sandbox = plan.basis(subject).sandbox;
+            plan.sandboxes.entry(sandbox).or_insert(subject);
+        }
         plan.shape = plan.compute_shape();
         plan
     }
@@ -223,8 +229,12 @@ impl Plan {
 
     /// Stands for all the subjects that share a sandbox.
     pub fn first_with_sandbox_of(&self, subject: Subject) -> Subject {
-        let sandbox = self.basis(subject).sandbox;
-        self.subjects().find(|other| self.basis(*other).sandbox == sandbox).unwrap_or(subject)
+        self.sandboxes[&self.basis(subject).sandbox]
+    }
+
+    /// One subject for each distinct sandbox.
+    pub fn sandboxes(&self) -> impl Iterator<Item = Subject> {
+        self.sandboxes.values().copied()
     }
 
     /// The task, contract and sandbox, whose hashes are the basis.
@@ -249,6 +259,7 @@ impl Plan {
             Extent::Before => "before".into(),
         };
         extent.extend(matches!(subject, Subject::Green(_)).then_some(", green"));
+        extent.extend(view.removed.map(|files| format!(", warmed without {files}")));
         Digest::of([
             view.open.0.as_bytes(),
             view.widest().0.as_bytes(),
@@ -259,16 +270,17 @@ impl Plan {
         ])
     }
 
-    /// Where an image's name has come to mean another image than a verdict was reached in: the
-    /// name and its new id.
-    pub fn replaced_image(&self, subject: Subject, verdict: &Verdict) -> Option<(&str, &str)> {
-        let Image::Named(name) = &self.contract(subject).sandbox.image else { return None };
-        let id = self
-            .resolved
-            .ids
-            .get(name)
-            .filter(|id| verdict.image.as_ref().is_some_and(|old| old != *id))?;
-        Some((name, id))
+    /// Two reviews with the same key are the same question. The tree that the diff is put on is
+    /// left out, so that a merge onto new inputs asks nobody.
+    pub fn review_key(&self, subject: Subject, review: &Review, patch: Digest) -> Digest {
+        let task = subject.node().map(|index| &self.nodes[index].task);
+        Digest::of([
+            patch,
+            Digest::of([&review.rubric, &review.agent.name]),
+            Digest::of(task),
+            // These hold the objective.
+            Digest::of(self.variables(subject).iter().flat_map(|(name, value)| [name, value])),
+        ])
     }
 
     fn compute_basis(&self, subject: Subject) -> Basis {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Digest, Fault, Millis, NodeName, Oid};
+use super::{Digest, Fault, Millis, NodeName, Oid, Toolchain};
 
 /// The record of one gate that ran to a verdict. "Could not check" leaves none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,8 +32,11 @@ pub struct Verdict {
     pub run: u32,
     /// The node and attempt whose artifact was put to its own gate, if that is what this was.
     pub offered: Option<(NodeName, u32)>,
-    /// The id of its image, where that can be asked for again without running anything.
+    /// The id of its image.
     pub image: Option<String>,
+    /// The rest of what it ran with.
+    #[serde(default)]
+    pub toolchain: Toolchain,
     /// Tests that passed, where a check has a JUnit report.
     pub tests: Option<usize>,
     /// It passed, but only after failing on the same files.
@@ -41,7 +44,7 @@ pub struct Verdict {
     pub fault: Option<Fault>,
 }
 
-/// What a reviewer said of one diff, under one rubric.
+/// What a reviewer said of one diff, for one task and under one rubric.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Opinion {
     /// The check's.
@@ -60,9 +63,16 @@ pub struct View {
     pub open: Oid,
     /// With the hidden files too, where the contract has hidden checks.
     pub full: Option<Oid>,
+    /// A tree of the base's files that the goal's work has removed, in or outside the view. `warm`
+    /// must not see them, so this is None for a sandbox without `warm`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub removed: Option<Oid>,
 }
 
 impl View {
+    pub fn has_same_files(&self, other: &Self) -> bool {
+        self.open == other.open && self.full == other.full
+    }
     pub fn widest(&self) -> Oid {
         self.full.unwrap_or(self.open)
     }
@@ -88,8 +98,12 @@ pub struct SandboxFacts {
     pub network: bool,
     /// On Kubernetes, what came of the deny-all policy of a sandbox that is to have no network.
     pub network_policy: Option<NetworkPolicy>,
-    /// Host folders that the checks could read. Their content is not hashed.
+    /// Host folders that the checks could read. `fingerprints` has their files' sizes and change
+    /// times, and their content is not hashed.
     pub unhashed_mounts: Vec<String>,
+    /// For the host's `programs`, and for each `mount FOLDER`.
+    #[serde(default)]
+    pub fingerprints: std::collections::BTreeMap<String, String>,
     /// Limits that the engine could not enforce.
     pub unenforced: Vec<String>,
     /// What the gate started from: the `prepare` layer, then the `warm` one.
@@ -98,6 +112,15 @@ pub struct SandboxFacts {
     pub changed_inputs: Vec<String>,
     /// The id of each service's image, by its name.
     pub services: std::collections::BTreeMap<String, String>,
+}
+
+impl SandboxFacts {
+    /// All but the image, which a verdict has by itself.
+    pub fn toolchain(&self) -> Toolchain {
+        let services =
+            self.services.iter().map(|(name, id)| (Toolchain::service_part(name), id.clone()));
+        self.fingerprints.clone().into_iter().chain(services).collect()
+    }
 }
 
 /// From the best to the worst.

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use super::{
     Change, Digest, Fault, GoalId, Millis, NodeName, Oid, Opinion, Reads, Rulings, Standing,
-    Verdict,
+    Toolchains, Verdict,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,9 @@ pub struct GoalRecord {
     pub seen: Digest,
     /// The base that the present run began with.
     pub base: Base,
+    /// What its sandboxes held at that time.
+    #[serde(default)]
+    pub toolchains: Toolchains,
     pub run: u32,
     /// This run verifies again, and calls no agent.
     pub refresh: bool,
@@ -145,6 +148,13 @@ pub struct Verified {
     pub opinions: Vec<Opinion>,
     /// How many different gates it rests on.
     pub gates: u32,
+}
+
+impl Verified {
+    /// What the goal does to its base.
+    pub fn change(&self) -> Change {
+        Change { from: self.base.tree, to: self.tree }
+    }
 }
 
 /// What a verified commit is made of, and rests on: enough to build and check it again.

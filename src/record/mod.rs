@@ -11,6 +11,7 @@ mod goal;
 mod id;
 mod news;
 mod node;
+mod toolchain;
 mod usage;
 
 pub use attempt::{Attempt, Call, CallOrder, Change, DiffStat, Handoff, Recall, Repair, Tab};
@@ -26,6 +27,7 @@ pub use goal::{Base, Fix, GoalRecord, GoalState, Origin, Proof, Step, Tally, Ver
 pub use id::{Digest, GoalId, Millis, NodeName, Oid};
 pub use news::{News, NewsKind};
 pub use node::{Acceptance, Basis, NodeRecord, NodeState};
+pub use toolchain::{ChangedTool, Toolchain, Toolchains};
 pub use usage::{Charge, Role, Session, Usage, dollars, rounded};
 
 use std::collections::BTreeMap;
@@ -54,7 +56,7 @@ pub struct History {
     pub attempts: Vec<(NodeName, Arc<Attempt>)>,
     pub verdicts: Vec<Verdict>,
     pub charges: Vec<Charge>,
-    /// By the hash of the diff, rubric and reviewer.
+    /// By the hash of all that the reviewer was asked.
     pub opinions: Vec<(Digest, Opinion)>,
 }
 

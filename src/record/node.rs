@@ -41,6 +41,9 @@ pub struct NodeRecord {
     pub retired: u32,
     /// The attempt whose artifact counts as part of the base.
     pub landed: Option<u32>,
+    /// The change of the whole goal that this artifact landed in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landed_in: Option<Change>,
     /// A person's reason for rejecting, until the owner's next work is accepted.
     pub objection: Option<String>,
     /// The patch that they rejected, for as long.
@@ -71,6 +74,11 @@ impl NodeRecord {
         self.standing.state == NodeState::Paused
             && self.standing.cause != Some(Cause::Question)
             && self.plan.as_ref().is_none_or(|plan| self.pending != Some(Digest::of([&**plan])))
+    }
+
+    /// The acceptance, if its artifact counts as part of the base.
+    pub fn landed_work(&self) -> Option<&Acceptance> {
+        self.acceptance.as_ref().filter(|acceptance| self.landed == Some(acceptance.attempt))
     }
 
     /// To land work is to approve of it.

@@ -346,6 +346,9 @@ async fn a_layer_keeps_its_files_and_what_is_put_replaces_whatever_is_in_the_way
     let look = "stat -c %Y:%s old ~/shut/x; cat folder same file/a link/a; test ! -L link -a ! -e ~/a -a same -nt old";
     let seen = sandbox.ok(look).await;
     sandbox.0.remove().await;
-    rig.engines.remove_layer("kept", false, &rig.request.environment).await;
+    if facts.engine == "docker" {
+        let docker = super::Endpoint::find(&rig.request.environment).unwrap();
+        rig.engines.remove_layer("kept", false, docker).await.unwrap();
+    }
     assert_eq!(seen, "1000:0\n1000:0\n1\n1\n1\n1\n");
 }

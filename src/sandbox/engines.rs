@@ -1,6 +1,6 @@
 //! Chooses the engine for a sandbox, and keeps the connections to Docker and Kubernetes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,11 +8,13 @@ use anyhow::{Result, anyhow, bail};
 use tokio::sync::Mutex;
 
 use super::bubblewrap::{Bubblewrap, Floors};
-use super::docker::{DockerEngine, Endpoint};
+use super::docker::{DockerEngine, Endpoint, built_image};
+use super::fingerprint::Fingerprints;
 use super::kubernetes::{self, Clusters};
 use super::{Berth, Cell, Engine, Progress, Request};
 use crate::environment::Environment;
 use crate::pipeline::{Agent, EngineChoice, Image, SandboxSpec};
+use crate::record::Toolchain;
 
 /// The variables that decide which engine is used, beside PATH and HOME.
 pub const ENGINE_VARIABLES: &[&str] = &[
@@ -31,14 +33,24 @@ pub struct Engines {
     instance: String,
     scratch: PathBuf,
     floors: Arc<Floors>,
+    fingerprints: Arc<Fingerprints>,
     dockers: Mutex<HashMap<Endpoint, Arc<DockerEngine>>>,
     clusters: Clusters,
+    may_start_pods: bool,
 }
 
 impl Engines {
     pub fn new(instance: String, scratch: PathBuf) -> Self {
         let clusters = Clusters::new(&instance);
-        Self { instance, scratch, floors: Arc::default(), dockers: Mutex::default(), clusters }
+        Self {
+            instance,
+            scratch,
+            floors: Arc::default(),
+            fingerprints: Arc::default(),
+            dockers: Mutex::default(),
+            clusters,
+            may_start_pods: true,
+        }
     }
 
     pub fn known_in_clusters_as(self, label: &str) -> Self {
@@ -47,7 +59,7 @@ impl Engines {
 
     /// For a process that only asks about images. No container has its label, so it removes none.
     pub fn for_looking() -> Self {
-        Self::new("none".into(), PathBuf::new())
+        Self { may_start_pods: false, ..Self::new("none".into(), PathBuf::new()) }
     }
 
     pub async fn choose(
@@ -144,19 +156,57 @@ impl Engines {
         self.clusters.settle().await
     }
 
-    /// The id that an image's name has now. None where Docker doesn't answer or doesn't have it.
-    pub async fn image_id(&self, name: &str, environment: &Environment) -> Option<String> {
-        self.docker(environment).await.ok()?.image_id(name).await.ok()?
+    /// The fingerprints of what a sandbox borrows from this machine. A pod borrows nothing.
+    pub async fn fingerprints(&self, request: &Request) -> Result<BTreeMap<String, String>> {
+        if Self::is_kubernetes(&request.spec, &request.environment) {
+            return Ok(BTreeMap::new());
+        }
+        let fingerprints = self.fingerprints.clone();
+        let request = request.clone();
+        tokio::task::spawn_blocking(move || fingerprints.of(&request)).await?
     }
 
-    /// Removes a layer's image, if Docker answers and has it. Returns its bytes.
-    pub async fn remove_layer(
-        &self,
-        id: &str,
-        dry_run: bool,
-        environment: &Environment,
-    ) -> Option<u64> {
-        self.docker(environment).await.ok()?.remove_layer(id, dry_run).await
+    /// What a sandbox on this machine or in Docker would hold now, as far as that can be told.
+    pub async fn local_toolchain(&self, request: &Request) -> Toolchain {
+        let mut parts = self.fingerprints(request).await.unwrap_or_default();
+        let services = request.spec.services.iter();
+        let mut images = Vec::from_iter(
+            services.map(|(name, service)| (Toolchain::service_part(name), service.image.clone())),
+        );
+        let own = match (&request.spec.image, request.context) {
+            (Image::Named(name), _) => Some(name.clone()),
+            (Image::Built(_), Some(context)) => Some(built_image(context)),
+            _ => None,
+        };
+        images.extend(own.map(|name| (Toolchain::IMAGE.into(), name)));
+        if !images.is_empty()
+            && let Ok(docker) = self.docker(&request.environment).await
+        {
+            for (part, name) in images {
+                let id = docker.image_id(&name).await.ok().flatten();
+                parts.extend(id.map(|id| (part, id)));
+            }
+        }
+        parts.into_iter().collect()
+    }
+
+    /// The image that a sandbox in a cluster would get now. Finding that out may start a pod.
+    pub async fn cluster_toolchain(&self, request: &Request) -> Toolchain {
+        if !self.may_start_pods {
+            return Toolchain::default();
+        }
+        let id = self.clusters.image_id(request).await;
+        id.map(|id| (Toolchain::IMAGE.into(), id)).into_iter().collect()
+    }
+
+    /// For before a person runs or lands a goal: no cluster's earlier word on an image will do.
+    pub fn doubt_cluster_images(&self) {
+        self.clusters.doubt_images();
+    }
+
+    /// Removes a layer's image from the Docker engine that holds it. Returns its bytes.
+    pub async fn remove_layer(&self, id: &str, dry_run: bool, endpoint: Endpoint) -> Result<u64> {
+        self.docker_at(endpoint).await?.remove_layer(id, dry_run).await
     }
 
     /// Removes the containers that an earlier daemon left, if Docker answers.
@@ -175,9 +225,12 @@ impl Engines {
         }
     }
 
-    /// The first connection to an engine clears it of leftovers, before any container is started.
     async fn docker(&self, environment: &Environment) -> Result<Arc<DockerEngine>> {
-        let endpoint = Endpoint::find(environment)?;
+        self.docker_at(Endpoint::find(environment)?).await
+    }
+
+    /// The first connection to an engine clears it of leftovers, before any container is started.
+    async fn docker_at(&self, endpoint: Endpoint) -> Result<Arc<DockerEngine>> {
         let mut dockers = self.dockers.lock().await;
         if let Some(docker) = dockers.get(&endpoint).cloned() {
             drop(dockers);

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::{HOME, Request, USER};
-use crate::pipeline::Image;
+use crate::pipeline::{Image, SandboxSpec};
 
-pub const VARIABLES: [(&str, &str); 2] =
-    [("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"), ("LANG", "C.UTF-8")];
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const VARIABLES: [(&str, &str); 2] = [("PATH", PATH), ("LANG", "C.UTF-8")];
 
 const SYSTEM: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 
@@ -58,6 +58,17 @@ pub fn own_etc() -> [(&'static str, String); 4] {
         ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
         ("hosts", "127.0.0.1 localhost gate\n::1 localhost\n".into()),
     ]
+}
+
+/// The host's folders that a sandbox with no image finds programs in. The usual ones count even
+/// under another PATH, since scripts name their interpreters there.
+pub fn program_folders(spec: &SandboxSpec, mounts: &[PathBuf]) -> Vec<PathBuf> {
+    let own = spec.env.get("PATH").into_iter().flat_map(|path| path.split(':'));
+    let is_shown = |folder: &PathBuf| {
+        SYSTEM.iter().any(|system| folder.starts_with(system))
+            || mounts.iter().any(|mount| folder.starts_with(mount))
+    };
+    PATH.split(':').chain(own).map(PathBuf::from).filter(is_shown).collect()
 }
 
 pub fn mounts(request: &Request) -> Result<Mounts> {

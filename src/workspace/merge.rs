@@ -48,6 +48,20 @@ impl Objects {
         Ok(Merged { tree: editor.write()?, conflicts })
     }
 
+    /// Whether a version of a file has the change from `old` to `new` in it, whatever else was edited.
+    pub(super) fn has_change(
+        &self,
+        version: Option<Entry>,
+        old: Option<Entry>,
+        new: Option<Entry>,
+    ) -> Result<bool> {
+        Ok(match (three_way(old, version, new), version, new) {
+            (Some(merged), ..) => merged == version,
+            (None, Some(ours), Some(theirs)) => self.merge_content(old, ours, theirs)? == Ok(ours),
+            (None, ..) => false,
+        })
+    }
+
     fn merge_file(
         &self,
         editor: &mut Editor,

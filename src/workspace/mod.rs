@@ -4,27 +4,32 @@
 //! them. The git program is run only for the user's refs and checkout, and to move packs.
 //! All of it blocks.
 
+mod branch;
 mod capture;
 mod checkout;
 mod commit;
 mod discover;
 mod edit;
 mod git;
+mod history;
 mod import;
 mod laid;
 mod land;
 mod merge;
+mod merged;
 mod objects;
 mod patch;
 mod present;
 mod prune;
 mod repo;
+mod reverted;
 mod scan;
 mod tenancy;
 #[cfg(test)]
 pub mod tests;
 mod tree;
 
+pub use branch::LeftBehind;
 pub use capture::Workspace;
 pub use checkout::{remove_folder, whiteout};
 pub use commit::Identity;

@@ -1,10 +1,10 @@
-//! The user's repository: what its refs say, and the goal's branch in it.
+//! The user's repository: what its refs say, and its work trees.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use gix::bstr::ByteSlice;
 
 use super::Identity;
@@ -184,41 +184,5 @@ impl Repo {
             });
         }
         Ok(worktrees)
-    }
-
-    /// Points a goal's branch at a commit that the repository has. If a person had committed on
-    /// that branch, their commits get a branch of their own, whose name is returned.
-    pub fn publish(&self, branch: &str, commit: Oid) -> Result<Option<String>> {
-        let name = format!("refs/heads/{branch}");
-        let old = self.tip(&name)?;
-        if old == Some(commit) {
-            return Ok(None);
-        }
-        if let Some(worktree) =
-            self.worktrees()?.iter().find(|tree| tree.branch.as_ref() == Some(&name))
-        {
-            let root = worktree.root.display();
-            bail!(
-                "the branch {branch} is checked out in {root}, so it wasn't moved; switch to another and run again"
-            );
-        }
-        let mut saved = None;
-        if let Some(old) = old.filter(|old| !self.contains(commit, *old)) {
-            let message = self.git().args(["cat-file", "commit", &old.to_string()]).text()?;
-            if !message.contains("\nGatework-Evidence: ") {
-                let kept = saved.insert(format!("{branch}-saved-{}", old.short()));
-                self.update_ref(&format!("refs/heads/{kept}"), old, None)?;
-            }
-        }
-        let expected = old.map(|old| old.to_string()).unwrap_or_default();
-        self.update_ref(&name, commit, Some(&expected))
-            .with_context(|| format!("can't move {branch}"))?;
-        Ok(saved)
-    }
-
-    fn update_ref(&self, name: &str, commit: Oid, expected: Option<&str>) -> Result<()> {
-        let update =
-            ["update-ref", "--no-deref", "-m", "gatework: verified", name, &commit.to_string()];
-        self.git().args(update).args(expected).run().map(drop)
     }
 }

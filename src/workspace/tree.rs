@@ -115,6 +115,48 @@ impl Objects {
         if is_whole { Ok(tree) } else { self.write_tree(kept) }
     }
 
+    /// A tree of the files that a change removes. None if it removes none.
+    pub fn removed_by(&self, change: Change) -> Result<Option<Oid>> {
+        let mut removed = self.edit(self.empty_tree());
+        for file in self.diff(change)?.iter().filter(|file| file.new.is_none()) {
+            removed.set(&file.path, file.old)?;
+        }
+        Ok(Some(removed.write()?).filter(|tree| *tree != self.empty_tree()))
+    }
+
+    /// A tree less the files at the paths that another tree has.
+    pub fn without(&self, tree: Oid, files: Oid) -> Result<Oid> {
+        let mut rest = self.edit(tree);
+        for file in self.diff(Change { from: self.empty_tree(), to: files })? {
+            rest.set(&file.path, None)?;
+        }
+        rest.write()
+    }
+
+    /// Whether some file of `base` differs from that of `one` and also from that of `other`. It
+    /// reads only the folders in which both differ.
+    pub fn change_same_file(&self, base: Oid, one: Oid, other: Oid) -> Result<bool> {
+        if base == one || base == other {
+            return Ok(false);
+        }
+        let others = self.pairs(base, other)?.into_iter();
+        let others = BTreeMap::from_iter(others.map(|(name, _, entry)| (name, entry)));
+        for (name, old, new) in self.pairs(base, one)? {
+            let Some(theirs) = others.get(&name).copied() else { continue };
+            let is_file = [old, new, theirs].iter().flatten().any(|entry| entry.mode != Mode::Tree);
+            if is_file
+                || self.change_same_file(
+                    self.as_tree(old),
+                    self.as_tree(new),
+                    self.as_tree(theirs),
+                )?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Whether following the symlink at `path`, and any that it leads through, leaves the tree.
     pub fn link_escapes(&self, tree: Oid, path: &[u8]) -> Result<bool> {
         const MAX_HOPS: usize = 40;

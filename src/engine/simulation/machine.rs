@@ -316,7 +316,17 @@ impl Machine {
             problem: String::new(),
         });
         let (verdict, basis) = (
-            Verdict { id, key, run, offered: None, image: None, tests: None, flaky: false, fault },
+            Verdict {
+                id,
+                key,
+                run,
+                offered: None,
+                image: None,
+                toolchain: Default::default(),
+                tests: None,
+                flaky: false,
+                fault,
+            },
             plan.basis(subject),
         );
         let (contract, sandbox) = (basis.contract, basis.sandbox);

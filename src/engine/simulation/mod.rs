@@ -183,7 +183,9 @@ impl User {
             definition,
             plan,
             base: self.base,
+            toolchains: Default::default(),
             fresh,
+            reverted: Vec::new(),
             refresh,
             hold: None,
         };
@@ -194,7 +196,8 @@ impl User {
         let plan = self.plan(machine).plan;
         let history = &machine.stored[&self.goal];
         let answer = |question| Ok::<_, Infallible>(machine.trees.answer(&plan, question));
-        survey(&plan, (self.base, None), &history.goal, &history.nodes, answer).unwrap()
+        survey(&plan, &Default::default(), self.base, None, &history.goal, &history.nodes, answer)
+            .unwrap()
     }
 
     /// As the daemon does when a file changes.

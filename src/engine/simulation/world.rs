@@ -247,7 +247,7 @@ impl Trees {
             self.put(files)
         };
         let (open, full) = plan.view_scopes(subject);
-        View { open: cut(open), full: full.map(cut) }
+        View { open: cut(open), full: full.map(cut), removed: None }
     }
 
     /// The index of the first check that fails.

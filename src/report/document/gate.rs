@@ -63,10 +63,7 @@ pub fn setting(gate: Option<&GateReport>) -> Option<Block> {
     let changed = some_of(&sandbox.changed_inputs);
     Some(facts([
         ("Sandbox", Some(sandbox_line(sandbox))),
-        (
-            "Not hashed",
-            some_of(&sandbox.unhashed_mounts).map(|mounts| format!("the mounts {mounts}")),
-        ),
+        ("Mounts", some_of(&sandbox.unhashed_mounts)),
         ("Layers", some_of(layers)),
         ("Prepared", changed.map(|paths| format!("from inputs that an agent changed: {paths}"))),
         ("Services", some_of(services)),

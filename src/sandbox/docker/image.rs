@@ -12,11 +12,16 @@ use tar::EntryType;
 
 use super::{DockerEngine, config, status};
 use crate::pipeline::Image;
-use crate::record::Digest;
+use crate::record::{Digest, Oid};
 use crate::sandbox::archive::{archive, header};
 use crate::sandbox::context::DOCKERFILE;
 use crate::sandbox::{Progress, Request, host};
 use crate::store::{Log, last_words};
+
+/// The name of the image that is built from this tree.
+pub fn built_image(context: Oid) -> String {
+    format!("gatework-sandbox:{context}")
+}
 
 impl DockerEngine {
     pub async fn image_id(&self, name: &str) -> Result<Option<String>> {
@@ -36,10 +41,9 @@ impl DockerEngine {
     ) -> Result<(String, String)> {
         let (shown, name) = match (image, request.context) {
             (Image::Named(name), _) => (name.clone(), name.clone()),
-            (Image::Built(path), context) => (
-                path.clone(),
-                format!("gatework-sandbox:{}", context.context("the build has no files")?),
-            ),
+            (Image::Built(path), context) => {
+                (path.clone(), built_image(context.context("the build has no files")?))
+            }
             (Image::Host, _) => {
                 let content = Digest::of([format!("{:?} {:?}", host::links(), host::own_etc())]);
                 ("host".into(), format!("gatework-host:{}", content.short()))

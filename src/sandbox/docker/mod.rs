@@ -19,6 +19,7 @@ use bollard::query_parameters::{
 };
 pub use cell::Cell;
 pub use config::Endpoint;
+pub use image::built_image;
 
 use super::{Engine, Progress, Request, Sandbox};
 use crate::pipeline::Image;
@@ -56,13 +57,18 @@ impl DockerEngine {
         format!("gatework-layer:{}-{id}", self.instance)
     }
 
-    pub async fn remove_layer(&self, id: &str, dry_run: bool) -> Option<u64> {
+    /// Returns its bytes. An image that is gone already has none.
+    pub async fn remove_layer(&self, id: &str, dry_run: bool) -> Result<u64> {
         let name = self.layer_image(id);
-        let size = self.docker.image_history(&name).await.ok()?.first()?.size as u64;
+        let history = match self.docker.image_history(&name).await {
+            Err(error) if status(&error) == Some(404) => return Ok(0),
+            history => history.map_err(image::plain)?,
+        };
         if !dry_run {
-            self.docker.remove_image(&name, None::<RemoveImageOptions>, None).await.ok()?;
+            let removed = self.docker.remove_image(&name, None::<RemoveImageOptions>, None).await;
+            removed.map_err(image::plain)?;
         }
-        Some(size)
+        Ok(history.first().map_or(0, |top| top.size as u64))
     }
 
     pub async fn remove_leftovers(&self) -> Result<()> {

@@ -16,7 +16,7 @@ mod visit;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use access::credentials;
 use access::{Access, Namespace};
@@ -37,11 +37,18 @@ use crate::sync::{Turns, lock};
 /// The image for a sandbox that names none, so that a pipeline needs no change for a cluster.
 pub const IMAGE_VARIABLE: &str = "GATEWORK_KUBERNETES_IMAGE";
 
+/// How long a node's word on what a tag means will do for `status`.
+const IMAGE_AGE: Duration = Duration::from_secs(60);
+/// How long a command waits for that word. After that the image counts as unknown.
+const IMAGE_PATIENCE: Duration = Duration::from_secs(20);
+
 /// The connections of one daemon.
 pub struct Clusters {
     owner: Arc<Owner>,
     open: Mutex<HashMap<Digest, Arc<Cluster>>>,
     opening: Turns,
+    /// When a pod last failed to tell an image's id, by the image and placement.
+    unanswered: Mutex<HashMap<String, Instant>>,
 }
 
 struct Owner {
@@ -67,13 +74,15 @@ pub struct Cluster {
 struct Sighting {
     image_id: String,
     reaches_out: bool,
+    /// When a pod last had that image. None once it is in doubt.
+    confirmed: Option<Instant>,
 }
 
 impl Clusters {
     pub fn new(instance: &str) -> Self {
         let life = format!("{:016x}", fastrand::u64(..));
         let owner = Owner { instance: instance.into(), life, chores: TaskTracker::new() }.into();
-        Self { owner, open: Mutex::default(), opening: Turns::new() }
+        Self { owner, open: Mutex::default(), opening: Turns::new(), unanswered: Mutex::default() }
     }
 
     /// The first connection to a namespace clears it of leftovers. A cluster that has never answered
@@ -106,6 +115,37 @@ impl Clusters {
         }
         open.insert(digest, cluster.clone());
         Ok(cluster)
+    }
+
+    /// The id that the sandbox's image has on a node now. None where no pod could tell in time.
+    pub async fn image_id(&self, request: &Request) -> Option<String> {
+        let key = Cluster::sighting_key(request).ok()?;
+        if lock(&self.unanswered).get(&key).is_some_and(|time| time.elapsed() < IMAGE_AGE) {
+            return None;
+        }
+        let ask = async {
+            let cluster = self.connect(&request.spec.kubernetes, &request.environment).await?;
+            // A digest can't come to mean another image.
+            let is_pinned = image(&request.spec, &request.environment)?.contains('@');
+            let is_recent = |sighting: &Sighting| {
+                sighting.confirmed.is_some_and(|time| time.elapsed() < IMAGE_AGE)
+            };
+            lock(&cluster.sightings)
+                .retain(|other, sighting| *other != key || is_pinned || is_recent(sighting));
+            cluster.sighting(request).await
+        };
+        let sighting = tokio::time::timeout(IMAGE_PATIENCE, ask).await.ok().and_then(Result::ok);
+        if sighting.is_none() {
+            lock(&self.unanswered).insert(key, Instant::now());
+        }
+        sighting.map(|sighting| sighting.image_id)
+    }
+
+    pub fn doubt_images(&self) {
+        lock(&self.unanswered).clear();
+        for cluster in lock(&self.open).values() {
+            lock(&cluster.sightings).values_mut().for_each(|sighting| sighting.confirmed = None);
+        }
     }
 
     /// Lets the Jobs that are being removed go. What is left is the next daemon's to remove.
@@ -154,7 +194,8 @@ impl Cluster {
         }
         let job = self.launch(&blueprint("probe", &request, key.clone())?).await?;
         let reaches_out = network::reaches_out(&job.pod).await?;
-        let sighting = Sighting { image_id: job.pod.image_id(WORK), reaches_out };
+        let confirmed = Some(Instant::now());
+        let sighting = Sighting { image_id: job.pod.image_id(WORK), reaches_out, confirmed };
         lock(&self.sightings).insert(key, sighting.clone());
         Ok(sighting)
     }
@@ -176,6 +217,11 @@ impl Cluster {
             .await?
             && self.sighting(request).await?.reaches_out;
         let job = self.launch(&blueprint).await?;
+        if let Some(sighting) = lock(&self.sightings).get_mut(&Self::sighting_key(request)?)
+            && sighting.image_id == job.pod.image_id(WORK)
+        {
+            sighting.confirmed = Some(Instant::now());
+        }
         if facts.image_id != Some(job.pod.image_id(WORK)) {
             lock(&self.sightings).remove(&Self::sighting_key(request)?);
             if layer.is_some() || request.errand.makes_layer {

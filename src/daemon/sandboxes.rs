@@ -1,0 +1,77 @@
+//! What a plan's sandboxes are asked for, and what they would hold now.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::Project;
+use crate::environment::Environment;
+use crate::pipeline::Image;
+use crate::plan::{Plan, Subject};
+use crate::record::{GoalId, Origin, Toolchains};
+use crate::sandbox::{Engines, Errand, Request};
+
+impl Project {
+    pub(super) fn request(
+        &self,
+        origin: &Origin,
+        environment: Arc<Environment>,
+        plan: &Plan,
+        subject: Subject,
+    ) -> Request {
+        let sandbox = &plan.contract(subject).sandbox;
+        Request {
+            spec: sandbox.clone(),
+            context: match &sandbox.image {
+                Image::Built(path) => plan.resolved.builds.get(path).map(|build| build.context),
+                _ => None,
+            },
+            variables: plan.variables(subject),
+            environment,
+            secret: self.secret_folders(origin),
+            store: self.store(),
+            layers: self.layout.layers(),
+            diff: plan.diff(subject),
+            errand: Errand {
+                name: plan.name_of(subject).map_or("assembly".into(), ToString::to_string),
+                time: plan.contract(subject).checks.iter().map(|check| check.timeout).sum(),
+                ..Errand::default()
+            },
+        }
+    }
+
+    /// What no sandbox may see.
+    fn secret_folders(&self, origin: &Origin) -> Arc<[PathBuf]> {
+        let own = [&self.repo.root, &self.repo.common, &self.layout.folder];
+        own.into_iter().chain(&origin.worktree).chain(&self.daemon_folders).cloned().collect()
+    }
+
+    pub(super) async fn toolchains(
+        &self,
+        goal: &GoalId,
+        origin: &Origin,
+        plan: &Plan,
+        environment: &Arc<Environment>,
+    ) -> Result<Toolchains> {
+        let mut toolchains = Toolchains::new();
+        for subject in plan.sandboxes() {
+            let request = self.request(origin, environment.clone(), plan, subject);
+            let toolchain = if !Engines::is_kubernetes(&request.spec, environment) {
+                self.engines.local_toolchain(&request).await
+            } else if self.has_passed_a_gate(goal).await? {
+                self.engines.cluster_toolchain(&request).await
+            } else {
+                // Asking a cluster starts a pod, and there is no verdict to hold its answer against.
+                continue;
+            };
+            toolchains.insert(plan.basis(subject).sandbox, toolchain);
+        }
+        Ok(toolchains)
+    }
+
+    async fn has_passed_a_gate(&self, goal: &GoalId) -> Result<bool> {
+        let snapshot = self.db.snapshot(goal).await?;
+        Ok(snapshot.is_some_and(|(_, nodes)| nodes.values().any(|node| node.acceptance.is_some())))
+    }
+}
