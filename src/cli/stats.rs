@@ -20,6 +20,9 @@ const COLUMNS: [&str; 7] = [
 
 pub async fn stats(out: &Out, client: &Client) -> Outcome {
     let stats: Stats = client.get("/v1/stats").await?;
+    let left_out =
+        stats.damaged.iter().map(|goal| format!("{goal} is not counted: its records are damaged"));
+    out.warnings(&Vec::from_iter(left_out));
     out.result(&stats, || {
         let group = |title: &str, all: &BTreeMap<String, Figures>| {
             let head =

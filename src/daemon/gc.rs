@@ -6,18 +6,19 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::pump::Message;
 use super::{Daemon, Problem, blocking};
+use crate::agent::CallFolder;
 use crate::gate::{listing_file, read_listing};
 use crate::record::{Attempt, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, Oid, Recall};
 use crate::sandbox::Endpoint;
-use crate::store::{StoredRow, Table, Writer, now};
+use crate::store::{Damaged, StoredRow, Table, Writer, now};
 use crate::sync::lock;
-use crate::workspace::remove_folder;
+use crate::workspace::{Objects, remove_folder};
 
 /// What is kept of the end of each log of a goal that hasn't landed.
 const LOG_BYTES: u64 = 8 << 20;
@@ -52,6 +53,18 @@ pub struct Freed {
     pub bytes: u64,
 }
 
+/// What one goal no longer needs, and what it still does.
+#[derive(Default)]
+struct Sifted {
+    dead: Vec<StoredRow>,
+    /// Those that its other rows mention.
+    hashes: HashSet<String>,
+    layers: Vec<String>,
+    log_bytes: u64,
+    /// Such a workspace refers to trees that no record names.
+    has_uncollected_call: bool,
+}
+
 impl Daemon {
     pub async fn gc(&self, request: GcRequest) -> Result<Collected, Problem> {
         // Waiting in line for the lock would hold up every request behind a long one.
@@ -74,66 +87,37 @@ impl Daemon {
         mut alone: bool,
         is_busy: &(dyn Fn(&GoalId) -> bool + Sync),
     ) -> Result<Collected, Problem> {
-        let goals = self.db.goals().await?;
-        let forgotten = to_forget(request, &goals, is_busy)?;
+        let (ids, goals) = (self.db.goal_ids().await?, self.db.goals().await?);
+        let forgotten = to_forget(request, &ids, &goals, is_busy)?;
         let mut collected = Collected { dry_run: request.dry_run, ..Collected::default() };
         let (mut roots, mut layers) = (HashSet::new(), HashSet::new());
-        for goal in goals.iter().filter(|goal| !is_busy(&goal.id)) {
-            let forget = forgotten.contains(&goal.id);
-            let nodes = self.snapshot(&goal.id).await?.1;
-            // A workspace that is still to be collected refers to trees that no record names.
-            alone &= nodes.values().all(|node| node.call.is_none() || forget);
-            let mut attempts = HashSet::from_iter(
-                self.db
-                    .proof(&goal.id)
-                    .await?
-                    .steps
-                    .iter()
-                    .map(|step| format!("{} {}", step.attempt, step.node)),
-            );
-            attempts.extend(
-                nodes.iter().filter_map(|(name, node)| Some(format!("{} {name}", node.landed?))),
-            );
-            let (dead, mentioned) = sift(self.db.rows(&goal.id).await?, goal, &attempts, forget);
-            roots.extend(mentioned.iter().filter_map(|hash| hash.parse::<Oid>().ok()));
-            if goal.standing.state.is_open() && !forget {
-                layers.extend(self.layers_of(goal, &nodes).await?);
-            }
-            collected.records.count += dead.len();
-            collected.records.bytes += dead.iter().map(|row| row.text.len() as u64).sum::<u64>();
-            let keep_of_logs =
-                if forget || goal.standing.state == GoalState::Landed { 0 } else { LOG_BYTES };
-            trim_logs(
-                &self.project.layout.logs(&goal.id),
-                keep_of_logs,
-                request.dry_run,
-                &mut collected.logs,
-            )?;
-            let values = self.project.layout.values(&goal.id);
+        for id in ids.iter().filter(|id| !is_busy(id)) {
+            let forget = forgotten.contains(id);
+            let sifted = if forget {
+                Sifted { dead: self.db.rows(id).await?, ..Sifted::default() }
+            } else {
+                self.sift_goal(id, &mut collected.notes).await?
+            };
+            alone &= !sifted.has_uncollected_call;
+            roots.extend(sifted.hashes.iter().filter_map(|hash| hash.parse::<Oid>().ok()));
+            layers.extend(sifted.layers);
+            collected.records.count += sifted.dead.len();
             collected.records.bytes +=
-                if forget && values.exists() { folder_bytes(&values) } else { 0 };
-            collected.forgotten.extend(forget.then(|| goal.id.to_string()));
+                sifted.dead.iter().map(|row| row.text.len() as u64).sum::<u64>();
+            let logs = self.project.layout.logs(id);
+            trim_logs(&logs, sifted.log_bytes, request.dry_run, &mut collected.logs)?;
+            if forget {
+                collected.records.bytes += folder_bytes(&self.project.layout.values(id));
+                collected.forgotten.push(id.to_string());
+            }
             if !request.dry_run {
-                writer.delete(&dead).await?;
+                writer.delete(&sifted.dead).await?;
             }
             if forget && !request.dry_run {
-                remove_folder(&values).map_err(anyhow::Error::from)?;
-                self.environments.forget(&goal.id);
-                lock(&self.surveyed).remove(&goal.id);
-                for (name, call) in
-                    nodes.iter().filter_map(|(name, node)| Some((name, node.call.as_ref()?)))
-                {
-                    crate::agent::CallFolder::new(
-                        &self.instance.calls(),
-                        &goal.id,
-                        name,
-                        call.serial,
-                    )
-                    .remove();
-                }
+                self.remove_files_of(id)?;
             }
         }
-        if alone && !goals.iter().any(|goal| is_busy(&goal.id)) {
+        if alone && !ids.iter().any(is_busy) {
             self.prune_layers(&layers, &mut collected).await;
             let kept = goals.into_iter().filter(|goal| !forgotten.contains(&goal.id));
             collected.objects = self.prune_objects(roots, kept.collect(), request.dry_run).await?;
@@ -150,6 +134,48 @@ impl Daemon {
             + collected.logs.bytes
             + collected.layers.bytes;
         Ok(collected)
+    }
+
+    /// Nothing is taken from a goal whose records are damaged.
+    async fn sift_goal(&self, id: &GoalId, notes: &mut Vec<String>) -> Result<Sifted> {
+        match self.sift_sound_goal(id).await {
+            Err(error) if error.is::<Damaged>() => {
+                notes.push(error.to_string());
+                let rows = self.db.rows(id).await?;
+                let hashes = rows.iter().flat_map(|row| hashes_in(&row.text)).collect();
+                Ok(Sifted { hashes, log_bytes: LOG_BYTES, ..Sifted::default() })
+            }
+            sifted => sifted,
+        }
+    }
+
+    async fn sift_sound_goal(&self, id: &GoalId) -> Result<Sifted> {
+        let (goal, nodes) = self.db.snapshot(id).await?.context("the goal is gone")?;
+        let steps = self.db.proof(id).await?.steps;
+        let proven = steps.iter().map(|step| format!("{} {}", step.attempt, step.node));
+        let landed =
+            nodes.iter().filter_map(|(name, node)| Some(format!("{} {name}", node.landed?)));
+        let (dead, hashes) = sift(self.db.rows(id).await?, &goal, &proven.chain(landed).collect());
+        let state = goal.standing.state;
+        Ok(Sifted {
+            dead,
+            hashes,
+            layers: if state.is_open() { self.layers_of(&goal, &nodes).await? } else { Vec::new() },
+            log_bytes: if state == GoalState::Landed { 0 } else { LOG_BYTES },
+            has_uncollected_call: nodes.values().any(|node| node.call.is_some()),
+        })
+    }
+
+    /// What a forgotten goal has outside the database and its logs.
+    fn remove_files_of(&self, id: &GoalId) -> Result<()> {
+        self.environments.forget(id);
+        lock(&self.surveyed).remove(id);
+        for folder in CallFolder::all(&self.instance.calls()) {
+            if folder.order().is_some_and(|order| order.goal == *id) {
+                folder.remove();
+            }
+        }
+        Ok(remove_folder(&self.project.layout.values(id))?)
     }
 
     /// The layers that its nodes' last gates started from. Any other can be made again.
@@ -217,47 +243,63 @@ impl Daemon {
 
     async fn prune_objects(
         &self,
-        mut roots: HashSet<Oid>,
+        roots: HashSet<Oid>,
         goals: Vec<GoalRecord>,
         dry_run: bool,
     ) -> Result<Freed> {
+        let prune = async || {
+            let (store, roots, goals) = (self.project.store(), roots.clone(), goals.clone());
+            let pruned =
+                blocking(move || prune_store(&store.objects(), roots, &goals, dry_run)).await;
+            self.project.reopen_store()?;
+            pruned
+        };
+        if let Ok(freed) = prune().await {
+            return Ok(freed);
+        }
         let store = self.project.store();
-        let pruned = blocking(move || {
-            let objects = store.objects();
-            for verified in goals.iter().filter_map(|goal| goal.verified.as_ref()) {
-                let mut commit = verified.commit;
-                while commit != verified.base.commit && objects.has(commit) {
-                    commit = objects.parent_of(commit)?;
-                    roots.insert(commit);
-                }
-            }
-            let live = objects.reachable(roots)?;
-            let (count, bytes) = objects.garbage(&live)?;
-            if !dry_run {
-                objects.keep_only(&live)?;
-            }
-            Ok(Freed { count, bytes })
-        });
-        let pruned = pruned.await;
+        blocking(move || store.objects().set_aside_damaged()).await?;
         self.project.reopen_store()?;
-        pruned
+        prune().await
     }
 }
 
+fn prune_store(
+    objects: &Objects,
+    mut roots: HashSet<Oid>,
+    goals: &[GoalRecord],
+    dry_run: bool,
+) -> Result<Freed> {
+    for verified in goals.iter().filter_map(|goal| goal.verified.as_ref()) {
+        let mut commit = verified.commit;
+        while commit != verified.base.commit && objects.has(commit) {
+            commit = objects.parent_of(commit)?;
+            roots.insert(commit);
+        }
+    }
+    let live = objects.reachable(roots)?;
+    let (count, bytes) = objects.garbage(&live)?;
+    if !dry_run {
+        objects.keep_only(&live)?;
+    }
+    Ok(Freed { count, bytes })
+}
+
+/// `ids` has the goals whose records are damaged too.
 fn to_forget(
     request: &GcRequest,
+    ids: &[GoalId],
     goals: &[GoalRecord],
     is_busy: &dyn Fn(&GoalId) -> bool,
 ) -> Result<HashSet<GoalId>, Problem> {
     let mut forgotten = HashSet::new();
     for name in &request.forget {
-        let missing =
-            || Problem::not_found("goal", name, goals.iter().map(|goal| goal.id.as_str()));
-        let goal = goals.iter().find(|goal| goal.id.as_str() == name).ok_or_else(missing)?;
-        if is_busy(&goal.id) {
+        let missing = || Problem::not_found("goal", name, ids.iter().map(GoalId::as_str));
+        let id = ids.iter().find(|id| id.as_str() == name).ok_or_else(missing)?;
+        if is_busy(id) {
             return Err(Problem::Refused(format!("{name} is running; cancel it first")));
         }
-        forgotten.insert(goal.id.clone());
+        forgotten.insert(id.clone());
     }
     let named = forgotten.clone();
     if let Some(text) = &request.older_than {
@@ -295,13 +337,11 @@ fn sift(
     rows: Vec<StoredRow>,
     goal: &GoalRecord,
     attempts: &HashSet<String>,
-    forget: bool,
 ) -> (Vec<StoredRow>, HashSet<String>) {
     let has_landed = goal.standing.state == GoalState::Landed;
     let (mut dead, mut mentioned) = (Vec::new(), HashSet::new());
     for row in rows {
         let keep = match row.table {
-            _ if forget => false,
             Table::Goals
             | Table::Nodes
             | Table::Proofs
@@ -331,12 +371,16 @@ fn sift(
             text = serde_json::to_string(&Attempt { recall: Recall::default(), ..attempt })
                 .unwrap_or(text);
         }
-        let is_hash = |word: &&str| {
-            matches!(word.len(), 16 | 40 | 64) && word.bytes().all(|byte| byte.is_ascii_hexdigit())
-        };
-        mentioned.extend(text.split('"').filter(is_hash).map(String::from));
+        mentioned.extend(hashes_in(&text));
     }
     (dead, mentioned)
+}
+
+fn hashes_in(text: &str) -> impl Iterator<Item = String> {
+    let is_hash = |word: &&str| {
+        matches!(word.len(), 16 | 40 | 64) && word.bytes().all(|byte| byte.is_ascii_hexdigit())
+    };
+    text.split('"').filter(is_hash).map(String::from)
 }
 
 fn folder_bytes(folder: &Path) -> u64 {

@@ -20,7 +20,22 @@ use crate::workspace::Objects;
 static TREE_WORKERS: Semaphore = Semaphore::const_new(8);
 
 impl Daemon {
+    /// An agent's work is on the disk before the engine hears of it, and lets its workspace go.
     pub(super) async fn perform(self: &Arc<Self>, job: Job, stop: &CancellationToken) -> Outcome {
+        let outcome = self.carry_out(job, stop).await;
+        let (Outcome::Attempt(work) | Outcome::Unfinished { work, .. }) = &outcome else {
+            return outcome;
+        };
+        let (store, work) = (self.project.store(), work.clone());
+        match blocking(move || store.objects().sync_attempt(&work)).await {
+            Ok(()) => outcome,
+            Err(error) => {
+                Outcome::Uncollected(one_line(&error.context("can't store the agent's work")))
+            }
+        }
+    }
+
+    async fn carry_out(self: &Arc<Self>, job: Job, stop: &CancellationToken) -> Outcome {
         let Job { goal, plan, base, work, .. } = job;
         let (store, repo) = (self.project.store(), self.project.repo.clone());
         let outcome = match work {

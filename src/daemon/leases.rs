@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::members::Member;
 use super::pump::Message;
-use super::{Daemon, Problem};
+use super::{Daemon, Problem, blocking};
 use crate::board::{
     Board, ClaimKind, ClaimRequest, Claims, MAX_VALUE_BYTES, RESOLVE, Resource, Turn, may_read,
     name_of,
@@ -22,6 +22,7 @@ use crate::board::{
 use crate::engine::Hold;
 use crate::record::{Act, Kept, Reads};
 use crate::sync::lock;
+use crate::workspace::sync_all;
 
 /// How often a caller is written to, to learn whether it is still there.
 const PULSE: Duration = Duration::from_millis(200);
@@ -372,6 +373,9 @@ async fn write(
         file.write_all(&masked).await.context(FAILED)?;
         if chunk.is_none() {
             file.flush().await.context(FAILED)?;
+            // The file, its goal's folder, the folder of all boards, and the state folder.
+            let named_in = Vec::from_iter(path.ancestors().take(4).map(PathBuf::from));
+            blocking(move || sync_all(&named_in)).await.context(FAILED)?;
             return Ok((path, bytes));
         }
     }

@@ -11,7 +11,7 @@ use super::{Daemon, Problem, blocking};
 use crate::plan::Scope;
 use crate::record::{Cause, Change, GoalId, GoalRecord, GoalState, NodeName, NodeState, Standing};
 use crate::report::{self, Graph, Report, Stats, Summary, Timeline};
-use crate::store::{Nodes, now};
+use crate::store::{Damaged, Nodes, now};
 use crate::workspace::show_path;
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -48,8 +48,8 @@ impl Daemon {
         {
             return Ok(id);
         }
-        let goals = self.db.goals().await?;
-        Err(Problem::not_found("goal", text, goals.iter().map(|goal| goal.id.as_str())))
+        let known = self.db.goal_ids().await?;
+        Err(Problem::not_found("goal", text, known.iter().map(GoalId::as_str)))
     }
 
     pub(super) async fn snapshot(&self, id: &GoalId) -> Result<(GoalRecord, Arc<Nodes>), Problem> {
@@ -158,32 +158,36 @@ impl Daemon {
         Ok(summary)
     }
 
-    /// One goal that can't be surveyed doesn't hide the others.
+    /// One goal that can't be surveyed, or even read, doesn't hide the others.
     pub async fn summaries(&self, closed: u32) -> Result<Vec<Summary>, Problem> {
         let mut summaries = Vec::new();
-        for goal in self.db.latest_goals(closed).await? {
-            summaries.push(match self.summary(&goal.id).await {
-                Ok(summary) => summary,
-                Err(Problem::NotFound(_)) => continue,
+        for id in self.db.latest_goal_ids(closed).await? {
+            match self.summary(&id).await {
+                Ok(summary) => summaries.push(summary),
+                Err(Problem::NotFound(_)) => {}
                 Err(problem) => {
-                    let (mut goal, nodes) = self.snapshot(&goal.id).await?;
-                    goal.standing = Standing::because(
-                        GoalState::Error,
-                        Cause::Environment,
-                        problem.to_string(),
-                    );
-                    Summary::new(&goal, &nodes, &self.db.charges(&goal.id).await?, false)
+                    let stored = self.stored_summary(&id).await;
+                    summaries.push(Summary {
+                        state: GoalState::Error,
+                        cause: Some(Cause::Environment),
+                        reason: Some(problem.to_string()),
+                        commit: None,
+                        ..stored.unwrap_or_else(|_| Summary::blank(&id))
+                    });
                 }
-            });
+            }
         }
         Ok(summaries)
     }
 
     pub async fn stats(&self) -> Result<Stats, Problem> {
         let mut stats = Stats::default();
-        for goal in self.db.goals().await? {
-            if let Some((goal, nodes)) = self.db.snapshot(&goal.id).await? {
-                stats.add(&goal, &nodes, &self.db.charges(&goal.id).await?);
+        for id in self.db.goal_ids().await? {
+            match self.db.snapshot(&id).await {
+                Ok(Some((goal, nodes))) => stats.add(&goal, &nodes, &self.db.charges(&id).await?),
+                Ok(None) => {}
+                Err(error) if error.is::<Damaged>() => stats.damaged.push(id.to_string()),
+                Err(error) => return Err(error.into()),
             }
         }
         Ok(stats)

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, Weak
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -16,7 +17,7 @@ use crate::engine::Ruling;
 use crate::plan::Plan;
 use crate::record::{Act, Author, Call, Contribution, Decision, GoalId, GoalRecord};
 use crate::sandbox::Window;
-use crate::store::{Nodes, Secrets, Write, now};
+use crate::store::{Durability, Nodes, Secrets, Write, now};
 use crate::sync::lock;
 
 /// An agent's writes are slowed to one for each of these, once it has made a burst of them.
@@ -62,7 +63,37 @@ impl Desk {
 /// A board as it is stored. Readers never wait for the disk.
 pub struct Table {
     board: RwLock<Board>,
-    writing: tokio::sync::Mutex<()>,
+    writing: Arc<tokio::sync::Mutex<()>>,
+}
+
+/// A contribution on its way to the database. Nobody else writes to its board meanwhile.
+pub struct PendingContribution {
+    contribution: Contribution,
+    table: Arc<Table>,
+    _writing: OwnedMutexGuard<()>,
+}
+
+impl PendingContribution {
+    pub fn write(&self, goal: &GoalId) -> Write {
+        Write::Contribution(goal.clone(), self.contribution.clone().into())
+    }
+
+    /// What an agent says on the board gets to the disk with its attempt. A `once` can't wait for
+    /// that, since its command has effects outside.
+    pub fn durability(&self) -> Durability {
+        match (&self.contribution.act, &self.contribution.by) {
+            (Act::Read { .. }, _) => Durability::Crash,
+            (Act::Begin { .. } | Act::End { .. } | Act::Resolve { .. }, _) | (_, None) => {
+                Durability::PowerCut
+            }
+            _ => Durability::Crash,
+        }
+    }
+
+    /// Lets readers see it, once it is stored.
+    pub fn show(self) {
+        self.table.board.write().unwrap_or_else(PoisonError::into_inner).apply(self.contribution);
+    }
 }
 
 pub struct Member {
@@ -244,7 +275,11 @@ impl Daemon {
                 tokio::time::sleep_until(due - PACE * BURST).await;
             }
         }
-        let _writing = member.table.writing.lock().await;
+        // A ruling that can't be stored keeps the board to itself until it can be.
+        if let Some(trouble) = self.storage_trouble() {
+            return Err(anyhow::anyhow!(trouble).into());
+        }
+        let writing = member.table.writing.clone().lock_owned().await;
         match (member.ended.is_cancelled(), self.stopping.is_cancelled()) {
             (_, true) => return Err(Problem::stopping()),
             (true, _) => return Err(Problem::Refused("this attempt has ended".into())),
@@ -261,12 +296,10 @@ impl Daemon {
                 ruling,
             )
         };
-        let (goal, write) = (
-            member.goal.clone(),
-            Write::Contribution(member.goal.clone(), contribution.clone().into()),
-        );
-        self.ask(|reply| Message::Contribute { goal, write, ruling, reply }).await??;
-        member.table.board.write().unwrap_or_else(PoisonError::into_inner).apply(contribution);
+        let pending =
+            PendingContribution { contribution, table: member.table.clone(), _writing: writing };
+        let goal = member.goal.clone();
+        self.ask(|reply| Message::Contribute { goal, pending, ruling, reply }).await??;
         Ok(answer)
     }
 }

@@ -153,7 +153,7 @@ impl Daemon {
     }
 
     async fn recover(self: &Arc<Self>) -> Result<()> {
-        let mut folders = CallFolder::all(&self.instance.calls());
+        let folders = CallFolder::all(&self.instance.calls());
         folders.iter().for_each(CallFolder::ask_to_stop);
         let stopping = folders.clone();
         tokio::task::spawn_blocking(move || stopping.iter().for_each(CallFolder::stop)).await?;
@@ -169,21 +169,12 @@ impl Daemon {
                 }
             }
         }
-        let goals = self.db.goals().await?;
-        for goal in goals.iter().filter(|goal| goal.standing.state != GoalState::Landed) {
-            for (name, node) in
-                self.db.snapshot(&goal.id).await?.iter().flat_map(|(_, nodes)| nodes.iter())
-            {
-                let folder = node.call.as_ref().map(|call| {
-                    CallFolder::new(&self.instance.calls(), &goal.id, name, call.serial)
-                });
-                // Such a workspace stays until its work is collected.
-                folders.retain(|other| {
-                    Some(other) != folder.as_ref() || !collect::is_worth_keeping(other)
-                });
+        for folder in &folders {
+            if !self.is_still_to_collect(folder).await {
+                folder.remove();
             }
         }
-        folders.iter().for_each(CallFolder::remove);
+        let goals = self.db.goals().await?;
         remove_folder(&self.instance.sandboxes())?;
         if self.instance.follows_crash {
             self.project.engines.recover(&self.environments.own()).await;
@@ -200,6 +191,24 @@ impl Daemon {
             }
         }
         Ok(())
+    }
+
+    /// Such a workspace stays. So does one whose goal can't be read just now.
+    async fn is_still_to_collect(&self, folder: &CallFolder) -> bool {
+        let Some(order) = folder.order().filter(|_| collect::is_worth_keeping(folder)) else {
+            return false;
+        };
+        let nodes = match self.db.snapshot(&order.goal).await {
+            Ok(Some((_, nodes))) => nodes,
+            Ok(None) => return false,
+            Err(_) => return true,
+        };
+        let calls = self.instance.calls();
+        nodes.iter().any(|(name, node)| {
+            let serial = node.call.as_ref().map(|call| call.serial);
+            serial
+                .is_some_and(|serial| CallFolder::new(&calls, &order.goal, name, serial) == *folder)
+        })
     }
 
     /// Apart from the goal's own work, which may be cancelled or never go on.

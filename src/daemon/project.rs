@@ -84,7 +84,7 @@ impl Project {
         daemon: Option<&Address>,
     ) -> Result<Self> {
         let daemon_folders = daemon.map(Address::folders).unwrap_or_default();
-        let store = Store::open(&layout.objects(), repo.hash)?.into();
+        let store = Store::of_repository(&layout.objects(), &repo)?.into();
         Ok(Self { repo, layout, engines, db, daemon_folders, store, plans: Mutex::default() })
     }
 
@@ -94,7 +94,7 @@ impl Project {
 
     /// After objects were removed, which the open store would go on believing in.
     pub(super) fn reopen_store(&self) -> Result<()> {
-        *lock(&self.store) = Store::open(&self.layout.objects(), self.repo.hash)?;
+        *lock(&self.store) = Store::of_repository(&self.layout.objects(), &self.repo)?;
         lock(&self.plans).clear();
         Ok(())
     }

@@ -9,13 +9,14 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::members::PendingContribution;
 use super::{Collected, Daemon, GcRequest, Problem};
 use crate::agent::CallFolder;
 use crate::engine::{Effect, Engine, Event, Hold, Job, JobId, Outcome, Ruling};
 use crate::pipeline::SandboxSpec;
-use crate::record::{Charge, GoalId, News, NewsKind, Row};
+use crate::record::{Charge, GoalId, GoalState, News, NewsKind, Row};
 use crate::sandbox::Engines;
-use crate::store::{Write, Writer, now};
+use crate::store::{Durability, Write, Writer, now};
 use crate::sync::lock;
 use crate::workspace::remove_folder;
 
@@ -38,7 +39,7 @@ pub enum Message {
     /// A write to the board, with what it means for the engine.
     Contribute {
         goal: GoalId,
-        write: Write,
+        pending: PendingContribution,
         ruling: Option<Ruling>,
         reply: Reply<()>,
     },
@@ -69,6 +70,9 @@ struct Pump {
     writer: Writer,
     /// Decided but not yet stored, and what waits for that.
     writes: Vec<Write>,
+    /// The most that any of those writes needs.
+    durability: Durability,
+    rulings: Vec<PendingContribution>,
     effects: Vec<Effect>,
     replies: Vec<Reply<()>>,
     stops: HashMap<JobId, CancellationToken>,
@@ -92,6 +96,8 @@ pub async fn run(
         engine: Engine::new(gates),
         writer,
         writes: Vec::new(),
+        durability: Durability::default(),
+        rulings: Vec::new(),
         effects: Vec::new(),
         replies: Vec::new(),
         stops: HashMap::new(),
@@ -125,10 +131,15 @@ impl Pump {
     async fn take(&mut self, message: Message) {
         match message {
             Message::Command { goal, event, documents, reply } => {
+                // The others are marks of staleness and the like, which are worked out again.
+                let is_decision = !event.needs_no_history();
                 match self.command(&goal, event).await {
                     Ok(effects) => {
                         self.writes.extend(documents);
                         self.decided(effects);
+                        if is_decision {
+                            self.durability = Durability::PowerCut;
+                        }
                         self.replies.push(reply);
                     }
                     Err(problem) => drop(reply.send(Err(problem))),
@@ -136,16 +147,32 @@ impl Pump {
             }
             Message::Done { goal, job, outcome } => {
                 self.stops.remove(&job);
+                let is_paid_for = outcome.is_paid_for();
                 let effects = self.engine.step(&goal, Event::Done { job, outcome }, now());
-                self.decided(effects.unwrap_or_default());
+                let effects = effects.unwrap_or_default();
+                if is_paid_for || effects.iter().any(ends_run) {
+                    self.durability = Durability::PowerCut;
+                }
+                self.decided(effects);
             }
             Message::Charged(goal, charge) => {
                 let effects = self.engine.step(&goal, Event::Charged(charge), now());
                 self.decided(effects.unwrap_or_default());
             }
-            Message::Contribute { goal, write, ruling, reply } => {
-                let stored = self.contribute(&goal, write, ruling).await;
-                drop(reply.send(stored));
+            Message::Contribute { goal, pending, ruling: None, reply } => {
+                drop(reply.send(self.contribute(&goal, pending).await));
+            }
+            Message::Contribute { goal, pending, ruling: Some(ruling), reply } => {
+                match self.command(&goal, Event::Ruled(ruling)).await {
+                    Ok(effects) => {
+                        self.writes.push(pending.write(&goal));
+                        self.decided(effects);
+                        self.durability = Durability::PowerCut;
+                        self.rulings.push(pending);
+                        self.replies.push(reply);
+                    }
+                    Err(problem) => drop(reply.send(Err(problem))),
+                }
             }
             Message::Documents(documents) => self.writes.extend(documents),
             Message::Note(news) => self.writes.push(Write::News(news)),
@@ -168,6 +195,8 @@ impl Pump {
             }
             Message::Halt(reply) => {
                 self.halt = Some(reply);
+                // A job may be waiting for the board that one of these holds.
+                self.rulings.clear();
                 self.engine.halt().into_iter().for_each(|effect| self.act(effect));
             }
         }
@@ -204,24 +233,18 @@ impl Pump {
         Ok(self.engine.step(goal, event, now())?)
     }
 
-    /// The board in memory goes by this answer, so the write is never left to be tried again unless
-    /// the engine has taken it in, and then it counts as stored.
+    /// A contribution that means nothing to the engine is stored by itself, or not at all.
     async fn contribute(
         &mut self,
         goal: &GoalId,
-        write: Write,
-        ruling: Option<Ruling>,
+        pending: PendingContribution,
     ) -> Result<(), Problem> {
         if let Some(trouble) = self.daemon.storage_trouble() {
             return Err(anyhow!(trouble).into());
         }
-        let Some(ruling) = ruling else {
-            return Ok(self.writer.commit(&[write]).await.context("can't write to the board")?);
-        };
-        let effects = self.command(goal, Event::Ruled(ruling)).await?;
-        self.writes.push(write);
-        self.decided(effects);
-        self.flush().await;
+        let stored = self.writer.commit(&[pending.write(goal)], pending.durability()).await;
+        stored.context("can't write to the board")?;
+        pending.show();
         Ok(())
     }
 
@@ -239,14 +262,15 @@ impl Pump {
     /// If storing fails, as on a full disk, nothing is acted on, and it is tried again shortly.
     async fn flush(&mut self) {
         if !self.writes.is_empty() {
-            let failure = self.writer.commit(&self.writes).await.err().map(|error| {
-                let file = self.daemon.project.layout.database();
-                format!(
-                    "can't write to {} ({}); work goes on once it can",
-                    file.display(),
-                    error.root_cause()
-                )
-            });
+            let failure =
+                self.writer.commit(&self.writes, self.durability).await.err().map(|error| {
+                    let file = self.daemon.project.layout.database();
+                    format!(
+                        "can't write to {} ({}); work goes on once it can",
+                        file.display(),
+                        error.root_cause()
+                    )
+                });
             if std::mem::replace(&mut *lock(&self.daemon.trouble), failure.clone()) != failure {
                 tracing::warn!(
                     "{}",
@@ -259,6 +283,7 @@ impl Pump {
                     .drain(..)
                     .for_each(|reply| drop(reply.send(Err(anyhow!(trouble.clone()).into()))));
             }
+            self.rulings.drain(..).for_each(PendingContribution::show);
             for write in self.writes.drain(..) {
                 if let Write::Row(goal, Row::Goal(_) | Row::Node(..)) = &write {
                     self.daemon.members.rows_changed(goal);
@@ -276,6 +301,7 @@ impl Pump {
             }
             self.daemon.news.send_replace(());
         }
+        self.durability = Durability::Crash;
         std::mem::take(&mut self.effects).into_iter().for_each(|effect| self.act(effect));
         self.replies.drain(..).for_each(|reply| drop(reply.send(Ok(()))));
         self.engine.unload_idle();
@@ -327,6 +353,11 @@ impl Pump {
             drop(mailbox.send(Message::Done { goal, job: id, outcome }));
         });
     }
+}
+
+/// Whether the effect stores how a run has paused or ended, which a person is then told.
+fn ends_run(effect: &Effect) -> bool {
+    matches!(effect, Effect::Save { row: Row::Goal(goal), .. } if goal.standing.state != GoalState::Running)
 }
 
 impl Daemon {

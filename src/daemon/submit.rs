@@ -202,7 +202,8 @@ impl Daemon {
         let Some(earlier) = self.db.last_of_pipeline(&origin.pipeline, id).await? else {
             return Ok(durations);
         };
-        for charge in self.db.charges(&earlier).await?.iter() {
+        // They are only a guess, so damage to that goal is no reason to stop this one.
+        for charge in self.db.charges(&earlier).await.unwrap_or_default().iter() {
             if let Some(node) = &charge.node {
                 *durations.entry(node.clone()).or_default() += charge.usage.millis;
             }
@@ -264,7 +265,7 @@ impl Daemon {
         open.sort_by_key(|goal| std::cmp::Reverse(goal.started));
         let mut rivals = Vec::new();
         for goal in open.into_iter().take(RIVAL_GOALS) {
-            let theirs = self.project.stored(&goal.id, goal.definition).await?;
+            let Ok(theirs) = self.project.stored(&goal.id, goal.definition).await else { continue };
             let pairs = plan
                 .nodes
                 .iter()
@@ -305,7 +306,7 @@ impl Daemon {
         let missing = || {
             Problem::not_found("goal", after.as_str(), goals.iter().map(|goal| goal.id.as_str()))
         };
-        find(after).cloned().ok_or_else(missing).map(Some)
+        self.db.goal(after).await?.ok_or_else(missing).map(Some)
     }
 }
 

@@ -14,6 +14,7 @@ use notify::{RecursiveMode, Watcher};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep};
 
+use super::project::Source;
 use super::{Daemon, Problem};
 use crate::engine::Fresh;
 use crate::record::{Cause, GoalId, GoalRecord, GoalState, NodeState, Standing};
@@ -25,6 +26,9 @@ const DEFAULT_IDLE: Duration = Duration::from_secs(10 * 60);
 /// How often to look for a deleted repository, and at goals if file events can't be had.
 const TICK: Duration = Duration::from_secs(20);
 
+/// After a look that failed. It doubles, up to a tick.
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+
 struct Files {
     watcher: Option<notify::RecommendedWatcher>,
     folders: BTreeSet<PathBuf>,
@@ -34,39 +38,39 @@ struct Files {
     is_blind: bool,
 }
 
+/// The goals that are watched, and those that have to be looked at.
+#[derive(Default)]
+struct Watched {
+    goals: BTreeMap<GoalId, WatchedGoal>,
+    /// Whether the goals that an earlier daemon left have been listed.
+    is_listed: bool,
+    due: BTreeSet<GoalId>,
+    /// Why the last look at each of these failed. They are tried again until one succeeds.
+    failed: BTreeMap<GoalId, String>,
+}
+
+struct WatchedGoal {
+    after: Option<GoalId>,
+    files: Vec<(PathBuf, PathBuf)>,
+}
+
 pub async fn run(daemon: Arc<Daemon>, mut changed: mpsc::UnboundedReceiver<GoalId>) {
     let idle = std::env::var("GATEWORK_IDLE_TIMEOUT")
         .ok()
-        .and_then(|text| humantime::parse_duration(&text).ok());
-    let (idle, mut files) = (idle.unwrap_or(DEFAULT_IDLE), Files::new());
-    let mut goals = BTreeMap::new();
-    let mut due =
-        BTreeSet::from_iter(daemon.db.goals().await.into_iter().flatten().map(|goal| goal.id));
-    let (mut last_busy, mut requests) = (Instant::now(), daemon.activity.subscribe());
+        .and_then(|text| humantime::parse_duration(&text).ok())
+        .unwrap_or(DEFAULT_IDLE);
+    let mut files = Files::new();
+    let mut watched = Watched::default();
+    let mut retry_after = FIRST_RETRY;
+    let mut last_busy = Instant::now();
+    let mut requests = daemon.activity.subscribe();
     while !daemon.stopping.is_cancelled() {
-        for id in &due {
-            match daemon.db.goal(id).await.ok().flatten().filter(is_watched) {
-                Some(goal) => {
-                    drop(goals.insert(
-                        id.clone(),
-                        (goal.origin.after.clone(), daemon.files_of(&goal).await),
-                    ))
-                }
-                None => drop(goals.remove(id)),
-            }
+        watched.look(&daemon, &mut files).await;
+        let must_retry = !watched.is_listed || !watched.failed.is_empty();
+        if !must_retry {
+            retry_after = FIRST_RETRY;
         }
-        // Before the surveys, so that no change can fall between the two.
-        if !due.is_empty() {
-            files.watch(goals.values().flat_map(|(_, files)| files));
-        }
-        for (id, (after, _)) in &goals {
-            if (due.contains(id) || after.as_ref().is_some_and(|after| due.contains(after)))
-                && let Err(problem) = daemon.tend(id).await
-            {
-                tracing::warn!("can't look at {id}: {problem}");
-            }
-        }
-        due.clear();
+        let Watched { goals, due, failed, .. } = &mut watched;
         tokio::select! {
             Some(id) = changed.recv() => due.extend(std::iter::successors(Some(id), |_| changed.try_recv().ok())),
             () = files.hint.notified() => {
@@ -75,19 +79,63 @@ pub async fn run(daemon: Arc<Daemon>, mut changed: mpsc::UnboundedReceiver<GoalI
                 files.forget();
                 due.extend(goals.keys().cloned());
             }
-            () = sleep(TICK.min(idle / 4)) => due.extend(goals.keys().filter(|_| files.is_blind).cloned()),
+            () = sleep(retry_after), if must_retry => {
+                due.extend(failed.keys().cloned());
+                retry_after = TICK.min(retry_after * 2);
+            }
+            () = sleep(TICK.min(idle / 4)) => {
+                due.extend(goals.keys().filter(|_| files.is_blind).chain(failed.keys()).cloned());
+            }
             () = daemon.stopping.cancelled() => {}
         }
         let had_request =
             requests.has_changed().unwrap_or(false) || daemon.activity.receiver_count() > 1;
         requests.mark_unchanged();
-        if had_request || !goals.is_empty() || !due.is_empty() {
+        if had_request || !goals.is_empty() || due.iter().any(|id| !failed.contains_key(id)) {
             last_busy = Instant::now();
         }
         if last_busy.elapsed() >= idle || daemon.instance.is_orphaned() {
             tracing::info!("nothing is left to do");
             daemon.stopping.cancel();
         }
+    }
+}
+
+impl Watched {
+    async fn look(&mut self, daemon: &Daemon, files: &mut Files) {
+        if !self.is_listed {
+            match daemon.db.goal_ids().await {
+                Ok(ids) => {
+                    self.due.extend(ids);
+                    self.is_listed = true;
+                }
+                Err(error) => tracing::warn!("can't list the goals to watch: {error:#}"),
+            }
+        }
+        let due = std::mem::take(&mut self.due);
+        let mut failures = BTreeMap::new();
+        for id in &due {
+            match daemon.to_watch(id).await {
+                Ok(Some(goal)) => drop(self.goals.insert(id.clone(), goal)),
+                Ok(None) => drop(self.goals.remove(id)),
+                Err(problem) => drop(failures.insert(id.clone(), problem.to_string())),
+            }
+        }
+        // Before the surveys, so that no change can fall between the two.
+        if !due.is_empty() {
+            files.watch(self.goals.values().flat_map(|goal| &goal.files));
+        }
+        for (id, goal) in &self.goals {
+            let is_due = due.contains(id) || goal.after.as_ref().is_some_and(|id| due.contains(id));
+            if is_due && let Err(problem) = daemon.tend(id).await {
+                failures.insert(id.clone(), problem.to_string());
+            }
+        }
+        for (id, problem) in failures.iter().filter(|(id, why)| self.failed.get(id) != Some(why)) {
+            daemon.note(id, format!("can't look at {id} just now, and will try again: {problem}"));
+        }
+        self.failed.retain(|id, _| !due.contains(id));
+        self.failed.extend(failures);
     }
 }
 
@@ -98,16 +146,21 @@ fn is_watched(goal: &GoalRecord) -> bool {
 }
 
 impl Daemon {
+    /// None for a goal that needs no watching.
+    async fn to_watch(&self, id: &GoalId) -> Result<Option<WatchedGoal>, Problem> {
+        let Some(goal) = self.db.goal(id).await?.filter(is_watched) else { return Ok(None) };
+        let seen = self.project.stored(id, goal.seen).await?;
+        let files = self.files_of(&goal, &seen.source);
+        Ok(Some(WatchedGoal { after: goal.origin.after, files }))
+    }
+
     /// Each with the folder above which nothing need be watched.
-    async fn files_of(&self, goal: &GoalRecord) -> Vec<(PathBuf, PathBuf)> {
+    fn files_of(&self, goal: &GoalRecord, source: &Source) -> Vec<(PathBuf, PathBuf)> {
         let (root, git_dir) = (self.project.root(&goal.origin), &self.project.repo.common);
-        let seen = self.project.stored(&goal.id, goal.seen).await;
-        let own = seen.iter().flat_map(|seen| {
-            seen.source.definition.files().into_iter().chain(seen.source.builds.keys().cloned())
-        });
-        let diffed = seen
-            .iter()
-            .flat_map(|seen| seen.source.diffs.keys())
+        let own = source.definition.files().into_iter().chain(source.builds.keys().cloned());
+        let diffed = source
+            .diffs
+            .keys()
             .flat_map(|name| ["heads", "remotes"].map(|kind| format!("refs/{kind}/{name}")));
         let refs = goal
             .origin

@@ -156,6 +156,13 @@ pub enum Outcome {
     Uncollected(String),
 }
 
+impl Outcome {
+    /// Whether it holds what an agent or a reviewer made.
+    pub fn is_paid_for(&self) -> bool {
+        matches!(self, Self::Attempt(_) | Self::Unfinished { .. } | Self::Opinion(_))
+    }
+}
+
 macro_rules! accessor {
     ($name:ident, $variant:ident, $type:ty) => {
         pub(super) fn $name(self) -> $type {

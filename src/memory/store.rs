@@ -42,7 +42,7 @@ impl Memory {
             .create_if_missing(true)
             .busy_timeout(Duration::from_secs(60));
         let options = options
-            .synchronous(SqliteSynchronous::Normal)
+            .synchronous(SqliteSynchronous::Full)
             .pragma("secure_delete", "on")
             .pragma("journal_size_limit", "4194304");
         let pool = |options| {

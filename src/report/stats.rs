@@ -13,6 +13,9 @@ pub struct Stats {
     pub agents: BTreeMap<String, Figures>,
     /// By the pipeline's file.
     pub pipelines: BTreeMap<String, Figures>,
+    /// The goals that aren't counted, since their records can't be read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub damaged: Vec<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]

@@ -9,14 +9,15 @@ use utoipa::ToSchema;
 
 use crate::board::RESOLVE;
 use crate::record::{
-    Cause, Charge, DiffStat, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Tally, Usage,
+    Cause, Charge, DiffStat, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Tally,
+    Usage,
 };
 use crate::text::shell_word;
 
 /// Of a goal with more nodes, a person is only told how many are accepted.
 const MAX_LISTED: usize = 200;
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[schema(as = Goal)]
 pub struct Summary {
     pub id: String,
@@ -82,6 +83,11 @@ pub struct NodeSummary {
 }
 
 impl Summary {
+    /// For a goal of which only the id can be read.
+    pub fn blank(id: &GoalId) -> Self {
+        Self { id: id.to_string(), branch: id.branch(), ..Self::default() }
+    }
+
     pub fn new(
         goal: &GoalRecord,
         records: &BTreeMap<NodeName, NodeRecord>,

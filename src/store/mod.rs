@@ -18,13 +18,14 @@ use anyhow::{Context, Result, anyhow, bail};
 pub use layout::Layout;
 pub use output::{Log, Output, last_lines, last_words};
 pub use prune::{StoredRow, Table};
+pub use read::Damaged;
 pub use recent::Nodes;
 use recent::Recent;
 pub use secrets::{Secrets, new_token};
 use sqlx::migrate::Migrator;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{Connection, SqliteConnection, SqlitePool};
-pub use write::{Write, Writer};
+pub use write::{Durability, Write, Writer};
 
 static MIGRATOR: Migrator = sqlx::migrate!();
 
@@ -61,10 +62,10 @@ pub fn format_version() -> i64 {
 /// Opens the database for the one process that may write it, and brings it up to date.
 pub async fn open(file: &Path) -> Result<(Writer, Db)> {
     inspect(file).await?;
-    // In WAL mode, NORMAL loses no commit when a process dies; a power cut may lose the last ones.
+
     let writing = options(file).create_if_missing(true).journal_mode(SqliteJournalMode::Wal);
     let writing =
-        writing.synchronous(SqliteSynchronous::Normal).pragma("journal_size_limit", "4194304");
+        writing.synchronous(SqliteSynchronous::Full).pragma("journal_size_limit", "4194304");
     let mut writer =
         SqliteConnection::connect_with(&writing).await.map_err(|error| explain(file, error))?;
     MIGRATOR
@@ -76,7 +77,7 @@ pub async fn open(file: &Path) -> Result<(Writer, Db)> {
         sqlx::query(sqlx::AssertSqlSafe(stamp)).execute(&mut writer).await?;
     }
     let db = Db::lazy(file);
-    Ok((Writer(writer, db.1.clone()), db))
+    Ok((Writer { connection: writer, recent: db.1.clone(), durability: Durability::PowerCut }, db))
 }
 
 impl Db {

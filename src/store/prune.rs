@@ -3,7 +3,7 @@
 use anyhow::Result;
 use sqlx::{AssertSqlSafe, query, query_as};
 
-use super::{Db, Writer};
+use super::{Db, Durability, Writer};
 use crate::record::GoalId;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,7 +41,11 @@ impl Table {
             Self::Charges => ("charges", "goal", "CAST(id AS TEXT)"),
             Self::Contributions => ("contributions", "goal", "CAST(id AS TEXT)"),
             Self::Opinions => ("opinions", "goal", "digest"),
-            Self::Events => ("events", "goal", "CAST(record ->> 'time' AS TEXT)"),
+            Self::Events => (
+                "events",
+                "goal",
+                "CAST(coalesce(iif(json_valid(record), record ->> 'time', NULL), 0) AS TEXT)",
+            ),
         }
     }
 }
@@ -70,12 +74,12 @@ impl Db {
             let select = query_as(AssertSqlSafe(format!(
                 "SELECT rowid, {key}, record FROM {name} WHERE {column} = ?"
             )));
-            let found: Vec<(i64, String, String)> =
+            let found: Vec<(i64, Vec<u8>, Vec<u8>)> =
                 select.bind(goal.as_str()).fetch_all(&self.0).await?;
             rows.extend(found.into_iter().map(|(row_id, key, text)| StoredRow {
                 table,
-                key,
-                text,
+                key: String::from_utf8_lossy(&key).into(),
+                text: String::from_utf8_lossy(&text).into(),
                 row_id,
             }));
         }
@@ -85,7 +89,9 @@ impl Db {
 
 impl Writer {
     pub async fn delete(&mut self, rows: &[StoredRow]) -> Result<()> {
-        let recent = self.1.clone();
+        // The objects that these rows name are removed next.
+        self.set_durability(Durability::PowerCut).await?;
+        let recent = self.recent.clone();
         let _writing = recent.begin(|_| true);
         let mut transaction = self.begin().await?;
         for row in rows {
@@ -98,7 +104,7 @@ impl Writer {
 
     /// Gives the room of deleted rows back to the disk.
     pub async fn shrink(&mut self) -> Result<()> {
-        query("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)").execute(&mut self.0).await?;
+        query("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)").execute(&mut self.connection).await?;
         Ok(())
     }
 }

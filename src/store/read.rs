@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::de::DeserializeOwned;
-use sqlx::{SqliteConnection, query_as, query_scalar};
+use sqlx::{AssertSqlSafe, SqliteConnection, query_as, query_scalar};
 
 use super::recent::Held;
 use super::{Db, Nodes};
@@ -13,18 +13,42 @@ use crate::record::{
     Opinion, Proof, Verdict,
 };
 
+/// Some record of one goal can't be read. No other goal is affected.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "a stored record of the goal {goal} is damaged ({problem}); `gatework gc --forget {goal}` lets it start afresh, \
+     and keeps its branch"
+)]
+pub struct Damaged {
+    goal: GoalId,
+    problem: String,
+}
+
+/// The open goals, and as many of the others as its parameter says, of those that ended last.
+const LATEST: &str = "FROM (SELECT record, id FROM goals WHERE is_open = 1 UNION ALL \
+    SELECT * FROM (SELECT record, id FROM goals WHERE is_open = 0 ORDER BY ended DESC LIMIT ?)) ORDER BY id";
+
 impl Db {
+    /// Those whose own record can be read. `goal_ids` has the others too.
     pub async fn goals(&self) -> Result<Vec<GoalRecord>> {
-        parse_all(query_scalar("SELECT record FROM goals ORDER BY id").fetch_all(&self.0).await?)
+        self.latest_goals(u32::MAX).await
     }
 
-    /// The open goals, and as many of the others, of those that ended last. In the order of their ids.
+    /// The same, with only so many of the goals that aren't open. In the order of their ids.
     pub async fn latest_goals(&self, closed: u32) -> Result<Vec<GoalRecord>> {
-        let goals = query_scalar(
-            "SELECT record, id FROM goals WHERE is_open = 1 UNION ALL \
-             SELECT * FROM (SELECT record, id FROM goals WHERE is_open = 0 ORDER BY ended DESC LIMIT ?) ORDER BY id",
-        );
-        parse_all(goals.bind(closed).fetch_all(&self.0).await?)
+        let records = query_scalar::<_, Vec<u8>>(AssertSqlSafe(format!("SELECT record {LATEST}")));
+        let records = records.bind(closed).fetch_all(&self.0).await?;
+        Ok(records.iter().filter_map(|record| serde_json::from_slice(record).ok()).collect())
+    }
+
+    pub async fn goal_ids(&self) -> Result<Vec<GoalId>> {
+        self.latest_goal_ids(u32::MAX).await
+    }
+
+    pub async fn latest_goal_ids(&self, closed: u32) -> Result<Vec<GoalId>> {
+        let ids = query_scalar::<_, String>(AssertSqlSafe(format!("SELECT id {LATEST}")));
+        let ids = ids.bind(closed).fetch_all(&self.0).await?;
+        Ok(ids.iter().filter_map(|id| GoalId::parse(id).ok()).collect())
     }
 
     pub async fn count_goals(&self) -> Result<usize> {
@@ -50,14 +74,15 @@ impl Db {
         };
         let mut transaction = self.0.begin().await?;
         let Some(goal) = goal(&mut transaction, id).await? else { return Ok(None) };
-        let rows = query_as::<_, (String, String)>("SELECT name, record FROM nodes WHERE goal = ?");
+        let rows =
+            query_as::<_, (String, Vec<u8>)>("SELECT name, record FROM nodes WHERE goal = ?");
         let rows = rows.bind(id.as_str()).fetch_all(&mut *transaction).await?;
         let nodes = rows
             .into_iter()
-            .map(|(name, record)| Ok((name.as_str().into(), parse(&record)?)))
+            .map(|(name, record)| Ok((name.as_str().into(), parse(id, &record)?)))
             .collect::<Result<Nodes>>()?;
         let charges = query_scalar("SELECT record FROM charges WHERE goal = ? ORDER BY id");
-        let charges = parse_all(charges.bind(id.as_str()).fetch_all(&mut *transaction).await?)?;
+        let charges = parse_all(id, charges.bind(id.as_str()).fetch_all(&mut *transaction).await?)?;
         let held = Held { goal, nodes: nodes.into(), charges: charges.into() };
         self.1.offer(version, &held);
         Ok(Some(held))
@@ -100,21 +125,25 @@ impl Db {
     /// Oldest first.
     pub async fn contributions(&self, id: &GoalId) -> Result<Vec<Contribution>> {
         let log = query_scalar("SELECT record FROM contributions WHERE goal = ? ORDER BY id");
-        parse_all(log.bind(id.as_str()).fetch_all(&self.0).await?)
+        parse_all(id, log.bind(id.as_str()).fetch_all(&self.0).await?)
     }
 
     async fn opinions(&self, id: &GoalId) -> Result<Vec<(Digest, Opinion)>> {
         let rows =
-            query_as::<_, (String, String)>("SELECT digest, record FROM opinions WHERE goal = ?");
+            query_as::<_, (String, Vec<u8>)>("SELECT digest, record FROM opinions WHERE goal = ?");
         let rows = rows.bind(id.as_str()).fetch_all(&self.0).await?;
-        rows.iter().map(|(key, record)| Ok((key.parse()?, parse(record)?))).collect()
+        rows.iter()
+            .map(|(key, record)| {
+                Ok((key.parse().map_err(|error| damaged(id, error))?, parse(id, record)?))
+            })
+            .collect()
     }
 
     /// Oldest first.
     pub async fn verdicts(&self, id: &GoalId) -> Result<Vec<Verdict>> {
         let verdicts = query_scalar("SELECT verdict FROM evidence WHERE goal = ? ORDER BY seq")
             .bind(id.as_str());
-        parse_all(verdicts.fetch_all(&self.0).await?)
+        parse_all(id, verdicts.fetch_all(&self.0).await?)
     }
 
     /// Those of one node or of all, oldest first for each node.
@@ -132,29 +161,34 @@ impl Db {
                 query_as("SELECT node, record FROM attempts WHERE goal = ? ORDER BY node, number")
             }
         };
-        let rows: Vec<(String, String)> = rows.bind(id.as_str()).fetch_all(&self.0).await?;
-        rows.iter().map(|(node, record)| Ok((node.as_str().into(), parse(record)?))).collect()
+        let rows: Vec<(String, Vec<u8>)> = rows.bind(id.as_str()).fetch_all(&self.0).await?;
+        rows.iter().map(|(node, record)| Ok((node.as_str().into(), parse(id, record)?))).collect()
     }
 
     pub async fn evidence(&self, goal: &GoalId, id: &str) -> Result<Evidence> {
         let record =
-            query_scalar::<_, String>("SELECT record FROM evidence WHERE goal = ? AND id = ?");
+            query_scalar::<_, Vec<u8>>("SELECT record FROM evidence WHERE goal = ? AND id = ?");
         let record = record.bind(goal.as_str()).bind(id).fetch_optional(&self.0).await?;
-        parse(&record.with_context(|| format!("the evidence {id} is not stored"))?)
+        parse(goal, &record.ok_or_else(|| damaged(goal, format!("the evidence {id} is missing")))?)
     }
 
     pub async fn proof(&self, goal: &GoalId) -> Result<Proof> {
-        let record = query_scalar::<_, String>("SELECT record FROM proofs WHERE goal = ?")
+        let record = query_scalar::<_, Vec<u8>>("SELECT record FROM proofs WHERE goal = ?")
             .bind(goal.as_str());
-        record.fetch_optional(&self.0).await?.map_or(Ok(Proof::default()), |record| parse(&record))
+        record
+            .fetch_optional(&self.0)
+            .await?
+            .map_or(Ok(Proof::default()), |record| parse(goal, &record))
     }
 
     pub async fn document<T: DeserializeOwned>(&self, goal: &GoalId, digest: Digest) -> Result<T> {
-        let record =
-            query_scalar::<_, String>("SELECT record FROM documents WHERE goal = ? AND digest = ?");
+        let record = query_scalar::<_, Vec<u8>>(
+            "SELECT record FROM documents WHERE goal = ? AND digest = ?",
+        );
         let record =
             record.bind(goal.as_str()).bind(digest.to_string()).fetch_optional(&self.0).await?;
-        parse(&record.with_context(|| format!("the document {} is not stored", digest.short()))?)
+        let missing = || damaged(goal, format!("the document {} is missing", digest.short()));
+        parse(goal, &record.ok_or_else(missing)?)
     }
 
     /// The next events after the one with this id, of one goal or of all.
@@ -166,16 +200,20 @@ impl Db {
             .bind(goal),
             None => query_as("SELECT id, record FROM events WHERE id > ? ORDER BY id LIMIT 500"),
         };
-        let rows: Vec<(i64, String)> = rows.bind(after).fetch_all(&self.0).await?;
-        rows.iter().map(|(id, record)| Ok(News { id: *id, ..parse(record)? })).collect()
+        let rows: Vec<(i64, Vec<u8>)> = rows.bind(after).fetch_all(&self.0).await?;
+        // An event only tells of a change that is stored too, so a damaged one is passed over.
+        let read = |(id, record): &(i64, Vec<u8>)| {
+            Some(News { id: *id, ..serde_json::from_slice(record).ok()? })
+        };
+        Ok(rows.iter().filter_map(read).collect())
     }
 
     /// The changes of a goal's nodes from a time on, oldest first.
     pub async fn node_news(&self, goal: &GoalId, from: u64) -> Result<Vec<News>> {
         let rows = query_scalar(
-            "SELECT record FROM events WHERE goal = ? AND record ->> 'kind' = 'node' AND record ->> 'time' >= ? ORDER BY id",
+            "SELECT record FROM events WHERE goal = ? AND iif(json_valid(record), record ->> 'kind' = 'node' AND record ->> 'time' >= ?, 0) ORDER BY id",
         );
-        parse_all(rows.bind(goal.as_str()).bind(from as i64).fetch_all(&self.0).await?)
+        parse_all(goal, rows.bind(goal.as_str()).bind(from as i64).fetch_all(&self.0).await?)
     }
 
     pub async fn last_news(&self) -> Result<i64> {
@@ -185,14 +223,18 @@ impl Db {
 
 async fn goal(connection: &mut SqliteConnection, id: &GoalId) -> Result<Option<GoalRecord>> {
     let record =
-        query_scalar::<_, String>("SELECT record FROM goals WHERE id = ?").bind(id.as_str());
-    record.fetch_optional(connection).await?.map(|record| parse(&record)).transpose()
+        query_scalar::<_, Vec<u8>>("SELECT record FROM goals WHERE id = ?").bind(id.as_str());
+    record.fetch_optional(connection).await?.map(|record| parse(id, &record)).transpose()
 }
 
-fn parse<T: DeserializeOwned>(record: &str) -> Result<T> {
-    serde_json::from_str(record).context("a record in the database is damaged")
+fn parse<T: DeserializeOwned>(goal: &GoalId, record: &[u8]) -> Result<T> {
+    serde_json::from_slice(record).map_err(|error| damaged(goal, error))
 }
 
-fn parse_all<T: DeserializeOwned>(records: Vec<String>) -> Result<Vec<T>> {
-    records.iter().map(|record| parse(record)).collect()
+fn parse_all<T: DeserializeOwned>(goal: &GoalId, records: Vec<Vec<u8>>) -> Result<Vec<T>> {
+    records.iter().map(|record| parse(goal, record)).collect()
+}
+
+fn damaged(goal: &GoalId, problem: impl std::fmt::Display) -> anyhow::Error {
+    Damaged { goal: goal.clone(), problem: format!("{:.200}", problem.to_string()) }.into()
 }

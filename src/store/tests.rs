@@ -8,7 +8,7 @@ async fn database_with_events(file: &Path, count: usize) {
     let note = |_| {
         Write::News(News::note(&GoalId::from_name("g", None), "'; DROP TABLE events; --".into(), 0))
     };
-    writer.commit(&Vec::from_iter((0..count).map(note))).await.unwrap();
+    writer.commit(&Vec::from_iter((0..count).map(note)), Durability::Crash).await.unwrap();
     assert_eq!(
         db.news(Some("g"), count as i64 - 1).await.unwrap()[0].reason.as_deref(),
         Some("'; DROP TABLE events; --")
@@ -71,7 +71,7 @@ async fn rows_that_share_a_statement_keep_their_order_and_the_last_of_a_node_win
                 Write::Row(goal.clone(), Row::Node("a".into(), node.into())),
             ]
         });
-        writer.commit(&Vec::from_iter(writes)).await.unwrap();
+        writer.commit(&Vec::from_iter(writes), Durability::Crash).await.unwrap();
         let notes = db.news(None, 0).await.unwrap().into_iter().map(|news| news.reason.unwrap());
         assert_eq!(Vec::from_iter(notes), Vec::from_iter((0..count).map(|at| at.to_string())));
         let stored = sqlx::query_scalar::<_, u32>("SELECT record ->> 'attempts' FROM nodes");

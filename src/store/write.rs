@@ -7,7 +7,12 @@ use sqlx::{Connection, QueryBuilder, Sqlite, SqliteConnection, query};
 use super::Recent;
 use crate::record::{Contribution, Digest, GoalId, News, Row};
 
-pub struct Writer(pub(super) SqliteConnection, pub(super) Recent);
+pub struct Writer {
+    pub(super) connection: SqliteConnection,
+    pub(super) recent: Recent,
+    /// What the connection is set to at present.
+    pub(super) durability: Durability,
+}
 
 pub enum Write {
     Row(GoalId, Row),
@@ -17,10 +22,21 @@ pub enum Write {
     Contribution(GoalId, Box<Contribution>),
 }
 
+/// What a commit outlasts. Waiting for the disk takes far longer than the rest of a commit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Durability {
+    /// The end of the daemon. That is enough for what can be worked out again.
+    #[default]
+    Crash,
+    /// A power cut too, as do all the commits before it.
+    PowerCut,
+}
+
 impl Writer {
     /// Stores all or nothing.
-    pub async fn commit(&mut self, writes: &[Write]) -> Result<()> {
-        let recent = self.1.clone();
+    pub async fn commit(&mut self, writes: &[Write], durability: Durability) -> Result<()> {
+        self.set_durability(durability).await?;
+        let recent = self.recent.clone();
         let writing = recent.begin(|id| {
             writes.iter().any(|write| matches!(write, Write::Row(goal, _) if goal == id))
         });
@@ -97,12 +113,25 @@ impl Writer {
         Ok(())
     }
 
+    pub(super) async fn set_durability(&mut self, durability: Durability) -> Result<()> {
+        if durability != self.durability {
+            let pragma = match durability {
+                Durability::Crash => "PRAGMA synchronous = NORMAL",
+                Durability::PowerCut => "PRAGMA synchronous = FULL",
+            };
+            // SQLite applies this pragma when it prepares it, so the statement must not be cached.
+            query(pragma).persistent(false).execute(&mut self.connection).await?;
+            self.durability = durability;
+        }
+        Ok(())
+    }
+
     pub(super) async fn begin(&mut self) -> Result<sqlx::SqliteTransaction<'_>> {
-        Ok(self.0.begin_with("BEGIN IMMEDIATE").await?)
+        Ok(self.connection.begin_with("BEGIN IMMEDIATE").await?)
     }
 
     pub async fn close(self) -> Result<()> {
-        Ok(self.0.close().await?)
+        Ok(self.connection.close().await?)
     }
 }
 

@@ -24,7 +24,8 @@ impl Objects {
     ) -> Result<Base> {
         let Base { mut commit, mut tree } = base;
         // Dates come from the records, never the clock, and don't run backwards.
-        let mut seconds = self.0.find_commit(commit.0)?.time().map_or(0, |time| time.seconds);
+        let mut seconds =
+            self.of_commit(commit, |commit| commit.time().map_or(0, |time| time.seconds))?;
         for (step, attempt) in steps {
             let merged = self.merge(tree, &[step.change], &|path| !plan.is_output(path))?;
             ensure!(merged.conflicts.is_empty(), "the artifact of {} doesn't apply", step.node);
@@ -66,7 +67,7 @@ impl Objects {
             message: message.into(),
             extra_headers: Vec::new(),
         };
-        Ok(Oid(self.0.write_object(commit).context("can't store a commit")?.detach()))
+        self.write_object(commit).context("can't store a commit")
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use gix::objs::{CommitRef, Find, Kind, TreeRef, Write};
+use gix::objs::{CommitRef, Find, Kind, TreeRef};
 
 use super::objects::{PACK_FROM, transfer};
 use super::{Mode, Objects, Repo};
@@ -57,24 +57,21 @@ impl Objects {
         }
         for id in wanted.into_iter().rev() {
             let (kind, bytes) = theirs.read(id)?;
-            ensure!(
-                self.0.write_buf(kind, &bytes).map_err(|error| anyhow!("{error}"))? == id.0,
-                "the object is damaged"
-            );
+            ensure!(self.write(kind, &bytes)? == id, "the object is damaged");
         }
         Ok(())
     }
 }
 
 /// The objects of the user's repository, read with no git process.
-struct Theirs(gix::odb::Handle);
+pub(super) struct Theirs(gix::odb::Handle);
 
 impl Theirs {
-    fn open(repo: &Repo) -> Result<Self> {
+    pub fn open(repo: &Repo) -> Result<Self> {
         Ok(Self(gix::odb::at(repo.common.join("objects"), repo.hash)?))
     }
 
-    fn read(&self, id: Oid) -> Result<(Kind, Vec<u8>)> {
+    pub fn read(&self, id: Oid) -> Result<(Kind, Vec<u8>)> {
         let mut buffer = Vec::new();
         let found = self
             .0

@@ -4,9 +4,11 @@
 use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow, bail};
 pub use gix::objs::tree::EntryKind as Mode;
+use gix::objs::{CommitRef, Kind, TreeRefIter, WriteTo};
 
 use super::Repo;
 use super::git::Git;
@@ -17,9 +19,17 @@ pub(super) const PACK_FROM: usize = 500;
 
 /// Shared between threads. Each takes its own `Objects`.
 #[derive(Clone)]
-pub struct Store(gix::ThreadSafeRepository);
+pub struct Store(gix::ThreadSafeRepository, Arc<Shared>);
 
-pub struct Objects(pub(super) gix::Repository);
+pub struct Objects(pub(super) gix::Repository, pub(super) Arc<Shared>);
+
+#[derive(Default)]
+pub(super) struct Shared {
+    /// The repository that a missing or damaged object is copied from, if that has it.
+    pub source: Option<Repo>,
+    /// The objects that are known to be on the disk itself, and not only in its cache.
+    pub synced: Mutex<HashSet<Oid>>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -34,15 +44,21 @@ impl Store {
         let options =
             gix::open::Options::isolated().open_path_as_is(true).object_store_slots(slots);
         let store = options.with_trust(gix::sec::Trust::Full).open(folder);
-        Ok(Self(
-            store.map_err(|error| anyhow!("can't open {}: {error}", folder.display()))?.into_sync(),
-        ))
+        let store = store.map_err(|error| anyhow!("can't open {}: {error}", folder.display()))?;
+        Ok(Self(store.into_sync(), Arc::default()))
+    }
+
+    /// The store of a repository's goals. What it loses is copied from that repository again.
+    pub fn of_repository(folder: &Path, repo: &Repo) -> Result<Self> {
+        super::repair::set_aside_unopenable_packs(folder, repo.hash)?;
+        let shared = Shared { source: Some(repo.clone()), ..Shared::default() };
+        Ok(Self(Self::open(folder, repo.hash)?.0, shared.into()))
     }
 
     pub fn objects(&self) -> Objects {
         let mut objects = self.0.to_thread_local();
         objects.object_cache_size(1 << 20);
-        Objects(objects)
+        Objects(objects, self.1.clone())
     }
 }
 
@@ -75,32 +91,64 @@ impl Objects {
     }
 
     pub fn read(&self, id: Oid) -> Result<Vec<u8>> {
-        let object = self.0.find_object(id.0).with_context(|| lost(id))?;
-        Ok(object.detach().data)
+        Ok(self.find(id)?.1)
+    }
+
+    /// Every read goes through here, so that each mends what it can.
+    pub(super) fn find(&self, id: Oid) -> Result<(Kind, Vec<u8>)> {
+        match self.0.find_object(id.0) {
+            Ok(object) => Ok((object.kind, object.detach().data)),
+            Err(error) => self.restore(id).map_err(|_| self.unreadable(id, error)),
+        }
     }
 
     pub fn size(&self, id: Oid) -> Result<u64> {
-        Ok(self.0.find_header(id.0)?.size())
+        match self.0.find_header(id.0) {
+            Ok(header) => Ok(header.size()),
+            Err(_) => Ok(self.read(id)?.len() as u64),
+        }
     }
 
     pub fn write_blob(&self, bytes: &[u8]) -> Result<Oid> {
-        Ok(Oid(self.0.write_blob(bytes).context("can't store a file")?.detach()))
+        self.write(Kind::Blob, bytes).context("can't store a file")
+    }
+
+    pub(super) fn write_object(&self, object: impl WriteTo) -> Result<Oid> {
+        let mut bytes = Vec::new();
+        object.write_to(&mut bytes)?;
+        self.write(object.kind(), &bytes)
+    }
+
+    /// A copy that is here already is kept only if it can be read.
+    pub(super) fn write(&self, kind: Kind, bytes: &[u8]) -> Result<Oid> {
+        let id = gix::objs::compute_hash(self.0.object_hash(), kind, bytes)?;
+        // A miss would otherwise have it look for new packs, each time.
+        let mut here = self.0.objects.clone();
+        here.refresh_never();
+        let mut stored = Vec::new();
+        let found = gix::objs::Find::try_find(&here, &id, &mut stored);
+        if !found.is_ok_and(|found| found.is_some_and(|found| found.data == bytes)) {
+            crate::sync::lock(&self.1.synced).remove(&Oid(id));
+            gix::objs::Write::write_buf_with_known_id(&self.loose(), kind, bytes, id)
+                .map_err(|error| anyhow!("{error}"))?;
+        }
+        Ok(Oid(id))
     }
 
     pub fn hash_blob(&self, bytes: &[u8]) -> Result<Oid> {
-        Ok(Oid(gix::objs::compute_hash(self.0.object_hash(), gix::objs::Kind::Blob, bytes)?))
+        Ok(Oid(gix::objs::compute_hash(self.0.object_hash(), Kind::Blob, bytes)?))
     }
 
     pub fn entries(&self, tree: Oid) -> Result<Vec<(Vec<u8>, Entry)>> {
-        let tree = self.0.find_tree(tree.0).with_context(|| lost(tree))?;
-        let entries = tree.iter().map(|entry| {
-            let entry = entry?;
-            let name = entry.filename().to_vec();
+        let bytes = self.read(tree)?;
+        let entries = TreeRefIter::from_bytes(&bytes, self.0.object_hash()).map(|entry| {
+            let entry = entry.map_err(|error| anyhow!("{tree} is no tree: {error}"))?;
+            let name = entry.filename.to_vec();
             if matches!(&name[..], b"" | b"." | b"..") || name.contains(&b'/') || is_dot_git(&name)
             {
-                bail!("the tree {} holds the forbidden name {:?}", tree.id, entry.filename());
+                bail!("the tree {tree} holds the forbidden name {:?}", entry.filename);
             }
-            Ok((name, Entry { mode: entry.mode().kind(), id: Oid(entry.object_id()) }))
+            Ok((name, Entry { mode: entry.mode.kind(), id: Oid(entry.oid.into()) }))
         });
         entries.collect()
     }
@@ -113,9 +161,7 @@ impl Objects {
                 oid: entry.id.0,
             }));
         entries.sort();
-        let tree =
-            self.0.write_object(gix::objs::Tree { entries }).context("can't store a tree")?;
-        Ok(Oid(tree.detach()))
+        self.write_object(gix::objs::Tree { entries }).context("can't store a tree")
     }
 
     /// Copies the commits that lead from the base to `tip` into the user's repository.
@@ -133,17 +179,24 @@ impl Objects {
             self.new_objects(self.tree_of(parent)?, self.tree_of(commit)?, &mut ids)?;
             commit = parent;
         }
-        transfer(self.git(), repo.git(), &Vec::from_iter(ids))
+        let ids = Vec::from_iter(ids);
+        self.repairing(&ids, || transfer(self.git(), repo.git(), &ids))
             .context("can't copy the goal's commits")
     }
 
     pub fn tree_of(&self, commit: Oid) -> Result<Oid> {
-        Ok(Oid(self.0.find_commit(commit.0)?.tree_id()?.detach()))
+        self.of_commit(commit, |commit| Oid(commit.tree()))
     }
 
     pub fn parent_of(&self, commit: Oid) -> Result<Oid> {
-        let parent = self.0.find_commit(commit.0)?.parent_ids().next().map(|id| Oid(id.detach()));
+        let parent = self.of_commit(commit, |commit| commit.parents().next().map(Oid))?;
         parent.with_context(|| format!("the commit {commit} has no parent"))
+    }
+
+    pub(super) fn of_commit<T>(&self, id: Oid, part: impl FnOnce(&CommitRef) -> T) -> Result<T> {
+        let bytes = self.read(id)?;
+        let commit = CommitRef::from_bytes(&bytes, self.0.object_hash());
+        Ok(part(&commit.map_err(|error| anyhow!("{id} is no commit: {error}"))?))
     }
 
     /// Adds the objects of `new` that aren't at the same place in `old`.
@@ -167,16 +220,26 @@ impl Objects {
         self.0.git_dir().into()
     }
 
+    /// The objects that are files of their own, outside any pack.
+    pub(super) fn loose(&self) -> gix::odb::loose::Store {
+        gix::odb::loose::Store::at(self.folder().join("objects"), self.0.object_hash())
+    }
+
+    fn unreadable(&self, id: Oid, cause: impl std::fmt::Display) -> anyhow::Error {
+        let folder = self.folder();
+        if !folder.exists() {
+            return anyhow!("can't read gatework's objects, since {} is gone", folder.display());
+        }
+        anyhow!(
+            "can't read {} from gatework's objects ({cause}), and the repository has no copy; if it was damaged, \
+             `gatework gc --forget GOAL` lets its goal start afresh",
+            id.short()
+        )
+    }
+
     pub(super) fn git(&self) -> Git {
         Git::in_own(&self.folder())
     }
-}
-
-fn lost(id: Oid) -> String {
-    format!(
-        "can't read {} from gatework's objects; if they were damaged, `gatework gc --forget GOAL` lets a goal start afresh",
-        id.short()
-    )
 }
 
 pub(super) fn is_dot_git(name: &[u8]) -> bool {

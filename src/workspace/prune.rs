@@ -8,7 +8,7 @@ use gix::objs::Kind;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::objects::id_lines;
-use super::{Mode, Objects, remove_folder};
+use super::{Mode, Objects, remove_folder, sync_all};
 use crate::record::Oid;
 
 impl Objects {
@@ -22,19 +22,29 @@ impl Objects {
             if !live.insert(id) {
                 continue;
             }
-            match self.0.find_header(id.0)?.kind() {
-                Kind::Commit => pending.push(self.tree_of(id)?),
+            match self.find(id)?.0 {
+                Kind::Commit => pending.extend(self.if_it_can_be_had(self.tree_of(id)?)),
                 Kind::Tree => {
-                    self.entries(id)?.into_iter().for_each(|(_, entry)| match entry.mode {
-                        Mode::Tree => pending.push(entry.id),
-                        Mode::Commit => {}
-                        _ => drop(live.insert(entry.id)),
-                    })
+                    for (_, entry) in self.entries(id)? {
+                        if entry.mode == Mode::Commit || live.contains(&entry.id) {
+                            continue;
+                        }
+                        let child = self.if_it_can_be_had(entry.id);
+                        match entry.mode {
+                            Mode::Tree => pending.extend(child),
+                            _ => live.extend(child),
+                        }
+                    }
                 }
                 Kind::Blob | Kind::Tag => {}
             }
         }
         Ok(live)
+    }
+
+    /// An object that is lost for good concerns only its own goal.
+    fn if_it_can_be_had(&self, id: Oid) -> Option<Oid> {
+        (self.has(id) || self.restore(id).is_ok()).then_some(id)
     }
 
     /// How many other objects there are, and their bytes on disk.
@@ -66,8 +76,11 @@ impl Objects {
                 .args(["pack-objects", "--quiet", "--delta-base-offset", "objects.new/pack/pack"])
                 .feed(&id_lines(live))?;
         }
+        // git has synced the pack itself.
+        sync_all(&[new.join("pack"), new.clone()])?;
         renameat_with(CWD, &old, CWD, &new, RenameFlags::EXCHANGE)
             .context("can't swap in the packed objects")?;
+        sync_all(&[self.folder()])?;
         Ok(remove_folder(&new)?)
     }
 }
