@@ -20,7 +20,7 @@ pub async fn info(State(daemon): State<Arc<Daemon>>) -> Json<DaemonInfo> {
         pid: Some(address.pid),
         socket: Some(address.socket.display().to_string()),
         version: Some(VERSION.into()),
-        state_dir: daemon.instance.layout.folder.display().to_string(),
+        state_dir: daemon.state_folder().display().to_string(),
     })
 }
 

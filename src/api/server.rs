@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use super::{ErrorKind, Failure, VERSION, VERSION_HEADER, board, routes};
-use crate::daemon::{Daemon, Instance};
+use crate::daemon::{Daemon, Instance, Problem};
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 /// How long a client may take to send its request.
@@ -89,6 +89,7 @@ async fn guard(
 ) -> Response {
     let mut response = match admit(request).await {
         Err(failure) => failure.into_response(),
+        Ok(_) if !daemon.keep_address() => Failure::from(Problem::stopping()).into_response(),
         Ok(request) => {
             daemon.activity.send_replace(());
             let busy = daemon.activity.subscribe();

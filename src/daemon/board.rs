@@ -83,7 +83,7 @@ impl Daemon {
             })
             .await?;
         if let Some(Act::Fetch { value, .. }) = before.map(|entry| entry.act) {
-            let _ = tokio::fs::remove_file(self.project.layout.values(id).join(value.file)).await;
+            let _ = tokio::fs::remove_file(self.project.layout().values(id).join(value.file)).await;
         }
         match (&request, member.by()) {
             (Request::Send { to, text }, Some(by)) if to == "person" => {
@@ -186,7 +186,7 @@ impl Daemon {
             };
             let mut gate =
                 self.open_gate(&member.goal, &desk.plan, subject, None, &member.ended).await?;
-            Log::open(&self.project.layout.log(&member.goal, Some(&node.name)))
+            Log::open(&self.project.layout().log(&member.goal, Some(&node.name)))
                 .title("the agent tries its gate, which accepts nothing");
             gate.progress = Box::new(drop);
             checks.extend(

@@ -32,7 +32,7 @@ impl Daemon {
         let name = plan.nodes[index].name.clone();
         let folder = CallFolder::new(&self.instance.calls(), goal, &name, call.serial);
         let (store, secrets) = (self.project.store(), self.secrets(goal, &plan));
-        let log = Log::open(&self.project.layout.log(goal, Some(&name)));
+        let log = Log::open(&self.project.layout().log(goal, Some(&name)));
         let exit = folder.exit().filter(|exit| exit.ending.is_own() && !is_cut_short);
         let has_ended = exit.is_some();
         // Of a script's unfinished work, only what a budget stopped is kept.

@@ -75,7 +75,7 @@ impl Daemon {
                 .for_each(|(name, file)| cell.lend(name, &file));
             return Ok(Confinement::Container(cell.into()));
         }
-        let (repo, submitter) = (self.project.repo.clone(), request.environment.clone());
+        let (repo, submitter) = (self.project.repo(), request.environment.clone());
         let (mut secret, mounts) = (request.secret.to_vec(), request.mounts()?);
         // The workspaces of every repository lie side by side.
         secret.extend(self.instance.address.scratch.parent().map(PathBuf::from));

@@ -29,7 +29,7 @@ impl Daemon {
         stop: &CancellationToken,
     ) -> Result<()> {
         let mut gate = self.open_gate(goal, plan, subject, None, stop).await?;
-        gate.log = Log::open(&self.project.layout.log(goal, plan.name_of(subject)));
+        gate.log = Log::open(&self.project.layout().log(goal, plan.name_of(subject)));
         let Some(missing) = gate.probe(&needed_programs(plan, subject)).await? else {
             return Ok(());
         };
@@ -65,7 +65,7 @@ impl Daemon {
         let (node, contract, started) = (plan.name_of(subject), plan.contract(subject), now());
         let mut gate = self.open_gate(goal, plan, subject, None, stop).await?;
         gate.log =
-            Log::open(&self.project.layout.log(goal, node)).masking(self.secrets(goal, plan));
+            Log::open(&self.project.layout().log(goal, node)).masking(self.secrets(goal, plan));
         gate.log.title(match (extent, assembled) {
             (Extent::Before, _) => {
                 "gate, without this node's work: `fails_before` checks must fail here"

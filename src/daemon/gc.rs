@@ -104,10 +104,10 @@ impl Daemon {
             collected.records.count += sifted.dead.len();
             collected.records.bytes +=
                 sifted.dead.iter().map(|row| row.text.len() as u64).sum::<u64>();
-            let logs = self.project.layout.logs(id);
+            let logs = self.project.layout().logs(id);
             trim_logs(&logs, sifted.log_bytes, request.dry_run, &mut collected.logs)?;
             if forget {
-                collected.records.bytes += folder_bytes(&self.project.layout.values(id));
+                collected.records.bytes += folder_bytes(&self.project.layout().values(id));
                 collected.forgotten.push(id.to_string());
             }
             if !request.dry_run {
@@ -175,7 +175,7 @@ impl Daemon {
                 folder.remove();
             }
         }
-        Ok(remove_folder(&self.project.layout.values(id))?)
+        Ok(remove_folder(&self.project.layout().values(id))?)
     }
 
     /// The layers that its nodes' last gates started from. Any other can be made again.
@@ -203,7 +203,7 @@ impl Daemon {
 
     /// A layer that can't be removed stays listed, so that a later `gc` tries again.
     async fn prune_layers(&self, kept: &HashSet<String>, collected: &mut Collected) {
-        let listed = fs::read_dir(self.project.layout.layers()).into_iter().flatten().flatten();
+        let listed = fs::read_dir(self.project.layout().layers()).into_iter().flatten().flatten();
         let ids = listed.filter_map(|entry| Some(entry.path().file_stem()?.to_str()?.into()));
         for id in HashSet::<String>::from_iter(ids).difference(kept) {
             match self.remove_layer(id, collected.dry_run).await {
@@ -220,7 +220,7 @@ impl Daemon {
 
     /// Returns its bytes.
     async fn remove_layer(&self, id: &str, dry_run: bool) -> Result<u64> {
-        let layers = self.project.layout.layers();
+        let layers = self.project.layout().layers();
         let (listing, files) = (listing_file(&layers, id), layers.join(id));
         let bytes = if files.is_dir() {
             folder_bytes(&files)

@@ -37,7 +37,7 @@ impl Daemon {
         let whose = (goal.clone(), plan.name_of(subject).cloned());
         let (holdups, mailbox, name) =
             (self.holdups.clone(), self.mailbox.clone(), errand.name.clone());
-        let log = self.project.layout.log(goal, plan.name_of(subject));
+        let log = self.project.layout().log(goal, plan.name_of(subject));
         let listener = move |why: Option<String>| match why {
             Some(why) => {
                 Log::open(&log).title(&why);

@@ -3,6 +3,7 @@
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -14,19 +15,23 @@ use crate::store::Layout;
 use crate::workspace::Repo;
 
 pub struct Instance {
-    /// The same for each daemon of one state folder, and another for a copy of that folder.
+    /// The same for each daemon of one state folder, wherever that is moved. A copy has another.
     pub id: String,
     pub address: Address,
     /// The daemon before this one didn't stop in order.
     pub follows_crash: bool,
-    pub layout: Layout,
-    _lock: File,
+    /// The git folder that the address file names at present.
+    repository: Mutex<PathBuf>,
+    lock: File,
 }
 
 /// What a daemon tells its clients, and the daemon after it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Address {
     id: String,
+    /// The path that the lock file had when the id was made. None is its present one.
+    #[serde(default)]
+    first_lock: Option<PathBuf>,
     pub pid: u32,
     /// The git folder of the repository that it serves.
     pub repository: PathBuf,
@@ -44,7 +49,19 @@ impl Address {
     /// That of the last daemon of this very folder, which may have died since.
     pub fn read(layout: &Layout) -> Option<Self> {
         let address: Self = serde_json::from_slice(&fs::read(layout.address()).ok()?).ok()?;
-        (Some(&address.id) == identity(layout).as_ref()).then_some(address)
+        let lock = layout.lock().canonicalize().ok()?;
+        let inode = inode_of(&lock)?;
+        let first = address.first_lock.as_ref().unwrap_or(&lock);
+        // A snapshot of a file system has the same inodes, but its original is still there.
+        let is_copy = *first != lock && inode_of(first) == Some(inode);
+        (address.id == identity(first, inode) && !is_copy).then_some(address)
+    }
+
+    fn write(&self, layout: &Layout) -> Result<()> {
+        let draft = layout.address().with_extension("new");
+        fs::write(&draft, serde_json::to_vec(self)?)
+            .with_context(|| format!("can't write {}", draft.display()))?;
+        Ok(fs::rename(draft, layout.address())?)
     }
 
     /// Those of its workspaces and of its sockets.
@@ -59,10 +76,12 @@ impl Address {
 }
 
 /// While a daemon has the lock file open, no other file can get its inode.
-fn identity(layout: &Layout) -> Option<String> {
-    let (path, inode) =
-        (layout.lock().canonicalize().ok()?, fs::metadata(layout.lock()).ok()?.ino());
-    Some(Digest::of([path.as_os_str().as_encoded_bytes(), &inode.to_le_bytes()]).short())
+fn identity(lock: &Path, inode: u64) -> String {
+    Digest::of([lock.as_os_str().as_encoded_bytes(), &inode.to_le_bytes()]).short()
+}
+
+fn inode_of(file: &Path) -> Option<u64> {
+    Some(fs::metadata(file).ok()?.ino())
 }
 
 impl Instance {
@@ -74,8 +93,12 @@ impl Instance {
             lock.try_lock().inspect_err(|_| std::thread::sleep(std::time::Duration::from_millis(5)))
         });
         tries.into_iter().find(Result::is_ok).ok_or(AlreadyRunning)??;
-        let id = identity(layout).context("the state folder is gone")?;
         let earlier = Address::read(layout);
+        let first_lock = match earlier.as_ref().and_then(|earlier| earlier.first_lock.clone()) {
+            Some(path) => path,
+            None => layout.lock().canonicalize().context("the state folder is gone")?,
+        };
+        let id = identity(&first_lock, lock.metadata()?.ino());
         let follows_crash = earlier
             .as_ref()
             .is_some_and(|earlier| earlier.socket.exists() || earlier.scratch.exists());
@@ -89,16 +112,14 @@ impl Instance {
         let socket = own_temporary_folder(Path::new("/tmp"))?.join(format!("{id}.sock"));
         let address = Address {
             id: id.clone(),
+            first_lock: Some(first_lock),
             pid: std::process::id(),
             repository: repo.common.clone(),
             socket,
             scratch,
         };
-        let draft = layout.address().with_extension("new");
-        fs::write(&draft, serde_json::to_vec(&address)?)
-            .with_context(|| format!("can't write {}", draft.display()))?;
-        fs::rename(draft, layout.address())?;
-        Ok(Self { id, address, follows_crash, layout: layout.clone(), _lock: lock })
+        address.write(layout)?;
+        Ok(Self { id, address, follows_crash, repository: repo.common.clone().into(), lock })
     }
 
     /// The one that agents get. It serves only the board.
@@ -115,9 +136,22 @@ impl Instance {
         Ok(listener)
     }
 
-    /// The state folder was deleted or moved, so no client can find this daemon again.
-    pub fn is_orphaned(&self) -> bool {
-        identity(&self.layout).as_ref() != Some(&self.id)
+    /// Writes the address again if the repository has moved. Returns whether clients can still find
+    /// this daemon in that state folder.
+    pub fn keep_address(&self, repo: &Repo, layout: &Layout) -> bool {
+        if inode_of(&layout.lock()) != self.lock.metadata().ok().map(|lock| lock.ino()) {
+            return false;
+        }
+        let mut written = crate::sync::lock(&self.repository);
+        if *written != repo.common {
+            match (Address { repository: repo.common.clone(), ..self.address.clone() })
+                .write(layout)
+            {
+                Ok(()) => *written = repo.common.clone(),
+                Err(error) => tracing::warn!("{error:#}"),
+            }
+        }
+        true
     }
 
     pub fn calls(&self) -> PathBuf {
@@ -126,7 +160,7 @@ impl Instance {
 
     /// Copies of one machine image may share the id, and a cluster is shared between machines.
     pub fn id_in_cluster(&self) -> String {
-        let born = fs::metadata(self.layout.lock()).and_then(|lock| lock.created()).ok();
+        let born = self.lock.metadata().and_then(|lock| lock.created()).ok();
         let host = rustix::system::uname().nodename().to_string_lossy().to_string();
         Digest::of([
             &self.id,
@@ -141,7 +175,9 @@ impl Instance {
 
     /// Removes the socket, and the scratch folder unless it holds work that is still to collect.
     pub fn tidy(&self) {
-        if self.is_orphaned() {
+        // A state folder that was only moved may be opened again, and its work collected then.
+        let is_state_deleted = self.lock.metadata().is_ok_and(|lock| lock.nlink() == 0);
+        if is_state_deleted {
             let _ = crate::workspace::remove_folder(&self.address.scratch);
         }
         for folder in [&self.calls(), &self.sandboxes(), &self.address.scratch] {

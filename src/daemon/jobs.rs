@@ -22,7 +22,12 @@ static TREE_WORKERS: Semaphore = Semaphore::const_new(8);
 impl Daemon {
     /// An agent's work is on the disk before the engine hears of it, and lets its workspace go.
     pub(super) async fn perform(self: &Arc<Self>, job: Job, stop: &CancellationToken) -> Outcome {
+        let root = self.project.repo().root;
         let outcome = self.carry_out(job, stop).await;
+        // The job's paths went out of date under it, and the engine will ask for it again.
+        if matches!(outcome, Outcome::Trouble(_)) && self.project.repo().root != root {
+            return Outcome::Interrupted;
+        }
         let (Outcome::Attempt(work) | Outcome::Unfinished { work, .. }) = &outcome else {
             return outcome;
         };
@@ -37,7 +42,7 @@ impl Daemon {
 
     async fn carry_out(self: &Arc<Self>, job: Job, stop: &CancellationToken) -> Outcome {
         let Job { goal, plan, base, work, .. } = job;
-        let (store, repo) = (self.project.store(), self.project.repo.clone());
+        let (store, repo) = (self.project.store(), self.project.repo());
         let outcome = match work {
             Work::Collect { node, call } => {
                 // What an agent did once its board was gone is no fair attempt.
@@ -121,8 +126,7 @@ impl Daemon {
         let verified = self.db.goal(goal).await?.and_then(|record| record.verified);
         let base =
             verified.filter(|verified| verified.commit == commit).ok_or(Stopped)?.base.commit;
-        let (store, repo, branch) =
-            (self.project.store(), self.project.repo.clone(), goal.branch());
+        let (store, repo, branch) = (self.project.store(), self.project.repo(), goal.branch());
         let saved = blocking(move || {
             static PUBLISHING: std::sync::Mutex<()> = std::sync::Mutex::new(());
             let _turn = crate::sync::lock(&PUBLISHING);

@@ -91,7 +91,7 @@ impl Daemon {
         let Some(verified) = goal.standing_commit().map(|verified| verified.commit) else {
             return Ok(());
         };
-        let (store, repo) = (self.project.store(), self.project.repo.clone());
+        let (store, repo) = (self.project.store(), self.project.repo());
         let (branch, base_ref) = (goal.id.branch(), goal.origin.base_ref.clone());
         let left = blocking(move || {
             let base = base_ref.map(|name| repo.tip(&name)).transpose()?.flatten();
@@ -129,7 +129,7 @@ impl Daemon {
                 goal.id.branch()
             )));
         };
-        let (store, repo) = (self.project.store(), self.project.repo.clone());
+        let (store, repo) = (self.project.store(), self.project.repo());
         let land = move || {
             let (objects, base) = (store.objects(), verified.base);
             objects.export(&repo, base.commit, verified.commit)?;

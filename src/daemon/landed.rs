@@ -31,7 +31,7 @@ impl Project {
             return Ok(None);
         }
         let is_standing = goal.standing.state.has_commit();
-        let (repo, store) = (self.repo.clone(), self.store());
+        let (repo, store) = (self.repo(), self.store());
         let (its_verified, base_ref) = (verified.clone(), base_ref.clone());
         let first_look = blocking(move || {
             FirstLook::at(&store.objects(), &repo, &its_verified, &base_ref, base)
@@ -44,7 +44,7 @@ impl Project {
 
         let plan = self.stored(&goal.id, verified.definition).await?.plan.clone();
         let steps = self.db.proof(&goal.id).await?.steps;
-        let (repo, store, verified) = (self.repo.clone(), self.store(), verified.clone());
+        let (repo, store, verified) = (self.repo(), self.store(), verified.clone());
         let merged =
             blocking(move || merged_steps(&store.objects(), &repo, &plan, &verified, steps, base));
         let merged = merged.await?;
@@ -90,7 +90,7 @@ impl Project {
         if landed.is_empty() {
             return Ok(Vec::new());
         }
-        let (repo, store, plan) = (self.repo.clone(), self.store(), plan.clone());
+        let (repo, store, plan) = (self.repo(), self.store(), plan.clone());
         blocking(move || {
             let objects = store.objects();
             let mut reverts = objects.reverts(&repo, base);

@@ -219,7 +219,7 @@ impl Daemon {
             ));
         }
         let (millis, folder) =
-            (since.elapsed().as_millis() as u64, self.project.layout.values(&member.goal));
+            (since.elapsed().as_millis() as u64, self.project.layout().values(&member.goal));
         let (file, bytes) = write(member, folder, output).await?;
         let name = file.file_name().unwrap_or_default().to_string_lossy().into();
         let (ClaimRequest { key, command, readers, .. }, value) =
@@ -256,7 +256,7 @@ impl Daemon {
                 )),
             }
         });
-        let path = self.project.layout.values(&member.goal).join(name.await?);
+        let path = self.project.layout().values(&member.goal).join(name.await?);
         Ok(tokio::fs::File::open(path)
             .await
             .context("the kept value is lost; a person can `gatework board expire` it")?)
@@ -345,7 +345,7 @@ async fn write(
     output: impl Stream<Item = anyhow::Result<Bytes>>,
 ) -> Result<(tempfile::TempPath, u64), Problem> {
     const FAILED: &str = "can't store the value";
-    std::fs::create_dir_all(&folder).context(FAILED)?;
+    crate::store::create_in_state(&folder).context(FAILED)?;
     let (file, path) = tempfile::Builder::new()
         .prefix("value-")
         .rand_bytes(12)

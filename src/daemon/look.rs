@@ -291,7 +291,7 @@ impl Daemon {
         let nodes = self.snapshot(id).await?.1;
         Ok(self
             .project
-            .layout
+            .layout()
             .log(id, node.map(|node| find_node(&nodes, node)).transpose()?.as_ref()))
     }
 

@@ -101,7 +101,7 @@ impl Daemon {
 
     /// Names this repository in the memory.
     pub(super) fn repository(&self) -> String {
-        self.project.repo.common.display().to_string()
+        self.project.repo().common.display().to_string()
     }
 
     pub(super) fn voice(&self, goal: &GoalId, plan: &Plan, index: usize, agent: &str) -> Voice {

@@ -18,6 +18,7 @@ mod jobs;
 mod land;
 mod landed;
 mod leases;
+mod location;
 mod look;
 mod members;
 mod minds;
@@ -39,6 +40,7 @@ mod why;
 
 use std::collections::HashMap;
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -150,6 +152,21 @@ impl Daemon {
         self.project.engines.settle().await;
         self.minds.close().await;
         self.instance.tidy();
+    }
+
+    pub fn state_folder(&self) -> PathBuf {
+        self.project.layout().folder
+    }
+
+    /// Tells clients where the repository is now. Returns false, and has the daemon stop, if its
+    /// state folder was deleted or has moved to where it can't follow.
+    pub fn keep_address(&self) -> bool {
+        let is_found = self.instance.keep_address(&self.project.repo(), &self.project.layout());
+        if !is_found {
+            tracing::info!("the state folder is gone");
+            self.stopping.cancel();
+        }
+        is_found
     }
 
     async fn recover(self: &Arc<Self>) -> Result<()> {

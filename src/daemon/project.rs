@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::location::Location;
 use super::{Address, Problem, blocking, jobs};
 use crate::engine::{Survey, survey};
 use crate::environment::Environment;
@@ -32,13 +33,12 @@ const CACHED_NODES: usize = 10_000;
 const SHORT_CUT_FILES: usize = 1000;
 
 pub struct Project {
-    pub repo: Repo,
-    pub layout: Layout,
+    location: Location,
     pub engines: Engines,
     pub(super) db: Db,
     /// Where the daemon keeps its workspaces and its sockets.
     pub(super) daemon_folders: Vec<PathBuf>,
-    store: Mutex<Store>,
+
     plans: Mutex<IndexMap<Digest, Arc<Loaded>>>,
 }
 
@@ -84,23 +84,31 @@ impl Project {
         daemon: Option<&Address>,
     ) -> Result<Self> {
         let daemon_folders = daemon.map(Address::folders).unwrap_or_default();
-        let store = Store::of_repository(&layout.objects(), &repo)?.into();
-        Ok(Self { repo, layout, engines, db, daemon_folders, store, plans: Mutex::default() })
+        let location = Location::open(repo, layout, db.clone())?;
+        Ok(Self { location, engines, db, daemon_folders, plans: Mutex::default() })
+    }
+
+    pub fn repo(&self) -> Repo {
+        self.location.now().repo.clone()
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.location.now().layout.clone()
     }
 
     pub fn store(&self) -> Store {
-        lock(&self.store).clone()
+        self.location.now().store.clone()
     }
 
     /// After objects were removed, which the open store would go on believing in.
     pub(super) fn reopen_store(&self) -> Result<()> {
-        *lock(&self.store) = Store::of_repository(&self.layout.objects(), &self.repo)?;
+        self.location.now().reopen_store()?;
         lock(&self.plans).clear();
         Ok(())
     }
 
     pub(super) fn root(&self, origin: &Origin) -> PathBuf {
-        origin.worktree.clone().unwrap_or(self.repo.root.clone())
+        origin.worktree.clone().unwrap_or_else(|| self.repo().root)
     }
 
     pub(super) async fn stored(&self, goal: &GoalId, digest: Digest) -> Result<Arc<Loaded>> {
@@ -162,7 +170,7 @@ impl Project {
         wanted: Definition,
         base: String,
     ) -> Result<(Definition, Pipeline), Problem> {
-        let repo = Repo { root: self.root(origin), ..self.repo.clone() };
+        let repo = Repo { root: self.root(origin), ..self.repo() };
         let read = move || {
             Ok(wanted
                 .read(&repo.root, &|| repo.list(&base, true).map_err(|error| error.to_string())))
@@ -196,7 +204,7 @@ impl Project {
                 }
             }
         }
-        let (repo, store, name) = (self.repo.clone(), self.store(), origin.base_ref.clone());
+        let (repo, store, name) = (self.repo(), self.store(), origin.base_ref.clone());
         let base = blocking(move || {
             let commit = name.as_ref().map_or(Ok(Some(fixed)), |name| repo.tip(name))?;
             commit.map(|commit| store.objects().import(&repo, commit, fixed)).transpose()
@@ -266,7 +274,7 @@ impl Project {
             BTreeSet::from_iter(pipeline.nodes.iter().filter_map(|node| node.diff_from.clone()))
         {
             let (repo, store, unseen, its_name) = (
-                Repo { root: self.root(origin), ..self.repo.clone() },
+                Repo { root: self.root(origin), ..self.repo() },
                 self.store(),
                 unseen.clone(),
                 name.clone(),

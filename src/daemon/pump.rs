@@ -264,7 +264,7 @@ impl Pump {
         if !self.writes.is_empty() {
             let failure =
                 self.writer.commit(&self.writes, self.durability).await.err().map(|error| {
-                    let file = self.daemon.project.layout.database();
+                    let file = self.daemon.project.layout().database();
                     format!(
                         "can't write to {} ({}); work goes on once it can",
                         file.display(),

@@ -31,7 +31,7 @@ impl Project {
             environment,
             secret: self.secret_folders(origin),
             store: self.store(),
-            layers: self.layout.layers(),
+            layers: self.layout().layers(),
             diff: plan.diff(subject),
             errand: Errand {
                 name: plan.name_of(subject).map_or("assembly".into(), ToString::to_string),
@@ -43,8 +43,9 @@ impl Project {
 
     /// What no sandbox may see.
     fn secret_folders(&self, origin: &Origin) -> Arc<[PathBuf]> {
-        let own = [&self.repo.root, &self.repo.common, &self.layout.folder];
-        own.into_iter().chain(&origin.worktree).chain(&self.daemon_folders).cloned().collect()
+        let repo = self.repo();
+        let own = [repo.root, repo.common, self.layout().folder];
+        own.iter().chain(&origin.worktree).chain(&self.daemon_folders).cloned().collect()
     }
 
     pub(super) async fn toolchains(

@@ -1,7 +1,7 @@
 //! Runs one agent in its folder, for an owner and a reviewer alike: what it costs as it goes, and
 //! starting it again after a rate limit or the loss of its pod.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -110,7 +110,7 @@ impl Daemon {
             price: agent.price,
             timeout,
             silence: agent.silence,
-            log: self.project.layout.log(goal, plan.name_of(subject)),
+            log: self.project.layout().log(goal, plan.name_of(subject)),
             secrets: [agent::secret_names(agent, &environment), from_secrets].concat(),
             is_remote: matches!(confinement, Confinement::Pod(_)),
             charge: Charge { usage, isolation: Some(isolation.name().into()), ..tab.charge },
@@ -133,7 +133,12 @@ impl Daemon {
 
 impl Seat<'_> {
     pub fn log(&self) -> Log {
-        Log::open(&self.order.log)
+        Log::open(&self.log_file())
+    }
+
+    /// The repository may have been moved since the call began.
+    fn log_file(&self) -> PathBuf {
+        self.daemon.project.layout().log(&self.order.goal, self.order.charge.node.as_ref())
     }
 
     pub fn window(&self) -> Option<Window> {
@@ -311,7 +316,11 @@ impl Seat<'_> {
     }
 
     async fn start(&self, order: Order) -> Result<Exit> {
-        let order = Order { argv: self.confinement.wrap(order.argv, &self.folder)?, ..order };
+        let order = Order {
+            argv: self.confinement.wrap(order.argv, &self.folder)?,
+            log: self.log_file(),
+            ..order
+        };
         let mut tries = Confinement::TRIES;
         loop {
             if self.stop.is_cancelled() {

@@ -245,13 +245,13 @@ impl Daemon {
     }
 
     pub(super) async fn work_tree(&self, path: Option<PathBuf>) -> Result<Repo, Problem> {
-        let Some(path) = path.filter(|path| *path != self.project.repo.root) else {
-            return Ok(self.project.repo.clone());
+        let Some(path) = path.filter(|path| *path != self.project.repo().root) else {
+            return Ok(self.project.repo());
         };
         let invalid =
             Problem::Invalid(format!("{} is not a work tree of this repository", path.display()));
         let repo = blocking(move || Repo::discover(&path)).await.ok();
-        repo.filter(|repo| repo.common == self.project.repo.common).ok_or(invalid)
+        repo.filter(|repo| repo.common == self.project.repo().common).ok_or(invalid)
     }
 
     async fn rivals(

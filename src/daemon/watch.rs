@@ -59,6 +59,7 @@ pub async fn run(daemon: Arc<Daemon>, mut changed: mpsc::UnboundedReceiver<GoalI
         .ok()
         .and_then(|text| humantime::parse_duration(&text).ok())
         .unwrap_or(DEFAULT_IDLE);
+    let mut root = daemon.project.repo().root;
     let mut files = Files::new();
     let mut watched = Watched::default();
     let mut retry_after = FIRST_RETRY;
@@ -94,7 +95,12 @@ pub async fn run(daemon: Arc<Daemon>, mut changed: mpsc::UnboundedReceiver<GoalI
         if had_request || !goals.is_empty() || due.iter().any(|id| !failed.contains_key(id)) {
             last_busy = Instant::now();
         }
-        if last_busy.elapsed() >= idle || daemon.instance.is_orphaned() {
+        if daemon.keep_address() && daemon.project.repo().root != root {
+            root = daemon.project.repo().root;
+            files.forget();
+            due.extend(goals.keys().cloned());
+        }
+        if last_busy.elapsed() >= idle {
             tracing::info!("nothing is left to do");
             daemon.stopping.cancel();
         }
@@ -156,7 +162,7 @@ impl Daemon {
 
     /// Each with the folder above which nothing need be watched.
     fn files_of(&self, goal: &GoalRecord, source: &Source) -> Vec<(PathBuf, PathBuf)> {
-        let (root, git_dir) = (self.project.root(&goal.origin), &self.project.repo.common);
+        let (root, git_dir) = (self.project.root(&goal.origin), &self.project.repo().common);
         let own = source.definition.files().into_iter().chain(source.builds.keys().cloned());
         let diffed = source
             .diffs

@@ -14,7 +14,7 @@ use crate::pipeline::{EngineChoice, Recipe, SandboxSpec};
 use crate::plan::Scope;
 use crate::record::{Change, CheckEnd, CheckResult, Digest, LayerFacts, Oid, SandboxFacts};
 use crate::sandbox::{End, Endpoint, Errand, Request, Stopped};
-use crate::store::{Log, Secrets, last_words, now};
+use crate::store::{Log, Secrets, create_in_state, last_words, now};
 use crate::sync::Turns;
 use crate::workspace::show_path;
 
@@ -175,7 +175,7 @@ impl Gate {
             if facts.engine == EngineChoice::Docker.name() {
                 listing.docker = Endpoint::find(&request.environment).ok();
             }
-            std::fs::create_dir_all(&request.layers)?;
+            create_in_state(&request.layers)?;
             sandbox.keep(id).await.context("can't keep the layer")?;
             Ok(Ok(listing))
         };

@@ -15,6 +15,18 @@ pub struct Layout {
     pub folder: PathBuf,
 }
 
+/// Makes a folder that lies one or two levels below the state folder. It never makes the state
+/// folder itself, which would leave a ghost of a repository that has just been moved.
+pub fn create_in_state(folder: &Path) -> std::io::Result<()> {
+    for level in [folder.parent().unwrap_or(folder), folder] {
+        match fs::create_dir(level) {
+            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
 impl Layout {
     /// `$GATEWORK_STATE`, from the root of the work tree if it is relative, or else a folder in
     /// the git folder.

@@ -15,7 +15,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-pub use layout::Layout;
+pub use layout::{Layout, create_in_state};
 pub use output::{Log, Output, last_lines, last_words};
 pub use prune::{StoredRow, Table};
 pub use read::Damaged;
@@ -89,11 +89,12 @@ impl Db {
     fn lazy(file: &Path) -> Self {
         let pool =
             SqlitePoolOptions::new().max_connections(4).idle_timeout(None).max_lifetime(None);
-        Self(
-            pool.test_before_acquire(false)
-                .connect_lazy_with(options(file).pragma("query_only", "on")),
-            Recent::default(),
-        )
+        Self(pool.test_before_acquire(false).connect_lazy_with(reading(file)), Recent::default())
+    }
+
+    /// For a database that was moved while it was open. The connections that exist are still good.
+    pub fn follow(&self, file: &Path) {
+        self.0.set_connect_options(reading(file));
     }
 
     pub async fn close(&self) {
@@ -107,6 +108,10 @@ fn options(file: &Path) -> SqliteConnectOptions {
         Some((path, layer)) => options.filename(path).vfs(layer),
         None => options.filename(file),
     }
+}
+
+fn reading(file: &Path) -> SqliteConnectOptions {
+    options(file).pragma("query_only", "on")
 }
 
 async fn stored_version(connection: &mut SqliteConnection) -> sqlx::Result<i64> {

@@ -1,6 +1,6 @@
 //! What programs print: kept up to a cap, head and tail, in bounded memory.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
@@ -27,7 +27,7 @@ pub struct Output<'a> {
 
 impl Log {
     pub fn open(path: &Path) -> Self {
-        let _ = path.parent().map(fs::create_dir_all);
+        let _ = path.parent().map(super::create_in_state);
         Self {
             file: File::options().create(true).append(true).open(path).ok(),
             secrets: Secrets::default(),
@@ -140,7 +140,10 @@ mod tests {
         }
         let kept = "abcd\n[… 1002 bytes left out …]\nxyz";
         assert_eq!(output.finish(), kept);
-        assert_eq!(fs::read_to_string(folder.path().join("a/log")).unwrap(), format!("{kept}\n"));
+        assert_eq!(
+            std::fs::read_to_string(folder.path().join("a/log")).unwrap(),
+            format!("{kept}\n")
+        );
     }
 
     #[test]
