@@ -294,6 +294,11 @@ impl Drop for Repo {
     }
 }
 
+/// A repository for bubblewrap, and one for Docker.
+pub fn on_each_engine() -> impl Iterator<Item = Repo> {
+    [Some(Repo::new()), Repo::on_docker()].into_iter().flatten()
+}
+
 /// Says so past the capture of output. In CI it fails.
 pub fn skipped(why: &str) {
     assert!(std::env::var_os("CI").is_none(), "{why}");

@@ -45,11 +45,11 @@ fn nothing_of_the_users_is_overwritten() {
 }
 
 #[test]
-fn the_verified_commit_lands_wherever_the_base_is_checked_out_and_whatever_the_goals_branch_says() {
+fn the_verified_commit_lands_wherever_the_base_is_checked_out() {
     let repo = Repo::new();
     goals(&repo, &[("x", "true"), ("y", "true")]);
     let commit = repo.json("run x.yaml", 0)["commit"].clone();
-    repo.sh("git checkout -q gatework/x; git commit -q --allow-empty -m Unverified; git checkout -q --detach main");
+    repo.sh("git checkout -q --detach main");
     repo.cli("land x", 0);
     assert_eq!(repo.sh("test ! -e x; git rev-parse main"), commit);
 

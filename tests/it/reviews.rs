@@ -126,3 +126,33 @@ fn an_owner_is_never_the_reviewer() {
     repo.cast(json!({"maker": "true", "second": "true"}), pipeline);
     has(&repo.cli("validate p.yaml", 2).err, &["`second` can't review"]);
 }
+
+#[test]
+fn a_verdict_on_one_task_or_objective_does_not_stand_for_another() {
+    let judge = format!("if grep -q descending $GATEWORK_BRIEF; then {FAIL}; else {PASS}; fi");
+    let agents = json!({"maker": "echo up > a", "judge": judge});
+    let sorting = |task: &str, objective: &str, is_of_assembly: bool| {
+        let mut pipeline = reviewed(json!(["true"]));
+        pipeline["objective"] = objective.into();
+        pipeline["nodes"]["a"]["task"] = task.into();
+        let holder =
+            if is_of_assembly { &mut pipeline["assembly"] } else { &mut pipeline["nodes"]["a"] };
+        holder["contract"] = json!({"checks": [review("judge")]});
+        pipeline
+    };
+    for (task, objective, is_of_assembly) in [
+        ("Sort descending.", "Order.", false),
+        ("Sort.", "Order descending.", false),
+        ("Sort.", "Order descending.", true),
+    ] {
+        let repo = Repo::new();
+        repo.cast(agents.clone(), sorting("Sort.", "Order.", is_of_assembly));
+        repo.run(0);
+        repo.cast(agents.clone(), sorting(task, objective, is_of_assembly));
+        has(&repo.run(1)["reason"], &["too-small"]);
+        repo.calls();
+        repo.cast(agents.clone(), sorting("Sort.", "Order.", is_of_assembly));
+        repo.run(0);
+        assert_eq!(repo.calls(), "");
+    }
+}

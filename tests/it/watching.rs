@@ -8,12 +8,19 @@ use serde_json::Value;
 use crate::harness::*;
 use crate::staleness::chain;
 
-struct Events(Lines<BufReader<UnixStream>>);
+pub struct Events(Lines<BufReader<UnixStream>>);
 
 impl Events {
-    fn of(repo: &Repo) -> Self {
+    pub fn of(repo: &Repo) -> Self {
         let after = &repo.json("status p", 0)["last_event"];
         Self(BufReader::new(repo.send(&format!("GET /v1/events?after={after}"), "")).lines())
+    }
+
+    pub fn until(self, is_awaited: impl Fn(&Value) -> bool) {
+        let lines = self.0.take(500).map(Result::unwrap);
+        let mut events = lines
+            .filter_map(|line| serde_json::from_str::<Value>(line.strip_prefix("data: ")?).ok());
+        assert!(events.any(|event| is_awaited(&event)), "the event never came");
     }
 
     /// The next event of the goal itself that isn't about it running.

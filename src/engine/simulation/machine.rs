@@ -9,8 +9,8 @@ use super::world::{HIDDEN, PROTECTED, Trees, UGLY, delegated, oid, wanted};
 use crate::engine::{
     Answer, Effect, Engine, Event, GateOrder, Job, JobId, Outcome, Question, Replanned, Work,
 };
-use crate::pipeline::Definition;
 use crate::pipeline::delegation::Plans;
+use crate::pipeline::{Definition, EngineChoice};
 use crate::plan::{Plan, Subject, expand};
 use crate::record::{
     Attempt, CallOrder, Change, CheckEnd, Digest, Evidence, Fault, GoalId, GoalState, History,
@@ -169,8 +169,11 @@ impl Machine {
             Effect::Start(job) => {
                 self.check_start(&job);
                 self.jobs.insert(job.id, job);
-                let gates = self.jobs.values().filter(|job| matches!(job.work, Work::Gate(_)));
-                assert!(gates.count() <= GATES, "too many gates at once");
+                let local_gates = self.jobs.values().filter(|job| {
+                    let Work::Gate(order) = &job.work else { return false };
+                    job.plan.contract(order.subject).sandbox.engine != EngineChoice::Kubernetes
+                });
+                assert!(local_gates.count() <= GATES, "too many gates at once on this machine");
             }
         }
     }

@@ -13,7 +13,7 @@ use std::panic::catch_unwind;
 use machine::Machine;
 use world::{Files, HIDDEN, PROTECTED, SPECS, Spec, Trees};
 
-use super::{Event, Finding, Fresh, Marks, Replanned, Run, Survey, survey};
+use super::{Event, Finding, Fresh, Marks, Replanned, Run, Survey, WouldRun, forecast, survey};
 use crate::record::{Base, Cause, GoalId, GoalState, NodeName, NodeState, Origin, Standing};
 
 const SEEDS: u64 = 1000;
@@ -66,6 +66,7 @@ fn the_invariants_hold_and_every_goal_ends_as_a_run_from_scratch_would() {
         "replans",
         "refused plans",
         "spent budgets",
+        "foretold calls",
     ];
     for kind in kinds.into_iter().filter(|_| seeds.end - seeds.start >= SEEDS) {
         assert!(totals.get(kind) > Some(&20), "too few {kind}");
@@ -94,6 +95,7 @@ fn simulate(seed: u64) -> BTreeMap<&'static str, usize> {
     for user in &mut users {
         user.spec.budget = None;
         machine.finish();
+        user.check_forecast(&mut machine);
         let incremental = user.run_to_the_end(&mut machine);
         let mut fresh = Machine::new(seed, machine.trees.clone());
         assert_eq!(
@@ -176,8 +178,13 @@ impl User {
     }
 
     fn run(&self, machine: &mut Machine, fresh: Fresh, refresh: bool) {
+        let run = self.next_run(machine, fresh, refresh);
+        machine.send(&self.goal, Event::Run(run.into()));
+    }
+
+    fn next_run(&self, machine: &mut Machine, fresh: Fresh, refresh: bool) -> Run {
         let Replanned { definition, plan } = self.plan(machine);
-        let run = Run {
+        Run {
             durations: Default::default(),
             origin: Origin::default(),
             definition,
@@ -188,8 +195,42 @@ impl User {
             reverted: Vec::new(),
             refresh,
             hold: None,
-        };
-        machine.send(&self.goal, Event::Run(run.into()));
+        }
+    }
+
+    /// Runs the goal, and holds the agents that were called against what `plan` would have said.
+    fn check_forecast(&self, machine: &mut Machine) {
+        let Some(before) = machine.stored.get(&self.goal).cloned() else { return };
+        let run = self.next_run(machine, Fresh::All, false);
+        let (plan, stored_plan) = (run.plan.clone(), machine.plan_of(&self.goal));
+        let answer = |question| Ok::<_, Infallible>(machine.trees.answer(&plan, question));
+        let foretold =
+            forecast(before.clone(), stored_plan, vec![Event::Run(run.into())], answer).unwrap();
+        self.run(machine, Fresh::All, false);
+        machine.finish();
+        let new_attempts = machine.stored[&self.goal].attempts[before.attempts.len()..].to_vec();
+        for (index, node) in plan.nodes.iter().enumerate() {
+            let was_called = new_attempts
+                .iter()
+                .any(|(name, attempt)| *name == node.name && attempt.call.repair.is_none());
+            let is_next = plan.graph.before[index]
+                .iter()
+                .all(|earlier| foretold[*earlier] == WouldRun::Nothing);
+            match foretold[index] {
+                WouldRun::Agent if is_next && node.parent.is_none() => {
+                    machine.count("foretold calls");
+                    assert!(was_called, "a call of {} was foretold, and not made", node.name);
+                }
+                WouldRun::Nothing if node.parent.is_none() => {
+                    assert!(
+                        !was_called,
+                        "{} was called, though it was said to be up to date",
+                        node.name
+                    );
+                }
+                _ => {}
+            }
+        }
     }
 
     fn survey(&self, machine: &mut Machine) -> Survey {

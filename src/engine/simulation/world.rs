@@ -38,6 +38,7 @@ pub struct NodeSpec {
     pub is_listed: bool,
     pub is_reviewed: bool,
     pub delegates: bool,
+    pub is_on_cluster: bool,
 }
 
 #[derive(Clone)]
@@ -77,6 +78,7 @@ impl Spec {
             is_listed: true,
             is_reviewed: rng.u8(..5) == 0,
             delegates: rng.u8(..8) == 0,
+            is_on_cluster: rng.u8(..4) == 0,
         });
         Self {
             nodes: nodes.collect(),
@@ -123,7 +125,12 @@ impl Spec {
                 "approval": node.approval,
                 "delegate": node.delegates,
                 "on_stale": if node.redo { "redo" } else { "verify" },
-                "contract": {"checks": checks, "protect": PROTECTED, "hidden": HIDDEN},
+                "contract": {
+                    "checks": checks,
+                    "protect": PROTECTED,
+                    "hidden": HIDDEN,
+                    "sandbox": node.is_on_cluster.then(|| json!({"engine": "kubernetes", "image": "any"})),
+                },
             });
             (format!("n{index}"), body)
         });

@@ -1,0 +1,143 @@
+//! Damage to what is stored takes only its own goal, and trouble with the database loses nothing.
+
+use crate::harness::*;
+use crate::watching::Events;
+
+fn sql(repo: &Repo, statements: &str) {
+    let script = "import sqlite3, sys; sqlite3.connect('.git/gatework/state.db', timeout=60).executescript(sys.argv[1])";
+    let output = repo.command("/usr/bin/python3").args(["-c", script, statements]).output();
+    ended(output.unwrap(), 0, statements);
+}
+
+/// The accepted goals `p` and `q`, with no daemon running.
+fn two_goals() -> Repo {
+    let repo = Repo::new();
+    repo.commit("mkdir many; cd many; for n in $(seq 30); do echo $n > $n; done");
+    repo.one_node("echo $$ $(date +%N) > a", "test -s a -a -s README.md", "");
+    repo.run(0);
+    repo.cli("run p.yaml --id q", 0);
+    repo.cli("daemon stop", 0);
+    repo.calls();
+    repo
+}
+
+/// Shell that names the file of a loose object in gatework's store.
+fn loose(revision: &str) -> String {
+    format!(".git/gatework/objects.git/objects/$(git rev-parse {revision} | sed 's,..,&/,')")
+}
+
+#[test]
+fn a_damaged_record_takes_only_its_own_goal() {
+    let tables =
+        ["goals", "nodes", "attempts", "evidence", "proofs", "documents", "charges", "events"];
+    for (at, table) in tables.into_iter().enumerate() {
+        let repo = two_goals();
+        let garbage = ["substr(record, 9)", "CAST(x'ff00fe' AS TEXT)"][at % 2];
+        let column = if table == "goals" { "id" } else { "goal" };
+        sql(&repo, &format!("UPDATE {table} SET record = {garbage} WHERE {column} = 'q'"));
+        assert_eq!(repo.json("status", 0)["goals"].as_array().unwrap().len(), 2, "{table}");
+        for command in ["stats", "run p.yaml --id r", "gc", "report p", "land p"] {
+            repo.cli(command, 0);
+        }
+        assert_eq!(repo.json("gc --forget q", 0)["forgotten"][0], "q", "{table}");
+        repo.cli("run p.yaml --id q", 0);
+    }
+}
+
+#[test]
+fn a_damaged_goal_says_so_and_keeps_all_that_it_had() {
+    let repo = two_goals();
+    sql(
+        &repo,
+        "UPDATE nodes SET record = replace(record, 'accepted', 'accepued') WHERE goal = 'q'",
+    );
+    let listed = &repo.json("status", 0)["goals"][1];
+    assert_eq!(listed["state"], "error");
+    has(&listed["reason"], &["goal q is damaged", "gatework gc --forget q"]);
+    assert_eq!(repo.json("stats", 0)["damaged"][0], "q");
+    repo.sh(
+        "git branch -qD gatework/q; git reflog expire --expire=now --all; git gc -q --prune=now",
+    );
+    has(&repo.cli("gc", 0).err, &["goal q is damaged"]);
+
+    sql(&repo, "UPDATE nodes SET record = replace(record, 'accepued', 'accepted')");
+    repo.cli("land q", 0);
+}
+
+#[test]
+fn a_damaged_object_is_copied_from_the_repository_again() {
+    for object in
+        ["main:README.md", "main:many", "main^{tree}", "main", "gatework/p:a", "gatework/p"]
+    {
+        for command in ["run p.yaml --id r", "gc", "land p"] {
+            let repo = two_goals();
+            let damage = if command == "gc" { "echo garbage" } else { ":" };
+            repo.sh(&format!("file={}; rm $file; {damage} > $file", loose(object)));
+            repo.cli(command, 0);
+            repo.cli("reproduce p", 0);
+        }
+    }
+}
+
+#[test]
+fn a_damaged_pack_gives_up_what_is_sound_in_it() {
+    for damage in [
+        ": > $(ls *.idx)",
+        "truncate -s -30 *.pack",
+        "printf XXXX | dd of=$(ls *.pack) bs=1 seek=400 conv=notrunc",
+    ] {
+        let repo = two_goals();
+        repo.cli("gc", 0);
+        repo.cli("daemon stop", 0);
+        repo.sh(&format!("cd .git/gatework/objects.git/objects/pack; chmod u+w *; {damage}"));
+        for command in ["run p.yaml --id r", "gc", "land p"] {
+            repo.cli(command, 0);
+        }
+    }
+}
+
+#[test]
+fn an_object_that_is_lost_for_good_takes_only_its_own_goal() {
+    let repo = two_goals();
+    repo.sh(&format!(
+        "file={}; rm $file; : > $file; git branch -qD gatework/q; git reflog expire --expire=now --all; git gc -q --prune=now",
+        loose("gatework/q:a")
+    ));
+    has(&repo.cli("land q", 3).err, &["the repository has no copy", "gc --forget"]);
+    repo.cli("gc", 0);
+    repo.cli("land p", 0);
+}
+
+#[test]
+fn a_ruling_that_cannot_be_stored_is_not_acknowledged() {
+    let repo = two_goals();
+    repo.cli("status", 0);
+    sql(
+        &repo,
+        "CREATE TRIGGER refuse BEFORE INSERT ON contributions BEGIN SELECT RAISE(ABORT, 'no room'); END",
+    );
+    has(&repo.cli("board decide colour red --goal p", 3).err, &["can't write", "no room"]);
+    assert!(!repo.cli("board show --goal p", 0).out.contains("red"));
+
+    sql(&repo, "DROP TRIGGER refuse");
+    until("the database", || {
+        repo.spawn("board decide size big --goal p").wait().unwrap().success()
+    });
+    let before = repo.json("board show --goal p", 0)["decisions"].clone();
+    repo.cli("daemon stop", 0);
+    assert_eq!(repo.json("board show --goal p", 0)["decisions"], before);
+    has(&before, &["big"]);
+}
+
+#[test]
+fn a_watch_outlasts_a_database_error() {
+    let repo = two_goals();
+    sql(&repo, "UPDATE goals SET record = '!' || record WHERE id = 'q'");
+    let events = Events::of(&repo);
+    until("the error to be logged", || {
+        repo.sh("cat .git/gatework/daemon.log").contains("can't look at q")
+    });
+    sql(&repo, "UPDATE goals SET record = substr(record, 2) WHERE id = 'q'");
+    repo.commit("echo more >> README.md");
+    events.until(|event| event["goal"] == "q" && event["state"] == "stale");
+}
