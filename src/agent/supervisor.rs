@@ -22,8 +22,8 @@ use super::monitor::Shared;
 use super::{CallFolder, Ending, Exit, Order, Paper, Purpose, isolation, review};
 use crate::environment::own_environment;
 use crate::pipeline::{Adapter, Isolation};
-use crate::sandbox::Mishap;
 use crate::sandbox::process::descendants;
+use crate::sandbox::{Mishap, inheritance};
 use crate::store::{Secrets, now};
 use crate::sync::lock;
 
@@ -91,6 +91,8 @@ impl Supervisor<'_> {
                 .read_to_string(&mut text)
                 .map(|_| command.stdin(Stdio::piped()).stdout(Stdio::piped()))?,
         };
+        // It is asked to end by a signal, which whoever started the daemon may have ignored.
+        inheritance::reset_signals(&mut command);
         let spawned = command
             .args(arguments)
             .current_dir(self.folder.workspace())

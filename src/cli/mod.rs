@@ -30,7 +30,7 @@ use crate::api::Failure;
 use crate::client::{Client, repository};
 use crate::daemon::Submission;
 use crate::report::Format;
-use crate::sandbox::{Cell, Visit, relay};
+use crate::sandbox::{Cell, Visit, inheritance, relay};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Exit {
@@ -45,6 +45,7 @@ enum Exit {
 type Outcome = Result<Exit, Failure>;
 
 pub fn main() -> ExitCode {
+    inheritance::stop_ignoring_children();
     let Cli { json, command } = Cli::read();
     let out = Out::new(json);
     let outcome = match command {

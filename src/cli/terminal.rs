@@ -12,13 +12,14 @@ use rustix::fs::{Mode, OFlags};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 
-use crate::sandbox::USER;
+use crate::sandbox::{USER, inheritance};
 
 /// Returns its exit code. It blocks.
 pub fn run(argv: &[String], on_terminal: bool) -> Result<i32> {
     let (program, arguments) = argv.split_first().context("the daemon named no command")?;
     let mut command = Command::new(program);
     command.args(arguments);
+    inheritance::reset_all(&mut command);
     let status = if on_terminal { relayed(command) } else { command.status().map_err(Into::into) };
     let status = status
         .with_context(|| format!("can't run `{program}`, which a shell in this sandbox needs"))?;

@@ -40,6 +40,7 @@ on_every_engine![
     long_output_keeps_its_head_and_tail,
     fetching_follows_no_link_and_keeps_to_its_budget,
     commands_and_variables_arrive_byte_for_byte,
+    a_variable_reaches_no_program_that_has_privileges,
     a_layer_keeps_its_files_and_what_is_put_replaces_whatever_is_in_the_way,
 ];
 
@@ -324,6 +325,16 @@ async fn commands_and_variables_arrive_byte_for_byte(mut rig: Rig) {
     let argv = ["sh", "-c", r#"printf '%s|' "$ODD" "$@""#, "sh", odd, "", "a=b"].map(String::from);
     sandbox.0.run(&argv, Duration::from_secs(120), &mut output).await.unwrap();
     assert_eq!(output.finish(), format!("{odd}|{odd}||a=b|"));
+    sandbox.0.remove().await;
+}
+
+async fn a_variable_reaches_no_program_that_has_privileges(mut rig: Rig) {
+    // Each program that gets these writes a file, which names it and belongs to its user.
+    rig.request.variables.insert("LD_DEBUG".into(), "files".into());
+    rig.request.variables.insert("LD_DEBUG_OUTPUT".into(), "/tmp/loaded".into());
+    let mut sandbox = rig.open("").await;
+    let look = "stat -c %u /tmp/loaded.* | sort -u; grep -lE 'bwrap|setpriv' /tmp/loaded.* || :";
+    assert_eq!(sandbox.ok(look).await, "65534\n");
     sandbox.0.remove().await;
 }
 

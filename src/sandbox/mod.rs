@@ -12,7 +12,9 @@ mod engines;
 mod errand;
 mod fingerprint;
 mod folder_watch;
+mod handover;
 mod host;
+pub mod inheritance;
 mod kubernetes;
 pub mod process;
 
@@ -48,7 +50,8 @@ const BIN: &str = "/gatework/bin";
 const OF_THE_HOST: &[&str] = &["PATH", "HOME", "TMPDIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME"];
 
 /// Runs its arguments, and then ends whatever they left running.
-const WRAPPER: &str = r#"exec 2>&1; (exec "$@"); status=$?; kill -9 -1 2>/dev/null; exit $status"#;
+const WRAPPER: &str =
+    r#"exec 2>&1; umask 022; (exec "$@"); status=$?; kill -9 -1 2>/dev/null; exit $status"#;
 
 /// Prints how many processes the kernel has killed here for memory, under either kind of cgroup.
 const OOM_KILLS: &str = r#"for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do

@@ -1,10 +1,10 @@
 //! Writes trees out: as folders, as archives, and as the upper layer of an overlay.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{OpenOptionsExt, lchown, symlink};
+use std::os::unix::fs::{PermissionsExt, lchown, symlink};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -15,6 +15,7 @@ use crate::record::Oid;
 
 impl Objects {
     /// Writes a tree into a folder, over whatever is in the way. With `owner`, it belongs to that user and group.
+    /// The modes are 644 and 755, whatever the umask.
     pub fn write_folder(&self, tree: Oid, folder: &Path, owner: Option<u32>) -> Result<()> {
         self.walk(tree, &mut |path, entry| {
             self.write_entry(entry, &folder.join(OsStr::from_bytes(path)), owner)
@@ -50,13 +51,17 @@ impl Objects {
                 Ok(_) => super::laid::remove(target)?,
                 Err(_) => {}
             }
+            let exact = Permissions::from_mode(permissions(entry.mode));
             match entry.mode {
-                Mode::Tree | Mode::Commit => fs::create_dir(target)?,
+                Mode::Tree | Mode::Commit => {
+                    fs::create_dir(target)?;
+                    fs::set_permissions(target, exact)?;
+                }
                 Mode::Link => symlink(OsStr::from_bytes(&self.read(entry.id)?), target)?,
                 Mode::Blob | Mode::BlobExecutable => {
-                    let mut options = File::options();
-                    options.write(true).create_new(true).mode(permissions(entry.mode));
-                    options.open(target)?.write_all(&self.read(entry.id)?)?;
+                    let mut file = File::create_new(target)?;
+                    file.set_permissions(exact)?;
+                    file.write_all(&self.read(entry.id)?)?;
                 }
             }
             Ok(owner.map_or(Ok(()), |owner| lchown(target, Some(owner), Some(owner)))?)

@@ -23,6 +23,7 @@ mod gates;
 mod gc;
 mod git_setups;
 mod harness;
+mod inheritance;
 mod interface;
 mod isolation;
 mod kubernetes;

@@ -40,3 +40,69 @@ fn a_value_that_the_file_had_before_is_no_leak() {
     repo.one_node("echo more >> a; echo $TOKEN", "grep more a", "");
     repo.run(0);
 }
+
+/// The command lines of this machine's processes that hold the text.
+fn command_lines_with(text: &str) -> Vec<String> {
+    let processes = std::fs::read_dir("/proc").unwrap().flatten();
+    let lines = processes.filter_map(|process| std::fs::read(process.path().join("cmdline")).ok());
+    let lines = lines.map(|line| String::from_utf8_lossy(&line).replace('\0', " "));
+    lines.filter(|line| line.contains(text)).collect()
+}
+
+fn no_layer_has_a_secret_on_a_command_line(mut repo: Repo) {
+    let secret = format!("canary-{:016x}", fastrand::u64(..));
+    repo.set("TOKEN", &secret);
+    repo.set("HTTPS_PROXY", &format!("http://me:{secret}@localhost"));
+    for kind in ["prepare", "warm"] {
+        let marker = format!("{kind}-{:016x}", fastrand::u64(..));
+        // The marker is on a command line only where both variables have arrived.
+        let run = format!(r#"sh -c 'sleep 600; :' "{marker}-${{#TOKEN}}-${{#HTTPS_PROXY}}""#);
+        let sandbox = json!({kind: {"run": run, "pass_env": "TOKEN"}});
+        repo.cast(
+            json!({"a": "touch a"}),
+            json!({"sandbox": sandbox, "nodes": {"a": making("a", "a")}}),
+        );
+        let mut gate = repo.spawn("gate p.yaml");
+        until(kind, || !command_lines_with(&format!("{marker}-23-43")).is_empty());
+        let leaks = command_lines_with(&secret);
+        gate.kill().unwrap();
+        gate.wait().unwrap();
+        assert_eq!(leaks, [""; 0]);
+    }
+}
+
+#[test]
+fn no_layer_has_a_secret_on_a_command_line_under_bubblewrap() {
+    no_layer_has_a_secret_on_a_command_line(Repo::new());
+}
+
+#[test]
+fn no_layer_has_a_secret_on_a_command_line_on_docker() {
+    let Some(repo) = Repo::on_docker() else { return };
+    no_layer_has_a_secret_on_a_command_line(repo);
+}
+
+fn no_agent_has_its_key_or_token_on_a_command_line(mut repo: Repo, isolation: &str) {
+    let secret = format!("canary-{:016x}", fastrand::u64(..));
+    repo.set("TOKEN", &secret);
+    let marker = format!("agent-{:016x}", fastrand::u64(..));
+    let wait = format!(r#"sh -c 'sleep 600; :' {marker}-${{#TOKEN}}"#);
+    let run = format!("echo $GATEWORK_TOKEN > token; gatework board lock key -- {wait}");
+    let agent = json!({"run": run, "pass_env": "TOKEN", "isolation": isolation});
+    repo.commit_json(&json!({"agents": {"a": agent}, "nodes": {"a": with(making("a", "a"), json!({"task": "Wait."}))}}));
+    repo.cli("submit p.yaml", 0);
+    until("the agent", || command_lines_with(&format!("{marker}-23")).len() > 1);
+    let token = repo.sh("cat ~/.cache/gatework/work/*/calls/*/workspace/token");
+    assert_eq!([command_lines_with(&secret), command_lines_with(&token)].concat(), [""; 0]);
+}
+
+#[test]
+fn no_agent_has_its_key_or_token_on_a_command_line_under_bubblewrap() {
+    no_agent_has_its_key_or_token_on_a_command_line(Repo::new(), "bubblewrap");
+}
+
+#[test]
+fn no_agent_has_its_key_or_token_on_a_command_line_in_a_container() {
+    let Some(repo) = Repo::on_docker() else { return };
+    no_agent_has_its_key_or_token_on_a_command_line(repo, "container");
+}

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Result, ensure};
 
-use super::owner;
+use super::{new_folder, owner};
 use crate::record::{Change, Oid};
 use crate::sync::lock;
 use crate::workspace::{Objects, remove_folder, whiteout};
@@ -55,7 +55,7 @@ impl Floors {
                 return Ok(Some(floor.clone()));
             }
         }
-        let floor = Arc::new(Floor { tree: view, folder: tempfile::tempdir_in(scratch)?.keep() });
+        let floor = Arc::new(Floor { tree: view, folder: new_folder(scratch)?.keep() });
         objects.write_folder(view, &floor.folder, owner())?;
         *self.kept() =
             kept[kept.len().saturating_sub(KEPT - 1)..].iter().chain([&floor]).cloned().collect();

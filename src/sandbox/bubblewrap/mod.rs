@@ -22,9 +22,10 @@ use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 use tokio::task::spawn_blocking;
 
+use super::handover::Handover;
 use super::{
     DIFF, End, Engine, Fetched, HOME, Progress, Request, Sandbox, USER, VIEW, Wanted, host,
-    process, wrapped,
+    inheritance, process, wrapped,
 };
 use crate::environment::{Environment, locate};
 use crate::record::{Oid, SandboxFacts};
@@ -40,7 +41,7 @@ pub struct Bubblewrap {
 struct Bubble {
     program: PathBuf,
     folder: PathBuf,
-    /// Everything up to the command.
+    /// They end with the privileges given up. The variables and the command follow.
     arguments: Vec<std::ffi::OsString>,
     request: Request,
     running: Option<Child>,
@@ -89,8 +90,7 @@ impl Engine for Bubblewrap {
         let (layer, floors) = (layer.map(|id| request.layers.join(id)), self.floors.clone());
         let bubble = spawn_blocking(move || {
             fs::create_dir_all(&scratch)?;
-            let folder =
-                tempfile::tempdir_in(&scratch).context("can't make a folder for the sandbox")?;
+            let folder = new_folder(&scratch).context("can't make a folder for the sandbox")?;
             for (name, mode) in [("view", 0o755), ("home", 0o755), ("tmp", 0o1777), ("shm", 0o1777)]
             {
                 let path = folder.path().join(name);
@@ -141,6 +141,14 @@ impl Engine for Bubblewrap {
     fn is_local(&self) -> bool {
         true
     }
+}
+
+/// A default ACL from above would take the place of the umask for all that is made in there.
+fn new_folder(scratch: &Path) -> std::io::Result<tempfile::TempDir> {
+    let folder = tempfile::tempdir_in(scratch)?;
+    // It fails where there is none.
+    let _ = rustix::fs::removexattr(folder.path(), "system.posix_acl_default");
+    Ok(folder)
 }
 
 /// Copies what a command can write, with its time stamps. `cp` shares blocks where the disk can.
@@ -252,9 +260,6 @@ fn arguments(
     } else {
         add(&[&"--unshare-user", &"--uid", &user, &"--gid", &user, &"--"]);
     }
-    // Set last, so that no variable reaches a program that still has privileges.
-    add(&[&"/usr/bin/env", &"-i", &"--"]);
-    request.assignments().iter().for_each(|assignment| add(&[assignment]));
     Ok(arguments)
 }
 
@@ -270,16 +275,25 @@ impl Sandbox for Bubble {
         // So that the command can open /dev/stdout.
         fchown(&writer, owner(), owner())?;
         let mut reader = pipe::Receiver::from_owned_fd(OwnedFd::from(reader))?;
-        let spawned = Command::new(&self.program)
+        let handover = Handover::new(&self.request.own_variables(), |name| {
+            !self.request.variables.contains_key(name)
+        });
+        let mut command = Command::new(&self.program);
+        inheritance::reset_all(command.as_std_mut());
+        let spawned = command
             .args(&self.arguments)
+            .args(handover.prefix)
             .args(wrapped(argv))
             .env_clear()
+            .envs(handover.carriers)
             .process_group(0)
             .stdin(Stdio::null())
             .stdout(writer)
             .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn();
+        // It holds the pipe's other end, and the output ends only once that is closed.
+        drop(command);
         let child = self.running.insert(spawned.context("can't start bubblewrap")?);
         let root = child
             .id()
@@ -349,7 +363,10 @@ impl Sandbox for Bubble {
         let own =
             [self.program.as_os_str()].into_iter().chain(self.arguments.iter().map(AsRef::as_ref));
         let session = ["/usr/bin/setsid", "-c", "-w"].into_iter().filter(|_| on_terminal);
+        // A shell has only a check's variables, and none of those is the submitter's.
         own.map(|word| word.to_string_lossy().into())
+            .chain(["/usr/bin/env", "-i", "--"].map(String::from))
+            .chain(self.request.assignments())
             .chain(session.map(String::from))
             .chain(argv.iter().cloned())
             .collect()

@@ -308,7 +308,8 @@ impl Sandbox for Container {
             .chain(exec)
             .chain(variables)
             .chain([self.name.clone()]);
-        own.chain(argv.iter().cloned()).collect()
+        let enter = ["/bin/sh", "-c", r#"umask 022; exec "$@""#, "sh"].map(String::from);
+        own.chain(enter).chain(argv.iter().cloned()).collect()
     }
 
     async fn remove(self: Box<Self>) {

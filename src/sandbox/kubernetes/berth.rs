@@ -56,12 +56,15 @@ impl Berth {
             of_the_host.filter(|name| !agent.env.contains_key(name)).chain(secrets.clone());
         let mut variables = request.own_variables();
         variables.retain(|name, _| !secrets.contains(name));
+        let declared = variables.keys().filter(|name| !agent.pass_env.contains(name));
+        let declared = declared.chain(agent.env.keys()).cloned().collect();
         let visit = Visit {
             context: request.spec.kubernetes.context.clone(),
             namespace: cluster.namespace.name.clone(),
             job: String::new(),
             folder: folder.into(),
             variables,
+            declared,
             withheld: withheld.collect(),
             lent: Default::default(),
             board: None,

@@ -12,6 +12,7 @@ use super::manifest::{WORK, service_container};
 use super::pod::{Line, OutOfMemory};
 use super::status::Phase;
 use crate::record::{NetworkPolicy, Oid, SandboxFacts};
+use crate::sandbox::handover::Handover;
 use crate::sandbox::{
     End, Fetched, HOME, OOM_KILLS, Request, Sandbox, VIEW, Wanted, archive, wrapped,
 };
@@ -67,7 +68,10 @@ impl GatePod {
         timeout: Duration,
         output: &mut Output<'_>,
     ) -> Result<End> {
-        let (variables, argv) = (self.request.own_variables(), wrapped(argv));
+        let variables = Handover::new(&self.request.own_variables(), |name| {
+            !self.request.variables.contains_key(name)
+        });
+        let argv = wrapped(argv);
         let line =
             Line { folder: VIEW, variables: &variables, argv: &argv, input: Some("/dev/null") };
         // The command's own errors are in its output. These are of the shell that starts it.
@@ -177,7 +181,8 @@ impl Sandbox for GatePod {
             "--",
         ]
         .map(String::from);
-        let enter = ["/bin/sh", "-c", r#"cd "$0" && exec env -- "$@""#, VIEW].map(String::from);
+        let enter =
+            ["/bin/sh", "-c", r#"umask 022; cd "$0" && exec env -- "$@""#, VIEW].map(String::from);
         let own = ["kubectl".into()].into_iter().chain(context).chain(exec).chain(enter);
         own.chain(self.request.assignments()).chain(argv.iter().cloned()).collect()
     }

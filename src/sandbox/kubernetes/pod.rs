@@ -17,9 +17,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::access::Namespace;
 use super::manifest::{HELPER, WORK};
 use super::status::{self, Phase};
-use crate::environment::Environment;
 use crate::sandbox::Setback;
 use crate::sandbox::archive::BUFFER;
+use crate::sandbox::handover::Handover;
 
 /// How long after a command has broken off the pod's status may take to say why.
 const HINDSIGHT: Duration = Duration::from_secs(5);
@@ -51,7 +51,7 @@ pub struct Seen {
 /// A command for the sandbox's image.
 pub struct Line<'a> {
     pub folder: &'a str,
-    pub variables: &'a Environment,
+    pub variables: &'a Handover,
     pub argv: &'a [String],
     /// A file for its input. With None, it gets what follows the line.
     pub input: Option<&'a str>,
@@ -204,11 +204,15 @@ impl std::fmt::Display for Line<'_> {
     fn fmt(&self, line: &mut std::fmt::Formatter) -> std::fmt::Result {
         let quoted =
             |word: &str| format!("'{}'", word.replace('\'', r"'\''").replace('\n', r#"'"$nl"'"#));
-        write!(line, "cd {} && exec env --", quoted(self.folder))?;
-        let assignments = self.variables.iter().map(|(name, value)| format!("{name}={value}"));
-        assignments
-            .chain(self.argv.iter().cloned())
-            .try_for_each(|word| write!(line, " {}", quoted(&word)))?;
+        write!(line, "cd {}", quoted(self.folder))?;
+        // `export` is built into the shell, so no process has these as its arguments.
+        for (name, value) in &self.variables.carriers {
+            write!(line, " && export {name}={}", quoted(value))?;
+        }
+        write!(line, " && exec")?;
+        for word in self.variables.prefix.iter().chain(self.argv) {
+            write!(line, " {}", quoted(word))?;
+        }
         self.input.iter().try_for_each(|file| write!(line, " < {}", quoted(file)))?;
         writeln!(line)
     }
@@ -255,5 +259,37 @@ async fn watch(namespace: Namespace, job: String, seen: watch::Sender<Seen>) {
         if matches!(phase, Phase::Lost(_)) {
             return;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+    use crate::environment::Environment;
+
+    /// Runs a line in this machine's shell, as a pod's would. Returns what it printed.
+    fn run_here(line: &str) -> String {
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", RUN_LINE]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut shell = command.spawn().unwrap();
+        shell.stdin.take().unwrap().write_all(line.as_bytes()).unwrap();
+        String::from_utf8(shell.wait_with_output().unwrap().stdout).unwrap()
+    }
+
+    #[test]
+    fn a_line_sets_its_variables_with_no_value_in_an_argument() {
+        let value = "hunter2 it's \"$nl\"\n`x`\n";
+        let variables =
+            Handover::new(&Environment::from([("KEY".into(), value.into())]), |_| false);
+        let argv = ["/bin/sh", "-c", r#"printf %s "$KEY""#].map(String::from);
+        let line = Line { folder: "/", variables: &variables, argv: &argv, input: None };
+        let line = line.to_string();
+        assert_eq!(run_here(&line), value);
+
+        let arguments = run_here(&line.replacen(" && exec ", " && echo ", 1));
+        assert!(arguments.contains("$KEY") && !arguments.contains("hunter2"), "{arguments}");
     }
 }

@@ -24,6 +24,7 @@ use super::relay;
 use super::status::Phase;
 use crate::environment::{Environment, own_environment};
 use crate::sandbox::archive::{archive, header};
+use crate::sandbox::handover::Handover;
 use crate::sandbox::{BIN, HOME, Setback, USER};
 use crate::workspace::remove_folder;
 
@@ -43,6 +44,8 @@ pub struct Visit {
     /// It holds `workspace` and `papers`.
     pub(super) folder: PathBuf,
     pub(super) variables: Environment,
+    /// The names of the variables whose values are written in the pipeline.
+    pub(super) declared: Vec<String>,
     /// The variables of this process that the command doesn't get.
     pub(super) withheld: Vec<String>,
     pub(super) lent: BTreeMap<String, PathBuf>,
@@ -120,11 +123,12 @@ impl Visit {
         self.folder.join(below).display().to_string()
     }
 
-    fn variables(&self) -> Environment {
+    fn variables(&self) -> Handover {
         let own = own_environment().into_iter();
         let own =
             own.filter(|(name, _)| name != SUBMITTER_VARIABLE && !self.withheld.contains(name));
-        self.variables.clone().into_iter().chain(own).collect()
+        let all = self.variables.clone().into_iter().chain(own).collect();
+        Handover::new(&all, |name| self.declared.iter().any(|declared| declared == name))
     }
 
     async fn arrive(&self) -> Result<Pod> {
