@@ -60,7 +60,7 @@ pub async fn gate(
             }
         }
     }
-    Err(anyhow!("the daemon went away before the gate had ended").into())
+    Err(client.lost("the daemon went away before the gate had ended").await)
 }
 
 fn text(result: &Rehearsed, colour: bool) -> String {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Client, Exit, Out, Outcome};
 use crate::api::{Goals, Outputs};
-use crate::client::{goal_route, parse};
+use crate::client::{Losses, goal_route, parse};
 use crate::daemon::Explanation;
 use crate::record::NodeState;
 use crate::report::text::{self, Mark, bold, paint, symbol};
@@ -139,14 +139,25 @@ pub async fn logs(
         return out
             .result(&as_json(&String::from_utf8_lossy(&client.bytes(&route).await?)), String::new);
     }
-    let (mut log, mut is_empty) = (client.lines(&route).await?, true);
-    while let Some(lines) = log.next().await {
-        is_empty = false;
-        if !out.write(if out.json { format!("{}\n", as_json(&lines)) } else { clean(&lines) })? {
+    let mut printed = 0;
+    let mut losses = Losses::new();
+    loop {
+        let mut log = client.lines(&route).await?.skipping(printed);
+        while let Some(lines) = log.next().await {
+            let text = if out.json { format!("{}\n", as_json(&lines)) } else { clean(&lines) };
+            if !out.write(text)? {
+                return Ok(Exit::Done);
+            }
+        }
+        printed = printed.max(log.received());
+        if !log.is_cut_off() || client.was_stopped() {
             break;
         }
+        // A longer log is no progress, since each daemon adds to it as it takes up the work.
+        losses.bear(client).await?;
+        out.aside("the daemon went away; starting it again");
     }
-    if is_empty {
+    if printed == 0 {
         out.aside(if node.is_some() {
             "There is no log of this node."
         } else {

@@ -1,5 +1,6 @@
 //! `run`, `do`, `submit` and `wait`.
 
+use std::collections::HashSet;
 use std::io::IsTerminal;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use super::args::{DoArgs, RunArgs};
 use super::progress::Progress;
 use super::{Client, Exit, Out, Outcome, look};
 use crate::api::{self, ErrorKind, Failure};
-use crate::client::{encode, goal_route, parse};
+use crate::client::{Losses, encode, goal_route, parse};
 use crate::daemon::Submission;
 use crate::environment::own_environment;
 use crate::pipeline::{DEFAULTS_FILE, Sentence};
@@ -97,7 +98,10 @@ async fn until_ended(
         goal.state != GoalState::Running
             && !(has_person && goal.state == GoalState::Paused && goal.cause != Some(Cause::Budget))
     };
-    let (mut after, mut losses) = (goal.last_event, 0);
+    let mut after = goal.last_event;
+    let mut losses = Losses::new();
+    // Each daemon tells again of the steps that it takes up, so only a new step is progress.
+    let mut steps = HashSet::new();
     while !has_ended(&goal) {
         progress.goal(&goal);
         let mut stream =
@@ -118,7 +122,10 @@ async fn until_ended(
                     }) {
                         should_ask |= news.kind == NewsKind::Goal
                             && news.state.as_deref() != Some(GoalState::Running.name());
-                        (after, losses) = (news.id, 0);
+                        after = news.id;
+                        if steps.insert((news.node.clone(), news.state.clone(), news.attempt)) {
+                            losses = Losses::new();
+                        }
                         progress.news(&news);
                     }
                 }
@@ -135,18 +142,13 @@ async fn until_ended(
                 progress.goal(&goal);
             }
         }
-        losses += 1;
-        if losses > 5 {
-            return Err(Failure::new(
-                ErrorKind::Trouble,
-                format!(
-                    "the daemon keeps dying; its log is {}",
-                    client.layout.daemon_log().display()
-                ),
-            ));
-        }
+        losses.bear(client).await?;
         progress.line("the daemon went away; starting it again".into());
-        goal = attach(client, &goal.id).await.unwrap_or(goal);
+        match attach(client, &goal.id).await {
+            Ok(attached) => goal = attached,
+            Err(failure) if failure.error == ErrorKind::Trouble => return Err(failure),
+            Err(_) => {}
+        }
     }
     Ok(goal)
 }

@@ -97,7 +97,10 @@ impl Door {
                     head.uri(goal_route(goal, below, &[]) + query),
                 ),
             };
-            connection.exchange(head, body).await.context(GONE)?
+            match (connection.exchange(head, body).await, self) {
+                (Err(_), Self::Person { client, .. }) => Err(client.lost(GONE).await),
+                (exchanged, _) => exchanged.context(GONE)?,
+            }
         };
         sent.await.map_err(|failure| self.noted(failure))
     }

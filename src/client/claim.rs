@@ -62,10 +62,7 @@ impl Claimed {
             within: held.split(' ').filter_map(|id| id.parse().ok()).collect(),
         };
         let body = payload(serde_json::to_vec(&request).context("can't write the request")?);
-        let mut lines = Lines {
-            body: door.send(Method::POST, "/board/claims", "", body).await?,
-            buffer: Vec::new(),
-        };
+        let mut lines = Lines::new(door.send(Method::POST, "/board/claims", "", body).await?);
         let (value, code) = 'turn: loop {
             let text = lines
                 .next()

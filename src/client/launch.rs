@@ -1,17 +1,13 @@
 //! Finds the repository's daemon, or starts one. Many clients may do so at once: each starts a
 //! daemon, and all but the one that gets the lock exit.
 
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
-use tokio::io::AsyncReadExt;
-use tokio::process::{Child, Command};
-
+use super::losses::Losses;
+use super::spawned::Spawned;
 use super::{Client, Connection};
 use crate::api::{ErrorKind, Failure};
 use crate::daemon::Address;
-use crate::workspace::LOCATION_VARIABLES;
 
 /// Recovery may have to wait for agents and containers to end.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -31,17 +27,22 @@ pub async fn connect(client: &Client) -> Result<Option<Connection>, Failure> {
 }
 
 pub async fn connect_or_start(client: &Client) -> Result<Connection, Failure> {
-    let (started, mut child) = (Instant::now(), None::<Child>);
+    let started = Instant::now();
+    let mut losses = Losses::new();
+    let mut has_died = false;
+    let mut own: Option<Spawned> = None;
     while started.elapsed() < PATIENCE {
         if let Some(connection) = connect(client).await? {
-            // One that lost the race, and is slow to find out, mustn't take over later.
             let winner = Address::read(&client.layout).map(|address| address.pid);
-            if let Some(mut loser) = child.filter(|child| child.id() != winner) {
-                let _ = loser.kill().await;
+            match own {
+                Some(daemon) if daemon.pid == winner => client.postmortem.follow(daemon),
+                // One that lost the race, and is slow to find out, mustn't take over later.
+                Some(loser) => loser.kill().await,
+                None => {}
             }
             return Ok(connection);
         }
-        match &mut child {
+        match own.as_ref().map(Spawned::death) {
             None if Address::is_held(&client.layout) => {}
             None if !client.may_start => {
                 return Err(Failure::new(
@@ -49,13 +50,25 @@ pub async fn connect_or_start(client: &Client) -> Result<Connection, Failure> {
                     "the daemon is stopped, and any gatework command starts it again",
                 ));
             }
-            None => child = Some(start(client)?),
-            Some(daemon) => match daemon.try_wait().context("can't wait for the daemon")? {
-                None => {}
-                // One that lost the race exits with 1.
-                Some(status) if status.code().is_none_or(|code| code <= 1) => child = None,
-                Some(_) => return Err(complaint(daemon).await),
-            },
+            None => own = Some(Spawned::start(client)?),
+            Some(None) => {}
+            Some(Some(death)) if death.lost_the_race() => own = None,
+            Some(Some(death)) => {
+                if let Some(refusal) = death.refusal() {
+                    let reason = format!("the daemon didn't start: {refusal}");
+                    if has_died {
+                        // That death may be the cause.
+                        return Err(client
+                            .lost(&format!("{reason}\nThe one before it died"))
+                            .await);
+                    }
+                    return Err(Failure::new(ErrorKind::Trouble, reason));
+                }
+                own = None;
+                has_died = true;
+                client.postmortem.record(death);
+                losses.bear(client).await?;
+            }
         }
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
@@ -67,31 +80,5 @@ fn no_answer(client: &Client) -> Failure {
     Failure::new(
         ErrorKind::Trouble,
         format!("the daemon doesn't answer; its log is {}", log.display()),
-    )
-}
-
-fn start(client: &Client) -> anyhow::Result<Child> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.args(["daemon", "--detached"]).current_dir(&client.repo.root);
-    for name in LOCATION_VARIABLES {
-        command.env_remove(name);
-    }
-    command
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::piped())
-        .spawn()
-        .context("can't start the daemon")
-}
-
-async fn complaint(daemon: &mut Child) -> Failure {
-    let mut said = String::new();
-    if let Some(stderr) = &mut daemon.stderr {
-        let _ = stderr.read_to_string(&mut said).await;
-    }
-    let said = crate::text::clean(&said);
-    Failure::new(
-        ErrorKind::Trouble,
-        format!("the daemon didn't start: {}", said.trim().trim_start_matches("error: ")),
     )
 }

@@ -3,8 +3,11 @@
 mod board;
 mod claim;
 mod launch;
+mod losses;
 mod memory;
 mod pointer;
+mod postmortem;
+mod spawned;
 mod warden;
 
 use std::path::{Path, PathBuf};
@@ -24,12 +27,14 @@ use tokio::net::UnixStream;
 
 pub use board::Door;
 pub use claim::{Claimed, Streams};
+pub use losses::Losses;
 pub use memory::Recollection;
+use postmortem::Postmortem;
 pub use warden::Warden;
 
 use crate::agent::CALL_VARIABLE;
 use crate::api::{ErrorKind, Failure, VERSION, VERSION_HEADER};
-use crate::daemon::Submission;
+use crate::daemon::{Address, Submission};
 use crate::environment::own_environment;
 use crate::report::Summary;
 use crate::store::Layout;
@@ -40,6 +45,7 @@ pub struct Client {
     pub layout: Layout,
     /// Whether it starts the daemon where there is none.
     pub may_start: bool,
+    pub postmortem: Postmortem,
 }
 
 pub struct Connection(SendRequest<Payload>);
@@ -50,13 +56,19 @@ type Payload = UnsyncBoxBody<Bytes, std::io::Error>;
 pub struct Lines {
     body: Incoming,
     buffer: Vec<u8>,
+    /// How many bytes have arrived.
+    received: usize,
+    /// How many of the first bytes are left out.
+    skipped: usize,
+    is_cut_off: bool,
 }
 
 const GONE: &str = "the daemon went away before it answered";
 
 impl Client {
     pub fn new(repo: Repo) -> Self {
-        Self { layout: Layout::new(&repo.main().root, &repo.common), repo, may_start: true }
+        let layout = Layout::new(&repo.main().root, &repo.common);
+        Self { layout, repo, may_start: true, postmortem: Postmortem::default() }
     }
 
     /// For the repository that the present folder is in.
@@ -85,7 +97,7 @@ impl Client {
             format!("/v1/goals?abridged={abridged}"),
             Submission { worktree, environment, ..submission },
         );
-        whole(self.post_for_lines(&route, &submission).await?.body).await
+        self.request_whole(Method::POST, &route, json(&submission)?).await
     }
 
     pub fn worktree(&self) -> Option<PathBuf> {
@@ -97,11 +109,11 @@ impl Client {
     }
 
     pub async fn bytes(&self, route: &str) -> Result<Bytes, Failure> {
-        whole(self.request(Method::GET, route, Vec::new()).await?).await
+        self.request_whole(Method::GET, route, Vec::new()).await
     }
 
     pub async fn lines(&self, route: &str) -> Result<Lines, Failure> {
-        Ok(Lines { body: self.request(Method::GET, route, Vec::new()).await?, buffer: Vec::new() })
+        self.request_lines(Method::GET, route, Vec::new()).await
     }
 
     pub async fn post<T: DeserializeOwned>(
@@ -109,7 +121,7 @@ impl Client {
         route: &str,
         body: &impl Serialize,
     ) -> Result<T, Failure> {
-        parse(&whole(self.post_for_lines(route, body).await?.body).await?)
+        parse(&self.request_whole(Method::POST, route, json(body)?).await?)
     }
 
     pub async fn post_for_lines(
@@ -117,8 +129,7 @@ impl Client {
         route: &str,
         body: &impl Serialize,
     ) -> Result<Lines, Failure> {
-        let body = serde_json::to_vec(body).context("can't write the request")?;
-        Ok(Lines { body: self.request(Method::POST, route, body).await?, buffer: Vec::new() })
+        self.request_lines(Method::POST, route, json(body)?).await
     }
 
     /// None where no daemon is running.
@@ -134,27 +145,57 @@ impl Client {
         }
     }
 
-    /// A daemon may die at any moment. Only what is safe to repeat is then sent again.
-    async fn request(
+    /// Whether the last daemon stopped in order. One that dies leaves its socket behind.
+    pub fn was_stopped(&self) -> bool {
+        Address::read(&self.layout).is_none_or(|address| !address.socket.exists())
+    }
+
+    /// The error for a daemon that has gone, with how it died and what it said and logged.
+    pub async fn lost(&self, headline: &str) -> Failure {
+        Failure::new(ErrorKind::Trouble, self.postmortem.report(headline, &self.layout).await)
+    }
+
+    async fn request_whole(
         &self,
         method: Method,
         route: &str,
         body: Vec<u8>,
-    ) -> Result<Incoming, Failure> {
+    ) -> Result<Bytes, Failure> {
+        self.request(method, route, body, |reply| async { whole(reply).await.ok() }).await
+    }
+
+    async fn request_lines(
+        &self,
+        method: Method,
+        route: &str,
+        body: Vec<u8>,
+    ) -> Result<Lines, Failure> {
+        self.request(method, route, body, |reply| async { Some(Lines::new(reply)) }).await
+    }
+
+    /// A daemon may die at any moment. Only what is safe to repeat is then sent again.
+    /// `read` gives None for a reply that is cut off.
+    async fn request<T, F: Future<Output = Option<T>>>(
+        &self,
+        method: Method,
+        route: &str,
+        body: Vec<u8>,
+        read: impl Fn(Incoming) -> F,
+    ) -> Result<T, Failure> {
         let is_safe =
             method == Method::GET || route.starts_with("/v1/goals?") || route.contains("/attach");
-        let mut tries = if is_safe { 3 } else { 1 };
+        let mut losses = Losses::new();
         loop {
-            tries -= 1;
-            match launch::connect_or_start(self)
-                .await?
-                .send(method.clone(), route, body.clone())
-                .await
+            let mut connection = launch::connect_or_start(self).await?;
+            if let Ok(reply) = connection.send(method.clone(), route, body.clone()).await
+                && let Some(value) = read(reply?).await
             {
-                Ok(reply) => return reply,
-                Err(_) if tries > 0 => {}
-                Err(error) => return Err(error.context(GONE).into()),
+                return Ok(value);
             }
+            if !is_safe {
+                return Err(self.lost(GONE).await);
+            }
+            losses.bear(self).await?;
         }
     }
 }
@@ -205,6 +246,10 @@ impl Connection {
     }
 }
 
+fn json(body: &impl Serialize) -> anyhow::Result<Vec<u8>> {
+    serde_json::to_vec(body).context("can't write the request")
+}
+
 fn payload(bytes: Vec<u8>) -> Payload {
     Full::new(Bytes::from(bytes)).map_err(|never| match never {}).boxed_unsync()
 }
@@ -219,6 +264,25 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
 }
 
 impl Lines {
+    fn new(body: Incoming) -> Self {
+        Self { body, buffer: Vec::new(), received: 0, skipped: 0, is_cut_off: false }
+    }
+
+    /// Leaves out the first bytes, which an earlier reply has brought.
+    pub fn skipping(self, skipped: usize) -> Self {
+        Self { skipped, ..self }
+    }
+
+    /// How many bytes have arrived, the skipped ones included.
+    pub fn received(&self) -> usize {
+        self.received
+    }
+
+    /// Whether the daemon went away before the reply's end.
+    pub fn is_cut_off(&self) -> bool {
+        self.is_cut_off
+    }
+
     /// The next whole lines, or the rest at the end. It may be cancelled and called again.
     pub async fn next(&mut self) -> Option<String> {
         const LONGEST: usize = 1 << 20;
@@ -227,8 +291,16 @@ impl Lines {
                 Some(last) => break last + 1,
                 None if self.buffer.len() > LONGEST => break self.buffer.len(),
                 None => match self.body.frame().await {
-                    Some(Ok(frame)) => self.buffer.extend(frame.into_data().unwrap_or_default()),
-                    _ => break self.buffer.len(),
+                    Some(Ok(frame)) => {
+                        let bytes = frame.into_data().unwrap_or_default();
+                        let known = self.skipped.saturating_sub(self.received).min(bytes.len());
+                        self.buffer.extend(&bytes[known..]);
+                        self.received += bytes.len();
+                    }
+                    end => {
+                        self.is_cut_off |= end.is_some();
+                        break self.buffer.len();
+                    }
                 },
             }
         };

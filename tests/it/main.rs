@@ -16,6 +16,7 @@ mod damage;
 mod delegation;
 mod docker;
 mod durability;
+mod dying_daemon;
 mod examples;
 mod faults;
 mod forecast;
