@@ -122,9 +122,12 @@ impl Agents {
         }
         let agent = self.built_in.get(&*name).cloned();
         if agent.is_none() {
-            let known =
-                self.declared.keys().map(String::as_str).chain(self.built_in.keys().copied());
-            reader.unknown(value.place, "agent", &name, BTreeSet::from_iter(known));
+            let mut known = BTreeSet::new();
+            if reader.still_suggests() {
+                known.extend(self.declared.keys().map(String::as_str));
+                known.extend(self.built_in.keys());
+            }
+            reader.unknown(value.place, "agent", &name, known);
         }
         agent
     }

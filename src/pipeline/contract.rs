@@ -47,6 +47,8 @@ pub struct Contract {
     pub checks: Vec<Check>,
     /// These follow the commands. There is at least one of either.
     pub reviews: Vec<Review>,
+    /// What its own text counts for in the limit on expansion.
+    pub(super) bytes: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -104,12 +106,15 @@ pub(super) struct Contracts<'a> {
     pub agents: &'a Agents,
     /// The reader's file that an agent wrote.
     pub delegated: Option<usize>,
+    /// Values elsewhere that every contract's node has too, each with its bytes: the objective, the
+    /// params and the sandbox.
+    pub shared: Vec<(Option<Place>, usize)>,
     read: BTreeMap<(Place, Option<String>), Option<Arc<Contract>>>,
 }
 
 impl<'a> Contracts<'a> {
     pub fn new(sandbox: Arc<SandboxSpec>, nodes: &'a Declared, agents: &'a Agents) -> Self {
-        Self { sandbox, nodes, agents, delegated: None, read: BTreeMap::new() }
+        Self { sandbox, nodes, agents, delegated: None, shared: Vec::new(), read: BTreeMap::new() }
     }
 
     fn fields(
@@ -142,19 +147,23 @@ impl<'a> Contracts<'a> {
                 (reader.file(&path, Some(value.place))?, Some(path))
             }
         };
-        let key = (value.place, reader.item.clone());
-        if !self.read.contains_key(&key) {
-            self.read.insert(key.clone(), self.contract(reader, &value, file.as_deref()));
+        for (place, bytes) in &self.shared {
+            reader.count(*place, *bytes)?;
         }
-        self.read[&key].clone()
+        let key = (value.place, reader.item.clone());
+        if let Some(known) = self.read.get(&key) {
+            // It is read once, but hashed and stored for each node.
+            reader.count(value.place, known.as_ref()?.bytes)?;
+            return known.clone();
+        }
+        let (contract, bytes) =
+            reader.measure(|reader| self.contract(reader, &value, file.as_deref()));
+        let contract = contract.map(|contract| Arc::new(Contract { bytes, ..contract }));
+        self.read.insert(key, contract.clone());
+        contract
     }
 
-    fn contract(
-        &self,
-        reader: &mut Reader,
-        value: &Value,
-        file: Option<&str>,
-    ) -> Option<Arc<Contract>> {
+    fn contract(&self, reader: &mut Reader, value: &Value, file: Option<&str>) -> Option<Contract> {
         let keys = [KEYS, if file.is_some() { &["x-"] } else { &[] }].concat();
         let fields = self.fields(reader, value, "a contract", &keys)?;
         let is_none = |value: &Value| matches!(&value.kind, Kind::List(items) if items.is_empty());
@@ -165,6 +174,8 @@ impl<'a> Contracts<'a> {
         }
         let (mut names, mut reviews) = (HashSet::new(), Vec::new());
         let mut checks = reader.each(fields.get("checks"), |reader, item| {
+            // With its defaults, a check takes far more memory than its text.
+            reader.count(item.place, size_of::<Check>())?;
             if matches!(&item.kind, Kind::Map(keys) if keys.iter().any(|key| matches!(&*key.key, "review" | "rubric"))) {
                 let review = self.review(reader, item)?;
                 if !names.insert(review.name.clone()) {
@@ -183,7 +194,7 @@ impl<'a> Contracts<'a> {
         checks.sort_by_key(|check| check.hidden);
         let handoff =
             reader.choice(fields.get("handoff"), &[("optional", false), ("required", true)]);
-        Some(Arc::new(Contract {
+        Some(Contract {
             file: file.map(Into::into),
             item: reader.item.clone(),
             intent: fields.get("intent").and_then(|value| reader.template(value, "`intent`")),
@@ -196,7 +207,8 @@ impl<'a> Contracts<'a> {
             needs_handoff: handoff.unwrap_or(false),
             checks,
             reviews,
-        }))
+            bytes: 0,
+        })
     }
 
     fn review(&self, reader: &mut Reader, value: &Value) -> Option<Review> {

@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::agents::Agents;
 use super::contract::Contracts;
+use super::expansion::weight;
 use super::fanout::Declared;
 use super::mistake::Note;
 use super::reader::{Fields, Reader};
 use super::sentence::FLAGS;
-use super::{Mistakes, Node, Pipeline, nodes, roles};
+use super::{Command, Mistakes, Node, Pipeline, nodes, roles};
 use crate::record::{Digest, NodeName};
 
 pub const MAX_PLAN_BYTES: usize = 256 << 10;
@@ -61,14 +62,17 @@ pub struct Graft<'a> {
     pub refused: BTreeMap<NodeName, Mistakes>,
 }
 
+/// What a plan's nodes get from the top level of the pipeline.
+pub(super) struct Setting<'a> {
+    pub agents: &'a Agents,
+    pub defaults: Option<&'a Fields>,
+    /// What the objective, params and sandbox count for in each node.
+    pub shared_bytes: usize,
+}
+
 impl Graft<'_> {
-    pub(super) fn onto(
-        &mut self,
-        reader: &mut Reader,
-        pipeline: &mut Pipeline,
-        agents: &Agents,
-        defaults: Option<&Fields>,
-    ) {
+    pub(super) fn onto(&mut self, reader: &mut Reader, pipeline: &mut Pipeline, setting: &Setting) {
+        reader.count_afresh();
         for (name, plan) in self.plans {
             let Some(at) =
                 pipeline.nodes.iter().position(|node| node.name == *name && node.delegate)
@@ -77,7 +81,7 @@ impl Graft<'_> {
             };
             let without = pipeline.nodes.clone();
             let mistakes = reader.apart(|reader| {
-                let children = children(reader, &without, at, plan, agents, defaults)?;
+                let children = children(reader, &without, at, plan, setting)?;
                 for problem in (self.vet)(pipeline, &without[at], plan, &children) {
                     reader.note(Note::at(None, problem));
                 }
@@ -99,8 +103,7 @@ fn children(
     nodes: &[Node],
     at: usize,
     plan: &Delegated,
-    agents: &Agents,
-    defaults: Option<&Fields>,
+    setting: &Setting,
 ) -> Option<Vec<Node>> {
     let parent = &nodes[at];
     let root = reader.parse("plan.yaml", plan.text.to_string())?;
@@ -116,13 +119,15 @@ fn children(
     let owners = Vec::from_iter(parent.agents.iter().map(|agent| &agent.name));
     let last_resort = reader.parse(FLAGS, serde_json::json!({"agent": owners}).to_string())?;
     let last_resort = reader.entries(&last_resort, "the defaults")?;
-    let given = defaults.into_iter().flat_map(|defaults| defaults.entries.iter());
+    let given = setting.defaults.into_iter().flat_map(|defaults| defaults.entries.iter());
     let inherited = given.filter(|entry| INHERITED.contains(&&*entry.key)).chain(&*last_resort);
     let defaults = Fields { entries: inherited.cloned().collect(), place: root.place };
 
     let mut declared = Declared::new(reader, &entries, None, &|| Ok(Vec::new()));
     declared.nodes.iter_mut().for_each(|child| child.item = parent.contract.item.clone());
-    let mut contracts = Contracts::new(parent.contract.sandbox.clone(), &declared, agents);
+    let mut contracts = Contracts::new(parent.contract.sandbox.clone(), &declared, setting.agents);
+    contracts.shared =
+        vec![(Some(root.place), setting.shared_bytes + inherited_bytes(parent, nodes))];
     contracts.delegated = Some(root.place.file);
     let mut children = nodes::read(reader, &declared, KEYS, Some(&defaults), &mut contracts)?;
 
@@ -145,6 +150,18 @@ fn children(
         (child.diff_from, child.redo_on_stale) = (parent.diff_from.clone(), parent.redo_on_stale);
     }
     Some(children)
+}
+
+/// What each child has from its parent, for the limit on expansion. The parent's contract stands
+/// for the sandbox in it.
+fn inherited_bytes(parent: &Node, nodes: &[Node]) -> usize {
+    let needs = parent.needs.iter().map(|need| nodes[*need].name.as_str().len());
+    let locks = parent.locks.iter().map(String::len);
+    let outputs = parent.outputs.patterns().into_iter().map(|pattern| pattern.len());
+    let setup = parent.setup.iter().flat_map(Command::argv).map(|word| word.len());
+    let diff_from = parent.diff_from.iter().map(String::len);
+    let texts = needs.chain(locks).chain(outputs).chain(setup).chain(diff_from);
+    parent.name.as_str().len() + parent.contract.bytes + texts.map(weight).sum::<usize>()
 }
 
 /// Puts the children right before their parent, which then needs them, as they need what it did.

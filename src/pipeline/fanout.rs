@@ -1,9 +1,11 @@
 //! The nodes that a pipeline declares, with each `for_each` written out, before any is read.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
-use super::mistake::Note;
+use super::expansion::weight;
+use super::mistake::{Note, Place};
 use super::reader::{Fields, Reader};
 use super::yaml::{Entry, Kind, MAX_KEYS, Value};
 
@@ -22,6 +24,8 @@ pub struct Instance {
 }
 
 type List<'a> = &'a dyn Fn() -> Result<Vec<String>, String>;
+/// The folders of the base, listed when they are first needed.
+type Listed<'a> = LazyCell<Result<Vec<String>, String>, List<'a>>;
 
 impl Declared {
     pub fn new(
@@ -31,7 +35,7 @@ impl Declared {
         list: List,
     ) -> Self {
         let mut declared = Self { nodes: Vec::new(), index: HashMap::new(), folders: None };
-        let listed = std::cell::OnceCell::new();
+        let listed = Listed::new(list);
         for entry in entries {
             let own = match &entry.value.kind {
                 Kind::Map(keys) => {
@@ -41,14 +45,19 @@ impl Declared {
             };
             let first = declared.nodes.len();
             match own.or_else(|| defaults?.get("for_each")).filter(|value| !value.is_null()) {
+                None if first == MAX_KEYS && reader.is_first_reading() => {
+                    reader.note(too_many_nodes(entry.place));
+                    break;
+                }
                 None => declared.add(entry, None),
                 Some(value) => {
-                    let items = declared.items(reader, value, &|| listed.get_or_init(list).clone());
+                    let items = declared.items(reader, value, &listed);
                     if first + items.len() > MAX_KEYS {
-                        reader.note(Note::at(
-                            value.place,
-                            format!("this passes the limit of {MAX_KEYS} nodes"),
-                        ));
+                        reader.note(too_many_nodes(value.place));
+                        break;
+                    }
+                    let names = items.iter().map(|item| weight(entry.key.len() + item.len()));
+                    if reader.count(value.place, names.sum()).is_none() {
                         break;
                     }
                     items.into_iter().for_each(|item| declared.add(entry, Some(item)));
@@ -66,9 +75,9 @@ impl Declared {
         self.nodes.push(Instance { name, entry: entry.clone(), item });
     }
 
-    fn items(&mut self, reader: &mut Reader, value: &Value, list: List) -> Vec<String> {
+    fn items(&mut self, reader: &mut Reader, value: &Value, listed: &Listed) -> Vec<String> {
         let items = match &value.kind {
-            Kind::Map(_) => self.folders(reader, value, list),
+            Kind::Map(_) => self.folders(reader, value, listed),
             Kind::List(items) if items.is_empty() => {
                 reader.fail(value.place, "`for_each` has no item")
             }
@@ -90,13 +99,19 @@ impl Declared {
     }
 
     /// A folder that matches is one item, whatever lies below it.
-    fn folders(&mut self, reader: &mut Reader, value: &Value, list: List) -> Option<Vec<String>> {
+    fn folders(
+        &mut self,
+        reader: &mut Reader,
+        value: &Value,
+        listed: &Listed,
+    ) -> Option<Vec<String>> {
         let fields = reader.fields(value, "`for_each`", &["dirs"])?;
         let Some(patterns) = fields.get("dirs") else {
             return reader.fail(value.place, "`for_each` is a list, or has `dirs`");
         };
         let set = Some(reader.paths(Some(patterns))).filter(|set| !set.is_empty())?;
-        let all = list()
+        let all = listed
+            .as_ref()
             .map_err(|problem| {
                 reader.note(Note::at(
                     patterns.place,
@@ -111,10 +126,10 @@ impl Declared {
             set.matches(folder.as_bytes())
                 || ends_in_slash && set.matches(format!("{folder}/x").as_bytes())
         };
-        let topmost = all.into_iter().filter(|folder| {
+        let topmost = all.iter().filter(|folder| {
             matches(folder) && !folder.match_indices('/').any(|(end, _)| matches(&folder[..end]))
         });
-        let found = BTreeSet::from_iter(topmost);
+        let found = BTreeSet::from_iter(topmost.cloned());
         self.folders.get_or_insert_default().extend(found.iter().cloned());
         if found.is_empty() {
             return reader.fail(patterns.place, "no folder of the base commit matches this");
@@ -125,11 +140,20 @@ impl Declared {
     /// The nodes that a value names.
     pub fn find(&self, reader: &mut Reader, value: &Value) -> Option<Range<usize>> {
         let name = reader.with_item(value, str::to_string)?;
-        let found = self.index.get(&name).cloned();
-        if found.is_none() {
+        let Some(found) = self.index.get(&name).cloned() else {
             let groups = self.nodes.chunk_by(|a, b| a.entry.key == b.entry.key);
             reader.unknown(value.place, "node", &name, groups.map(|group| &*group[0].entry.key));
+            return None;
+        };
+        // The name of a `for_each` counts as the names of all its nodes.
+        if found.len() > 1 {
+            let names = self.nodes[found.clone()].iter().map(|node| weight(node.name.len()));
+            reader.count(value.place, names.sum())?;
         }
-        found
+        Some(found)
     }
+}
+
+fn too_many_nodes(place: Place) -> Note {
+    Note::at(place, format!("this passes the limit of {MAX_KEYS} nodes"))
 }

@@ -60,6 +60,11 @@ impl Pattern {
         Ok(Self { exclude: body.is_some(), globs })
     }
 
+    /// About how much memory it takes. Braces can make that far more than its text.
+    pub fn bytes(&self) -> usize {
+        self.globs.iter().map(Glob::bytes).sum()
+    }
+
     /// Matches this path and all below it, whatever characters it has.
     pub fn literal(path: &str) -> Self {
         let names = path.split('/').map(|name| Segment::Literal(name.into()));
@@ -145,6 +150,15 @@ impl Glob {
             Some(_) => {}
         }
         Ok(Self(segments))
+    }
+
+    fn bytes(&self) -> usize {
+        let segments = self.0.iter().map(|segment| match segment {
+            Segment::Any => 0,
+            Segment::Literal(name) => name.len(),
+            Segment::Wild(tokens) => tokens.iter().map(Token::bytes).sum(),
+        });
+        size_of::<Self>() + size_of_val(&self.0[..]) + segments.sum::<usize>()
     }
 
     /// The folders and name that every match begins with.
@@ -269,6 +283,13 @@ impl Segment {
 }
 
 impl Token {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Class { ranges, .. } => size_of::<Self>() + size_of_val(&ranges[..]),
+            _ => size_of::<Self>(),
+        }
+    }
+
     fn parse_class(chars: &mut std::iter::Peekable<std::str::Chars>) -> Result<Self, String> {
         let negated = chars.next_if(|c| matches!(c, '!' | '^')).is_some();
         let mut inside = Vec::new();

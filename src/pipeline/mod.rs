@@ -4,6 +4,9 @@ mod agents;
 mod budget;
 mod contract;
 pub mod delegation;
+mod expansion;
+#[cfg(test)]
+mod expansion_tests;
 mod fanout;
 pub mod glob;
 mod mistake;

@@ -1,11 +1,13 @@
 //! Reads a pipeline's nodes, and finds cycles among them.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::ops::Range;
 use std::time::Duration;
 
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::contract::Contracts;
+use super::expansion::weight;
 use super::fanout::{Declared, Instance};
 use super::mistake::{Note, Place, nearest};
 use super::reader::{Fields, Reader};
@@ -52,8 +54,12 @@ pub fn read(
     defaults: Option<&Fields>,
     contracts: &mut Contracts,
 ) -> Option<Vec<Node>> {
+    let mut nodes = Vec::new();
     let mut edges = Vec::new();
-    let nodes = Vec::from_iter(declared.nodes.iter().map(|instance| {
+    for instance in &declared.nodes {
+        if reader.is_over_limit() {
+            break;
+        }
         let entry = &instance.entry;
         reader.item = instance.item.clone();
         check_name(reader, entry, "a node");
@@ -63,23 +69,34 @@ pub fn read(
                 "no node can be named `person`, which on the board means you",
             ));
         }
+        if let Some(defaults) = defaults {
+            reader.count(defaults.place, defaults.entries.len() * weight(0));
+        }
         let keys =
             reader.fields(&entry.value, "a node", allowed).map(|own| Keys { entry, own, defaults });
         let needs = reader
             .each(keys.as_ref().and_then(|keys| keys.get("needs")), |reader, item| {
-                Some(Vec::from_iter(declared.find(reader, item)?.map(|index| (index, item.place))))
-            })
-            .concat();
-        let mut indices = Vec::from_iter(needs.iter().map(|(index, _)| *index));
+                Some(Need { nodes: declared.find(reader, item)?, place: item.place })
+            });
+        let mut indices = Vec::from_iter(needs.iter().flat_map(|need| need.nodes.clone()));
         indices.sort_unstable();
         indices.dedup();
         edges.push(needs);
-        let node = node(reader, &keys?, indices, contracts)?;
-        Some(Node { name: instance.name.as_str().into(), ..node })
-    }));
+        let node = keys.and_then(|keys| node(reader, &keys, indices, contracts));
+        nodes.push(node.map(|node| Node { name: instance.name.as_str().into(), ..node }));
+    }
     reader.item = None;
+    if reader.is_over_limit() {
+        return None;
+    }
     report_cycles(reader, &declared.nodes, &edges);
     nodes.into_iter().collect()
+}
+
+/// One name in a node's `needs`.
+struct Need {
+    nodes: Range<usize>,
+    place: Place,
 }
 
 /// A node's own keys, over the defaults.
@@ -102,8 +119,11 @@ impl Keys<'_> {
         // A misspelt key is one mistake, and is reported as unknown.
         let all =
             self.own.entries.iter().chain(self.defaults.iter().flat_map(|d| d.entries.iter()));
+        // Looking for one is slow, so past the first mistakes any unknown key is taken for it.
+        let is_thorough = reader.still_suggests();
         let misspelt = |entry: &Entry| {
-            !KEYS.contains(&&*entry.key) && nearest(&entry.key, KEYS.iter().copied()) == Some(key)
+            !KEYS.contains(&&*entry.key)
+                && (!is_thorough || nearest(&entry.key, KEYS.iter().copied()) == Some(key))
         };
         if self.written(key).is_none() && !all.into_iter().any(misspelt) {
             reader.note(Note::at(
@@ -197,19 +217,22 @@ pub fn key_problem(key: &str) -> Option<String> {
 }
 
 /// Notes one shortest cycle for each knot of nodes that need each other.
-fn report_cycles(reader: &mut Reader, nodes: &[Instance], edges: &[Vec<(usize, Place)>]) {
-    let pairs = edges.iter().enumerate().flat_map(|(from, needs)| {
-        needs.iter().map(move |(to, _)| (NodeIndex::new(from), NodeIndex::new(*to)))
+fn report_cycles(reader: &mut Reader, nodes: &[Instance], edges: &[Vec<Need>]) {
+    let needed_by = |node: usize| {
+        edges[node].iter().flat_map(|need| need.nodes.clone().map(|index| (index, need.place)))
+    };
+    let pairs = (0..edges.len()).flat_map(|from| {
+        needed_by(from).map(move |(to, _)| (NodeIndex::new(from), NodeIndex::new(to)))
     });
     for knot in petgraph::algo::kosaraju_scc(&DiGraph::<(), ()>::from_edges(pairs)) {
         let members = HashSet::<usize>::from_iter(knot.iter().map(|node| node.index()));
         let Some(&start) = members.iter().min() else { continue };
         let (mut came_from, mut queue) = (HashMap::new(), VecDeque::from([start]));
         while let Some(node) = queue.pop_front() {
-            for (next, place) in edges[node].iter().filter(|(next, _)| members.contains(next)) {
-                came_from.entry(*next).or_insert_with(|| {
-                    queue.push_back(*next);
-                    (node, *place)
+            for (next, place) in needed_by(node).filter(|(next, _)| members.contains(next)) {
+                came_from.entry(next).or_insert_with(|| {
+                    queue.push_back(next);
+                    (node, place)
                 });
             }
         }

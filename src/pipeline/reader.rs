@@ -11,6 +11,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::Command;
+use super::expansion::{Expansion, weight};
 use super::glob::{PathSet, Pattern};
 use super::mistake::{Mistakes, Note, Place, nearest};
 use super::yaml::{self, Entry, Kind, Value};
@@ -31,6 +32,7 @@ pub struct Reader<'a> {
     /// The item of the `for_each` node that is being read.
     pub item: Option<String>,
     parsed: BTreeMap<String, Option<Value>>,
+    expansion: Expansion,
 }
 
 /// The entries of a mapping whose keys are all known.
@@ -65,6 +67,7 @@ impl<'a> Reader<'a> {
             params: BTreeMap::new(),
             item: None,
             parsed: BTreeMap::new(),
+            expansion: Expansion::new(root.is_none()),
         }
     }
 
@@ -76,13 +79,54 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Reads something whose mistakes aren't the pipeline's, and returns those.
+    /// Counts bytes towards the limit on expansion. Past it, this and all reading give None, and
+    /// no further mistake is noted.
+    pub fn count(&mut self, at: impl Into<Option<Place>>, bytes: usize) -> Option<()> {
+        if self.is_over_limit() {
+            return None;
+        }
+        self.expansion.add(at.into(), bytes);
+        if self.is_over_limit() {
+            self.notes.push(self.expansion.refusal());
+            return None;
+        }
+        Some(())
+    }
+
+    pub fn is_over_limit(&self) -> bool {
+        self.expansion.is_over_limit()
+    }
+
+    /// Whether these texts are new, as opposed to stored with a goal.
+    pub fn is_first_reading(&self) -> bool {
+        self.root.is_some()
+    }
+
+    /// Also returns how many bytes the reading counted for.
+    pub fn measure<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> (T, usize) {
+        let before = self.expansion.bytes();
+        let result = read(self);
+        (result, self.expansion.bytes() - before)
+    }
+
+    /// What is read from here on has the whole limit to itself, even in a stored pipeline.
+    pub fn count_afresh(&mut self) {
+        self.expansion = Expansion::default();
+    }
+
+    /// Reads something whose mistakes aren't the pipeline's, and returns those. With any, it counts
+    /// for nothing.
     pub fn apart(&mut self, read: impl FnOnce(&mut Self) -> Option<()>) -> Option<Mistakes> {
         let own = std::mem::take(&mut self.notes);
+        let expansion = self.expansion;
         let is_read = read(self).is_some();
         self.parsed.retain(|_, value| value.is_some());
         let notes = std::mem::replace(&mut self.notes, own);
-        (!is_read || !notes.is_empty()).then(|| Mistakes::new(notes, &self.files))
+        if is_read && notes.is_empty() {
+            return None;
+        }
+        self.expansion = expansion;
+        Some(Mistakes::new(notes, &self.files))
     }
 
     pub fn file(&mut self, path: &str, named_at: Option<Place>) -> Option<Value> {
@@ -99,24 +143,41 @@ impl<'a> Reader<'a> {
                 return None;
             }
         };
-        let value = self.parse(path, text);
+        let value = self.parse_named(path, text, named_at);
         self.parsed.entry(path.into()).or_insert(value).clone()
     }
 
     pub fn parse(&mut self, name: &str, text: String) -> Option<Value> {
-        let parsed = yaml::parse(&text, self.files.len(), &mut self.notes);
+        self.parse_named(name, text, None)
+    }
+
+    /// A file that another names counts towards the limit, since there may be one for each node.
+    fn parse_named(&mut self, name: &str, text: String, named_at: Option<Place>) -> Option<Value> {
+        let mut notes = Vec::new();
+        let parsed = yaml::parse(&text, self.files.len(), &mut notes);
+        let bytes = text.len().max(parsed.as_ref().map_or(0, |file| file.expanded_bytes));
         self.files.push((name.into(), text));
-        parsed.map_err(|note| self.notes.push(note)).ok()
+        let root = parsed.map(|file| file.root).map_err(|note| notes.push(note)).ok();
+        notes.into_iter().for_each(|note| self.note(note));
+        if let Some(place) = named_at {
+            self.count(place, bytes)?;
+        }
+        root
     }
 
     /// Text with `${{ item }}` filled in, after `quote` has made the item fit its place.
     pub fn with_item(&mut self, value: &Value, quote: fn(&str) -> String) -> Option<String> {
         let text = self.text(value)?;
+        let item = self.item.as_deref().map(quote);
         let mut parts = text.split("${{");
         let mut result = parts.next().unwrap_or_default().to_string();
         for part in parts {
-            match (after_item(part), &self.item) {
-                (Some(rest), Some(item)) => result += &(quote(item) + rest),
+            match (after_item(part), &item) {
+                (Some(rest), Some(item)) => {
+                    self.count(value.place, item.len())?;
+                    result += item;
+                    result += rest;
+                }
                 (Some(_), None) => return self.fail(value.place, NO_ITEM),
                 (None, _) => result += &format!("${{{{{part}"),
             }
@@ -133,8 +194,17 @@ impl<'a> Reader<'a> {
         None
     }
 
+    /// A mistake counts too, since each node that shares it notes it again.
     pub fn note(&mut self, note: Note) {
-        self.notes.push(note);
+        let bytes = size_of::<Note>() + weight(note.message.len());
+        if self.count(note.place, bytes).is_some() {
+            self.notes.push(note);
+        }
+    }
+
+    /// Whether `unknown` would look at the known names.
+    pub fn still_suggests(&self) -> bool {
+        self.notes.len() < MAX_SUGGESTIONS && !self.is_over_limit()
     }
 
     pub fn unknown<'n>(
@@ -152,13 +222,17 @@ impl<'a> Reader<'a> {
                 _ => format!("no such {what} is declared"),
             },
         };
-        let hint = (self.notes.len() < MAX_SUGGESTIONS).then(suggest);
+        let hint = self.still_suggests().then(suggest);
         self.note(Note::at(at, format!("unknown {what} `{name}`")).hint(hint));
     }
 
     pub fn entries(&mut self, value: &Value, what: &str) -> Option<Rc<[Entry]>> {
         match &value.kind {
-            Kind::Map(entries) => Some(entries.clone()),
+            Kind::Map(entries) => {
+                let keys = entries.iter().map(|entry| weight(entry.key.len())).sum();
+                self.count(value.place, keys)?;
+                Some(entries.clone())
+            }
             _ if value.is_null() => Some(Rc::new([])),
             _ => self.fail(value.place, format!("{what} must be a mapping of `key: value`")),
         }
@@ -178,6 +252,9 @@ impl<'a> Reader<'a> {
     }
 
     pub fn text(&mut self, value: &Value) -> Option<String> {
+        if let Kind::Scalar { text, .. } = &value.kind {
+            self.count(value.place, weight(text.len()))?;
+        }
         let hint = match &value.kind {
             Kind::Scalar { text, .. } if text.contains('\0') => "it has a NUL character",
             Kind::Scalar { text, .. } => return Some(text.to_string()),
@@ -218,11 +295,16 @@ impl<'a> Reader<'a> {
     pub fn template(&mut self, value: &Value, what: &str) -> Option<String> {
         let text = self.filled(value, what)?;
         let (mut result, mut rest) = (String::new(), text.as_str());
-        while let Some((before, after)) = rest.split_once("${{") {
+        // Past the last `}}` there is nothing to fill in, and each search for one would be long.
+        let unclosed = text.rfind("}}").map_or(text.len(), |at| text.len() - at - "}}".len());
+        while let Some((before, after)) = rest.split_once("${{")
+            && after.len() > unclosed
+        {
             result.push_str(before);
             if let Some(after) = after_item(after) {
-                let Some(item) = &self.item else { return self.fail(value.place, NO_ITEM) };
-                result.push_str(item);
+                let Some(item) = self.item.clone() else { return self.fail(value.place, NO_ITEM) };
+                self.count(value.place, item.len())?;
+                result.push_str(&item);
                 rest = after;
                 continue;
             }
@@ -240,15 +322,15 @@ impl<'a> Reader<'a> {
                 Some(_) if result.len() as u64 > super::source::MAX_FILE_BYTES => {
                     return self.fail(value.place, format!("{what} passes the limit of 32 MiB"));
                 }
-                Some(param) => result.push_str(param),
+                Some(param) => {
+                    result.push_str(param);
+                    self.count(value.place, param.len())?;
+                }
                 None => {
-                    let known = Vec::from_iter(self.params.keys().cloned());
-                    self.unknown(
-                        value.place,
-                        "param",
-                        name.trim(),
-                        known.iter().map(String::as_str),
-                    );
+                    let params = std::mem::take(&mut self.params);
+                    let known = params.keys().map(String::as_str);
+                    self.unknown(value.place, "param", name.trim(), known);
+                    self.params = params;
                 }
             }
             rest = after;
@@ -267,7 +349,14 @@ impl<'a> Reader<'a> {
             Some(one) => std::slice::from_ref(one),
             None => &[],
         };
-        items.iter().filter_map(|item| read(self, item)).collect()
+        let mut results = Vec::new();
+        for item in items {
+            if self.is_over_limit() {
+                break;
+            }
+            results.extend(read(self, item));
+        }
+        results
     }
 
     pub fn choice<T: Copy>(&mut self, value: Option<&Value>, options: &[(&str, T)]) -> Option<T> {
@@ -320,7 +409,10 @@ impl<'a> Reader<'a> {
         let patterns = self.each(value, |reader, item| {
             let text = reader.with_item(item, super::glob::escape)?;
             let bad = |problem| Note::at(item.place, format!("bad pattern `{text}`: {problem}"));
-            Pattern::parse(&text).map_err(|problem| reader.note(bad(problem))).ok()
+            let pattern =
+                Pattern::parse(&text).map_err(|problem| reader.note(bad(problem))).ok()?;
+            reader.count(item.place, pattern.bytes())?;
+            Some(pattern)
         });
         let set = PathSet::from_iter(patterns);
         if set.is_empty() && !set.exclude.is_empty() && self.notes.len() == before {

@@ -1,6 +1,6 @@
 //! Rules about agents that hold across nodes: who may review or decide, and whose cost must be known.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::mistake::Note;
@@ -11,6 +11,9 @@ pub fn check(reader: &mut Reader, pipeline: &Pipeline) {
     let nodes = &pipeline.nodes;
     let mut deciders = HashMap::new();
     for node in nodes {
+        if reader.is_over_limit() {
+            return;
+        }
         for (key, place) in &node.decides {
             if let Some(other) = deciders.insert(key, &node.name) {
                 reader.note(Note::at(
@@ -39,9 +42,13 @@ pub fn check(reader: &mut Reader, pipeline: &Pipeline) {
 }
 
 fn no_self_review(reader: &mut Reader, contract: &Contract, worker: &Node) {
+    if contract.reviews.is_empty() {
+        return;
+    }
+    let owners = HashSet::<&String>::from_iter(worker.agents.iter().map(|owner| &owner.name));
     for review in &contract.reviews {
         let name = &review.agent.name;
-        if worker.agents.iter().any(|owner| owner.name == *name) {
+        if owners.contains(name) {
             let message = format!(
                 "`{name}` can't review this work, since it is an owner of `{}`",
                 worker.name

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::agents::Agents;
 use super::contract::Contracts;
-use super::delegation::Graft;
+use super::delegation::{Graft, Setting};
+use super::expansion::weight;
 use super::fanout::Declared;
 use super::mistake::Note;
 use super::reader::{Fields, Reader};
@@ -67,6 +68,9 @@ pub fn pipeline(
         None => written.map(|text| text.trim().into()),
     };
     reader.params = params(reader, top.get("params"), &definition.params);
+    let objective_bytes = objective.as_ref().map_or(0, String::len);
+    let params_bytes =
+        reader.params.iter().map(|(name, text)| weight(name.len() + text.len())).sum();
     let concurrency = reader.number(top.get("concurrency"), 1..=10_000).unwrap_or(4);
     let budget = Budget::read(reader, top.get("budget"));
     let remembers = reader
@@ -76,7 +80,11 @@ pub fn pipeline(
         )
         .unwrap_or(true);
     let notify = top.get("notify").and_then(|value| notify(reader, value));
-    let sandbox = SandboxSpec::default().merged(reader, top.get("sandbox"));
+    let (sandbox, sandbox_bytes) =
+        reader.measure(|reader| SandboxSpec::default().merged(reader, top.get("sandbox")));
+    let shared =
+        [("objective", objective_bytes), ("params", params_bytes), ("sandbox", sandbox_bytes)];
+    let shared = shared.map(|(key, bytes)| (top.get(key).map(|value| value.place), bytes));
     let agents = Agents::read(reader, top.get("agents"));
 
     let defaults =
@@ -100,6 +108,7 @@ pub fn pipeline(
     let declared = Declared::new(reader, &entries.unwrap_or_default(), defaults.as_ref(), list);
     definition.folders = declared.folders.clone();
     let mut contracts = Contracts::new(sandbox.into(), &declared, &agents);
+    contracts.shared = shared.into();
     let mut nodes = nodes::read(reader, &declared, nodes::KEYS, defaults.as_ref(), &mut contracts);
     match (&definition.sentence, nodes.as_deref_mut()) {
         (Some(sentence), Some([node])) => sentence.apply(reader, node),
@@ -139,7 +148,9 @@ pub fn pipeline(
     };
     roles::check(reader, &pipeline);
     if let Some(graft) = graft {
-        graft.onto(reader, &mut pipeline, &agents, defaults.as_ref());
+        let shared_bytes = objective_bytes + params_bytes + sandbox_bytes;
+        let setting = Setting { agents: &agents, defaults: defaults.as_ref(), shared_bytes };
+        graft.onto(reader, &mut pipeline, &setting);
     }
     Some(pipeline)
 }

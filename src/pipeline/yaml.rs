@@ -14,8 +14,8 @@ use super::mistake::{Note, Place};
 pub const MAX_KEYS: usize = 25_000;
 const MAX_DEPTH: usize = 64;
 /// With every alias written out, each value counting for `VALUE_WEIGHT` bytes beside its text.
-const MAX_EXPANDED: usize = 256 << 20;
-const VALUE_WEIGHT: usize = 64;
+pub const MAX_EXPANDED: usize = 256 << 20;
+pub const VALUE_WEIGHT: usize = 64;
 
 #[derive(Clone)]
 pub struct Value {
@@ -44,8 +44,14 @@ impl Value {
     }
 }
 
+pub struct Document {
+    pub root: Value,
+    /// With every alias written out.
+    pub expanded_bytes: usize,
+}
+
 /// Mistakes that leave the rest readable go to `notes`; any other is the error.
-pub fn parse(text: &str, file: usize, notes: &mut Vec<Note>) -> Result<Value, Note> {
+pub fn parse(text: &str, file: usize, notes: &mut Vec<Note>) -> Result<Document, Note> {
     let mut builder = Builder { file, notes, open: Vec::new(), anchors: HashMap::new(), size: 0 };
     let mut root: Option<Value> = None;
     for event in Parser::new_from_str(text) {
@@ -71,7 +77,9 @@ pub fn parse(text: &str, file: usize, notes: &mut Vec<Note>) -> Result<Value, No
             (None, _) => {}
         }
     }
-    root.ok_or_else(|| Note::at(Place { file, start: 0, end: 0 }, "the file is empty"))
+    let root =
+        root.ok_or_else(|| Note::at(Place { file, start: 0, end: 0 }, "the file is empty"))?;
+    Ok(Document { root, expanded_bytes: builder.size })
 }
 
 fn too_deep(place: Place) -> Note {

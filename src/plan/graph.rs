@@ -13,6 +13,12 @@ use crate::pipeline::glob::PathSet;
 
 /// Past this many, a pair that other edges already keep apart is no longer listed.
 const MAX_LISTED: usize = 10_000;
+/// Two fanned-out nodes can make an edge of each pair of their items. Once the edges have taken
+/// this much, a node with many rivals waits for every earlier node instead, which takes few.
+const MAX_EDGE_BYTES: usize = 8 << 20;
+/// What an edge counts for, beside its path.
+const EDGE_BYTES: usize = 64;
+const MANY_RIVALS: usize = 8;
 
 /// Indices are places in the plan's order, so every edge points to a higher one.
 #[derive(Debug, Default)]
@@ -77,6 +83,7 @@ impl Graph {
         let mut graph =
             Self { after: vec![Vec::new(); nodes.len()], descendants, ..Self::default() };
         let mut owners = Owners::default();
+        let mut edge_bytes = 0;
         let mut known = HashMap::<(&PathSet, &PathSet), Option<Option<String>>>::new();
         for (index, node) in nodes.iter().enumerate() {
             let (mut needed, mut upstream) = (FixedBitSet::new(), FixedBitSet::new());
@@ -87,6 +94,13 @@ impl Graph {
             let mut before = node.needs.clone();
             let mut rivals = owners.rivals(&node.owns, index);
             rivals.difference_with(&needed);
+            if edge_bytes > MAX_EDGE_BYTES && are_many(&rivals, &upstream) {
+                for first in graph.wait_for_all(index, &mut upstream) {
+                    graph.serialized.push(Serialized { first, then: index, path: None });
+                    before.push(first);
+                }
+                rivals.clear();
+            }
             // The latest first, since an edge to it often implies those to the earlier ones.
             let mut limit = index;
             while let Some(rival) = highest_below(&rivals, limit) {
@@ -102,6 +116,7 @@ impl Graph {
                     false => witness(pair),
                 };
                 let Some(path) = witness else { continue };
+                edge_bytes += EDGE_BYTES + path.as_ref().map_or(0, String::len);
                 graph.serialized.push(Serialized { first: rival, then: index, path });
                 if !implied {
                     include(&mut upstream, rival, &graph.upstream[rival]);
@@ -111,11 +126,16 @@ impl Graph {
             // A child builds on all that its parent's agent saw when it made the plan.
             for elder in std::iter::successors(node.parent, |elder| nodes[*elder].parent) {
                 let (owns, first) = (&nodes[elder].owns, graph.descendants[elder].start);
-                for rival in owners.rivals(owns, index).ones().rev().filter(|rival| *rival < first)
-                {
+                let mut rivals = owners.rivals(owns, index);
+                rivals.remove_range(first..);
+                if edge_bytes > MAX_EDGE_BYTES && are_many(&rivals, &upstream) {
+                    before.extend(graph.wait_for_all(first, &mut upstream));
+                }
+                for rival in rivals.ones().rev() {
                     if !upstream.contains(rival) && witness((&nodes[rival].owns, owns)).is_some() {
                         include(&mut upstream, rival, &graph.upstream[rival]);
                         before.push(rival);
+                        edge_bytes += EDGE_BYTES;
                     }
                 }
             }
@@ -130,10 +150,28 @@ impl Graph {
         graph
     }
 
+    /// Puts the first `count` nodes into `upstream`. Returns those that need an edge for that.
+    fn wait_for_all(&self, count: usize, upstream: &mut FixedBitSet) -> Vec<usize> {
+        let mut missing = FixedBitSet::with_capacity(count);
+        missing.insert_range(..);
+        missing.difference_with(upstream);
+        let mut direct = Vec::new();
+        while let Some(latest) = missing.maximum() {
+            include(upstream, latest, &self.upstream[latest]);
+            missing.difference_with(upstream);
+            direct.push(latest);
+        }
+        direct
+    }
+
     /// Whether one of the two is upstream of the other.
     pub fn are_ordered(&self, a: usize, b: usize) -> bool {
         self.upstream[a.max(b)].contains(a.min(b))
     }
+}
+
+fn are_many(rivals: &FixedBitSet, upstream: &FixedBitSet) -> bool {
+    rivals.difference_count(upstream) > MANY_RIVALS
 }
 
 fn witness((first, then): (&PathSet, &PathSet)) -> Option<Option<String>> {
@@ -156,4 +194,37 @@ fn highest_below(set: &FixedBitSet, limit: usize) -> Option<usize> {
         let block = set.as_slice()[at] & (usize::MAX >> (BITS - kept));
         block.checked_ilog2().map(|bit| at * BITS + bit as usize)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pipeline::Definition;
+
+    /// Each item of `rows` shares a path with each item of `columns`, and with no other row.
+    fn grid(size: usize) -> Graph {
+        let items = Vec::from_iter(0..size);
+        let text = format!(
+            "defaults: {{agent: claude, task: t, contract: {{checks: ok}}, for_each: {items:?}}}
+nodes:
+  rows: {{owns: 'a/${{{{ item }}}}/*'}}
+  columns: {{owns: 'a/*/${{{{ item }}}}'}}"
+        );
+        let texts = [("p.yaml".into(), text)].into();
+        let definition = Definition { file: "p.yaml".into(), texts, ..Definition::default() };
+        Graph::new(&ordered(definition.parse().unwrap().nodes))
+    }
+
+    #[test]
+    fn a_small_grid_of_owners_keeps_all_its_parallelism() {
+        let graph = grid(30);
+        assert!((30..60).all(|column| graph.before[column] == Vec::from_iter(0..30)));
+    }
+
+    #[test]
+    fn a_large_grid_of_owners_takes_turns_with_a_bounded_number_of_edges() {
+        let graph = grid(600);
+        assert!((0..600).all(|row| (600..1200).all(|column| graph.are_ordered(row, column))));
+        assert!(graph.before.iter().map(Vec::len).sum::<usize>() < MAX_EDGE_BYTES / EDGE_BYTES);
+    }
 }
