@@ -1,15 +1,15 @@
 //! The memories and models that this daemon has open. No goal waits for a download.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::sync::Mutex;
 
-use super::{Daemon, Member, Problem, blocking};
-use crate::environment::Environment;
-use crate::memory::{self, Memory, Mind, Model, Objection, Reply, Request, Source, Voice};
+use super::models::Models;
+use super::{Daemon, Member, Problem};
+use crate::memory::{self, Memory, Mind, Objection, Reply, Request, Voice};
 use crate::plan::Plan;
 use crate::record::GoalId;
 
@@ -20,9 +20,7 @@ const CATCH_UP: u32 = 8;
 pub struct Minds {
     /// With the inode of each file, since a user may delete or replace it.
     memories: Mutex<HashMap<PathBuf, (u64, Arc<Memory>)>>,
-    /// None is one that doesn't load.
-    models: Mutex<HashMap<PathBuf, Option<Arc<Model>>>>,
-    downloads: Mutex<HashSet<PathBuf>>,
+    models: Models,
 }
 
 impl Minds {
@@ -66,37 +64,11 @@ impl Daemon {
     }
 
     pub(super) async fn mind(&self, goal: &GoalId, memory: Arc<Memory>) -> Result<Mind> {
-        let mind = Mind { memory, model: self.model(goal, self.environment(goal)).await };
+        let note = |text| self.note(goal, text);
+        let model = self.minds.models.find(self.environment(goal), note).await;
+        let mind = Mind { memory, model };
         mind.embed(CATCH_UP).await?;
         Ok(mind)
-    }
-
-    async fn model(&self, goal: &GoalId, environment: Arc<Environment>) -> Option<Arc<Model>> {
-        match Source::of(&environment) {
-            Source::None(_) => None,
-            Source::Hub(folder) => {
-                if self.minds.downloads.lock().await.insert(folder.clone()) {
-                    self.note(goal, format!("memory is searched by words alone until its model is downloaded ({} MB)", Source::BYTES / 1_000_000));
-                    std::thread::spawn(move || {
-                        Source::download(&folder, &environment, &drop)
-                            .inspect_err(|error| tracing::warn!("{error:#}"))
-                    });
-                }
-                None
-            }
-            Source::Folder(folder) => {
-                let mut models = self.minds.models.lock().await;
-                if !models.contains_key(&folder) {
-                    let its_folder = folder.clone();
-                    let loaded = blocking(move || Model::load(&its_folder)).await;
-                    let loaded = loaded.inspect_err(|error| {
-                        self.note(goal, format!("memory is searched by words alone: {error:#}"))
-                    });
-                    models.insert(folder.clone(), loaded.ok().map(Arc::new));
-                }
-                models.get(&folder)?.clone()
-            }
-        }
     }
 
     /// Names this repository in the memory.

@@ -22,6 +22,7 @@ mod location;
 mod look;
 mod members;
 mod minds;
+mod models;
 mod notify;
 mod problem;
 mod project;

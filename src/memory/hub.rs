@@ -94,6 +94,8 @@ impl Source {
         let agent = config
             .timeout_recv_body(Some(Duration::from_secs(1800)))
             .timeout_send_request(Some(patience))
+            // A hub that goes silent must fail the download, or it would never be tried again.
+            .timeout_per_read(Some(patience))
             .build()
             .new_agent();
         for (at, name) in FILES.iter().enumerate().filter(|(at, _)| !is_whole(folder, *at)) {

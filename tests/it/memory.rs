@@ -1,6 +1,6 @@
 //! The memory: by itself, with the real embedding model, and in goals.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 
 use serde_json::{Value, json};
 
@@ -263,4 +263,89 @@ fn an_agent_cannot_revive_a_refuted_solution() {
         Vec::from_iter(hits(&repo, LOCKED).iter().map(|hit| hit["status"].clone())),
         ["refuted"]
     );
+}
+
+/// Runs a new goal whose agent searches the daemon's memory. Returns `meaning` or `words`.
+fn searched_by(repo: &Repo) -> String {
+    repo.cli(&format!("run p.yaml --id g{}", fastrand::u64(..)), 0);
+    let found: Value = serde_json::from_str(&repo.sh("cat $S/found")).unwrap();
+    found["by"].as_str().unwrap().into()
+}
+
+fn searching_project() -> Repo {
+    let repo = Repo::new();
+    repo.one_node("gatework memory search locked --json > $S/found; touch a", "true", "");
+    repo
+}
+
+/// A hub that serves the files of a folder, but fails the first requests. Returns its address.
+fn unreliable_hub(folder: String, failures: usize) -> String {
+    let hub = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("http://{}", hub.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for (number, mut stream) in hub.incoming().flatten().enumerate() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+            let name = head[0].split(' ').nth(1).unwrap().rsplit('/').next().unwrap();
+            let mut status = "503 Unavailable";
+            let mut body = Vec::new();
+            if number >= failures {
+                status = "200 OK";
+                body = std::fs::read(format!("{folder}/{name}")).unwrap();
+            }
+            let length = body.len();
+            write!(
+                stream,
+                "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n"
+            )
+            .unwrap();
+            stream.write_all(&body).unwrap();
+        }
+    });
+    address
+}
+
+#[test]
+fn a_failed_download_is_tried_again_by_the_same_daemon_after_a_growing_pause() {
+    let mut repo = searching_project();
+    repo.env.remove("HF_HUB_OFFLINE");
+    repo.set("HF_ENDPOINT", &unreliable_hub(model(), 2));
+    assert_eq!(searched_by(&repo), "words");
+    let daemon = repo.daemon()["pid"].clone();
+    until("the model to be used", || searched_by(&repo) == "meaning");
+    assert_eq!(repo.daemon()["pid"], daemon);
+    has(&repo.sh("cat .git/gatework/daemon.log"), &["503", "again after 2s", "again after 4s"]);
+}
+
+#[test]
+fn a_model_folder_that_was_mended_is_loaded_by_the_same_daemon() {
+    let mut repo = searching_project();
+    repo.sh(&format!(
+        "mkdir $S/model; cd $S/model; ln -s {}/*.* .; rm config.json; echo '{{' > config.json",
+        model()
+    ));
+    repo.set("GATEWORK_MODEL", repo.scratch.join("model").to_str().unwrap());
+    assert_eq!(searched_by(&repo), "words");
+    repo.sh(&format!("cat {}/config.json > $S/model/config.json", model()));
+    assert_eq!(searched_by(&repo), "meaning");
+}
+
+#[test]
+fn a_hub_that_goes_silent_fails_the_download() {
+    for start_of_reply in ["", "HTTP/1.1 200 OK\r\nContent-Length: 612\r\n\r\n{"] {
+        let mut repo = Repo::new();
+        let hub = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        repo.env.remove("HF_HUB_OFFLINE");
+        repo.set("HF_ENDPOINT", &format!("http://{}", hub.local_addr().unwrap()));
+        repo.set("HF_HUB_DOWNLOAD_TIMEOUT", "1");
+        let mut search = repo.spawn("memory search x");
+        let mut stream = hub.accept().unwrap().0;
+        BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+        stream.write_all(start_of_reply.as_bytes()).unwrap();
+        until("the search to give up", || search.try_wait().unwrap().is_some());
+        has(
+            &ended(search.wait_with_output().unwrap(), 0, "search").err,
+            &["words alone", "timeout"],
+        );
+    }
 }
