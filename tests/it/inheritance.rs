@@ -82,6 +82,17 @@ fn a_shell_inherits_nothing_from_its_client() {
 }
 
 #[test]
+fn the_clients_variables_reach_no_program_that_makes_a_shells_sandbox() {
+    let repo = Repo::new();
+    project(&repo, json!({}), "true");
+    // Each program that gets these writes a file that names it.
+    repo.sh(
+        "$GATEWORK status; LD_DEBUG=files LD_DEBUG_OUTPUT=$S/loaded $GATEWORK gate p.yaml --shell",
+    );
+    assert_eq!(repo.sh("grep -lE 'bwrap|setpriv' $S/loaded.* || [ $? = 1 ]"), "");
+}
+
+#[test]
 fn landed_files_and_the_state_still_follow_the_users_umask() {
     let repo = Repo::new();
     project(&repo, json!({}), "true");

@@ -363,8 +363,12 @@ impl Sandbox for Bubble {
         let own =
             [self.program.as_os_str()].into_iter().chain(self.arguments.iter().map(AsRef::as_ref));
         let session = ["/usr/bin/setsid", "-c", "-w"].into_iter().filter(|_| on_terminal);
-        // A shell has only a check's variables, and none of those is the submitter's.
-        own.map(|word| word.to_string_lossy().into())
+        // The client's own variables stay out of the programs that have privileges.
+        ["/usr/bin/env", "-i"]
+            .map(String::from)
+            .into_iter()
+            .chain(own.map(|word| word.to_string_lossy().into()))
+            // A shell has only a check's variables, and none of those is the submitter's.
             .chain(["/usr/bin/env", "-i", "--"].map(String::from))
             .chain(self.request.assignments())
             .chain(session.map(String::from))
