@@ -177,6 +177,8 @@ pub enum Command {
     Supervise { folder: PathBuf },
     #[command(name = crate::client::Warden::SUBCOMMAND, hide = true)]
     Warden { variable: String },
+    #[command(name = crate::workspace::Lander::SUBCOMMAND, hide = true)]
+    Lander { root: PathBuf, git_dir: PathBuf },
     #[command(name = crate::sandbox::relay::SUBCOMMAND, hide = true)]
     Relay { socket: PathBuf },
     #[command(name = crate::sandbox::Visit::SUBCOMMAND, hide = true)]

@@ -56,6 +56,10 @@ pub fn main() -> ExitCode {
             crate::client::Warden::serve(&variable);
             Ok(Exit::Done)
         }
+        Command::Lander { root, git_dir } => {
+            crate::workspace::Lander::serve(root, git_dir);
+            Ok(Exit::Done)
+        }
         Command::Contain { cell, argv } => {
             stand_in(async { serde_json::from_str::<Cell>(&cell)?.run(argv).await })
         }
@@ -139,6 +143,7 @@ async fn dispatch(out: &Out, command: Command) -> Outcome {
         }
         Command::Supervise { .. }
         | Command::Warden { .. }
+        | Command::Lander { .. }
         | Command::Contain { .. }
         | Command::Visit { .. }
         | Command::Relay { .. }

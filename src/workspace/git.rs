@@ -54,22 +54,6 @@ impl Git {
         git
     }
 
-    /// A script whose arguments are another command, which keeps its variables.
-    pub fn in_shell(script: &str, inner: Option<Self>) -> Self {
-        let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", script, "sh"]).stdin(Stdio::null());
-        if let Some(Self(inner)) = &inner {
-            shell.arg(inner.get_program()).args(inner.get_args());
-            for (name, value) in inner.get_envs() {
-                match value {
-                    Some(value) => shell.env(name, value),
-                    None => shell.env_remove(name),
-                };
-            }
-        }
-        Self(shell)
-    }
-
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.0.args(args);
         self

@@ -4,6 +4,7 @@
 //! them. The git program is run only for the user's refs and checkout, and to move packs.
 //! All of it blocks.
 
+mod backup;
 mod branch;
 mod capture;
 mod checkout;
@@ -16,12 +17,14 @@ mod history;
 mod import;
 mod laid;
 mod land;
+mod lander;
 mod merge;
 mod merged;
 mod objects;
 mod patch;
 mod present;
 mod prune;
+mod ref_lock;
 mod repair;
 mod repo;
 mod reverted;
@@ -38,6 +41,7 @@ pub use commit::Identity;
 pub use durable::sync_all;
 pub use git::LOCATION_VARIABLES;
 pub use land::Landing;
+pub use lander::Lander;
 pub use objects::{Entry, Mode, Objects, Store};
 pub use patch::show_path;
 pub use repo::Repo;

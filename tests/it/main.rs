@@ -18,6 +18,7 @@ mod docker;
 mod durability;
 mod dying_daemon;
 mod examples;
+mod failed_landings;
 mod faults;
 mod forecast;
 mod gates;
