@@ -47,6 +47,8 @@ pub struct Briefed {
     pub conflicts: Vec<String>,
     pub old_change: String,
     pub marked: Vec<(String, String)>,
+    /// Whether the base's `.gitattributes` names a filter.
+    pub has_filters: bool,
 }
 
 impl fmt::Display for Brief<'_> {
@@ -180,6 +182,13 @@ impl Brief<'_> {
                 "## Your earlier work\n\nWhat was permitted of it is in your folder, uncommitted. {news}\n"
             )?;
         }
+        if let Some(start) = order.start.as_ref().filter(|start| !start.left_out.is_empty()) {
+            writeln!(
+                f,
+                "## Left out\n\nGit ignores these new files of your last attempt, so they weren't kept and no check saw them:\n"
+            )?;
+            list(f, &Vec::from_iter(start.left_out.iter().map(ToString::to_string)))?;
+        }
         let own = order.faults.iter().map(|fault| ("What failed".into(), fault));
         let children = order
             .children
@@ -223,6 +232,13 @@ impl Brief<'_> {
                 "Of those, these are outputs: checked and passed on to later nodes, but never committed.\n"
             )?;
             list(f, &node.outputs.patterns())?;
+        }
+        if self.briefed.has_filters {
+            writeln!(
+                f,
+                "A file with a `filter` in `.gitattributes` is here as git stores it, which may be encrypted or \
+                 a pointer. Don't edit such content. To change the file, write all of it anew, as plain content.\n"
+            )?;
         }
         let concerns = |set: &&PathSet| {
             **set == node.contract.protect || overlap(set, &node.owns) != Overlap::Disjoint

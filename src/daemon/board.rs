@@ -14,7 +14,7 @@ use crate::record::{
 };
 use crate::store::Log;
 use crate::sync::lock;
-use crate::workspace::Workspace;
+use crate::workspace::{Terms, Workspace};
 
 /// Trials beyond these wait, so that they can't crowd out the gates that count.
 static TRIALS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
@@ -153,14 +153,20 @@ impl Daemon {
             (workspace, furnished) = (copy.insert(folder).path().into(), None);
             window.copy_into(workspace.clone()).await.context("can't fetch your files")?;
         }
+        let user = self.user_git(&member.goal, &member.ended).await?;
         let base = desk.call.base;
         let captured = blocking(move || {
             let (objects, _copy) = (store.objects(), copy);
             let captured = objects.capture(
                 Workspace { root: &workspace, given, furnished: furnished.as_deref() },
-                start,
-                &plan.rules(index, is_repair),
-                (drops, &secrets),
+                &Terms {
+                    base: objects.tree_of(base)?,
+                    start,
+                    rules: &plan.rules(index, is_repair),
+                    drop_strays: drops,
+                    secrets: &secrets,
+                    user: &user,
+                },
             )?;
             let mut views = Vec::new();
             // A fix is for the whole, whose failing check may be any node's or the assembly's.

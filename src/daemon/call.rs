@@ -1,5 +1,6 @@
 //! One call of a node's owner: make the workspace, and run `setup` and the agent in it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -14,10 +15,10 @@ use crate::engine::Outcome;
 use crate::memory;
 use crate::pipeline::Command;
 use crate::plan::{Plan, Subject};
-use crate::record::{CallOrder, CheckResult, Fault, GoalId, Oid, Recall};
+use crate::record::{CallOrder, Change, CheckResult, Fault, GoalId, Oid, Recall};
 use crate::sandbox::Stopped;
 use crate::store::last_words;
-use crate::workspace::{Contents, Objects, Workspace, show_path};
+use crate::workspace::{Contents, Mode, Objects, Terms, Workspace, show_path};
 
 /// For each of the old change and its conflicts, in a brief.
 const CONFLICT_BYTES: usize = 32 << 10;
@@ -86,11 +87,15 @@ impl Daemon {
             .and_then(|start| start.recall.failure.clone())
             .filter(|(old, _)| Some(old) == failure.as_ref());
         let spares = self.spares.clone();
+        let user = Arc::new(self.user_git(goal, stop).await?);
+        let its_user = user.clone();
         let prepared = blocking(move || {
             let objects = store.objects();
             let (contents, start) =
                 prepare(&objects, &its_plan, &order, briefed, &its_folder, &directions)?;
-            spares.furnish(&objects, &its_folder, contents).map(|()| (contents.files, start))
+            spares.furnish(&objects, &its_folder, contents)?;
+            its_user.share_ignores(&its_folder.workspace())?;
+            Ok((contents.files, start))
         });
         let (mut given, start) = prepared.await.context("can't make the workspace")?;
         if let Some(setup) = &node.setup {
@@ -99,11 +104,20 @@ impl Daemon {
             let (store, workspace, secrets) =
                 (self.project.store(), folder.workspace(), self.secrets(goal, &plan));
             let furnished = self.spares.furnished(&folder);
+            let plan = plan.clone();
             let snapshot = blocking(move || {
-                store.objects().snapshot(
+                let objects = store.objects();
+                let terms = Terms {
+                    base: objects.tree_of(call.base)?,
+                    start: Change { from: call.input, to: start },
+                    rules: &plan.rules(index, call.repair.is_some()),
+                    drop_strays: false,
+                    secrets: &secrets,
+                    user: &user,
+                };
+                objects.snapshot(
                     Workspace { root: &workspace, given, furnished: furnished.as_deref() },
-                    call.input,
-                    &secrets,
+                    &terms,
                 )
             });
             given = snapshot.await.context("after `setup`")?;
@@ -127,8 +141,13 @@ impl Daemon {
         let _table = pass.member.table.clone();
         drop(pass);
         let has_ended = has_ended && !(self.stopping.is_cancelled() && folder.has_lost_daemon());
-        Ok(match (self.collect_call(goal, plan, index, call, !has_ended).await, trouble) {
+        let collected = self.collect_call(goal, plan, index, call, !has_ended, stop).await;
+        Ok(match (collected, trouble) {
             (Outcome::Unfinished { work, .. }, trouble) => Outcome::Unfinished { work, trouble },
+            // Only this outcome keeps the workspace.
+            (Outcome::Uncollected(error), Some(trouble)) => {
+                Outcome::Uncollected(format!("{trouble}; and {error}"))
+            }
             (_, Some(trouble)) => Outcome::Trouble(trouble),
             (outcome, None) => outcome,
         })
@@ -174,7 +193,18 @@ fn prepare(
     let input = order.call.input;
     let rules = plan.rules(order.node, order.call.repair.is_some());
     let earlier = Vec::from_iter(order.start.iter().map(|attempt| attempt.change()));
-    let start = objects.merge(input, &earlier, &|path| rules.breach(path).is_none())?;
+    // What was stored under another filter than its path has now is of no use.
+    let mut outdated = HashSet::new();
+    for change in earlier.iter().filter(|change| change.from != input) {
+        outdated.extend(objects.with_other_filter(&objects.diff(*change)?, change.from, input)?);
+    }
+    outdated.retain(|path| !rules.outputs.matches(path));
+    let is_kept = |path: &[u8]| rules.breach(path).is_none() && !outdated.contains(path);
+    let start = objects.merge(input, &earlier, &is_kept)?;
+    let attributes = objects.lookup(objects.tree_of(order.call.base)?, b".gitattributes")?;
+    if let Some(file) = attributes.filter(|file| file.mode == Mode::Blob) {
+        briefed.has_filters = objects.read(file.id)?.contains_str("filter=");
+    }
     if let Some(change) = earlier.first().filter(|_| !start.conflicts.is_empty()) {
         let mut files = objects.diff(*change)?;
         files.retain(|file| start.conflicts.iter().any(|conflict| conflict.path == file.path));

@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use tokio_util::sync::CancellationToken;
 
 use super::jobs::one_line;
 use super::members::author;
@@ -14,13 +15,19 @@ use crate::pipeline::Adapter;
 use crate::pipeline::delegation::Delegated;
 use crate::pipeline::glob::PathSet;
 use crate::plan::Plan;
-use crate::record::{Attempt, Call, Change, Digest, Fault, GoalId};
+use crate::record::{Attempt, Call, Change, Digest, Fault, GoalId, NodeRecord};
 use crate::store::{Log, Secrets, now};
-use crate::workspace::{Furnished, Objects, Workspace};
+use crate::workspace::{Furnished, Objects, Repo, Terms, UserGit, Workspace};
+
+/// An empty file in a call's folder. It tells a later try at collecting that the call is no attempt.
+const CUT_SHORT: &str = "cut-short";
 
 impl Daemon {
     /// Safe to repeat: it changes nothing in the workspace but permissions. `is_cut_short` says
     /// that this is no attempt, however the agent ended.
+    ///
+    /// After any error the outcome is `Uncollected`. That keeps the workspace and stops the node, and
+    /// the goal's next run tries again.
     pub(super) async fn collect_call(
         &self,
         goal: &GoalId,
@@ -28,38 +35,38 @@ impl Daemon {
         index: usize,
         call: Call,
         is_cut_short: bool,
+        stop: &CancellationToken,
     ) -> Outcome {
         let name = plan.nodes[index].name.clone();
         let folder = CallFolder::new(&self.instance.calls(), goal, &name, call.serial);
         let (store, secrets) = (self.project.store(), self.secrets(goal, &plan));
         let log = Log::open(&self.project.layout().log(goal, Some(&name)));
+        let workspace = folder.workspace();
+        let mark = folder.0.join(CUT_SHORT);
+        let is_cut_short = is_cut_short || mark.exists();
         let exit = folder.exit().filter(|exit| exit.ending.is_own() && !is_cut_short);
         let has_ended = exit.is_some();
         // Of a script's unfinished work, only what a budget stopped is kept.
-        let has_budget = plan.budget.is_some()
+        let has_budget = call.is_over_budget
+            || plan.budget.is_some()
             || plan.lineage(index).any(|node| plan.nodes[node].budget.is_some());
+        let order = folder.order().filter(|order| {
+            matches!(order.purpose, Purpose::Work { .. })
+                && (has_ended || has_budget || order.adapter != Adapter::Script)
+        });
         let collected = async {
+            let Some(order) = order else { return anyhow::Ok(None) };
             let mut conduct =
                 self.table(goal).await?.settled().await.conduct(&author(&plan, index, &call));
             conduct.decisions.retain(|key, _| plan.nodes[index].decides.contains_key(key));
             conduct.tools = folder.tools();
             let (its_plan, furnished) = (plan.clone(), self.spares.furnished(&folder));
+            let user = self.user_git(goal, stop).await?;
             let attempt = blocking(move || {
-                let order = folder
-                    .order()
-                    .filter(|order| has_ended || has_budget || order.adapter != Adapter::Script);
-                order.map_or(Ok(None), |order| {
-                    collect(
-                        &store.objects(),
-                        &its_plan,
-                        (index, call),
-                        (&folder, furnished.as_deref()),
-                        (order, exit),
-                        &secrets,
-                    )
-                })
+                let left = Left { index, call, folder, furnished, order, exit };
+                collect(&store.objects(), &its_plan, left, &secrets, &user)
             });
-            let Some(mut attempt) = attempt.await? else { return anyhow::Ok(None) };
+            let Some(mut attempt) = attempt.await? else { return Ok(None) };
             // To approve or reject the work is to do so with its decisions.
             if !conduct.decisions.is_empty() && attempt.plan.is_none() {
                 let decided = Digest::of(
@@ -104,26 +111,55 @@ impl Daemon {
                 self.remember_fault(goal, &plan, index, &attempt).await;
                 Outcome::Attempt(attempt.into())
             }
-            Err(error) if has_ended => {
-                Outcome::Uncollected(one_line(&error.context("can't store the agent's work")))
-            }
-            unfinished => {
+            Ok(work) => {
                 log.title("the agent was interrupted, which uses no attempt");
-                let work = unfinished.ok().flatten();
                 work.map_or(Outcome::Interrupted, |work| Outcome::Unfinished {
                     work: work.into(),
                     trouble: None,
                 })
             }
+            Err(error) => {
+                if is_cut_short && let Err(error) = std::fs::write(&mark, "") {
+                    tracing::warn!("can't write {}: {error}", mark.display());
+                }
+                let trouble = one_line(&error.context("can't store the agent's work"));
+                log.title(&format!("{trouble}; it is kept in {}", workspace.display()));
+                Outcome::Uncollected(trouble)
+            }
         }
+    }
+
+    /// Git as the goal's submitter has it, in the work tree that they submitted from.
+    pub(super) async fn user_git(
+        &self,
+        goal: &GoalId,
+        stop: &CancellationToken,
+    ) -> Result<UserGit> {
+        let record =
+            self.db.goal(goal).await?.with_context(|| format!("there is no goal {goal}"))?;
+        let main = self.project.repo();
+        let environment = self.environment(goal);
+        let stop = stop.clone();
+        blocking(move || {
+            // A linked work tree may have been removed since.
+            let linked = record.origin.worktree.filter(|root| root.join(".git").exists());
+            let repo = match linked {
+                Some(root) => Repo { root, is_linked: true, ..main },
+                None => main,
+            };
+            UserGit::read(&repo, environment, stop)
+        })
+        .await
     }
 }
 
-/// Whether the folder has work that is paid for, and that a later call or the gate can use.
-pub fn is_worth_keeping(folder: &CallFolder) -> bool {
+/// Whether the folder of the node's call has work that is paid for, and that a later call or the gate
+/// can use.
+pub fn is_worth_keeping(folder: &CallFolder, node: &NodeRecord) -> bool {
     folder.order().is_some_and(|order| {
         matches!(order.purpose, Purpose::Work { .. })
             && (order.adapter != Adapter::Script
+                || node.call.as_ref().is_some_and(|call| call.is_over_budget)
                 || folder.exit().is_some_and(|exit| exit.ending.is_own()))
     })
 }
@@ -133,6 +169,9 @@ fn tell_of(attempt: &Attempt, log: &Log) {
         let why =
             if attempt.plan.is_some() { "since a lead only plans" } else { "as outside `owns`" };
         log.title(&format!("dropped, {why}: {}", attempt.dropped.join(", ")));
+    }
+    for folder in &attempt.left_out {
+        log.title(&format!("left out, as git ignores it: {folder}"));
     }
     if let Some(problem) = &attempt.bad_handoff {
         log.title(&format!("the handoff can't be used: {problem}"));
@@ -144,27 +183,42 @@ fn tell_of(attempt: &Attempt, log: &Log) {
     });
 }
 
+/// What a call has left behind.
+struct Left {
+    /// Its node's place in the plan.
+    index: usize,
+    call: Call,
+    folder: CallFolder,
+    furnished: Option<Arc<Furnished>>,
+    order: Order,
+    /// None unless the agent came to its own end.
+    exit: Option<Exit>,
+}
+
 /// None where the agent never started.
 fn collect(
     objects: &Objects,
     plan: &Plan,
-    (index, call): (usize, Call),
-    (folder, furnished): (&CallFolder, Option<&Furnished>),
-    (order, exit): (Order, Option<Exit>),
+    left: Left,
     secrets: &Secrets,
+    user: &UserGit,
 ) -> Result<Option<Attempt>> {
+    let Left { index, call, folder, furnished, order, exit } = left;
     let Purpose::Work { given, start, recall } = order.purpose.clone() else { return Ok(None) };
     let (node, nothing) = (&plan.nodes[index], PathSet::default());
     let (is_lead, mut rules) =
         (node.delegate && call.repair.is_none(), plan.rules(index, call.repair.is_some()));
     rules.owns.extend(is_lead.then_some(&nothing));
-    let start = Change { from: call.input, to: start };
-    let captured = objects.capture(
-        Workspace { root: &folder.workspace(), given, furnished },
-        start,
-        &rules,
-        (node.drop_strays || is_lead, secrets),
-    )?;
+    let terms = Terms {
+        base: objects.tree_of(call.base)?,
+        start: Change { from: call.input, to: start },
+        rules: &rules,
+        drop_strays: node.drop_strays || is_lead,
+        secrets,
+        user,
+    };
+    let workspace = Workspace { root: &folder.workspace(), given, furnished: furnished.as_deref() };
+    let captured = objects.capture(workspace, &terms)?;
     let handoff = folder.handoff(secrets);
     let bad_handoff = handoff.clone().and_then(Result::err);
     let no_handoff = handoff
@@ -185,10 +239,8 @@ fn collect(
         Some(Err(problem)) => (None, Some(Fault::Plan { problem, details: String::new() })),
         None => {
             let is_empty = captured.output == call.input && !node.allow_empty;
-            (
-                None,
-                captured.fault.or(is_empty.then_some(Fault::Empty { ignored: captured.ignored })),
-            )
+            let ignored = captured.left_out.iter().map(ToString::to_string).collect();
+            (None, captured.fault.or(is_empty.then_some(Fault::Empty { ignored })))
         }
     };
     let (started, ended) = exit.as_ref().map_or((now(), now()), |exit| (exit.started, exit.ended));
@@ -204,6 +256,7 @@ fn collect(
         bad_handoff,
         handoff: handoff.and_then(Result::ok),
         dropped: captured.dropped,
+        left_out: captured.left_out,
         plan: text.map(Into::into),
         conduct: Default::default(),
         recall,

@@ -9,6 +9,7 @@ use crate::environment::{Environment, MEMORY_VARIABLE, own_environment};
 use crate::record::{Digest, GoalId, GoalRecord};
 use crate::sandbox::ENGINE_VARIABLES;
 use crate::sync::lock;
+use crate::workspace::UserGit;
 
 pub struct Environments {
     own: Arc<Environment>,
@@ -62,7 +63,9 @@ pub fn fingerprint(environment: &Environment) -> Digest {
         .iter()
         .chain(&[MEMORY_VARIABLE])
         .filter_map(|name| Some((*name, environment.get(*name)?.as_str())));
-    Digest::of(agent::settings(environment).chain(engine).flat_map(|(name, value)| [name, value]))
+    let settings =
+        agent::settings(environment).chain(engine).chain(UserGit::variables(environment));
+    Digest::of(settings.flat_map(|(name, value)| [name, value]))
 }
 
 impl Daemon {

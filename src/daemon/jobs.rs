@@ -52,7 +52,9 @@ impl Daemon {
                     &plan.nodes[node].name,
                     call.serial,
                 );
-                return self.collect_call(&goal, plan, node, *call, folder.has_lost_daemon()).await;
+                return self
+                    .collect_call(&goal, plan, node, *call, folder.has_lost_daemon(), stop)
+                    .await;
             }
             _ if stop.is_cancelled() => return Outcome::Interrupted,
             Work::Call(order) => self.call(&goal, plan, *order, stop).await,

@@ -213,7 +213,7 @@ impl Daemon {
 
     /// Such a workspace stays. So does one whose goal can't be read just now.
     async fn is_still_to_collect(&self, folder: &CallFolder) -> bool {
-        let Some(order) = folder.order().filter(|_| collect::is_worth_keeping(folder)) else {
+        let Some(order) = folder.order() else {
             return false;
         };
         let nodes = match self.db.snapshot(&order.goal).await {
@@ -226,6 +226,7 @@ impl Daemon {
             let serial = node.call.as_ref().map(|call| call.serial);
             serial
                 .is_some_and(|serial| CallFolder::new(&calls, &order.goal, name, serial) == *folder)
+                && collect::is_worth_keeping(folder, node)
         })
     }
 

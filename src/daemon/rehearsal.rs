@@ -21,6 +21,7 @@ use crate::pipeline::{DEFAULTS_FILE, NO_CHECK, Sentence};
 use crate::plan::{Plan, Subject};
 use crate::record::{Change, CheckEnd, CheckResult, Extent, SandboxFacts, View};
 use crate::store::Log;
+use crate::workspace::UserGit;
 
 const SHELL: &str = r#"[ -t 0 ] && export PS1='gate:$PWD\$ '; command -v bash > /dev/null && exec bash --norc; exec sh"#;
 
@@ -177,9 +178,11 @@ impl Daemon {
         let plan = self.project.load((&origin, None), read, base).await?.plan.clone();
         let subject = subject(&plan, node.as_deref())?;
         let (store, its_plan) = (self.project.store(), plan.clone());
+        let (its_environment, its_stop) = (environment.clone(), stop.clone());
         let view = blocking(move || {
             let objects = store.objects();
-            let edits = Change { from: base.tree, to: objects.present_files(&repo, base.tree)? };
+            let user = UserGit::read(&repo, its_environment, its_stop)?;
+            let edits = Change { from: base.tree, to: objects.present_files(&user, base.tree)? };
             jobs::view(&objects, &its_plan, subject, edits)
         });
         let (view, request) =

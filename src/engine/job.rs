@@ -152,7 +152,7 @@ pub enum Outcome {
     Interrupted,
     /// It could not be done, and not by the work's fault.
     Trouble(String),
-    /// The agent finished, but its work can't be stored just now. The workspace is kept.
+    /// The agent has ended or was stopped, but its work can't be stored just now. The workspace is kept.
     Uncollected(String),
 }
 

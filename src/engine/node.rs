@@ -294,6 +294,7 @@ impl Turn<'_> {
             view,
             basis,
             repair,
+            is_over_budget: false,
         };
         (record.call, record.standing.state) = (Some(call.clone()), NodeState::Running);
         let unfinished = record.unfinished.clone().filter(|work| work.call.repair == repair);

@@ -370,10 +370,13 @@ impl<'a> Turn<'a> {
         self.goal.queues.now.extend(self.goal.plan.find(name).map(Who::Node));
         if !matches!(outcome, Outcome::Uncollected(_)) {
             self.drop_call(name);
+        } else if let Some(call) = &mut self.goal.edit_named(name).record.call {
+            call.is_over_budget |= is_over_budget;
         }
         // A script that was interrupted starts afresh: it can't be told how far it had got.
         if let Outcome::Unfinished { work, .. } = outcome
             && (is_over_budget
+                || work.call.is_over_budget
                 || work.conduct.question.is_some()
                 || self.converses(name, &work.call.agent))
         {

@@ -24,6 +24,9 @@ pub struct Attempt {
     pub bad_handoff: Option<String>,
     /// Paths that `strays: drop` discarded.
     pub dropped: Vec<String>,
+    /// New files that git ignores.
+    #[serde(default)]
+    pub left_out: Vec<LeftOut>,
     /// The YAML that a node which delegates gives in place of a change. `patch` is then its hash.
     pub plan: Option<Arc<str>>,
     pub conduct: Conduct,
@@ -39,6 +42,27 @@ impl Attempt {
 
     pub fn number(&self) -> u32 {
         self.call.attempt
+    }
+}
+
+/// The new files in and below one folder that aren't part of the work, since git ignores them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct LeftOut {
+    /// From the root of the repository, which is `.`.
+    pub folder: String,
+    /// Some of them, from the root. One that ends with a slash is a whole folder.
+    pub paths: Vec<String>,
+    /// How many others there are.
+    pub more: usize,
+}
+
+impl std::fmt::Display for LeftOut {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.paths.join(", "))?;
+        if self.more > 0 {
+            write!(f, " and {} more in {}/", self.more, self.folder)?;
+        }
+        Ok(())
     }
 }
 
@@ -66,6 +90,9 @@ pub struct Call {
     pub view: View,
     pub basis: Basis,
     pub repair: Option<Repair>,
+    /// A budget stopped the agent, and its work couldn't be stored then. It is kept once it can be.
+    #[serde(default)]
+    pub is_over_budget: bool,
 }
 
 /// A call, and what its agent is to be told. Only the call is stored.

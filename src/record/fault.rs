@@ -56,6 +56,19 @@ pub enum Fault {
     Unusable {
         problem: String,
     },
+    /// These files were made from what a filter had stored, such as ciphertext or an LFS pointer.
+    StoredForm {
+        paths: Vec<String>,
+    },
+    /// Attributes that aren't the base's put files under Git LFS or git-crypt. These are those files,
+    /// and the attribute files that the agent changed.
+    NewFilter {
+        paths: Vec<String>,
+    },
+    /// These files of an old artifact have another filter in the new inputs.
+    Refiltered {
+        paths: Vec<String>,
+    },
     /// An old artifact doesn't merge onto new inputs.
     Conflict {
         paths: Vec<String>,
@@ -154,8 +167,12 @@ impl Fault {
             Self::Empty { .. } => Cause::Empty,
             Self::Refused => Cause::Unchanged,
             Self::Handoff { .. } => Cause::Handoff,
-            Self::Unusable { .. } => Cause::Workspace,
-            Self::Conflict { .. } | Self::Collision { .. } => Cause::Conflict,
+            Self::Unusable { .. } | Self::StoredForm { .. } | Self::NewFilter { .. } => {
+                Cause::Workspace
+            }
+            Self::Conflict { .. } | Self::Collision { .. } | Self::Refiltered { .. } => {
+                Cause::Conflict
+            }
             Self::Check { end: CheckEnd::Timeout, .. } => Cause::CheckTimeout,
             Self::Check { end: CheckEnd::OutOfMemory, .. } => Cause::OutOfMemory,
             Self::Check { .. } => Cause::CheckFailed,
@@ -235,6 +252,23 @@ impl fmt::Display for Fault {
             Self::Refused => f.write_str("the change is still the one that a person rejected"),
             Self::Handoff { problem } => write!(f, "a handoff is required, but {problem}"),
             Self::Unusable { problem } => f.write_str(problem),
+            Self::StoredForm { paths } => write!(
+                f,
+                "the change to {} was left out: it was made from what a git filter had stored, such as \
+                 ciphertext or an LFS pointer, and such a file can only be written anew, whole",
+                some_of(paths, 0)
+            ),
+            Self::NewFilter { paths } => write!(
+                f,
+                "the change to {} was left out: only the base's .gitattributes can put a path under \
+                 Git LFS or git-crypt, so a person must commit that line first",
+                some_of(paths, 0)
+            ),
+            Self::Refiltered { paths } => write!(
+                f,
+                "the git filter of {} has changed since it was written, so it must be written anew",
+                some_of(paths, 0)
+            ),
             Self::Conflict { paths } => {
                 write!(f, "its change conflicts with the new {}", some_of(paths, 0))
             }

@@ -14,7 +14,9 @@ mod node;
 mod toolchain;
 mod usage;
 
-pub use attempt::{Attempt, Call, CallOrder, Change, DiffStat, Handoff, Recall, Repair, Tab};
+pub use attempt::{
+    Attempt, Call, CallOrder, Change, DiffStat, Handoff, LeftOut, Recall, Repair, Tab,
+};
 pub use board::{
     Act, Author, Conduct, Contribution, Decision, Kept, Outdated, Reads, Rulings, ToolKind, ToolUse,
 };

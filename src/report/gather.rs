@@ -375,6 +375,7 @@ fn attempt_report(
         delta: None,
         bad_handoff: attempt.bad_handoff.clone(),
         dropped: attempt.dropped.clone(),
+        left_out: attempt.left_out.clone(),
         consumed: Consumed {
             base: call.base.to_string(),
             input: call.input.to_string(),

@@ -77,6 +77,7 @@ fn properties(writer: &mut Writer<Vec<u8>>, node: &NodeReport) -> std::io::Resul
         ("sandbox", gate.map(|gate| sandbox_line(&gate.sandbox))),
         ("evidence", gate.map(|gate| gate.evidence.clone())),
         ("isolation", node.history.last().and_then(|attempt| attempt.isolation.clone())),
+        ("left_out", Some(node.left_out().join("; ")).filter(|text| !text.is_empty())),
         ("cost", cost(&node.summary.usage)),
     ];
     let mut known = known

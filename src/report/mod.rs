@@ -31,7 +31,8 @@ pub use timeline::Timeline;
 use utoipa::ToSchema;
 
 use crate::record::{
-    CheckResult, Contribution, Decision, DiffStat, Handoff, Opinion, SandboxFacts, Usage, dollars,
+    CheckResult, Contribution, Decision, DiffStat, Handoff, LeftOut, Opinion, SandboxFacts, Usage,
+    dollars,
 };
 use crate::text::counted;
 
@@ -91,6 +92,22 @@ pub struct NodeReport {
     pub patch: String,
 }
 
+impl NodeReport {
+    /// A line for each folder with files that git ignores, the latest attempt's first.
+    /// An earlier attempt counts, since the next one builds on its work and lacks those files.
+    fn left_out(&self) -> Vec<String> {
+        const MAX_LINES: usize = 40;
+        let latest_first = self.history.iter().rev().flat_map(|attempt| &attempt.left_out);
+        let lines = indexmap::IndexSet::<_>::from_iter(latest_first.map(ToString::to_string));
+        let more = lines.len().saturating_sub(MAX_LINES);
+        let mut lines = Vec::from_iter(lines.into_iter().take(MAX_LINES));
+        if more > 0 {
+            lines.push(format!("and more in {}", counted(more as u64, "folder")));
+        }
+        lines
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct AttemptReport {
     pub number: u32,
@@ -116,6 +133,9 @@ pub struct AttemptReport {
     pub bad_handoff: Option<String>,
     /// Paths that `strays: drop` discarded.
     pub dropped: Vec<String>,
+    /// New files that git ignores, by folder. They reached neither the gate nor the branch.
+    #[serde(default)]
+    pub left_out: Vec<LeftOut>,
     pub consumed: Consumed,
 }
 

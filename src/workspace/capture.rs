@@ -5,13 +5,14 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, bail};
 
+use super::filtering::{Filtering, MAX_NAMED};
 use super::patch::patch_id;
-use super::scan::{self, Found, Unusable};
-use super::{Entry, Furnished, Mode, Objects, PathChange, show_path};
+use super::scan::{self, Found, Scanned, Unusable};
+use super::{Entry, Furnished, Mode, Objects, PathChange, UserGit, left_out, show_path, stand_in};
 use crate::plan::Rules;
-use crate::record::{Breach, Change, DiffStat, Digest, Fault, Oid, Violation};
+use crate::record::{Breach, Change, DiffStat, Digest, Fault, LeftOut, Oid, Violation};
 use crate::store::Secrets;
 
 pub const MAX_ARTIFACT_BYTES: u64 = 256 << 20;
@@ -28,71 +29,130 @@ pub struct Workspace<'a> {
     pub furnished: Option<&'a Furnished>,
 }
 
+/// What the files of a workspace are judged by.
+pub struct Terms<'a> {
+    /// The tree of the goal's base. Its attributes say which paths have a filter.
+    pub base: Oid,
+    /// From the input tree to the work that the agent began with.
+    pub start: Change,
+    pub rules: &'a Rules<'a>,
+    pub drop_strays: bool,
+    pub secrets: &'a Secrets,
+    pub user: &'a UserGit,
+}
+
+impl Terms<'_> {
+    pub(super) fn show_path(&self, path: &[u8]) -> String {
+        show_path(&self.secrets.mask_bytes(path))
+    }
+}
+
 pub struct Captured {
     /// The input tree with the permitted changes only.
     pub output: Oid,
     pub patch: Digest,
     pub stat: DiffStat,
     pub dropped: Vec<String>,
-    pub ignored: Vec<String>,
+    pub left_out: Vec<LeftOut>,
     pub fault: Option<Fault>,
 }
 
+/// What a capture has found that doesn't go into the artifact.
+#[derive(Default)]
+struct Findings {
+    violations: Vec<Violation>,
+    dropped: Vec<String>,
+    left_out: Vec<LeftOut>,
+    /// For the first file that was refused for its content.
+    refusal: Option<Fault>,
+}
+
+/// A file that differs, and what is stored for it. None deletes it.
+type Stored<'a> = (&'a Found, Option<Entry>);
+
 impl Objects {
-    /// `start` leads from the input tree to the work that the agent began with. What it did to the
-    /// files that it was given is done to that work.
-    pub fn capture(
-        &self,
-        workspace: Workspace,
-        start: Change,
-        rules: &Rules,
-        (drop_strays, secrets): (bool, &Secrets),
-    ) -> Result<Captured> {
-        let (mut violations, mut dropped, mut ignored) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut leak, show_path) = (None, |path: &[u8]| show_path(&secrets.mask_bytes(path)));
-        let stored = scan::scan(self, workspace, start.from, rules.outputs).and_then(|scanned| {
-            let mut found = scanned.found;
-            ignored.extend(scanned.ignored.iter().map(|path| show_path(path)));
-            found.retain(|file| match rules.breach(&file.path) {
-                None => true,
-                Some(_) if self.is_undone(workspace.root, file, start.to, rules) => false,
-                Some(_) if drop_strays && !rules.is_owned(&file.path) => {
-                    dropped.push(show_path(&file.path));
-                    false
-                }
-                Some(breach) => {
-                    violations.push(Violation { path: show_path(&file.path), breach });
-                    false
-                }
-            });
-            self.store(workspace.root, start.to, found, &mut violations, &mut |file, bytes| {
-                let Some(variable) = self.new_secret(file, bytes, secrets)? else {
-                    return Ok(true);
-                };
-                leak.get_or_insert(Fault::Secret { path: show_path(&file.path), variable });
-                Ok(false)
-            })
-        });
+    /// What the agent did to the files that it was given is done to the work that it began with.
+    pub fn capture(&self, workspace: Workspace, terms: &Terms) -> Result<Captured> {
+        let mut findings = Findings::default();
+        let stored = self.store_changes(workspace, terms, &mut findings);
+        let Findings { violations, mut dropped, left_out, refusal } = findings;
         let (output, fault) = match stored.map_err(anyhow::Error::downcast) {
-            Ok(output) => (output, leak.or(Fault::ownership(violations))),
+            Ok(output) => (output, refusal.or(Fault::ownership(violations))),
             Err(Ok(Unusable(problem))) => {
-                (start.to, Some(Fault::Unusable { problem: secrets.mask(&problem) }))
+                (terms.start.to, Some(Fault::Unusable { problem: terms.secrets.mask(&problem) }))
             }
-            Err(Err(trouble)) => return Err(trouble),
+            Err(Err(trouble)) => {
+                // A filter that fails may print what it was given.
+                let text = format!("{trouble:#}");
+                let masked = terms.secrets.mask(&text);
+                return Err(if masked == text { trouble } else { anyhow!(masked) });
+            }
         };
         if dropped.len() > MAX_DROPPED {
             let more = dropped.drain(MAX_DROPPED..).count();
             dropped.push(format!("and {more} more"));
         }
-        let changes = self.diff(Change { from: start.from, to: output })?;
+        let changes = self.diff(Change { from: terms.start.from, to: output })?;
         Ok(Captured {
             output,
             patch: patch_id(&changes),
             stat: self.stat(&changes)?,
             dropped,
-            ignored,
+            left_out,
             fault,
         })
+    }
+
+    fn store_changes(
+        &self,
+        workspace: Workspace,
+        terms: &Terms,
+        findings: &mut Findings,
+    ) -> Result<Oid> {
+        let rules = terms.rules;
+        let Scanned { mut found, ignored, withdrawn } = scan::scan(self, workspace, terms)?;
+        findings.left_out = left_out::by_folder(&ignored, terms.secrets);
+        found.retain(|file| {
+            let Some(breach) = rules.breach(&file.path) else { return true };
+            if self.is_undone(workspace.root, file, terms.start.to, rules) {
+                return false;
+            }
+            let path = terms.show_path(&file.path);
+            if terms.drop_strays && !rules.is_owned(&file.path) {
+                findings.dropped.push(path);
+            } else {
+                findings.violations.push(Violation { path, breach });
+            }
+            false
+        });
+        check_limits(&found)?;
+        found.extend(withdrawn.into_iter().filter(|file| rules.breach(&file.path).is_none()));
+
+        let mut filtering = Filtering::new(self, workspace.root, terms, &found)?;
+        let mut stored = Vec::new();
+        for file in &found {
+            if filtering.is_refused(file) {
+                continue;
+            }
+            let Some((mode, size)) = file.new else {
+                stored.push((file, None));
+                continue;
+            };
+            let bytes =
+                scan::read(&workspace.root.join(OsStr::from_bytes(&file.path)), mode, size)?;
+            if let Some(variable) = self.new_secret(file, &bytes, terms.secrets)? {
+                let path = terms.show_path(&file.path);
+                findings.refusal.get_or_insert(Fault::Secret { path, variable });
+            } else if let Some(bytes) = filtering.admit(file, bytes)? {
+                stored.push((file, Some(Entry { mode, id: self.write_blob(&bytes)? })));
+            }
+        }
+        for (file, bytes) in filtering.clean()? {
+            let id = self.write_blob(&bytes)?;
+            stored.push((file, file.new.map(|(mode, _)| Entry { mode, id })));
+        }
+        findings.refusal = findings.refusal.take().or(filtering.fault());
+        self.apply(terms.start.to, stored, &mut findings.violations)
     }
 
     /// Whether the agent only put back what `setup` had changed, as `git restore` or `git clean` do.
@@ -125,28 +185,17 @@ impl Objects {
         Ok(found.pop_first())
     }
 
-    /// A file that `admits` says no to is left out, and never reaches the object store.
-    fn store(
+    fn apply(
         &self,
-        root: &Path,
-        input: Oid,
-        mut found: Vec<Found>,
+        tree: Oid,
+        mut stored: Vec<Stored>,
         violations: &mut Vec<Violation>,
-        admits: &mut dyn FnMut(&Found, &[u8]) -> Result<bool>,
     ) -> Result<Oid> {
-        check_limits(&found)?;
         // Deletions first, since they may make room.
-        found.sort_by_key(|file| file.new.is_some());
-        let (mut editor, mut links) = (self.edit(input), Vec::new());
-        for file in &found {
-            let mut entry = None;
-            if let Some((mode, size)) = file.new {
-                let bytes = scan::read(&root.join(OsStr::from_bytes(&file.path)), mode, size)?;
-                if !admits(file, &bytes)? {
-                    continue;
-                }
-                entry = Some(Entry { mode, id: self.write_blob(&bytes)? });
-            }
+        stored.sort_by_key(|(_, entry)| entry.is_some());
+        let mut editor = self.edit(tree);
+        let mut links = Vec::new();
+        for (file, entry) in stored {
             // What is in the way is hidden, or something that the node may not delete.
             if !editor.set(&file.path, entry)? {
                 violations
@@ -165,16 +214,32 @@ impl Objects {
         editor.write()
     }
 
-    /// The workspace's files, less the ignored ones, before any agent has been there.
-    pub fn snapshot(&self, workspace: Workspace, input: Oid, secrets: &Secrets) -> Result<Oid> {
-        let found = scan::scan(self, workspace, input, &Default::default())?.found;
-        self.store(workspace.root, workspace.given, found, &mut Vec::new(), &mut |file, bytes| match self.new_secret(file, bytes, secrets)? {
-            Some(variable) => anyhow::bail!(
-                "{} holds the secret in {variable}, and no secret is stored; list that file in .gitignore",
-                show_path(&secrets.mask_bytes(&file.path))
-            ),
-            None => Ok(true),
-        })
+    /// The workspace's files, less the ignored ones, before any agent has been there. The result is
+    /// only for comparing with, since a file that must be filtered has a stand-in there.
+    pub fn snapshot(&self, workspace: Workspace, terms: &Terms) -> Result<Oid> {
+        let found = scan::scan(self, workspace, terms)?.found;
+        check_limits(&found)?;
+        let filtering = Filtering::new(self, workspace.root, terms, &found)?;
+        let mut stored = Vec::new();
+        for file in &found {
+            let Some((mode, size)) = file.new else {
+                stored.push((file, None));
+                continue;
+            };
+            let mut bytes =
+                scan::read(&workspace.root.join(OsStr::from_bytes(&file.path)), mode, size)?;
+            if let Some(variable) = self.new_secret(file, &bytes, terms.secrets)? {
+                bail!(
+                    "{} holds the secret in {variable}, and no secret is stored; list that file in .gitignore",
+                    terms.show_path(&file.path)
+                );
+            }
+            if filtering.filter_of(file).is_some() {
+                bytes = stand_in::of(&bytes);
+            }
+            stored.push((file, Some(Entry { mode, id: self.write_blob(&bytes)? })));
+        }
+        self.apply(workspace.given, stored, &mut Vec::new())
     }
 
     /// Merges an artifact onto an input tree, if it goes there and the rules allow it.
@@ -194,8 +259,15 @@ impl Objects {
                 merged => return Ok(Err(Fault::Conflict { paths: merged.conflicting_paths() })),
             },
         };
+        let changes = self.diff(Change { from: input, to: output })?;
+        let mut outdated = self.with_other_filter(&changes, artifact.from, input)?;
+        outdated.retain(|path| !rules.outputs.matches(path));
+        if !outdated.is_empty() {
+            let paths = outdated.iter().take(MAX_NAMED).map(|path| show_path(path)).collect();
+            return Ok(Err(Fault::Refiltered { paths }));
+        }
         let mut violations = Vec::new();
-        for PathChange { path, new, .. } in self.diff(Change { from: input, to: output })? {
+        for PathChange { path, new, .. } in changes {
             let escapes = new.is_some_and(|new| new.mode == Mode::Link)
                 && self.link_escapes(output, &path)?;
             let breach = rules.breach(&path).or(escapes.then_some(Breach::Symlink));
@@ -206,7 +278,7 @@ impl Objects {
 }
 
 pub(super) fn check_limits(found: &[Found]) -> Result<(), Unusable> {
-    const ADVICE: &str = "build output belongs in the base's .gitignore";
+    const ADVICE: &str = "build output belongs in .gitignore";
     if found.len() > MAX_ARTIFACT_FILES {
         let count = found.len();
         return Err(Unusable(format!(

@@ -1,11 +1,18 @@
 //! Runs the git program so that no hook runs and no stray variable redirects it.
 
 use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result, bail};
+use tempfile::TempDir;
+
+use super::objects::make_git_dir;
+use crate::environment::{Environment, locate};
 
 /// Variables that would point git at another repository than the one in its folder.
 pub const LOCATION_VARIABLES: &[&str] = &[
@@ -29,7 +36,22 @@ pub struct Git(pub Command);
 impl Git {
     /// In a work tree of the user's, with their settings.
     pub fn in_folder(folder: &Path) -> Self {
-        let mut command = Command::new("git");
+        let mut git = Self::prepare(Command::new("git"), folder);
+        git.0.env("LC_ALL", "C");
+        git
+    }
+
+    /// With someone else's variables in place of this process's. Their PATH needn't have git.
+    pub fn with_environment(folder: &Path, environment: &Environment) -> Self {
+        let own_path =
+            Environment::from_iter(std::env::var("PATH").map(|path| ("PATH".into(), path)));
+        let program = locate("git", Path::new("/"), &own_path).into_iter().next();
+        let mut command = Command::new(program.unwrap_or("git".into()));
+        command.env_clear().envs(environment).env_remove("GIT_ATTR_SOURCE");
+        Self::prepare(command, folder)
+    }
+
+    fn prepare(mut command: Command, folder: &Path) -> Self {
         command.arg("-C").arg(folder);
         for setting in ["core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0"] {
             command.args(["-c", setting]);
@@ -37,7 +59,7 @@ impl Git {
         for name in LOCATION_VARIABLES {
             command.env_remove(name);
         }
-        command.envs([("LC_ALL", "C"), ("GIT_OPTIONAL_LOCKS", "0"), ("GIT_TERMINAL_PROMPT", "0")]);
+        command.envs([("GIT_OPTIONAL_LOCKS", "0"), ("GIT_TERMINAL_PROMPT", "0")]);
         command.env("GIT_NO_REPLACE_OBJECTS", "1").stdin(Stdio::null());
         Self(command)
     }
@@ -103,7 +125,37 @@ impl Git {
     }
 }
 
-const MISSING: &str = "can't run git, which gatework needs on the PATH";
+/// A repository with a work tree, for one question to git. Only its owner can read it, and dropping
+/// it removes it.
+pub struct ScratchRepo(TempDir);
+
+impl ScratchRepo {
+    pub fn new(parent: &Path) -> Result<Self> {
+        let folder = tempfile::Builder::new()
+            .prefix("gatework-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(parent)?;
+        make_git_dir(&folder.path().join(".git"), gix::hash::Kind::Sha1, "bare = false\n")?;
+        Ok(Self(folder))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn write(&self, path: &[u8], content: &[u8]) -> Result<()> {
+        let file = self.path().join(OsStr::from_bytes(path));
+        fs::create_dir_all(file.parent().unwrap_or(self.path()))?;
+        fs::write(&file, content).with_context(|| format!("can't write {}", file.display()))
+    }
+
+    pub fn configure(&self, settings: &[u8]) -> Result<()> {
+        let mut config = File::options().append(true).open(self.path().join(".git/config"))?;
+        Ok(config.write_all(settings)?)
+    }
+}
+
+pub const MISSING: &str = "can't run git, which gatework needs on the PATH";
 
 pub fn succeeded(output: Output) -> Result<Vec<u8>> {
     if output.status.success() {

@@ -1,23 +1,29 @@
 //! Everything git: the user's repository, gatework's own object store, and agents' workspaces.
 //!
 //! Trees are read and written in process, byte for byte, so no attribute, filter or hook can touch
-//! them. The git program is run only for the user's refs and checkout, and to move packs.
+//! them. The git program is run only for the user's refs, settings and checkout, to filter what an
+//! agent wrote as `git add` would, and to move packs.
 //! All of it blocks.
 
+mod attributes;
 mod backup;
 mod branch;
 mod capture;
 mod checkout;
 mod commit;
 mod discover;
+mod driver;
 mod durable;
 mod edit;
+mod filtering;
 mod git;
 mod history;
+mod ignore;
 mod import;
 mod laid;
 mod land;
 mod lander;
+mod left_out;
 mod merge;
 mod merged;
 mod objects;
@@ -29,13 +35,16 @@ mod repair;
 mod repo;
 mod reverted;
 mod scan;
+mod stand_in;
 mod tenancy;
 #[cfg(test)]
 pub mod tests;
+mod traces;
 mod tree;
+mod user;
 
 pub use branch::LeftBehind;
-pub use capture::Workspace;
+pub use capture::{Terms, Workspace};
 pub use checkout::{remove_folder, whiteout};
 pub use commit::Identity;
 pub use durable::sync_all;
@@ -47,3 +56,4 @@ pub use patch::show_path;
 pub use repo::Repo;
 pub use tenancy::{Contents, Furnished};
 pub use tree::PathChange;
+pub use user::UserGit;

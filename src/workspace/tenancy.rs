@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
+use std::io::Write as _;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +14,7 @@ use rustix::fs::CWD;
 use super::git::Git;
 use super::laid::{Laid, Stamp, outlast_stamps, remove};
 use super::objects::{PACK, PACK_FROM, id_lines, make_git_dir};
-use super::{Identity, Mode, Objects, remove_folder};
+use super::{Identity, Mode, Objects, UserGit, remove_folder};
 use crate::record::Oid;
 
 const SETTINGS: &str = "bare = false\nautocrlf = false\n[commit]\ngpgsign = false\n[gc]\nauto = 0\n\
@@ -38,6 +39,18 @@ pub struct Contents {
 impl Furnished {
     pub fn count(&self) -> usize {
         self.files.count()
+    }
+}
+
+impl UserGit {
+    /// Has `git status` in a fresh workspace ignore what the user's does, whatever home the agent has.
+    /// The agent can write these files, so nothing is ever read back from them.
+    pub fn share_ignores(&self, workspace: &Path) -> Result<()> {
+        fs::write(workspace.join(".git/info/exclude"), &self.excludes)?;
+        let settings =
+            format!("[core]\nexcludesFile = /dev/null\nignoreCase = {}\n", self.ignores_case());
+        let mut config = File::options().append(true).open(workspace.join(".git/config"))?;
+        Ok(config.write_all(settings.as_bytes())?)
     }
 }
 

@@ -74,16 +74,21 @@ impl Bench {
             .objects
             .capture(
                 Workspace { root: &workspace, given, furnished: furnished.as_ref() },
-                Change { from: input, to: input },
-                &rules,
-                (drop_strays, &Default::default()),
+                &Terms {
+                    base: self.objects.empty_tree(),
+                    start: Change { from: input, to: input },
+                    rules: &rules,
+                    drop_strays,
+                    secrets: &Default::default(),
+                    user: &UserGit::default(),
+                },
             )
             .unwrap();
         remove_folder(&workspace).unwrap();
         captured
     }
 
-    fn changed(&self, from: Oid, to: Oid) -> Vec<String> {
+    pub(super) fn changed(&self, from: Oid, to: Oid) -> Vec<String> {
         let sign = |file: &PathChange| file.old.map_or('+', |_| file.new.map_or('-', |_| '~'));
         self.objects
             .diff(Change { from, to })
@@ -114,14 +119,46 @@ fn a_captured_tree_is_the_one_that_git_would_make_and_reads_back_clean() {
 }
 
 #[test]
-fn only_the_inputs_own_ignore_rules_count_and_tracked_files_always_do() {
+fn the_ignore_files_that_a_workspace_ends_with_count_and_tracked_files_always_do() {
     let bench = Bench::new();
-    let input = bench.tree("mkdir build sub; printf 'build/\\n*.o\\n' > .gitignore; echo '!keep.o' > sub/.gitignore; touch build/tracked old.o");
-    let script = "echo x | tee build/tracked build/new old.o new.o sub/new.o sub/keep.o keep.o secret; echo secret > .gitignore; echo '*' > .git/info/exclude";
+    let tracked = bench.tree("mkdir build; touch build/tracked old.o");
+    let input = bench.after(
+        tracked,
+        "mkdir sub; printf 'build/\\n*.o\\n' > .gitignore; echo '!keep.o' > sub/.gitignore",
+    );
+    let script = "echo x | tee build/tracked build/new old.o new.o sub/new.o sub/keep.o keep.o secret; echo secret >> .gitignore; echo '*' > .git/info/exclude";
     assert_eq!(
         bench.changed(input, bench.after(input, script)),
-        ["~.gitignore", "~build/tracked", "~old.o", "+secret", "+sub/keep.o"]
+        ["~.gitignore", "~build/tracked", "~old.o", "+sub/keep.o"]
     );
+}
+
+#[test]
+fn an_ignore_file_that_the_node_may_not_change_or_see_still_counts() {
+    let bench = Bench::new();
+    let input = bench.tree("mkdir own; echo .env > .gitignore; echo '*.log' > own/.gitignore");
+    let script = "echo other > .gitignore; mkdir own; touch own/.env own/x.log own/other own/kept";
+    let captured = bench.capture(input, script, &["own"], &["own/.gitignore"], true);
+    assert_eq!(bench.changed(input, captured.output), ["+own/kept"]);
+}
+
+#[test]
+fn an_ignore_file_that_is_a_fifo_has_no_patterns_and_an_unreadable_one_has() {
+    let bench = Bench::new();
+    let script = "mkdir a b; mkfifo a/.gitignore; echo x > b/.gitignore; chmod 0 b/.gitignore; touch a/x b/x";
+    assert_eq!(
+        bench.changed(bench.objects.empty_tree(), bench.tree(script)),
+        ["+a/x", "+b/.gitignore"]
+    );
+}
+
+#[test]
+fn an_ignore_file_that_git_finds_too_large_has_no_patterns() {
+    let bench = Bench::new();
+    let empty = bench.objects.empty_tree();
+    let script = "echo x > .gitignore; truncate -s 101M .gitignore; touch x";
+    let captured = bench.capture(empty, script, &["x"], &[], true);
+    assert_eq!(bench.changed(empty, captured.output), ["+x"]);
 }
 
 #[test]
@@ -163,6 +200,7 @@ fn a_workspace_past_a_limit_is_refused_without_being_read() {
     for (script, words) in [
         ("truncate -s 900G huge", "past the limit of 256 MiB, and its largest file is huge"),
         ("mkdir -p $(printf 'd/%.0s' $(seq 300))", "passes the limit of 200 folders"),
+        ("seq 999999 > .gitignore", ".gitignore passes the limit of 2 MiB of patterns"),
         ("rm -rf \"$PWD\"", "removed its workspace"),
     ] {
         let fault =

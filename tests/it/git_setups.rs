@@ -18,7 +18,7 @@ fn hooks_signers_and_attributes_neither_run_nor_change_a_byte() {
     repo.sh(
         r#"mkdir ~/hooks; printf '#!/bin/sh\necho "$0" >> %s/ran; exit 1\n' $S > ~/trap; chmod +x ~/trap
         for hook in pre-commit post-commit post-checkout post-merge reference-transaction post-index-change pre-auto-gc; do cp ~/trap .git/hooks/$hook; done
-        echo '*.log' > ~/ignore; git config --global core.excludesFile ~/ignore; git config --global core.autocrlf true
+        git config --global core.autocrlf true
         git config --global commit.gpgSign true; git config --global gpg.program ~/trap; git config core.fsmonitor ~/trap
         git init -q ~/stray"#,
     );

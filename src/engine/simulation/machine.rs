@@ -396,6 +396,7 @@ impl Machine {
             handoff: None,
             bad_handoff: None,
             dropped: Vec::new(),
+            left_out: Vec::new(),
             plan: plan.map(Into::into),
             conduct: Default::default(),
             recall: Default::default(),

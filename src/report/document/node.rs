@@ -63,6 +63,8 @@ pub fn section(node: &NodeReport, goal: &Summary) -> Section {
         "Open risks",
         flags.chain(risks).map(|line| Block::Item(Mark::Alert, line)),
     ));
+    let left_out = node.left_out().into_iter().map(|line| Block::Item(Mark::Plain, line));
+    blocks.extend(labelled("Left out, as git ignores it", left_out));
     blocks.extend(labelled("Decided with this work", node.decides.iter().map(goal::decision)));
     if !node.patch.is_empty() {
         let title = summary.diff.map_or("Its last try".into(), |diff| diff.to_string());
