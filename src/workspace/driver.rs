@@ -29,6 +29,9 @@ const TIME_LIMIT: Duration = Duration::from_secs(600);
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
 /// Carries the path of the user's work tree, which then needs no quoting in a command.
 const ROOT_VARIABLE: &str = "GATEWORK_WORK_TREE";
+/// Goes before each of the driver's commands.
+const ENTER_ROOT: &str =
+    r#"cd "$GATEWORK_WORK_TREE" || exit; unset GIT_DIR GIT_WORK_TREE GIT_PREFIX; "#;
 /// The scratch repository has the filter under another name, which no setting of the user's concerns.
 const ALIAS_END: &str = "-by-gatework";
 
@@ -116,9 +119,7 @@ impl<'a> Driver<'a> {
         let hash = self.git(&scratch)?.args(["hash-object", "-w", "--stdin-paths"]);
         let ids = self.run(hash, &listed, scratch.path());
         let ids = ids
-            .map_err(|error| {
-                anyhow!(format!("{error:#}").replace(&prefix, "").replace(ALIAS_END, ""))
-            })
+            .map_err(|error| anyhow!(format!("{error:#}").replace(&prefix, "")))
             .with_context(|| self.failed(files.len(), first))?;
 
         let objects = gix::odb::at(scratch.path().join(".git/objects"), gix::hash::Kind::Sha1)?;
@@ -172,11 +173,9 @@ impl<'a> Driver<'a> {
 
         let mut config =
             [b"[filter ", &in_quotes(alias.as_bytes())[..], b"]\nrequired = true\n"].concat();
-        let enter =
-            format!("cd \"${ROOT_VARIABLE}\" || exit; unset GIT_DIR GIT_WORK_TREE GIT_PREFIX; ");
         for kind in ["process", "clean", "smudge"] {
             if let Some(command) = self.command(kind).filter(|command| !command.is_empty()) {
-                let command = in_quotes(&[enter.as_bytes(), command].concat());
+                let command = in_quotes(&[ENTER_ROOT.as_bytes(), command].concat());
                 config.extend([kind.as_bytes(), b" = ", &command, b"\n"].concat());
             }
         }
@@ -215,8 +214,10 @@ impl<'a> Driver<'a> {
         };
         // The program's last words give the cause, and git's name the file. Git's lines about the
         // program only repeat its command.
-        let said = read_back(stderr)?;
-        let lines = Vec::from_iter(said.lines().filter(|line| !line.contains_str(ROOT_VARIABLE)));
+        let said = read_back(stderr)?.replace(ENTER_ROOT, "").replace(ALIAS_END, "");
+        let lines = Vec::from_iter(
+            said.lines().filter(|line| !line.starts_with(b"error: external filter")),
+        );
         let stderr = lines[lines.len().saturating_sub(4)..].join(&b'\n');
         succeeded(Output { status, stdout: read_back(stdout)?, stderr })
     }

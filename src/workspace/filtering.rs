@@ -5,7 +5,7 @@
 //! stored file is filtered already, and stays as it is. An edit of a stored file is refused, since no
 //! filter could make sense of it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -24,6 +24,18 @@ use crate::record::{Fault, Oid};
 pub const MAX_NAMED: usize = 50;
 /// The most deleted files that a new one is compared with, in case it was moved and then edited.
 const MAX_MOVED: usize = 20;
+/// The most untouched files that new ones are compared with, in case one was copied and then edited.
+const MAX_COPIED: usize = 200;
+
+/// A file and its content.
+type Written<'a> = (&'a Found, Vec<u8>);
+
+/// A file that was stored through a filter before the agent began.
+struct Original {
+    path: Vec<u8>,
+    id: Oid,
+    filter: String,
+}
 
 pub struct Filtering<'a> {
     objects: &'a Objects,
@@ -34,9 +46,9 @@ pub struct Filtering<'a> {
     filters: FilterNames,
     deleted: Vec<&'a Found>,
     /// The files that wait to be cleaned, under the name of their filter.
-    waiting: BTreeMap<String, Vec<(&'a Found, Vec<u8>)>>,
-    /// The filter of each path that held a blob when the agent began. It is made when first needed.
-    originals: Option<HashMap<Oid, Vec<String>>>,
+    waiting: BTreeMap<String, Vec<Written<'a>>>,
+    /// These are looked for when they are first needed.
+    originals: Option<Vec<Original>>,
     /// Refused, since they were made from a stored file.
     garbled: BTreeSet<Vec<u8>>,
     /// Refused, since only the agents' own attributes put them under Git LFS or git-crypt.
@@ -149,21 +161,21 @@ impl<'a> Filtering<'a> {
             return Ok(Some(bytes));
         }
         let id = self.objects.hash_blob(&bytes)?;
-        let copied_from = self.filters_that_stored(id, &bytes)?;
-        let Some(filter) = filter else {
-            for other in copied_from {
-                if self.differs_in_checkout(&other, &file.path, &bytes)? {
-                    self.garbled.insert(file.path.clone());
-                    return Ok(None);
-                }
-            }
-            return Ok(Some(bytes));
-        };
         // It is put back as it was, or only its mode has changed.
-        let is_as_before = self.versions_of(&file.path)?.iter().any(|old| old.id == id);
-        if is_as_before || copied_from.contains(&filter) {
+        if self.versions_of(&file.path)?.iter().any(|old| old.id == id) {
             return Ok(Some(bytes));
         }
+        let copied_from = self.filters_that_stored(id, &bytes)?;
+        if filter.as_ref().is_some_and(|filter| copied_from.contains(filter)) {
+            return Ok(Some(bytes));
+        }
+        for other in copied_from {
+            if self.differs_in_checkout(&other, &file.path, &bytes)? {
+                self.garbled.insert(file.path.clone());
+                return Ok(None);
+            }
+        }
+        let Some(filter) = filter else { return Ok(Some(bytes)) };
         if self.is_edit_for_known_filter(file, &filter, &bytes)? {
             self.garbled.insert(file.path.clone());
         } else {
@@ -173,19 +185,16 @@ impl<'a> Filtering<'a> {
     }
 
     /// Runs each driver once, and returns what is to be stored for the files that waited.
-    pub fn clean(&mut self) -> Result<Vec<(&'a Found, Vec<u8>)>> {
+    pub fn clean(&mut self) -> Result<Vec<Written<'a>>> {
         let mut all = Vec::new();
         for (filter, files) in std::mem::take(&mut self.waiting) {
             let plain =
                 Vec::from_iter(files.iter().map(|(file, bytes)| (&file.path[..], &bytes[..])));
             let cleaned = Driver::new(&filter, self.terms.user).clean(self.scratch, &plain)?;
-            for ((file, plain), cleaned) in files.iter().zip(cleaned) {
-                if self.is_edit_for_other_filter(file, &filter, plain, &cleaned)? {
-                    self.garbled.insert(file.path.clone());
-                } else {
-                    all.push((*file, cleaned));
-                }
-            }
+            let mut cleaned = Vec::from_iter(files.iter().map(|(file, _)| *file).zip(cleaned));
+            self.refuse_edits_for_other_filter(&filter, &files, &cleaned)?;
+            cleaned.retain(|(file, _)| !self.garbled.contains(&file.path));
+            all.extend(cleaned);
         }
         Ok(all)
     }
@@ -217,18 +226,23 @@ impl<'a> Filtering<'a> {
         if bytes.is_empty() || !self.objects.has(id) {
             return Ok(Vec::new());
         }
+        let copied = self.originals()?.iter().filter(|original| original.id == id);
+        let filters = BTreeSet::from_iter(copied.map(|original| original.filter.clone()));
+        // A file that was committed before its filter was set up is plain text.
+        let is_its_work = |name: &String| {
+            Known::named(name).is_none_or(|known| bytes.starts_with(known.header()))
+        };
+        Ok(filters.into_iter().filter(is_its_work).collect())
+    }
+
+    fn originals(&mut self) -> Result<&[Original]> {
         if self.originals.is_none() {
             self.originals = Some(self.find_originals()?);
         }
-        let originals = self.originals.iter().filter_map(|originals| originals.get(&id));
-        // A file that was committed before its filter was set up is plain text.
-        let is_its_work = |name: &&String| {
-            Known::named(name).is_none_or(|known| bytes.starts_with(known.header()))
-        };
-        Ok(originals.flatten().filter(is_its_work).cloned().collect())
+        Ok(self.originals.as_deref().unwrap_or_default())
     }
 
-    fn find_originals(&self) -> Result<HashMap<Oid, Vec<String>>> {
+    fn find_originals(&self) -> Result<Vec<Original>> {
         let mut files = Vec::new();
         self.objects.walk(self.terms.start.from, &mut |path, entry| {
             files.push((path.to_vec(), entry));
@@ -240,13 +254,10 @@ impl<'a> Filtering<'a> {
 
         let filters =
             self.filters_in_base(&Vec::from_iter(files.iter().map(|(path, _)| &path[..])))?;
-        let mut originals = HashMap::<_, Vec<_>>::new();
-        for (path, entry) in &files {
-            if let Some(filter) = filters.get(path) {
-                originals.entry(entry.id).or_default().push(filter.clone());
-            }
-        }
-        Ok(originals)
+        let originals = files.into_iter().filter_map(|(path, entry)| {
+            Some(Original { filter: filters.get(&path)?.clone(), path, id: entry.id })
+        });
+        Ok(originals.collect())
     }
 
     fn differs_in_checkout(&self, filter: &str, path: &[u8], stored: &[u8]) -> Result<bool> {
@@ -256,13 +267,13 @@ impl<'a> Filtering<'a> {
         Ok(Driver::new(filter, self.terms.user).smudge(self.scratch, path, stored)? != stored)
     }
 
-    /// The paths and stored contents that an edit at this path may have begun with.
-    fn sources(&self, file: &'a Found, filter: &str) -> Result<Vec<(&'a [u8], Vec<u8>)>> {
+    /// The stored contents that an edit at this path most likely began with.
+    fn sources(&self, file: &Found, filter: &str) -> Result<Vec<Vec<u8>>> {
         let moved = self.deleted.iter().copied().filter(|gone| self.filters[&gone.path] == filter);
         let mut sources = Vec::new();
         for source in [file].into_iter().chain(moved) {
             for version in self.versions_of(&source.path)? {
-                sources.push((&source.path[..], self.objects.read(version.id)?));
+                sources.push(self.objects.read(version.id)?);
             }
         }
         Ok(sources)
@@ -285,7 +296,7 @@ impl<'a> Filtering<'a> {
             return Ok(true);
         }
         let sources = self.sources(file, filter)?;
-        Ok(sources.iter().any(|(_, stored)| match known {
+        Ok(sources.iter().any(|stored| match known {
             Known::Lfs => stored.starts_with(known.header()) && has_same_object(stored, bytes),
             Known::GitCrypt => {
                 stored.starts_with(known.header()) && Traces::long_in(stored).are_in(bytes)
@@ -293,32 +304,58 @@ impl<'a> Filtering<'a> {
         }))
     }
 
-    /// Whether the user's checkout of the new file would show parts of an old file's stored form, which
-    /// their checkout of that old file doesn't. A filter that only strips or expands text passes.
-    fn is_edit_for_other_filter(
-        &self,
-        file: &'a Found,
+    /// Refuses each file whose checkout would show the user pieces of an old file's stored form, which
+    /// their checkout of that old file doesn't. So a filter that only strips or expands text allows edits.
+    fn refuse_edits_for_other_filter(
+        &mut self,
         filter: &str,
-        plain: &[u8],
-        cleaned: &[u8],
-    ) -> Result<bool> {
+        plain: &[Written],
+        cleaned: &[Written],
+    ) -> Result<()> {
         let driver = Driver::new(filter, self.terms.user);
         if Known::named(filter).is_some() || !driver.can("smudge") {
-            return Ok(false);
+            return Ok(());
         }
-        for (path, stored) in self.sources(file, filter)? {
-            let mut traces = Traces::all_in(&stored);
-            if !traces.are_in(plain) {
-                continue;
-            }
-            traces.forget_those_in(&driver.smudge(self.scratch, path, &stored)?);
-            if traces.are_in(plain)
-                && traces.are_in(&driver.smudge(self.scratch, &file.path, cleaned)?)
+        let related = self.originals_like(filter, plain)?;
+        let mut only_stored = Traces::default();
+        for (path, stored) in &related {
+            let mut traces = Traces::all_in(stored);
+            traces.forget_those_in(&driver.smudge(self.scratch, path, stored)?);
+            only_stored.add(traces);
+        }
+        for ((file, plain), (_, cleaned)) in plain.iter().zip(cleaned) {
+            if only_stored.are_in(plain)
+                && only_stored.are_in(&driver.smudge(self.scratch, &file.path, cleaned)?)
             {
-                return Ok(true);
+                self.garbled.insert(file.path.clone());
             }
         }
-        Ok(false)
+        Ok(())
+    }
+
+    /// The paths and contents of this filter's stored files that share a piece with a written one.
+    fn originals_like(
+        &mut self,
+        filter: &str,
+        written: &[Written],
+    ) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+        let mut traces = Traces::default();
+        for (_, content) in written {
+            traces.add(Traces::all_in(content));
+        }
+        self.originals()?;
+        let originals =
+            self.originals.iter().flatten().filter(|original| original.filter == filter);
+        let (touched, untouched): (Vec<_>, Vec<_>) =
+            originals.partition(|original| self.filters.contains_key(&original.path));
+        let mut related = Vec::new();
+        for original in touched.into_iter().chain(untouched.into_iter().take(MAX_COPIED)) {
+            let stored = self.objects.read(original.id)?;
+            if traces.are_in(&stored) {
+                related.push((original.path.clone(), stored));
+            }
+        }
+        Ok(related)
     }
 }
 

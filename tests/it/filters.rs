@@ -105,6 +105,7 @@ fn a_file_that_is_made_from_the_stored_form_is_refused_by_name() {
         ("(echo first; cat vault/x) > t; mv t vault/x", "vault/x"),
         ("tail -c +12 vault/x > t; mv t vault/x", "vault/x"),
         ("mv vault/x vault/y; echo more >> vault/y", "vault/y"),
+        ("cp vault/x vault/y; echo more >> vault/y", "vault/y"),
         ("mv vault/x outside", "outside"),
     ];
     for repo in [filtered(CRYPT), with_lfs(), filtered(ROT13)] {

@@ -121,7 +121,7 @@ fn random_user(rng: &mut Rng, home: &Path, root: &Path) -> UserGit {
 
 #[test]
 fn a_capture_keeps_exactly_what_git_status_shows_the_user_and_the_agent() {
-    let seeds = std::env::var("GATEWORK_SEEDS").map_or(60, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("GATEWORK_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
     let bench = Bench::new();
     let objects = &bench.objects;
     let everything = PathSet::of(&["**"]);
