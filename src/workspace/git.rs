@@ -31,6 +31,15 @@ pub const LOCATION_VARIABLES: &[&str] = &[
     "GIT_CONFIG",
 ];
 
+const SETTINGS: [&str; 5] = [
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "gc.auto=0",
+    // By itself git syncs only packs, so a power cut could take a branch or a landing.
+    "core.fsync=loose-object,reference",
+    "core.fsyncMethod=batch",
+];
+
 pub struct Git(pub Command);
 
 impl Git {
@@ -53,7 +62,7 @@ impl Git {
 
     fn prepare(mut command: Command, folder: &Path) -> Self {
         command.arg("-C").arg(folder);
-        for setting in ["core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0"] {
+        for setting in SETTINGS {
             command.args(["-c", setting]);
         }
         for name in LOCATION_VARIABLES {

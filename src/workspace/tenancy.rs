@@ -138,16 +138,17 @@ impl Objects {
         if ids.len() < if commit.is_some() { PACK_FROM } else { 16 } {
             let loose = gix::odb::loose::Store::at(git_dir.join("objects"), self.0.object_hash());
             return ids.iter().try_for_each(|id| {
-                let object = self.0.find_object(id.0)?;
-                loose
-                    .write_buf(object.kind, &object.data)
-                    .map(drop)
-                    .map_err(|error| anyhow::anyhow!("{error}"))
+                let (kind, bytes) = self.find(*id)?;
+                loose.write_buf(kind, &bytes).map(drop).map_err(|error| anyhow::anyhow!("{error}"))
             });
         }
-        let mut pack = Git::in_own(git_dir).args(PACK).args(["objects/pack/pack"]);
-        pack.0.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", quoted(&self.folder().join("objects")));
-        pack.feed(&id_lines(&ids)).map(drop)
+        self.repairing(&ids, || {
+            // A workspace's repository is made anew after a power cut, so it waits for no disk.
+            let git = Git::in_own(git_dir).args(["-c", "core.fsync=none"]);
+            let mut pack = git.args(PACK).args(["objects/pack/pack"]);
+            pack.0.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", quoted(&self.folder().join("objects")));
+            pack.feed(&id_lines(&ids)).map(drop)
+        })
     }
 
     /// Version 2 of git's index, with each file's stamp, so that the agent's first `git status` reads no file.
