@@ -16,6 +16,8 @@ pub async fn connect(client: &Client) -> Result<Option<Connection>, Failure> {
     let Some(address) = Address::read(&client.layout) else { return Ok(None) };
     let opened = tokio::time::timeout(PATIENCE, Connection::open(&address.socket)).await;
     let Ok(connection) = opened.map_err(|_| no_answer(client))? else { return Ok(None) };
+    // A daemon whose repository was moved has written its address again before it answered.
+    let address = Address::read(&client.layout).unwrap_or(address);
     if address.repository != client.repo.common {
         let (state, other) = (client.layout.folder.display(), address.repository.display());
         let reason = format!(
