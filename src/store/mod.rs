@@ -121,6 +121,12 @@ async fn stored_version(connection: &mut SqliteConnection) -> sqlx::Result<i64> 
 /// The format version of a sound database, or 0 where there is none yet. It only reads, so a file
 /// that is refused stays as it is.
 async fn inspect(file: &Path) -> Result<i64> {
+    // Only a database that is still being created has this kind of journal. Whoever opens it for
+    // writing rolls that back, which a reader can't.
+    if file.with_extension("db-journal").exists() && !file.with_file_name(layout::OBJECTS).exists()
+    {
+        return Ok(0);
+    }
     match file.metadata().map(|metadata| metadata.len()) {
         // SQLite would take an empty file for a new database. The objects are made after it.
         Ok(0) if file.with_file_name(layout::OBJECTS).exists() => {

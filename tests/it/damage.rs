@@ -141,3 +141,11 @@ fn a_watch_outlasts_a_database_error() {
     repo.commit("echo more >> README.md");
     events.until(|event| event["goal"] == "q" && event["state"] == "stale");
 }
+
+#[test]
+fn a_daemon_that_died_while_it_created_the_database_leaves_a_usable_one() {
+    let repo = Repo::new();
+    repo.sh("ulimit -c 0; ulimit -f 2; ! $GATEWORK status 2> /dev/null; test -e .git/gatework/state.db-journal");
+    repo.one_node("touch a", "true", "");
+    repo.run(0);
+}
