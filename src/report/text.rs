@@ -170,9 +170,12 @@ pub fn table(rows: Vec<Vec<String>>) -> String {
     };
     let widths = Vec::from_iter((0..columns).filter_map(width));
     let lines = rows.iter().map(|row| {
-        let cells = row.iter().zip(&widths).filter(|(_, width)| **width > 0);
-        let cells =
-            Vec::from_iter(cells.map(|(cell, width)| pad_str(cell, *width, Alignment::Left, None)));
+        let cells = row.iter().zip(&widths).enumerate().filter(|(_, (_, width))| **width > 0);
+        let cells = Vec::from_iter(cells.map(|(column, (cell, width))| {
+            // One very long cell at the end of a row would otherwise be paid for in every row.
+            let width = if column + 1 == columns { 0 } else { *width };
+            pad_str(cell, width, Alignment::Left, None)
+        }));
         format!("{}\n", cells.join("  ").trim_end())
     });
     lines.collect()
