@@ -118,10 +118,11 @@ done
 mkfifo control
 touch ready
 while :; do
-    read -r order < control || continue
+    read -r order from to < control || continue
     case $order in
         freeze) kill -STOP $kubelet ;;
         thaw) kill -CONT $kubelet ;;
+        tag) ctr --namespace k8s.io images tag --force "$from" "$to" ;;
         cut) xargs -r kill < /proc/$bridge/task/$bridge/children || : ;;
     esac
 done &

@@ -217,3 +217,18 @@ fn a_daemon_in_a_pod_uses_its_own_account() {
     assert_eq!(states(&serde_json::from_str(&goal).unwrap()), "accepted: a accepted");
     tenant.kubectl("delete pod daemon");
 }
+
+#[test]
+fn a_moved_tag_keeps_a_goal_from_landing_until_its_gate_has_run_again() {
+    let tenant = Tenant::alone();
+    let tag = format!("gatework.test/{}:1", tenant.namespace);
+    tenant.upset(&format!("tag gatework.test/work:1 {tag}"));
+    tenant.goal(json!("touch a"), "test -e /usr/bin/python3", json!({"image": tag}));
+    tenant.run(0);
+    assert_eq!(tenant.run(0)["tally"]["gates"], 0);
+
+    tenant.upset(&format!("tag docker.io/library/busybox:1.37 {tag}"));
+    has(&tenant.cli("land p", 1).err, &["is stale", "its image was replaced"]);
+    has(&tenant.cli("land p --refresh", 1).err, &["needs an agent", "test -e"]);
+    tenant.assert_no_jobs();
+}
