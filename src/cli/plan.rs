@@ -16,7 +16,7 @@ use crate::memory::{self, Memory, Note, NoteKind};
 use crate::pipeline::Pipeline;
 use crate::plan::advice::{Advice, advise};
 use crate::plan::{Plan, Resolved};
-use crate::record::GoalId;
+use crate::record::{Cause, GoalId};
 use crate::report::text::{bold, table};
 use crate::sandbox::Engines;
 use crate::store::Db;
@@ -47,6 +47,8 @@ struct ShownNode<'a> {
     needs: Vec<&'a str>,
     owns: Vec<String>,
     would_run: WouldRun,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<Cause>,
 }
 
 pub fn validate(out: &Out, args: &PipelineArgs) -> Outcome {
@@ -88,7 +90,7 @@ pub async fn plan(out: &Out, args: &GoalArgs) -> Outcome {
         let needs = node.needs.iter().copied().map(name).collect();
         (
             name(index),
-            ShownNode { agent: &node.agents[0].name, needs, owns: node.owns.patterns(), would_run },
+            ShownNode { agent: &node.agents[0].name, needs, owns: node.owns.patterns(), would_run, cause: (would_run == WouldRun::Budget).then_some(Cause::Budget) },
         )
     });
     let pairs = plan.graph.serialized.iter().map(|pair| Pair {

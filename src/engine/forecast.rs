@@ -18,7 +18,8 @@ pub enum WouldRun {
     Nothing,
     /// Nothing, until a person approves or answers.
     Approval,
-    /// Nothing, until its budget is raised.
+    /// Nothing, until its budget is raised. To a program, that is one more wait for a person.
+    #[serde(rename = "approval")]
     Budget,
     /// The gate first, and the agent only if that fails.
     Gate,

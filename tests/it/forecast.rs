@@ -38,7 +38,8 @@ fn a_spent_budget_calls_nobody() {
     let repo = Repo::new();
     repo.one_node("exit 1", "true", "\nbudget: {calls: 1}");
     repo.run(4);
-    assert_eq!(foretold(&repo), "budget");
+    assert_eq!(foretold(&repo), "approval");
+has(&repo.cli("plan p.yaml", 0).out, &["waits for a larger budget"]);
     repo.run(4);
     assert_eq!(repo.calls(), "a");
 }
