@@ -90,7 +90,13 @@ pub async fn plan(out: &Out, args: &GoalArgs) -> Outcome {
         let needs = node.needs.iter().copied().map(name).collect();
         (
             name(index),
-            ShownNode { agent: &node.agents[0].name, needs, owns: node.owns.patterns(), would_run, cause: (would_run == WouldRun::Budget).then_some(Cause::Budget) },
+            ShownNode {
+                agent: &node.agents[0].name,
+                needs,
+                owns: node.owns.patterns(),
+                would_run,
+                cause: (would_run == WouldRun::Budget).then_some(Cause::Budget),
+            },
         )
     });
     let pairs = plan.graph.serialized.iter().map(|pair| Pair {

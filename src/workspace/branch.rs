@@ -68,16 +68,18 @@ impl Repo {
         Ok(None)
     }
 
-    /// Whether gatework made this commit. The trailer alone doesn't tell, since an amended commit
-    /// keeps it. The reflog tells for a goal that was forgotten.
+    /// Whether gatework put this commit on the branch. The trailer alone doesn't tell, since an
+    /// amended commit keeps it and another goal's has one too.
     fn is_ours(&self, objects: &Objects, name: &str, commit: Oid) -> Result<bool> {
-        let text = self.git().args(["cat-file", "commit", &commit.to_string()]).text()?;
-        if objects.has(commit) && text.contains("\nGatework-Evidence: ") {
-            return Ok(true);
-        }
         let moves = ["log", "--walk-reflogs", "--no-show-signature", "--format=%H %gs", name, "--"];
-        let our_move = format!("{commit} {MOVED_BY_US}");
-        Ok(self.git().args(moves).text()?.lines().any(|line| line == our_move))
+        let moves = self.git().args(moves).text()?;
+        if !moves.is_empty() {
+            let our_move = format!("{commit} {MOVED_BY_US}");
+            return Ok(moves.lines().any(|line| line == our_move));
+        }
+        // The reflog is turned off, or has expired.
+        let text = self.git().args(["cat-file", "commit", &commit.to_string()]).text()?;
+        Ok(objects.has(commit) && text.contains("\nGatework-Evidence: "))
     }
 
     fn update_ref(&self, name: &str, commit: Oid, expected: Option<&str>) -> Result<()> {

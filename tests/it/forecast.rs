@@ -39,7 +39,7 @@ fn a_spent_budget_calls_nobody() {
     repo.one_node("exit 1", "true", "\nbudget: {calls: 1}");
     repo.run(4);
     assert_eq!(foretold(&repo), "approval");
-has(&repo.cli("plan p.yaml", 0).out, &["waits for a larger budget"]);
+    has(&repo.cli("plan p.yaml", 0).out, &["waits for a larger budget"]);
     repo.run(4);
     assert_eq!(repo.calls(), "a");
 }

@@ -205,3 +205,28 @@ fn the_branch_of_a_forgotten_goal_is_not_taken_for_a_persons() {
     repo.run(0);
     repo.cli("land p", 0);
 }
+
+#[test]
+fn another_goal_that_landed_on_the_branch_is_not_left_behind() {
+    let repo = two_nodes();
+    repo.write_pipeline(
+        "q.yaml",
+        "nodes:\n  q:\n    script: touch q\n    owns: q\n    contract: {checks: 'true'}\n",
+    );
+    repo.cli("run q.yaml --base gatework/p --id q", 0);
+    repo.cli("land q", 0);
+    has(&repo.cli("land p", 1).err, &["has a commit of yours"]);
+}
+
+#[test]
+fn with_no_reflog_only_a_persons_commit_is_saved() {
+    let repo = two_nodes();
+    repo.sh("git config core.logAllRefUpdates false; rm -r .git/logs");
+    let saved = "git branch --list 'gatework/p-saved-*' | wc -l";
+    repo.commit("touch one");
+    repo.run(0);
+    assert_eq!(repo.sh(saved), "0");
+    repo.sh("git switch -q gatework/p; echo mine > extra; git commit -qa --amend --no-edit; git switch -q main");
+    repo.run(0);
+    assert_eq!(repo.sh(saved), "1");
+}
