@@ -43,22 +43,44 @@ impl Repo {
         commit: Oid,
         path: &[u8],
     ) -> Result<Option<(Oid, Option<Entry>)>> {
-        let git = || self.git().args(["--literal-pathspecs"]);
-        let only_the_file = [OsStr::new("--"), OsStr::from_bytes(path)];
-        let last_change = git().args(["rev-list", "-1", "--first-parent", &commit.to_string()]);
-        let last_change = last_change.args(only_the_file).text()?;
-        if last_change.is_empty() {
-            return Ok(None);
-        }
+        let Some(last_change) = self.last_change(commit, path)? else { return Ok(None) };
         let Some(before) = self.tip(&format!("{last_change}^"))? else { return Ok(None) };
-        let listed =
-            git().args(["ls-tree", "-z", &before.to_string()]).args(only_the_file).run()?;
+        let list =
+            self.git().args(["--literal-pathspecs", "ls-tree", "-z", &before.to_string(), "--"]);
+        let listed = list.args([OsStr::from_bytes(path)]).run()?;
         // That is "mode kind id", a tab, and the path.
         let version = match Vec::from_iter(listed.fields().take(3))[..] {
             [mode, kind, id] if kind != b"tree" => entry(mode, id)?,
             _ => None,
         };
         Ok(Some((before, version)))
+    }
+
+    /// For a file that `commit` no longer has: where the commit that removed it moved it to.
+    pub(super) fn renamed_to(&self, commit: Oid, path: &[u8]) -> Result<Option<Vec<u8>>> {
+        let Some(removal) = self.last_change(commit, path)? else { return Ok(None) };
+        let Some(before) = self.tip(&format!("{removal}^"))? else { return Ok(None) };
+        let find = [
+            "diff-tree",
+            "-r",
+            "-z",
+            "--name-status",
+            "-M",
+            "--no-rename-empty",
+            "--diff-filter=R",
+        ];
+        let listed = self.git().args(find).args([before.to_string(), removal.to_string()]).run()?;
+        // Each rename is a status, the old path and the new one.
+        let fields = Vec::from_iter(listed.split_str("\0"));
+        Ok(fields.chunks_exact(3).find(|rename| rename[1] == path).map(|rename| rename[2].into()))
+    }
+
+    /// The last commit up to this one that changed the file, along first parents.
+    fn last_change(&self, commit: Oid, path: &[u8]) -> Result<Option<Oid>> {
+        let list =
+            ["--literal-pathspecs", "rev-list", "-1", "--first-parent", &commit.to_string(), "--"];
+        let found = self.git().args(list).args([OsStr::from_bytes(path)]).text()?;
+        Some(found).filter(|id| !id.is_empty()).map(|id| id.parse()).transpose()
     }
 }
 

@@ -1,11 +1,18 @@
 //! Finds a goal's work in commits that aren't the goal's own, as a squash, a rebase or a cherry-pick
 //! makes them. What a person did to the files afterwards doesn't matter.
 
+use std::sync::LazyLock;
+
 use anyhow::Result;
+use regex::bytes::Regex;
+use similar::TextMergeConfig;
 
 use super::history::Versions;
-use super::{Objects, PathChange, Repo};
+use super::{Entry, Objects, PathChange, Repo};
 use crate::record::{Base, Change, Step};
+
+/// Comparing a larger file word by word could take long.
+const MAX_TOKEN_BYTES: usize = 128 << 10;
 
 /// What has happened to a base since a goal was verified on it.
 pub struct BaseSince<'a> {
@@ -51,7 +58,42 @@ impl BaseSince<'_> {
     /// A version that can't be read, as in a partial clone, shows nothing.
     fn has_had(&self, file: &PathChange) -> bool {
         let mut versions = self.versions.get(&file.path).into_iter().flatten();
-        versions
-            .any(|version| self.objects.has_change(*version, file.old, file.new).unwrap_or(false))
+        versions.any(|version| {
+            self.objects.has_change(*version, file.old, file.new).unwrap_or(false)
+                || self.has_reformatted(*version, file).unwrap_or(false)
+        })
     }
+
+    /// Whether a version has the change but for its layout, as when a commit hook runs a formatter.
+    fn has_reformatted(&self, version: Option<Entry>, file: &PathChange) -> Result<bool> {
+        if version.is_none() || file.new.is_none() {
+            return Ok(false);
+        }
+        let tokens_of = |entry| anyhow::Ok(self.objects.text(entry)?.map(|text| tokens(&text)));
+        let (Some(old), Some(new), Some(ours)) =
+            (tokens_of(file.old)?, tokens_of(file.new)?, tokens_of(version)?)
+        else {
+            return Ok(false);
+        };
+        // A change of the layout alone would be found in every version.
+        if old == new || [&old, &new, &ours].iter().any(|tokens| tokens.len() > MAX_TOKEN_BYTES) {
+            return Ok(false);
+        }
+        let merge = TextMergeConfig::default().merge_lines(&old[..], &ours[..], &new[..]);
+        let mut merged = Vec::new();
+        merge.to_writer(&mut merged)?;
+        Ok(!merge.is_conflicted() && merged == ours)
+    }
+}
+
+/// One word or sign on each line, less what formatters change: spaces, separators and the kind of quote.
+fn tokens(text: &[u8]) -> Vec<u8> {
+    static TOKEN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?-u)[\w\x80-\xff]+|[^\s,;]").expect("the pattern is valid"));
+    let mut lines = Vec::new();
+    for token in TOKEN.find_iter(text).map(|token| token.as_bytes()) {
+        lines.extend(if token == b"'" { b"\"" } else { token });
+        lines.push(b'\n');
+    }
+    lines
 }

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use gix::bstr::ByteSlice;
 
 use super::edit::Editor;
 use super::{Entry, Objects, PathChange, Repo};
@@ -120,18 +119,12 @@ impl Reverts<'_> {
 
     /// Whether a file that the work added is gone only because a person renamed it.
     fn was_any_moved(&mut self, files: &[LandedFile], landed_in: Change) -> Result<bool> {
-        let added = Vec::from_iter(files.iter().filter(|file| file.before.is_none()));
-        if added.is_empty() {
-            return Ok(false);
-        }
-        let find = ["diff-tree", "-r", "-z", "--name-status", "-M", "--no-rename-empty"];
-        let trees = [landed_in.to, self.base.tree].map(|tree| tree.to_string());
-        let listed = self.objects.git().args(find).args(["--diff-filter=R"]).args(trees).run()?;
-        for rename in Vec::from_iter(listed.split_str("\0")).chunks_exact(3) {
-            let [_status, from, to] = *rename else { continue };
+        for file in files.iter().filter(|file| file.before.is_none()) {
+            let Some(new_path) = self.repo.renamed_to(self.base.commit, &file.own.path)? else {
+                continue;
+            };
             // To revert a rename is to rename the file back.
-            let is_back = self.version(landed_in.from, to)?.is_some();
-            if !is_back && added.iter().any(|file| file.own.path == from) {
+            if self.version(landed_in.from, &new_path)?.is_none() {
                 return Ok(true);
             }
         }

@@ -44,6 +44,7 @@ fn any_kind_of_merge_lands_the_goal_and_later_edits_stay() {
         "git commit -q --allow-empty -m Moved; git cherry-pick main..gatework/p",
         "git diff main gatework/p | git apply --index; git commit -qm Patched",
         "git merge -q --squash gatework/p; git rm -qf scrap; git commit -q --no-edit",
+        "git merge -q --squash gatework/p; sed -i 's/feature on/  feature on;/' notes; git commit -qam Formatted",
     ] {
         let repo = two_nodes();
         // No daemon sees the merge before the edit.
@@ -91,6 +92,7 @@ fn work_of_which_nothing_is_left_is_done_again() {
         format!("sed -i 1d notes; git commit -qam Edit; {revert}^{{/Gatework-Node:.notes}}"),
         format!("{revert}; sed -i '10a mine' notes"),
         "rm scrap; sed -i /feature/d notes".into(),
+        format!("{revert}; echo scrap > another"),
     ] {
         let repo = landed();
         repo.commit(&taking_back);
@@ -229,4 +231,16 @@ fn with_no_reflog_only_a_persons_commit_is_saved() {
     repo.sh("git switch -q gatework/p; echo mine > extra; git commit -qa --amend --no-edit; git switch -q main");
     repo.run(0);
     assert_eq!(repo.sh(saved), "1");
+}
+
+#[test]
+fn a_change_of_signs_or_layout_is_not_found_where_it_was_not_made() {
+    for edit in ["s/x < y/x <= y/", "s/x < y/x<y/"] {
+        let repo = Repo::new();
+        repo.commit("(seq 9; echo 'x < y') > a");
+        repo.one_node(&format!("sed -i '{edit}' a"), "true", "");
+        repo.run(0);
+        repo.commit("sed -i 1d a");
+        assert_eq!(repo.json("status p", 0)["state"], "stale", "{edit}");
+    }
 }
