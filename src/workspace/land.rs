@@ -70,6 +70,12 @@ impl Repo {
             old,
             new,
             paths: changes.iter().map(|change| change.path.clone()).collect(),
+            blobs: changes
+                .iter()
+                .flat_map(|change| [change.old, change.new])
+                .flatten()
+                .map(|entry| entry.id)
+                .collect(),
         })
     }
 }

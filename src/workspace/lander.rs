@@ -5,22 +5,25 @@
 //! The move of the branch comes last, and decides: until then, everything can be put back with neither
 //! git nor a filter. What that needs is in a folder on disk, so another process can do it too.
 
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail};
+use gix::objs::Kind;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::backup::{Backup, duplicate, put_back};
 use super::git::{Git, succeeded};
 use super::ref_lock::{LockFile, RefLock};
-use super::{Landing, remove_folder};
+use super::{Landing, remove_folder, show_path};
 use crate::record::Oid;
 
 /// What our `index.lock` holds, so that it is never taken for somebody else's.
@@ -47,6 +50,8 @@ pub struct Order {
     pub new: Oid,
     /// Those that differ between the two.
     pub paths: Vec<Vec<u8>>,
+    /// What those paths hold in either.
+    pub blobs: HashSet<Oid>,
 }
 
 pub struct Lander {
@@ -81,11 +86,14 @@ impl Lander {
         }
         self.wait_until_idle()?;
         let has_landed = self.has_landed(order);
-        self.settle(has_landed)?;
         if has_landed {
-            return Ok(Landing::Done);
+            return self.settle(true).map(|()| Landing::Done);
         }
-        Err(ended.err().unwrap_or(anyhow!("it gave no answer")).context("the landing is undone"))
+        let error =
+            ended.err().unwrap_or(anyhow!("it gave no answer")).context("the landing is undone");
+        let error = self.with_edits_kept(order, error);
+        self.settle(false)?;
+        Err(error)
     }
 
     fn run_process(&self) -> Result<Vec<u8>> {
@@ -123,6 +131,7 @@ impl Lander {
             Err(_) if self.folder.join(BACKUP).exists() && self.has_landed(&order) => {
                 Ok(Landing::Done)
             }
+            Err(error) => Err(self.with_edits_kept(&order, error)),
             outcome => outcome,
         };
         let settled = self.settle(matches!(outcome, Ok(Landing::Done)));
@@ -235,6 +244,40 @@ impl Lander {
         Backup::make(&self.root, &order.paths, &saved)?;
         self.settle(false)?;
         Ok(Some(saved))
+    }
+
+    /// A person may save a file while a slow landing is under way, and undoing it would replace that.
+    /// So whatever isn't plainly the old or the new content is kept first, and the error says where.
+    fn with_edits_kept(&self, order: &Order, error: anyhow::Error) -> anyhow::Error {
+        if !self.folder.join(BACKUP).exists() {
+            return error;
+        }
+        let edited = order.paths.iter().filter(|path| self.may_be_edited(order, path));
+        let edited = Vec::from_iter(edited.cloned());
+        let Some(first) = edited.first().map(|path| show_path(path)) else { return error };
+        let place = self.place_to_keep();
+        match Backup::make(&self.root, &edited, &place) {
+            Ok(_) => anyhow!(
+                "{error:#}. In case you edited {first} or other files meanwhile, they are kept in {}",
+                place.display()
+            ),
+            Err(also) => anyhow!("{error:#}; and {also:#}"),
+        }
+    }
+
+    fn may_be_edited(&self, order: &Order, path: &[u8]) -> bool {
+        let file = self.root.join(OsStr::from_bytes(path));
+        let Some(found) = file.symlink_metadata().ok().filter(|found| found.is_file()) else {
+            return false;
+        };
+        // The backup is a link to the old file, so that comes back with any edit.
+        let backup = self.folder.join(OLD_FILES).join(OsStr::from_bytes(path)).symlink_metadata();
+        if found.len() == 0 || backup.is_ok_and(|backup| backup.ino() == found.ino()) {
+            return false;
+        }
+        let hash =
+            |bytes: Vec<u8>| gix::objs::compute_hash(order.new.0.kind(), Kind::Blob, &bytes).ok();
+        fs::read(file).ok().and_then(hash).is_none_or(|id| !order.blobs.contains(&Oid(id)))
     }
 
     fn wait_until_idle(&self) -> Result<()> {

@@ -114,3 +114,13 @@ fn a_landing_whose_processes_were_all_killed_is_undone_by_the_next_which_loses_n
     assert_eq!(repo.sh(LOOK), before);
     assert_lands(&repo);
 }
+
+#[test]
+fn what_a_person_saves_during_a_landing_that_fails_is_kept() {
+    let repo = accepted();
+    smudge(&repo, "echo mine >> edited; echo also mine > new/deep/x; false");
+    has(&repo.cli("land p", 3).err, &["In case you edited edited", ".git/gatework-kept-"]);
+    assert_eq!(repo.sh("cat edited"), "old");
+    let kept = repo.sh("cd .git/gatework-kept-*; find . -type f | sort | xargs cat");
+    assert_eq!(kept, "new\nmine\nalso mine");
+}
