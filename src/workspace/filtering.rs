@@ -191,6 +191,11 @@ impl<'a> Filtering<'a> {
             let plain =
                 Vec::from_iter(files.iter().map(|(file, bytes)| (&file.path[..], &bytes[..])));
             let cleaned = Driver::new(&filter, self.terms.user).clean(self.scratch, &plain)?;
+            if Known::named(&filter) == Some(Known::Lfs) {
+                for ((_, content), pointer) in files.iter().zip(&cleaned) {
+                    self.objects.keep_lfs_content(pointer, content)?;
+                }
+            }
             let mut cleaned = Vec::from_iter(files.iter().map(|(file, _)| *file).zip(cleaned));
             self.refuse_edits_for_other_filter(&filter, &files, &cleaned)?;
             cleaned.retain(|(file, _)| !self.garbled.contains(&file.path));

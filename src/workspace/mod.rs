@@ -24,6 +24,7 @@ mod laid;
 mod land;
 mod lander;
 mod left_out;
+mod lfs;
 mod merge;
 mod merged;
 mod objects;

@@ -180,6 +180,7 @@ impl Objects {
             commit = parent;
         }
         let ids = Vec::from_iter(ids);
+        self.supply_lfs_content(repo, &ids)?;
         self.repairing(&ids, || transfer(self.git(), repo.git(), &ids))
             .context("can't copy the goal's commits")
     }

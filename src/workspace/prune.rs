@@ -81,6 +81,7 @@ impl Objects {
         renameat_with(CWD, &old, CWD, &new, RenameFlags::EXCHANGE)
             .context("can't swap in the packed objects")?;
         sync_all(&[self.folder()])?;
-        Ok(remove_folder(&new)?)
+        remove_folder(&new)?;
+        self.remove_lfs_copies_but(live)
     }
 }

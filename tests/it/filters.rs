@@ -278,3 +278,18 @@ fn the_gate_on_the_working_tree_needs_no_driver() {
     repo.sh("echo word > vault/new");
     repo.cli("gate p.yaml", 0);
 }
+
+#[test]
+fn lfs_content_that_waits_for_approval_outlasts_a_prune() {
+    let repo = with_lfs();
+    agent(&repo, "mkdir vault; seq 7000 > vault/big", json!({"approval": true}));
+    repo.run(4);
+    assert_eq!(repo.sh("git lfs prune > /dev/null; find .git/lfs/objects -type f"), "");
+    repo.cli("gc", 0);
+    repo.cli("approve p a", 0);
+    repo.cli("wait p", 0);
+    land_cleanly(&repo);
+    repo.sh("seq 7000 | cmp - vault/big");
+    repo.cli("gc --forget p", 0);
+    assert_eq!(repo.sh("ls .git/gatework/objects.git/lfs"), "");
+}
