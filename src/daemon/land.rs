@@ -17,7 +17,7 @@ impl Daemon {
         environment: Option<Environment>,
     ) -> Result<(), Problem> {
         let (_queue, _using) = (self.landing.lock().await, self.objects_in_use.read().await);
-        self.project.engines.doubt_cluster_images();
+        self.project.engines.doubt_toolchains().await;
         let mut refreshes = if refresh { MAX_REFRESHES } else { 0 };
         for _ in 0..2 * MAX_REFRESHES + 2 {
             let turn = self.turn(id).await;

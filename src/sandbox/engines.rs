@@ -199,9 +199,16 @@ impl Engines {
         id.map(|id| (Toolchain::IMAGE.into(), id)).into_iter().collect()
     }
 
-    /// For before a person runs or lands a goal: no cluster's earlier word on an image will do.
+    /// For before a person runs a goal: no cluster's earlier word on an image will do.
     pub fn doubt_cluster_images(&self) {
         self.clusters.doubt_images();
+    }
+
+    /// For before a landing, which rests on nothing that was found out earlier.
+    pub async fn doubt_toolchains(&self) {
+        self.doubt_cluster_images();
+        let fingerprints = self.fingerprints.clone();
+        let _ = tokio::task::spawn_blocking(move || fingerprints.forget()).await;
     }
 
     /// Removes a layer's image from the Docker engine that holds it. Returns its bytes.

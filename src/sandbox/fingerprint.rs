@@ -50,6 +50,11 @@ struct Place {
 }
 
 impl Fingerprints {
+    /// The kernel reports no write through another link to a file, so a landing reads all anew.
+    pub fn forget(&self) {
+        lock(&self.0).taken.clear();
+    }
+
     /// By the name of each part of the toolchain. It blocks.
     pub fn of(&self, request: &Request) -> Result<BTreeMap<String, String>> {
         let mounts = request.mounts()?;

@@ -131,3 +131,12 @@ fn a_layer_is_made_again_with_the_new_tools() {
     repo.sh("echo bad > $S/data/template");
     assert_eq!(repo.run(1)["cause"], "check_failed");
 }
+
+#[test]
+fn a_landing_sees_a_tool_that_was_changed_through_another_link() {
+    let repo = Repo::new();
+    linted(&repo, "");
+    repo.run(0);
+    repo.sh("ln $S/tools/bin/lint $S/link; echo 'exit 1' > $S/link");
+    has(&repo.cli("land p", 1).err, &["is stale"]);
+}
