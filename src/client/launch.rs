@@ -13,6 +13,8 @@ use crate::daemon::Address;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub async fn connect(client: &Client) -> Result<Option<Connection>, Failure> {
+    let moved = client.after_move();
+    let client = moved.as_ref().unwrap_or(client);
     let Some(address) = Address::read(&client.layout) else { return Ok(None) };
     let opened = tokio::time::timeout(PATIENCE, Connection::open(&address.socket)).await;
     let Ok(connection) = opened.map_err(|_| no_answer(client))? else { return Ok(None) };
@@ -29,6 +31,8 @@ pub async fn connect(client: &Client) -> Result<Option<Connection>, Failure> {
 }
 
 pub async fn connect_or_start(client: &Client) -> Result<Connection, Failure> {
+    let moved = client.after_move();
+    let client = moved.as_ref().unwrap_or(client);
     let started = Instant::now();
     let mut losses = Losses::new();
     let mut has_died = false;

@@ -46,6 +46,8 @@ pub struct Client {
     /// Whether it starts the daemon where there is none.
     pub may_start: bool,
     pub postmortem: Postmortem,
+    /// That of the work tree, by which it is known after a move.
+    pub inode: Option<u64>,
 }
 
 pub struct Connection(SendRequest<Payload>);
@@ -68,7 +70,18 @@ const GONE: &str = "the daemon went away before it answered";
 impl Client {
     pub fn new(repo: Repo) -> Self {
         let layout = Layout::new(&repo.main().root, &repo.common);
-        Self { layout, repo, may_start: true, postmortem: Postmortem::default() }
+        let inode = inode_of(&repo.root);
+        Self { layout, repo, may_start: true, postmortem: Postmortem::default(), inode }
+    }
+
+    /// The same client at the repository's new place, if that was moved since it began. This
+    /// process's own folder has moved along.
+    fn after_move(&self) -> Option<Self> {
+        if inode_of(&self.repo.root) == self.inode {
+            return None;
+        }
+        let moved = Self { may_start: self.may_start, ..Self::new(repository().ok()?) };
+        (moved.inode == self.inode).then_some(moved)
     }
 
     /// For the repository that the present folder is in.
@@ -147,7 +160,9 @@ impl Client {
 
     /// Whether the last daemon stopped in order. One that dies leaves its socket behind.
     pub fn was_stopped(&self) -> bool {
-        Address::read(&self.layout).is_none_or(|address| !address.socket.exists())
+        let moved = self.after_move();
+        Address::read(&moved.as_ref().unwrap_or(self).layout)
+            .is_none_or(|address| !address.socket.exists())
     }
 
     /// The error for a daemon that has gone, with how it died and what it said and logged.
@@ -244,6 +259,10 @@ impl Connection {
                 .unwrap_or_else(unreadable)),
         )
     }
+}
+
+fn inode_of(folder: &Path) -> Option<u64> {
+    Some(std::os::unix::fs::MetadataExt::ino(&folder.metadata().ok()?))
 }
 
 fn json(body: &impl Serialize) -> anyhow::Result<Vec<u8>> {

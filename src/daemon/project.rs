@@ -338,7 +338,14 @@ impl Project {
             Err(Problem::Mistakes(mistakes)) if last_good => {
                 let definition = seen.source.definition.clone();
                 let pipeline = definition.parse()?;
-                ((definition, pipeline), Some(format!("{mistakes}; the last good pipeline stands")))
+                let problem = match goal.origin.worktree.as_ref().filter(|root| !root.exists()) {
+                    Some(root) => format!(
+                        "the work tree {}, which its pipeline was read from, is gone",
+                        root.display()
+                    ),
+                    None => mistakes.to_string(),
+                };
+                ((definition, pipeline), Some(format!("{problem}; the last good pipeline stands")))
             }
             Err(problem) => return Err(problem),
         };

@@ -91,3 +91,27 @@ fn a_copy_of_a_repository_gets_a_daemon_of_its_own() {
     repo.release();
     repo.cli("wait p", 0);
 }
+
+#[test]
+fn a_client_that_waits_follows_the_repository_too() {
+    let mut repo = Repo::new();
+    repo.one_node(&format!("{HOLD}; touch a"), "true", "");
+    let client = repo.spawn("run p.yaml");
+    repo.until_held();
+    rename(&mut repo);
+    repo.sh("git init -q ../repo");
+    repo.release();
+    has(&ended(client.wait_with_output().unwrap(), 0, "run").out, &["accepted"]);
+}
+
+#[test]
+fn a_goal_whose_work_tree_has_gone_says_so() {
+    let repo = Repo::new();
+    repo.one_node("touch a", "true", "");
+    repo.sh("git worktree add -q ../linked; cd ../linked; $GATEWORK run p.yaml; cd ../repo; git worktree move ../linked ../moved");
+    has(
+        &repo.json("status p", 0)["warnings"],
+        &["linked, which its pipeline was read from, is gone"],
+    );
+    repo.cli("land p", 0);
+}
