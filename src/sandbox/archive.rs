@@ -17,6 +17,19 @@ pub const BUFFER: usize = 256 << 10;
 
 pub type Archive = tar::Builder<std::io::BufWriter<SyncIoBridge<tokio::io::DuplexStream>>>;
 
+/// Why an archive could not be written. That is no fault of the engine that it was sent to.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unwritten(String);
+
+impl Unwritten {
+    pub fn behind(error: &anyhow::Error) -> Option<&Self> {
+        error
+            .chain()
+            .find_map(|cause| cause.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref())
+    }
+}
+
 /// Streams an archive as another thread writes it. If that fails, so does the stream.
 pub fn archive(
     write: impl FnOnce(&mut Archive) -> Result<()> + Send + 'static,
@@ -36,7 +49,7 @@ pub fn archive(
         for await chunk in ReaderStream::with_capacity(reader, BUFFER) {
             yield chunk?;
         }
-        written.await?.map_err(std::io::Error::other)?;
+        written.await?.map_err(|error| std::io::Error::other(Unwritten(format!("{error:#}"))))?;
     }
 }
 

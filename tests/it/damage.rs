@@ -149,3 +149,14 @@ fn a_daemon_that_died_while_it_created_the_database_leaves_a_usable_one() {
     repo.one_node("touch a", "true", "");
     repo.run(0);
 }
+
+#[test]
+fn a_lost_object_is_not_blamed_on_docker() {
+    let Some(repo) = Repo::on_docker() else { return };
+    repo.one_node("echo paid > a", "false", "attempts: 1");
+    repo.run(1);
+    repo.sh("rm .git/gatework/objects.git/objects/$(echo paid | git hash-object --stdin | sed 's,..,&/,')");
+    let reason = repo.run(3)["reason"].to_string();
+    has(&reason, &["the repository has no copy"]);
+    assert!(!reason.contains("went away"), "{reason}");
+}

@@ -13,7 +13,7 @@ use tar::EntryType;
 use super::{DockerEngine, config, status};
 use crate::pipeline::Image;
 use crate::record::{Digest, Oid};
-use crate::sandbox::archive::{archive, header};
+use crate::sandbox::archive::{Unwritten, archive, header};
 use crate::sandbox::context::DOCKERFILE;
 use crate::sandbox::{Progress, Request, host};
 use crate::store::{Log, last_words};
@@ -185,7 +185,11 @@ pub(super) fn plain(error: Error) -> anyhow::Error {
         Error::DockerResponseServerError { message, .. } => anyhow!(message),
         Error::DockerStreamError { error } => anyhow!(error),
         other => {
-            anyhow!("the Docker engine went away ({})", anyhow::Error::from(other).root_cause())
+            let error = anyhow::Error::from(other);
+            match Unwritten::behind(&error) {
+                Some(cause) => anyhow!("{cause}"),
+                None => anyhow!("the Docker engine went away ({})", error.root_cause()),
+            }
         }
     }
 }
