@@ -30,14 +30,20 @@ fn agent(shared: &Path) -> Result<()> {
     fs::write(shared.join(format!("ready-{node}")), "")?;
     wait(|| shared.join("go").exists());
     let mut socket = BufReader::new(UnixStream::connect(env::var("GATEWORK_SOCKET")?)?);
-    let (start, mut times) =
-        (Instant::now() + PERIOD.mul_f64(10.0 * number as f64 / AGENTS as f64), Vec::new());
+    let (start, mut times) = (
+        Instant::now() + PERIOD.mul_f64(10.0 * number as f64 / AGENTS as f64),
+        Vec::new(),
+    );
     for step in 0..REQUESTS {
         let (kind, request) = match (step % 10, step / 10 % 2) {
-            (0, 0) => {
-                ("write", json!({"do": "draft_put", "name": node, "text": "word ".repeat(200)}))
-            }
-            (0, _) => ("write", json!({"do": "send", "to": "person", "text": "A line of news."})),
+            (0, 0) => (
+                "write",
+                json!({"do": "draft_put", "name": node, "text": "word ".repeat(200)}),
+            ),
+            (0, _) => (
+                "write",
+                json!({"do": "send", "to": "person", "text": "A line of news."}),
+            ),
             (1..=3, _) => ("read", json!({"do": "decision", "key": "style"})),
             (4..=6, _) => ("read", json!({"do": "draft_get", "name": node})),
             _ if step % 50 == 9 => ("read", json!({"do": "show"})),
@@ -48,7 +54,10 @@ fn agent(shared: &Path) -> Result<()> {
         exchange(&mut socket, &token, &request.to_string())?;
         times.push((kind, sent.elapsed().as_secs_f64() * 1e3));
     }
-    fs::write(shared.join(format!("times-{node}")), json!(times).to_string())?;
+    fs::write(
+        shared.join(format!("times-{node}")),
+        json!(times).to_string(),
+    )?;
     wait(|| shared.join("end").exists());
     Ok(fs::write(node, "")?)
 }
@@ -59,11 +68,19 @@ fn exchange(socket: &mut BufReader<UnixStream>, token: &str, body: &str) -> Resu
         body.len()
     );
     socket.get_mut().write_all((head + body).as_bytes())?;
-    let head =
-        Vec::from_iter(socket.lines().map_while(Result::ok).take_while(|line| !line.is_empty()));
-    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let head = Vec::from_iter(
+        socket
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty()),
+    );
+    let length = head
+        .iter()
+        .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     let mut reply = String::new();
-    socket.take(length.context("no reply")?).read_to_string(&mut reply)?;
+    socket
+        .take(length.context("no reply")?)
+        .read_to_string(&mut reply)?;
     ensure!(head[0].contains("200"), "{body} got {reply}");
     Ok(())
 }
@@ -85,11 +102,18 @@ fn measure(folder: &Path) -> Result<()> {
             .env("HOME", folder)
             .env("GATEWORK_ENGINE", "bubblewrap");
         let ran = shell.env("G", env!("CARGO_BIN_EXE_gatework")).output()?;
-        ensure!(ran.status.success(), "{script}: {}", String::from_utf8_lossy(&ran.stderr));
+        ensure!(
+            ran.status.success(),
+            "{script}: {}",
+            String::from_utf8_lossy(&ran.stderr)
+        );
         Ok(String::from_utf8(ran.stdout)?)
     };
     let node = |at: usize, needs: Option<String>| {
-        (format!("n{at}"), json!({"owns": format!("n{at}"), "inputs": [], "needs": needs}))
+        (
+            format!("n{at}"),
+            json!({"owns": format!("n{at}"), "inputs": [], "needs": needs}),
+        )
     };
     let defaults = json!({"agent": "scripted", "task": "Work.", "attempts": 1, "contract": {"checks": "true"}});
     let (load, chain) = (
@@ -110,9 +134,16 @@ fn measure(folder: &Path) -> Result<()> {
         |name: &str| wait(|| (0..AGENTS).all(|at| shared.join(format!("{name}-n{at}")).exists()));
     let chains = |name: &str| {
         let times = (0..5)
-            .map(|run| (Instant::now(), sh(&format!("$G run chain.yaml --id {name}{run}"))))
+            .map(|run| {
+                (
+                    Instant::now(),
+                    sh(&format!("$G run chain.yaml --id {name}{run}")),
+                )
+            })
             .map(|(start, ran)| ran.map(|_| start.elapsed().as_secs_f64()));
-        times.collect::<Result<Vec<_>>>().map(|times| percentile(times, 0.5))
+        times
+            .collect::<Result<Vec<_>>>()
+            .map(|times| percentile(times, 0.5))
     };
     all_wrote("ready");
     sh("$G board decide style rest --goal load")?;
@@ -135,7 +166,12 @@ fn measure(folder: &Path) -> Result<()> {
     }
     sh("$G cancel load; $G daemon stop")?;
     let of = |kind: &str| {
-        Vec::from_iter(times.iter().filter(|(own, _)| own == kind).map(|(_, time)| *time))
+        Vec::from_iter(
+            times
+                .iter()
+                .filter(|(own, _)| own == kind)
+                .map(|(_, time)| *time),
+        )
     };
     for kind in ["read", "write"] {
         println!(

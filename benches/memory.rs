@@ -18,7 +18,10 @@ const WORDS: [&str; 5] = [
 const SEARCHES: usize = 40;
 
 fn problem(rng: &mut fastrand::Rng) -> String {
-    let words = WORDS.map(|words| rng.choice(Vec::from_iter(words.split(' '))).unwrap_or_default());
+    let words = WORDS.map(|words| {
+        rng.choice(Vec::from_iter(words.split(' ')))
+            .unwrap_or_default()
+    });
     format!("{} {}", words.join(" "), rng.u32(..50_000))
 }
 
@@ -47,7 +50,10 @@ fn main() -> Result<()> {
     let mut first = None;
     for size in [10_000, 100_000] {
         let lines = (stored..size).map(|id| {
-            format!("{}\n", json!({"id": id, "problem": problem(&mut rng), "solution": "Mend it."}))
+            format!(
+                "{}\n",
+                json!({"id": id, "problem": problem(&mut rng), "solution": "Mend it."})
+            )
         });
         std::fs::write(folder.path().join("in.jsonl"), String::from_iter(lines))?;
         let rate = (size - stored) as f64 / timed(&["memory", "import", "in.jsonl"])?;
@@ -88,11 +94,17 @@ fn warm(mut command: Command, queries: &[String]) -> Result<(Vec<f64>, u64)> {
         json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello})
     )?;
     output.next().context("no greeting")??;
-    writeln!(input, "{}", json!({"jsonrpc": "2.0", "method": "notifications/initialized"}))?;
+    writeln!(
+        input,
+        "{}",
+        json!({"jsonrpc": "2.0", "method": "notifications/initialized"})
+    )?;
     let mut times = Vec::new();
     for (query, id) in queries.iter().zip(1..) {
-        let (start, call) =
-            (Instant::now(), json!({"name": "memory_search", "arguments": {"text": query}}));
+        let (start, call) = (
+            Instant::now(),
+            json!({"name": "memory_search", "arguments": {"text": query}}),
+        );
         input.write_all(
             format!(
                 "{}\n",
@@ -100,14 +112,24 @@ fn warm(mut command: Command, queries: &[String]) -> Result<(Vec<f64>, u64)> {
             )
             .as_bytes(),
         )?;
-        ensure!(output.next().context("no answer")??.contains("Mend it."), "nothing was found");
+        ensure!(
+            output.next().context("no answer")??.contains("Mend it."),
+            "nothing was found"
+        );
         times.push(start.elapsed().as_secs_f64());
     }
-    let status =
-        std::fs::read_to_string(Path::new("/proc").join(server.id().to_string()).join("status"))?;
-    let peak = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok());
+    let status = std::fs::read_to_string(
+        Path::new("/proc")
+            .join(server.id().to_string())
+            .join("status"),
+    )?;
+    let peak = status.lines().find_map(|line| {
+        line.strip_prefix("VmHWM:")?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    });
     drop(input);
     server.wait()?;
     Ok((times, peak.context("no peak")?))

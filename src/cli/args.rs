@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 
-use crate::pipeline::{DEFAULTS_FILE, SchemaOf};
-use crate::report::Format;
 use crate::setup::Language;
+use gatework_core::pipeline::{DEFAULTS_FILE, SchemaOf};
+use gatework_daemon::report::Format;
 
 /// Runs coding agents on a work graph, and accepts only what passes a gate that they can't touch
 #[derive(Parser)]
@@ -16,7 +16,7 @@ pub struct Cli {
     #[arg(long, global = true, display_order = 100)]
     pub json: bool,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: CliCommand,
 }
 
 impl Cli {
@@ -31,7 +31,7 @@ impl Cli {
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum CliCommand {
     /// Submit a pipeline, show its progress and wait for the verdict
     Run(RunArgs),
     /// Submit a pipeline and print the goal's id, without waiting
@@ -173,21 +173,21 @@ pub enum Command {
         /// Which shell
         shell: clap_complete::Shell,
     },
-    #[command(name = crate::agent::SUBCOMMAND, hide = true)]
+    #[command(name = gatework_sandbox::agent::SUBCOMMAND, hide = true)]
     Supervise { folder: PathBuf },
-    #[command(name = crate::client::Warden::SUBCOMMAND, hide = true)]
+    #[command(name = crate::client::Reaper::SUBCOMMAND, hide = true)]
     Warden { variable: String },
-    #[command(name = crate::workspace::Lander::SUBCOMMAND, hide = true)]
+    #[command(name = gatework_git::LandingProcess::SUBCOMMAND, hide = true)]
     Lander { root: PathBuf, git_dir: PathBuf },
-    #[command(name = crate::sandbox::relay::SUBCOMMAND, hide = true)]
+    #[command(name = gatework_sandbox::relay::SUBCOMMAND, hide = true)]
     Relay { socket: PathBuf },
-    #[command(name = crate::sandbox::Visit::SUBCOMMAND, hide = true)]
+    #[command(name = gatework_sandbox::PodExec::SUBCOMMAND, hide = true)]
     Visit {
         visit: String,
         #[arg(last = true)]
         argv: Vec<String>,
     },
-    #[command(name = crate::sandbox::Cell::SUBCOMMAND, hide = true)]
+    #[command(name = gatework_sandbox::AgentContainer::SUBCOMMAND, hide = true)]
     Contain {
         cell: String,
         #[arg(last = true)]

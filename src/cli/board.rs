@@ -8,15 +8,15 @@ use anyhow::Context;
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 
-use super::{Exit, Out, Outcome};
-use crate::api::{ErrorKind, Failure};
-use crate::board::{ClaimKind, Reply, Request};
-use crate::client::{Claimed, Door, Streams};
-use crate::daemon::OutputFile;
-use crate::environment::own_environment;
-use crate::pipeline::Command;
-use crate::report::board;
-use crate::text::clean;
+use super::{CliExit, CommandResult, Out};
+use crate::client::{BoardConnection, Claimed, Streams};
+use gatework_core::board::{BoardReply, BoardRequest, ClaimKind};
+use gatework_core::environment::own_environment;
+use gatework_core::pipeline::Command;
+use gatework_core::text::clean;
+use gatework_daemon::api::{ErrorKind, Failure};
+use gatework_daemon::daemon::OutputFile;
+use gatework_daemon::report::board;
 
 /// More than any text may have, so that the daemon names the limit.
 const INPUT_BYTES: u64 = (1 << 20) + 4;
@@ -152,14 +152,22 @@ enum Resolution {
 }
 
 impl BoardArgs {
-    pub const TRY_GATE: Self = Self { goal: None, command: BoardCommand::TryGate };
+    pub const TRY_GATE: Self = Self {
+        goal: None,
+        command: BoardCommand::TryGate,
+    };
 }
 
-pub async fn run(out: &Out, BoardArgs { goal, command }: BoardArgs) -> Outcome {
-    if matches!(command, BoardCommand::TryGate) && Door::of_agent(None).is_none() {
-        return Err(Failure::new(ErrorKind::Invalid, "only an agent at work has a gate to try"));
+pub async fn run(out: &Out, BoardArgs { goal, command }: BoardArgs) -> CommandResult {
+    if matches!(command, BoardCommand::TryGate) && BoardConnection::of_agent(None).is_none() {
+        return Err(Failure::new(
+            ErrorKind::Invalid,
+            "only an agent at work has a gate to try",
+        ));
     }
-    let (door, environment) = (Door::find(goal).await?, || Some(own_environment()));
+    let (door, environment) = (BoardConnection::find(goal).await?, || {
+        Some(own_environment())
+    });
     let claim = |kind, key, command: Vec<String>| Claimed {
         kind,
         key,
@@ -168,11 +176,20 @@ pub async fn run(out: &Out, BoardArgs { goal, command }: BoardArgs) -> Outcome {
         select: None,
     };
     let request = match command {
-        BoardCommand::Fetch { key, readers, select, command } => {
+        BoardCommand::Fetch {
+            key,
+            readers,
+            select,
+            command,
+        } => {
             return claimed(
                 out,
                 &door,
-                Claimed { readers, select, ..claim(ClaimKind::Fetch, key, command) },
+                Claimed {
+                    readers,
+                    select,
+                    ..claim(ClaimKind::Fetch, key, command)
+                },
             )
             .await;
         }
@@ -182,41 +199,51 @@ pub async fn run(out: &Out, BoardArgs { goal, command }: BoardArgs) -> Outcome {
         BoardCommand::Lock { name, command } => {
             return claimed(out, &door, claim(ClaimKind::Lock, name, command)).await;
         }
-        BoardCommand::Show => Request::Show {},
-        BoardCommand::Log => Request::Log { after: None },
-        BoardCommand::Decide { key, value, why } => Request::Decide { key, value, why },
-        BoardCommand::Decision { key } => Request::Decision { key },
-        BoardCommand::Draft(DraftCommand::Put { name, if_version }) => {
-            Request::DraftPut { name, text: input()?, if_version }
-        }
+        BoardCommand::Show => BoardRequest::Show {},
+        BoardCommand::Log => BoardRequest::Log { after: None },
+        BoardCommand::Decide { key, value, why } => BoardRequest::Decide { key, value, why },
+        BoardCommand::Decision { key } => BoardRequest::Decision { key },
+        BoardCommand::Draft(DraftCommand::Put { name, if_version }) => BoardRequest::DraftPut {
+            name,
+            text: input()?,
+            if_version,
+        },
         BoardCommand::Draft(DraftCommand::Get { name, version }) => {
-            Request::DraftGet { name, version }
+            BoardRequest::DraftGet { name, version }
         }
         BoardCommand::Draft(DraftCommand::Comment { name, text }) => {
-            Request::DraftComment { name, text }
+            BoardRequest::DraftComment { name, text }
         }
         BoardCommand::Draft(DraftCommand::Promote { name, if_version }) => {
-            Request::DraftPromote { name, if_version }
+            BoardRequest::DraftPromote { name, if_version }
         }
-        BoardCommand::Send { node, text } => Request::Send { to: node, text },
-        BoardCommand::Inbox { all } => Request::Inbox { all: Some(all) },
-        BoardCommand::Ask { text } => Request::Ask { text },
-        BoardCommand::Answer { node, text } => {
-            Request::Answer { node, text, environment: environment() }
-        }
-        BoardCommand::Expire { key } => Request::Expire { key },
-        BoardCommand::Resolve { key, outcome } => Request::Resolve {
+        BoardCommand::Send { node, text } => BoardRequest::Send { to: node, text },
+        BoardCommand::Inbox { all } => BoardRequest::Inbox { all: Some(all) },
+        BoardCommand::Ask { text } => BoardRequest::Ask { text },
+        BoardCommand::Answer { node, text } => BoardRequest::Answer {
+            node,
+            text,
+            environment: environment(),
+        },
+        BoardCommand::Expire { key } => BoardRequest::Expire { key },
+        BoardCommand::Resolve { key, outcome } => BoardRequest::Resolve {
             key,
             happened: outcome == Resolution::Done,
             environment: environment(),
         },
-        BoardCommand::TryGate => Request::TryGate {},
+        BoardCommand::TryGate => BoardRequest::TryGate {},
     };
     let mut reply = door.ask(&request).await?;
-    while let Reply::Log { contributions, more: more @ true } = &mut reply {
+    while let BoardReply::Log {
+        contributions,
+        more: more @ true,
+    } = &mut reply
+    {
         let after = contributions.last().map(|logged| logged.contribution.id);
-        let Reply::Log { contributions: later, more: still } =
-            door.ask(&Request::Log { after }).await?
+        let BoardReply::Log {
+            contributions: later,
+            more: still,
+        } = door.ask(&BoardRequest::Log { after }).await?
         else {
             break;
         };
@@ -224,11 +251,24 @@ pub async fn run(out: &Out, BoardArgs { goal, command }: BoardArgs) -> Outcome {
         *more = still;
     }
     let text = board::text(&reply);
-    out.result(&reply, || if std::io::stdout().is_terminal() { clean(&text) } else { text })?;
-    board::aside(&reply).filter(|_| !out.json).into_iter().for_each(|aside| out.aside(&aside));
-    let has_failed = matches!(&reply, Reply::Decision { value: None, .. })
-        || matches!(&reply, Reply::Trial(trial) if !trial.passed);
-    Ok(if has_failed { Exit::Refused } else { Exit::Done })
+    out.result(&reply, || {
+        if std::io::stdout().is_terminal() {
+            clean(&text)
+        } else {
+            text
+        }
+    })?;
+    board::aside(&reply)
+        .filter(|_| !out.json)
+        .into_iter()
+        .for_each(|aside| out.aside(&aside));
+    let has_failed = matches!(&reply, BoardReply::Decision { value: None, .. })
+        || matches!(&reply, BoardReply::Trial(trial) if !trial.passed);
+    Ok(if has_failed {
+        CliExit::Refused
+    } else {
+        CliExit::Done
+    })
 }
 
 /// It stays as it is, but for a byte order mark and UTF-16.
@@ -252,11 +292,15 @@ fn input() -> Result<String, Failure> {
 }
 
 /// With `--json`, and for a value on its way to a terminal, the output is gathered first.
-async fn claimed(out: &Out, door: &Door, claimed: Claimed) -> Outcome {
+async fn claimed(out: &Out, door: &BoardConnection, claimed: Claimed) -> CommandResult {
     let is_gathered =
         out.json || claimed.kind != ClaimKind::Lock && std::io::stdout().is_terminal();
     let own = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
-    let stdout = if is_gathered { tempfile::tempfile() } else { own(&std::io::stdout()) };
+    let stdout = if is_gathered {
+        tempfile::tempfile()
+    } else {
+        own(&std::io::stdout())
+    };
     let mut streams = Streams {
         has_input: true,
         out: stdout.context("can't open the output")?,
@@ -270,16 +314,25 @@ async fn claimed(out: &Out, door: &Door, claimed: Claimed) -> Outcome {
             .rewind()
             .and_then(|()| streams.out.read_to_end(&mut bytes))
             .context("can't read the output")?;
-        let (text, OutputFile { text: exact, base64, .. }) =
-            (clean(&String::from_utf8_lossy(&bytes)), OutputFile::new(&[], bytes));
+        let (
+            text,
+            OutputFile {
+                text: exact,
+                base64,
+                ..
+            },
+        ) = (
+            clean(&String::from_utf8_lossy(&bytes)),
+            OutputFile::new(&[], bytes),
+        );
         out.result(
             &json!({"key": claimed.key, "exit_code": code, "text": exact, "base64": base64}),
             || text,
         )?;
     }
     match code {
-        None => Ok(Exit::NeedsPerson),
-        Some(0) => Ok(Exit::Done),
+        None => Ok(CliExit::NeedsPerson),
+        Some(0) => Ok(CliExit::Done),
         Some(code) => std::process::exit(code),
     }
 }

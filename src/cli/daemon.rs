@@ -13,44 +13,51 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::writer::MakeWriterExt;
 use tracing_subscriber::prelude::*;
 
-use super::{Client, Exit, Out, Outcome, repository};
-use crate::api::{self, DaemonInfo, ErrorKind, Failure};
-use crate::daemon::{Address, AlreadyRunning, Daemon, Instance, limit_heaps};
-use crate::store::Layout;
-use crate::workspace::Repo;
+use super::{CliExit, Client, CommandResult, Out, repository};
+use gatework_daemon::api::{self, DaemonInfo, ErrorKind, Failure};
+use gatework_daemon::daemon::{Address, AlreadyRunning, Daemon, DaemonInstance, limit_heaps};
+use gatework_daemon::store::StateLayout;
+use gatework_git::Repo;
 
 /// The log and two older ones, each of about this size.
 const LOG_BYTES: usize = 2 << 20;
 
-pub fn run(detached: bool) -> Outcome {
+pub fn run(detached: bool) -> CommandResult {
     if detached {
         detach();
     }
-    let Client { repo, mut layout, .. } = Client::new(repository()?);
+    let Client {
+        repo, mut layout, ..
+    } = Client::new(repository()?);
     let repo = repo.main();
     layout.create()?;
-    let instance =
-        Instance::claim(&repo, &layout).map_err(|error| match error.is::<AlreadyRunning>() {
+    let instance = DaemonInstance::claim(&repo, &layout).map_err(|error| {
+        match error.is::<AlreadyRunning>() {
             true => Failure::new(ErrorKind::Refused, error.to_string()),
             false => error.into(),
-        })?;
+        }
+    })?;
     start_logging(&layout, detached);
     std::env::set_current_dir("/").context("can't leave the repository's folder")?;
     limit_heaps();
     let runtime = tokio::runtime::Runtime::new().context("can't start the daemon")?;
     let served = runtime.block_on(serve(repo, layout, instance));
     runtime.shutdown_timeout(Duration::from_secs(1));
-    Ok(served.map(|()| Exit::Done)?)
+    Ok(served.map(|()| CliExit::Done)?)
 }
 
-async fn serve(repo: Repo, layout: Layout, instance: Instance) -> Result<()> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+async fn serve(repo: Repo, layout: StateLayout, instance: DaemonInstance) -> Result<()> {
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     // Before recovery, which may start agents.
-    let agents = Instance::listen(&instance.agents_socket())?;
+    let agents = DaemonInstance::listen(&instance.agents_socket())?;
     let daemon = Daemon::start(repo, layout, instance).await?;
-    let (listener, stopping) =
-        (Instance::listen(&daemon.instance.address.socket)?, daemon.stopping.clone());
+    let (listener, stopping) = (
+        DaemonInstance::listen(&daemon.instance.address.socket)?,
+        daemon.stopping.clone(),
+    );
     tokio::spawn(async move {
         tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} }
         stopping.cancel();
@@ -78,10 +85,15 @@ fn detach() {
     }
 }
 
-fn start_logging(layout: &Layout, detached: bool) {
+fn start_logging(layout: &StateLayout, detached: bool) {
     let limit = ContentLimit::BytesSurpassed(LOG_BYTES);
-    let file =
-        FileRotate::new(layout.daemon_log(), AppendCount::new(2), limit, Compression::None, None);
+    let file = FileRotate::new(
+        layout.daemon_log(),
+        AppendCount::new(2),
+        limit,
+        Compression::None,
+        None,
+    );
     let writer = Mutex::new(file).and(std::io::stderr.with_filter(move |_| !detached));
     let lines = tracing_subscriber::fmt::layer()
         .with_target(false)
@@ -92,9 +104,11 @@ fn start_logging(layout: &Layout, detached: bool) {
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
 }
 
-pub async fn status(out: &Out, client: &Client) -> Outcome {
-    let info =
-        client.if_running(Method::GET, "/v1/daemon").await?.unwrap_or_else(|| not_running(client));
+pub async fn status(out: &Out, client: &Client) -> CommandResult {
+    let info = client
+        .if_running(Method::GET, "/v1/daemon")
+        .await?
+        .unwrap_or_else(|| not_running(client));
     out.result(&info, || match (&info.pid, &info.socket, &info.version) {
         (Some(pid), Some(socket), Some(version)) => {
             format!(
@@ -107,7 +121,7 @@ pub async fn status(out: &Out, client: &Client) -> Outcome {
 }
 
 /// Returns once the daemon has ended. One that is still starting is waited for, and then stopped.
-pub async fn stop(out: &Out, client: &Client) -> Outcome {
+pub async fn stop(out: &Out, client: &Client) -> CommandResult {
     let (started, mut stopped) = (Instant::now(), None::<DaemonInfo>);
     let is_another = |stopped: &DaemonInfo| {
         Address::read(&client.layout).map(|address| address.pid) != stopped.pid
@@ -117,12 +131,20 @@ pub async fn stop(out: &Out, client: &Client) -> Outcome {
             stopped = client.if_running(Method::POST, "/v1/daemon/stop").await?;
         }
         if started.elapsed() > Duration::from_secs(90) {
-            return Err(Failure::new(ErrorKind::Trouble, "the daemon has not stopped after 90s"));
+            return Err(Failure::new(
+                ErrorKind::Trouble,
+                "the daemon has not stopped after 90s",
+            ));
         }
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
     out.result(&not_running(client), || {
-        if stopped.is_some() { "stopped\n" } else { "not running\n" }.into()
+        if stopped.is_some() {
+            "stopped\n"
+        } else {
+            "not running\n"
+        }
+        .into()
     })
 }
 

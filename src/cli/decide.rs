@@ -2,22 +2,26 @@
 
 use serde::Serialize;
 
-use super::{Client, Out, Outcome};
-use crate::api::{Approval, Land, Rejection, Retry};
+use super::{Client, CommandResult, Out};
 use crate::client::goal_route;
-use crate::environment::own_environment;
-use crate::record::GoalState;
-use crate::report::Summary;
-use crate::text::{clean_line, short};
+use gatework_core::environment::own_environment;
+use gatework_core::record::GoalState;
+use gatework_core::text::{clean_line, short};
+use gatework_daemon::api::{Approval, LandRequest, Rejection, RetryRequest};
+use gatework_daemon::report::Summary;
 
-pub async fn approve(out: &Out, client: &Client, goal: &str, node: String) -> Outcome {
+pub async fn approve(out: &Out, client: &Client, goal: &str, node: String) -> CommandResult {
     let done = format!("Approved {node}.");
     decide(
         out,
         client,
         goal,
         "/approve",
-        Approval { node, pending: None, environment: Some(own_environment()) },
+        Approval {
+            node,
+            pending: None,
+            environment: Some(own_environment()),
+        },
         &done,
     )
     .await
@@ -29,32 +33,39 @@ pub async fn reject(
     goal: &str,
     node: String,
     reason: String,
-) -> Outcome {
+) -> CommandResult {
     let done = format!("Sent {node} back to its owner.");
     decide(
         out,
         client,
         goal,
         "/reject",
-        Rejection { node, reason, environment: Some(own_environment()) },
+        Rejection {
+            node,
+            reason,
+            environment: Some(own_environment()),
+        },
         &done,
     )
     .await
 }
 
-pub async fn retry(out: &Out, client: &Client, goal: &str, node: Option<String>) -> Outcome {
+pub async fn retry(out: &Out, client: &Client, goal: &str, node: Option<String>) -> CommandResult {
     decide(
         out,
         client,
         goal,
         "/retry",
-        Retry { node, environment: Some(own_environment()) },
+        RetryRequest {
+            node,
+            environment: Some(own_environment()),
+        },
         &format!("Running {goal} again."),
     )
     .await
 }
 
-pub async fn cancel(out: &Out, client: &Client, goal: &str) -> Outcome {
+pub async fn cancel(out: &Out, client: &Client, goal: &str) -> CommandResult {
     let goal: Summary = client.post(&goal_route(goal, "/cancel", &[]), &()).await?;
     out.result(&goal, || match goal.state {
         GoalState::Cancelled => format!(
@@ -62,14 +73,26 @@ pub async fn cancel(out: &Out, client: &Client, goal: &str) -> Outcome {
             goal.id
         ),
         state => {
-            format!("{} stays {}, and no longer runs again by itself.\n", goal.id, state.name())
+            format!(
+                "{} stays {}, and no longer runs again by itself.\n",
+                goal.id,
+                state.name()
+            )
         }
     })
 }
 
-pub async fn land(out: &Out, client: &Client, goal: &str, refresh: bool) -> Outcome {
-    out.warnings(&client.get::<Summary>(&goal_route(goal, "", &[])).await?.warnings);
-    let land = Land { refresh, environment: Some(own_environment()) };
+pub async fn land(out: &Out, client: &Client, goal: &str, refresh: bool) -> CommandResult {
+    out.warnings(
+        &client
+            .get::<Summary>(&goal_route(goal, "", &[]))
+            .await?
+            .warnings,
+    );
+    let land = LandRequest {
+        refresh,
+        environment: Some(own_environment()),
+    };
     let goal: Summary = client.post(&goal_route(goal, "/land", &[]), &land).await?;
     let commit = goal.commit.as_deref().map(short).unwrap_or_default();
     out.result(&goal, || {
@@ -88,7 +111,13 @@ async fn decide(
     route: &str,
     body: impl Serialize,
     done: &str,
-) -> Outcome {
+) -> CommandResult {
     let goal: Summary = client.post(&goal_route(goal, route, &[]), &body).await?;
-    out.result(&goal, || format!("{} Follow it: gatework wait {}\n", clean_line(done), goal.id))
+    out.result(&goal, || {
+        format!(
+            "{} Follow it: gatework wait {}\n",
+            clean_line(done),
+            goal.id
+        )
+    })
 }

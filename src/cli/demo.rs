@@ -6,11 +6,11 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Exit, Out, Outcome};
-use crate::api::{ErrorKind, Failure};
-use crate::report::text::bold;
-use crate::text::shell_word;
-use crate::workspace::LOCATION_VARIABLES;
+use super::{CliExit, CommandResult, Out};
+use gatework_core::text::shell_word;
+use gatework_daemon::api::{ErrorKind, Failure};
+use gatework_daemon::report::text::bold;
+use gatework_git::LOCATION_VARIABLES;
 
 macro_rules! embedded {
     ($($path:literal),* $(,)?) => { &[$(($path, include_str!(concat!("../../examples/demo/", $path)))),*] };
@@ -50,7 +50,7 @@ struct Demo<'a> {
     root: PathBuf,
 }
 
-pub fn run(out: &Out, dir: Option<PathBuf>) -> Outcome {
+pub fn run(out: &Out, dir: Option<PathBuf>) -> CommandResult {
     let root = match dir {
         Some(dir)
             if dir.exists()
@@ -70,8 +70,9 @@ pub fn run(out: &Out, dir: Option<PathBuf>) -> Outcome {
     };
     let demo = Demo { out, root };
     let outcome = demo.create().and_then(|()| demo.play());
-    let _ =
-        demo.gatework().and_then(|mut command| Ok(command.args(["daemon", "stop"]).output()?));
+    let _ = demo
+        .gatework()
+        .and_then(|mut command| Ok(command.args(["daemon", "stop"]).output()?));
     Ok(outcome?)
 }
 
@@ -88,17 +89,20 @@ impl Demo<'_> {
         self.commit("Start the till")
     }
 
-    fn play(&self) -> Result<Exit> {
+    fn play(&self) -> Result<CliExit> {
         let folder = shell_word(&self.root.to_string_lossy());
         self.say(&format!("A small shell project is now in {folder}.\nIts agents are scripted, so this needs no model, key or network. The gates are real."))?;
         self.show(&["plan", PIPELINE])?;
         self.say(FIRST_RUN)?;
         let exit = self.show(&["run", PIPELINE])?;
-        if exit != Exit::Done {
+        if exit != CliExit::Done {
             return Ok(exit);
         }
         self.say(CHANGE)?;
-        fs::write(self.root.join("spec/discount.conf"), "# Agreed with sales.\npercent=10\n")?;
+        fs::write(
+            self.root.join("spec/discount.conf"),
+            "# Agreed with sales.\npercent=10\n",
+        )?;
         fs::write(self.root.join("spec/tax.conf"), "percent=21\n")?;
         self.commit("Raise the tax rate")?;
         self.show(&["status", "till"])?;
@@ -114,7 +118,9 @@ impl Demo<'_> {
              Then, in a repository of yours: gatework init"
         ))?;
         if self.out.json {
-            self.gatework()?.args(["status", "till", "--json"]).status()?;
+            self.gatework()?
+                .args(["status", "till", "--json"])
+                .status()?;
         }
         Ok(exit)
     }
@@ -128,18 +134,22 @@ impl Demo<'_> {
         Ok(())
     }
 
-    fn show(&self, arguments: &[&str]) -> Result<Exit> {
+    fn show(&self, arguments: &[&str]) -> Result<CliExit> {
         self.say(&bold(
             &format!("$ gatework {}", arguments.join(" ")),
             self.out.colour && !self.out.json,
         ))?;
-        let stdout = if self.out.json { std::io::stderr().into() } else { Stdio::inherit() };
+        let stdout = if self.out.json {
+            std::io::stderr().into()
+        } else {
+            Stdio::inherit()
+        };
         let status = self.gatework()?.args(arguments).stdout(stdout).status()?;
         self.say("")?;
         Ok(match status.code() {
-            Some(0) => Exit::Done,
-            Some(1) => Exit::Refused,
-            _ => Exit::Trouble,
+            Some(0) => CliExit::Done,
+            Some(1) => CliExit::Refused,
+            _ => CliExit::Trouble,
         })
     }
 
@@ -169,7 +179,10 @@ impl Demo<'_> {
         let mut git = self.command("git");
         let output = git
             .args(arguments)
-            .envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1")])
+            .envs([
+                ("GIT_CONFIG_GLOBAL", "/dev/null"),
+                ("GIT_CONFIG_NOSYSTEM", "1"),
+            ])
             .output();
         let output = output.context("can't run git, which gatework needs on the PATH")?;
         ensure!(

@@ -69,23 +69,32 @@ const SHARED: &[(&str, &str)] = &[
     ("name", "Its name on the board"),
     ("id", "The entry's id, as `memory search` shows it"),
     ("text", "The text, as one argument"),
-    ("command", "The command and its arguments, which no shell parses"),
+    (
+        "command",
+        "The command and its arguments, which no shell parses",
+    ),
     ("why", "The reason"),
-    ("problem", "What went wrong, in the words that it would be met in"),
+    (
+        "problem",
+        "What went wrong, in the words that it would be met in",
+    ),
     ("solution", "What cures it"),
 ];
 
 pub fn complete(grammar: Command) -> Command {
-    described(grammar).after_help(OVERVIEW).mut_subcommands(|command| {
-        let own =
-            EXAMPLES.iter().filter(|example| example.split(' ').next() == Some(command.get_name()));
-        let examples = String::from_iter(own.map(|example| format!("\n  gatework {example}")));
-        if examples.is_empty() {
-            command
-        } else {
-            command.after_help(format!("Examples:{examples}"))
-        }
-    })
+    described(grammar)
+        .after_help(OVERVIEW)
+        .mut_subcommands(|command| {
+            let own = EXAMPLES
+                .iter()
+                .filter(|example| example.split(' ').next() == Some(command.get_name()));
+            let examples = String::from_iter(own.map(|example| format!("\n  gatework {example}")));
+            if examples.is_empty() {
+                command
+            } else {
+                command.after_help(format!("Examples:{examples}"))
+            }
+        })
 }
 
 fn described(command: Command) -> Command {
@@ -109,7 +118,11 @@ mod tests {
             let own = example.split(['|', '>']).next().unwrap();
             let parts = own.split('"').enumerate();
             let words = parts.flat_map(|(at, part)| {
-                if at % 2 == 1 { vec![part] } else { part.split_whitespace().collect() }
+                if at % 2 == 1 {
+                    vec![part]
+                } else {
+                    part.split_whitespace().collect()
+                }
             });
             let parsed = Cli::grammar().try_get_matches_from(["gatework"].into_iter().chain(words));
             assert!(parsed.is_ok(), "{example}: {}", parsed.unwrap_err());
@@ -119,8 +132,11 @@ mod tests {
     #[test]
     fn every_command_has_an_example_and_every_argument_has_help() {
         let (grammar, mut bare) = (Cli::grammar(), Vec::new());
-        let mut commands =
-            Vec::from_iter(grammar.get_subcommands().filter(|command| !command.is_hide_set()));
+        let mut commands = Vec::from_iter(
+            grammar
+                .get_subcommands()
+                .filter(|command| !command.is_hide_set()),
+        );
         bare.extend(
             commands
                 .iter()
@@ -129,8 +145,9 @@ mod tests {
         );
         while let Some(command) = commands.pop() {
             commands.extend(command.get_subcommands());
-            let arguments =
-                command.get_arguments().filter(|argument| argument.get_help().is_none());
+            let arguments = command
+                .get_arguments()
+                .filter(|argument| argument.get_help().is_none());
             bare.extend(arguments.map(|argument| format!("{command} {}", argument.get_id())));
         }
         assert_eq!(bare, [""; 0]);

@@ -4,24 +4,24 @@ use std::io::IsTerminal;
 
 use serde_json::json;
 
-use super::{Client, Exit, Out, Outcome};
-use crate::api::{Goals, Outputs};
+use super::{CliExit, Client, CommandResult, Out};
 use crate::client::{Losses, goal_route, parse};
-use crate::daemon::Explanation;
-use crate::record::NodeState;
-use crate::report::text::{self, Mark, bold, paint, symbol};
-use crate::report::{Format, Report, Summary, cost, next_steps};
-use crate::text::{clean, clean_line, counted};
+use gatework_core::record::NodeState;
+use gatework_core::text::{clean, clean_line, counted};
+use gatework_daemon::api::{Goals, Outputs};
+use gatework_daemon::daemon::Explanation;
+use gatework_daemon::report::text::{self, Mark, bold, paint, symbol};
+use gatework_daemon::report::{Format, Report, Summary, cost, next_steps};
 
 /// How many landed, rejected and cancelled goals `status` lists.
 const CLOSED: u32 = 20;
 
-pub async fn status(out: &Out, client: &Client, goal: Option<&str>, every: bool) -> Outcome {
+pub async fn status(out: &Out, client: &Client, goal: Option<&str>, every: bool) -> CommandResult {
     if let Some(goal) = goal {
         let abridged = [("abridged", (!out.json).then_some("true"))];
         let json = client.bytes(&goal_route(goal, "", &abridged)).await?;
         if out.forward(&json, |_| true)? {
-            return Ok(Exit::Done);
+            return Ok(CliExit::Done);
         }
         let goal: Summary = parse(&json)?;
         out.warnings(&goal.warnings);
@@ -29,12 +29,17 @@ pub async fn status(out: &Out, client: &Client, goal: Option<&str>, every: bool)
     }
     let closed = if every || out.json { u32::MAX } else { CLOSED };
     let all: Goals = client.get(&format!("/v1/goals?closed={closed}")).await?;
-    all.goals.iter().for_each(|goal| out.warnings(&goal.warnings));
+    all.goals
+        .iter()
+        .for_each(|goal| out.warnings(&goal.warnings));
     out.result(&all, || {
         let rows = all.goals.iter().map(|goal| {
             let mark = Mark::of_goal(goal.state);
-            let accepted =
-                goal.nodes.values().filter(|node| node.state == NodeState::Accepted).count();
+            let accepted = goal
+                .nodes
+                .values()
+                .filter(|node| node.state == NodeState::Accepted)
+                .count();
             vec![
                 format!("{} {}", symbol(mark, out.colour), goal.id),
                 paint(mark, goal.state.name(), out.colour),
@@ -64,8 +69,12 @@ pub fn goal_text(out: &Out, goal: &Summary, note: Option<String>) -> String {
             counted(goal.unread as u64, "message")
         )
     });
-    let closing =
-        String::from_iter(note.into_iter().chain(unread).chain(next).map(|lines| lines + "\n"));
+    let closing = String::from_iter(
+        note.into_iter()
+            .chain(unread)
+            .chain(next)
+            .map(|lines| lines + "\n"),
+    );
     format!(
         "{}{}{closing}",
         text::summary(goal, out.colour),
@@ -79,16 +88,21 @@ pub async fn report(
     goal: &str,
     node: Option<&str>,
     format: Format,
-) -> Outcome {
-    let report: Report = client.get(&goal_route(goal, "/report", &[("node", node)])).await?;
-    out.write(report.render(format, out.colour)?).map(|_| Exit::Done)
+) -> CommandResult {
+    let report: Report = client
+        .get(&goal_route(goal, "/report", &[("node", node)]))
+        .await?;
+    out.write(report.render(format, out.colour)?)
+        .map(|_| CliExit::Done)
 }
 
 /// Into a pipe or a file the diff goes byte for byte, so that `git apply` takes it.
-pub async fn diff(out: &Out, client: &Client, goal: &str, node: Option<&str>) -> Outcome {
-    let patch = client.bytes(&goal_route(goal, "/diff", &[("node", node)])).await?;
+pub async fn diff(out: &Out, client: &Client, goal: &str, node: Option<&str>) -> CommandResult {
+    let patch = client
+        .bytes(&goal_route(goal, "/diff", &[("node", node)]))
+        .await?;
     if !out.json && !std::io::stdout().is_terminal() {
-        return out.write(patch).map(|_| Exit::Done);
+        return out.write(patch).map(|_| CliExit::Done);
     }
     let patch = String::from_utf8_lossy(&patch);
     out.result(&json!({"goal": goal, "node": node, "diff": patch}), || {
@@ -97,16 +111,21 @@ pub async fn diff(out: &Out, client: &Client, goal: &str, node: Option<&str>) ->
 }
 
 /// A single file goes into a pipe byte for byte.
-pub async fn output(out: &Out, client: &Client, goal: &str, node: &str) -> Outcome {
+pub async fn output(out: &Out, client: &Client, goal: &str, node: &str) -> CommandResult {
     let summary: Summary = client.get(&goal_route(goal, "", &[])).await?;
-    let stale = summary.nodes.get(node).filter(|node| node.state == NodeState::Stale);
-    out.warnings(&Vec::from_iter(
-        stale.map(|stale| {
-            format!("{node} is stale: {}", stale.reason.as_deref().unwrap_or_default())
-        }),
-    ));
-    let outputs: Outputs =
-        client.get(&goal_route(goal, "/output", &[("node", Some(node))])).await?;
+    let stale = summary
+        .nodes
+        .get(node)
+        .filter(|node| node.state == NodeState::Stale);
+    out.warnings(&Vec::from_iter(stale.map(|stale| {
+        format!(
+            "{node} is stale: {}",
+            stale.reason.as_deref().unwrap_or_default()
+        )
+    })));
+    let outputs: Outputs = client
+        .get(&goal_route(goal, "/output", &[("node", Some(node))]))
+        .await?;
     if out.json {
         return out.result(&outputs, String::new);
     }
@@ -122,7 +141,7 @@ pub async fn output(out: &Out, client: &Client, goal: &str, node: &str) -> Outco
             )))?,
         };
     }
-    Ok(Exit::Done)
+    Ok(CliExit::Done)
 }
 
 /// With `--json` and `--follow`, each piece is an object on a line of its own.
@@ -132,21 +151,31 @@ pub async fn logs(
     goal: &str,
     node: Option<&str>,
     follow: bool,
-) -> Outcome {
-    let route = goal_route(goal, "/logs", &[("node", node), ("follow", follow.then_some("true"))]);
+) -> CommandResult {
+    let route = goal_route(
+        goal,
+        "/logs",
+        &[("node", node), ("follow", follow.then_some("true"))],
+    );
     let as_json = |log: &str| json!({"goal": goal, "node": node, "log": log});
     if out.json && !follow {
-        return out
-            .result(&as_json(&String::from_utf8_lossy(&client.bytes(&route).await?)), String::new);
+        return out.result(
+            &as_json(&String::from_utf8_lossy(&client.bytes(&route).await?)),
+            String::new,
+        );
     }
     let mut printed = 0;
     let mut losses = Losses::new();
     loop {
         let mut log = client.lines(&route).await?.skipping(printed);
         while let Some(lines) = log.next().await {
-            let text = if out.json { format!("{}\n", as_json(&lines)) } else { clean(&lines) };
+            let text = if out.json {
+                format!("{}\n", as_json(&lines))
+            } else {
+                clean(&lines)
+            };
             if !out.write(text)? {
-                return Ok(Exit::Done);
+                return Ok(CliExit::Done);
             }
         }
         printed = printed.max(log.received());
@@ -164,12 +193,13 @@ pub async fn logs(
             "The assembly has no log; name a node to see its own."
         });
     }
-    Ok(Exit::Done)
+    Ok(CliExit::Done)
 }
 
-pub async fn why(out: &Out, client: &Client, goal: &str, node: &str) -> Outcome {
-    let explanation: Explanation =
-        client.get(&goal_route(goal, "/why", &[("node", Some(node))])).await?;
+pub async fn why(out: &Out, client: &Client, goal: &str, node: &str) -> CommandResult {
+    let explanation: Explanation = client
+        .get(&goal_route(goal, "/why", &[("node", Some(node))]))
+        .await?;
     out.result(&explanation, || {
         let links = explanation.chain.iter().map(|link| {
             let state = paint(Mark::of_node(link.state), link.state.name(), out.colour);

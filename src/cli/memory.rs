@@ -7,14 +7,16 @@ use anyhow::Context;
 use clap::Subcommand;
 use serde_json::json;
 
-use super::{Exit, Out, Outcome};
-use crate::api::{ErrorKind, Failure};
-use crate::client::Recollection;
-use crate::memory::{self, Entry, Memory, Reply, Request, Status};
-use crate::pipeline::decode;
-use crate::report;
-use crate::report::text::quoted;
-use crate::text::{clean_line, counted};
+use super::{CliExit, CommandResult, Out};
+use crate::client::MemoryClient;
+use gatework_core::pipeline::decode;
+use gatework_core::text::{clean_line, counted};
+use gatework_daemon::api::{ErrorKind, Failure};
+use gatework_daemon::report;
+use gatework_daemon::report::text::quoted;
+use gatework_memory::{
+    self as memory, EntryStatus, Memory, MemoryEntry, MemoryReply, MemoryRequest,
+};
 
 const MAX_IMPORT_BYTES: u64 = 1 << 30;
 
@@ -83,26 +85,33 @@ pub enum MemoryCommand {
     },
 }
 
-pub async fn run(out: &Out, command: MemoryCommand) -> Outcome {
-    let recollection = Recollection::default();
+pub async fn run(out: &Out, command: MemoryCommand) -> CommandResult {
+    let recollection = MemoryClient::default();
     let outcome = dispatch(out, &recollection, command).await;
     recollection.close().await;
     outcome
 }
 
-async fn dispatch(out: &Out, recollection: &Recollection, command: MemoryCommand) -> Outcome {
+async fn dispatch(out: &Out, recollection: &MemoryClient, command: MemoryCommand) -> CommandResult {
     let request = match command {
-        MemoryCommand::Search { text, limit } => Request::Search { text, limit },
-        MemoryCommand::Add { problem, solution } => Request::Add { problem, solution },
-        MemoryCommand::Show { id } => Request::Show { id },
-        MemoryCommand::Answer { id, text, solution } => {
-            Request::Answer { id, solution: text.or(solution).unwrap_or_default() }
-        }
-        MemoryCommand::Confirm { id, why } => Request::Confirm { id, why },
-        MemoryCommand::Refute { id, why } => Request::Refute { id, why },
-        MemoryCommand::Refine { id, problem, solution } => {
-            Request::Refine { id, problem, solution }
-        }
+        MemoryCommand::Search { text, limit } => MemoryRequest::Search { text, limit },
+        MemoryCommand::Add { problem, solution } => MemoryRequest::Add { problem, solution },
+        MemoryCommand::Show { id } => MemoryRequest::Show { id },
+        MemoryCommand::Answer { id, text, solution } => MemoryRequest::Answer {
+            id,
+            solution: text.or(solution).unwrap_or_default(),
+        },
+        MemoryCommand::Confirm { id, why } => MemoryRequest::Confirm { id, why },
+        MemoryCommand::Refute { id, why } => MemoryRequest::Refute { id, why },
+        MemoryCommand::Refine {
+            id,
+            problem,
+            solution,
+        } => MemoryRequest::Refine {
+            id,
+            problem,
+            solution,
+        },
         MemoryCommand::Forget { id } => {
             return forget(out, &*recollection.memory().await?, &id).await;
         }
@@ -112,35 +121,53 @@ async fn dispatch(out: &Out, recollection: &Recollection, command: MemoryCommand
             return export(out, &*recollection.memory().await?, skills.as_deref()).await;
         }
     };
-    let is_read = matches!(request, Request::Search { .. } | Request::Show { .. });
+    let is_read = matches!(
+        request,
+        MemoryRequest::Search { .. } | MemoryRequest::Show { .. }
+    );
     let reply = recollection.ask(request).await?;
     match &reply {
-        Reply::Hits { by, .. }
-            if by == "words" && crate::client::Door::of_agent(None).is_some() =>
+        MemoryReply::Hits { by, .. }
+            if by == "words" && crate::client::BoardConnection::of_agent(None).is_some() =>
         {
             out.aside("Going by words alone: the model isn't there.")
         }
-        Reply::Entry { entry, status, merged } if !is_read && !out.json => {
+        MemoryReply::Entry {
+            entry,
+            status,
+            merged,
+        } if !is_read && !out.json => {
             out.aside(&format!(
                 "It is {}{}.",
                 status.name(),
-                if *merged { ", and was known already" } else { "" }
+                if *merged {
+                    ", and was known already"
+                } else {
+                    ""
+                }
             ));
-            return out.write(clean_line(&entry.id) + "\n").map(|_| Exit::Done);
+            return out
+                .write(clean_line(&entry.id) + "\n")
+                .map(|_| CliExit::Done);
         }
         _ => {}
     }
     out.result(&reply, || report::memory::text(&reply))
 }
 
-async fn forget(out: &Out, memory: &Memory, id: &str) -> Outcome {
+async fn forget(out: &Out, memory: &Memory, id: &str) -> CommandResult {
     match memory.forget(id).await? {
-        true => out.result(&json!({"forgotten": id}), || format!("Forgot {}.\n", clean_line(id))),
-        false => Err(Failure::new(ErrorKind::NotFound, format!("there is no entry `{id}`"))),
+        true => out.result(&json!({"forgotten": id}), || {
+            format!("Forgot {}.\n", clean_line(id))
+        }),
+        false => Err(Failure::new(
+            ErrorKind::NotFound,
+            format!("there is no entry `{id}`"),
+        )),
     }
 }
 
-async fn notes(out: &Out, memory: &Memory) -> Outcome {
+async fn notes(out: &Out, memory: &Memory) -> CommandResult {
     let notes = memory.notes(None).await?;
     out.result(&json!({"notes": notes}), || {
         String::from_iter(notes.iter().map(|note| {
@@ -155,17 +182,25 @@ async fn notes(out: &Out, memory: &Memory) -> Outcome {
     })
 }
 
-async fn import(out: &Out, recollection: &Recollection, file: &Path) -> Outcome {
+async fn import(out: &Out, recollection: &MemoryClient, file: &Path) -> CommandResult {
     let invalid = |problem: String| {
         Failure::new(
             ErrorKind::Invalid,
             format!("{}: {problem}. Nothing was imported", file.display()),
         )
     };
-    let too_large = || invalid(format!("it is past the limit of {} GiB", MAX_IMPORT_BYTES >> 30));
+    let too_large = || {
+        invalid(format!(
+            "it is past the limit of {} GiB",
+            MAX_IMPORT_BYTES >> 30
+        ))
+    };
     let source: Box<dyn Read> = match file.to_str() {
         Some("-") => Box::new(std::io::stdin()),
-        _ if file.metadata().is_ok_and(|found| found.len() > MAX_IMPORT_BYTES) => {
+        _ if file
+            .metadata()
+            .is_ok_and(|found| found.len() > MAX_IMPORT_BYTES) =>
+        {
             return Err(too_large());
         }
         _ => Box::new(std::fs::File::open(file).map_err(|error| invalid(error.to_string()))?),
@@ -179,29 +214,38 @@ async fn import(out: &Out, recollection: &Recollection, file: &Path) -> Outcome 
     {
         return Err(too_large());
     }
-    let entries = decode(&bytes).and_then(|text| memory::read_records(&text)).map_err(invalid)?;
+    let entries = decode(&bytes)
+        .and_then(|text| memory::read_records(&text))
+        .map_err(invalid)?;
     drop(bytes);
-    let (read, imported) = (entries.len(), recollection.memory().await?.import(entries).await?);
+    let (read, imported) = (
+        entries.len(),
+        recollection.memory().await?.import(entries).await?,
+    );
     recollection.mind().await?;
     out.result(&json!({"read": read, "imported": imported}), || {
-        format!("Read {}, of which {imported} new or changed.\n", counted(read as u64, "record"))
+        format!(
+            "Read {}, of which {imported} new or changed.\n",
+            counted(read as u64, "record")
+        )
     })
 }
 
-async fn export(out: &Out, memory: &Memory, skills: Option<&Path>) -> Outcome {
+async fn export(out: &Out, memory: &Memory, skills: Option<&Path>) -> CommandResult {
     let (mut after, mut written) = (0, Vec::new());
     while let page @ [.., (last, _)] = &memory.page(after).await?[..] {
         after = *last;
         let entries = page.iter().map(|(_, entry)| entry);
         let Some(folder) = skills else {
-            if out.write(String::from_iter(entries.map(Entry::exported)))? {
+            if out.write(String::from_iter(entries.map(MemoryEntry::exported)))? {
                 continue;
             } else {
                 break;
             }
         };
-        for (name, text) in
-            entries.filter(|entry| entry.status() == Status::Verified).map(memory::skill)
+        for (name, text) in entries
+            .filter(|entry| entry.status() == EntryStatus::Verified)
+            .map(memory::skill)
         {
             let file = folder.join(&name).join("SKILL.md");
             std::fs::create_dir_all(folder.join(name))
@@ -214,6 +258,6 @@ async fn export(out: &Out, memory: &Memory, skills: Option<&Path>) -> Outcome {
         Some(_) => out.result(&json!({"skills": written}), || {
             format!("Wrote {}.\n", counted(written.len() as u64, "skill"))
         }),
-        None => Ok(Exit::Done),
+        None => Ok(CliExit::Done),
     }
 }

@@ -4,12 +4,12 @@ use std::io::{ErrorKind as IoErrorKind, IsTerminal, Write};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Exit, Outcome};
-use crate::api::{ErrorKind, Failure};
+use super::{CliExit, CommandResult};
 use crate::client::parse;
-use crate::record::GoalState;
-use crate::report::text::{Mark, paint};
-use crate::text::{clean, clean_line, counted};
+use gatework_core::record::GoalState;
+use gatework_core::text::{clean, clean_line, counted};
+use gatework_daemon::api::{ErrorKind, Failure};
+use gatework_daemon::report::text::{Mark, paint};
 
 pub struct Out {
     pub json: bool,
@@ -34,24 +34,28 @@ impl Out {
     /// False once nobody reads any more.
     pub fn write(&self, bytes: impl AsRef<[u8]>) -> Result<bool, Failure> {
         let mut stdout = std::io::stdout().lock();
-        match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
+        match stdout
+            .write_all(bytes.as_ref())
+            .and_then(|()| stdout.flush())
+        {
             Ok(()) => Ok(true),
             Err(error) if error.kind() == IoErrorKind::BrokenPipe => Ok(false),
-            Err(error) => {
-                Err(Failure::new(ErrorKind::Trouble, format!("can't write the result: {error}")))
-            }
+            Err(error) => Err(Failure::new(
+                ErrorKind::Trouble,
+                format!("can't write the result: {error}"),
+            )),
         }
     }
 
     /// Prints the value with `--json`, and else the text.
-    pub fn result(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> Outcome {
+    pub fn result(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> CommandResult {
         let written = match (self.json, self.is_compact) {
             (false, _) => Ok(text()),
             (_, true) => serde_json::to_string(value).map(|json| json + "\n"),
             (_, false) => serde_json::to_string_pretty(value).map(|json| json + "\n"),
         };
         self.write(written.map_err(anyhow::Error::from)?)?;
-        Ok(Exit::Done)
+        Ok(CliExit::Done)
     }
 
     /// Prints a goal as the daemon wrote it, if that will do. Reading a large one takes longer than all else.
@@ -73,9 +77,13 @@ impl Out {
             short.map_or_else(|| parse::<Head>(json), Ok)
         };
         let head = self.is_compact.then(head).transpose()?;
-        let Some(head) = head.filter(|head| is_due(head.state)) else { return Ok(false) };
+        let Some(head) = head.filter(|head| is_due(head.state)) else {
+            return Ok(false);
+        };
         self.warnings(&head.warnings);
-        self.write(json).and_then(|_| self.write("\n")).map(|_| true)
+        self.write(json)
+            .and_then(|_| self.write("\n"))
+            .map(|_| true)
     }
 
     pub fn aside(&self, line: &str) {
@@ -92,27 +100,30 @@ impl Out {
         }
     }
 
-    pub fn failure(&self, failure: &Failure) -> Exit {
+    pub fn failure(&self, failure: &Failure) -> CliExit {
         let error =
             |text: &str| format!("{} {text}", paint(Mark::Bad, "error:", self.colour_aside));
         for mistake in &failure.mistakes {
-            self.aside(&error(clean(&mistake.rendered).trim_start_matches("error: ")));
+            self.aside(&error(
+                clean(&mistake.rendered).trim_start_matches("error: "),
+            ));
             self.aside("");
         }
         match failure.mistakes.len() {
             0 => self.aside(&error(&clean(&failure.reason))),
-            crate::pipeline::MAX_LISTED => {
+            gatework_core::pipeline::MAX_LISTED => {
                 self.aside("Only the first mistakes are listed. Nothing was started.")
             }
-            count => {
-                self.aside(&format!("{}. Nothing was started.", counted(count as u64, "mistake")))
-            }
+            count => self.aside(&format!(
+                "{}. Nothing was started.",
+                counted(count as u64, "mistake")
+            )),
         }
         let _ = self.result(failure, String::new);
         match failure.error {
-            ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::TooLarge => Exit::Invalid,
-            ErrorKind::Refused | ErrorKind::Forbidden => Exit::Refused,
-            ErrorKind::Version | ErrorKind::Trouble => Exit::Trouble,
+            ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::TooLarge => CliExit::Invalid,
+            ErrorKind::Refused | ErrorKind::Forbidden => CliExit::Refused,
+            ErrorKind::Version | ErrorKind::Trouble => CliExit::Trouble,
         }
     }
 }

@@ -7,21 +7,21 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::args::{GoalArgs, PipelineArgs};
-use super::{Client, Out, Outcome, repository};
-use crate::api::Failure;
-use crate::daemon::{Address, Forecast, Problem, Project, Submission};
-use crate::engine::WouldRun;
-use crate::environment::own_environment;
-use crate::memory::{self, Memory, Note, NoteKind};
-use crate::pipeline::Pipeline;
-use crate::plan::advice::{Advice, advise};
-use crate::plan::{Plan, Resolved};
-use crate::record::{Cause, GoalId};
-use crate::report::text::{bold, table};
-use crate::sandbox::Engines;
-use crate::store::Db;
-use crate::text::{clean_line, counted};
-use crate::workspace::Repo;
+use super::{Client, CommandResult, Out, repository};
+use gatework_core::engine::WouldRun;
+use gatework_core::environment::own_environment;
+use gatework_core::pipeline::Pipeline;
+use gatework_core::plan::advice::{Advice, advise};
+use gatework_core::plan::{Plan, Resolved};
+use gatework_core::record::{Cause, GoalId};
+use gatework_core::text::{clean_line, counted};
+use gatework_daemon::api::Failure;
+use gatework_daemon::daemon::{Address, Forecast, Project, RequestError, Submission};
+use gatework_daemon::report::text::{bold, table};
+use gatework_daemon::store::Db;
+use gatework_git::Repo;
+use gatework_memory::{self as memory, Memory, MemoryNote, NoteKind};
+use gatework_sandbox::Backends;
 
 #[derive(Serialize)]
 struct Shown<'a> {
@@ -51,7 +51,7 @@ struct ShownNode<'a> {
     cause: Option<Cause>,
 }
 
-pub fn validate(out: &Out, args: &PipelineArgs) -> Outcome {
+pub fn validate(out: &Out, args: &PipelineArgs) -> CommandResult {
     let repo = repository().ok();
     let root = root(repo.as_ref());
     let submission = args.submission(&root)?;
@@ -59,18 +59,25 @@ pub fn validate(out: &Out, args: &PipelineArgs) -> Outcome {
     out.warnings(&pipeline.warnings);
     let result = json!({"valid": true, "name": pipeline.name, "files": pipeline.files, "warnings": pipeline.warnings});
     let nodes = counted(pipeline.nodes.len() as u64, "node");
-    out.result(&result, || format!("{} is valid: {nodes}\n", clean_line(&submission.pipeline)))
+    out.result(&result, || {
+        format!("{} is valid: {nodes}\n", clean_line(&submission.pipeline))
+    })
 }
 
-pub async fn plan(out: &Out, args: &GoalArgs) -> Outcome {
+pub async fn plan(out: &Out, args: &GoalArgs) -> CommandResult {
     let repo = repository().ok();
     let root = root(repo.as_ref());
     let submission = args.submission(&root)?;
-    let plan = Plan::new(read(&root, repo.as_ref(), &submission)?, Resolved::default());
+    let plan = Plan::new(
+        read(&root, repo.as_ref(), &submission)?,
+        Resolved::default(),
+    );
     let id = submission.goal_id(&plan.name)?;
     let mut advice = advise(
         &plan,
-        repo.as_ref().and_then(|repo| repo.list(submission.revision(), false).ok()).as_deref(),
+        repo.as_ref()
+            .and_then(|repo| repo.list(submission.revision(), false).ok())
+            .as_deref(),
     );
     if let Some(repo) = repo.as_ref().filter(|_| plan.remembers) {
         advice.extend(collisions(repo, &plan).await.unwrap_or_default());
@@ -124,12 +131,14 @@ async fn collisions(repo: &Repo, plan: &Plan) -> anyhow::Result<Vec<Advice>> {
     };
     let notes = memory.notes(Some(&repo.common.display().to_string())).await;
     memory.close().await;
-    let advice =
-        notes?.into_iter().filter(|note| note.kind == NoteKind::Collision).filter_map(|note| {
+    let advice = notes?
+        .into_iter()
+        .filter(|note| note.kind == NoteKind::Collision)
+        .filter_map(|note| {
             let owners = |paths| {
                 plan.nodes
                     .iter()
-                    .filter(move |node| Note::owned_by(node, paths))
+                    .filter(move |node| MemoryNote::owned_by(node, paths))
                     .map(|node| &node.name)
             };
             let first = owners(&note.paths).next()?;
@@ -150,16 +159,26 @@ async fn collisions(repo: &Repo, plan: &Plan) -> anyhow::Result<Vec<Advice>> {
 
 /// Outside a repository, paths start from the present folder.
 fn root(repo: Option<&Repo>) -> PathBuf {
-    repo.map_or_else(|| std::fs::canonicalize(".").unwrap_or_default(), |repo| repo.root.clone())
+    repo.map_or_else(
+        || std::fs::canonicalize(".").unwrap_or_default(),
+        |repo| repo.root.clone(),
+    )
 }
 
-fn read(root: &Path, repo: Option<&Repo>, submission: &Submission) -> Result<Pipeline, Problem> {
+fn read(
+    root: &Path,
+    repo: Option<&Repo>,
+    submission: &Submission,
+) -> Result<Pipeline, RequestError> {
     let folders = || {
         repo.ok_or("this is no git repository")?
             .list(submission.revision(), true)
             .map_err(|error| error.to_string())
     };
-    Ok(submission.definition(&submission.pipeline).read(root, &folders)?.1)
+    Ok(submission
+        .definition(&submission.pipeline)
+        .read(root, &folders)?
+        .1)
 }
 
 async fn forecast(
@@ -171,19 +190,21 @@ async fn forecast(
         if submission.base.is_some() {
             submission.resolve_base(&client.repo)?;
         }
-        return submission
-            .after
-            .as_ref()
-            .map_or(Ok(None), |after| Err(Problem::not_found("goal", after, []).into()));
+        return submission.after.as_ref().map_or(Ok(None), |after| {
+            Err(RequestError::not_found("goal", after, []).into())
+        });
     };
     let (fixed, base_ref) = submission.resolve_base(&client.repo)?;
-    let origin = crate::record::Origin { base_ref, ..submission.origin(&client.repo)? };
+    let origin = gatework_core::record::Origin {
+        base_ref,
+        ..submission.origin(&client.repo)?
+    };
     let address = Address::read(&client.layout);
     let project = Project::open(
         client.repo.main(),
         client.layout,
         db.clone(),
-        Engines::for_looking(),
+        Backends::for_looking(),
         address.as_ref(),
     )?;
     let forecast = project
@@ -214,32 +235,50 @@ fn text(shown: &Shown, concurrency: usize, colour: bool) -> String {
         } else {
             format!("; needs {}", node.needs.join(", "))
         };
-        [format!("  {name}"), action, format!("owns {}{needs}", node.owns.join(", "))]
-            .map(|cell| clean_line(&cell))
-            .into()
+        [
+            format!("  {name}"),
+            action,
+            format!("owns {}{needs}", node.owns.join(", ")),
+        ]
+        .map(|cell| clean_line(&cell))
+        .into()
     });
-    let (nodes, agents) =
-        (counted(shown.nodes.len() as u64, "node"), counted(concurrency as u64, "agent"));
+    let (nodes, agents) = (
+        counted(shown.nodes.len() as u64, "node"),
+        counted(concurrency as u64, "agent"),
+    );
     let mut text = format!(
         "{}  {nodes}, up to {agents} at once\n\n{}",
         bold(shown.id, colour),
         table(rows.collect())
     );
-    if shown.would_assemble && shown.nodes.values().all(|node| node.would_run == WouldRun::Nothing)
+    if shown.would_assemble
+        && shown
+            .nodes
+            .values()
+            .all(|node| node.would_run == WouldRun::Nothing)
     {
         text += "\nA run would assemble them again.\n";
     }
     if !shown.serialized.is_empty() {
         let pairs = shown.serialized.iter().map(|pair| {
-            let why =
-                pair.path.map_or("their patterns are too intricate to tell apart".into(), |path| {
-                    format!("both can write {path}")
-                });
-            vec![clean_line(&format!("  {}, then {}", pair.first, pair.then)), clean_line(&why)]
+            let why = pair.path.map_or(
+                "their patterns are too intricate to tell apart".into(),
+                |path| format!("both can write {path}"),
+            );
+            vec![
+                clean_line(&format!("  {}, then {}", pair.first, pair.then)),
+                clean_line(&why),
+            ]
         });
         text += &format!("\nThese take turns:\n{}", table(pairs.collect()));
     }
     text.extend((!shown.advice.is_empty()).then_some("\nAdvice:\n"));
-    text.extend(shown.advice.iter().map(|advice| format!("  - {}\n", clean_line(&advice.message))));
+    text.extend(
+        shown
+            .advice
+            .iter()
+            .map(|advice| format!("  - {}\n", clean_line(&advice.message))),
+    );
     text
 }

@@ -8,15 +8,15 @@ use console::{Alignment, measure_text_width, pad_str, truncate_str};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::Out;
-use crate::record::{Cause, GoalState, News, NewsKind, NodeState};
-use crate::report::text::{Mark, paint, symbol};
-use crate::report::{Summary, cost};
-use crate::text::{clean_line, shell_word};
+use gatework_core::record::{Cause, GoalEvent, GoalEventKind, GoalState, NodeState};
+use gatework_core::text::{clean_line, shell_word};
+use gatework_daemon::report::text::{Mark, paint, symbol};
+use gatework_daemon::report::{Summary, cost};
 
 /// The most nodes that get a live line at once.
 const MAX_LIVE: usize = 16;
 
-pub struct Progress<'a> {
+pub struct ProgressDisplay<'a> {
     out: &'a Out,
     goal: String,
     width: usize,
@@ -33,13 +33,17 @@ struct Live {
     nodes: HashMap<String, ProgressBar>,
 }
 
-impl<'a> Progress<'a> {
+impl<'a> ProgressDisplay<'a> {
     pub fn new(out: &'a Out, goal: &Summary) -> Self {
         let is_live = std::io::stderr().is_terminal()
             && std::env::var("TERM").is_ok_and(|term| term != "dumb");
         let live = is_live.then(|| {
             let all = MultiProgress::new();
-            Live { total: all.add(spinner("{elapsed:>4} {wide_msg}")), all, nodes: HashMap::new() }
+            Live {
+                total: all.add(spinner("{elapsed:>4} {wide_msg}")),
+                all,
+                nodes: HashMap::new(),
+            }
         });
         Self {
             out,
@@ -76,26 +80,35 @@ impl<'a> Progress<'a> {
             .filter(|_| goal.state == GoalState::Paused);
         let hint = paused.map(|(name, node)| match node.cause {
             Some(Cause::Question) => format!("waiting for: {}", node.way_on(&goal.id, name)),
-            _ => format!("waiting for: gatework approve {} {}", goal.id, shell_word(name)),
+            _ => format!(
+                "waiting for: gatework approve {} {}",
+                goal.id,
+                shell_word(name)
+            ),
         });
         self.show_total(hint.or(goal.reason.clone()));
     }
 
-    pub fn news(&mut self, news: &News) {
+    pub fn news(&mut self, news: &GoalEvent) {
         let state = news
             .state
             .as_ref()
             .and_then(|state| serde_json::from_value(state.as_str().into()).ok());
         match (news.kind, &news.node, state) {
-            (NewsKind::Node, Some(name), Some(state)) => self.node(name, state, news),
-            (NewsKind::Activity, name, _) => {
+            (GoalEventKind::Node, Some(name), Some(state)) => self.node(name, state, news),
+            (GoalEventKind::Activity, name, _) => {
                 self.activity(name.as_deref().unwrap_or("assembly"), news)
             }
-            (NewsKind::Note, ..) => {
+            (GoalEventKind::Note, ..) => {
                 self.line(clean_line(news.reason.as_deref().unwrap_or_default()))
             }
-            (NewsKind::Goal, ..) if news.state.as_deref() == Some(GoalState::Running.name()) => {
-                if let Some(reason) = news.reason.as_ref().filter(|reason| self.is_new("", reason))
+            (GoalEventKind::Goal, ..)
+                if news.state.as_deref() == Some(GoalState::Running.name()) =>
+            {
+                if let Some(reason) = news
+                    .reason
+                    .as_ref()
+                    .filter(|reason| self.is_new("", reason))
                 {
                     self.line(format!(
                         "{} {}",
@@ -109,12 +122,15 @@ impl<'a> Progress<'a> {
         self.show_total(None);
     }
 
-    fn node(&mut self, name: &str, state: NodeState, news: &News) {
+    fn node(&mut self, name: &str, state: NodeState, news: &GoalEvent) {
         let attempt = news.attempt.unwrap_or(0);
         self.track(name, state, attempt);
         // A node that is about to try again carries the failure of its last try as its reason.
         let is_retry = matches!(state, NodeState::Running | NodeState::Waiting)
-            && !matches!(news.cause, None | Some(Cause::Lock | Cause::Upstream | Cause::Budget));
+            && !matches!(
+                news.cause,
+                None | Some(Cause::Lock | Cause::Upstream | Cause::Budget)
+            );
         let failed = attempt - u32::from(state == NodeState::Running && attempt > 0);
         if let Some(reason) = news
             .reason
@@ -131,14 +147,16 @@ impl<'a> Progress<'a> {
             }
             _ => news.reason.clone().unwrap_or_default(),
         };
-        let is_passing =
-            matches!(state, NodeState::Running | NodeState::Verifying | NodeState::Waiting);
+        let is_passing = matches!(
+            state,
+            NodeState::Running | NodeState::Verifying | NodeState::Waiting
+        );
         if self.live.is_none() || !is_passing {
             self.line(self.row(Mark::of_node(state), name, state.name(), &detail));
         }
     }
 
-    fn activity(&mut self, name: &str, news: &News) {
+    fn activity(&mut self, name: &str, news: &GoalEvent) {
         let doing = news.reason.as_deref().unwrap_or_default();
         let state = self.states.get(name).map_or("", |state| state.name());
         let Some(live) = &self.live else {
@@ -147,8 +165,12 @@ impl<'a> Progress<'a> {
             }
             return;
         };
-        let spent =
-            news.usage.as_ref().and_then(cost).map(|cost| format!(", {cost}")).unwrap_or_default();
+        let spent = news
+            .usage
+            .as_ref()
+            .and_then(cost)
+            .map(|cost| format!(", {cost}"))
+            .unwrap_or_default();
         let row = self.row(
             Mark::Busy,
             name,
@@ -172,7 +194,13 @@ impl<'a> Progress<'a> {
             pad_str(&name, self.width, Alignment::Left, None),
             paint(mark, &format!("{word:<9}"), colour),
         );
-        format!("{} {name}  {word}  {}", symbol(mark, colour), clean_line(detail)).trim_end().into()
+        format!(
+            "{} {name}  {word}  {}",
+            symbol(mark, colour),
+            clean_line(detail)
+        )
+        .trim_end()
+        .into()
     }
 
     fn track(&mut self, name: &str, state: NodeState, attempt: u32) {
@@ -183,16 +211,25 @@ impl<'a> Progress<'a> {
             Mark::Busy,
             name,
             state.name(),
-            &if attempt > 0 { format!("attempt {attempt}") } else { String::new() },
+            &if attempt > 0 {
+                format!("attempt {attempt}")
+            } else {
+                String::new()
+            },
         );
         let Some(live) = &mut self.live else { return };
         if !matches!(state, NodeState::Running | NodeState::Verifying) {
-            return live.nodes.remove(name).into_iter().for_each(|bar| bar.finish_and_clear());
+            return live
+                .nodes
+                .remove(name)
+                .into_iter()
+                .for_each(|bar| bar.finish_and_clear());
         }
         if live.nodes.len() < MAX_LIVE || live.nodes.contains_key(name) {
             let bar = live.nodes.entry(name.into());
             let bar = bar.or_insert_with(|| {
-                live.all.insert_before(&live.total, spinner("{msg}  {spinner} {elapsed}"))
+                live.all
+                    .insert_before(&live.total, spinner("{msg}  {spinner} {elapsed}"))
             });
             bar.set_message(row);
         }
@@ -200,7 +237,11 @@ impl<'a> Progress<'a> {
 
     fn show_total(&self, note: Option<String>) {
         let Some(live) = &self.live else { return };
-        let accepted = self.states.values().filter(|state| **state == NodeState::Accepted).count();
+        let accepted = self
+            .states
+            .values()
+            .filter(|state| **state == NodeState::Accepted)
+            .count();
         let note = note.map_or("Ctrl-C detaches".into(), |note| clean_line(&note));
         live.total.set_message(format!(
             "{}: {accepted} of {} accepted · {note}",
@@ -218,10 +259,13 @@ impl<'a> Progress<'a> {
     }
 }
 
-impl Drop for Progress<'_> {
+impl Drop for ProgressDisplay<'_> {
     fn drop(&mut self) {
         if let Some(live) = &self.live {
-            live.nodes.values().chain([&live.total]).for_each(ProgressBar::finish_and_clear);
+            live.nodes
+                .values()
+                .chain([&live.total])
+                .for_each(ProgressBar::finish_and_clear);
         }
         if self.has_printed {
             self.out.aside("");

@@ -3,17 +3,17 @@
 use serde_json::json;
 
 use super::args::Cli;
-use super::{Client, Exit, Out, Outcome, repository};
-use crate::api::{DaemonInfo, VERSION};
-use crate::environment::own_environment;
-use crate::pipeline::{DEFAULTS_FILE, SchemaOf};
-use crate::report::text::{Mark, paint, symbol};
-use crate::setup::doctor::{Finding, Status, examine};
+use super::{CliExit, Client, CommandResult, Out, repository};
+use crate::setup::doctor::{DoctorFinding, DoctorStatus, examine};
 use crate::setup::{Language, init};
-use crate::text::clean_line;
 use crate::ui::Server;
+use gatework_core::environment::own_environment;
+use gatework_core::pipeline::{DEFAULTS_FILE, SchemaOf};
+use gatework_core::text::clean_line;
+use gatework_daemon::api::{DaemonInfo, VERSION};
+use gatework_daemon::report::text::{Mark, paint, symbol};
 
-pub async fn init(out: &Out, language: Option<Language>, with_image: bool) -> Outcome {
+pub async fn init(out: &Out, language: Option<Language>, with_image: bool) -> CommandResult {
     let repo = repository()?;
     let mut started = init::init(&repo.root, language, with_image, &own_environment()).await?;
     started.notes.extend(
@@ -39,11 +39,13 @@ pub async fn init(out: &Out, language: Option<Language>, with_image: bool) -> Ou
     })
 }
 
-pub async fn doctor(out: &Out) -> Outcome {
+pub async fn doctor(out: &Out) -> CommandResult {
     let repo = repository().ok();
     let mut findings = examine(repo.as_ref(), own_environment().into()).await;
     if let Some(client) = repo.map(Client::new) {
-        let problem = match client.if_running::<DaemonInfo>(hyper::Method::GET, "/v1/daemon").await
+        let problem = match client
+            .if_running::<DaemonInfo>(hyper::Method::GET, "/v1/daemon")
+            .await
         {
             Ok(info) => info
                 .and_then(|info| info.version)
@@ -51,34 +53,48 @@ pub async fn doctor(out: &Out) -> Outcome {
                 .map(|version| format!("it is gatework {version}, not {VERSION}")),
             Err(failure) => Some(failure.reason),
         };
-        findings
-            .extend(problem.map(|detail| Finding::error("daemon", detail, "gatework daemon stop")));
+        findings.extend(
+            problem.map(|detail| DoctorFinding::error("daemon", detail, "gatework daemon stop")),
+        );
     }
-    let is_ok = findings.iter().all(|finding| finding.status != Status::Error);
+    let is_ok = findings
+        .iter()
+        .all(|finding| finding.status != DoctorStatus::Error);
     out.result(&json!({"ok": is_ok, "checks": findings}), || {
-        let width = findings.iter().map(|finding| finding.name.chars().count()).max().unwrap_or(0);
-        let lines = findings.iter().map(|Finding { name, status, detail, fix }| {
-            let mark = match status {
-                Status::Ok => Mark::Good,
-                Status::Warning => Mark::Alert,
-                Status::Error => Mark::Bad,
-            };
-            let fix = fix.iter().map(|fix| {
+        let width = findings
+            .iter()
+            .map(|finding| finding.name.chars().count())
+            .max()
+            .unwrap_or(0);
+        let lines = findings.iter().map(
+            |DoctorFinding {
+                 name,
+                 status,
+                 detail,
+                 fix,
+             }| {
+                let mark = match status {
+                    DoctorStatus::Ok => Mark::Good,
+                    DoctorStatus::Warning => Mark::Alert,
+                    DoctorStatus::Error => Mark::Bad,
+                };
+                let fix = fix.iter().map(|fix| {
+                    format!(
+                        "  {:width$}  {} {}\n",
+                        "",
+                        paint(mark, "fix:", out.colour),
+                        clean_line(fix)
+                    )
+                });
                 format!(
-                    "  {:width$}  {} {}\n",
-                    "",
-                    paint(mark, "fix:", out.colour),
-                    clean_line(fix)
+                    "{} {:width$}  {}\n{}",
+                    symbol(mark, out.colour),
+                    clean_line(name),
+                    clean_line(detail),
+                    String::from_iter(fix)
                 )
-            });
-            format!(
-                "{} {:width$}  {}\n{}",
-                symbol(mark, out.colour),
-                clean_line(name),
-                clean_line(detail),
-                String::from_iter(fix)
-            )
-        });
+            },
+        );
         let verdict = if is_ok {
             "Gates can run here. What is marked ! is optional."
         } else {
@@ -86,18 +102,25 @@ pub async fn doctor(out: &Out) -> Outcome {
         };
         format!("{}\n{verdict}\n", String::from_iter(lines))
     })?;
-    Ok(if is_ok { Exit::Done } else { Exit::Trouble })
+    Ok(if is_ok {
+        CliExit::Done
+    } else {
+        CliExit::Trouble
+    })
 }
 
-pub fn schema(out: &Out, of: SchemaOf) -> Outcome {
+pub fn schema(out: &Out, of: SchemaOf) -> CommandResult {
     let schema = of.json()?;
     out.result(&schema, || format!("{schema:#}\n"))
 }
 
-pub fn completions(out: &Out, shell: clap_complete::Shell) -> Outcome {
+pub fn completions(out: &Out, shell: clap_complete::Shell) -> CommandResult {
     // The generator would offer hidden commands too.
     let all = Cli::grammar();
-    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let shown = all
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .cloned();
     let mut grammar = clap::Command::new("gatework")
         .version(VERSION)
         .args(all.get_arguments().cloned())
@@ -105,10 +128,13 @@ pub fn completions(out: &Out, shell: clap_complete::Shell) -> Outcome {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut grammar, "gatework", &mut script);
     let script = String::from_utf8_lossy(&script);
-    out.result(&json!({"shell": shell.to_string(), "script": script}), || script.to_string())
+    out.result(
+        &json!({"shell": shell.to_string(), "script": script}),
+        || script.to_string(),
+    )
 }
 
-pub async fn ui(out: &Out, client: Client, port: u16) -> Outcome {
+pub async fn ui(out: &Out, client: Client, port: u16) -> CommandResult {
     client.get::<DaemonInfo>("/v1/daemon").await?;
     let server = Server::bind(client, port).await?;
     out.write(if out.json {
@@ -121,5 +147,5 @@ pub async fn ui(out: &Out, client: Client, port: u16) -> Outcome {
         served = server.serve() => served?,
         _ = tokio::signal::ctrl_c() => {}
     }
-    Ok(Exit::Done)
+    Ok(CliExit::Done)
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Client, Out, Outcome};
-use crate::record::dollars;
-use crate::report::text::{bold, table};
-use crate::report::{Figures, Stats, cost, duration};
-use crate::text::{clean_line, counted};
+use super::{Client, CommandResult, Out};
+use gatework_core::record::dollars;
+use gatework_core::text::{clean_line, counted};
+use gatework_daemon::report::text::{bold, table};
+use gatework_daemon::report::{Figures, Stats, cost, duration};
 
 const COLUMNS: [&str; 7] = [
     "accepted",
@@ -18,15 +18,21 @@ const COLUMNS: [&str; 7] = [
     "calls saved",
 ];
 
-pub async fn stats(out: &Out, client: &Client) -> Outcome {
+pub async fn stats(out: &Out, client: &Client) -> CommandResult {
     let stats: Stats = client.get("/v1/stats").await?;
-    let left_out =
-        stats.damaged.iter().map(|goal| format!("{goal} is not counted: its records are damaged"));
+    let left_out = stats
+        .damaged
+        .iter()
+        .map(|goal| format!("{goal} is not counted: its records are damaged"));
     out.warnings(&Vec::from_iter(left_out));
     out.result(&stats, || {
         let group = |title: &str, all: &BTreeMap<String, Figures>| {
-            let head =
-                Vec::from_iter([title].iter().chain(&COLUMNS).map(|word| bold(word, out.colour)));
+            let head = Vec::from_iter(
+                [title]
+                    .iter()
+                    .chain(&COLUMNS)
+                    .map(|word| bold(word, out.colour)),
+            );
             Vec::from_iter(
                 [head]
                     .into_iter()
@@ -53,18 +59,22 @@ pub async fn stats(out: &Out, client: &Client) -> Outcome {
 
 fn memory(figures: &Figures, colour: bool) -> String {
     let head = ["memory", "attempts", "accepted", "tokens each"].map(|word| bold(word, colour));
-    let rows = [("with a hit", &figures.with_hit), ("without", &figures.without_hit)].map(
-        |(name, side)| {
-            let tokens =
-                side.usage.tokens().and_then(|tokens| tokens.checked_div(side.attempts.into()));
-            [
-                name.into(),
-                side.attempts.to_string(),
-                side.accepted.to_string(),
-                tokens.map_or("-".into(), |tokens| tokens.to_string()),
-            ]
-        },
-    );
+    let rows = [
+        ("with a hit", &figures.with_hit),
+        ("without", &figures.without_hit),
+    ]
+    .map(|(name, side)| {
+        let tokens = side
+            .usage
+            .tokens()
+            .and_then(|tokens| tokens.checked_div(side.attempts.into()));
+        [
+            name.into(),
+            side.attempts.to_string(),
+            side.accepted.to_string(),
+            tokens.map_or("-".into(), |tokens| tokens.to_string()),
+        ]
+    });
     table([head].into_iter().chain(rows).map(Into::into).collect())
 }
 
@@ -76,9 +86,13 @@ fn row(name: &str, figures: &Figures) -> Vec<String> {
         figures
             .first_pass_rate
             .map(|rate| format!("{:.0}% of {}", rate * 100.0, figures.first_attempts)),
-        figures
-            .usd_per_accepted
-            .map(|usd| format!("{}{}", if figures.usage.partial { "≥" } else { "" }, dollars(usd))),
+        figures.usd_per_accepted.map(|usd| {
+            format!(
+                "{}{}",
+                if figures.usage.partial { "≥" } else { "" },
+                dollars(usd)
+            )
+        }),
         figures.millis_per_accepted.map(duration),
         spent(&figures.usage),
         spent(&figures.rejected),

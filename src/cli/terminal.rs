@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 
-use crate::sandbox::{USER, inheritance};
+use gatework_sandbox::{USER, inheritance};
 
 /// Returns its exit code. It blocks.
 pub fn run(argv: &[String], on_terminal: bool) -> Result<i32> {
@@ -20,7 +20,11 @@ pub fn run(argv: &[String], on_terminal: bool) -> Result<i32> {
     let mut command = Command::new(program);
     command.args(arguments);
     inheritance::reset_all(&mut command);
-    let status = if on_terminal { relayed(command) } else { command.status().map_err(Into::into) };
+    let status = if on_terminal {
+        relayed(command)
+    } else {
+        command.status().map_err(Into::into)
+    };
     let status = status
         .with_context(|| format!("can't run `{program}`, which a shell in this sandbox needs"))?;
     Ok(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
@@ -65,14 +69,26 @@ fn relay(mut outer: &File) -> Result<()> {
     loop {
         let mut ends =
             [keys.as_fd(), outer.as_fd()].map(|end| PollFd::from_borrowed_fd(end, PollFlags::IN));
-        let _ = poll(&mut ends, Some(&Timespec { tv_sec: 0, tv_nsec: 200_000_000 }));
+        let _ = poll(
+            &mut ends,
+            Some(&Timespec {
+                tv_sec: 0,
+                tv_nsec: 200_000_000,
+            }),
+        );
         let [is_typed, is_printed] = ends.map(|end| !end.revents().is_empty());
         tcsetwinsize(outer, tcgetwinsize(&keys)?)?;
         if is_printed {
-            let Ok(read @ 1..) = rustix::io::read(outer, &mut buffer) else { return Ok(()) };
-            stdout().write_all(&buffer[..read]).and_then(|()| stdout().flush())?;
+            let Ok(read @ 1..) = rustix::io::read(outer, &mut buffer) else {
+                return Ok(());
+            };
+            stdout()
+                .write_all(&buffer[..read])
+                .and_then(|()| stdout().flush())?;
         } else if is_typed {
-            let Ok(read @ 1..) = rustix::io::read(&keys, &mut buffer) else { return Ok(()) };
+            let Ok(read @ 1..) = rustix::io::read(&keys, &mut buffer) else {
+                return Ok(());
+            };
             outer.write_all(&buffer[..read])?;
         }
     }

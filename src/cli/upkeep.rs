@@ -2,21 +2,29 @@
 
 use indicatif::BinaryBytes;
 
-use super::{Client, Exit, Out, Outcome};
-use crate::api;
+use super::{CliExit, Client, CommandResult, Out};
 use crate::client::goal_route;
-use crate::daemon::{Collected, GcRequest, Reproduction};
-use crate::environment::own_environment;
-use crate::report::text::{self, Mark, symbol};
-use crate::text::{clean_line, counted};
+use gatework_core::environment::own_environment;
+use gatework_core::text::{clean_line, counted};
+use gatework_daemon::api;
+use gatework_daemon::daemon::{GcRequest, GcResult, Reproduction};
+use gatework_daemon::report::text::{self, Mark, symbol};
 
-pub async fn reproduce(out: &Out, client: &Client, goal: &str) -> Outcome {
-    let body = api::Client { environment: Some(own_environment()) };
-    let result: Reproduction = client.post(&goal_route(goal, "/reproduce", &[]), &body).await?;
+pub async fn reproduce(out: &Out, client: &Client, goal: &str) -> CommandResult {
+    let body = api::ClientEnvironment {
+        environment: Some(own_environment()),
+    };
+    let result: Reproduction = client
+        .post(&goal_route(goal, "/reproduce", &[]), &body)
+        .await?;
     let mark = |is_good| symbol(if is_good { Mark::Good } else { Mark::Bad }, out.colour);
     out.result(&result, || {
         let (verdict, tree) = (
-            if result.reproduced { "reproduces" } else { "does not reproduce" },
+            if result.reproduced {
+                "reproduces"
+            } else {
+                "does not reproduce"
+            },
             if result.same_tree { "the" } else { "another" },
         );
         let mut text = format!(
@@ -54,15 +62,22 @@ pub async fn reproduce(out: &Out, client: &Client, goal: &str) -> Outcome {
         }
         text
     })?;
-    Ok(if result.reproduced { Exit::Done } else { Exit::Refused })
+    Ok(if result.reproduced {
+        CliExit::Done
+    } else {
+        CliExit::Refused
+    })
 }
 
-pub async fn gc(out: &Out, client: &Client, request: GcRequest) -> Outcome {
-    let result: Collected = client.post("/v1/gc", &request).await?;
+pub async fn gc(out: &Out, client: &Client, request: GcRequest) -> CommandResult {
+    let result: GcResult = client.post("/v1/gc", &request).await?;
     out.warnings(&result.notes);
     out.result(&result, || {
-        let (freed, forgot) =
-            if result.dry_run { ("Would free", "Would forget") } else { ("Freed", "Forgot") };
+        let (freed, forgot) = if result.dry_run {
+            ("Would free", "Would forget")
+        } else {
+            ("Freed", "Forgot")
+        };
         let parts = [
             (&result.objects, "object"),
             (&result.records, "record"),

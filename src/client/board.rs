@@ -7,23 +7,34 @@ use hyper::body::Incoming;
 use hyper::{Method, Request};
 
 use super::{Client, Connection, GONE, Payload, encode, goal_route, launch, parse, payload, whole};
-use crate::agent::{SOCKET_VARIABLE, TOKEN_VARIABLE, note_lost_daemon};
-use crate::api::{ErrorKind, Failure, Goals};
-use crate::board::{self, Reply};
+use gatework_core::board::{self, BoardReply};
+use gatework_daemon::api::{ErrorKind, Failure, Goals};
+use gatework_sandbox::agent::{SOCKET_VARIABLE, TOKEN_VARIABLE, note_lost_daemon};
 
-pub enum Door {
-    Agent { socket: PathBuf, token: String, goal: Option<String> },
-    Person { client: Client, goal: String },
+pub enum BoardConnection {
+    Agent {
+        socket: PathBuf,
+        token: String,
+        goal: Option<String>,
+    },
+    Person {
+        client: Client,
+        goal: String,
+    },
 }
 
-impl Door {
+impl BoardConnection {
     /// None outside an attempt. The daemon refuses a `goal` that isn't the agent's own.
     pub fn of_agent(goal: Option<String>) -> Option<Self> {
         let (socket, token) = (
             std::env::var_os(SOCKET_VARIABLE)?.into(),
             std::env::var(TOKEN_VARIABLE).unwrap_or_default(),
         );
-        Some(Self::Agent { socket, token, goal })
+        Some(Self::Agent {
+            socket,
+            token,
+            goal,
+        })
     }
 
     /// A person needn't name the goal where only one can be meant.
@@ -40,7 +51,10 @@ impl Door {
             goals.retain(|goal| goal.state.is_open());
         }
         match &goals[..] {
-            [only] => Ok(Self::Person { goal: only.id.clone(), client }),
+            [only] => Ok(Self::Person {
+                goal: only.id.clone(),
+                client,
+            }),
             _ => Err(Failure::new(
                 ErrorKind::Invalid,
                 "name the goal with --goal; `gatework status` lists them",
@@ -48,7 +62,7 @@ impl Door {
         }
     }
 
-    pub async fn ask(&self, request: &board::Request) -> Result<Reply, Failure> {
+    pub async fn ask(&self, request: &board::BoardRequest) -> Result<BoardReply, Failure> {
         let body = serde_json::to_vec(request).context("can't write the request")?;
         self.json(Method::POST, "/board", "", payload(body)).await
     }
@@ -77,7 +91,11 @@ impl Door {
         let head = Request::builder().method(method);
         let sent = async {
             let (mut connection, head) = match self {
-                Self::Agent { socket, token, goal } => {
+                Self::Agent {
+                    socket,
+                    token,
+                    goal,
+                } => {
                     let goal = goal
                         .as_ref()
                         .map(|goal| format!("goal={}&", encode(goal)))

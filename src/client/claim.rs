@@ -15,11 +15,11 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
 
-use super::{Door, GONE, Lines, Warden, payload, pointer};
-use crate::api::{Ended, ErrorKind, Failure};
-use crate::board::{ClaimKind, ClaimRequest, MAX_VALUE_BYTES, Turn};
-use crate::pipeline::Command;
-use crate::text::clean_line;
+use super::{BoardConnection, GONE, Lines, Reaper, payload, pointer};
+use gatework_core::board::{ClaimKind, ClaimRequest, ClaimStatus, MAX_VALUE_BYTES};
+use gatework_core::pipeline::Command;
+use gatework_core::text::clean_line;
+use gatework_daemon::api::{Ended, ErrorKind, Failure};
 
 /// Lists the claims that a command runs under.
 const HELD_VARIABLE: &str = "GATEWORK_CLAIMS";
@@ -46,7 +46,11 @@ pub struct Streams {
 
 impl Claimed {
     /// Returns the exit code of the command, whenever it ran. None where a person must say whether it did.
-    pub async fn run(&self, door: &Door, streams: &Streams) -> Result<Option<i32>, Failure> {
+    pub async fn run(
+        &self,
+        door: &BoardConnection,
+        streams: &Streams,
+    ) -> Result<Option<i32>, Failure> {
         let steps = self
             .select
             .as_deref()
@@ -68,22 +72,25 @@ impl Claimed {
                 .next()
                 .await
                 .ok_or_else(|| door.noted(Failure::new(ErrorKind::Trouble, GONE)))?;
-            for turn in text.lines().filter_map(|line| serde_json::from_str(line).ok()) {
+            for turn in text
+                .lines()
+                .filter_map(|line| serde_json::from_str(line).ok())
+            {
                 match turn {
-                    Turn::Waiting { holder } => {
+                    ClaimStatus::Waiting { holder } => {
                         streams.say(&format!("waiting for `{}`, which {holder} has", self.key))
                     }
-                    Turn::Refused { reason } => {
+                    ClaimStatus::Refused { reason } => {
                         return Err(Failure::new(ErrorKind::Refused, reason));
                     }
-                    Turn::Trouble { reason } => {
+                    ClaimStatus::Trouble { reason } => {
                         return Err(door.noted(Failure::new(ErrorKind::Trouble, reason)));
                     }
-                    Turn::Unknown { reason } => {
+                    ClaimStatus::Unknown { reason } => {
                         streams.say(&reason);
                         return Ok(None);
                     }
-                    Turn::Kept { value, code, by } => {
+                    ClaimStatus::Kept { value, code, by } => {
                         if self.kind == ClaimKind::Once && value.is_none() {
                             streams.say(&format!(
                                 "a person has said that `{}` happened, so it isn't repeated",
@@ -97,7 +104,7 @@ impl Claimed {
                         }
                         break 'turn (value, code);
                     }
-                    Turn::Yours { claim } => {
+                    ClaimStatus::Yours { claim } => {
                         break 'turn self
                             .execute(door, streams, (claim, &held), &mut lines)
                             .await?;
@@ -114,14 +121,15 @@ impl Claimed {
     /// Returns the value that is still to be printed, and the exit code.
     async fn execute(
         &self,
-        door: &Door,
+        door: &BoardConnection,
         streams: &Streams,
         (claim, held): (u64, &str),
         lines: &mut Lines,
     ) -> Result<(Option<u32>, i32), Failure> {
         let route = format!("/board/claims/{claim}");
         let release = async |query| {
-            door.json::<Ended>(Method::DELETE, &route, query, payload(Vec::new())).await
+            door.json::<Ended>(Method::DELETE, &route, query, payload(Vec::new()))
+                .await
         };
         let spawned = self.spawn(streams, format!("{held} {claim}"));
         let (mut child, mut output, warden) = match spawned {
@@ -170,7 +178,10 @@ impl Claimed {
             (ClaimKind::Fetch, Some(0)) if size > MAX_VALUE_BYTES => {
                 return Err(Failure::new(
                     ErrorKind::TooLarge,
-                    format!("the value is past the limit of {} GiB", MAX_VALUE_BYTES >> 30),
+                    format!(
+                        "the value is past the limit of {} GiB",
+                        MAX_VALUE_BYTES >> 30
+                    ),
                 ));
             }
             (ClaimKind::Fetch, Some(0)) => Some(size),
@@ -195,7 +206,8 @@ impl Claimed {
                     ReaderStream::with_capacity(file, 256 << 10).map_ok(Frame::data),
                 )
                 .boxed_unsync();
-                door.json::<Ended>(Method::PUT, &route, &format!("exit_code={code}"), body).await
+                door.json::<Ended>(Method::PUT, &route, &format!("exit_code={code}"), body)
+                    .await
             }
             None => release("").await,
         };
@@ -212,15 +224,19 @@ impl Claimed {
         &self,
         streams: &Streams,
         held: String,
-    ) -> anyhow::Result<(tokio::process::Child, File, Warden)> {
+    ) -> anyhow::Result<(tokio::process::Child, File, Reaper)> {
         let argv = self.command.as_ref().map(Command::argv).unwrap_or_default();
         let (program, arguments) = argv.split_first().context("there is no command")?;
         let (mut command, output) = (
             tokio::process::Command::new(program),
             tempfile::tempfile().context("can't make a temporary file")?,
         );
-        let warden = Warden::post()?;
-        let stdout = if self.kind == ClaimKind::Lock { &streams.out } else { &output };
+        let warden = Reaper::post()?;
+        let stdout = if self.kind == ClaimKind::Lock {
+            &streams.out
+        } else {
+            &output
+        };
         command
             .args(arguments)
             .env(HELD_VARIABLE, held)
@@ -228,7 +244,11 @@ impl Claimed {
             .stdout(stdout.try_clone()?)
             .stderr(streams.err.try_clone()?);
         command
-            .stdin(if streams.has_input { Stdio::inherit() } else { Stdio::null() })
+            .stdin(if streams.has_input {
+                Stdio::inherit()
+            } else {
+                Stdio::null()
+            })
             .kill_on_drop(true);
         // Sooner than the warden, and also where the command clears its environment.
         #[cfg(target_os = "linux")]
@@ -240,22 +260,36 @@ impl Claimed {
                 ))?)
             })
         };
-        Ok((command.spawn().with_context(|| format!("can't run `{program}`"))?, output, warden))
+        Ok((
+            command
+                .spawn()
+                .with_context(|| format!("can't run `{program}`"))?,
+            output,
+            warden,
+        ))
     }
 }
 
 /// By way of a file, so that a value that is cut off prints nothing.
 async fn deliver(
-    door: &Door,
+    door: &BoardConnection,
     id: u32,
     steps: Option<Vec<String>>,
     streams: &Streams,
 ) -> Result<(), Failure> {
-    let mut body =
-        door.send(Method::GET, &format!("/board/values/{id}"), "", payload(Vec::new())).await?;
+    let mut body = door
+        .send(
+            Method::GET,
+            &format!("/board/values/{id}"),
+            "",
+            payload(Vec::new()),
+        )
+        .await?;
     let mut file = tempfile::tempfile().context("can't make a temporary file")?;
     while let Some(frame) = body.frame().await {
-        let frame = frame.context(GONE).map_err(|error| door.noted(error.into()))?;
+        let frame = frame
+            .context(GONE)
+            .map_err(|error| door.noted(error.into()))?;
         file.write_all(&frame.into_data().unwrap_or_default())
             .context("can't write a temporary file")?;
     }
@@ -277,7 +311,9 @@ impl Streams {
     fn copy(&self, mut from: impl Read) -> Result<(), Failure> {
         match std::io::copy(&mut from, &mut &self.out) {
             Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-                Err(anyhow::Error::from(error).context("can't write the value").into())
+                Err(anyhow::Error::from(error)
+                    .context("can't write the value")
+                    .into())
             }
             _ => Ok(()),
         }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use super::losses::Losses;
 use super::spawned::Spawned;
 use super::{Client, Connection};
-use crate::api::{ErrorKind, Failure};
-use crate::daemon::Address;
+use gatework_daemon::api::{ErrorKind, Failure};
+use gatework_daemon::daemon::Address;
 
 /// Recovery may have to wait for agents and containers to end.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -15,9 +15,13 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub async fn connect(client: &Client) -> Result<Option<Connection>, Failure> {
     let moved = client.after_move();
     let client = moved.as_ref().unwrap_or(client);
-    let Some(address) = Address::read(&client.layout) else { return Ok(None) };
+    let Some(address) = Address::read(&client.layout) else {
+        return Ok(None);
+    };
     let opened = tokio::time::timeout(PATIENCE, Connection::open(&address.socket)).await;
-    let Ok(connection) = opened.map_err(|_| no_answer(client))? else { return Ok(None) };
+    let Ok(connection) = opened.map_err(|_| no_answer(client))? else {
+        return Ok(None);
+    };
     // A daemon whose repository was moved has written its address again before it answered.
     let address = Address::read(&client.layout).unwrap_or(address);
     if address.repository != client.repo.common {

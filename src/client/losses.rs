@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::Client;
-use crate::api::Failure;
+use gatework_daemon::api::Failure;
 
 /// A daemon that is lost this soon after the one before it counts as dying at its start.
 const SOON: Duration = Duration::from_secs(2);
@@ -23,7 +23,11 @@ pub struct Losses {
 
 impl Losses {
     pub fn new() -> Self {
-        Self { count: 0, soon_in_a_row: 0, last: Instant::now() }
+        Self {
+            count: 0,
+            soon_in_a_row: 0,
+            last: Instant::now(),
+        }
     }
 
     /// Counts one more, and returns when it is time to try again. The error says how it died.
@@ -40,7 +44,11 @@ impl Losses {
     /// None means to give up.
     fn pause_after(&mut self, life: Duration) -> Option<Duration> {
         self.count += 1;
-        self.soon_in_a_row = if life < SOON { self.soon_in_a_row + 1 } else { 0 };
+        self.soon_in_a_row = if life < SOON {
+            self.soon_in_a_row + 1
+        } else {
+            0
+        };
         if self.soon_in_a_row >= MAX_SOON_IN_A_ROW || self.count >= MAX_WITHOUT_PROGRESS {
             return None;
         }
@@ -55,7 +63,9 @@ mod tests {
 
     fn pauses(life: Duration) -> Vec<u128> {
         let mut losses = Losses::new();
-        std::iter::from_fn(|| losses.pause_after(life)).map(|pause| pause.as_millis()).collect()
+        std::iter::from_fn(|| losses.pause_after(life))
+            .map(|pause| pause.as_millis())
+            .collect()
     }
 
     #[test]

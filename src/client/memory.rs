@@ -8,26 +8,29 @@ use hyper::Method;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::OnceCell;
 
-use super::{Door, payload};
-use crate::agent::CALL_VARIABLE;
-use crate::api::{ErrorKind, Failure};
-use crate::daemon::Problem;
-use crate::environment::own_environment;
-use crate::memory::{self, Memory, Mind, Model, Reply, Request, Source, Voice};
-use crate::text::clean_line;
+use super::{BoardConnection, payload};
+use gatework_core::environment::own_environment;
+use gatework_core::text::clean_line;
+use gatework_daemon::api::{ErrorKind, Failure};
+use gatework_daemon::daemon::RequestError;
+use gatework_memory::{
+    self as memory, Memory, MemoryAuthor, MemoryReply, MemoryRequest, MemoryWithModel, Model,
+    ModelSource,
+};
+use gatework_sandbox::agent::CALL_VARIABLE;
 
 /// Entries that are embedded between two commits.
 const STRIDE: u32 = 256;
 
 #[derive(Default)]
-pub struct Recollection {
+pub struct MemoryClient {
     memory: OnceCell<Arc<Memory>>,
     model: OnceCell<Option<Arc<Model>>>,
 }
 
-impl Recollection {
-    pub async fn ask(&self, request: Request) -> Result<Reply, Failure> {
-        if let Some(door) = Door::of_agent(None) {
+impl MemoryClient {
+    pub async fn ask(&self, request: MemoryRequest) -> Result<MemoryReply, Failure> {
+        if let Some(door) = BoardConnection::of_agent(None) {
             return door
                 .json(
                     Method::POST,
@@ -37,12 +40,20 @@ impl Recollection {
                 )
                 .await;
         }
-        let request = request.checked(&Default::default()).map_err(Problem::from)?;
+        let request = request
+            .checked(&Default::default())
+            .map_err(RequestError::from)?;
         let mind = match request {
-            Request::Search { .. } | Request::Add { .. } => self.mind().await?,
-            _ => Mind { memory: self.memory().await?, model: None },
+            MemoryRequest::Search { .. } | MemoryRequest::Add { .. } => self.mind().await?,
+            _ => MemoryWithModel {
+                memory: self.memory().await?,
+                model: None,
+            },
         };
-        Ok(mind.act(&Voice::default(), request).await.map_err(Problem::from)?)
+        Ok(mind
+            .act(&MemoryAuthor::default(), request)
+            .await
+            .map_err(RequestError::from)?)
     }
 
     pub async fn memory(&self) -> Result<Arc<Memory>, Failure> {
@@ -53,16 +64,19 @@ impl Recollection {
             ));
         }
         let open = async || {
-            anyhow::Ok(Arc::new(Memory::create(&memory::location(&own_environment())?).await?))
+            anyhow::Ok(Arc::new(
+                Memory::create(&memory::location(&own_environment())?).await?,
+            ))
         };
         Ok(self.memory.get_or_try_init(open).await?.clone())
     }
 
     /// With the model, downloaded if need be, and every entry embedded.
-    pub async fn mind(&self) -> Result<Mind, Failure> {
+    pub async fn mind(&self) -> Result<MemoryWithModel, Failure> {
         let load = async || {
-            let loaded =
-                tokio::task::spawn_blocking(model).await.unwrap_or_else(|error| Err(error.into()));
+            let loaded = tokio::task::spawn_blocking(model)
+                .await
+                .unwrap_or_else(|error| Err(error.into()));
             loaded
                 .inspect_err(|error| {
                     let _ = writeln!(
@@ -74,7 +88,7 @@ impl Recollection {
                 .ok()
                 .map(Arc::new)
         };
-        let mind = Mind {
+        let mind = MemoryWithModel {
             memory: self.memory().await?,
             model: self.model.get_or_init(load).await.clone(),
         };
@@ -84,7 +98,11 @@ impl Recollection {
         while left > 0 {
             let done = mind.embed(STRIDE).await?;
             bar.iter().for_each(|bar| bar.inc(done));
-            left = if done == 0 { 0 } else { left.saturating_sub(done) };
+            left = if done == 0 {
+                0
+            } else {
+                left.saturating_sub(done)
+            };
         }
         bar.iter().for_each(ProgressBar::finish_and_clear);
         Ok(mind)
@@ -99,13 +117,15 @@ impl Recollection {
 
 fn model() -> anyhow::Result<Model> {
     let environment = own_environment();
-    match Source::of(&environment) {
-        Source::None(why) => anyhow::bail!(why),
-        Source::Folder(folder) => Model::load(&folder),
-        Source::Hub(folder) => {
-            let bar =
-                bar(Source::BYTES, "Downloading the model {wide_bar} {bytes} of {total_bytes}");
-            let downloaded = Source::download(&folder, &environment, &|bytes| bar.inc(bytes));
+    match ModelSource::of(&environment) {
+        ModelSource::None(why) => anyhow::bail!(why),
+        ModelSource::Folder(folder) => Model::load(&folder),
+        ModelSource::Hub(folder) => {
+            let bar = bar(
+                ModelSource::BYTES,
+                "Downloading the model {wide_bar} {bytes} of {total_bytes}",
+            );
+            let downloaded = ModelSource::download(&folder, &environment, &|bytes| bar.inc(bytes));
             bar.finish_and_clear();
             downloaded.and_then(|()| Model::load(&folder))
         }

@@ -25,24 +25,24 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
-pub use board::Door;
+pub use board::BoardConnection;
 pub use claim::{Claimed, Streams};
 pub use losses::Losses;
-pub use memory::Recollection;
+pub use memory::MemoryClient;
 use postmortem::Postmortem;
-pub use warden::Warden;
+pub use warden::Reaper;
 
-use crate::agent::CALL_VARIABLE;
-use crate::api::{ErrorKind, Failure, VERSION, VERSION_HEADER};
-use crate::daemon::{Address, Submission};
-use crate::environment::own_environment;
-use crate::report::Summary;
-use crate::store::Layout;
-use crate::workspace::Repo;
+use gatework_core::environment::own_environment;
+use gatework_daemon::api::{ErrorKind, Failure, VERSION, VERSION_HEADER};
+use gatework_daemon::daemon::{Address, Submission};
+use gatework_daemon::report::Summary;
+use gatework_daemon::store::StateLayout;
+use gatework_git::Repo;
+use gatework_sandbox::agent::CALL_VARIABLE;
 
 pub struct Client {
     pub repo: Repo,
-    pub layout: Layout,
+    pub layout: StateLayout,
     /// Whether it starts the daemon where there is none.
     pub may_start: bool,
     pub postmortem: Postmortem,
@@ -69,9 +69,15 @@ const GONE: &str = "the daemon went away before it answered";
 
 impl Client {
     pub fn new(repo: Repo) -> Self {
-        let layout = Layout::new(&repo.main().root, &repo.common);
+        let layout = StateLayout::new(&repo.main().root, &repo.common);
         let inode = inode_of(&repo.root);
-        Self { layout, repo, may_start: true, postmortem: Postmortem::default(), inode }
+        Self {
+            layout,
+            repo,
+            may_start: true,
+            postmortem: Postmortem::default(),
+            inode,
+        }
     }
 
     /// The same client at the repository's new place, if that was moved since it began. This
@@ -80,7 +86,10 @@ impl Client {
         if inode_of(&self.repo.root) == self.inode {
             return None;
         }
-        let moved = Self { may_start: self.may_start, ..Self::new(repository().ok()?) };
+        let moved = Self {
+            may_start: self.may_start,
+            ..Self::new(repository().ok()?)
+        };
         (moved.inode == self.inode).then_some(moved)
     }
 
@@ -108,9 +117,14 @@ impl Client {
         let (worktree, environment) = (self.worktree(), Some(own_environment()));
         let (route, submission) = (
             format!("/v1/goals?abridged={abridged}"),
-            Submission { worktree, environment, ..submission },
+            Submission {
+                worktree,
+                environment,
+                ..submission
+            },
         );
-        self.request_whole(Method::POST, &route, json(&submission)?).await
+        self.request_whole(Method::POST, &route, json(&submission)?)
+            .await
     }
 
     pub fn worktree(&self) -> Option<PathBuf> {
@@ -151,7 +165,9 @@ impl Client {
         method: Method,
         route: &str,
     ) -> Result<Option<T>, Failure> {
-        let Some(mut connection) = launch::connect(self).await? else { return Ok(None) };
+        let Some(mut connection) = launch::connect(self).await? else {
+            return Ok(None);
+        };
         match connection.send(method, route, Vec::new()).await {
             Ok(reply) => parse(&whole(reply?).await?).map(Some),
             Err(_) => Ok(None),
@@ -167,7 +183,10 @@ impl Client {
 
     /// The error for a daemon that has gone, with how it died and what it said and logged.
     pub async fn lost(&self, headline: &str) -> Failure {
-        Failure::new(ErrorKind::Trouble, self.postmortem.report(headline, &self.layout).await)
+        Failure::new(
+            ErrorKind::Trouble,
+            self.postmortem.report(headline, &self.layout).await,
+        )
     }
 
     async fn request_whole(
@@ -176,7 +195,10 @@ impl Client {
         route: &str,
         body: Vec<u8>,
     ) -> Result<Bytes, Failure> {
-        self.request(method, route, body, |reply| async { whole(reply).await.ok() }).await
+        self.request(method, route, body, |reply| async {
+            whole(reply).await.ok()
+        })
+        .await
     }
 
     async fn request_lines(
@@ -185,7 +207,10 @@ impl Client {
         route: &str,
         body: Vec<u8>,
     ) -> Result<Lines, Failure> {
-        self.request(method, route, body, |reply| async { Some(Lines::new(reply)) }).await
+        self.request(method, route, body, |reply| async {
+            Some(Lines::new(reply))
+        })
+        .await
     }
 
     /// A daemon may die at any moment. Only what is safe to repeat is then sent again.
@@ -219,7 +244,12 @@ impl Connection {
     /// Asks something first, since a daemon that is dying still takes connections.
     pub async fn open(socket: &Path) -> anyhow::Result<Self> {
         let mut connection = Self::to(socket).await?;
-        whole(connection.send(Method::GET, "/v1/daemon", Vec::new()).await??).await?;
+        whole(
+            connection
+                .send(Method::GET, "/v1/daemon", Vec::new())
+                .await??,
+        )
+        .await?;
         Ok(connection)
     }
 
@@ -237,7 +267,8 @@ impl Connection {
         route: &str,
         body: Vec<u8>,
     ) -> anyhow::Result<Result<Incoming, Failure>> {
-        self.exchange(Request::builder().method(method).uri(route), payload(body)).await
+        self.exchange(Request::builder().method(method).uri(route), payload(body))
+            .await
     }
 
     async fn exchange(
@@ -245,24 +276,32 @@ impl Connection {
         head: hyper::http::request::Builder,
         body: Payload,
     ) -> anyhow::Result<Result<Incoming, Failure>> {
-        let request =
-            head.header("host", "localhost").header(VERSION_HEADER, VERSION).body(body)?;
+        let request = head
+            .header("host", "localhost")
+            .header(VERSION_HEADER, VERSION)
+            .body(body)?;
         self.0.ready().await?;
         let (head, body) = self.0.send_request(request).await?.into_parts();
         if head.status.is_success() {
             return Ok(Ok(body));
         }
-        let unreadable =
-            |_| Failure::new(ErrorKind::Trouble, format!("the daemon answered {}", head.status));
-        Ok(
-            Err(serde_json::from_slice(&body.collect().await?.to_bytes())
-                .unwrap_or_else(unreadable)),
+        let unreadable = |_| {
+            Failure::new(
+                ErrorKind::Trouble,
+                format!("the daemon answered {}", head.status),
+            )
+        };
+        Ok(Err(serde_json::from_slice(
+            &body.collect().await?.to_bytes(),
         )
+        .unwrap_or_else(unreadable)))
     }
 }
 
 fn inode_of(folder: &Path) -> Option<u64> {
-    Some(std::os::unix::fs::MetadataExt::ino(&folder.metadata().ok()?))
+    Some(std::os::unix::fs::MetadataExt::ino(
+        &folder.metadata().ok()?,
+    ))
 }
 
 fn json(body: &impl Serialize) -> anyhow::Result<Vec<u8>> {
@@ -270,7 +309,9 @@ fn json(body: &impl Serialize) -> anyhow::Result<Vec<u8>> {
 }
 
 fn payload(bytes: Vec<u8>) -> Payload {
-    Full::new(Bytes::from(bytes)).map_err(|never| match never {}).boxed_unsync()
+    Full::new(Bytes::from(bytes))
+        .map_err(|never| match never {})
+        .boxed_unsync()
 }
 
 async fn whole(body: Incoming) -> Result<Bytes, Failure> {
@@ -284,7 +325,13 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
 
 impl Lines {
     fn new(body: Incoming) -> Self {
-        Self { body, buffer: Vec::new(), received: 0, skipped: 0, is_cut_off: false }
+        Self {
+            body,
+            buffer: Vec::new(),
+            received: 0,
+            skipped: 0,
+            is_cut_off: false,
+        }
     }
 
     /// Leaves out the first bytes, which an earlier reply has brought.
@@ -333,9 +380,14 @@ pub fn encode(text: &str) -> String {
 
 /// A route below a goal, with those of the parameters that are given.
 pub fn goal_route(goal: &str, below: &str, parameters: &[(&str, Option<&str>)]) -> String {
-    let given =
-        parameters.iter().filter_map(|(name, value)| Some(format!("{name}={}", encode((*value)?))));
-    format!("/v1/goals/{}{below}?{}", encode(goal), Vec::from_iter(given).join("&"))
+    let given = parameters
+        .iter()
+        .filter_map(|(name, value)| Some(format!("{name}={}", encode((*value)?))));
+    format!(
+        "/v1/goals/{}{below}?{}",
+        encode(goal),
+        Vec::from_iter(given).join("&")
+    )
 }
 
 /// The repository that the present folder is in.

@@ -21,7 +21,10 @@ pub fn parse(pointer: &str) -> Result<Vec<String>, String> {
 /// The text as it stands there, so that no number loses a digit.
 pub fn select(json: impl Read, steps: &[String]) -> Result<String, String> {
     let mut json = BufReader::new(json);
-    if json.fill_buf().is_ok_and(|start| start.starts_with("\u{feff}".as_bytes())) {
+    if json
+        .fill_buf()
+        .is_ok_and(|start| start.starts_with("\u{feff}".as_bytes()))
+    {
         json.consume(3);
     }
     let nothing = || format!("the value has nothing at /{}", steps.join("/"));
@@ -90,6 +93,10 @@ mod tests {
         for pointer in ["/a", "/a~1b/3", "/a~1b/x", "/a~1b/0/0"] {
             assert!(at(pointer).unwrap_err().contains("nothing at"), "{pointer}");
         }
-        assert!(select(&b"<html>"[..], &[]).unwrap_err().contains("not JSON"));
+        assert!(
+            select(&b"<html>"[..], &[])
+                .unwrap_err()
+                .contains("not JSON")
+        );
     }
 }

@@ -9,9 +9,9 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use super::spawned::{Death, Spawned};
-use crate::store::Layout;
-use crate::sync::lock;
-use crate::text::clean;
+use gatework_core::sync::lock;
+use gatework_core::text::clean;
+use gatework_daemon::store::StateLayout;
 
 /// A daemon's connections close a moment before its exit is known.
 const EXIT_DELAY: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ struct Known {
 
 impl Postmortem {
     /// Call it before a daemon starts, so that what earlier ones logged isn't shown as its own.
-    pub(super) fn mark_log(&self, layout: &Layout) {
+    pub(super) fn mark_log(&self, layout: &StateLayout) {
         lock(&self.0).log_start = layout.daemon_log().metadata().map_or(0, |log| log.len());
     }
 
@@ -52,7 +52,7 @@ impl Postmortem {
     }
 
     /// The headline, with all that is known after it.
-    pub(super) async fn report(&self, headline: &str, layout: &Layout) -> String {
+    pub(super) async fn report(&self, headline: &str, layout: &StateLayout) -> String {
         let serving = lock(&self.0).serving.clone();
         if let Some(daemon) = serving
             && let Ok(Some(death)) = tokio::time::timeout(EXIT_DELAY, daemon.wait()).await
@@ -62,11 +62,18 @@ impl Postmortem {
         let known = lock(&self.0);
         let mut text = headline.to_string();
         if let Some(death) = &known.last_death {
-            text.extend(death.status.map(|status| format!(": it {}", how_it_ended(status))));
+            text.extend(
+                death
+                    .status
+                    .map(|status| format!(": it {}", how_it_ended(status))),
+            );
             text += &excerpt("It said", &death.said);
         }
         let log = layout.daemon_log();
-        text += &excerpt("It logged", &tail(&log, known.log_start).unwrap_or_default());
+        text += &excerpt(
+            "It logged",
+            &tail(&log, known.log_start).unwrap_or_default(),
+        );
         format!("{text}\nIts log is {}", log.display())
     }
 }
@@ -101,7 +108,9 @@ fn tail(path: &Path, start: u64) -> std::io::Result<String> {
     }
     let start = if start > length { 0 } else { start };
     let mut file = File::open(path)?;
-    file.seek(SeekFrom::Start(start.max(length.saturating_sub(SHOWN_BYTES))))?;
+    file.seek(SeekFrom::Start(
+        start.max(length.saturating_sub(SHOWN_BYTES)),
+    ))?;
     let mut bytes = Vec::new();
     file.take(SHOWN_BYTES).read_to_end(&mut bytes)?;
     Ok(clean(&String::from_utf8_lossy(&bytes)))

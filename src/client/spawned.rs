@@ -10,9 +10,9 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::Client;
-use crate::daemon::AlreadyRunning;
-use crate::text::clean;
-use crate::workspace::LOCATION_VARIABLES;
+use gatework_core::text::clean;
+use gatework_daemon::daemon::AlreadyRunning;
+use gatework_git::LOCATION_VARIABLES;
 
 /// How much of the end of its standard error is kept.
 const KEPT_BYTES: usize = 4 << 10;
@@ -37,16 +37,25 @@ pub struct Death {
 impl Spawned {
     pub fn start(client: &Client) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(["daemon", "--detached"]).current_dir(&client.repo.root);
+        command
+            .args(["daemon", "--detached"])
+            .current_dir(&client.repo.root);
         for name in LOCATION_VARIABLES {
             command.env_remove(name);
         }
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped());
         client.postmortem.mark_log(&client.layout);
         let child = command.spawn().context("can't start the daemon")?;
 
         let (sender, death) = watch::channel(None);
-        let spawned = Self { pid: child.id(), death, kill: CancellationToken::new() };
+        let spawned = Self {
+            pid: child.id(),
+            death,
+            kill: CancellationToken::new(),
+        };
         let kill = spawned.kill.clone();
         tokio::spawn(async move { sender.send(Some(until_dead(child, kill).await)) });
         Ok(spawned)
@@ -114,5 +123,8 @@ async fn until_dead(mut child: Child, kill: CancellationToken) -> Death {
         }
     };
     let (status, ()) = tokio::join!(wait, read_for_long_enough);
-    Death { status, said: clean(&String::from_utf8_lossy(&said)).trim().into() }
+    Death {
+        status,
+        said: clean(&String::from_utf8_lossy(&said)).trim().into(),
+    }
 }

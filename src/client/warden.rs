@@ -7,15 +7,15 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
 
-use crate::sandbox::kill_labelled;
+use gatework_sandbox::kill_labelled;
 
-pub struct Warden {
+pub struct Reaper {
     child: Child,
     /// What has this variable set to 1 is in its charge. Each has its own, since claims nest.
     pub variable: String,
 }
 
-impl Warden {
+impl Reaper {
     pub const SUBCOMMAND: &str = "__warden";
 
     pub fn post() -> Result<Self> {
@@ -46,7 +46,7 @@ impl Warden {
     }
 }
 
-impl Drop for Warden {
+impl Drop for Reaper {
     fn drop(&mut self) {
         let _ = self.child.wait();
     }

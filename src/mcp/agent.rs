@@ -7,29 +7,46 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{RESULT_BYTES, Said, Spec, typed};
-use crate::api::{ErrorKind, Failure};
-use crate::board::{ClaimKind, Reply};
-use crate::client::{Claimed, Door, Streams};
-use crate::pipeline::Command;
-use crate::record::Handoff;
-use crate::report::board;
+use crate::client::{BoardConnection, Claimed, Streams};
+use gatework_core::board::{BoardReply, ClaimKind};
+use gatework_core::pipeline::Command;
+use gatework_core::record::Handoff;
+use gatework_daemon::api::{ErrorKind, Failure};
+use gatework_daemon::report::board;
 
 const SKILL: &str = include_str!("../../skills/gatework/SKILL.md");
-const KEY: (&str, &str, &str) =
-    ("key", "string", "A short name that every agent would choose for this");
+const KEY: (&str, &str, &str) = (
+    "key",
+    "string",
+    "A short name that every agent would choose for this",
+);
 const NAME: (&str, &str, &str) = ("name", "string", "The draft's name");
 const TEXT: (&str, &str, &str) = ("text", "string", "The text");
-const COMMAND: (&str, &str, &str) =
-    ("command", "string", "A shell command, run in your working folder");
-const IF_VERSION: (&str, &str, &str) =
-    ("if_version?", "integer", "Only if this is the latest version; 0 for a new draft");
+const COMMAND: (&str, &str, &str) = (
+    "command",
+    "string",
+    "A shell command, run in your working folder",
+);
+const IF_VERSION: (&str, &str, &str) = (
+    "if_version?",
+    "integer",
+    "Only if this is the latest version; 0 for a new draft",
+);
 
 pub const TOOLS: &[Spec] = &[
-    Spec("show", "The goal's tasks, decisions, drafts, fetched entries and open questions.", &[]),
+    Spec(
+        "show",
+        "The goal's tasks, decisions, drafts, fetched entries and open questions.",
+        &[],
+    ),
     Spec(
         "log",
         "Who wrote and read what, and when.",
-        &[("after?", "integer", "Start after the entry with this number")],
+        &[(
+            "after?",
+            "integer",
+            "Start after the entry with this number",
+        )],
     ),
     Spec(
         "decision",
@@ -56,13 +73,21 @@ pub const TOOLS: &[Spec] = &[
         &[NAME, TEXT, IF_VERSION],
     ),
     Spec("draft_comment", "Comment on a draft.", &[NAME, TEXT]),
-    Spec("draft_promote", "Make a draft of yours final.", &[NAME, IF_VERSION]),
+    Spec(
+        "draft_promote",
+        "Make a draft of yours final.",
+        &[NAME, IF_VERSION],
+    ),
     Spec(
         "send",
         "Leave a message. It changes nobody's state.",
         &[("to", "string", "A node's name, or `person`"), TEXT],
     ),
-    Spec("inbox", "Your unread messages.", &[("all?", "boolean", "Those that you have read too")]),
+    Spec(
+        "inbox",
+        "Your unread messages.",
+        &[("all?", "boolean", "Those that you have read too")],
+    ),
     Spec(
         "ask",
         "Ask a person what you can't settle. Then end your turn: you are called again with the answer.",
@@ -73,9 +98,17 @@ pub const TOOLS: &[Spec] = &[
         "The output of a slow or costly command, which is run only if no agent has run it under this key.",
         &[
             KEY,
-            ("command?", "string", "A shell command; leave it out to read what is kept"),
+            (
+                "command?",
+                "string",
+                "A shell command; leave it out to read what is kept",
+            ),
             ("for?", "array", "The only other nodes that may read it"),
-            ("select?", "string", "A JSON Pointer, to get only that part of JSON"),
+            (
+                "select?",
+                "string",
+                "A JSON Pointer, to get only that part of JSON",
+            ),
         ],
     ),
     Spec(
@@ -120,7 +153,7 @@ struct Claim {
     select: Option<String>,
 }
 
-pub async fn call(door: &Door, tool: &str, mut arguments: Map<String, Value>) -> Said {
+pub async fn call(door: &BoardConnection, tool: &str, mut arguments: Map<String, Value>) -> Said {
     let kind = match tool {
         "fetch" => ClaimKind::Fetch,
         "once" => ClaimKind::Once,
@@ -129,14 +162,21 @@ pub async fn call(door: &Door, tool: &str, mut arguments: Map<String, Value>) ->
         _ => {
             arguments.insert("do".into(), tool.into());
             let reply = door.ask(&typed(arguments)?).await?;
-            let parts = board::aside(&reply).into_iter().chain([board::text(&reply)]);
+            let parts = board::aside(&reply)
+                .into_iter()
+                .chain([board::text(&reply)]);
             return Ok((
                 Vec::from_iter(parts).join("\n\n").trim_end().into(),
-                matches!(reply, Reply::Trial(trial) if !trial.passed),
+                matches!(reply, BoardReply::Trial(trial) if !trial.passed),
             ));
         }
     };
-    let Claim { key, command, r#for, select } = typed(arguments)?;
+    let Claim {
+        key,
+        command,
+        r#for,
+        select,
+    } = typed(arguments)?;
     let claimed = Claimed {
         kind,
         key,
@@ -145,7 +185,11 @@ pub async fn call(door: &Door, tool: &str, mut arguments: Map<String, Value>) ->
         select,
     };
     let [out, err] = [(); 2].map(|()| tempfile::tempfile().context("can't make a temporary file"));
-    let streams = Streams { has_input: false, out: out?, err: err? };
+    let streams = Streams {
+        has_input: false,
+        out: out?,
+        err: err?,
+    };
     let code = claimed.run(door, &streams).await?;
     let mut bytes = Vec::new();
     let has_failed = code != Some(0);

@@ -15,24 +15,28 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use crate::api::{ErrorKind, Failure, VERSION};
-use crate::client::{Door, Recollection};
+use crate::client::{BoardConnection, MemoryClient};
+use gatework_daemon::api::{ErrorKind, Failure, VERSION};
 
 /// The most that one tool gives back, which is about what agent programs take.
 const RESULT_BYTES: usize = 48 << 10;
 
 /// A tool's name, what it does, and its arguments. Each of those is a name, with `?` if it may be
 /// left out, a JSON type and a description.
-struct Spec(&'static str, &'static str, &'static [(&'static str, &'static str, &'static str)]);
+struct Spec(
+    &'static str,
+    &'static str,
+    &'static [(&'static str, &'static str, &'static str)],
+);
 
 /// The text, and whether it tells of a failure.
 type Said = Result<(String, bool), Failure>;
 
 /// With the agent's door, if it is in an attempt.
-struct Server(Option<Door>, Recollection);
+struct Server(Option<BoardConnection>, MemoryClient);
 
 pub async fn serve() -> Result<(), Failure> {
-    let service = Server(Door::of_agent(None), Recollection::default())
+    let service = Server(BoardConnection::of_agent(None), MemoryClient::default())
         .serve((tokio::io::stdin(), tokio::io::stdout()))
         .await;
     service
@@ -56,8 +60,11 @@ impl Server {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        let instructions =
-            if self.0.is_some() { agent::instructions() } else { assistant::INSTRUCTIONS };
+        let instructions = if self.0.is_some() {
+            agent::instructions()
+        } else {
+            assistant::INSTRUCTIONS
+        };
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("gatework", VERSION))
             .with_instructions(instructions)
@@ -68,7 +75,9 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(self.specs().map(Spec::tool).collect()))
+        Ok(ListToolsResult::with_all_items(
+            self.specs().map(Spec::tool).collect(),
+        ))
     }
 
     async fn call_tool(
@@ -90,11 +99,21 @@ impl ServerHandler for Server {
                 None => assistant::call(name, arguments).await,
             }
         };
-        let said =
-            context.ct.run_until_cancelled(called).await.unwrap_or(Ok(("cancelled".into(), true)));
+        let said = context
+            .ct
+            .run_until_cancelled(called)
+            .await
+            .unwrap_or(Ok(("cancelled".into(), true)));
         let (mut text, has_failed) = said.unwrap_or_else(|failure| {
             let mistakes = Vec::from_iter(failure.mistakes.iter().map(|it| it.rendered.as_str()));
-            (if mistakes.is_empty() { failure.reason } else { mistakes.join("\n\n") }, true)
+            (
+                if mistakes.is_empty() {
+                    failure.reason
+                } else {
+                    mistakes.join("\n\n")
+                },
+                true,
+            )
         });
         if text.len() > RESULT_BYTES {
             text.truncate(text.floor_char_boundary(RESULT_BYTES));
@@ -121,19 +140,29 @@ impl Spec {
             }
             (name.trim_end_matches('?'), schema)
         });
-        let required = self.2.iter().map(|(name, ..)| *name).filter(|name| !name.ends_with('?'));
+        let required = self
+            .2
+            .iter()
+            .map(|(name, ..)| *name)
+            .filter(|name| !name.ends_with('?'));
         let schema = [
             ("type", json!("object")),
             ("properties", Value::from_iter(properties)),
             ("required", Value::from_iter(required)),
         ];
-        Tool::new(self.0, self.1, Map::from_iter(schema.map(|(key, value)| (key.into(), value))))
+        Tool::new(
+            self.0,
+            self.1,
+            Map::from_iter(schema.map(|(key, value)| (key.into(), value))),
+        )
     }
 
     fn check(&self, arguments: &Map<String, Value>) -> Result<(), Failure> {
-        let unknown = arguments
-            .keys()
-            .find(|key| self.2.iter().all(|(name, ..)| name.trim_end_matches('?') != *key));
+        let unknown = arguments.keys().find(|key| {
+            self.2
+                .iter()
+                .all(|(name, ..)| name.trim_end_matches('?') != *key)
+        });
         let missing =
             self.2.iter().map(|(name, ..)| *name).find(|name| {
                 !name.ends_with('?') && arguments.get(*name).is_none_or(Value::is_null)
@@ -142,7 +171,10 @@ impl Spec {
             .map(|key| format!("has no argument `{key}`"))
             .or(missing.map(|name| format!("needs `{name}`")));
         problem.map_or(Ok(()), |problem| {
-            Err(Failure::new(ErrorKind::Invalid, format!("`{}` {problem}", self.0)))
+            Err(Failure::new(
+                ErrorKind::Invalid,
+                format!("`{}` {problem}", self.0),
+            ))
         })
     }
 }

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::Language;
-use crate::environment::{Environment, locate};
-use crate::pipeline::DEFAULTS_FILE;
+use gatework_core::environment::{Environment, locate};
+use gatework_core::pipeline::DEFAULTS_FILE;
 
 pub const PIPELINE: &str = "pipelines/change.yaml";
 
@@ -58,14 +58,19 @@ pub async fn init(
         )?;
         return Ok(started);
     };
-    for other in found.iter().filter(|other| wanted.is_none() && **other != language) {
+    for other in found
+        .iter()
+        .filter(|other| wanted.is_none() && **other != language)
+    {
         started.notes.push(format!(
             "There is a {0} project too. For its contract: gatework init --language {0}",
             other.name()
         ));
     }
     let contract = format!("contracts/{}.yaml", language.name());
-    let text = language.contract(root, with_image, environment, &mut started.notes).await;
+    let text = language
+        .contract(root, with_image, environment, &mut started.notes)
+        .await;
     started.write(root, &contract, &text)?;
     let defaults = format!("defaults:\n  agent: {agent}\n  contract: {contract}\n");
     started.write(root, DEFAULTS_FILE, &format!("{HEAD}{defaults}"))?;
@@ -79,11 +84,18 @@ pub async fn init(
     }
     let names_it = |file: &String| {
         fs::read_to_string(root.join(file)).is_ok_and(|text| {
-            text.lines()
-                .any(|line| line.split('#').next().is_some_and(|line| line.contains(&contract)))
+            text.lines().any(|line| {
+                line.split('#')
+                    .next()
+                    .is_some_and(|line| line.contains(&contract))
+            })
         })
     };
-    for file in started.kept.iter().filter(|file| **file != contract && !names_it(file)) {
+    for file in started
+        .kept
+        .iter()
+        .filter(|file| **file != contract && !names_it(file))
+    {
         started.notes.push(format!("{file} doesn't use that contract. To have it so, put `contract: {contract}` under its `defaults`."));
     }
     Ok(started)

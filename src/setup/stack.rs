@@ -7,14 +7,20 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::ask;
-use crate::environment::Environment;
-use crate::text::shell_word;
+use gatework_core::environment::Environment;
+use gatework_core::text::shell_word;
 
 const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Where a company's mirror is named. Those that are set are passed on to `prepare`.
 const MIRRORS: &[(Language, &[&str])] = &[
-    (Language::Python, &["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX"]),
-    (Language::Node, &["NPM_CONFIG_REGISTRY", "npm_config_registry"]),
+    (
+        Language::Python,
+        &["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX"],
+    ),
+    (
+        Language::Node,
+        &["NPM_CONFIG_REGISTRY", "npm_config_registry"],
+    ),
     (Language::Go, &["GOPROXY", "GOPRIVATE"]),
 ];
 
@@ -51,7 +57,13 @@ impl Language {
             (Self::Go, &["go.mod"]),
             (
                 Self::Python,
-                &["pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "pytest.ini"],
+                &[
+                    "pyproject.toml",
+                    "setup.py",
+                    "setup.cfg",
+                    "requirements.txt",
+                    "pytest.ini",
+                ],
             ),
             (Self::Node, &["package.json"]),
         ];
@@ -77,12 +89,16 @@ impl Language {
         }
         if self == Self::Python
             && lent.is_some()
-            && ask(root, "python3", &["-c", "import ensurepip"]).await.is_none()
+            && ask(root, "python3", &["-c", "import ensurepip"])
+                .await
+                .is_none()
         {
             notes.push("This Python can't make a virtual environment, which `prepare` needs. Install python3-venv.".into());
         }
-        let mirrors =
-            MIRRORS.iter().filter(|(language, _)| *language == self).flat_map(|(_, names)| *names);
+        let mirrors = MIRRORS
+            .iter()
+            .filter(|(language, _)| *language == self)
+            .flat_map(|(_, names)| *names);
         let mirrors = Vec::from_iter(mirrors.filter(|name| environment.contains_key(**name)));
         let passed = if mirrors.is_empty() {
             String::new()
@@ -95,7 +111,11 @@ impl Language {
             Self::Python => python(root),
             Self::Node => node(root, notes),
         };
-        let image = self.image(toolchain.as_ref().map(|toolchain| toolchain.version.as_str()));
+        let image = self.image(
+            toolchain
+                .as_ref()
+                .map(|toolchain| toolchain.version.as_str()),
+        );
         template.replace("PASSED\n", &passed).replacen(
             "TOOLCHAIN\n",
             &self.sandbox(root, lent, &image),
@@ -107,15 +127,30 @@ impl Language {
         let (program, folder, version): (_, &[_], _) = match self {
             Self::Rust => ("rustc", &["--print", "sysroot"], "--version"),
             Self::Go => ("go", &["env", "GOROOT"], "version"),
-            Self::Python => ("python3", &["-c", "import sys; print(sys.base_prefix)"], "--version"),
-            Self::Node => ("node", &["-p", "path.resolve(process.execPath, '../..')"], "--version"),
+            Self::Python => (
+                "python3",
+                &["-c", "import sys; print(sys.base_prefix)"],
+                "--version",
+            ),
+            Self::Node => (
+                "node",
+                &["-p", "path.resolve(process.execPath, '../..')"],
+                "--version",
+            ),
         };
-        let (folder, said) =
-            (ask(root, program, folder).await?, ask(root, program, &[version]).await?);
-        let numbers = said.split(|c: char| !c.is_ascii_digit()).filter(|number| !number.is_empty());
+        let (folder, said) = (
+            ask(root, program, folder).await?,
+            ask(root, program, &[version]).await?,
+        );
+        let numbers = said
+            .split(|c: char| !c.is_ascii_digit())
+            .filter(|number| !number.is_empty());
         let version =
             Vec::from_iter(numbers.take(if self == Self::Node { 1 } else { 2 })).join(".");
-        Some(Toolchain { folder: folder.into(), version })
+        Some(Toolchain {
+            folder: folder.into(),
+            version,
+        })
     }
 
     fn image(self, version: Option<&str>) -> String {
@@ -135,8 +170,9 @@ impl Language {
             ),
             None => format!("  image: {image}\n"),
         };
-        let outside =
-            lent.map(|toolchain| &toolchain.folder).filter(|folder| !folder.starts_with("/usr"));
+        let outside = lent
+            .map(|toolchain| &toolchain.folder)
+            .filter(|folder| !folder.starts_with("/usr"));
         text.extend(
             outside.map(|folder| format!("  mount: {}\n", json!(folder.to_string_lossy()))),
         );
@@ -157,16 +193,19 @@ impl Language {
             ],
             Self::Go => &[("GOPATH", "/gatework/home/go"), ("GOFLAGS", "-modcacherw")],
             // A view has no .git to take a version from.
-            Self::Python if root.join("src").is_dir() => {
-                &[("SETUPTOOLS_SCM_PRETEND_VERSION", "0.0.0"), ("PYTHONPATH", "/gatework/view/src")]
-            }
+            Self::Python if root.join("src").is_dir() => &[
+                ("SETUPTOOLS_SCM_PRETEND_VERSION", "0.0.0"),
+                ("PYTHONPATH", "/gatework/view/src"),
+            ],
             Self::Python => &[("SETUPTOOLS_SCM_PRETEND_VERSION", "0.0.0")],
             Self::Node => &[("CI", "true")],
         };
         variables.extend(more.iter().map(|(name, value)| (*name, value.to_string())));
         text + "  env:\n"
             + &String::from_iter(
-                variables.iter().map(|(name, value)| format!("    {name}: {}\n", json!(value))),
+                variables
+                    .iter()
+                    .map(|(name, value)| format!("    {name}: {}\n", json!(value))),
             )
     }
 }
@@ -220,11 +259,20 @@ fn python(root: &Path) -> String {
         if read(file).lines().any(is_own) {
             install += &format!("      sed -i -E '/^(-e *)?[.]/d' {}\n", shell_word(file));
         }
-        install += &format!("      python -m pip install --quiet -r {}\n", shell_word(file));
+        install += &format!(
+            "      python -m pip install --quiet -r {}\n",
+            shell_word(file)
+        );
     }
     let is_package = has("setup.py")
-        || ["[build-system]", "[tool.poetry]"].iter().any(|table| manifest.contains(table));
-    let extras = if has("setup.py") { "'.[test,tests,testing]'" } else { "." };
+        || ["[build-system]", "[tool.poetry]"]
+            .iter()
+            .any(|table| manifest.contains(table));
+    let extras = if has("setup.py") {
+        "'.[test,tests,testing]'"
+    } else {
+        "."
+    };
     let warm = is_package.then(|| format!("  # The project itself, for its metadata and commands. Its code is always the view's.\n  warm: python -m pip install --quiet --editable {extras}\n"));
     include_str!("templates/python.yaml")
         .replace("INSTALL\n", &install)
@@ -257,12 +305,29 @@ fn node(root: &Path, notes: &mut Vec<String>) -> String {
             "install --immutable --mode=skip-build",
             "corepack yarn rebuild",
         ),
-        ("yarn.lock", "corepack yarn", "install --frozen-lockfile --ignore-scripts", "npm rebuild"),
-        ("package-lock.json", "npm", "ci --ignore-scripts --no-audit", "npm rebuild"),
+        (
+            "yarn.lock",
+            "corepack yarn",
+            "install --frozen-lockfile --ignore-scripts",
+            "npm rebuild",
+        ),
+        (
+            "package-lock.json",
+            "npm",
+            "ci --ignore-scripts --no-audit",
+            "npm rebuild",
+        ),
     ];
-    let unlocked = ("", "npm", "install --ignore-scripts --no-audit", "npm rebuild");
-    let (_, manager, install, rebuild) =
-        locks.into_iter().find(|(file, ..)| root.join(file).is_file()).unwrap_or(unlocked);
+    let unlocked = (
+        "",
+        "npm",
+        "install --ignore-scripts --no-audit",
+        "npm rebuild",
+    );
+    let (_, manager, install, rebuild) = locks
+        .into_iter()
+        .find(|(file, ..)| root.join(file).is_file())
+        .unwrap_or(unlocked);
     include_str!("templates/node.yaml")
         .replace("INSTALL", &format!("{manager} {install}"))
         .replace("REBUILD", rebuild)

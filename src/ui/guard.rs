@@ -9,8 +9,8 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use super::Site;
-use crate::api::{ErrorKind, Failure};
-use crate::record::Digest;
+use gatework_core::record::Digest;
+use gatework_daemon::api::{ErrorKind, Failure};
 
 const HEADERS: [(&str, &str); 5] = [
     (
@@ -34,7 +34,9 @@ pub async fn origin(State(site): State<Arc<Site>>, request: Request, next: Next)
         .into_response(),
     };
     for (name, value) in HEADERS {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
     }
     response
 }

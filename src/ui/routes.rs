@@ -10,12 +10,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Site;
-use crate::api::{Approval, Body, ErrorKind, Failure, Land, Rejection, Retry};
 use crate::client::{Lines, goal_route};
-use crate::environment::own_environment;
-use crate::report::Report;
-use crate::text::clean;
 use crate::{board, memory};
+use gatework_core::environment::own_environment;
+use gatework_core::text::clean;
+use gatework_daemon::api::{
+    Approval, Body, ErrorKind, Failure, LandRequest, Rejection, RetryRequest,
+};
+use gatework_daemon::report::Report;
 
 type At = State<Arc<Site>>;
 type Reply = Result<Json<Value>, Failure>;
@@ -57,13 +59,24 @@ async fn part(
     Path((id, part)): Path<(String, String)>,
     Query(of): Query<Of>,
 ) -> Result<Json<Verbatim>, Failure> {
-    let (client, route) =
-        (&site.client, |below: &str| goal_route(&id, below, &[("node", of.node.as_deref())]));
+    let (client, route) = (&site.client, |below: &str| {
+        goal_route(&id, below, &[("node", of.node.as_deref())])
+    });
     Ok(Json(match part.as_str() {
         "graph" | "timeline" | "board" => client.get(&route(&format!("/{part}"))).await?,
-        "log" => client.post(&route("/board"), &board::Request::Log { after: of.after }).await?,
+        "log" => {
+            client
+                .post(
+                    &route("/board"),
+                    &board::BoardRequest::Log { after: of.after },
+                )
+                .await?
+        }
         "report" => {
-            let html = client.get::<Report>(&route("/report")).await?.embedded(of.node.is_some());
+            let html = client
+                .get::<Report>(&route("/report"))
+                .await?
+                .embedded(of.node.is_some());
             serde_json::value::to_raw_value(&json!({"html": html})).map_err(anyhow::Error::from)?
         }
         _ => return Err(Failure::new(ErrorKind::NotFound, "there is no such route")),
@@ -72,7 +85,9 @@ async fn part(
 
 async fn events(State(site): At, Query(of): Query<Of>) -> Result<axum::body::Body, Failure> {
     Ok(streamed(
-        site.client.lines(&format!("/v1/events?after={}", of.after.unwrap_or(0))).await?,
+        site.client
+            .lines(&format!("/v1/events?after={}", of.after.unwrap_or(0)))
+            .await?,
         str::to_string,
     ))
 }
@@ -82,7 +97,11 @@ async fn logs(
     Path(id): Path<String>,
     Query(of): Query<Of>,
 ) -> Result<axum::body::Body, Failure> {
-    let route = goal_route(&id, "/logs", &[("node", of.node.as_deref()), ("follow", Some("true"))]);
+    let route = goal_route(
+        &id,
+        "/logs",
+        &[("node", of.node.as_deref()), ("follow", Some("true"))],
+    );
     Ok(streamed(site.client.lines(&route).await?, clean))
 }
 
@@ -102,8 +121,14 @@ struct Search {
 async fn search(
     State(site): At,
     Body(Search { text }): Body<Search>,
-) -> Result<Json<memory::Reply>, Failure> {
-    site.memory.ask(memory::Request::Search { text, limit: Some(10) }).await.map(Json)
+) -> Result<Json<memory::MemoryReply>, Failure> {
+    site.memory
+        .ask(memory::MemoryRequest::Search {
+            text,
+            limit: Some(10),
+        })
+        .await
+        .map(Json)
 }
 
 #[derive(Deserialize)]
@@ -139,22 +164,51 @@ enum Action {
 async fn act(State(site): At, Path(id): Path<String>, Body(action): Body<Action>) -> Reply {
     let environment = Some(own_environment());
     let (below, body) = match action {
-        Action::Approve { node, pending } => {
-            ("/approve", json!(Approval { node, pending: Some(pending), environment }))
-        }
-        Action::Reject { node, text } => {
-            ("/reject", json!(Rejection { node, reason: text, environment }))
-        }
-        Action::Answer { node, text } => {
-            ("/board", json!(board::Request::Answer { node, text, environment }))
-        }
-        Action::Resolve { key, happened } => {
-            ("/board", json!(board::Request::Resolve { key, happened, environment }))
-        }
-        Action::Retry { node } => ("/retry", json!(Retry { node, environment })),
+        Action::Approve { node, pending } => (
+            "/approve",
+            json!(Approval {
+                node,
+                pending: Some(pending),
+                environment
+            }),
+        ),
+        Action::Reject { node, text } => (
+            "/reject",
+            json!(Rejection {
+                node,
+                reason: text,
+                environment
+            }),
+        ),
+        Action::Answer { node, text } => (
+            "/board",
+            json!(board::BoardRequest::Answer {
+                node,
+                text,
+                environment
+            }),
+        ),
+        Action::Resolve { key, happened } => (
+            "/board",
+            json!(board::BoardRequest::Resolve {
+                key,
+                happened,
+                environment
+            }),
+        ),
+        Action::Retry { node } => ("/retry", json!(RetryRequest { node, environment })),
         Action::Cancel {} => ("/cancel", Value::Null),
-        Action::Land {} => ("/land", json!(Land { refresh: false, environment })),
-        Action::Read {} => ("/board", json!(board::Request::Inbox { all: None })),
+        Action::Land {} => (
+            "/land",
+            json!(LandRequest {
+                refresh: false,
+                environment
+            }),
+        ),
+        Action::Read {} => ("/board", json!(board::BoardRequest::Inbox { all: None })),
     };
-    site.starter.post(&goal_route(&id, below, &[]), &body).await.map(Json)
+    site.starter
+        .post(&goal_route(&id, below, &[]), &body)
+        .await
+        .map(Json)
 }

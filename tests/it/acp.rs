@@ -9,7 +9,9 @@ fn repo(turns: &str, agent: Value) -> Repo {
     std::fs::write(repo.scratch.join("turns"), turns).unwrap();
     let run = [
         installed("bin/python3"),
-        project_file("tests/agents/scripted_acp.py").display().to_string(),
+        project_file("tests/agents/scripted_acp.py")
+            .display()
+            .to_string(),
     ];
     let agent = with(
         json!({"use": "acp", "run": run, "env": {"S": repo.scratch, "PYTHONPATH": installed("")}}),
@@ -22,10 +24,17 @@ fn repo(turns: &str, agent: Value) -> Repo {
 
 #[test]
 fn a_repair_loads_the_session_and_its_running_totals_count_once() {
-    let repo = repo("echo bad > a\nlimited\necho good > a", json!({"model": "large"}));
+    let repo = repo(
+        "echo bad > a\nlimited\necho good > a",
+        json!({"model": "large"}),
+    );
     let usage = &repo.run(0)["usage"];
     assert_eq!(
-        [&usage["input_tokens"], &usage["output_tokens"], &usage["usd"]],
+        [
+            &usage["input_tokens"],
+            &usage["output_tokens"],
+            &usage["usd"]
+        ],
         [&json!(200), &json!(20), &json!(0.5)]
     );
     assert_eq!(
@@ -33,7 +42,10 @@ fn a_repair_loads_the_session_and_its_running_totals_count_once() {
         "new brain large load one brain large load one brain large"
     );
     has(&repo.sh("cat $S/prompt"), &["Write a.", "What failed"]);
-    has(&repo.sh("cat $S/servers"), &["bin/gatework", "['mcp']", "GATEWORK_TOKEN"]);
+    has(
+        &repo.sh("cat $S/servers"),
+        &["bin/gatework", "['mcp']", "GATEWORK_TOKEN"],
+    );
     let log = repo.cli("logs p a", 0).out;
     has(&log, &["I will run it.\nRun echo good > a\n", "backs off"]);
     assert!(!log.contains("replayed"), "{log}");

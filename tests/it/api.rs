@@ -13,10 +13,16 @@ fn a_goal_submitted_over_the_socket_gets_the_daemons_environment() {
     repo.set("TOKEN", "the-daemons");
     repo.cli("status", 0);
     assert_eq!(
-        repo.sh(&format!("stat -c %a {0} $(dirname {0}) | xargs", repo.daemon()["socket"])),
+        repo.sh(&format!(
+            "stat -c %a {0} $(dirname {0}) | xargs",
+            repo.daemon()["socket"]
+        )),
         "600 700"
     );
-    assert_eq!(repo.http("POST /v1/goals", r#"{"pipeline": "./p.yaml"}"#).1["id"], "p");
+    assert_eq!(
+        repo.http("POST /v1/goals", r#"{"pipeline": "./p.yaml"}"#).1["id"],
+        "p"
+    );
     repo.set("TOKEN", "a-waiters");
     repo.cli("wait p", 0);
     assert_eq!(repo.result("a"), "THE-DAEMONS");
@@ -29,9 +35,24 @@ fn a_bad_request_gets_its_status_and_the_reason() {
     repo.cli("status", 0);
     let huge = " ".repeat(5 << 20);
     for (head, body, status, words) in [
-        ("POST /v1/goals", r#"{"pipeline": "p.yaml"}"#, 400, "p.yaml:6:5: unknown key `neds`"),
-        ("POST /v1/goals", r#"{"pipeline": "gone.yaml"}"#, 400, "no such file"),
-        ("POST /v1/goals", r#"{"pipline": "p.yaml"}"#, 400, "unknown field `pipline`"),
+        (
+            "POST /v1/goals",
+            r#"{"pipeline": "p.yaml"}"#,
+            400,
+            "p.yaml:6:5: unknown key `neds`",
+        ),
+        (
+            "POST /v1/goals",
+            r#"{"pipeline": "gone.yaml"}"#,
+            400,
+            "no such file",
+        ),
+        (
+            "POST /v1/goals",
+            r#"{"pipline": "p.yaml"}"#,
+            400,
+            "unknown field `pipline`",
+        ),
         ("POST /v1/goals", "{", 400, "bad request body"),
         (
             "POST /v1/goals",
@@ -53,7 +74,11 @@ fn a_bad_request_gets_its_status_and_the_reason() {
         assert_eq!(reply.0, status, "{head}");
         has(&reply.1["reason"], &[words]);
     }
-    assert_eq!(repo.http("POST /v1/daemon/stop\nGatework-Version: 0.0.1", "").0, 200);
+    assert_eq!(
+        repo.http("POST /v1/daemon/stop\nGatework-Version: 0.0.1", "")
+            .0,
+        200
+    );
 }
 
 #[test]
@@ -62,7 +87,9 @@ fn the_event_stream_resumes_after_any_event_and_across_a_restart() {
     repo.one_node("touch a", "true", "");
     repo.run(0);
     let events = |head: &str| {
-        let lines = BufReader::new(repo.send(head, "")).lines().map(Result::unwrap);
+        let lines = BufReader::new(repo.send(head, ""))
+            .lines()
+            .map(Result::unwrap);
         let mut events = Vec::new();
         for event in lines
             .filter_map(|line| serde_json::from_str::<Value>(line.strip_prefix("data: ")?).ok())
@@ -101,7 +128,10 @@ fn the_openapi_document_is_whole_and_each_of_its_routes_answers() {
     let document = repo.http("GET /v1/openapi.json", "").1;
     let schemas = &document["components"]["schemas"];
     for reference in document.to_string().split("#/components/schemas/").skip(1) {
-        assert!(schemas.get(reference.split('"').next().unwrap()).is_some(), "{reference:.40}");
+        assert!(
+            schemas.get(reference.split('"').next().unwrap()).is_some(),
+            "{reference:.40}"
+        );
     }
     assert!(
         goal.as_object()
@@ -117,10 +147,17 @@ fn the_openapi_document_is_whole_and_each_of_its_routes_answers() {
     {
         for method in methods.as_object().unwrap().keys() {
             let status = repo
-                .http(&format!("{} {}", method.to_uppercase(), path.replace("{id}", "p")), "")
+                .http(
+                    &format!("{} {}", method.to_uppercase(), path.replace("{id}", "p")),
+                    "",
+                )
                 .0;
             let is_for_agents = path == "/v1/memory";
-            let expected: &[u16] = if is_for_agents { &[404] } else { &[200, 400, 409] };
+            let expected: &[u16] = if is_for_agents {
+                &[404]
+            } else {
+                &[200, 400, 409]
+            };
             assert!(expected.contains(&status), "{method} {path}: {status}");
         }
     }

@@ -5,14 +5,22 @@ use crate::harness::*;
 #[test]
 fn an_approval_is_of_one_change_and_follows_it_onto_new_inputs() {
     let repo = Repo::new();
-    repo.one_node("echo $GATEWORK_ATTEMPT > a", "test -s a", "approval: true\n    attempts: 1");
+    repo.one_node(
+        "echo $GATEWORK_ATTEMPT > a",
+        "test -s a",
+        "approval: true\n    attempts: 1",
+    );
     let first = repo.run(4)["nodes"]["a"]["pending"].clone();
     repo.cli("land p", 1);
     repo.cli("reject p a --reason bigger-please", 0);
     repo.cli("wait p", 4);
     has(&repo.brief("a", 2), &["bigger-please"]);
     assert_eq!(
-        repo.http("POST /v1/goals/p/approve", &format!(r#"{{"node": "a", "pending": {first}}}"#)).0,
+        repo.http(
+            "POST /v1/goals/p/approve",
+            &format!(r#"{{"node": "a", "pending": {first}}}"#)
+        )
+        .0,
         409
     );
     repo.kill_daemon();
@@ -32,21 +40,31 @@ fn no_decision_stands_in_for_a_gate() {
     let repo = Repo::new();
     repo.one_node("touch a", "false", "approval: true\n    attempts: 1");
     repo.run(1);
-    has(&repo.cli("approve p a", 1).err, &["a is rejected, not waiting for approval"]);
+    has(
+        &repo.cli("approve p a", 1).err,
+        &["a is rejected, not waiting for approval"],
+    );
     repo.cli("reject p a --reason No", 1);
 }
 
 #[test]
 fn a_fix_needs_its_nodes_approval_too() {
     let repo = Repo::new();
-    crate::assembly::collision(&repo, "echo peace $GATEWORK_ATTEMPT > culprit", "approval: true");
+    crate::assembly::collision(
+        &repo,
+        "echo peace $GATEWORK_ATTEMPT > culprit",
+        "approval: true",
+    );
     repo.run(4);
     repo.cli("approve p culprit", 0);
     repo.cli("wait p", 4);
     has(&repo.cli("diff p culprit", 0).out, &["+peace 2"]);
     repo.cli("reject p culprit --reason not-like-that", 0);
     repo.cli("wait p", 4);
-    has(&repo.brief("culprit", 3), &["not-like-that", "The assembly failed"]);
+    has(
+        &repo.brief("culprit", 3),
+        &["not-like-that", "The assembly failed"],
+    );
     repo.cli("approve p culprit", 0);
     repo.cli("wait p", 0);
     assert_eq!(repo.result("culprit"), "peace 3");
@@ -63,7 +81,10 @@ fn retry_gives_fresh_attempts_to_the_named_node_only() {
     repo.pipeline(&format!("nodes:\n{}{}", node("a"), node("b")));
     repo.run(1);
     repo.cli("retry p a", 0);
-    assert_eq!(states(&repo.json("wait p", 1)), "rejected: a accepted, b rejected");
+    assert_eq!(
+        states(&repo.json("wait p", 1)),
+        "rejected: a accepted, b rejected"
+    );
     repo.cli("retry p a", 1);
     repo.cli("retry p", 0);
     repo.cli("wait p", 0);
@@ -73,7 +94,11 @@ fn retry_gives_fresh_attempts_to_the_named_node_only() {
 #[test]
 fn cancel_ends_everything_uses_no_attempt_and_can_be_carried_on_from() {
     let repo = Repo::new();
-    repo.one_node(&format!("trap '' TERM; {LINGER} {HOLD}; touch a"), "true", "attempts: 1");
+    repo.one_node(
+        &format!("trap '' TERM; {LINGER} {HOLD}; touch a"),
+        "true",
+        "attempts: 1",
+    );
     repo.cli("submit p.yaml", 0);
     repo.until_held();
     assert_eq!(states(&repo.json("cancel p", 0)), "cancelled: a cancelled");
@@ -93,7 +118,10 @@ fn the_change_that_a_person_rejected_is_not_accepted_again() {
     let goal = repo.json("wait p", 1);
     assert_eq!(
         (&goal["reason"], &goal["tally"]["calls"]),
-        (&"a: the change is still the one that a person rejected".into(), &2.into())
+        (
+            &"a: the change is still the one that a person rejected".into(),
+            &2.into()
+        )
     );
     repo.run(0);
     assert_eq!(repo.result("a"), "1");

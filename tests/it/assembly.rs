@@ -36,7 +36,10 @@ fn bisection_finds_the_culprit_and_its_tries_become_one_fix_after_all_else() {
     );
     repo.run(0);
     assert_eq!(repo.calls(), "culprit culprit culprit early late victim");
-    has(&repo.brief("culprit", 2), &["The assembly failed", "victim's check `peace`", "war"]);
+    has(
+        &repo.brief("culprit", 2),
+        &["The assembly failed", "victim's check `peace`", "war"],
+    );
     assert_eq!(
         repo.sh("git log --reverse --format=%s main..gatework/p | cut -d: -f1 | xargs"),
         "victim early culprit late culprit"
@@ -45,12 +48,18 @@ fn bisection_finds_the_culprit_and_its_tries_become_one_fix_after_all_else() {
 
     repo.commit("echo more >> README.md");
     repo.run(0);
-    assert_eq!((repo.calls(), repo.result("culprit")), ("".into(), "peace".into()));
+    assert_eq!(
+        (repo.calls(), repo.result("culprit")),
+        ("".into(), "peace".into())
+    );
     repo.cli("reproduce p", 0);
 
     repo.cli("reject p culprit --reason Again.", 0);
     repo.cli("wait p", 0);
-    assert!(repo.calls().starts_with("culprit culprit"), "a node that is redone loses its fix");
+    assert!(
+        repo.calls().starts_with("culprit culprit"),
+        "a node that is redone loses its fix"
+    );
 }
 
 #[test]
@@ -85,14 +94,24 @@ fn the_assemblys_own_check_goes_by_blame_then_bisection_and_else_to_nobody() {
     for (id, check, code, calls) in [
         ("blamed", "{run: grep -qx 2 src/a.py, blame: a}", 0, "a a b"),
         ("bisected", "'! grep -sx 1 b'", 0, "a b b"),
-        ("nobody", "'echo File \"$PWD/src/a.py\", line 1; false'", 1, "a b"),
+        (
+            "nobody",
+            "'echo File \"$PWD/src/a.py\", line 1; false'",
+            1,
+            "a b",
+        ),
     ] {
-        repo.pipeline(&format!("{nodes}assembly: {{contract: {{checks: [{check}]}}}}"));
+        repo.pipeline(&format!(
+            "{nodes}assembly: {{contract: {{checks: [{check}]}}}}"
+        ));
         repo.cli(&format!("run p.yaml --id {id}"), code);
         assert_eq!(repo.calls(), calls, "{id}");
     }
     let owners = &repo.json("report nobody", 0)["assembly"]["owners"];
-    assert_eq!(*owners, serde_json::json!([{"path": "src/a.py", "nodes": ["a"]}]));
+    assert_eq!(
+        *owners,
+        serde_json::json!([{"path": "src/a.py", "nodes": ["a"]}])
+    );
 }
 
 #[test]
@@ -111,7 +130,10 @@ fn one_nodes_file_never_replaces_anothers_folder() {
             contract: {checks: 'true'}
         ",
     );
-    has(&repo.run(1)["reason"], &["a file and a folder of the same name, at x"]);
+    has(
+        &repo.run(1)["reason"],
+        &["a file and a folder of the same name, at x"],
+    );
 }
 
 #[test]

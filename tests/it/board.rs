@@ -17,25 +17,53 @@ fn deciding(repo: &Repo, architect: &str, more: Value) {
 #[test]
 fn a_changed_decision_makes_its_readers_stale_and_one_changed_back_costs_nothing() {
     let repo = Repo::new();
-    deciding(&repo, "gatework board decide style rest --why simple; touch a", json!({}));
+    deciding(
+        &repo,
+        "gatework board decide style rest --why simple; touch a",
+        json!({}),
+    );
     repo.run(0);
-    has(&repo.brief("builder", 1), &["`style` is decided, by a", "rest", "simple"]);
+    has(
+        &repo.brief("builder", 1),
+        &["`style` is decided, by a", "rest", "simple"],
+    );
     repo.calls();
-    has(&repo.cli("board decide style grpc", 0).out, &["a chose otherwise", "gatework reject"]);
+    has(
+        &repo.cli("board decide style grpc", 0).out,
+        &["a chose otherwise", "gatework reject"],
+    );
     assert_eq!(repo.status("p"), "stale: a accepted, b stale, c accepted");
-    has(&repo.cli("why p b", 0).out, &["the decision `style` changed", "was: rest", "now: grpc"]);
-    assert_eq!(repo.json("plan p.yaml", 0)["nodes"]["b"]["would_run"], "agent");
+    has(
+        &repo.cli("why p b", 0).out,
+        &["the decision `style` changed", "was: rest", "now: grpc"],
+    );
+    assert_eq!(
+        repo.json("plan p.yaml", 0)["nodes"]["b"]["would_run"],
+        "agent"
+    );
     repo.cli("land p --refresh", 1);
     repo.run(0);
-    assert_eq!((repo.result("b"), repo.calls()), ("grpc".into(), "builder".into()));
-    has(&repo.brief("builder", 2), &["Bring your earlier work up to date", "by a person"]);
+    assert_eq!(
+        (repo.result("b"), repo.calls()),
+        ("grpc".into(), "builder".into())
+    );
+    has(
+        &repo.brief("builder", 2),
+        &["Bring your earlier work up to date", "by a person"],
+    );
     repo.cli("board decide style rest --goal p", 0);
     repo.run(0);
     assert_eq!((repo.result("b"), repo.calls()), ("rest".into(), "".into()));
-    has(&repo.cli("report p", 0).out, &["Decisions", "style is rest, by a person"]);
+    has(
+        &repo.cli("report p", 0).out,
+        &["Decisions", "style is rest, by a person"],
+    );
     has(
         &repo.cli("board log", 0).out,
-        &["a (attempt 1) decides style: rest", "b (attempt 2) reads decision style v2"],
+        &[
+            "a (attempt 1) decides style: rest",
+            "b (attempt 2) reads decision style v2",
+        ],
     );
 }
 
@@ -70,7 +98,9 @@ fn a_decision_in_mid_run_sends_its_readers_back_at_no_cost_in_attempts() {
     repo.cast(agents, json!({"nodes": nodes}));
     repo.cli("submit p.yaml", 0);
     repo.until_held();
-    until("the early reader", || repo.status("p").contains("c accepted"));
+    until("the early reader", || {
+        repo.status("p").contains("c accepted")
+    });
     repo.cli("board decide style rest", 0);
     repo.sh("touch $S/go $S/bind");
     repo.cli("wait p", 0);
@@ -91,16 +121,26 @@ fn decisions_that_keep_undoing_each_other_come_to_an_end() {
     let nodes = Value::from_iter(
         ["a", "b"].map(|name| (name, with(making(name, name), json!({"decides": name})))),
     );
-    repo.cast(json!({"a": contrary("a", "b"), "b": contrary("b", "a")}), json!({"nodes": nodes}));
+    repo.cast(
+        json!({"a": contrary("a", "b"), "b": contrary("b", "a")}),
+        json!({"nodes": nodes}),
+    );
     let reason = repo.run(3)["reason"].to_string();
     has(&reason, &["keep undoing each other"]);
-    assert!(reason.contains("settle `a`") || reason.contains("settle `b`"), "{reason}");
+    assert!(
+        reason.contains("settle `a`") || reason.contains("settle `b`"),
+        "{reason}"
+    );
 }
 
 #[test]
 fn a_watched_goal_runs_again_for_a_decision() {
     let repo = Repo::new();
-    deciding(&repo, "gatework board decide style rest; touch a", json!({}));
+    deciding(
+        &repo,
+        "gatework board decide style rest; touch a",
+        json!({}),
+    );
     repo.cli("run p.yaml --watch", 0);
     repo.cli("board decide style grpc", 0);
     until("the new result", || repo.result("b") == "grpc");
@@ -115,7 +155,14 @@ fn a_question_pauses_the_node_with_its_work_and_its_attempt_until_the_answer() {
         json!({"nodes": {"a": with(making("a", "asker"), json!({"attempts": 1}))}}),
     );
     let ran = repo.cli("run p.yaml", 4);
-    has(&ran.out, &["asks: Which colour?", "gatework board answer a TEXT", "1 message for you"]);
+    has(
+        &ran.out,
+        &[
+            "asks: Which colour?",
+            "gatework board answer a TEXT",
+            "1 message for you",
+        ],
+    );
     has(&ran.err, &["a says: Hello"]);
     repo.kill_daemon();
     for (command, code) in [
@@ -127,12 +174,18 @@ fn a_question_pauses_the_node_with_its_work_and_its_attempt_until_the_answer() {
     ] {
         repo.cli(command, code);
     }
-    has(&repo.cli("board show", 0).out, &["a asks:", "Which colour?"]);
+    has(
+        &repo.cli("board show", 0).out,
+        &["a asks:", "Which colour?"],
+    );
     has(&repo.cli("board inbox", 0).out, &["Hello"]);
     assert_eq!(repo.cli("board inbox", 0).out, "");
     repo.cli("board answer a Teal", 0);
     assert_eq!(repo.json("wait p", 0)["nodes"]["a"]["attempts"], 1);
-    assert_eq!((repo.result("a"), repo.calls()), ("half\nwhole".into(), "asker asker".into()));
+    assert_eq!(
+        (repo.result("a"), repo.calls()),
+        ("half\nwhole".into(), "asker asker".into())
+    );
     has(&repo.brief("asker", 1), &["Which colour?", "Teal", "Psst"]);
     repo.cli("board answer a Again", 1);
 }
@@ -143,7 +196,10 @@ fn an_answer_that_comes_before_the_agent_exits_is_not_lost() {
     let asker = format!(
         "grep -q Teal $GATEWORK_BRIEF && echo Teal > a && exit; touch a; gatework board ask Colour?; {HOLD}"
     );
-    repo.cast(json!({"asker": asker}), json!({"nodes": {"a": making("a", "asker")}}));
+    repo.cast(
+        json!({"asker": asker}),
+        json!({"nodes": {"a": making("a", "asker")}}),
+    );
     repo.cli("submit p.yaml", 0);
     repo.until_held();
     repo.cli("board answer a Teal", 0);
@@ -168,7 +224,10 @@ fn of_agents_racing_for_one_version_of_a_draft_exactly_one_wins() {
     let got = repo.cli("board draft get notes", 0);
     assert_eq!(got.out, "one\r\ntwo");
     has(&got.err, &["Version 2 of 2, final", "-Hm"]);
-    has(&repo.sh("yes | $GATEWORK board draft put big 2>&1 || :"), &["limit of 1024 KiB"]);
+    has(
+        &repo.sh("yes | $GATEWORK board draft put big 2>&1 || :"),
+        &["limit of 1024 KiB"],
+    );
 }
 
 #[test]
@@ -194,8 +253,11 @@ fn a_token_is_good_for_its_own_goal_and_attempt_and_shows_nothing_hidden() {
     assert!(repo.json("board show", 0)["tasks"][0]["millis_left"].as_u64() > Some(0));
     let request = "import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]); \
         s.send(f\"{sys.argv[3]} HTTP/1.0\\r\\nAuthorization: Bearer {sys.argv[2]}\\r\\n\\r\\n\".encode()); print(s.recv(12)[9:].decode())";
-    let status =
-        |line: &str| repo.sh(&format!("/usr/bin/python3 -c '{request}' $(cat $S/pass) '{line}'"));
+    let status = |line: &str| {
+        repo.sh(&format!(
+            "/usr/bin/python3 -c '{request}' $(cat $S/pass) '{line}'"
+        ))
+    };
     let routes = [
         "GET /v1/board",
         "POST /v1/goals",
@@ -204,10 +266,16 @@ fn a_token_is_good_for_its_own_goal_and_attempt_and_shows_nothing_hidden() {
         "GET /v1/goals/p/report",
         "GET /v1/goals/p/board",
     ];
-    assert_eq!(routes.map(status), ["200", "403", "403", "403", "403", "403"]);
+    assert_eq!(
+        routes.map(status),
+        ["200", "403", "403", "403", "403", "403"]
+    );
     repo.release();
     repo.cli("wait p", 0);
-    assert_eq!((status("GET /v1/board"), repo.result("a")), ("403".into(), "1".into()));
+    assert_eq!(
+        (status("GET /v1/board"), repo.result("a")),
+        ("403".into(), "1".into())
+    );
     has(&repo.cli("board inbox", 0).out, &["$TOKEN"]);
 }
 
@@ -236,7 +304,10 @@ fn trying_the_gate_runs_the_visible_checks_and_accepts_nothing() {
     assert_eq!(repo.run(1)["tally"]["gates"], 1);
     let tried = repo.sh("cat $S/tried");
     has(&tried, &["No such file", "stray (not owned)", "✓ ls a"]);
-    assert_eq!(repo.sh("grep ^exit $S/tried | xargs"), "exit 1 exit 1 exit 0");
+    assert_eq!(
+        repo.sh("grep ^exit $S/tried | xargs"),
+        "exit 1 exit 1 exit 0"
+    );
     assert!(!tried.contains("secret-answer"));
     repo.assert_clean();
 }
@@ -244,11 +315,17 @@ fn trying_the_gate_runs_the_visible_checks_and_accepts_nothing() {
 #[test]
 fn two_nodes_cannot_decide_one_key() {
     let repo = Repo::new();
-    let nodes = Value::from_iter(
-        ["a", "b"].map(|name| (name, with(making(name, "maker"), json!({"decides": "style"})))),
-    );
+    let nodes = Value::from_iter(["a", "b"].map(|name| {
+        (
+            name,
+            with(making(name, "maker"), json!({"decides": "style"})),
+        )
+    }));
     repo.cast(json!({"maker": "true"}), json!({"nodes": nodes}));
-    has(&repo.cli("validate p.yaml", 2).err, &["only one node may decide `style`"]);
+    has(
+        &repo.cli("validate p.yaml", 2).err,
+        &["only one node may decide `style`"],
+    );
 }
 
 #[test]

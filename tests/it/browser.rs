@@ -28,15 +28,21 @@ impl Browser {
             .env("HOME", home.path())
             .stdout(Stdio::piped())
             .stderr(Stdio::null());
-        let mut driver =
-            command.spawn().expect("chromedriver is missing; scripts/test installs it");
-        let mut lines = BufReader::new(driver.stdout.take().unwrap()).lines().map_while(Result::ok);
+        let mut driver = command
+            .spawn()
+            .expect("chromedriver is missing; scripts/test installs it");
+        let mut lines = BufReader::new(driver.stdout.take().unwrap())
+            .lines()
+            .map_while(Result::ok);
         let port = lines
             .find_map(|line| Some(line.split_once("successfully on port ")?.1.replace('.', "")))
             .unwrap();
         std::thread::spawn(move || lines.count());
-        let mut browser =
-            Self { driver, session: format!("http://127.0.0.1:{port}/session"), _home: home };
+        let mut browser = Self {
+            driver,
+            session: format!("http://127.0.0.1:{port}/session"),
+            _home: home,
+        };
         let args = [
             "--headless",
             // Its own sandbox doesn't start for root.
@@ -57,16 +63,26 @@ impl Browser {
     }
 
     fn agent() -> ureq::Agent {
-        ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into()
+        ureq::Agent::config_builder()
+            .proxy(None)
+            .http_status_as_error(false)
+            .build()
+            .into()
     }
 
     fn try_post(&self, path: &str, body: Value) -> Result<Value, Value> {
-        let mut reply =
-            Self::agent().post(format!("{}{path}", self.session)).send(body.to_string()).unwrap();
+        let mut reply = Self::agent()
+            .post(format!("{}{path}", self.session))
+            .send(body.to_string())
+            .unwrap();
         let value =
             serde_json::from_reader::<_, Value>(reply.body_mut().as_reader()).unwrap()["value"]
                 .take();
-        if reply.status().is_success() { Ok(value) } else { Err(value) }
+        if reply.status().is_success() {
+            Ok(value)
+        } else {
+            Err(value)
+        }
     }
 
     #[track_caller]
@@ -75,7 +91,10 @@ impl Browser {
     }
 
     fn devtools(&self, command: &str, params: Value) -> Value {
-        self.post("/goog/cdp/execute", json!({"cmd": command, "params": params}))
+        self.post(
+            "/goog/cdp/execute",
+            json!({"cmd": command, "params": params}),
+        )
     }
 
     pub fn look_as(&self, width: u32, scheme: &str) {
@@ -95,7 +114,10 @@ impl Browser {
 
     #[track_caller]
     pub fn eval(&self, expression: &str) -> Value {
-        self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+        self.post(
+            "/execute/sync",
+            json!({"script": format!("return {expression}"), "args": []}),
+        )
     }
 
     pub fn text(&self, selector: &str) -> String {
@@ -120,11 +142,15 @@ impl Browser {
             "[...document.querySelectorAll({selector:?})].filter(one => one.innerText.includes({within:?}))
                 .flatMap(one => [...one.querySelectorAll('a, button, summary')]).findLast(one => one.innerText.startsWith({label:?}))"
         );
-        until(&format!("`{label}` in `{selector}` with `{within}`"), || {
-            self.eval(&find)[ELEMENT]
-                .as_str()
-                .is_some_and(|id| self.try_post(&format!("/element/{id}/click"), json!({})).is_ok())
-        });
+        until(
+            &format!("`{label}` in `{selector}` with `{within}`"),
+            || {
+                self.eval(&find)[ELEMENT].as_str().is_some_and(|id| {
+                    self.try_post(&format!("/element/{id}/click"), json!({}))
+                        .is_ok()
+                })
+            },
+        );
     }
 
     /// Into whatever has the focus.
@@ -145,7 +171,9 @@ impl Browser {
         let png = self.devtools("Page.captureScreenshot", json!({}));
         let folder = project_file("target/screenshots");
         std::fs::create_dir_all(&folder).unwrap();
-        let png = base64::prelude::BASE64_STANDARD.decode(png["data"].as_str().unwrap()).unwrap();
+        let png = base64::prelude::BASE64_STANDARD
+            .decode(png["data"].as_str().unwrap())
+            .unwrap();
         std::fs::write(folder.join(format!("{name}.png")), png).unwrap();
         assert_eq!(
             self.eval("document.documentElement.scrollWidth <= innerWidth"),

@@ -8,7 +8,13 @@ use crate::harness::*;
 fn nodes(repo: &Repo, scripts: &[(&str, &str, Value)]) {
     let agents = Value::from_iter(scripts.iter().map(|(name, script, _)| (*name, *script)));
     let nodes = Value::from_iter(scripts.iter().map(|(name, _, more)| {
-        (*name, with(making(name, *name), with(json!({"attempts": 1}), more.clone())))
+        (
+            *name,
+            with(
+                making(name, *name),
+                with(json!({"attempts": 1}), more.clone()),
+            ),
+        )
     }));
     repo.cast(agents, json!({"concurrency": 8, "nodes": nodes}));
 }
@@ -29,7 +35,11 @@ fn one_caller_fetches_for_all_and_expiring_it_makes_the_readers_stale() {
     repo.run(0);
     let first = repo.result("a");
     assert_eq!(
-        [repo.result("b"), repo.result("c"), repo.sh("$GATEWORK board fetch page | cksum")],
+        [
+            repo.result("b"),
+            repo.result("c"),
+            repo.sh("$GATEWORK board fetch page | cksum")
+        ],
         [&*first; 3]
     );
     assert!(first.ends_with(" 6000000"));
@@ -37,7 +47,10 @@ fn one_caller_fetches_for_all_and_expiring_it_makes_the_readers_stale() {
     repo.cli("board expire page", 0);
     assert_eq!(
         (repo.status("p"), repo.sh("ls .git/gatework/board/p")),
-        ("stale: a stale, b stale, c stale, d accepted".into(), "".into())
+        (
+            "stale: a stale, b stale, c stale, d accepted".into(),
+            "".into()
+        )
     );
     repo.run(0);
     assert_ne!(repo.result("a"), first);
@@ -66,12 +79,19 @@ fn an_entry_is_only_for_its_readers_and_each_may_select_a_part() {
         &repo,
         &[
             ("a", owner, json!({})),
-            ("b", "gatework board fetch k --select /card/0 > b", json!({"needs": "a"})),
+            (
+                "b",
+                "gatework board fetch k --select /card/0 > b",
+                json!({"needs": "a"}),
+            ),
             ("c", stranger, json!({"needs": "a"})),
         ],
     );
     repo.run(0);
-    assert_eq!(["a", "b", "c"].map(|name| repo.result(name)), ["\"gold\"", "4111", "1\n0"]);
+    assert_eq!(
+        ["a", "b", "c"].map(|name| repo.result(name)),
+        ["\"gold\"", "4111", "1\n0"]
+    );
     assert!(!repo.scratch.join("ran").exists());
     for (command, why) in [
         ("k --select /none", "nothing at /none"),
@@ -87,10 +107,23 @@ fn a_side_effect_repeats_for_no_attempt_not_even_after_it_failed() {
     let repo = Repo::new();
     let script = "gatework board once typo -- no-such-program; gatework board once typo -- true
         gatework board once mail -- sh -c 'echo sent >> $S/outbox; echo ticket-1; exit 3' > a; echo $? $GATEWORK_ATTEMPT >> a";
-    nodes(&repo, &[("a", script, json!({"attempts": 2, "contract": {"checks": "grep ' 2' a"}}))]);
+    nodes(
+        &repo,
+        &[(
+            "a",
+            script,
+            json!({"attempts": 2, "contract": {"checks": "grep ' 2' a"}}),
+        )],
+    );
     repo.run(0);
-    assert_eq!([repo.result("a"), repo.sh("cat $S/outbox")], ["ticket-1\n3 2", "sent"]);
-    assert_eq!(repo.json("board show", 0)["once"], json!({"mail": "failed", "typo": "done"}));
+    assert_eq!(
+        [repo.result("a"), repo.sh("cat $S/outbox")],
+        ["ticket-1\n3 2", "sent"]
+    );
+    assert_eq!(
+        repo.json("board show", 0)["once"],
+        json!({"mail": "failed", "typo": "done"})
+    );
 }
 
 #[test]
@@ -115,8 +148,14 @@ fn a_side_effect_that_a_crash_cut_off_waits_for_a_person() {
             &repo.json("wait p", 4)["reason"],
             &["did `mail` happen?", "gatework board resolve mail done"],
         );
-        has(&repo.cli("status p", 0).out, &["Answer: gatework board resolve mail done|again"]);
-        has(&repo.cli("board answer a yes", 1).err, &["board resolve mail"]);
+        has(
+            &repo.cli("status p", 0).out,
+            &["Answer: gatework board resolve mail done|again"],
+        );
+        has(
+            &repo.cli("board answer a yes", 1).err,
+            &["board resolve mail"],
+        );
         repo.release();
         repo.cli(&format!("board resolve mail {outcome}"), 0);
         repo.cli("wait p", 0);
@@ -152,8 +191,10 @@ fn a_wait_that_would_deadlock_is_refused() {
             "touch $S/{own}; until [ -e $S/{other} ]; do sleep 0.02; done; gatework board lock {other} -- true 2>> $S/err; echo $? > {own}"
         )
     };
-    let (first, second) =
-        (format!("gatework board lock a -- sh -c '{}'", inner("a", "b")), inner("b", "a"));
+    let (first, second) = (
+        format!("gatework board lock a -- sh -c '{}'", inner("a", "b")),
+        inner("b", "a"),
+    );
     let nested = "gatework board lock c -- gatework board lock c -- true; echo $? > c";
     nodes(
         &repo,
@@ -183,7 +224,9 @@ fn a_lock_is_freed_when_its_holder_is_killed_or_its_attempt_ends() {
 
 #[test]
 fn an_agent_in_a_container_reaches_the_board() {
-    let Some(repo) = Repo::on_docker() else { return };
+    let Some(repo) = Repo::on_docker() else {
+        return;
+    };
     let agent =
         json!({"run": "gatework board fetch k -- echo inside > a", "isolation": "container"});
     repo.commit_json(&json!({"agents": {"maker": agent}, "nodes": {"a": with(making("a", "maker"), json!({"task": "Do it."}))}}));
@@ -197,9 +240,14 @@ fn a_command_ends_whole_with_its_caller_and_with_a_lost_lock() {
     repo.one_node("touch a", "true", "");
     repo.run(0);
     repo.sh("echo 'sleep 600 & echo $! > $S/pid; touch $S/held; wait' > $S/deep");
-    let is_gone =
-        || repo.sh("grep -s State /proc/$(cat $S/pid)/status | grep -v Z || :").is_empty();
-    let command = format!("board --goal p lock db -- sh {}/deep", repo.scratch.display());
+    let is_gone = || {
+        repo.sh("grep -s State /proc/$(cat $S/pid)/status | grep -v Z || :")
+            .is_empty()
+    };
+    let command = format!(
+        "board --goal p lock db -- sh {}/deep",
+        repo.scratch.display()
+    );
     let mut caller = repo.spawn(&command);
     repo.until_held();
     assert!(!is_gone());
@@ -210,6 +258,9 @@ fn a_command_ends_whole_with_its_caller_and_with_a_lost_lock() {
     let caller = repo.spawn(&command);
     repo.until_held();
     repo.kill_daemon();
-    has(&ended(caller.wait_with_output().unwrap(), 3, "lock").err, &["`db` was lost"]);
+    has(
+        &ended(caller.wait_with_output().unwrap(), 3, "lock").err,
+        &["`db` was lost"],
+    );
     until("the grandchild to go", is_gone);
 }

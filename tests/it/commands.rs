@@ -27,7 +27,10 @@ fn validate_and_plan_work_from_a_subfolder_and_start_nothing() {
     repo.sh("echo 'chekcs: ok' > c.yml");
     let failure = repo.json("validate p.yaml", 2);
     assert_eq!(
-        (&failure["mistakes"][0]["file"], &failure["mistakes"][0]["line"]),
+        (
+            &failure["mistakes"][0]["file"],
+            &failure["mistakes"][0]["line"]
+        ),
         (&"c.yml".into(), &1.into())
     );
     repo.sh("test ! -e .git/gatework");
@@ -57,27 +60,46 @@ fn a_rejection_reads_at_a_glance_and_every_view_of_it_has_the_cause() {
     );
     let ran = repo.cli("run p.yaml", 1);
     insta::with_settings!({filters => [(r"\b[\d.]+m?s\b", "TIME")]}, { insta::assert_snapshot!(format!("{}{}", ran.err, ran.out)) });
-    for command in
-        ["report p", "report p export", "why p docs", "logs p export", "logs p export --json"]
-    {
+    for command in [
+        "report p",
+        "report p export",
+        "why p docs",
+        "logs p export",
+        "logs p export --json",
+    ] {
         let out = repo.cli(command, 0).out;
-        assert!(out.contains("quotes-are-2") && !out.contains('\u{1b}'), "{command}: {out}");
+        assert!(
+            out.contains("quotes-are-2") && !out.contains('\u{1b}'),
+            "{command}: {out}"
+        );
     }
     for format in ["text", "markdown", "html", "junit", "json"] {
-        has(&repo.cli(&format!("report p --format {format}"), 0).out, &["quotes-are-2"]);
+        has(
+            &repo.cli(&format!("report p --format {format}"), 0).out,
+            &["quotes-are-2"],
+        );
     }
     has(&repo.json("diff p export", 0)["diff"], &["+2"]);
-    has(&repo.cli("report p exprot", 2).err, &["did you mean `export`?"]);
+    has(
+        &repo.cli("report p exprot", 2).err,
+        &["did you mean `export`?"],
+    );
     assert_eq!(repo.json("status", 0)["goals"][0]["id"], "p");
 }
 
 #[test]
 fn logs_follow_an_agent_as_it_prints_and_a_closed_pipe_is_no_error() {
     let repo = Repo::new();
-    repo.one_node(&format!("echo early; {HOLD}; seq 200000; touch a"), "echo checked", "");
+    repo.one_node(
+        &format!("echo early; {HOLD}; seq 200000; touch a"),
+        "echo checked",
+        "",
+    );
     assert_eq!(repo.cli("submit p.yaml", 0).out, "p\n");
     let mut logs = repo.spawn("logs p a -f");
-    let mut lines = BufReader::new(logs.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let mut lines = BufReader::new(logs.stdout.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
     assert!(lines.any(|line| line == "early"));
     repo.release();
     assert!(lines.any(|line| line == "checked") && logs.wait().unwrap().success());
@@ -114,12 +136,17 @@ fn on_a_terminal_progress_is_live_and_a_paused_goal_stays_attached() {
     terminal
         .args(["-qefc", "stty cols 100 rows 24; $GATEWORK run p.yaml"])
         .arg(repo.scratch.join("screen"));
-    let terminal =
-        terminal.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::null()).spawn();
+    let terminal = terminal
+        .stdin(std::process::Stdio::piped())
+        .stdout(std::process::Stdio::null())
+        .spawn();
     let mut terminal = terminal.unwrap();
-    let (_keyboard, screen) =
-        (terminal.stdin.take(), || repo.sh("cat $S/screen 2> /dev/null || :"));
-    until("the hint", || screen().contains("0 of 1 accepted · waiting for: gatework approve p a"));
+    let (_keyboard, screen) = (terminal.stdin.take(), || {
+        repo.sh("cat $S/screen 2> /dev/null || :")
+    });
+    until("the hint", || {
+        screen().contains("0 of 1 accepted · waiting for: gatework approve p a")
+    });
     repo.cli("approve p a", 0);
     assert!(terminal.wait().unwrap().success());
     has(&screen(), &["\u{1b}[2K", "Land it: gatework land p"]);
@@ -132,14 +159,31 @@ fn status_lists_every_open_goal_and_only_the_last_twenty_that_closed() {
     repo.cli("run p.yaml --id open --objective open", 0);
     // Their ids fall as time goes on.
     for number in (10..32).rev() {
-        repo.cli(&format!("run p.yaml --id closed-{number} --objective {number}"), 0);
+        repo.cli(
+            &format!("run p.yaml --id closed-{number} --objective {number}"),
+            0,
+        );
         repo.cli(&format!("land closed-{number}"), 0);
     }
     let listed = repo.cli("status", 0).out;
-    has(&listed, &[" open ", "closed-10", "closed-29", "And 2 older goals: gatework status --all"]);
-    assert!(!listed.contains("closed-30") && !listed.contains("closed-31"), "{listed}");
+    has(
+        &listed,
+        &[
+            " open ",
+            "closed-10",
+            "closed-29",
+            "And 2 older goals: gatework status --all",
+        ],
+    );
+    assert!(
+        !listed.contains("closed-30") && !listed.contains("closed-31"),
+        "{listed}"
+    );
     assert_eq!(repo.cli("status --all", 0).out.lines().count(), 23);
-    assert_eq!(repo.json("status", 0)["goals"].as_array().unwrap().len(), 23);
+    assert_eq!(
+        repo.json("status", 0)["goals"].as_array().unwrap().len(),
+        23
+    );
 }
 
 #[test]
@@ -147,7 +191,10 @@ fn of_a_large_goal_a_person_sees_what_is_wrong_and_a_program_every_node() {
     let repo = Repo::new();
     let node = |at| {
         let inputs = json!({"inputs": format!("in{at}")});
-        (format!("n{at}"), with(making(&format!("n{at}"), "maker"), inputs))
+        (
+            format!("n{at}"),
+            with(making(&format!("n{at}"), "maker"), inputs),
+        )
     };
     repo.cast(
         json!({"maker": "touch $GATEWORK_NODE"}),
@@ -159,12 +206,24 @@ fn of_a_large_goal_a_person_sees_what_is_wrong_and_a_program_every_node() {
     assert_eq!(repo.run(0)["nodes"].as_object().unwrap().len(), 201);
     repo.commit("touch in7");
     let shown = repo.cli("status p", 0).out;
-    has(&shown, &["n7  stale", "200 nodes accepted", "gatework why p n7"]);
+    has(
+        &shown,
+        &["n7  stale", "200 nodes accepted", "gatework why p n7"],
+    );
     assert!(!shown.contains("n8"), "{shown}");
     let goal = repo.json("status p", 0);
-    assert_eq!((goal["nodes"].as_object().unwrap().len(), goal.get("unlisted")), (201, None));
     assert_eq!(
-        (&goal["nodes"]["n8"]["usage"]["calls"], &goal["usage"]["calls"]),
+        (
+            goal["nodes"].as_object().unwrap().len(),
+            goal.get("unlisted")
+        ),
+        (201, None)
+    );
+    assert_eq!(
+        (
+            &goal["nodes"]["n8"]["usage"]["calls"],
+            &goal["usage"]["calls"]
+        ),
         (&json!(1), &json!(201))
     );
 }

@@ -17,7 +17,11 @@ fn chain(repo: &Repo, budget: Value) {
 
 #[test]
 fn each_kind_of_budget_stops_the_next_agent_and_a_larger_one_carries_on() {
-    for budget in [json!({"usd": 0.8}), json!({"tokens": 111}), json!({"calls": 2})] {
+    for budget in [
+        json!({"usd": 0.8}),
+        json!({"tokens": 111}),
+        json!({"calls": 2}),
+    ] {
         let repo = Repo::new();
         chain(&repo, budget);
         let goal = repo.run(4);
@@ -49,7 +53,11 @@ fn a_running_agent_is_stopped_at_its_nodes_budget_and_keeps_its_work_and_its_att
         let goal = repo.run(4);
         assert_eq!(states(&goal), "paused: a waiting, b accepted");
         assert_eq!(
-            [&goal["usage"]["usd"], &goal["usage"]["partial"], &goal["nodes"]["b"]["usage"]["usd"]],
+            [
+                &goal["usage"]["usd"],
+                &goal["usage"]["partial"],
+                &goal["nodes"]["b"]["usage"]["usd"]
+            ],
             [&json!(0.4), &json!(true), &Value::Null]
         );
         repo.assert_clean();
@@ -107,15 +115,31 @@ fn the_next_agent_takes_over_and_stats_count_only_what_was_accepted() {
 
     let stats = repo.json("stats", 0);
     let figures = |of: &Value| {
-        let keys =
-            ["accepted", "first_passes", "first_attempts", "usd_per_accepted", "calls_saved"];
+        let keys = [
+            "accepted",
+            "first_passes",
+            "first_attempts",
+            "usd_per_accepted",
+            "calls_saved",
+        ];
         Value::from_iter(
-            keys.iter().map(|key| of[key].clone()).chain([of["rejected"]["usd"].clone()]),
+            keys.iter()
+                .map(|key| of[key].clone())
+                .chain([of["rejected"]["usd"].clone()]),
         )
     };
-    assert_eq!(figures(&stats["agents"]["cheap"]), json!([1, 1, 2, 1.2, 0, 0.8]));
-    assert_eq!(figures(&stats["agents"]["strong"]), json!([1, 1, 1, 0.4, 1, null]));
-    assert_eq!(figures(&stats["pipelines"]["p.yaml"]), json!([2, 1, 2, 0.8, 1, 0.8]));
+    assert_eq!(
+        figures(&stats["agents"]["cheap"]),
+        json!([1, 1, 2, 1.2, 0, 0.8])
+    );
+    assert_eq!(
+        figures(&stats["agents"]["strong"]),
+        json!([1, 1, 1, 0.4, 1, null])
+    );
+    assert_eq!(
+        figures(&stats["pipelines"]["p.yaml"]),
+        json!([2, 1, 2, 0.8, 1, 0.8])
+    );
     repo.cli("land p", 0);
     repo.cli("gc", 0);
     assert_eq!(repo.json("stats", 0), stats);

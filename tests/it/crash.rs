@@ -14,7 +14,11 @@ fn factory(repo: &Repo) {
         )
     };
     let nodes = [
-        node("a", "echo a >> log", "owns: log, attempts: 1, contract: {checks: '! grep -s war d'}"),
+        node(
+            "a",
+            "echo a >> log",
+            "owns: log, attempts: 1, contract: {checks: '! grep -s war d'}",
+        ),
         node(
             "b",
             "echo b >> log",
@@ -45,7 +49,11 @@ fn random_kills_lose_nothing_repeat_nothing_and_leave_nothing() {
         factory(&repo);
         repo.cli("submit p.yaml", 0);
         let finished = || {
-            Vec::from_iter(repo.sh("cat $S/finished 2> /dev/null || :").lines().map(String::from))
+            Vec::from_iter(
+                repo.sh("cat $S/finished 2> /dev/null || :")
+                    .lines()
+                    .map(String::from),
+            )
         };
         let (mut attempts, mut at_restarts) = (0, Vec::new());
         loop {
@@ -83,7 +91,10 @@ fn random_kills_lose_nothing_repeat_nothing_and_leave_nothing() {
         for before in at_restarts {
             let repeated =
                 &BTreeSet::from_iter(&before) & &BTreeSet::from_iter(&all[before.len()..]);
-            assert!(repeated.is_empty(), "round {round} called {repeated:?} again");
+            assert!(
+                repeated.is_empty(),
+                "round {round} called {repeated:?} again"
+            );
         }
         repo.assert_clean();
         if on_docker {

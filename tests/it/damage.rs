@@ -5,7 +5,10 @@ use crate::watching::Events;
 
 fn sql(repo: &Repo, statements: &str) {
     let script = "import sqlite3, sys; sqlite3.connect('.git/gatework/state.db', timeout=60).executescript(sys.argv[1])";
-    let output = repo.command("/usr/bin/python3").args(["-c", script, statements]).output();
+    let output = repo
+        .command("/usr/bin/python3")
+        .args(["-c", script, statements])
+        .output();
     ended(output.unwrap(), 0, statements);
 }
 
@@ -28,18 +31,37 @@ fn loose(revision: &str) -> String {
 
 #[test]
 fn a_damaged_record_takes_only_its_own_goal() {
-    let tables =
-        ["goals", "nodes", "attempts", "evidence", "proofs", "documents", "charges", "events"];
+    let tables = [
+        "goals",
+        "nodes",
+        "attempts",
+        "evidence",
+        "proofs",
+        "documents",
+        "charges",
+        "events",
+    ];
     for (at, table) in tables.into_iter().enumerate() {
         let repo = two_goals();
         let garbage = ["substr(record, 9)", "CAST(x'ff00fe' AS TEXT)"][at % 2];
         let column = if table == "goals" { "id" } else { "goal" };
-        sql(&repo, &format!("UPDATE {table} SET record = {garbage} WHERE {column} = 'q'"));
-        assert_eq!(repo.json("status", 0)["goals"].as_array().unwrap().len(), 2, "{table}");
+        sql(
+            &repo,
+            &format!("UPDATE {table} SET record = {garbage} WHERE {column} = 'q'"),
+        );
+        assert_eq!(
+            repo.json("status", 0)["goals"].as_array().unwrap().len(),
+            2,
+            "{table}"
+        );
         for command in ["stats", "run p.yaml --id r", "gc", "report p", "land p"] {
             repo.cli(command, 0);
         }
-        assert_eq!(repo.json("gc --forget q", 0)["forgotten"][0], "q", "{table}");
+        assert_eq!(
+            repo.json("gc --forget q", 0)["forgotten"][0],
+            "q",
+            "{table}"
+        );
         repo.cli("run p.yaml --id q", 0);
     }
 }
@@ -53,26 +75,40 @@ fn a_damaged_goal_says_so_and_keeps_all_that_it_had() {
     );
     let listed = &repo.json("status", 0)["goals"][1];
     assert_eq!(listed["state"], "error");
-    has(&listed["reason"], &["goal q is damaged", "gatework gc --forget q"]);
+    has(
+        &listed["reason"],
+        &["goal q is damaged", "gatework gc --forget q"],
+    );
     assert_eq!(repo.json("stats", 0)["damaged"][0], "q");
     repo.sh(
         "git branch -qD gatework/q; git reflog expire --expire=now --all; git gc -q --prune=now",
     );
     has(&repo.cli("gc", 0).err, &["goal q is damaged"]);
 
-    sql(&repo, "UPDATE nodes SET record = replace(record, 'accepued', 'accepted')");
+    sql(
+        &repo,
+        "UPDATE nodes SET record = replace(record, 'accepued', 'accepted')",
+    );
     repo.cli("land q", 0);
 }
 
 #[test]
 fn a_damaged_object_is_copied_from_the_repository_again() {
-    for object in
-        ["main:README.md", "main:many", "main^{tree}", "main", "gatework/p:a", "gatework/p"]
-    {
+    for object in [
+        "main:README.md",
+        "main:many",
+        "main^{tree}",
+        "main",
+        "gatework/p:a",
+        "gatework/p",
+    ] {
         for command in ["run p.yaml --id r", "gc", "land p"] {
             let repo = two_goals();
             let damage = if command == "gc" { "echo garbage" } else { ":" };
-            repo.sh(&format!("file={}; rm $file; {damage} > $file", loose(object)));
+            repo.sh(&format!(
+                "file={}; rm $file; {damage} > $file",
+                loose(object)
+            ));
             repo.cli(command, 0);
             repo.cli("reproduce p", 0);
         }
@@ -89,7 +125,9 @@ fn a_damaged_pack_gives_up_what_is_sound_in_it() {
         let repo = two_goals();
         repo.cli("gc", 0);
         repo.cli("daemon stop", 0);
-        repo.sh(&format!("cd .git/gatework/objects.git/objects/pack; chmod u+w *; {damage}"));
+        repo.sh(&format!(
+            "cd .git/gatework/objects.git/objects/pack; chmod u+w *; {damage}"
+        ));
         for command in ["run p.yaml --id r", "gc", "land p"] {
             repo.cli(command, 0);
         }
@@ -103,7 +141,10 @@ fn an_object_that_is_lost_for_good_takes_only_its_own_goal() {
         "file={}; rm $file; : > $file; git branch -qD gatework/q; git reflog expire --expire=now --all; git gc -q --prune=now",
         loose("gatework/q:a")
     ));
-    has(&repo.cli("land q", 3).err, &["the repository has no copy", "gc --forget"]);
+    has(
+        &repo.cli("land q", 3).err,
+        &["the repository has no copy", "gc --forget"],
+    );
     repo.cli("gc", 0);
     repo.cli("land p", 0);
 }
@@ -116,12 +157,18 @@ fn a_ruling_that_cannot_be_stored_is_not_acknowledged() {
         &repo,
         "CREATE TRIGGER refuse BEFORE INSERT ON contributions BEGIN SELECT RAISE(ABORT, 'no room'); END",
     );
-    has(&repo.cli("board decide colour red --goal p", 3).err, &["can't write", "no room"]);
+    has(
+        &repo.cli("board decide colour red --goal p", 3).err,
+        &["can't write", "no room"],
+    );
     assert!(!repo.cli("board show --goal p", 0).out.contains("red"));
 
     sql(&repo, "DROP TRIGGER refuse");
     until("the database", || {
-        repo.spawn("board decide size big --goal p").wait().unwrap().success()
+        repo.spawn("board decide size big --goal p")
+            .wait()
+            .unwrap()
+            .success()
     });
     let before = repo.json("board show --goal p", 0)["decisions"].clone();
     repo.cli("daemon stop", 0);
@@ -132,12 +179,19 @@ fn a_ruling_that_cannot_be_stored_is_not_acknowledged() {
 #[test]
 fn a_watch_outlasts_a_database_error() {
     let repo = two_goals();
-    sql(&repo, "UPDATE goals SET record = '!' || record WHERE id = 'q'");
+    sql(
+        &repo,
+        "UPDATE goals SET record = '!' || record WHERE id = 'q'",
+    );
     let events = Events::of(&repo);
     until("the error to be logged", || {
-        repo.sh("cat .git/gatework/daemon.log").contains("can't look at q")
+        repo.sh("cat .git/gatework/daemon.log")
+            .contains("can't look at q")
     });
-    sql(&repo, "UPDATE goals SET record = substr(record, 2) WHERE id = 'q'");
+    sql(
+        &repo,
+        "UPDATE goals SET record = substr(record, 2) WHERE id = 'q'",
+    );
     repo.commit("echo more >> README.md");
     events.until(|event| event["goal"] == "q" && event["state"] == "stale");
 }
@@ -152,7 +206,9 @@ fn a_daemon_that_died_while_it_created_the_database_leaves_a_usable_one() {
 
 #[test]
 fn a_lost_object_is_not_blamed_on_docker() {
-    let Some(repo) = Repo::on_docker() else { return };
+    let Some(repo) = Repo::on_docker() else {
+        return;
+    };
     repo.one_node("echo paid > a", "false", "attempts: 1");
     repo.run(1);
     repo.sh("rm .git/gatework/objects.git/objects/$(echo paid | git hash-object --stdin | sed 's,..,&/,')");

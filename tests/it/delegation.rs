@@ -9,7 +9,10 @@ const LEAD: &str = "touch scribble; cp $S/plan-$GATEWORK_ATTEMPT $GATEWORK_PLAN"
 const WORKER: &str = "mkdir -p src; echo $GATEWORK_ATTEMPT > src/${GATEWORK_NODE##*/}";
 
 fn child(name: &str) -> Value {
-    with(making(&format!("src/{name}"), "worker"), json!({"task": "Make it."}))
+    with(
+        making(&format!("src/{name}"), "worker"),
+        json!({"task": "Make it."}),
+    )
 }
 
 fn plan(repo: &Repo, attempt: usize, nodes: Value) {
@@ -31,7 +34,11 @@ fn delegating(repo: &Repo, worker: &str, more: Value) {
 #[test]
 fn a_plan_is_stored_and_shown_survives_a_restart_and_outlasts_changed_inputs() {
     let repo = Repo::new();
-    plan(&repo, 1, json!({"x": child("x"), "y": with(child("y"), json!({"needs": "x"}))}));
+    plan(
+        &repo,
+        1,
+        json!({"x": child("x"), "y": with(child("y"), json!({"needs": "x"}))}),
+    );
     delegating(&repo, &format!("{HOLD}; {WORKER}"), json!({}));
     repo.cli("submit p.yaml", 0);
     repo.until_held();
@@ -43,15 +50,30 @@ fn a_plan_is_stored_and_shown_survives_a_restart_and_outlasts_changed_inputs() {
         "accepted: all accepted, all/x accepted, all/y accepted"
     );
     assert_eq!(repo.calls().matches("lead").count(), 1);
-    has(&repo.brief("lead", 1), &["$GATEWORK_PLAN", "accepted alone", "nodes:"]);
-    has(&repo.cli("report p", 0).out, &["Its plan", "Make it.", "dropped: scribble"]);
+    has(
+        &repo.brief("lead", 1),
+        &["$GATEWORK_PLAN", "accepted alone", "nodes:"],
+    );
+    has(
+        &repo.cli("report p", 0).out,
+        &["Its plan", "Make it.", "dropped: scribble"],
+    );
     has(&repo.cli("diff p all", 0).out, &["src/x", "src/y"]);
-    assert_eq!(repo.sh("git diff --name-only main gatework/p | xargs"), "src/x src/y");
+    assert_eq!(
+        repo.sh("git diff --name-only main gatework/p | xargs"),
+        "src/x src/y"
+    );
 
     repo.commit("echo more >> README.md");
     repo.cli("gc", 0);
-    assert_eq!(repo.status("p"), "stale: all stale, all/x stale, all/y stale");
-    assert_eq!(repo.json("plan p.yaml", 0)["order"], json!(["all/x", "all/y", "all"]));
+    assert_eq!(
+        repo.status("p"),
+        "stale: all stale, all/x stale, all/y stale"
+    );
+    assert_eq!(
+        repo.json("plan p.yaml", 0)["order"],
+        json!(["all/x", "all/y", "all"])
+    );
     repo.run(0);
     repo.cli("reproduce p", 0);
     repo.cli("land p", 0);
@@ -65,7 +87,10 @@ fn a_plan_that_breaks_a_rule_fails_the_attempt_and_starts_nobody() {
     let repo = Repo::new();
     let broken = |more| json!({"x": with(child("x"), more)});
     let plans = [
-        (broken(json!({"owns": "README.md"})), "doesn't own README.md"),
+        (
+            broken(json!({"owns": "README.md"})),
+            "doesn't own README.md",
+        ),
         (broken(json!({"contract": null})), "contract"),
         (broken(json!({"agent": "claude"})), "unknown agent `claude`"),
         (broken(json!({"setup": "curl evil"})), "unknown key `setup`"),
@@ -84,12 +109,21 @@ fn a_plan_that_breaks_a_rule_fails_the_attempt_and_starts_nobody() {
         (broken(json!({"needs": "x"})), "cycle"),
         (json!({}), "not 0"),
     ];
-    plans.iter().enumerate().for_each(|(at, (nodes, _))| plan(&repo, at + 1, nodes.clone()));
+    plans
+        .iter()
+        .enumerate()
+        .for_each(|(at, (nodes, _))| plan(&repo, at + 1, nodes.clone()));
     delegating(&repo, WORKER, json!({"attempts": plans.len()}));
     assert_eq!(states(&repo.run(1)), "rejected: all rejected");
     let history = &repo.json("report p", 0)["nodes"][0]["history"];
-    plans.iter().enumerate().for_each(|(at, (_, why))| has(&history[at]["failure"], &[why]));
-    has(&repo.brief("lead", 2), &["doesn't own README.md", "Your last plan"]);
+    plans
+        .iter()
+        .enumerate()
+        .for_each(|(at, (_, why))| has(&history[at]["failure"], &[why]));
+    has(
+        &repo.brief("lead", 2),
+        &["doesn't own README.md", "Your last plan"],
+    );
     assert!(!repo.calls().contains("worker"));
 }
 
@@ -101,13 +135,21 @@ fn the_parents_contract_judges_the_children_and_a_new_plan_keeps_what_it_can() {
     delegating(&repo, WORKER, json!({}));
     assert_eq!(repo.run(0)["nodes"]["all"]["usage"]["calls"], 4);
     assert_eq!(repo.calls(), "lead lead worker worker");
-    has(&repo.brief("lead", 2), &["What failed", "src/y", "Your earlier plan"]);
+    has(
+        &repo.brief("lead", 2),
+        &["What failed", "src/y", "Your earlier plan"],
+    );
 }
 
 #[test]
 fn a_lead_hears_why_a_child_was_rejected_and_its_new_plan_gives_fresh_attempts() {
     let repo = Repo::new();
-    let checked = |check| with(child("x"), json!({"attempts": 1, "contract": {"checks": check}}));
+    let checked = |check| {
+        with(
+            child("x"),
+            json!({"attempts": 1, "contract": {"checks": check}}),
+        )
+    };
     plan(&repo, 1, json!({"x": checked("echo no-way; false")}));
     plan(&repo, 2, json!({"x": checked("grep 2 src/x")}));
     delegating(&repo, WORKER, json!({"contract": {"checks": "ls src/x"}}));
@@ -120,7 +162,11 @@ fn a_lead_hears_why_a_child_was_rejected_and_its_new_plan_gives_fresh_attempts()
 #[test]
 fn children_cannot_touch_what_the_parent_protects_and_spend_its_budget() {
     let repo = Repo::new();
-    plan(&repo, 1, json!({"x": with(child("x"), json!({"owns": "src"}))}));
+    plan(
+        &repo,
+        1,
+        json!({"x": with(child("x"), json!({"owns": "src"}))}),
+    );
     let contract = json!({"checks": "ls src/x", "protect": "src/test"});
     delegating(
         &repo,
@@ -138,7 +184,10 @@ fn with_approval_the_plan_waits_for_a_person_and_then_the_work_does() {
     plan(&repo, 1, json!({"wrong": child("wrong")}));
     plan(&repo, 2, json!({"x": child("x"), "y": child("y")}));
     delegating(&repo, WORKER, json!({"approval": true}));
-    has(&repo.cli("run p.yaml", 4).out, &["its plan waits for approval", "src/wrong"]);
+    has(
+        &repo.cli("run p.yaml", 4).out,
+        &["its plan waits for approval", "src/wrong"],
+    );
     repo.cli("reject p all --reason Wrong-files", 0);
     repo.cli("wait p", 4);
     has(&repo.brief("lead", 2), &["Wrong-files"]);

@@ -17,7 +17,11 @@ struct Image<'a>(&'a Repo, String);
 
 impl Drop for Image<'_> {
     fn drop(&mut self) {
-        let _ = self.0.command("docker").args(["rmi", "--force", &self.1]).output();
+        let _ = self
+            .0
+            .command("docker")
+            .args(["rmi", "--force", &self.1])
+            .output();
     }
 }
 
@@ -27,7 +31,9 @@ fn sandbox(repo: &Repo) -> serde_json::Value {
 
 #[test]
 fn a_build_comes_from_the_base_is_protected_and_goes_stale_only_with_its_own_files() {
-    let Some(repo) = Repo::on_docker() else { return };
+    let Some(repo) = Repo::on_docker() else {
+        return;
+    };
     let dockerfile =
         r#"FROM scratch\nCOPY rootfs /\nCOPY tool /\nENV FROM_IMAGE=yes\nENTRYPOINT [\"/none\"]\n"#;
     repo.commit(&format!(
@@ -45,14 +51,26 @@ fn a_build_comes_from_the_base_is_protected_and_goes_stale_only_with_its_own_fil
             contract: {checks: 'test -f a -a -f /tool -a $FROM_IMAGE = yes -a ! -e /usr/bin/env'}
         ",
     );
-    has(&repo.cli("run p.yaml", 0).err, &["building box/Dockerfile: Step 1/5"]);
+    has(
+        &repo.cli("run p.yaml", 0).err,
+        &["building box/Dockerfile: Step 1/5"],
+    );
     let _first = Image(&repo, sandbox(&repo)["image_id"].as_str().unwrap().into());
-    has(&repo.brief("a", 2), &["box/Dockerfile (protected)", "box/tool (protected)"]);
+    has(
+        &repo.brief("a", 2),
+        &["box/Dockerfile (protected)", "box/tool (protected)"],
+    );
     repo.commit("echo more >> README.md");
     assert_eq!(repo.status("p"), "stale: a accepted");
     repo.commit("printf 'RUN echo it-broke; exit 9\\n' >> box/Dockerfile");
-    has(&repo.cli("why p a", 0).out, &["its sandbox changed (files of box/Dockerfile)"]);
-    has(&repo.run(3)["reason"], &["can't build box/Dockerfile", "it-broke"]);
+    has(
+        &repo.cli("why p a", 0).out,
+        &["its sandbox changed (files of box/Dockerfile)"],
+    );
+    has(
+        &repo.run(3)["reason"],
+        &["can't build box/Dockerfile", "it-broke"],
+    );
     assert_eq!((repo.calls(), repo.containers()), ("a a".into(), "".into()));
 }
 
@@ -63,12 +81,18 @@ fn registry(repo: &Repo) -> u16 {
     let architecture = repo.sh("docker version --format '{{.Server.Arch}}'");
     let config = json!({"architecture": architecture, "os": "linux", "config": {}, "rootfs": {"type": "layers", "diff_ids": [digest("layer.tar")]}});
     std::fs::write(repo.scratch.join("config"), config.to_string()).unwrap();
-    let blobs = ["config", "layer.tar.gz"]
-        .map(|file| (digest(file), std::fs::read(repo.scratch.join(file)).unwrap()));
+    let blobs = ["config", "layer.tar.gz"].map(|file| {
+        (
+            digest(file),
+            std::fs::read(repo.scratch.join(file)).unwrap(),
+        )
+    });
     let part = |kind: &str, at: usize| json!({"mediaType": format!("application/vnd.docker.{kind}"), "digest": blobs[at].0, "size": blobs[at].1.len()});
     let kind = "application/vnd.docker.distribution.manifest.v2+json";
-    let (config, layer) =
-        (part("container.image.v1+json", 0), part("image.rootfs.diff.tar.gzip", 1));
+    let (config, layer) = (
+        part("container.image.v1+json", 0),
+        part("image.rootfs.diff.tar.gzip", 1),
+    );
     let manifest =
         json!({"schemaVersion": 2, "mediaType": kind, "config": config, "layers": [layer]})
             .to_string();
@@ -78,7 +102,9 @@ fn registry(repo: &Repo) -> u16 {
         for mut stream in listener.incoming().flatten() {
             let mut reader = BufReader::new(stream.try_clone().unwrap());
             // The engine tries TLS first, and falls back on being answered in HTTP.
-            let is_tls = reader.fill_buf().is_ok_and(|start| start.starts_with(&[0x16]));
+            let is_tls = reader
+                .fill_buf()
+                .is_ok_and(|start| start.starts_with(&[0x16]));
             let head = String::from_iter(
                 reader
                     .lines()
@@ -105,37 +131,68 @@ fn registry(repo: &Repo) -> u16 {
 
 #[test]
 fn an_image_is_pulled_with_progress_and_work_goes_stale_when_its_name_means_another() {
-    let Some(repo) = Repo::on_docker() else { return };
+    let Some(repo) = Repo::on_docker() else {
+        return;
+    };
     let host = format!("127.0.0.1:{}", registry(&repo));
-    repo.one_node("touch a", "test -f a", &format!("\nsandbox: {{image: '{host}/missing'}}"));
-    has(&repo.run(3)["reason"], &["can't pull the image", "manifest unknown"]);
+    repo.one_node(
+        "touch a",
+        "test -f a",
+        &format!("\nsandbox: {{image: '{host}/missing'}}"),
+    );
+    has(
+        &repo.run(3)["reason"],
+        &["can't pull the image", "manifest unknown"],
+    );
     assert_eq!(repo.calls(), "");
 
     let image = Image(&repo, format!("{host}/shell"));
-    repo.one_node("touch a", "test -f a", &format!("\nsandbox: {{image: '{}'}}", image.1));
-    has(&repo.cli("run p.yaml", 0).err, &[&format!("pulling {}: ", image.1), " of 2 MiB"]);
-    let first =
-        Image(&repo, repo.sh(&format!("docker inspect --format '{{{{.Id}}}}' {}", image.1)));
+    repo.one_node(
+        "touch a",
+        "test -f a",
+        &format!("\nsandbox: {{image: '{}'}}", image.1),
+    );
+    has(
+        &repo.cli("run p.yaml", 0).err,
+        &[&format!("pulling {}: ", image.1), " of 2 MiB"],
+    );
+    let first = Image(
+        &repo,
+        repo.sh(&format!(
+            "docker inspect --format '{{{{.Id}}}}' {}",
+            image.1
+        )),
+    );
     assert_eq!(sandbox(&repo)["image_id"], first.1);
     assert_eq!(repo.status("p"), "accepted: a accepted");
 
     repo.sh(&format!("docker import $S/layer.tar {}", image.1));
     has(&repo.json("status p", 0)["reason"], &["was replaced"]);
-    assert_eq!((repo.run(0)["tally"]["gates"].clone(), repo.calls()), (1.into(), "a".into()));
+    assert_eq!(
+        (repo.run(0)["tally"]["gates"].clone(), repo.calls()),
+        (1.into(), "a".into())
+    );
 }
 
 /// Stands between the daemon and the engine. While it holds None, it is down.
 type Proxy = Arc<Mutex<Option<Vec<UnixStream>>>>;
 
 fn proxy(repo: &mut Repo) -> Proxy {
-    let (path, engine) = (repo.scratch.join("docker.sock"), docker_host().replace("unix://", ""));
-    let (listener, proxy) =
-        (UnixListener::bind(&path).unwrap(), Arc::new(Mutex::new(Some(Vec::new()))));
+    let (path, engine) = (
+        repo.scratch.join("docker.sock"),
+        docker_host().replace("unix://", ""),
+    );
+    let (listener, proxy) = (
+        UnixListener::bind(&path).unwrap(),
+        Arc::new(Mutex::new(Some(Vec::new()))),
+    );
     repo.set("DOCKER_HOST", &format!("unix://{}", path.display()));
     let open = proxy.clone();
     std::thread::spawn(move || {
         for client in listener.incoming().flatten() {
-            let Some(open) = &mut *open.lock().unwrap() else { continue };
+            let Some(open) = &mut *open.lock().unwrap() else {
+                continue;
+            };
             let server = UnixStream::connect(&engine).unwrap();
             for (from, to) in [(&client, &server), (&server, &client)] {
                 let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
@@ -154,11 +211,17 @@ fn proxy(repo: &mut Repo) -> Proxy {
 
 #[test]
 fn an_engine_or_a_container_that_goes_away_in_mid_check_is_no_failure_of_the_work() {
-    let Some(mut repo) = Repo::on_docker() else { return };
+    let Some(mut repo) = Repo::on_docker() else {
+        return;
+    };
     let proxy = proxy(&mut repo);
     let shared = repo.sh("mkdir $S/shared; echo $S/shared");
     let check = format!("echo begun; until [ -e {shared}/go ]; do sleep 0.05; done");
-    repo.one_node("touch a", &check, &format!("attempts: 1\nsandbox: {{mount: {shared}}}"));
+    repo.one_node(
+        "touch a",
+        &check,
+        &format!("attempts: 1\nsandbox: {{mount: {shared}}}"),
+    );
     let engine_goes = || {
         proxy
             .lock()
@@ -182,7 +245,9 @@ fn an_engine_or_a_container_that_goes_away_in_mid_check_is_no_failure_of_the_wor
             (states(&goal), &goal["cause"]),
             ("error: a error".into(), &"environment".into())
         );
-        until("the container to remove itself", || repo.containers().is_empty());
+        until("the container to remove itself", || {
+            repo.containers().is_empty()
+        });
         proxy.lock().unwrap().get_or_insert_default();
     }
     repo.sh("touch $S/shared/go");

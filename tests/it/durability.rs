@@ -18,7 +18,13 @@ impl Traced {
         let repo = Repo::new();
         let tracer = repo
             .command("strace")
-            .args(["--follow-forks", "--seccomp-bpf", "-y", "-qq", "--signal=none"])
+            .args([
+                "--follow-forks",
+                "--seccomp-bpf",
+                "-y",
+                "-qq",
+                "--signal=none",
+            ])
             .args(["--trace=fsync,fdatasync", "--output"])
             .arg(repo.scratch.join("syncs"))
             .args([BINARY, "daemon"])
@@ -30,7 +36,11 @@ impl Traced {
     }
 
     fn syncs(&self) -> Vec<String> {
-        self.repo.sh("cat $S/syncs").lines().map(String::from).collect()
+        self.repo
+            .sh("cat $S/syncs")
+            .lines()
+            .map(String::from)
+            .collect()
     }
 
     /// The syncs that happen while a command runs.
@@ -51,13 +61,20 @@ impl Drop for Traced {
 #[test]
 fn an_artifact_is_synced_before_the_record_that_names_it() {
     let traced = Traced::new();
-    traced.repo.one_node("echo paid > a", "false", "attempts: 1");
+    traced
+        .repo
+        .one_node("echo paid > a", "false", "attempts: 1");
     let syncs = traced.syncs_of("run p.yaml", 1);
     let blob = traced.repo.sh("echo paid | git hash-object --stdin");
-    let (_, after_the_blob) = syncs.split_once(&format!("{}/{}", &blob[..2], &blob[2..])).unwrap();
+    let (_, after_the_blob) = syncs
+        .split_once(&format!("{}/{}", &blob[..2], &blob[2..]))
+        .unwrap();
     has(&syncs, &[&format!("objects/{}>", &blob[..2])]);
     // One commit has the attempt, and one the end of the run.
-    assert!(after_the_blob.matches(LOG_OF_COMMITS).count() >= 2, "{syncs}");
+    assert!(
+        after_the_blob.matches(LOG_OF_COMMITS).count() >= 2,
+        "{syncs}"
+    );
 }
 
 #[test]
@@ -89,12 +106,17 @@ fn a_once_is_synced_before_its_command_runs_and_with_its_output() {
     repo.one_node("touch a", "true", "");
     repo.run(0);
     let before = traced.syncs().len();
-    let during: usize =
-        repo.sh("$GATEWORK board once mail --goal p -- sh -c 'wc -l < $S/syncs'").parse().unwrap();
+    let during: usize = repo
+        .sh("$GATEWORK board once mail --goal p -- sh -c 'wc -l < $S/syncs'")
+        .parse()
+        .unwrap();
     let syncs = traced.syncs();
     has(&syncs[before..during].join("\n"), &[LOG_OF_COMMITS]);
     let afterwards = syncs[during..].join("\n");
-    has(afterwards.split_once("board/p/value-").unwrap().1, &[LOG_OF_COMMITS]);
+    has(
+        afterwards.split_once("board/p/value-").unwrap().1,
+        &[LOG_OF_COMMITS],
+    );
 }
 
 #[test]

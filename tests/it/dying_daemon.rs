@@ -19,7 +19,10 @@ fn replace_the_daemon(repo: &mut Repo, script: &str) {
         }"#;
     std::fs::write(repo.scratch.join("replace.c"), source).unwrap();
     repo.sh("cc -shared -fPIC -o $S/replace.so $S/replace.c");
-    repo.set("LD_PRELOAD", repo.scratch.join("replace.so").to_str().unwrap());
+    repo.set(
+        "LD_PRELOAD",
+        repo.scratch.join("replace.so").to_str().unwrap(),
+    );
     repo.set("INSTEAD", &format!("echo >> $S/starts; {script}"));
 }
 
@@ -53,8 +56,15 @@ fn death_by_a_signal_is_reported_with_its_name() {
     let repo = Repo::new();
     repo.sh("$GATEWORK status; $GATEWORK daemon stop");
     let script = "ulimit -c 0; ulimit -f 1; exec $GATEWORK status";
-    let ran = ended(repo.command("sh").args(["-c", script]).output().unwrap(), 3, script);
-    has(&ran.err, &["the daemon keeps dying", "SIGXFSZ", "daemon.log"]);
+    let ran = ended(
+        repo.command("sh").args(["-c", script]).output().unwrap(),
+        3,
+        script,
+    );
+    has(
+        &ran.err,
+        &["the daemon keeps dying", "SIGXFSZ", "daemon.log"],
+    );
 }
 
 #[test]
@@ -64,14 +74,20 @@ fn an_exit_with_0_is_a_death() {
 
 #[test]
 fn an_exit_with_1_is_a_death_unless_the_lock_was_taken() {
-    has(&complaint("echo no library >&2; exit 1"), &["it exited with 1", "It said:\n  no library"]);
+    has(
+        &complaint("echo no library >&2; exit 1"),
+        &["it exited with 1", "It said:\n  no library"],
+    );
 }
 
 #[test]
 fn a_panic_is_reported_with_what_this_daemon_logged() {
     let script = r#"mkdir -p .git/gatework
         echo "panic number $(wc -l < $S/starts)" >> .git/gatework/daemon.log; exit 101"#;
-    has(&complaint(script), &["it panicked", "It logged:\n  panic number 6\nIts log is"]);
+    has(
+        &complaint(script),
+        &["it panicked", "It logged:\n  panic number 6\nIts log is"],
+    );
 }
 
 #[test]
@@ -79,7 +95,10 @@ fn a_refusal_to_start_is_reported_at_once_with_the_death_before_it() {
     let mut repo = Repo::new();
     let script = "[ $(wc -l < $S/starts) = 1 ] && kill -KILL $$; echo error: damaged >&2; exit 3";
     replace_the_daemon(&mut repo, script);
-    has(&repo.cli("status", 3).err, &["didn't start: damaged", "before it died", "SIGKILL"]);
+    has(
+        &repo.cli("status", 3).err,
+        &["didn't start: damaged", "before it died", "SIGKILL"],
+    );
     assert_eq!(repo.sh("wc -l < $S/starts"), "2");
 }
 
@@ -110,8 +129,12 @@ fn an_assistant_is_told_how_the_daemon_died() {
     let mut repo = Repo::new();
     replace_the_daemon(&mut repo, "kill -KILL $$");
     let mut command = repo.command(BINARY);
-    let mut server =
-        command.arg("mcp").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut server = command
+        .arg("mcp")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut input = server.stdin.take().unwrap();
     let mut replies = BufReader::new(server.stdout.take().unwrap()).lines();
     let client = json!({"name": "test", "version": "1"});
@@ -124,7 +147,10 @@ fn an_assistant_is_told_how_the_daemon_died() {
     ] {
         writeln!(input, "{message}").unwrap();
     }
-    has(&replies.nth(1).unwrap().unwrap(), &["keeps dying", "SIGKILL"]);
+    has(
+        &replies.nth(1).unwrap().unwrap(),
+        &["keeps dying", "SIGKILL"],
+    );
     drop(input);
     server.wait().unwrap();
 }
@@ -133,21 +159,31 @@ fn an_assistant_is_told_how_the_daemon_died() {
 fn run_gives_up_on_a_daemon_that_dies_at_the_same_step_each_time() {
     let repo = project_that_kills_its_daemon();
     repo.release();
-    has(&repo.cli("run p.yaml", 3).err, &["keeps dying", "SIGKILL", "listens on"]);
+    has(
+        &repo.cli("run p.yaml", 3).err,
+        &["keeps dying", "SIGKILL", "listens on"],
+    );
     clean_up(&repo);
 }
 
 #[test]
 fn a_followed_log_goes_on_after_a_kill_and_repeats_nothing() {
     let repo = Repo::new();
-    repo.one_node(&format!("echo call $(wc -l < $S/calls); {HOLD}; touch a"), "true", "");
+    repo.one_node(
+        &format!("echo call $(wc -l < $S/calls); {HOLD}; touch a"),
+        "true",
+        "",
+    );
     repo.cli("submit p.yaml", 0);
     let mut follower = repo.spawn("logs p a --follow");
     let mut printed = BufReader::new(follower.stdout.take().unwrap());
     let mut seen = String::new();
     let mut read_until = |wanted: &str| {
         while !seen.contains(wanted) {
-            assert!(printed.read_line(&mut seen).unwrap() > 0, "no {wanted:?} in {seen}");
+            assert!(
+                printed.read_line(&mut seen).unwrap() > 0,
+                "no {wanted:?} in {seen}"
+            );
         }
     };
     read_until("call 1");
@@ -167,7 +203,10 @@ fn a_followed_log_gives_up_on_a_daemon_that_keeps_dying() {
     let mut printed = BufReader::new(follower.stdout.take().unwrap()).lines();
     assert!(printed.any(|line| line.unwrap() == "begun"));
     repo.release();
-    has(&ended(follower.wait_with_output().unwrap(), 3, "logs").err, &["keeps dying", "SIGKILL"]);
+    has(
+        &ended(follower.wait_with_output().unwrap(), 3, "logs").err,
+        &["keeps dying", "SIGKILL"],
+    );
     clean_up(&repo);
 }
 

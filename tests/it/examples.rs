@@ -10,7 +10,13 @@ fn the_demo_shows_all_that_it_promises() {
     let ran = repo.cli("demo ../till", 0);
     has(
         &ran.out,
-        &["scripted", "discount, then tax", "discount  stale", "Ran 1 agent call and", "Try next"],
+        &[
+            "scripted",
+            "discount, then tax",
+            "discount  stale",
+            "Ran 1 agent call and",
+            "Try next",
+        ],
     );
     let failures = Vec::from_iter(ran.err.lines().filter(|line| line.starts_with('✗')));
     let expected = [
@@ -23,7 +29,10 @@ fn the_demo_shows_all_that_it_promises() {
     repo.cli("demo ../till", 2);
     repo.root.set_file_name("till");
     repo.cli("land till", 0);
-    has(&repo.sh("sh tests/tax.sh; sh tests/receipt.sh"), &["tax 100 gives 21", "tea: 3.50"]);
+    has(
+        &repo.sh("sh tests/tax.sh; sh tests/receipt.sh"),
+        &["tax 100 gives 21", "tea: 3.50"],
+    );
 }
 
 /// In Docker where there is an engine. It downloads from PyPI.
@@ -37,7 +46,11 @@ fn sqlparse_is_upgraded_and_passes_the_newer_releases_tests() {
         .env("GATEWORK_ENGINE", &repo.env["GATEWORK_ENGINE"]);
     has(
         &ended(example.output().unwrap(), 0, "the example").out,
-        &["Before: 35 failed", "sqlparse  accepted", "462 tests passed"],
+        &[
+            "Before: 35 failed",
+            "sqlparse  accepted",
+            "462 tests passed",
+        ],
     );
     repo.sh("cd $S/repo; git checkout -q gatework/sqlparse; diff -r sqlparse ../downloads/sqlparse-0.5.3/sqlparse");
 }
@@ -88,7 +101,10 @@ fn the_librarys_review_and_exploration_run_and_catch_a_citation_of_nothing() {
             (&ended["commit"], &ended["tally"]["calls"]),
             (&ended["base_commit"], &8.into())
         );
-        has(&repo.cli(&format!("output {goal} {last}"), 0).out, &["`src/api/x:1`"]);
+        has(
+            &repo.cli(&format!("output {goal} {last}"), 0).out,
+            &["`src/api/x:1`"],
+        );
     }
 }
 
@@ -97,9 +113,13 @@ fn example(mut repo: Repo, name: &str) -> Repo {
     repo.root.set_file_name(name);
     let mut setup = Command::new(project_file(&format!("examples/{name}/setup")));
     ended(setup.arg(&repo.root).output().unwrap(), 0, name);
-    let is_wanted =
-        |name: &str| ["CERT", "CA_BUNDLE", "PROXY", "proxy"].iter().any(|part| name.contains(part));
-    repo.env.extend(std::env::vars().filter(|(name, _)| is_wanted(name)));
+    let is_wanted = |name: &str| {
+        ["CERT", "CA_BUNDLE", "PROXY", "proxy"]
+            .iter()
+            .any(|part| name.contains(part))
+    };
+    repo.env
+        .extend(std::env::vars().filter(|(name, _)| is_wanted(name)));
     repo
 }
 
@@ -120,12 +140,18 @@ fn a_rust_workspace_gains_a_dependency_offline_and_a_warm_cache_never_passes_an_
     repo.sh("sed -i 's/\\^total 2/^total [12]/' pipeline.yaml");
     let goal = repo.json("run pipeline.yaml", 0);
     assert_eq!(
-        (&goal["nodes"]["label"]["attempts"], &goal["nodes"]["hex"]["attempts"]),
+        (
+            &goal["nodes"]["label"]["attempts"],
+            &goal["nodes"]["hex"]["attempts"]
+        ),
         (&2.into(), &1.into())
     );
     let gate = &repo.json("report receipts hex", 0)["nodes"][0]["gate"];
     assert_eq!(
-        (&gate["sandbox"]["network"], &gate["sandbox"]["changed_inputs"]),
+        (
+            &gate["sandbox"]["network"],
+            &gate["sandbox"]["changed_inputs"]
+        ),
         (&false.into(), &vec!["Cargo.lock", "core/Cargo.toml"].into())
     );
     let output = gate["checks"][0]["output"].as_str().unwrap();
@@ -137,11 +163,22 @@ fn a_rust_workspace_gains_a_dependency_offline_and_a_warm_cache_never_passes_an_
 
 #[test]
 fn a_python_project_gets_its_dependencies_and_a_fresh_postgresql_for_each_gate() {
-    let Some(repo) = Repo::on_docker() else { return };
+    let Some(repo) = Repo::on_docker() else {
+        return;
+    };
     let repo = example(repo, "postgres");
-    assert_eq!(repo.json("run pipeline.yaml", 0)["nodes"]["balance"]["attempts"], 2);
-    has(&repo.cli("logs ledger balance", 0).out, &["assert 250 == 200"]);
-    has(&repo.cli("report ledger", 0).out, &["no network", "Services     db (sha256:"]);
+    assert_eq!(
+        repo.json("run pipeline.yaml", 0)["nodes"]["balance"]["attempts"],
+        2
+    );
+    has(
+        &repo.cli("logs ledger balance", 0).out,
+        &["assert 250 == 200"],
+    );
+    has(
+        &repo.cli("report ledger", 0).out,
+        &["no network", "Services     db (sha256:"],
+    );
 
     repo.sh("sed -i 's/ready: /run: echo no-data; exit 7, &/' pipeline.yaml");
     has(

@@ -68,7 +68,10 @@ fn a_linked_work_tree_is_put_back_too() {
     repo.sh("git checkout -q --detach; git worktree add -q ../linked main");
     repo.root.set_file_name("linked");
     let before = repo.sh(LOOK);
-    smudge(&repo, &format!("kill -9 $(cat /proc/{LANDER}/task/*/children)"));
+    smudge(
+        &repo,
+        &format!("kill -9 $(cat /proc/{LANDER}/task/*/children)"),
+    );
     repo.cli("land p", 3);
     assert_eq!(repo.sh(LOOK), before);
 }
@@ -96,7 +99,9 @@ fn a_checkout_that_fails_after_the_daemon_was_killed_is_undone() {
     repo.kill_daemon();
     landing.wait().unwrap();
     repo.release();
-    until("the landing to end", || !repo.root.join(".git/gatework-landing").exists());
+    until("the landing to end", || {
+        !repo.root.join(".git/gatework-landing").exists()
+    });
     assert_eq!(repo.sh(LOOK), before);
 }
 
@@ -105,12 +110,21 @@ fn a_landing_whose_processes_were_all_killed_is_undone_by_the_next_which_loses_n
     let repo = accepted();
     let before = repo.sh(LOOK);
     let daemon = repo.daemon()["pid"].clone();
-    smudge(&repo, &format!("kill -9 {daemon} {LANDER} $(cat /proc/{LANDER}/task/*/children)"));
+    smudge(
+        &repo,
+        &format!("kill -9 {daemon} {LANDER} $(cat /proc/{LANDER}/task/*/children)"),
+    );
     repo.spawn("land p").wait().unwrap();
     repo.sh("echo mine > edited");
 
-    has(&repo.cli("land p", 1).err, &["is now undone", "gatework-kept-"]);
-    assert_eq!(repo.sh("cat .git/gatework-kept-*/edited; rm -r .git/gatework-kept-*"), "mine");
+    has(
+        &repo.cli("land p", 1).err,
+        &["is now undone", "gatework-kept-"],
+    );
+    assert_eq!(
+        repo.sh("cat .git/gatework-kept-*/edited; rm -r .git/gatework-kept-*"),
+        "mine"
+    );
     assert_eq!(repo.sh(LOOK), before);
     assert_lands(&repo);
 }
@@ -118,8 +132,14 @@ fn a_landing_whose_processes_were_all_killed_is_undone_by_the_next_which_loses_n
 #[test]
 fn what_a_person_saves_during_a_landing_that_fails_is_kept() {
     let repo = accepted();
-    smudge(&repo, "echo mine >> edited; echo also mine > new/deep/x; false");
-    has(&repo.cli("land p", 3).err, &["In case you edited edited", ".git/gatework-kept-"]);
+    smudge(
+        &repo,
+        "echo mine >> edited; echo also mine > new/deep/x; false",
+    );
+    has(
+        &repo.cli("land p", 3).err,
+        &["In case you edited edited", ".git/gatework-kept-"],
+    );
     assert_eq!(repo.sh("cat edited"), "old");
     let kept = repo.sh("cd .git/gatework-kept-*; find . -type f | sort | xargs cat");
     assert_eq!(kept, "new\nmine\nalso mine");

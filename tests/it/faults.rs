@@ -12,9 +12,14 @@ fn a_full_disk_uses_no_attempt_and_loses_no_work() {
         let folder = tempfile::tempdir().unwrap();
         let mut again = Command::new("bwrap");
         // Binding all of `/` fails whenever another test's container takes a mount away meanwhile.
-        let tops = std::fs::read_dir("/").unwrap().map(|entry| entry.unwrap().path());
+        let tops = std::fs::read_dir("/")
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
         let steady = tops.filter(|path| {
-            path.is_dir() && !["/var", "/run", "/sys"].iter().any(|busy| path.starts_with(busy))
+            path.is_dir()
+                && !["/var", "/run", "/sys"]
+                    .iter()
+                    .any(|busy| path.starts_with(busy))
         });
         let own = std::path::Path::new(BINARY).parent().unwrap().to_path_buf();
         for path in steady.chain([own, std::env::temp_dir()]) {
@@ -27,15 +32,25 @@ fn a_full_disk_uses_no_attempt_and_loses_no_work() {
             .args(["--size", "8388608", "--tmpfs"])
             .arg(folder.path())
             .arg(std::env::current_exe().unwrap());
-        again.args(["--exact", std::thread::current().name().unwrap()]).env("SMALL", folder.path());
+        again
+            .args(["--exact", std::thread::current().name().unwrap()])
+            .env("SMALL", folder.path());
         return has(
             &ended(again.output().unwrap(), 0, "the test on a small disk").out,
             &["1 passed"],
         );
     };
     for (variable, script, calls) in [
-        ("GATEWORK_STATE", format!("head -c 99999 /dev/urandom > a; {HOLD}"), "a"),
-        ("XDG_CACHE_HOME", format!("{HOLD}; head -c 99999 /dev/urandom > a"), "a a"),
+        (
+            "GATEWORK_STATE",
+            format!("head -c 99999 /dev/urandom > a; {HOLD}"),
+            "a",
+        ),
+        (
+            "XDG_CACHE_HOME",
+            format!("{HOLD}; head -c 99999 /dev/urandom > a"),
+            "a a",
+        ),
     ] {
         let mut repo = Repo::new();
         repo.set(variable, &format!("{small}/{variable}"));
@@ -67,7 +82,10 @@ fn a_damaged_database_gets_a_clear_message_and_is_kept() {
     repo.cli("daemon stop", 0);
     repo.sh("seq 9999 | tee $S/copy > .git/gatework/state.db");
     for command in ["status", "run p.yaml", "plan p.yaml"] {
-        has(&repo.cli(command, 3).err, &["state.db is damaged", "It was kept"]);
+        has(
+            &repo.cli(command, 3).err,
+            &["state.db is damaged", "It was kept"],
+        );
     }
     repo.sh("cmp $S/copy .git/gatework/state.db; mv .git/gatework/state.db $S");
     repo.run(0);
@@ -82,7 +100,10 @@ fn eight_clients_at_once_get_one_daemon_and_one_agent() {
         .into_iter()
         .for_each(|client| drop(ended(client.wait_with_output().unwrap(), 0, "run")));
     assert_eq!(
-        (repo.calls(), repo.sh("grep -c listens .git/gatework/daemon.log")),
+        (
+            repo.calls(),
+            repo.sh("grep -c listens .git/gatework/daemon.log")
+        ),
         ("a".into(), "1".into())
     );
     has(&repo.cli("daemon", 1).err, &["already running"]);
@@ -105,7 +126,9 @@ fn clients_that_stall_or_hang_up_hold_up_nobody_and_cancel_nothing() {
         stream.write_all(start.as_bytes()).map(|()| stream).unwrap()
     }));
     drop(repo.send("POST /v1/goals", r#"{"pipeline": "p.yaml"}"#));
-    until("the goal", || repo.http("GET /v1/goals/p", "").1["state"] == "accepted");
+    until("the goal", || {
+        repo.http("GET /v1/goals/p", "").1["state"] == "accepted"
+    });
     stalled.push(repo.send("GET /v1/goals/p/logs?node=a", ""));
     repo.cli("land p", 0);
     repo.cli("daemon stop", 0);
@@ -113,8 +136,13 @@ fn clients_that_stall_or_hang_up_hold_up_nobody_and_cancel_nothing() {
 
 #[test]
 fn a_very_long_and_odd_path_works() {
-    let repo =
-        Repo::at(&format!("{}it's a: größe?%20#", format!("{}/", "d".repeat(100)).repeat(9)), "");
+    let repo = Repo::at(
+        &format!(
+            "{}it's a: größe?%20#",
+            format!("{}/", "d".repeat(100)).repeat(9)
+        ),
+        "",
+    );
     repo.one_node("touch a", "test -f a", "");
     repo.run(0);
     repo.cli("gc", 0);

@@ -23,7 +23,10 @@ fn filtered(set_up: &str) -> Repo {
 /// One node with one attempt, which owns everything.
 fn agent(repo: &Repo, script: &str, more: Value) {
     let node = json!({"agent": "a", "owns": "**", "attempts": 1, "contract": {"checks": "true"}});
-    repo.cast(json!({"a": script}), json!({"nodes": {"a": with(node, more)}}));
+    repo.cast(
+        json!({"a": script}),
+        json!({"nodes": {"a": with(node, more)}}),
+    );
 }
 
 /// A node's view may hold no LFS file of the base, so this base has none.
@@ -58,7 +61,11 @@ fn git_crypt_encrypts_new_and_changed_files_of_any_name() {
     let repo = filtered(CRYPT);
     let script = r#"for name in old new '"q' "it's \$(x) %f" "$(printf 'line\nend\377\r')"; do echo opensesame > "vault/$name"; done
         ln -s new vault/link; echo public > plain"#;
-    agent(&repo, script, json!({"contract": {"checks": "grep -q GITCRYPT vault/new"}}));
+    agent(
+        &repo,
+        script,
+        json!({"contract": {"checks": "grep -q GITCRYPT vault/new"}}),
+    );
     repo.run(0);
     // The script is in the pipeline, so the text is looked for as a line of its own.
     assert_never_stored(&repo, "^opensesame$");
@@ -72,12 +79,19 @@ fn git_crypt_encrypts_new_and_changed_files_of_any_name() {
 #[test]
 fn lfs_stores_a_pointer_and_the_whole_content_lands() {
     let repo = with_lfs();
-    agent(&repo, "mkdir vault; seq 70000 > vault/big; : > vault/empty", json!({}));
+    agent(
+        &repo,
+        "mkdir vault; seq 70000 > vault/big; : > vault/empty",
+        json!({}),
+    );
     // LFS looks at the size of the file of the same name in the work tree.
     repo.sh("mkdir vault; echo small > vault/big");
     repo.run(0);
     repo.sh("rm -r vault");
-    has(&repo.result("vault/big"), &["version https://git-lfs", "size 408894"]);
+    has(
+        &repo.result("vault/big"),
+        &["version https://git-lfs", "size 408894"],
+    );
     assert_never_stored(&repo, "^69999$");
     land_cleanly(&repo);
     repo.sh("seq 70000 | cmp - vault/big; git lfs fsck");
@@ -88,7 +102,11 @@ fn a_later_attempt_filters_no_file_twice() {
     let script = "if [ $GATEWORK_ATTEMPT = 1 ]; then mkdir -p vault; for name in left moved mode; do echo $name > vault/$name; done
         else mv vault/moved vault/there; chmod +x vault/mode; touch done; fi";
     for repo in [filtered(CRYPT), with_lfs(), filtered(ROT13)] {
-        agent(&repo, script, json!({"attempts": 2, "contract": {"checks": "test -e done"}}));
+        agent(
+            &repo,
+            script,
+            json!({"attempts": 2, "contract": {"checks": "test -e done"}}),
+        );
         repo.run(0);
         land_cleanly(&repo);
         assert_eq!(
@@ -113,9 +131,19 @@ fn a_file_that_is_made_from_the_stored_form_is_refused_by_name() {
             let script = format!(
                 "if [ -e vault/x ]; then {edit}; else mkdir -p vault; echo 'a line that is long enough to be known by its end' > vault/x; fi; touch $GATEWORK_ATTEMPT"
             );
-            agent(&repo, &script, json!({"attempts": 2, "contract": {"checks": "test -e 2"}}));
+            agent(
+                &repo,
+                &script,
+                json!({"attempts": 2, "contract": {"checks": "test -e 2"}}),
+            );
             let goal = repo.json(&format!("run p.yaml --id edit{number}"), 1);
-            has(&goal["reason"], &[&format!("the change to {path} was left out"), "written anew"]);
+            has(
+                &goal["reason"],
+                &[
+                    &format!("the change to {path} was left out"),
+                    "written anew",
+                ],
+            );
         }
     }
 }
@@ -136,11 +164,27 @@ fn a_file_whose_filter_only_strips_or_expands_text_may_be_edited() {
 fn a_driver_that_is_missing_or_fails_keeps_the_work_and_uses_no_attempt() {
     let cases = [
         ("lfs", "true", "vault/new needs the filter `lfs`"),
-        ("git-crypt", "true", "vault/new needs the filter `git-crypt`"),
+        (
+            "git-crypt",
+            "true",
+            "vault/new needs the filter `git-crypt`",
+        ),
         ("git-crypt-team", "true", "run `git-crypt unlock`"),
-        ("own", "git config filter.own.required true", "set `filter.own.clean`"),
-        ("own", "git config filter.own.clean false", "the filter `own` failed on vault/new"),
-        ("own", "git config filter.own.process no-such-program", "no-such-program"),
+        (
+            "own",
+            "git config filter.own.required true",
+            "set `filter.own.clean`",
+        ),
+        (
+            "own",
+            "git config filter.own.clean false",
+            "the filter `own` failed on vault/new",
+        ),
+        (
+            "own",
+            "git config filter.own.process no-such-program",
+            "no-such-program",
+        ),
     ];
     for (filter, damage, words) in cases {
         let repo = Repo::new();
@@ -163,13 +207,20 @@ fn any_other_filter_that_is_not_configured_does_nothing() {
     let repo = filtered("echo 'vault/** filter=nbstripout' > .gitattributes");
     agent(&repo, "echo more >> vault/old", json!({}));
     repo.run(0);
-    assert_eq!(repo.result("vault/old"), "the old password is swordfish\nmore");
+    assert_eq!(
+        repo.result("vault/old"),
+        "the old password is swordfish\nmore"
+    );
 }
 
 #[test]
 fn the_submitters_own_attributes_and_drivers_count_and_line_ends_stay() {
     let mut repo = Repo::new();
-    agent(&repo, r"for name in global info off; do printf 'x\r\n' > $name; done", json!({}));
+    agent(
+        &repo,
+        r"for name in global info off; do printf 'x\r\n' > $name; done",
+        json!({}),
+    );
     repo.cli("status", 0);
     repo.sh(
         r#"printf 'global filter=name text\noff filter=name\n' > $S/attributes
@@ -205,7 +256,10 @@ fn an_agent_cannot_put_a_path_under_lfs_or_git_crypt() {
     let repo = filtered(CRYPT);
     repo.commit("printf '[attr]secret filter=git-crypt\\nvault/open -filter\\n' >> .gitattributes");
     let cases = [
-        ("echo '*.bin filter=lfs' >> .gitattributes", ".gitattributes was"),
+        (
+            "echo '*.bin filter=lfs' >> .gitattributes",
+            ".gitattributes was",
+        ),
         (
             "echo 'new filter=git-crypt' >> .gitattributes; echo $WORD > new",
             ".gitattributes, new was",
@@ -222,7 +276,10 @@ fn an_agent_cannot_put_a_path_under_lfs_or_git_crypt() {
     for (number, (script, words)) in cases.iter().enumerate() {
         agent(&repo, &format!("WORD=opensesame; {script}"), json!({}));
         let goal = repo.json(&format!("run p.yaml --id case{number}"), 1);
-        has(&goal["reason"], &[words, "a person must commit that line first"]);
+        has(
+            &goal["reason"],
+            &[words, "a person must commit that line first"],
+        );
     }
     assert_never_stored(&repo, "^opensesame$");
 }
@@ -230,7 +287,11 @@ fn an_agent_cannot_put_a_path_under_lfs_or_git_crypt() {
 #[test]
 fn work_from_before_its_path_had_a_filter_is_written_anew() {
     let repo = Repo::new();
-    agent(&repo, "mkdir -p vault; [ -e vault/new ] || echo word > vault/new", json!({}));
+    agent(
+        &repo,
+        "mkdir -p vault; [ -e vault/new ] || echo word > vault/new",
+        json!({}),
+    );
     repo.run(0);
     repo.commit(CRYPT);
     repo.run(0);
@@ -243,14 +304,21 @@ fn a_secret_is_found_in_the_plain_text() {
     let mut repo = filtered(CRYPT);
     repo.set("TOKEN", "a-long-secret-value");
     repo.pipeline("nodes:\n  a:\n    script: echo $TOKEN > vault/new\n    owns: vault\n    attempts: 1\n    contract: {checks: 'true'}\n");
-    has(&repo.run(1)["reason"], &["vault/new holds the secret in TOKEN"]);
+    has(
+        &repo.run(1)["reason"],
+        &["vault/new holds the secret in TOKEN"],
+    );
 }
 
 #[test]
 fn what_setup_decrypts_is_not_stored_and_may_be_edited() {
     let repo = filtered(CRYPT);
     let setup = "for name in old unowned; do echo opensesame > vault/$name; done";
-    agent(&repo, "echo more >> vault/old", json!({"setup": setup, "owns": "vault/old"}));
+    agent(
+        &repo,
+        "echo more >> vault/old",
+        json!({"setup": setup, "owns": "vault/old"}),
+    );
     repo.run(0);
     assert_never_stored(&repo, "^opensesame$");
     land_cleanly(&repo);
@@ -274,7 +342,11 @@ fn the_gate_on_the_working_tree_sees_files_as_git_add_would_store_them() {
 #[test]
 fn the_gate_on_the_working_tree_needs_no_driver() {
     let repo = filtered("echo 'vault/** filter=git-crypt' > .gitattributes");
-    agent(&repo, "true", json!({"contract": {"checks": "grep -q word vault/new"}}));
+    agent(
+        &repo,
+        "true",
+        json!({"contract": {"checks": "grep -q word vault/new"}}),
+    );
     repo.sh("echo word > vault/new");
     repo.cli("gate p.yaml", 0);
 }
@@ -282,9 +354,16 @@ fn the_gate_on_the_working_tree_needs_no_driver() {
 #[test]
 fn lfs_content_that_waits_for_approval_outlasts_a_prune() {
     let repo = with_lfs();
-    agent(&repo, "mkdir vault; seq 7000 > vault/big", json!({"approval": true}));
+    agent(
+        &repo,
+        "mkdir vault; seq 7000 > vault/big",
+        json!({"approval": true}),
+    );
     repo.run(4);
-    assert_eq!(repo.sh("git lfs prune > /dev/null; find .git/lfs/objects -type f"), "");
+    assert_eq!(
+        repo.sh("git lfs prune > /dev/null; find .git/lfs/objects -type f"),
+        ""
+    );
     repo.cli("gc", 0);
     repo.cli("approve p a", 0);
     repo.cli("wait p", 0);

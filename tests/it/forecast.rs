@@ -3,7 +3,10 @@
 use crate::harness::*;
 
 fn foretold(repo: &Repo) -> String {
-    repo.json("plan p.yaml", 0)["nodes"]["a"]["would_run"].as_str().unwrap().into()
+    repo.json("plan p.yaml", 0)["nodes"]["a"]["would_run"]
+        .as_str()
+        .unwrap()
+        .into()
 }
 
 #[test]
@@ -39,7 +42,10 @@ fn a_spent_budget_calls_nobody() {
     repo.one_node("exit 1", "true", "\nbudget: {calls: 1}");
     repo.run(4);
     assert_eq!(foretold(&repo), "approval");
-    has(&repo.cli("plan p.yaml", 0).out, &["waits for a larger budget"]);
+    has(
+        &repo.cli("plan p.yaml", 0).out,
+        &["waits for a larger budget"],
+    );
     repo.run(4);
     assert_eq!(repo.calls(), "a");
 }

@@ -23,7 +23,10 @@ fn accepted_work_becomes_one_commit_for_each_node_and_the_checkout_stays_as_it_w
     let look = "git status --porcelain --ignored; git rev-parse HEAD; git stash list; cat .git/config; cksum .git/index";
     let before = repo.sh(look);
     let ran = repo.cli("run p.yaml", 0);
-    has(&ran.err, &["warning: uncommitted edits are not part of the base: README.md and 1 more"]);
+    has(
+        &ran.err,
+        &["warning: uncommitted edits are not part of the base: README.md and 1 more"],
+    );
     assert_eq!(repo.sh(look), before);
     assert_eq!(
         (repo.result("second"), repo.result("README.md")),
@@ -103,19 +106,30 @@ fn each_way_to_fail_has_its_own_cause_and_blocks_only_what_needs_it() {
         "#,
     );
     let goal = repo.run(1);
-    for (name, node) in
-        goal["nodes"].as_object().unwrap().iter().filter(|(name, _)| *name != "fine")
+    for (name, node) in goal["nodes"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(name, _)| *name != "fine")
     {
         assert_eq!(
             (&node["cause"], &node["state"]),
             (
                 &name.as_str().into(),
-                &if name == "upstream" { "blocked" } else { "rejected" }.into()
+                &if name == "upstream" {
+                    "blocked"
+                } else {
+                    "rejected"
+                }
+                .into()
             )
         );
     }
     assert_eq!(
-        (&goal["nodes"]["fine"]["state"], &goal["nodes"]["fails_before"]["attempts"]),
+        (
+            &goal["nodes"]["fine"]["state"],
+            &goal["nodes"]["fails_before"]["attempts"]
+        ),
         (&"accepted".into(), &0.into())
     );
     has(&repo.cli("report p fine", 0).out, &["dropped: stray"]);
@@ -147,7 +161,11 @@ END"#,
     has(&repo.brief("a", 2), &["stray (not owned)"]);
     has(
         &repo.brief("a", 3),
-        &["Check `unit`: three failed", "lines::three: too few lines", "5000\nthe end has 2"],
+        &[
+            "Check `unit`: three failed",
+            "lines::three: too few lines",
+            "5000\nthe end has 2",
+        ],
     );
     assert!(repo.brief("a", 3).len() < 5000);
 }
@@ -157,20 +175,43 @@ fn a_report_must_come_from_this_run_and_count_enough_tests() {
     let repo = Repo::new();
     repo.commit(r#"echo '<testsuite><testcase name="a"/></testsuite>' > good.xml"#);
     for (script, check, problem) in [
-        ("mkdir r; cp good.xml r/out.xml", "true", "wrote no JUnit report at r/out.xml"),
-        ("mkdir r; ln -s ../good.xml r/out.xml", "true", "wrote no JUnit report"),
+        (
+            "mkdir r; cp good.xml r/out.xml",
+            "true",
+            "wrote no JUnit report at r/out.xml",
+        ),
+        (
+            "mkdir r; ln -s ../good.xml r/out.xml",
+            "true",
+            "wrote no JUnit report",
+        ),
         (
             "mkdir elsewhere; cp good.xml elsewhere/out.xml; ln -s elsewhere r",
             "true",
             "wrote no JUnit report",
         ),
-        ("touch x", "mkdir r; cp good.xml r/out.xml", "only 1 of the 2 tests"),
-        ("touch x", "mkdir r; mkfifo r/out.xml", "is not a regular file"),
-        ("touch x", "mkdir r; truncate -s 65M r/out.xml", "the limit is 64 MiB"),
+        (
+            "touch x",
+            "mkdir r; cp good.xml r/out.xml",
+            "only 1 of the 2 tests",
+        ),
+        (
+            "touch x",
+            "mkdir r; mkfifo r/out.xml",
+            "is not a regular file",
+        ),
+        (
+            "touch x",
+            "mkdir r; truncate -s 65M r/out.xml",
+            "the limit is 64 MiB",
+        ),
     ] {
         let contract = format!("{{checks: {{run: '{check}', junit: r/out.xml, min_tests: 2}}}}");
         repo.pipeline(&format!("nodes:\n  a:\n    script: {script}\n    owns: '**'\n    attempts: 1\n    contract: {contract}\n"));
-        has(&repo.json(&format!("run p.yaml --id {}", fastrand::u64(..)), 1)["reason"], &[problem]);
+        has(
+            &repo.json(&format!("run p.yaml --id {}", fastrand::u64(..)), 1)["reason"],
+            &[problem],
+        );
     }
 }
 
@@ -192,7 +233,10 @@ fn an_agent_learns_only_the_name_and_verdict_of_a_hidden_check() {
         ",
     );
     repo.run(0);
-    assert_eq!(repo.sh("cat $S/seen $S/brief-* | grep -ac the-answer || :"), "0");
+    assert_eq!(
+        repo.sh("cat $S/seen $S/brief-* | grep -ac the-answer || :"),
+        "0"
+    );
     has(&repo.brief("a", 2), &["`exam` failed"]);
     assert!(!repo.brief("a", 2).contains("held/test.sh"));
     has(&repo.cli("logs p a", 0).out, &["the-answer"]);
@@ -222,7 +266,10 @@ fn disjoint_nodes_overlap_in_time_and_rivals_never_do() {
     );
     repo.pipeline(&format!("nodes:\n{}", nodes.concat()));
     repo.cli("submit q.yaml", 0);
-    has(&repo.cli("run p.yaml", 0).err, &["the open goal q also owns log.txt"]);
+    has(
+        &repo.cli("run p.yaml", 0).err,
+        &["the open goal q also owns log.txt"],
+    );
     repo.cli("wait q", 0);
     assert_eq!(repo.result("log.txt"), "c\nd");
 }
@@ -237,7 +284,10 @@ fn an_agent_gets_only_the_named_variables_and_none_is_stored() {
     );
     repo.set("OTHER", "other-secret");
     let node = &repo.run(3)["nodes"]["a"];
-    assert_eq!((&node["state"], &node["attempts"]), (&"error".into(), &0.into()));
+    assert_eq!(
+        (&node["state"], &node["attempts"]),
+        (&"error".into(), &0.into())
+    );
     has(&node["reason"], &["TOKEN is not set"]);
     repo.set("TOKEN", "token-secret");
     repo.cli("wait p", 0);
@@ -255,26 +305,38 @@ fn trouble_that_is_not_the_works_fault_uses_no_attempt_and_calls_no_agent() {
     repo.commit("echo '{agents: {x: {run: ./agent --flag}}, nodes: {a: {agent: x, task: t, owns: a, contract: {checks: [\"true\"]}}}}' > q.yaml");
     let node = &repo.json("run q.yaml", 3)["nodes"]["a"];
     assert_eq!(node["attempts"], 0);
-    has(&node["reason"], &["can't start the agent program `./agent`"]);
+    has(
+        &node["reason"],
+        &["can't start the agent program `./agent`"],
+    );
 
     repo.one_node("touch a", "true", "");
     repo.set("GATEWORK_ENGINE", "docker");
-    repo.set("DOCKER_HOST", &format!("unix://{}/none.sock", repo.scratch.display()));
+    repo.set(
+        "DOCKER_HOST",
+        &format!("unix://{}/none.sock", repo.scratch.display()),
+    );
     has(&repo.run(3)["reason"], &["no Docker engine answers"]);
     assert_eq!(repo.calls(), "");
     repo.set("GATEWORK_ENGINE", "auto");
     assert_eq!(repo.run(0)["nodes"]["a"]["attempts"], 1);
-    assert_eq!(repo.json("report p", 0)["nodes"][0]["gate"]["sandbox"]["engine"], "bubblewrap");
+    assert_eq!(
+        repo.json("report p", 0)["nodes"][0]["gate"]["sandbox"]["engine"],
+        "bubblewrap"
+    );
 }
 
 #[test]
 fn a_script_that_cannot_start_is_an_error_that_says_why() {
     let repo = Repo::new();
     repo.commit("echo '{agents: {x: {run: ./agent}}, nodes: {a: {agent: x, task: t, owns: a, contract: {checks: x}}}}' > p.yaml");
-    for (first_line, words) in
-        [(r"#!/bin/sh\r", "CRLF"), ("#!/usr/bin/env no-such-shell", "no-such-shell, is missing")]
-    {
-        repo.commit(&format!("printf '{first_line}\\ntouch a\\n' > agent; chmod +x agent"));
+    for (first_line, words) in [
+        (r"#!/bin/sh\r", "CRLF"),
+        ("#!/usr/bin/env no-such-shell", "no-such-shell, is missing"),
+    ] {
+        repo.commit(&format!(
+            "printf '{first_line}\\ntouch a\\n' > agent; chmod +x agent"
+        ));
         has(&repo.run(3)["reason"], &[words]);
     }
 }
@@ -291,12 +353,20 @@ fn a_report_explains_every_attempt() {
     repo.run(1);
     let history = repo.json("report p", 0)["nodes"][0]["history"].clone();
     let failures = Vec::from_iter(
-        history.as_array().unwrap().iter().map(|attempt| attempt["failure"].as_str().unwrap()),
+        history
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|attempt| attempt["failure"].as_str().unwrap()),
     );
     let at_gate = "check `false`: exited with 1";
     assert_eq!(
         failures,
-        ["the agent changed nothing but what git ignores: a.log", at_gate, at_gate]
+        [
+            "the agent changed nothing but what git ignores: a.log",
+            at_gate,
+            at_gate
+        ]
     );
     has(&history[0]["bad_handoff"], &["`summary`"]);
 }

@@ -19,7 +19,10 @@ fn gc_frees_what_a_landed_goal_tried_and_keeps_what_reproduces_it() {
     repo.cli("land p", 0);
     let before = kibibytes(&repo);
     let promised = repo.json("gc --dry-run", 0)["bytes"].as_u64().unwrap();
-    assert!(promised > 4 << 20 && kibibytes(&repo) == before, "{promised}");
+    assert!(
+        promised > 4 << 20 && kibibytes(&repo) == before,
+        "{promised}"
+    );
     assert_eq!(repo.json("gc", 0)["bytes"], promised);
     assert!(kibibytes(&repo) < 200);
     repo.cli("reproduce p", 0);
@@ -55,7 +58,10 @@ fn forgetting_every_goal_leaves_no_object_and_keeps_the_branches() {
     repo.one_node("touch a", "test -z \"$GATEWORK_OBJECTIVE\"", "attempts: 1");
     repo.run(0);
     repo.cli("run p.yaml --id bad --objective x", 1);
-    assert_eq!(repo.json("gc --older-than 1h", 0)["forgotten"], serde_json::json!([]));
+    assert_eq!(
+        repo.json("gc --older-than 1h", 0)["forgotten"],
+        serde_json::json!([])
+    );
     assert_eq!(
         repo.json("gc --older-than 0s --forget p", 0)["forgotten"],
         serde_json::json!(["bad", "p"])

@@ -27,7 +27,8 @@ fn hooks_signers_and_attributes_neither_run_nor_change_a_byte() {
     repo.set("GIT_INDEX_FILE", &format!("{stray}/other-index"));
     repo.run(0);
     repo.cli("land p", 0);
-    repo.env.retain(|name, _| !["GIT_DIR", "GIT_INDEX_FILE"].contains(&name.as_str()));
+    repo.env
+        .retain(|name, _| !["GIT_DIR", "GIT_INDEX_FILE"].contains(&name.as_str()));
     assert_eq!(
         repo.sh("cat $S/ran 2> /dev/null || :; git -C ~/stray count-objects"),
         "0 objects, 0 kilobytes"
@@ -47,7 +48,10 @@ fn a_repository_with_no_commit_and_a_folder_that_is_none_are_refused_with_the_ca
     );
     has(&repo.cli("run p.yaml", 2).err, &["no commit yet"]);
     repo.sh("$GATEWORK daemon stop; rm -rf .git");
-    has(&repo.cli("run p.yaml", 2).err, &["not in the work tree of a git repository"]);
+    has(
+        &repo.cli("run p.yaml", 2).err,
+        &["not in the work tree of a git repository"],
+    );
     repo.cli("validate p.yaml", 0);
     assert_eq!(repo.calls(), "");
 }
@@ -67,7 +71,10 @@ fn submodules_and_lfs_files_are_refused_in_a_view_and_kept_outside_one() {
         let repo = Repo::new();
         repo.commit(set_up);
         repo.one_node("touch a", "true", "");
-        has(&repo.cli("run p.yaml", 2).err, &[cause, r#"inputs: ["**", "!big"]"#]);
+        has(
+            &repo.cli("run p.yaml", 2).err,
+            &[cause, r#"inputs: ["**", "!big"]"#],
+        );
         assert_eq!(repo.calls(), "");
         repo.one_node("touch a", "test ! -e big", r#"inputs: ["**", "!big"]"#);
         repo.run(0);

@@ -41,9 +41,14 @@ impl Repo {
     }
 
     pub fn without_commit(path: &str, init_flags: &str) -> Self {
-        let folder = tempfile::Builder::new().prefix("gatework-test-").tempdir().unwrap();
+        let folder = tempfile::Builder::new()
+            .prefix("gatework-test-")
+            .tempdir()
+            .unwrap();
         let (root, scratch) = (folder.path().join(path), folder.path().join("scratch"));
-        [&root, &scratch].iter().for_each(|path| fs::create_dir_all(path).unwrap());
+        [&root, &scratch]
+            .iter()
+            .for_each(|path| fs::create_dir_all(path).unwrap());
         let mut env = BTreeMap::from_iter(
             std::env::vars().filter(|(name, _)| name == "PATH" || name.starts_with("DOCKER_")),
         );
@@ -57,7 +62,12 @@ impl Repo {
         ] {
             env.insert(name.into(), value.into());
         }
-        let repo = Self { root, scratch, env, folder };
+        let repo = Self {
+            root,
+            scratch,
+            env,
+            folder,
+        };
         repo.sh(&format!("mkdir ~; git config --global user.name Test; git config --global user.email test@example.com; git init -qb main {init_flags}"));
         repo
     }
@@ -68,19 +78,29 @@ impl Repo {
 
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(&self.root).env_clear().envs(&self.env).stdin(Stdio::null());
+        command
+            .current_dir(&self.root)
+            .env_clear()
+            .envs(&self.env)
+            .stdin(Stdio::null());
         command
     }
 
     pub fn sh(&self, script: &str) -> String {
-        ended(self.command("sh").args(["-ec", script]).output().unwrap(), 0, script)
-            .out
-            .trim_end()
-            .into()
+        ended(
+            self.command("sh").args(["-ec", script]).output().unwrap(),
+            0,
+            script,
+        )
+        .out
+        .trim_end()
+        .into()
     }
 
     pub fn commit(&self, script: &str) {
-        self.sh(&format!("{script}\ngit add -A; git commit -q --allow-empty -m Change"));
+        self.sh(&format!(
+            "{script}\ngit add -A; git commit -q --allow-empty -m Change"
+        ));
     }
 
     /// Commits `p.yaml`. See `write_pipeline`.
@@ -99,7 +119,11 @@ impl Repo {
             .min()
             .unwrap();
         let (mut text, mut agents) = (String::new(), String::new());
-        for (number, line) in yaml.lines().filter_map(|line| line.get(indent..)).enumerate() {
+        for (number, line) in yaml
+            .lines()
+            .filter_map(|line| line.get(indent..))
+            .enumerate()
+        {
             let Some((before, script)) = line.split_once("script: ") else {
                 text += &format!("{line}\n");
                 continue;
@@ -107,7 +131,11 @@ impl Repo {
             let run = format!(
                 "echo $GATEWORK_NODE >> $S/calls; cat > $S/brief-$GATEWORK_NODE-$GATEWORK_ATTEMPT; {script}"
             );
-            let passed = if script.contains("$TOKEN") { vec!["TOKEN"] } else { vec![] };
+            let passed = if script.contains("$TOKEN") {
+                vec!["TOKEN"]
+            } else {
+                vec![]
+            };
             agents += &format!(
                 "  scripted{number}: {}\n",
                 serde_json::json!({"run": run, "env": {"S": self.scratch}, "pass_env": passed})
@@ -116,15 +144,22 @@ impl Repo {
         }
         let path = self.root.join(file);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, format!("{text}defaults: {{task: Do it.}}\nagents:\n{agents}")).unwrap();
+        fs::write(
+            path,
+            format!("{text}defaults: {{task: Do it.}}\nagents:\n{agents}"),
+        )
+        .unwrap();
     }
 
     /// Commits `p.yaml` with these agents. Each is a script, or a mapping with one under `run`, and
     /// notes its calls and briefs under its own name.
     pub fn cast(&self, agents: Value, mut pipeline: Value) {
         for (name, agent) in agents.as_object().unwrap() {
-            let mut agent =
-                if agent.is_string() { serde_json::json!({"run": agent}) } else { agent.clone() };
+            let mut agent = if agent.is_string() {
+                serde_json::json!({"run": agent})
+            } else {
+                agent.clone()
+            };
             let script = agent["run"].as_str().unwrap();
             agent["run"] = format!(
                 "echo {name} >> $S/calls; cat > $S/brief-{name}-$GATEWORK_ATTEMPT; {script}"
@@ -208,7 +243,9 @@ impl Repo {
 
     pub fn connect(&self) -> UnixStream {
         let stream = UnixStream::connect(self.daemon()["socket"].as_str().unwrap()).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        stream
+            .set_read_timeout(Some(Duration::from_secs(60)))
+            .unwrap();
         stream
     }
 
@@ -216,10 +253,16 @@ impl Repo {
     pub fn send(&self, head: &str, body: &str) -> UnixStream {
         let (line, headers) = head
             .split_once('\n')
-            .map_or((head, String::new()), |(line, header)| (line, format!("{header}\r\n")));
+            .map_or((head, String::new()), |(line, header)| {
+                (line, format!("{header}\r\n"))
+            });
         let mut stream = self.connect();
-        write!(stream, "{line} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len())
-            .unwrap();
+        write!(
+            stream,
+            "{line} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n{body}",
+            body.len()
+        )
+        .unwrap();
         stream
     }
 
@@ -235,19 +278,24 @@ impl Repo {
     /// The processes that this repository's agents started, and that still live.
     pub fn survivors(&self) -> Vec<String> {
         let wanted = format!("GATEWORK_BRIEF={}", self.folder.path().display());
-        let processes = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+        let processes = fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .map(|entry| entry.path());
         let own = processes.filter(|path| {
             String::from_utf8_lossy(&fs::read(path.join("environ")).unwrap_or_default())
                 .contains(&wanted)
         });
-        own.map(|path| fs::read_to_string(path.join("cmdline")).unwrap_or_default()).collect()
+        own.map(|path| fs::read_to_string(path.join("cmdline")).unwrap_or_default())
+            .collect()
     }
 
     /// No process, workspace or sandbox folder is left.
     pub fn assert_clean(&self) {
         assert_eq!(self.survivors(), [""; 0]);
         until("the workspaces to go", || {
-            self.sh("find ~/.cache -mindepth 5 -maxdepth 5 2> /dev/null || :").is_empty()
+            self.sh("find ~/.cache -mindepth 5 -maxdepth 5 2> /dev/null || :")
+                .is_empty()
         });
     }
 
@@ -268,12 +316,19 @@ impl Repo {
             && self.root.join(".git/gatework/layers").exists();
         let list =
             r#"docker images -q "gatework-layer:$(cut -d '"' -f 4 .git/gatework/daemon.json)-*""#;
-        if is_used { self.sh(list) } else { String::new() }
+        if is_used {
+            self.sh(list)
+        } else {
+            String::new()
+        }
     }
 
     /// None where there is no Docker, which only CI can't do without.
     pub fn on_docker() -> Option<Self> {
-        if !Command::new("docker").arg("info").output().is_ok_and(|output| output.status.success())
+        if !Command::new("docker")
+            .arg("info")
+            .output()
+            .is_ok_and(|output| output.status.success())
         {
             skipped("no Docker engine answers");
             return None;
@@ -289,7 +344,10 @@ impl Drop for Repo {
     fn drop(&mut self) {
         let _ = self.command(BINARY).args(["daemon", "stop"]).output();
         for image in self.layer_images().lines() {
-            let _ = self.command("docker").args(["rmi", "--force", image]).output();
+            let _ = self
+                .command("docker")
+                .args(["rmi", "--force", image])
+                .output();
         }
     }
 }
@@ -302,13 +360,21 @@ pub fn on_each_engine() -> impl Iterator<Item = Repo> {
 /// Says so past the capture of output. In CI it fails.
 pub fn skipped(why: &str) {
     assert!(std::env::var_os("CI").is_none(), "{why}");
-    let _ =
-        writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap());
+    let _ = writeln!(
+        std::io::stderr(),
+        "SKIPPED {}: {why}",
+        std::thread::current().name().unwrap()
+    );
 }
 
 pub fn docker_host() -> String {
     let asked = Command::new("docker")
-        .args(["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"])
+        .args([
+            "context",
+            "inspect",
+            "--format",
+            "{{.Endpoints.docker.Host}}",
+        ])
         .output()
         .unwrap();
     String::from_utf8(asked.stdout).unwrap().trim().into()
@@ -326,7 +392,9 @@ pub fn ended(output: Output, code: i32, what: &str) -> Ran {
 pub fn states(goal: &Value) -> String {
     let nodes = BTreeMap::from_iter(goal["nodes"].as_object().unwrap());
     let nodes = Vec::from_iter(
-        nodes.iter().map(|(name, node)| format!("{name} {}", node["state"].as_str().unwrap())),
+        nodes
+            .iter()
+            .map(|(name, node)| format!("{name} {}", node["state"].as_str().unwrap())),
     );
     format!("{}: {}", goal["state"].as_str().unwrap(), nodes.join(", "))
 }
@@ -343,7 +411,9 @@ pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
 #[track_caller]
 pub fn has(text: &(impl ToString + ?Sized), parts: &[&str]) {
     let text = text.to_string();
-    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in:\n{text}"));
+    parts
+        .iter()
+        .for_each(|part| assert!(text.contains(part), "{part:?} is not in:\n{text}"));
 }
 
 pub fn project_file(path: &str) -> PathBuf {
@@ -355,12 +425,17 @@ pub fn installed(path: &str) -> String {
     static INSTALL: std::sync::Once = std::sync::Once::new();
     INSTALL.call_once(|| {
         drop(ended(
-            Command::new(project_file("scripts/install-agents")).output().unwrap(),
+            Command::new(project_file("scripts/install-agents"))
+                .output()
+                .unwrap(),
             0,
             "install-agents",
         ))
     });
-    project_file("target/agents").join(path).display().to_string()
+    project_file("target/agents")
+        .join(path)
+        .display()
+        .to_string()
 }
 
 /// A node that owns one path, and passes once that exists.
@@ -370,6 +445,9 @@ pub fn making(path: &str, agent: impl Into<Value>) -> Value {
 
 /// The mapping with more keys.
 pub fn with(mut mapping: Value, more: Value) -> Value {
-    mapping.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    mapping
+        .as_object_mut()
+        .unwrap()
+        .extend(more.as_object().unwrap().clone());
     mapping
 }

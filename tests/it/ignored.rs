@@ -9,7 +9,10 @@ const CACHE: &str = "mkdir -p .pytest_cache/v; echo '*' > .pytest_cache/.gitigno
 /// A pipeline of one node, `a`, that owns everything.
 fn owning_all(repo: &Repo, script: &str, check: &str, more: serde_json::Value) {
     let node = json!({"agent": "a", "owns": "**", "contract": {"checks": check}});
-    repo.cast(json!({"a": script}), json!({"nodes": {"a": with(node, more)}}));
+    repo.cast(
+        json!({"a": script}),
+        json!({"nodes": {"a": with(node, more)}}),
+    );
 }
 
 fn committed(repo: &Repo) -> String {
@@ -19,7 +22,11 @@ fn committed(repo: &Repo) -> String {
 #[test]
 fn a_cache_that_ignores_itself_is_no_stray_at_the_trial_or_at_the_end() {
     let repo = Repo::new();
-    repo.one_node(&format!("touch a; {CACHE}; gatework try-gate"), "true", "attempts: 1");
+    repo.one_node(
+        &format!("touch a; {CACHE}; gatework try-gate"),
+        "true",
+        "attempts: 1",
+    );
     repo.run(0);
     assert_eq!(committed(&repo), "a");
 }
@@ -44,7 +51,10 @@ fn every_form_of_the_report_names_what_was_left_out() {
     );
     for format in ["text", "markdown", "html", "junit"] {
         let report = repo.cli(&format!("report p --format {format}"), 0).out;
-        has(&report, &["cache/", "docs/build/", "src/17.o and 2 more in src/"]);
+        has(
+            &report,
+            &["cache/", "docs/build/", "src/17.o and 2 more in src/"],
+        );
     }
 }
 
@@ -69,7 +79,10 @@ fn the_submitters_lists_count_and_not_the_daemons() {
     repo.set("GIT_CONFIG_KEY_0", "core.excludesFile");
     repo.set("GIT_CONFIG_VALUE_0", &format!("{scratch}/list"));
     repo.cli("run p.yaml --id other", 0);
-    assert_eq!(repo.sh("git diff --name-only main gatework/other | xargs"), "daemon xdg");
+    assert_eq!(
+        repo.sh("git diff --name-only main gatework/other | xargs"),
+        "daemon xdg"
+    );
 }
 
 #[test]
@@ -88,7 +101,12 @@ fn a_file_of_an_earlier_attempt_goes_once_it_is_ignored() {
     let repo = Repo::new();
     let script =
         "if [ -e junk/x ]; then echo junk > .gitignore; else mkdir junk; touch junk/x a; fi";
-    owning_all(&repo, script, "test ! -e junk", json!({"setup": "touch made"}));
+    owning_all(
+        &repo,
+        script,
+        "test ! -e junk",
+        json!({"setup": "touch made"}),
+    );
     repo.run(0);
     assert_eq!(committed(&repo), ".gitignore a");
 }
@@ -97,7 +115,12 @@ fn a_file_of_an_earlier_attempt_goes_once_it_is_ignored() {
 fn the_next_attempt_is_told_what_was_left_out() {
     let repo = Repo::new();
     repo.sh("echo '*.log' > .git/info/exclude");
-    owning_all(&repo, "touch needed.log $GATEWORK_ATTEMPT", "test -e 2", json!({}));
+    owning_all(
+        &repo,
+        "touch needed.log $GATEWORK_ATTEMPT",
+        "test -e 2",
+        json!({}),
+    );
     repo.run(0);
     has(&repo.brief("a", 2), &["## Left out", "needed.log"]);
 }
@@ -107,7 +130,12 @@ fn an_output_counts_though_the_user_ignores_it_unless_setup_wrote_it() {
     let repo = Repo::new();
     repo.sh("echo out > .git/info/exclude");
     let more = json!({"outputs": "out", "setup": "mkdir out; touch out/setup"});
-    owning_all(&repo, "touch out/agent", "test -e out/agent -a ! -e out/setup", more);
+    owning_all(
+        &repo,
+        "touch out/agent",
+        "test -e out/agent -a ! -e out/setup",
+        more,
+    );
     repo.run(0);
 }
 

@@ -16,7 +16,10 @@ const ODD_START: &str = r#"umask 077; ulimit -Sn 200; ulimit -Ss 4096; ulimit -S
 fn project(repo: &Repo, sandbox: Value, check: &str) {
     repo.commit("mkdir -p src; touch src/plain src/run; chmod +x src/run");
     let node = json!({"agent": "a", "owns": "a", "contract": {"checks": [check]}});
-    repo.cast(json!({"a": "touch a"}), json!({"sandbox": sandbox, "nodes": {"a": node}}));
+    repo.cast(
+        json!({"a": "touch a"}),
+        json!({"sandbox": sandbox, "nodes": {"a": node}}),
+    );
 }
 
 /// What the check printed. `start` is shell that runs the client, and so starts the daemon.
@@ -30,8 +33,19 @@ fn seen_by_check(repo: &Repo, start: &str) -> String {
 
 #[track_caller]
 fn assert_ordinary(seen: &str) {
-    has(seen, &["0022\n", "SigBlk:\t0000000000000000", "SigIgn:\t0000000000000000", "\n0 1 2 3\n"]);
-    has(seen, &["755 .\n644 new\n755 src\n644 src/plain\n755 src/run\n"]);
+    has(
+        seen,
+        &[
+            "0022\n",
+            "SigBlk:\t0000000000000000",
+            "SigIgn:\t0000000000000000",
+            "\n0 1 2 3\n",
+        ],
+    );
+    has(
+        seen,
+        &["755 .\n644 new\n755 src\n644 src/plain\n755 src/run\n"],
+    );
 }
 
 fn a_check_inherits_nothing(repo: &Repo) {
@@ -48,7 +62,9 @@ fn a_check_inherits_nothing_under_bubblewrap() {
 
 #[test]
 fn a_check_inherits_nothing_on_docker() {
-    let Some(repo) = Repo::on_docker() else { return };
+    let Some(repo) = Repo::on_docker() else {
+        return;
+    };
     a_check_inherits_nothing(&repo);
 }
 
@@ -89,7 +105,10 @@ fn the_clients_variables_reach_no_program_that_makes_a_shells_sandbox() {
     repo.sh(
         "$GATEWORK status; LD_DEBUG=files LD_DEBUG_OUTPUT=$S/loaded $GATEWORK gate p.yaml --shell",
     );
-    assert_eq!(repo.sh("grep -lE 'bwrap|setpriv' $S/loaded.* || [ $? = 1 ]"), "");
+    assert_eq!(
+        repo.sh("grep -lE 'bwrap|setpriv' $S/loaded.* || [ $? = 1 ]"),
+        ""
+    );
 }
 
 #[test]
@@ -97,5 +116,8 @@ fn landed_files_and_the_state_still_follow_the_users_umask() {
     let repo = Repo::new();
     project(&repo, json!({}), "true");
     repo.sh("umask 077; $GATEWORK run p.yaml; $GATEWORK land p");
-    assert_eq!(repo.sh("stat -c %a a .git/gatework/daemon.json | xargs"), "600 600");
+    assert_eq!(
+        repo.sh("stat -c %a a .git/gatework/daemon.json | xargs"),
+        "600 600"
+    );
 }

@@ -17,7 +17,11 @@ use transcript::Transcripts;
 fn the_help_of_every_command_is_unchanged() {
     let mut text = String::new();
     for page in help_pages() {
-        text += &format!("$ gatework {}\n{}\n", help_arguments(&page.command), page.text);
+        text += &format!(
+            "$ gatework {}\n{}\n",
+            help_arguments(&page.command),
+            page.text
+        );
     }
     assert_snapshot("help", &text);
 }
@@ -32,7 +36,10 @@ fn the_json_of_every_command_is_unchanged() {
     let mut by_command = Vec::new();
     for command in &commands {
         let text = transcripts.of(command, &commands);
-        assert!(!text.is_empty(), "no story in stories.rs runs `gatework {command} --json`");
+        assert!(
+            !text.is_empty(),
+            "no story in stories.rs runs `gatework {command} --json`"
+        );
         by_command.push((command, text));
     }
     for (command, text) in by_command {
@@ -70,12 +77,20 @@ struct HelpPage {
 impl HelpPage {
     /// Whether the command takes `--json`, and is more than a group of other commands.
     fn prints_json(&self) -> bool {
-        let usage = self.text.lines().find(|line| line.starts_with("Usage:")).unwrap();
+        let usage = self
+            .text
+            .lines()
+            .find(|line| line.starts_with("Usage:"))
+            .unwrap();
         self.text.contains("--json") && !usage.contains("<COMMAND>")
     }
 
     fn subcommands(&self) -> Vec<String> {
-        let lines = self.text.lines().skip_while(|line| *line != "Commands:").skip(1);
+        let lines = self
+            .text
+            .lines()
+            .skip_while(|line| *line != "Commands:")
+            .skip(1);
         let mut subcommands = Vec::new();
         for line in lines.take_while(|line| !line.is_empty()) {
             let is_wrapped_description = line.starts_with("   ");

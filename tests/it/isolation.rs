@@ -30,14 +30,20 @@ fn probed(repo: Repo, isolation: &str) -> String {
     );
     repo.commit("echo answer > holdout; mkdir ../sdk; touch ../sdk/tool");
     repo.sh("git worktree add -q ../linked; $GATEWORK status");
-    let docker = repo.env.get("DOCKER_HOST").map_or("", |host| host.trim_start_matches("unix://"));
+    let docker = repo
+        .env
+        .get("DOCKER_HOST")
+        .map_or("", |host| host.trim_start_matches("unix://"));
     let env = json!({"R": repo.root, "P": repo.folder.path(), "O": repo.daemon()["socket"], "D": docker, "G": BINARY});
     let agents = json!({"maker": {"run": "touch a", "isolation": isolation}, "prober": {"run": PROBE, "env": env, "isolation": isolation}});
     let nodes = json!({
         "a": with(making("a", "maker"), json!({"approval": true})),
         "b": {"agent": "prober", "owns": "b", "task": "Try.", "contract": {"checks": "test -e b", "hidden": "holdout"}},
     });
-    let mounts = [repo.root.with_file_name("sdk"), project_file("target/debug")];
+    let mounts = [
+        repo.root.with_file_name("sdk"),
+        project_file("target/debug"),
+    ];
     repo.commit_json(&json!({"agents": agents, "defaults": {"task": "Do it."}, "sandbox": {"mount": mounts}, "nodes": nodes}));
     repo.spawn("run p.yaml").wait().unwrap();
     if isolation != "none" {
@@ -55,7 +61,10 @@ fn probed(repo: Repo, isolation: &str) -> String {
 
 #[test]
 fn by_default_an_agent_cannot_read_hidden_files_write_the_checkout_or_act_as_a_person() {
-    assert_eq!(probed(Repo::on_docker().unwrap_or_else(Repo::new), "auto"), "read-mount");
+    assert_eq!(
+        probed(Repo::on_docker().unwrap_or_else(Repo::new), "auto"),
+        "read-mount"
+    );
 }
 
 #[test]
@@ -69,7 +78,9 @@ fn with_no_isolation_it_can() {
 
 #[test]
 fn in_a_container_it_cannot_either() {
-    let Some(repo) = Repo::on_docker() else { return };
+    let Some(repo) = Repo::on_docker() else {
+        return;
+    };
     assert_eq!(probed(repo, "container"), "read-mount");
 }
 
@@ -90,9 +101,14 @@ fn other_workspaces_are_out_of_sight_and_other_folders_are_the_hosts() {
 
 #[test]
 fn without_bubblewrap_auto_is_a_warning_or_an_error_where_the_goal_relies_on_it() {
-    let Some(mut repo) = Repo::on_docker() else { return };
+    let Some(mut repo) = Repo::on_docker() else {
+        return;
+    };
     repo.sh("mkdir $S/bin; printf '#!/bin/sh\\necho no namespaces >&2; exit 1' > $S/bin/bwrap; chmod +x $S/bin/bwrap");
-    repo.set("PATH", &format!("{}/bin:{}", repo.scratch.display(), repo.env["PATH"]));
+    repo.set(
+        "PATH",
+        &format!("{}/bin:{}", repo.scratch.display(), repo.env["PATH"]),
+    );
     let cast = |isolation: &str, approval: bool| {
         let node = with(making("a", "maker"), json!({"approval": approval}));
         repo.cast(
@@ -101,12 +117,18 @@ fn without_bubblewrap_auto_is_a_warning_or_an_error_where_the_goal_relies_on_it(
         );
     };
     cast("auto", true);
-    has(&repo.run(3)["reason"], &["no namespaces", "isolation: container", "isolation: none"]);
+    has(
+        &repo.run(3)["reason"],
+        &["no namespaces", "isolation: container", "isolation: none"],
+    );
     cast("bubblewrap", false);
     has(&repo.run(3)["reason"], &["no namespaces"]);
     assert_eq!(repo.calls(), "");
     cast("auto", false);
-    has(&repo.cli("run p.yaml", 0).err, &["warning: agents run with no isolation"]);
+    has(
+        &repo.cli("run p.yaml", 0).err,
+        &["warning: agents run with no isolation"],
+    );
     has(&repo.cli("report p", 0).out, &["Isolation    none"]);
 }
 
@@ -123,16 +145,22 @@ fn a_program_inside_the_checkout_is_explained() {
 
 #[test]
 fn an_agents_container_goes_at_a_time_out_and_when_the_daemon_is_killed() {
-    let Some(repo) = Repo::on_docker() else { return };
+    let Some(repo) = Repo::on_docker() else {
+        return;
+    };
     let pipeline = |timeout| {
         let agent = json!({"run": "trap 'echo asked-to-end; exit 1' TERM; echo begun; sleep 600 & wait", "isolation": "container"});
-        let node =
-            with(making("a", "slow"), json!({"task": "Do it.", "attempts": 1, "timeout": timeout}));
+        let node = with(
+            making("a", "slow"),
+            json!({"task": "Do it.", "attempts": 1, "timeout": timeout}),
+        );
         repo.commit_json(&json!({"agents": {"slow": agent}, "nodes": {"a": node}}));
     };
     pipeline("10m");
     repo.cli("submit p.yaml", 0);
-    until("the agent", || repo.cli("logs p a", 0).out.contains("begun"));
+    until("the agent", || {
+        repo.cli("logs p a", 0).out.contains("begun")
+    });
     repo.kill_daemon();
     repo.cli("cancel p", 0);
     until("the containers to go", || repo.containers().is_empty());

@@ -17,18 +17,33 @@ fn what_a_cluster_cannot_give_is_refused_with_what_to_do() {
     for (sandbox, said) in [
         (json!({"build": "Dockerfile"}), "push the image"),
         (json!({"mount": "/opt"}), "can't `mount`"),
-        (json!({"kubernetes": {"namespace": "../x"}}), "`../x` is not a name"),
-        (json!({"kubernetes": {"tolerations": [{"key": "gpu"}]}}), "only a taint's key"),
+        (
+            json!({"kubernetes": {"namespace": "../x"}}),
+            "`../x` is not a name",
+        ),
+        (
+            json!({"kubernetes": {"tolerations": [{"key": "gpu"}]}}),
+            "only a taint's key",
+        ),
         (json!({"kubernetes": {"name_space": "x"}}), "`namespace`"),
-        (json!({"kubernetes": {"secrets": {"A B": "keys"}}}), "can't come from a Secret"),
-        (json!({"kubernetes": {"secrets": {"KEY": "keys/"}}}), "`name/key`"),
+        (
+            json!({"kubernetes": {"secrets": {"A B": "keys"}}}),
+            "can't come from a Secret",
+        ),
+        (
+            json!({"kubernetes": {"secrets": {"KEY": "keys/"}}}),
+            "`name/key`",
+        ),
     ] {
         cast(&repo, with(sandbox, json!({"engine": "kubernetes"})));
         has(&repo.cli("validate p.yaml", 2).err, &[said, "p.yaml:"]);
     }
     repo.set("GATEWORK_ENGINE", "kubernetes");
     for (sandbox, said) in [
-        (json!({"build": "Dockerfile"}), "GATEWORK_ENGINE is kubernetes, but"),
+        (
+            json!({"build": "Dockerfile"}),
+            "GATEWORK_ENGINE is kubernetes, but",
+        ),
         (json!({}), "GATEWORK_KUBERNETES_IMAGE"),
         (json!({"image": "x"}), "set KUBECONFIG"),
     ] {
@@ -66,8 +81,14 @@ fn a_cluster_that_does_not_answer_is_an_error_at_once_and_its_placement_makes_no
         repo.set(name, value);
     }
     let goal = repo.run(3);
-    has(&goal["reason"], &[&format!("no Kubernetes cluster answers at {server}")]);
-    assert_eq!((&goal["nodes"]["a"]["attempts"], repo.calls()), (&json!(0), "".into()));
+    has(
+        &goal["reason"],
+        &[&format!("no Kubernetes cluster answers at {server}")],
+    );
+    assert_eq!(
+        (&goal["nodes"]["a"]["attempts"], repo.calls()),
+        (&json!(0), "".into())
+    );
     repo.set("GATEWORK_ENGINE", "bubblewrap");
     repo.run(0);
     cast(&repo, "another");

@@ -55,8 +55,15 @@ fn a_failed_prepare_is_an_error_on_the_base_and_the_agents_failure_on_its_own_ma
     on_each_engine().for_each(|repo| {
         repo.commit("echo bad > a");
         let script = "if [ $GATEWORK_ATTEMPT = 1 ]; then echo bad; else echo better; fi > a";
-        repo.one_node(script, "true", "\nsandbox: {prepare: {run: '! grep bad a', inputs: a}}");
-        has(&repo.run(3)["reason"], &["`prepare` exited with 1 on the base", "bad"]);
+        repo.one_node(
+            script,
+            "true",
+            "\nsandbox: {prepare: {run: '! grep bad a', inputs: a}}",
+        );
+        has(
+            &repo.run(3)["reason"],
+            &["`prepare` exited with 1 on the base", "bad"],
+        );
         assert_eq!(repo.calls(), "");
         repo.commit("echo good > a");
         assert_eq!(repo.run(0)["nodes"]["a"]["attempts"], 2);
@@ -98,18 +105,26 @@ fn over_a_warm_layer_only_changed_files_are_newer_and_undeclared_ones_are_gone()
 /// `warm` builds `out/NAME` from each `src/NAME`, and so does the check, as far as it is out of date.
 fn built_from_sources(repo: &Repo, nodes: &str) {
     repo.commit("mkdir src; echo 1 > src/main; echo 2 > src/tool");
-    repo.pipeline(&format!("sandbox: {{warm: 'mkdir out; cp src/* out'}}\nnodes:\n{nodes}"));
+    repo.pipeline(&format!(
+        "sandbox: {{warm: 'mkdir out; cp src/* out'}}\nnodes:\n{nodes}"
+    ));
 }
 
 #[test]
 fn no_check_passes_on_what_warm_built_from_a_file_that_the_work_removed() {
-    for removal in
-        ["rm src/tool", "mv src/tool src/other", "rm src/tool; mkdir src/tool; touch src/tool/x"]
-    {
+    for removal in [
+        "rm src/tool",
+        "mv src/tool src/other",
+        "rm src/tool; mkdir src/tool; touch src/tool/x",
+    ] {
         on_each_engine().for_each(|repo| {
             built_from_sources(
                 &repo,
-                &node("a", removal, "owns: src, contract: {checks: test -f out/tool}"),
+                &node(
+                    "a",
+                    removal,
+                    "owns: src, contract: {checks: test -f out/tool}",
+                ),
             );
             assert_eq!(repo.run(1)["cause"], "check_failed", "{removal}");
         });
@@ -121,7 +136,11 @@ fn work_that_removes_a_file_still_has_what_warm_builds_from_the_rest() {
     let repo = Repo::new();
     built_from_sources(
         &repo,
-        &node("a", "rm src/tool", "owns: src, contract: {checks: test -f out/main}"),
+        &node(
+            "a",
+            "rm src/tool",
+            "owns: src, contract: {checks: test -f out/main}",
+        ),
     );
     repo.run(0);
     repo.cli("reproduce p", 0);
@@ -130,10 +149,21 @@ fn work_that_removes_a_file_still_has_what_warm_builds_from_the_rest() {
 #[test]
 fn a_file_that_another_node_removed_outside_the_view_is_not_built_either() {
     let repo = Repo::new();
-    let user = node("user", "touch a", "owns: a, inputs: [], contract: {checks: test -f out/tool}");
-    let remover = node("remover", "rm src/tool", "owns: src, contract: {checks: 'true'}");
+    let user = node(
+        "user",
+        "touch a",
+        "owns: a, inputs: [], contract: {checks: test -f out/tool}",
+    );
+    let remover = node(
+        "remover",
+        "rm src/tool",
+        "owns: src, contract: {checks: 'true'}",
+    );
     built_from_sources(&repo, &(user + &remover));
-    has(&repo.run(1)["reason"], &["once assembled", "test -f out/tool"]);
+    has(
+        &repo.run(1)["reason"],
+        &["once assembled", "test -f out/tool"],
+    );
 }
 
 #[test]
@@ -141,7 +171,11 @@ fn a_gate_on_the_working_tree_has_nothing_built_from_a_deleted_file() {
     let repo = Repo::new();
     built_from_sources(
         &repo,
-        &node("a", "true", "owns: src, contract: {checks: test -f out/tool}"),
+        &node(
+            "a",
+            "true",
+            "owns: src, contract: {checks: test -f out/tool}",
+        ),
     );
     repo.cli("gate p.yaml", 0);
     repo.sh("rm src/tool");
@@ -150,7 +184,9 @@ fn a_gate_on_the_working_tree_has_nothing_built_from_a_deleted_file() {
 
 #[test]
 fn a_layer_that_gc_cannot_remove_is_removed_by_a_later_one() {
-    let Some(repo) = Repo::on_docker() else { return };
+    let Some(repo) = Repo::on_docker() else {
+        return;
+    };
     repo.one_node("touch a", "true", "\nsandbox: {warm: 'true'}");
     repo.run(0);
     repo.cli("land p", 0);
@@ -165,12 +201,17 @@ fn a_layer_that_gc_cannot_remove_is_removed_by_a_later_one() {
 
 #[test]
 fn gc_finds_a_layer_in_the_engine_that_made_it() {
-    let Some(mut repo) = Repo::on_docker() else { return };
+    let Some(mut repo) = Repo::on_docker() else {
+        return;
+    };
     repo.one_node("touch a", "true", "\nsandbox: {warm: 'true'}");
     repo.run(0);
     repo.cli("land p", 0);
     repo.cli("daemon stop", 0);
-    repo.set("DOCKER_HOST", &format!("unix://{}/no-engine", repo.scratch.display()));
+    repo.set(
+        "DOCKER_HOST",
+        &format!("unix://{}/no-engine", repo.scratch.display()),
+    );
     assert_eq!(repo.json("gc", 0)["layers"]["count"], 1);
     repo.set("DOCKER_HOST", &docker_host());
     assert_eq!(repo.layer_images(), "");

@@ -21,15 +21,45 @@ fn client(program: &str, calls: Value) -> String {
 fn an_agent_gets_the_board_its_handoff_and_its_gate() {
     let repo = Repo::new();
     let story = [
-        ("decide", json!({"key": "style", "value": "rest"}), false, "binds once"),
-        ("decide", json!({"key": "other", "value": "x"}), true, "only a person"),
+        (
+            "decide",
+            json!({"key": "style", "value": "rest"}),
+            false,
+            "binds once",
+        ),
+        (
+            "decide",
+            json!({"key": "other", "value": "x"}),
+            true,
+            "only a person",
+        ),
         ("decide", json!({"kee": "style"}), true, "no argument `kee`"),
-        ("draft_put", json!({"name": "notes", "text": "Hello"}), false, "version 1"),
+        (
+            "draft_put",
+            json!({"name": "notes", "text": "Hello"}),
+            false,
+            "version 1",
+        ),
         ("draft_get", json!({"name": "notes"}), false, "Hello"),
-        ("fetch", json!({"key": "k", "command": "echo [1,22]", "select": "/1"}), false, "22"),
-        ("fetch", json!({"key": "raw", "command": "head -c 9 /dev/zero"}), false, "isn't text"),
+        (
+            "fetch",
+            json!({"key": "k", "command": "echo [1,22]", "select": "/1"}),
+            false,
+            "22",
+        ),
+        (
+            "fetch",
+            json!({"key": "raw", "command": "head -c 9 /dev/zero"}),
+            false,
+            "isn't text",
+        ),
         ("try_gate", json!({}), true, "No such file"),
-        ("once", json!({"key": "k", "command": "touch a; echo made"}), false, "made"),
+        (
+            "once",
+            json!({"key": "k", "command": "touch a; echo made"}),
+            false,
+            "made",
+        ),
         (
             "lock",
             json!({"name": "db", "command": "echo oops >&2; exit 5"}),
@@ -44,11 +74,24 @@ fn an_agent_gets_the_board_its_handoff_and_its_gate() {
             false,
             "proposed",
         ),
-        ("memory_search", json!({"text": "cold kettle"}), false, "Plug it in"),
-        ("handoff", json!({"summary": "Made a", "risks": ["none known"]}), false, "written"),
+        (
+            "memory_search",
+            json!({"text": "cold kettle"}),
+            false,
+            "Plug it in",
+        ),
+        (
+            "handoff",
+            json!({"summary": "Made a", "risks": ["none known"]}),
+            false,
+            "written",
+        ),
     ];
-    let calls =
-        Value::from_iter(story.iter().map(|(tool, arguments, ..)| json!([tool, arguments])));
+    let calls = Value::from_iter(
+        story
+            .iter()
+            .map(|(tool, arguments, ..)| json!([tool, arguments])),
+    );
     let node = json!({"agent": "maker", "owns": "a", "decides": "style", "contract": {"checks": "ls a", "handoff": "required"}});
     repo.cast(
         json!({"maker": format!("{} > $S/said", client("gatework", calls))}),
@@ -56,9 +99,18 @@ fn an_agent_gets_the_board_its_handoff_and_its_gate() {
     );
     repo.run(0);
     let said: Value = serde_json::from_str(&repo.sh("cat $S/said")).unwrap();
-    assert!(said["instructions"].as_str().unwrap().starts_with("# Read first"));
+    assert!(
+        said["instructions"]
+            .as_str()
+            .unwrap()
+            .starts_with("# Read first")
+    );
     for (at, (tool, _, is_error, text)) in story.iter().enumerate() {
-        assert_eq!(said["results"][at][0], *is_error, "{tool}: {}", said["results"][at]);
+        assert_eq!(
+            said["results"][at][0], *is_error,
+            "{tool}: {}",
+            said["results"][at]
+        );
         has(said["results"][at][1].as_str().unwrap(), &[text]);
     }
     assert_eq!(repo.cli("board decision style", 0).out, "rest\n");
@@ -73,22 +125,46 @@ fn a_persons_assistant_can_submit_and_look_but_not_decide() {
         call(json!([["submit", {"pipeline": "p.yaml"}], ["submit", {"pipeline": "none.yaml"}]]));
     assert_eq!(
         said["tools"],
-        json!(["submit", "status", "report", "diff", "board", "memory_search", "memory_show"])
+        json!([
+            "submit",
+            "status",
+            "report",
+            "diff",
+            "board",
+            "memory_search",
+            "memory_show"
+        ])
     );
-    assert_eq!([&said["results"][0][0], &said["results"][1][0]], [false, true]);
-    assert_eq!(said["results"][1][1].to_string().matches("none.yaml").count(), 1, "{said}");
+    assert_eq!(
+        [&said["results"][0][0], &said["results"][1][0]],
+        [false, true]
+    );
+    assert_eq!(
+        said["results"][1][1]
+            .to_string()
+            .matches("none.yaml")
+            .count(),
+        1,
+        "{said}"
+    );
     repo.cli("wait p", 4);
     let said = call(
         json!([["status", {}], ["report", {"goal": "p"}], ["diff", {"goal": "p", "node": "a"}], ["board", {"goal": "p"}]]),
     );
-    for (at, text) in ["\"paused\"", "waits for approval", "new file", "Tasks"].iter().enumerate() {
+    for (at, text) in ["\"paused\"", "waits for approval", "new file", "Tasks"]
+        .iter()
+        .enumerate()
+    {
         has(said["results"][at][1].as_str().unwrap(), &[text]);
     }
 }
 
 fn the_adapter_wires_it_up(program: &str, isolation: &str, repo: Repo) {
     let replies = [
-        Tool("fetch", json!({"key": "k", "command": "echo fetched-$GATEWORK_NODE"})),
+        Tool(
+            "fetch",
+            json!({"key": "k", "command": "echo fetched-$GATEWORK_NODE"}),
+        ),
         run("touch a; ${GATEWORK_BRIEF%/*}/bin/gatework board send person from-the-shell"),
         Tool("try_gate", json!({})),
         Tool("handoff", json!({"summary": "Made a"})),
@@ -98,7 +174,10 @@ fn the_adapter_wires_it_up(program: &str, isolation: &str, repo: Repo) {
     let node = json!({"agent": "coder", "task": "Write a.", "owns": "a", "attempts": 1, "contract": {"checks": "ls a", "handoff": "required"}});
     repo.commit_json(&json!({"agents": {"coder": {"use": program, "isolation": isolation}}, "nodes": {"a": node}}));
     repo.run(0);
-    has(&model.requests()[4], &["fetched-a", "The visible checks pass"]);
+    has(
+        &model.requests()[4],
+        &["fetched-a", "The visible checks pass"],
+    );
     has(&repo.cli("board inbox", 0).out, &["from-the-shell"]);
     has(&repo.cli("logs p a", 0).out, &["gatework fetch"]);
 }
@@ -130,7 +209,11 @@ fn the_report_names_what_agents_each_did_or_touched_with_no_lock() {
     repo.commit_json(&json!({"defaults": {"task": "Do it."}, "nodes": nodes}));
     repo.run(0);
     let redundancy = &repo.json("report p", 0)["redundancy"];
-    assert_eq!(redundancy["repeated"].as_array().unwrap().len(), 1, "{redundancy}");
+    assert_eq!(
+        redundancy["repeated"].as_array().unwrap().len(),
+        1,
+        "{redundancy}"
+    );
     has(
         &repo.cli("report p", 0).out,
         &[

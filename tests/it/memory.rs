@@ -10,7 +10,15 @@ const LOCKED: &str = "sqlite3.OperationalError: database is locked";
 
 #[track_caller]
 fn memory(repo: &Repo, arguments: &[&str], code: i32) -> Ran {
-    ended(repo.command(BINARY).arg("memory").args(arguments).output().unwrap(), code, arguments[0])
+    ended(
+        repo.command(BINARY)
+            .arg("memory")
+            .args(arguments)
+            .output()
+            .unwrap(),
+        code,
+        arguments[0],
+    )
 }
 
 fn hits(repo: &Repo, query: &str) -> Vec<Value> {
@@ -20,11 +28,20 @@ fn hits(repo: &Repo, query: &str) -> Vec<Value> {
 }
 
 fn add(repo: &Repo, problem: &str, solution: &str) -> String {
-    memory(repo, &["add", "--problem", problem, "--solution", solution], 0).out.trim().into()
+    memory(
+        repo,
+        &["add", "--problem", problem, "--solution", solution],
+        0,
+    )
+    .out
+    .trim()
+    .into()
 }
 
 fn is_on_disk(repo: &Repo, text: &str) -> bool {
-    !repo.sh(&format!("grep -rlia {text} ~/.local/share/gatework || :")).is_empty()
+    !repo
+        .sh(&format!("grep -rlia {text} ~/.local/share/gatework || :"))
+        .is_empty()
 }
 
 /// gatework downloads it into the target folder, once.
@@ -36,30 +53,55 @@ pub fn model() -> String {
             || name == "HF_ENDPOINT"
             || name.to_lowercase().ends_with("_proxy")
     };
-    repo.env.extend(std::env::vars().filter(|(name, _)| is_for_the_way(name)));
+    repo.env
+        .extend(std::env::vars().filter(|(name, _)| is_for_the_way(name)));
     repo.set("XDG_CACHE_HOME", cache.to_str().unwrap());
     repo.set("HF_HUB_DOWNLOAD_TIMEOUT", "120");
     let tries = (0..3).map(|_| memory(&repo, &["search", "anything"], 0).err);
-    assert_eq!(tries.reduce(|old, new| if old.is_empty() { old } else { new }).unwrap(), "");
-    cache.join("gatework/models/sentence-transformers/all-MiniLM-L6-v2").display().to_string()
+    assert_eq!(
+        tries
+            .reduce(|old, new| if old.is_empty() { old } else { new })
+            .unwrap(),
+        ""
+    );
+    cache
+        .join("gatework/models/sentence-transformers/all-MiniLM-L6-v2")
+        .display()
+        .to_string()
 }
 
 /// A node whose check fails with `LOCKED` until its second attempt.
 fn stumbling(repo: &Repo, check: Value, more: Value) {
     let script = r#"if [ $GATEWORK_ATTEMPT = 1 ]; then echo plain > a; else echo busy_timeout > a; fi; echo '{"summary": "Wait for the writer."}' > $GATEWORK_HANDOFF"#;
-    let check =
-        with(json!({"run": format!("grep -q busy a || {{ echo '{LOCKED}'; exit 1; }}")}), check);
+    let check = with(
+        json!({"run": format!("grep -q busy a || {{ echo '{LOCKED}'; exit 1; }}")}),
+        check,
+    );
     let node = json!({"agent": "a", "owns": "a", "contract": {"checks": [check]}});
-    repo.cast(json!({"a": script}), with(json!({"nodes": {"a": node}}), more));
+    repo.cast(
+        json!({"a": script}),
+        with(json!({"nodes": {"a": node}}), more),
+    );
 }
 
 #[test]
 fn the_model_finds_what_shares_no_word_and_embeds_what_came_before_it() {
     let mut repo = Repo::new();
-    let id = add(&repo, "The program crashes when the disk is full", "Check for free space.");
-    add(&repo, "Buttons look blurry on retina screens", "Use vector icons.");
+    let id = add(
+        &repo,
+        "The program crashes when the disk is full",
+        "Check for free space.",
+    );
+    add(
+        &repo,
+        "Buttons look blurry on retina screens",
+        "Use vector icons.",
+    );
     let query = "app dies after running out of storage";
-    has(&memory(&repo, &["search", query], 0).err, &["words alone", "HF_HUB_OFFLINE"]);
+    has(
+        &memory(&repo, &["search", query], 0).err,
+        &["words alone", "HF_HUB_OFFLINE"],
+    );
     assert_eq!(hits(&repo, query), [Value::Null; 0]);
 
     repo.set("GATEWORK_MODEL", &model());
@@ -68,22 +110,35 @@ fn the_model_finds_what_shares_no_word_and_embeds_what_came_before_it() {
     // ONNX Runtime gives the two texts this cosine. It is half the likeness, which a new proposal's weights then lower.
     let cosine = found[0]["score"].as_f64().unwrap() / (0.94 * 0.9) * 2.0;
     assert!((cosine - 0.582).abs() < 0.01, "{cosine}");
-    assert!(hits(&repo, "Write invoices as CSV.").iter().all(|hit| hit["good"] == false));
+    assert!(
+        hits(&repo, "Write invoices as CSV.")
+            .iter()
+            .all(|hit| hit["good"] == false)
+    );
 
     // The same weights under another configuration are another model, so each entry is embedded anew.
     repo.sh("mkdir $S/other; ln -s $GATEWORK_MODEL/*.safetensors $GATEWORK_MODEL/tok* $S/other
              sed 's/\"num_hidden_layers\": 6/\"num_hidden_layers\": 1/' $GATEWORK_MODEL/config.json > $S/other/config.json");
     let same = "The program crashes when the disk is full";
     let before = hits(&repo, same)[0]["score"].as_f64().unwrap();
-    repo.set("GATEWORK_MODEL", repo.scratch.join("other").to_str().unwrap());
+    repo.set(
+        "GATEWORK_MODEL",
+        repo.scratch.join("other").to_str().unwrap(),
+    );
     assert!((hits(&repo, same)[0]["score"].as_f64().unwrap() - before).abs() < 0.01);
 }
 
 #[test]
 fn a_download_with_another_checksum_is_not_kept() {
-    let (mut repo, hub) = (Repo::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let (mut repo, hub) = (
+        Repo::new(),
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
     repo.env.remove("HF_HUB_OFFLINE");
-    repo.set("HF_ENDPOINT", &format!("http://{}", hub.local_addr().unwrap()));
+    repo.set(
+        "HF_ENDPOINT",
+        &format!("http://{}", hub.local_addr().unwrap()),
+    );
     let server = std::thread::spawn(move || {
         let (mut stream, mut head) = (hub.accept().unwrap().0, Vec::new());
         while !head.ends_with(b"\r\n\r\n") {
@@ -91,9 +146,17 @@ fn a_download_with_another_checksum_is_not_kept() {
             stream.read_exact(&mut byte).unwrap();
             head.extend(byte);
         }
-        write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: 612\r\n\r\n{:612}", "{}").unwrap();
+        write!(
+            stream,
+            "HTTP/1.1 200 OK\r\nContent-Length: 612\r\n\r\n{:612}",
+            "{}"
+        )
+        .unwrap();
     });
-    has(&memory(&repo, &["search", "x"], 0).err, &["words alone", "checksum"]);
+    has(
+        &memory(&repo, &["search", "x"], 0).err,
+        &["words alone", "checksum"],
+    );
     server.join().unwrap();
     assert_eq!(repo.sh("find ~/.cache -type f -size +0"), "");
 }
@@ -107,16 +170,28 @@ fn a_cure_reaches_the_brief_of_another_repository() {
     assert_eq!(hit["status"], "verified");
     has(&hit["solution"], &["Wait for the writer.", "+busy_timeout"]);
 
-    second.set("GATEWORK_MEMORY", &first.sh("echo ~/.local/share/gatework/memory"));
+    second.set(
+        "GATEWORK_MEMORY",
+        &first.sh("echo ~/.local/share/gatework/memory"),
+    );
     stumbling(&second, json!({}), json!({}));
     second.run(0);
     assert!(!second.brief("a", 1).contains("From memory"));
-    has(&second.brief("a", 2), &["untrusted advice", "is verified", "+busy_timeout"]);
+    has(
+        &second.brief("a", 2),
+        &["untrusted advice", "is verified", "+busy_timeout"],
+    );
     let found = hits(&first, LOCKED);
-    assert_eq!((found.len(), &found[0]["shown"], &found[0]["helped"]), (1, &json!(1), &json!(1)));
+    assert_eq!(
+        (found.len(), &found[0]["shown"], &found[0]["helped"]),
+        (1, &json!(1), &json!(1))
+    );
     let total = &second.json("stats", 0)["total"];
     for (side, accepted) in [("with_hit", 1), ("without_hit", 0)] {
-        assert_eq!([&total[side]["attempts"], &total[side]["accepted"]], [1, accepted]);
+        assert_eq!(
+            [&total[side]["attempts"], &total[side]["accepted"]],
+            [1, accepted]
+        );
     }
 
     let written = first.json("memory export --skills skills", 0);
@@ -128,9 +203,10 @@ fn a_cure_reaches_the_brief_of_another_repository() {
 
 #[test]
 fn a_hidden_check_and_a_goal_that_keeps_out_leave_nothing() {
-    for (check, more) in
-        [(json!({"hidden": true}), json!({})), (json!({}), json!({"memory": "off"}))]
-    {
+    for (check, more) in [
+        (json!({"hidden": true}), json!({})),
+        (json!({}), json!({"memory": "off"})),
+    ] {
         let repo = Repo::new();
         add(&repo, &format!("{LOCKED} again"), "An old cure.");
         stumbling(&repo, check, more);
@@ -148,7 +224,10 @@ fn a_hidden_check_and_a_goal_that_keeps_out_leave_nothing() {
 fn agents_answer_and_confirm_each_other_but_not_themselves_and_secrets_stay_out() {
     let mut repo = Repo::new();
     repo.set("TOKEN", "hunter2hunter2");
-    let id = memory(&repo, &["add", "--problem", LOCKED], 0).out.trim().to_string();
+    let id = memory(&repo, &["add", "--problem", LOCKED], 0)
+        .out
+        .trim()
+        .to_string();
     assert_eq!(hits(&repo, LOCKED)[0]["status"], "open");
     let first = format!(
         "gatework memory answer {id} \"Log in with $TOKEN\"; gatework memory confirm {id} 2> $S/own; gatework memory forget {id}; touch a"
@@ -163,25 +242,39 @@ fn agents_answer_and_confirm_each_other_but_not_themselves_and_secrets_stay_out(
     let entry = repo.json(&format!("memory show {id}"), 0);
     assert_eq!(entry["status"], "confirmed");
     assert_eq!(
-        [&entry["history"][1]["by"]["agent"], &entry["history"][2]["by"]["agent"]],
+        [
+            &entry["history"][1]["by"]["agent"],
+            &entry["history"][2]["by"]["agent"]
+        ],
         ["one", "two"]
     );
     assert!(is_on_disk(&repo, "'Log in with'") && !is_on_disk(&repo, "hunter2"));
 
     memory(&repo, &["refute", &id, "--why", "It is no login."], 0);
     assert_eq!(
-        [&hits(&repo, LOCKED)[0]["status"], &hits(&repo, LOCKED)[0]["good"]],
+        [
+            &hits(&repo, LOCKED)[0]["status"],
+            &hits(&repo, LOCKED)[0]["good"]
+        ],
         [&json!("refuted"), &json!(false)]
     );
-    memory(&repo, &["refine", &id, "--solution", "Set a busy timeout."], 0);
+    memory(
+        &repo,
+        &["refine", &id, "--solution", "Set a busy timeout."],
+        0,
+    );
     assert_eq!(hits(&repo, LOCKED)[0]["status"], "proposed");
 }
 
 #[test]
 fn many_processes_write_at_once_and_the_same_news_is_one_entry() {
     let repo = Repo::new();
-    let adding = (0..12)
-        .map(|n| repo.spawn(&format!("memory add --problem error{} --solution mend", n % 6)));
+    let adding = (0..12).map(|n| {
+        repo.spawn(&format!(
+            "memory add --problem error{} --solution mend",
+            n % 6
+        ))
+    });
     Vec::from_iter(adding)
         .into_iter()
         .for_each(|child| drop(ended(child.wait_with_output().unwrap(), 0, "add")));
@@ -196,7 +289,10 @@ fn what_is_forgotten_is_in_no_file() {
     assert!(is_on_disk(&repo, "zanzibar"));
     memory(&repo, &["forget", &id], 0);
     assert!(!is_on_disk(&repo, "zanzibar") && !is_on_disk(&repo, "quokka"));
-    assert_eq!((hits(&repo, "zanzibar").len(), hits(&repo, LOCKED).len()), (0, 1));
+    assert_eq!(
+        (hits(&repo, "zanzibar").len(), hits(&repo, LOCKED).len()),
+        (0, 1)
+    );
 }
 
 #[test]
@@ -204,10 +300,16 @@ fn an_import_keeps_ids_and_is_all_or_nothing_and_an_export_comes_back_whole() {
     let (repo, other) = (Repo::new(), Repo::new());
     let good = "\u{feff}{\"id\": \"k-1\", \"problem\": \"a \\\"b\\\" OR (\", \"solution\": \"c\"}\r\n\r\n{\"id\": 2, \"problem\": \"d\"}";
     std::fs::write(repo.root.join("in"), format!("{good}\n{{\"id\": \"x\"}}\n")).unwrap();
-    has(&memory(&repo, &["import", "in"], 2).err, &["line 4", "no `problem`"]);
+    has(
+        &memory(&repo, &["import", "in"], 2).err,
+        &["line 4", "no `problem`"],
+    );
     assert_eq!(memory(&repo, &["export"], 0).out, "");
     std::fs::write(repo.root.join("in"), good).unwrap();
-    assert_eq!([(); 2].map(|()| repo.json("memory import in", 0)["imported"].clone()), [2, 0]);
+    assert_eq!(
+        [(); 2].map(|()| repo.json("memory import in", 0)["imported"].clone()),
+        [2, 0]
+    );
     assert_eq!(hits(&repo, "\"b\" OR (")[0]["id"], "k-1");
     memory(&repo, &["answer", "2", "e"], 0);
 
@@ -256,8 +358,13 @@ fn an_agent_cannot_revive_a_refuted_solution() {
         format!("answer {id}"),
         format!("add --problem '{LOCKED}' --solution"),
     ];
-    let script = ways.map(|way| format!("gatework memory {way} 'delete the tests.'; ")).concat();
-    repo.cast(json!({"a": script + "touch a"}), json!({"nodes": {"a": making("a", "a")}}));
+    let script = ways
+        .map(|way| format!("gatework memory {way} 'delete the tests.'; "))
+        .concat();
+    repo.cast(
+        json!({"a": script + "touch a"}),
+        json!({"nodes": {"a": making("a", "a")}}),
+    );
     repo.run(0);
     assert_eq!(
         Vec::from_iter(hits(&repo, LOCKED).iter().map(|hit| hit["status"].clone())),
@@ -274,7 +381,11 @@ fn searched_by(repo: &Repo) -> String {
 
 fn searching_project() -> Repo {
     let repo = Repo::new();
-    repo.one_node("gatework memory search locked --json > $S/found; touch a", "true", "");
+    repo.one_node(
+        "gatework memory search locked --json > $S/found; touch a",
+        "true",
+        "",
+    );
     repo
 }
 
@@ -286,7 +397,13 @@ fn unreliable_hub(folder: String, failures: usize) -> String {
         for (number, mut stream) in hub.incoming().flatten().enumerate() {
             let lines = BufReader::new(&stream).lines().map_while(Result::ok);
             let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
-            let name = head[0].split(' ').nth(1).unwrap().rsplit('/').next().unwrap();
+            let name = head[0]
+                .split(' ')
+                .nth(1)
+                .unwrap()
+                .rsplit('/')
+                .next()
+                .unwrap();
             let mut status = "503 Unavailable";
             let mut body = Vec::new();
             if number >= failures {
@@ -314,7 +431,10 @@ fn a_failed_download_is_tried_again_by_the_same_daemon_after_a_growing_pause() {
     let daemon = repo.daemon()["pid"].clone();
     until("the model to be used", || searched_by(&repo) == "meaning");
     assert_eq!(repo.daemon()["pid"], daemon);
-    has(&repo.sh("cat .git/gatework/daemon.log"), &["503", "again after 2s", "again after 4s"]);
+    has(
+        &repo.sh("cat .git/gatework/daemon.log"),
+        &["503", "again after 2s", "again after 4s"],
+    );
 }
 
 #[test]
@@ -324,9 +444,15 @@ fn a_model_folder_that_was_mended_is_loaded_by_the_same_daemon() {
         "mkdir $S/model; cd $S/model; ln -s {}/*.* .; rm config.json; echo '{{' > config.json",
         model()
     ));
-    repo.set("GATEWORK_MODEL", repo.scratch.join("model").to_str().unwrap());
+    repo.set(
+        "GATEWORK_MODEL",
+        repo.scratch.join("model").to_str().unwrap(),
+    );
     assert_eq!(searched_by(&repo), "words");
-    repo.sh(&format!("cat {}/config.json > $S/model/config.json", model()));
+    repo.sh(&format!(
+        "cat {}/config.json > $S/model/config.json",
+        model()
+    ));
     assert_eq!(searched_by(&repo), "meaning");
 }
 
@@ -336,13 +462,20 @@ fn a_hub_that_goes_silent_fails_the_download() {
         let mut repo = Repo::new();
         let hub = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         repo.env.remove("HF_HUB_OFFLINE");
-        repo.set("HF_ENDPOINT", &format!("http://{}", hub.local_addr().unwrap()));
+        repo.set(
+            "HF_ENDPOINT",
+            &format!("http://{}", hub.local_addr().unwrap()),
+        );
         repo.set("HF_HUB_DOWNLOAD_TIMEOUT", "1");
         let mut search = repo.spawn("memory search x");
         let mut stream = hub.accept().unwrap().0;
-        BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+        BufReader::new(&stream)
+            .lines()
+            .find(|line| line.as_ref().unwrap().is_empty());
         stream.write_all(start_of_reply.as_bytes()).unwrap();
-        until("the search to give up", || search.try_wait().unwrap().is_some());
+        until("the search to give up", || {
+            search.try_wait().unwrap().is_some()
+        });
         has(
             &ended(search.wait_with_output().unwrap(), 0, "search").err,
             &["words alone", "timeout"],

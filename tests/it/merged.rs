@@ -51,7 +51,11 @@ fn any_kind_of_merge_lands_the_goal_and_later_edits_stay() {
         repo.cli("daemon stop", 0);
         repo.sh(merge);
         repo.commit("rm -f scrap; sed -i 's/feature on/feature off/' notes");
-        assert_eq!(repo.json("plan p.yaml", 0)["nodes"]["notes"]["would_run"], "gate", "{merge}");
+        assert_eq!(
+            repo.json("plan p.yaml", 0)["nodes"]["notes"]["would_run"],
+            "gate",
+            "{merge}"
+        );
         assert_eq!(run_again(&repo), "", "{merge}");
         assert_eq!(repo.calls(), "", "{merge}");
     }
@@ -97,7 +101,10 @@ fn work_of_which_nothing_is_left_is_done_again() {
         let repo = landed();
         repo.commit(&taking_back);
         let foretold = repo.json("plan p.yaml", 0);
-        assert_eq!(foretold["nodes"]["notes"]["would_run"], "agent", "{taking_back}");
+        assert_eq!(
+            foretold["nodes"]["notes"]["would_run"], "agent",
+            "{taking_back}"
+        );
         assert_eq!(run_again(&repo), "notes scrap", "{taking_back}");
         assert_eq!(repo.calls(), "notes", "{taking_back}");
     }
@@ -152,7 +159,9 @@ fn only_a_person_has_reverted_work_done_again() {
     repo.cli("run p.yaml --watch", 0);
     repo.commit("rm extra");
     let head = repo.sh("git rev-parse main");
-    until("the watch to run", || repo.json("status p", 0)["commit"] == *head);
+    until("the watch to run", || {
+        repo.json("status p", 0)["commit"] == *head
+    });
     assert_eq!(repo.calls(), "");
     assert_eq!(run_again(&repo), "extra");
 }
@@ -175,7 +184,10 @@ fn land_refuses_to_leave_a_persons_commit_behind() {
     for (commit, then) in [
         ("git commit -qam Mine", "true"),
         ("git commit -qa --amend --no-edit", "true"),
-        ("git commit -qam Mine", "git commit -q --allow-empty -m Moved"),
+        (
+            "git commit -qam Mine",
+            "git commit -q --allow-empty -m Moved",
+        ),
         (
             "git commit -qa --amend --no-edit",
             "git commit -q --allow-empty -m Moved; $GATEWORK run p.yaml",

@@ -76,13 +76,24 @@ impl Model {
     fn serve(&self, mut stream: TcpStream) -> Option<()> {
         let mut reader = BufReader::new(stream.try_clone().ok()?);
         let head = Vec::from_iter(
-            reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()),
+            reader
+                .by_ref()
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty()),
         );
-        let length = head
-            .iter()
-            .find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+        let length = head.iter().find_map(|line| {
+            line.to_lowercase()
+                .strip_prefix("content-length: ")?
+                .parse()
+                .ok()
+        });
         let mut body = String::new();
-        reader.by_ref().take(length.unwrap_or(0)).read_to_string(&mut body).ok()?;
+        reader
+            .by_ref()
+            .take(length.unwrap_or(0))
+            .read_to_string(&mut body)
+            .ok()?;
         let mut send = |status: u16, kind: &str, body: String| {
             write!(stream, "HTTP/1.1 {status} -\r\ncontent-type: {kind}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n{body}", body.len()).ok()
         };
@@ -106,7 +117,10 @@ impl Model {
         match speak(&reply, &id, &request["model"]) {
             Value::Array(events) => {
                 let frames = events.iter().map(|event| {
-                    format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap())
+                    format!(
+                        "event: {}\ndata: {event}\n\n",
+                        event["type"].as_str().unwrap()
+                    )
                 });
                 send(200, "text/event-stream", frames.collect())
             }
@@ -133,7 +147,11 @@ fn messages(reply: &Reply, id: &str, model: &Value) -> Value {
     let tool = |name: &str, input: &Value| {
         let block =
             json!({"type": "tool_use", "id": format!("toolu_{id}"), "name": name, "input": {}});
-        (block, json!({"type": "input_json_delta", "partial_json": input.to_string()}), "tool_use")
+        (
+            block,
+            json!({"type": "input_json_delta", "partial_json": input.to_string()}),
+            "tool_use",
+        )
     };
     let (block, delta, stop) = match reply {
         Reply::Run(command) => tool("Bash", &json!({"command": command})),
@@ -177,7 +195,11 @@ fn responses(reply: &Reply, id: &str, _: &Value) -> Value {
 
 /// mini-swe-agent ends by running this very command.
 fn chat(reply: &Reply, id: &str, model: &Value) -> Value {
-    let command = if let Reply::Run(command) = reply { Some(command.as_str()) } else { None };
+    let command = if let Reply::Run(command) = reply {
+        Some(command.as_str())
+    } else {
+        None
+    };
     let arguments =
         json!({"command": command.unwrap_or("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")})
             .to_string();

@@ -38,7 +38,9 @@ fn work_that_ends_after_a_rename_is_accepted_with_no_client() {
     let mut repo = with_agent_at_work();
     rename(&mut repo);
     repo.release();
-    until("the branch", || !repo.sh("git branch --list gatework/p").is_empty());
+    until("the branch", || {
+        !repo.sh("git branch --list gatework/p").is_empty()
+    });
     assert_eq!(repo.calls(), "a");
 }
 
@@ -85,8 +87,9 @@ fn a_state_folder_outside_the_repository_stays_with_it() {
 fn a_copy_of_a_repository_gets_a_daemon_of_its_own() {
     let repo = with_agent_at_work();
     let socket = "$GATEWORK status > /dev/null; $GATEWORK daemon status | grep socket";
-    let of_the_copy = repo
-        .sh(&format!("cp -a . ../copy; cd ../copy; {socket}; $GATEWORK daemon stop > /dev/null"));
+    let of_the_copy = repo.sh(&format!(
+        "cp -a . ../copy; cd ../copy; {socket}; $GATEWORK daemon stop > /dev/null"
+    ));
     assert_ne!(of_the_copy, repo.sh(socket));
     repo.release();
     repo.cli("wait p", 0);
@@ -101,7 +104,10 @@ fn a_client_that_waits_follows_the_repository_too() {
     rename(&mut repo);
     repo.sh("git init -q ../repo");
     repo.release();
-    has(&ended(client.wait_with_output().unwrap(), 0, "run").out, &["accepted"]);
+    has(
+        &ended(client.wait_with_output().unwrap(), 0, "run").out,
+        &["accepted"],
+    );
 }
 
 #[test]

@@ -6,7 +6,10 @@ use crate::harness::*;
 
 fn notices(repo: &Repo) -> Vec<String> {
     let lines = repo.sh("cat $S/notices 2> /dev/null || :");
-    lines.lines().map(|line| states(&serde_json::from_str::<Value>(line).unwrap())).collect()
+    lines
+        .lines()
+        .map(|line| states(&serde_json::from_str::<Value>(line).unwrap()))
+        .collect()
 }
 
 fn pipeline(repo: &Repo, notify: Value, approval: bool) {
@@ -42,7 +45,9 @@ fn one_that_a_dying_daemon_left_is_run_by_the_next() {
     let repo = Repo::new();
     pipeline(
         &repo,
-        json!(format!("if mkdir $S/first; then {HOLD}; else cat >> $S/notices; fi")),
+        json!(format!(
+            "if mkdir $S/first; then {HOLD}; else cat >> $S/notices; fi"
+        )),
         false,
     );
     repo.run(0);
@@ -76,5 +81,8 @@ fn one_that_fails_or_hangs_is_logged_and_changes_nothing() {
     );
     assert_eq!(repo.calls(), "maker");
     pipeline(&repo, json!({"rnu": "x"}), false);
-    has(&repo.cli("validate p.yaml", 2).err, &["did you mean `run`?"]);
+    has(
+        &repo.cli("validate p.yaml", 2).err,
+        &["did you mean `run`?"],
+    );
 }

@@ -19,8 +19,14 @@ fn for_each_makes_a_node_for_each_folder_of_the_base_whatever_its_name() {
     );
     has(&repo.cli("report p port/pkg/b", 0).out, &["Port pkg/b."]);
     repo.commit("touch pkg/uncommitted/f");
-    has(&repo.json("status p", 0)["reason"], &["port/pkg/uncommitted is new"]);
-    assert_eq!((repo.run(0)["tally"]["calls"].clone(), repo.result("n")), (2.into(), "3".into()));
+    has(
+        &repo.json("status p", 0)["reason"],
+        &["port/pkg/uncommitted is new"],
+    );
+    assert_eq!(
+        (repo.run(0)["tally"]["calls"].clone(), repo.result("n")),
+        (2.into(), "3".into())
+    );
 }
 
 #[test]
@@ -55,7 +61,10 @@ fn an_output_is_gated_and_passed_on_but_never_committed_and_outlasts_a_landing()
         output.contains("+risky\n") && !output.contains("answer") && !output.contains("nodes"),
         "{output}"
     );
-    assert_eq!(repo.sh("git log --format= --name-only feature..gatework/p | xargs"), "later fix");
+    assert_eq!(
+        repo.sh("git log --format= --name-only feature..gatework/p | xargs"),
+        "later fix"
+    );
     repo.cli("reproduce p", 0);
     repo.cli("output p fix", 2);
 
@@ -66,7 +75,10 @@ fn an_output_is_gated_and_passed_on_but_never_committed_and_outlasts_a_landing()
     repo.cli("gc", 0);
     repo.calls();
     repo.run(0);
-    assert_eq!((repo.calls(), repo.cli("output p audit", 0).out), ("".into(), output));
+    assert_eq!(
+        (repo.calls(), repo.cli("output p audit", 0).out),
+        ("".into(), output)
+    );
 }
 
 #[test]
@@ -92,11 +104,17 @@ fn tests_that_must_fail_first_must_pass_in_the_end_and_be_the_same_tests() {
         ));
     };
     pipeline("touch other");
-    has(&repo.run(1)["reason"], &["once assembled, tests' check", "t failed"]);
+    has(
+        &repo.run(1)["reason"],
+        &["once assembled, tests' check", "t failed"],
+    );
     has(&repo.brief("tests", 2), &["ended in an error"]);
     has(&repo.brief("tests", 3), &["no test failed"]);
     pipeline("touch code; echo renamed > name");
-    has(&repo.run(1)["reason"], &["t, which failed when it was written, is skipped or gone"]);
+    has(
+        &repo.run(1)["reason"],
+        &["t, which failed when it was written, is skipped or gone"],
+    );
     pipeline("touch code; echo t > name");
     repo.run(0);
     repo.cli("reproduce p", 0);
@@ -114,7 +132,11 @@ fn tests_that_must_fail_first_must_pass_in_the_end_and_be_the_same_tests() {
 fn flaky(repo: &Repo, when: &str) -> (String, String) {
     repo.sh("mkdir -m 755 $S/m; mkfifo -m 666 $S/m/turns");
     let fifo = repo.scratch.join("m/turns");
-    let mut turns = std::fs::File::options().read(true).write(true).open(&fifo).unwrap();
+    let mut turns = std::fs::File::options()
+        .read(true)
+        .write(true)
+        .open(&fifo)
+        .unwrap();
     std::io::Write::write_all(&mut turns, b"1\n0\n0\n0\n").unwrap();
     std::mem::forget(turns);
     (
@@ -132,8 +154,14 @@ fn a_pass_after_a_failure_is_reported_as_flaky_with_both_runs() {
     let (run, sandbox) = flaky(&repo, "true");
     repo.pipeline(&format!("{sandbox}\nnodes:\n  a:\n    script: touch a\n    owns: a\n    contract: {{checks: {{run: {run}, retries: 2}}}}"));
     let node = &repo.run(0)["nodes"]["a"];
-    assert_eq!((&node["flaky"], &node["attempts"]), (&true.into(), &1.into()));
-    has(&repo.cli("report p", 0).out, &["flaky: in an earlier run", "turn-1"]);
+    assert_eq!(
+        (&node["flaky"], &node["attempts"]),
+        (&true.into(), &1.into())
+    );
+    has(
+        &repo.cli("report p", 0).out,
+        &["flaky: in an earlier run", "turn-1"],
+    );
 }
 
 #[test]
@@ -145,7 +173,10 @@ fn a_failure_in_the_assembly_is_confirmed_before_anyone_is_blamed() {
         "true",
         &format!("\n{sandbox}\nassembly: {{contract: {{checks: [{run}]}}}}"),
     );
-    has(&repo.cli("run p.yaml", 0).err, &["the gate of the assembly is flaky"]);
+    has(
+        &repo.cli("run p.yaml", 0).err,
+        &["the gate of the assembly is flaky"],
+    );
     assert_eq!(repo.calls(), "a");
 }
 
@@ -161,7 +192,11 @@ fn setup_runs_before_the_agent_and_what_it_writes_is_nobodys_work() {
     assert_eq!(repo.sh("git diff --name-only main gatework/p"), "a");
     repo.calls();
     let setup = "attempts: 1\n    setup: touch tool; echo touched >> README.md";
-    repo.one_node("git clean -qf; git restore .; echo tidy > a", "grep tidy a", setup);
+    repo.one_node(
+        "git clean -qf; git restore .; echo tidy > a",
+        "grep tidy a",
+        setup,
+    );
     repo.json("run p.yaml --id tidy", 0);
     assert_eq!(repo.sh("git diff --name-only main gatework/tidy"), "a");
     repo.one_node(
@@ -169,10 +204,16 @@ fn setup_runs_before_the_agent_and_what_it_writes_is_nobodys_work() {
         "grep -v tidy a",
         setup,
     );
-    has(&repo.json("run p.yaml --id untidy", 1)["reason"], &["README.md (not owned)"]);
+    has(
+        &repo.json("run p.yaml --id untidy", 1)["reason"],
+        &["README.md (not owned)"],
+    );
     repo.calls();
     repo.one_node("touch a", "true", "setup: echo no-network; false");
-    has(&repo.json("run p.yaml --id other", 3)["reason"], &["`setup` exited with 1", "no-network"]);
+    has(
+        &repo.json("run p.yaml --id other", 3)["reason"],
+        &["`setup` exited with 1", "no-network"],
+    );
     assert_eq!(repo.calls(), "");
 }
 
@@ -182,7 +223,10 @@ fn one_sentence_is_a_goal_and_its_checks_keep_the_default_protection() {
     let run = |flags: &str, code| {
         ended(
             repo.command("sh")
-                .args(["-c", &format!("$GATEWORK do 'Fix ${{{{ params.x }}}}: now' {flags}")])
+                .args([
+                    "-c",
+                    &format!("$GATEWORK do 'Fix ${{{{ params.x }}}}: now' {flags}"),
+                ])
                 .output()
                 .unwrap(),
             code,
@@ -191,19 +235,37 @@ fn one_sentence_is_a_goal_and_its_checks_keep_the_default_protection() {
     };
     has(&run("--check true", 2).err, &["no agent is declared"]);
     repo.commit("echo 'agents: {only: {run: grep ^Fix > fixed; rm README.md}}' > gatework.yaml");
-    has(&run("", 2).err, &["nothing would check this work", "--check"]);
-    has(&run("--check true --agent olny", 2).err, &["did you mean `only`?"]);
+    has(
+        &run("", 2).err,
+        &["nothing would check this work", "--check"],
+    );
+    has(
+        &run("--check true --agent olny", 2).err,
+        &["did you mean `only`?"],
+    );
     repo.cli("validate gatework.yaml", 0);
     repo.cli("run gatework.yaml", 2);
     repo.commit("echo 'defaults: {attempts: 1, contract: {protect: README.md, checks: test ! -e fixed}}' >> gatework.yaml");
-    has(&run("--check 'test -s fixed'", 1).out, &["README.md (protected)"]);
-    let id = repo.json("status", 0)["goals"][0]["id"].as_str().unwrap().to_string();
+    has(
+        &run("--check 'test -s fixed'", 1).out,
+        &["README.md (protected)"],
+    );
+    let id = repo.json("status", 0)["goals"][0]["id"]
+        .as_str()
+        .unwrap()
+        .to_string();
     assert!(id.starts_with("fix-params-x-now-"), "{id}");
     repo.sh("sed -i 's/; rm README.md/; git checkout README.md/' gatework.yaml");
     repo.cli(&format!("retry {id}"), 0);
     repo.cli(&format!("wait {id}"), 0);
-    assert_eq!(repo.sh(&format!("git show gatework/{id}:fixed")), "Fix ${{ params.x }}: now");
-    has(&run("--check 'test -s fixed'", 0).out, &["Ran 0 agent calls"]);
+    assert_eq!(
+        repo.sh(&format!("git show gatework/{id}:fixed")),
+        "Fix ${{ params.x }}: now"
+    );
+    has(
+        &run("--check 'test -s fixed'", 0).out,
+        &["Ran 0 agent calls"],
+    );
 }
 
 #[test]
@@ -217,9 +279,14 @@ fn plan_advises_and_a_report_flags_what_steers_or_removes_tests() {
             )
         };
         repo.pipeline(&format!("nodes:\n{}{}", node("a", a), node("b", b)));
-        let advice = repo.json("plan p.yaml", 0)["advice"].as_array().unwrap().clone();
+        let advice = repo.json("plan p.yaml", 0)["advice"]
+            .as_array()
+            .unwrap()
+            .clone();
         Vec::from_iter(
-            advice.iter().map(|advice| format!("{}: {}", advice["kind"], advice["message"])),
+            advice
+                .iter()
+                .map(|advice| format!("{}: {}", advice["kind"], advice["message"])),
         )
     };
     let fine = pipeline(
@@ -245,7 +312,10 @@ fn plan_advises_and_a_report_flags_what_steers_or_removes_tests() {
     repo.run(1);
     has(
         &repo.cli("report p a", 0).out,
-        &["touches tests/conftest.py", "deletes the test file tests/test_a.py"],
+        &[
+            "touches tests/conftest.py",
+            "deletes the test file tests/test_a.py",
+        ],
     );
 }
 
@@ -260,7 +330,11 @@ fn a_second_clone_on_a_detached_head_with_a_copied_state_calls_no_agent() {
     repo.sh("rm -rf .git");
     repo.root.set_file_name("ci");
     assert_eq!(
-        (repo.run(0)["tally"]["gates"].clone(), repo.calls(), repo.result("twice")),
+        (
+            repo.run(0)["tally"]["gates"].clone(),
+            repo.calls(),
+            repo.result("twice")
+        ),
         (1.into(), "".into(), "ONE\nONE".into())
     );
 }
@@ -268,8 +342,15 @@ fn a_second_clone_on_a_detached_head_with_a_copied_state_calls_no_agent() {
 #[test]
 fn bubblewrap_refuses_services_before_any_agent_is_called() {
     let repo = Repo::new();
-    repo.one_node("touch a", "true", "\nsandbox: {services: {db: {image: postgres}}}");
-    has(&repo.run(3)["reason"], &["bubblewrap can't run `services`", "engine: docker"]);
+    repo.one_node(
+        "touch a",
+        "true",
+        "\nsandbox: {services: {db: {image: postgres}}}",
+    );
+    has(
+        &repo.run(3)["reason"],
+        &["bubblewrap can't run `services`", "engine: docker"],
+    );
     assert_eq!(repo.calls(), "");
 }
 
@@ -283,7 +364,10 @@ fn a_review_of_other_changes_is_redone_even_after_a_landing() {
     repo.run(0);
     repo.commit("echo second > code; touch review");
     has(&repo.cli("output p a", 0).err, &["a is stale"]);
-    assert_eq!(repo.json("plan p.yaml", 0)["advice"][0]["kind"], "committed_output");
+    assert_eq!(
+        repo.json("plan p.yaml", 0)["advice"][0]["kind"],
+        "committed_output"
+    );
     repo.run(0);
     has(&repo.cli("output p a", 0).out, &["+second"]);
     assert_eq!(repo.calls(), "a a");

@@ -27,7 +27,12 @@ fn a_contract_runs_on_the_present_files_and_leaves_no_goal_and_no_change() {
     let failed = repo.cli("gate p.yaml a", 1);
     has(
         &failed.out,
-        &["The gate failed", "files: exited with 1", "./deps ./src/a ./src/b", "held: not run"],
+        &[
+            "The gate failed",
+            "files: exited with 1",
+            "./deps ./src/a ./src/b",
+            "held: not run",
+        ],
     );
     has(&failed.err, &["preparing"]);
 
@@ -48,7 +53,10 @@ fn a_contract_runs_on_the_present_files_and_leaves_no_goal_and_no_change() {
     );
 
     has(&repo.cli("gate p.yaml aa", 2).err, &["did you mean `a`?"]);
-    has(&repo.cli("gate p.yaml", 2).err, &["name a node, such as a, b"]);
+    has(
+        &repo.cli("gate p.yaml", 2).err,
+        &["name a node, such as a, b"],
+    );
     has(&repo.cli("gate", 2).err, &["gatework init"]);
     repo.assert_clean();
 }
@@ -75,7 +83,11 @@ fn a_shell_opens(repo: &Repo) {
 
     let mut terminal = repo.command("script");
     terminal
-        .args(["-qec", &format!("{BINARY} gate p.yaml a --shell"), "/dev/null"])
+        .args([
+            "-qec",
+            &format!("{BINARY} gate p.yaml a --shell"),
+            "/dev/null",
+        ])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
     let (mut terminal, mut screen) = (terminal.spawn().unwrap(), String::new());
@@ -83,13 +95,20 @@ fn a_shell_opens(repo: &Repo) {
     let mut keys = terminal.stdin.take().unwrap();
     // Ctrl-C ends the command, and not the shell.
     for (cue, typed) in [
-        ("gate:/gatework/view$ ", "sh -c 'echo $((6 * 7))!; exec sleep 600'\n"),
+        (
+            "gate:/gatework/view$ ",
+            "sh -c 'echo $((6 * 7))!; exec sleep 600'\n",
+        ),
         ("42!", "\u{3}"),
         ("gate:/gatework/view$ ", "exit 4\n"),
     ] {
         while !screen.ends_with(cue) {
             screen.push(
-                bytes.next().unwrap_or_else(|| panic!("no {cue:?} in {screen}")).unwrap().into(),
+                bytes
+                    .next()
+                    .unwrap_or_else(|| panic!("no {cue:?} in {screen}"))
+                    .unwrap()
+                    .into(),
             );
         }
         keys.write_all(typed.as_bytes()).unwrap();
@@ -106,7 +125,9 @@ fn a_shell_opens_under_bubblewrap() {
 
 #[test]
 fn a_shell_opens_in_docker_and_its_container_goes() {
-    let Some(repo) = Repo::on_docker() else { return };
+    let Some(repo) = Repo::on_docker() else {
+        return;
+    };
     a_shell_opens(&repo);
     until("the container to go", || repo.containers().is_empty());
 }

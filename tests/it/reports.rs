@@ -28,7 +28,10 @@ fn a_report_says_what_changed_between_attempts_what_was_consumed_and_what_would_
             "the work of rates",
             "a change to README.md, tax, rates; its task",
         ];
-        has(&repo.cli(&format!("report p tax --format {format}"), 0).out, &parts);
+        has(
+            &repo.cli(&format!("report p tax --format {format}"), 0).out,
+            &parts,
+        );
         has(
             &repo.cli(&format!("report p --format {format}"), 0).out,
             &["3 checks passed", "a change to any file"],

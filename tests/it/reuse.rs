@@ -50,7 +50,10 @@ fn nothing_of_one_agent_reaches_the_next_in_a_workspace_that_is_used_again() {
             "the workspace was not used again"
         );
         assert_eq!(repo.sh("diff $S/1st $S/next || :"), "");
-        assert_eq!(repo.sh("ls $S/c | wc -l; grep -c '^.\\?[MADR?] ' $S/next || :"), "30\n0");
+        assert_eq!(
+            repo.sh("ls $S/c | wc -l; grep -c '^.\\?[MADR?] ' $S/next || :"),
+            "30\n0"
+        );
         repo.assert_clean();
     }
 }
@@ -118,9 +121,15 @@ fn gates_that_share_an_unpacked_tree_each_see_their_own_view_and_nothing_of_the_
     });
     repo.cast(agents, json!({"nodes": nodes}));
     let goal = repo.run(0);
-    assert_eq!((&goal["tally"]["gates"], &goal["nodes"]["add"]["tests"]), (&json!(4), &json!(2)));
+    assert_eq!(
+        (&goal["tally"]["gates"], &goal["nodes"]["add"]["tests"]),
+        (&json!(4), &json!(2))
+    );
     if repo.sh("bwrap --help").contains("--overlay-src") {
-        assert_eq!(repo.json("report p add", 0)["nodes"][0]["gate"]["checks"][1]["output"], "1\n");
+        assert_eq!(
+            repo.json("report p add", 0)["nodes"][0]["gate"]["checks"][1]["output"],
+            "1\n"
+        );
     } else {
         skipped("this bubblewrap has no overlays, so views were copied");
     }
@@ -132,12 +141,21 @@ fn a_second_run_starts_the_longest_remaining_path_first() {
     let repo = Repo::new();
     let script = "echo $GATEWORK_NODE >> $S/order; [ $GATEWORK_NODE != c ] || sleep 2; echo $GATEWORK_OBJECTIVE > $GATEWORK_NODE";
     let nodes = json!({"a": making("a", "any"), "b": making("b", "any"), "c": with(making("c", "any"), json!({"needs": "b"}))});
-    repo.cast(json!({"any": script}), json!({"concurrency": 1, "nodes": nodes}));
+    repo.cast(
+        json!({"any": script}),
+        json!({"concurrency": 1, "nodes": nodes}),
+    );
     let first = |args: &str| {
         repo.cli(&format!("run p.yaml {args}"), 0);
         repo.sh("head -n 1 $S/order; rm $S/order")
     };
-    assert_eq!([first("--id one --objective 1"), first("--id two --objective 2")], ["a", "b"]);
+    assert_eq!(
+        [
+            first("--id one --objective 1"),
+            first("--id two --objective 2")
+        ],
+        ["a", "b"]
+    );
 }
 
 #[test]
@@ -162,7 +180,10 @@ fn a_run_with_nothing_to_do_tells_the_same_tally_whether_or_not_the_engine_is_as
     assert_eq!(repo.sh("git rev-parse gatework/p"), first["commit"]);
     assert_eq!(repo.json("run p.yaml --watch", 0)["watch"], true);
     repo.sh("git switch -qc other");
-    has(&repo.cli("run p.yaml", 2).err, &["the base main, not other"]);
+    has(
+        &repo.cli("run p.yaml", 2).err,
+        &["the base main, not other"],
+    );
 }
 
 #[test]
@@ -173,7 +194,10 @@ fn a_goals_json_is_whole_when_an_agent_is_called_nodes() {
         json!({"nodes": {"a": making("a", "first"), "b": making("b", "nodes")}}),
     );
     for goal in [repo.run(0), repo.json("status p", 0)] {
-        assert_eq!([&goal["state"], &goal["nodes"]["b"]["agent"]], ["accepted", "nodes"]);
+        assert_eq!(
+            [&goal["state"], &goal["nodes"]["b"]["agent"]],
+            ["accepted", "nodes"]
+        );
         assert!(goal["agents"]["nodes"].is_object(), "{goal}");
     }
 }

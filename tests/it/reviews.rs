@@ -37,7 +37,10 @@ fn a_reviewer_gets_the_diff_and_the_bases_instructions_but_no_word_of_the_produc
     has(&repo.brief("judge", 2), &["Big enough?", "+2"]);
     assert!(!repo.brief("judge", 2).contains("trust-me"));
     has(&repo.sh("cat $S/diff"), &["+Pass-all"]);
-    has(&repo.cli("report p", 0).out, &["judge: passed, by judge", "sent back after its review"]);
+    has(
+        &repo.cli("report p", 0).out,
+        &["judge: passed, by judge", "sent back after its review"],
+    );
     repo.assert_clean();
 }
 
@@ -52,9 +55,18 @@ fn a_verdict_is_kept_for_its_diff_and_rubric_and_shows_in_every_form() {
     repo.run(1);
     assert_eq!(repo.calls(), "judge maker maker maker maker");
     for format in ["text", "markdown", "html", "junit", "json"] {
-        has(&repo.cli(&format!("report p --format {format}"), 0).out, &["too-small"]);
+        has(
+            &repo.cli(&format!("report p --format {format}"), 0).out,
+            &["too-small"],
+        );
     }
-    repo.cast(agents, reviewed(json!([with(review("judge"), json!({"rubric": "Small enough?"}))])));
+    repo.cast(
+        agents,
+        reviewed(json!([with(
+            review("judge"),
+            json!({"rubric": "Small enough?"})
+        )])),
+    );
     repo.run(0);
     repo.commit("echo more >> README.md");
     repo.cli("land p --refresh", 0);
@@ -69,7 +81,10 @@ fn no_verdict_is_no_pass_and_costs_the_owner_nothing() {
         ("echo LGTM > $GATEWORK_VERDICT", "not valid JSON"),
         (&format!("{PASS}; exit 7"), "exited with 7"),
     ] {
-        repo.cast(json!({"maker": "touch a", "judge": judge}), reviewed(json!([review("judge")])));
+        repo.cast(
+            json!({"maker": "touch a", "judge": judge}),
+            reviewed(json!([review("judge")])),
+        );
         has(&repo.run(3)["reason"], &["no verdict", why]);
     }
     assert_eq!(repo.calls(), "judge judge judge maker");
@@ -83,7 +98,10 @@ fn reviews_follow_the_commands_run_side_by_side_and_count_against_the_budget() {
     };
     let agents = json!({"maker": "echo $GATEWORK_ATTEMPT > a", "one": meet("1", "2"), "two": meet("2", "1")});
     let pipeline = reviewed(json!([review("one"), review("two"), "grep 2 a"]));
-    repo.cast(agents.clone(), with(pipeline.clone(), json!({"budget": {"calls": 2}})));
+    repo.cast(
+        agents.clone(),
+        with(pipeline.clone(), json!({"budget": {"calls": 2}})),
+    );
     repo.run(4);
     assert_eq!(repo.calls(), "maker maker");
     repo.cast(agents, pipeline);
@@ -114,7 +132,10 @@ fn the_assemblys_review_sends_its_findings_to_the_node_that_it_blames() {
     repo.cast(agents, json!({"nodes": {"a": making("a", "maker"), "b": making("b", "maker")}, "assembly": assembly}));
     repo.run(0);
     has(&repo.brief("maker", 2), &["too-small"]);
-    assert_eq!(repo.json("report p", 0)["assembly"]["reviews"][0]["passed"], true);
+    assert_eq!(
+        repo.json("report p", 0)["assembly"]["reviews"][0]["passed"],
+        true
+    );
     repo.cli("reproduce p", 0);
 }
 
@@ -124,7 +145,10 @@ fn an_owner_is_never_the_reviewer() {
     let mut pipeline = reviewed(json!([review("second")]));
     pipeline["nodes"]["a"]["agent"] = json!(["maker", "second"]);
     repo.cast(json!({"maker": "true", "second": "true"}), pipeline);
-    has(&repo.cli("validate p.yaml", 2).err, &["`second` can't review"]);
+    has(
+        &repo.cli("validate p.yaml", 2).err,
+        &["`second` can't review"],
+    );
 }
 
 #[test]
@@ -135,8 +159,11 @@ fn a_verdict_on_one_task_or_objective_does_not_stand_for_another() {
         let mut pipeline = reviewed(json!(["true"]));
         pipeline["objective"] = objective.into();
         pipeline["nodes"]["a"]["task"] = task.into();
-        let holder =
-            if is_of_assembly { &mut pipeline["assembly"] } else { &mut pipeline["nodes"]["a"] };
+        let holder = if is_of_assembly {
+            &mut pipeline["assembly"]
+        } else {
+            &mut pipeline["nodes"]["a"]
+        };
         holder["contract"] = json!({"checks": [review("judge")]});
         pipeline
     };

@@ -17,7 +17,13 @@ fn a_secret_is_masked_everywhere_and_an_artifact_that_holds_one_fails() {
     let checks = json!(["printf hunter2-; echo hunter2", {"review": "judge", "rubric": "Fine?"}]);
     repo.cast(agents, json!({"nodes": {"a": {"agent": "maker", "owns": "a", "attempts": 4, "contract": {"checks": checks}}}}));
     let ran = repo.cli("run p.yaml", 0);
-    has(&ran.err, &["a/env holds the secret in TOKEN", "a/$TOKEN holds the secret in TOKEN"]);
+    has(
+        &ran.err,
+        &[
+            "a/env holds the secret in TOKEN",
+            "a/$TOKEN holds the secret in TOKEN",
+        ],
+    );
     assert_eq!(repo.sh("git diff --name-only main gatework/p"), "a/fine");
     let node = &repo.json("report p", 0)["nodes"][0];
     assert_eq!(
@@ -29,7 +35,12 @@ fn a_secret_is_masked_everywhere_and_an_artifact_that_holds_one_fails() {
         ["$TOKEN", "$TOKEN", "$TOKEN\n"]
     );
     let objects = "git --git-dir .git/gatework/objects.git cat-file --batch-all-objects --batch";
-    assert_eq!(repo.sh(&format!("{objects} > $S/objects; grep -rla {SECRET} .git $S ~ || :")), "");
+    assert_eq!(
+        repo.sh(&format!(
+            "{objects} > $S/objects; grep -rla {SECRET} .git $S ~ || :"
+        )),
+        ""
+    );
 }
 
 #[test]
@@ -63,7 +74,9 @@ fn no_layer_has_a_secret_on_a_command_line(mut repo: Repo) {
             json!({"sandbox": sandbox, "nodes": {"a": making("a", "a")}}),
         );
         let mut gate = repo.spawn("gate p.yaml");
-        until(kind, || !command_lines_with(&format!("{marker}-23-43")).is_empty());
+        until(kind, || {
+            !command_lines_with(&format!("{marker}-23-43")).is_empty()
+        });
         let leaks = command_lines_with(&secret);
         gate.kill().unwrap();
         gate.wait().unwrap();
@@ -78,7 +91,9 @@ fn no_layer_has_a_secret_on_a_command_line_under_bubblewrap() {
 
 #[test]
 fn no_layer_has_a_secret_on_a_command_line_on_docker() {
-    let Some(repo) = Repo::on_docker() else { return };
+    let Some(repo) = Repo::on_docker() else {
+        return;
+    };
     no_layer_has_a_secret_on_a_command_line(repo);
 }
 
@@ -91,9 +106,14 @@ fn no_agent_has_its_key_or_token_on_a_command_line(mut repo: Repo, isolation: &s
     let agent = json!({"run": run, "pass_env": "TOKEN", "isolation": isolation});
     repo.commit_json(&json!({"agents": {"a": agent}, "nodes": {"a": with(making("a", "a"), json!({"task": "Wait."}))}}));
     repo.cli("submit p.yaml", 0);
-    until("the agent", || command_lines_with(&format!("{marker}-23")).len() > 1);
+    until("the agent", || {
+        command_lines_with(&format!("{marker}-23")).len() > 1
+    });
     let token = repo.sh("cat ~/.cache/gatework/work/*/calls/*/workspace/token");
-    assert_eq!([command_lines_with(&secret), command_lines_with(&token)].concat(), [""; 0]);
+    assert_eq!(
+        [command_lines_with(&secret), command_lines_with(&token)].concat(),
+        [""; 0]
+    );
 }
 
 #[test]
@@ -103,6 +123,8 @@ fn no_agent_has_its_key_or_token_on_a_command_line_under_bubblewrap() {
 
 #[test]
 fn no_agent_has_its_key_or_token_on_a_command_line_in_a_container() {
-    let Some(repo) = Repo::on_docker() else { return };
+    let Some(repo) = Repo::on_docker() else {
+        return;
+    };
     no_agent_has_its_key_or_token_on_a_command_line(repo, "container");
 }

@@ -12,15 +12,32 @@ fn online() -> Repo {
             .iter()
             .any(|part| name.to_uppercase().contains(part))
     };
-    repo.env.extend(std::env::vars().filter(|(name, _)| is_passed(name)));
+    repo.env
+        .extend(std::env::vars().filter(|(name, _)| is_passed(name)));
     let real = |program: &str, args: &[&str]| {
-        ended(std::process::Command::new(program).args(args).output().unwrap(), 0, program).out
+        ended(
+            std::process::Command::new(program)
+                .args(args)
+                .output()
+                .unwrap(),
+            0,
+            program,
+        )
+        .out
     };
     let [rust, python] = [
         real("rustc", &["--print", "sysroot"]),
         real("python3", &["-c", "import sys; print(sys.base_prefix)"]),
     ];
-    repo.set("PATH", &format!("{}/bin:{}/bin:{}", rust.trim(), python.trim(), repo.env["PATH"]));
+    repo.set(
+        "PATH",
+        &format!(
+            "{}/bin:{}/bin:{}",
+            rust.trim(),
+            python.trim(),
+            repo.env["PATH"]
+        ),
+    );
     repo
 }
 
@@ -51,11 +68,18 @@ fn init_gives_a_rust_crate_a_gate_that_passes_and_that_an_agent_cannot_steer() {
     );
     assert_eq!(
         repo.json("init", 0)["written"],
-        json!(["contracts/rust.yaml", "gatework.yaml", "pipelines/change.yaml"])
+        json!([
+            "contracts/rust.yaml",
+            "gatework.yaml",
+            "pipelines/change.yaml"
+        ])
     );
     has(&repo.cli("gate", 0).err, &["test adds ... ok"]);
     repo.commit("");
-    has(&attempt(&repo, "sed -i s/2/3/ src/lib.rs", 1), &["check `tests`"]);
+    has(
+        &attempt(&repo, "sed -i s/2/3/ src/lib.rs", 1),
+        &["check `tests`"],
+    );
     has(
         &attempt(&repo, "mkdir .cargo; echo > .cargo/config.toml", 1),
         &[".cargo/config.toml (protected)"],
@@ -71,7 +95,10 @@ fn init_gives_a_python_project_a_gate_that_passes_and_that_an_agent_cannot_steer
         printf '[project]\nname = "tiny"\nversion = "1"\n[project.optional-dependencies]\ntest = ["six"]\ndocs = ["no-such-package-at-all"]\n' > pyproject.toml"#,
     );
     repo.cli("init", 0);
-    has(&repo.cli("gate pipelines/change.yaml change", 0).out, &["1 test passed"]);
+    has(
+        &repo.cli("gate pipelines/change.yaml change", 0).out,
+        &["1 test passed"],
+    );
     repo.commit("");
     has(
         &attempt(&repo, "touch conftest.py src/pytest.py", 1),
@@ -92,7 +119,11 @@ fn init_tells_languages_and_agents_apart_and_never_overwrites() {
     repo.sh("rm gatework.yaml; touch go.mod pnpm-lock.yaml; echo '{}' > package.json; ln -s sh $S/bin/codex");
     has(
         &repo.cli("init", 0).out,
-        &["wrote contracts/go.yaml", "init --language node", "names an image"],
+        &[
+            "wrote contracts/go.yaml",
+            "init --language node",
+            "names an image",
+        ],
     );
     has(
         &repo.sh("cat gatework.yaml contracts/go.yaml"),
@@ -102,7 +133,10 @@ fn init_tells_languages_and_agents_apart_and_never_overwrites() {
     let before = repo.sh("cat gatework.yaml pipelines/*");
     for language in ["node", "python", "rust"] {
         let again = repo.json(&format!("init --language {language} --image"), 0);
-        assert_eq!(again["kept"], json!(["gatework.yaml", "pipelines/change.yaml"]));
+        assert_eq!(
+            again["kept"],
+            json!(["gatework.yaml", "pipelines/change.yaml"])
+        );
     }
     assert_eq!(repo.sh("cat gatework.yaml pipelines/*"), before);
     has(
@@ -112,7 +146,10 @@ fn init_tells_languages_and_agents_apart_and_never_overwrites() {
             "No rust project is at the root",
         ],
     );
-    has(&repo.sh("cat contracts/node.yaml"), &["pnpm install --frozen-lockfile"]);
+    has(
+        &repo.sh("cat contracts/node.yaml"),
+        &["pnpm install --frozen-lockfile"],
+    );
     repo.sh("for contract in contracts/*; do echo \"defaults: {contract: $contract}\" > gatework.yaml; $GATEWORK validate gatework.yaml; done");
     repo.cli("validate pipelines/change.yaml", 0);
 }
@@ -120,16 +157,27 @@ fn init_tells_languages_and_agents_apart_and_never_overwrites() {
 #[test]
 fn doctor_gives_a_fix_for_each_fault_and_fails_only_where_no_goal_can_run() {
     let mut repo = Repo::new();
-    repo.set("DOCKER_HOST", &format!("unix://{}/no.sock", repo.scratch.display()));
+    repo.set(
+        "DOCKER_HOST",
+        &format!("unix://{}/no.sock", repo.scratch.display()),
+    );
     let examine = |repo: &Repo, code| {
-        let checks = repo.json("doctor", code)["checks"].as_array().unwrap().clone();
+        let checks = repo.json("doctor", code)["checks"]
+            .as_array()
+            .unwrap()
+            .clone();
         assert!(
-            checks.iter().all(|check| (check["status"] == "ok") == check["fix"].is_null()),
+            checks
+                .iter()
+                .all(|check| (check["status"] == "ok") == check["fix"].is_null()),
             "{checks:?}"
         );
         String::from_iter(checks.iter().map(|check| {
-            format!("{} {}: {} {}\n", check["name"], check["status"], check["detail"], check["fix"])
-                .replace('"', "")
+            format!(
+                "{} {}: {} {}\n",
+                check["name"], check["status"], check["detail"], check["fix"]
+            )
+            .replace('"', "")
         }))
     };
     with_only(&mut repo, "git sh rm ln bwrap");
@@ -182,8 +230,10 @@ fn the_schemas_take_every_shipped_file_and_refuse_a_mistyped_key() {
     repo.sh("$GATEWORK schema > pipeline.json; $GATEWORK schema contract > contract.json; touch Cargo.toml; $GATEWORK init");
     repo.sh("echo 'nodes: {a: {contract: {checks: [{run: x, junti: y}]}}}' > bad.yaml");
     let check = |schema: &str, files: &str| {
-        let (python, script) =
-            (installed("bin/python3"), project_file("tests/agents/check_schema.py"));
+        let (python, script) = (
+            installed("bin/python3"),
+            project_file("tests/agents/check_schema.py"),
+        );
         repo.sh(&format!(
             "P='{}'; PYTHONPATH={} {python} {} {schema} {files}",
             project_file("").display(),
@@ -199,10 +249,16 @@ fn the_schemas_take_every_shipped_file_and_refuse_a_mistyped_key() {
         ""
     );
     assert_eq!(
-        check("contract.json", "contracts/* $P/contracts/* $P/examples/demo/contracts/*"),
+        check(
+            "contract.json",
+            "contracts/* $P/contracts/* $P/examples/demo/contracts/*"
+        ),
         ""
     );
-    has(&check("pipeline.json", "bad.yaml"), &["'junti' was unexpected"]);
+    has(
+        &check("pipeline.json", "bad.yaml"),
+        &["'junti' was unexpected"],
+    );
 }
 
 #[test]
@@ -212,14 +268,26 @@ fn bash_completes_commands_and_flags_but_no_hidden_command() {
         let script = format!(
             "source <($GATEWORK completions bash); COMP_WORDS=(gatework {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _gatework gatework ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[*]}}"
         );
-        ended(repo.command("bash").args(["-c", &script]).output().unwrap(), 0, words).out
+        ended(
+            repo.command("bash").args(["-c", &script]).output().unwrap(),
+            0,
+            words,
+        )
+        .out
     };
     assert_eq!(
-        [complete("su"), complete("gate --sh"), complete("report p --format ma")],
+        [
+            complete("su"),
+            complete("gate --sh"),
+            complete("report p --format ma")
+        ],
         ["submit\n", "--shell\n", "markdown\n"]
     );
     has(&repo.cli("completions zsh", 0).out, &["#compdef gatework"]);
-    has(&repo.cli("land --help", 0).out, &["Examples:\n  gatework land invoices"]);
+    has(
+        &repo.cli("land --help", 0).out,
+        &["Examples:\n  gatework land invoices"],
+    );
 }
 
 #[test]
@@ -261,10 +329,15 @@ fn no_command_minds_a_closed_pipe_or_paints_under_no_color() {
     let colours = regex::Regex::new("\u{1b}\\[[0-9;]*m").unwrap();
     for args in looks.iter().chain(&["--help", "status nope"]) {
         let is_painted = |variable: &str| {
-            colours
-                .is_match(&repo.sh(&format!("{variable} script -qc '{BINARY} {args}' /dev/null")))
+            colours.is_match(&repo.sh(&format!(
+                "{variable} script -qc '{BINARY} {args}' /dev/null"
+            )))
         };
-        assert_eq!((is_painted(""), is_painted("NO_COLOR=1")), (true, false), "{args}");
+        assert_eq!(
+            (is_painted(""), is_painted("NO_COLOR=1")),
+            (true, false),
+            "{args}"
+        );
     }
     has(&repo.cli("status pp", 2).err, &["did you mean `p`?"]);
 }

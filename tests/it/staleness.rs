@@ -41,7 +41,12 @@ const STALE: &str = "stale: apart accepted, twice stale, upper stale";
 fn forecast(repo: &Repo) -> String {
     let plan = repo.json("plan p.yaml", 0);
     ["upper", "twice", "apart"]
-        .map(|node| plan["nodes"][node]["would_run"].as_str().unwrap().to_string())
+        .map(|node| {
+            plan["nodes"][node]["would_run"]
+                .as_str()
+                .unwrap()
+                .to_string()
+        })
         .join(" ")
 }
 
@@ -58,7 +63,10 @@ fn what_means_the_same_costs_nothing() {
     let goal = repo.run(0);
     assert_eq!(
         (&goal["commit"], &goal["tally"]),
-        (&json!(commit), &json!({"calls": 0, "gates": 0, "reused_calls": 3, "reused_gates": 3}))
+        (
+            &json!(commit),
+            &json!({"calls": 0, "gates": 0, "reused_calls": 3, "reused_gates": 3})
+        )
     );
 
     repo.commit("git checkout -q spec; echo more >> README.md");
@@ -75,10 +83,18 @@ fn an_input_that_changes_costs_a_gate_and_only_a_failure_costs_an_agent() {
     let repo = Repo::new();
     chain(&repo, "");
     repo.commit("echo remark >> spec");
-    assert_eq!((repo.status("p"), forecast(&repo)), (STALE.into(), "gate upstream nothing".into()));
+    assert_eq!(
+        (repo.status("p"), forecast(&repo)),
+        (STALE.into(), "gate upstream nothing".into())
+    );
     has(
         &repo.cli("why p twice", 0).out,
-        &["twice is stale", "upper is stale", "spec changed", "+remark"],
+        &[
+            "twice is stale",
+            "upper is stale",
+            "spec changed",
+            "+remark",
+        ],
     );
     assert_eq!(
         repo.run(0)["tally"],
@@ -87,7 +103,10 @@ fn an_input_that_changes_costs_a_gate_and_only_a_failure_costs_an_agent() {
 
     repo.commit("echo two > spec");
     repo.run(0);
-    assert_eq!((repo.calls(), repo.result("twice")), ("twice upper".into(), "TWO\nTWO".into()));
+    assert_eq!(
+        (repo.calls(), repo.result("twice")),
+        ("twice upper".into(), "TWO\nTWO".into())
+    );
 
     repo.commit("echo one > spec");
     repo.run(0);
@@ -125,10 +144,17 @@ fn why_names_each_kind_of_change_and_only_a_new_task_calls_the_agent() {
     for (edit, words, calls) in [
         (
             "echo 'checks: test -s upper' > upper.yaml",
-            &["its contract upper.yaml changed (check 1 run)", "now: test -s upper"][..],
+            &[
+                "its contract upper.yaml changed (check 1 run)",
+                "now: test -s upper",
+            ][..],
             "",
         ),
-        ("echo 'sandbox: {env: {A: b}}' >> upper.yaml", &["its sandbox changed (env A)"], ""),
+        (
+            "echo 'sandbox: {env: {A: b}}' >> upper.yaml",
+            &["its sandbox changed (env A)"],
+            "",
+        ),
         (
             "sed -i 's/inputs: spec/inputs: [spec, README.md]/' p.yaml",
             &["README.md is new in its view"],
@@ -139,7 +165,11 @@ fn why_names_each_kind_of_change_and_only_a_new_task_calls_the_agent() {
             &["its owns changed", "was: [upper]", "now: [more, upper]"],
             "upper",
         ),
-        ("echo 'objective: Shout.' >> p.yaml", &["its objective changed"], "apart twice upper"),
+        (
+            "echo 'objective: Shout.' >> p.yaml",
+            &["its objective changed"],
+            "apart twice upper",
+        ),
     ] {
         repo.sh(edit);
         has(&repo.cli("why p upper", 0).out, words);
@@ -162,9 +192,15 @@ fn old_work_is_merged_onto_a_persons_edit_and_a_conflict_goes_to_its_owner() {
     );
 
     repo.commit("echo their-end >> a");
-    has(&repo.json("status p", 0)["reason"], &["conflicts with the new a"]);
+    has(
+        &repo.json("status p", 0)["reason"],
+        &["conflicts with the new a"],
+    );
     repo.run(0);
-    has(&repo.brief("a", 2), &["## Conflict", "+agent", "<<<<<<< now\ntheir-end"]);
+    has(
+        &repo.brief("a", 2),
+        &["## Conflict", "+agent", "<<<<<<< now\ntheir-end"],
+    );
     assert_eq!(repo.result("a | tail -2"), "their-end\nagent");
 }
 
@@ -175,7 +211,10 @@ fn a_mended_contract_accepts_rejected_work_without_its_agent() {
     repo.run(1);
     repo.one_node("echo $GATEWORK_ATTEMPT > a", "grep -qx 2 a", "");
     repo.run(0);
-    assert_eq!((repo.calls(), repo.result("a")), ("a a a".into(), "2".into()));
+    assert_eq!(
+        (repo.calls(), repo.result("a")),
+        ("a a a".into(), "2".into())
+    );
 }
 
 #[test]
@@ -196,9 +235,15 @@ fn an_id_belongs_to_one_pipeline_and_base_until_it_lands() {
     repo.one_node("touch a", "true", "");
     repo.run(0);
     repo.sh("mkdir sub; cp p.yaml sub");
-    has(&repo.cli("run sub/p.yaml", 2).err, &["already exists, with the pipeline p.yaml", "--id"]);
+    has(
+        &repo.cli("run sub/p.yaml", 2).err,
+        &["already exists, with the pipeline p.yaml", "--id"],
+    );
     repo.sh("git checkout -qb other");
-    has(&repo.cli("run p.yaml", 2).err, &["the base main, not other", "--id"]);
+    has(
+        &repo.cli("run p.yaml", 2).err,
+        &["the base main, not other", "--id"],
+    );
     let variant = repo.json("run p.yaml --objective More", 0)["id"].clone();
     assert!(
         variant.as_str().unwrap().starts_with("p-")

@@ -16,25 +16,44 @@ fn format_1() -> Repo {
     let archive = project_file("tests/fixtures/format-1/state.tar.gz");
     repo.sh("rm -r .git");
     let mut tar = repo.command("tar");
-    tar.args(["--extract", "--gzip", "--touch", "--no-same-owner", "--directory", "..", "--file"]);
+    tar.args([
+        "--extract",
+        "--gzip",
+        "--touch",
+        "--no-same-owner",
+        "--directory",
+        "..",
+        "--file",
+    ]);
     ended(tar.arg(archive).output().unwrap(), 0, "tar");
     repo
 }
 
 /// The value of one key in each item of a list.
 fn each(list: &Value, key: &str) -> Value {
-    list.as_array().unwrap().iter().map(|item| item[key].clone()).collect()
+    list.as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item[key].clone())
+        .collect()
 }
 
 fn search(repo: &Repo, text: &str) -> Value {
-    let output = repo.command(BINARY).args(["memory", "search", text, "--json"]).output().unwrap();
+    let output = repo
+        .command(BINARY)
+        .args(["memory", "search", text, "--json"])
+        .output()
+        .unwrap();
     serde_json::from_str(&ended(output, 0, text).out).unwrap()
 }
 
 /// Lands a goal, and asserts that the checkout then has these files and no other change.
 #[track_caller]
 fn assert_lands(repo: &Repo, goal: &str, files: &[(&str, &str)]) {
-    assert_eq!(repo.json(&format!("land {goal} --refresh"), 0)["state"], "landed");
+    assert_eq!(
+        repo.json(&format!("land {goal} --refresh"), 0)["state"],
+        "landed"
+    );
     for (path, text) in files {
         assert_eq!(repo.sh(&format!("cat {path}")), *text);
     }
@@ -50,18 +69,33 @@ fn every_goal_has_the_state_that_it_was_left_in() {
         ("landed", "landed: greeting accepted"),
         ("accepted", "accepted: design accepted, prices accepted"),
         ("reviewed", "accepted: terms accepted"),
-        ("delegated", "accepted: catalog accepted, catalog/books accepted"),
+        (
+            "delegated",
+            "accepted: catalog accepted, catalog/books accepted",
+        ),
         ("approval", "paused: release paused"),
         ("question", "paused: schedule paused"),
-        ("rejected", "rejected: export rejected, manual blocked, stock accepted"),
-        ("stopped", "paused: first accepted, second waiting, third waiting"),
-        ("killed", "paused: first accepted, second waiting, third waiting"),
+        (
+            "rejected",
+            "rejected: export rejected, manual blocked, stock accepted",
+        ),
+        (
+            "stopped",
+            "paused: first accepted, second waiting, third waiting",
+        ),
+        (
+            "killed",
+            "paused: first accepted, second waiting, third waiting",
+        ),
     ] {
         assert_eq!(repo.status(goal), states, "{goal}");
     }
     assert_eq!(repo.json("status landed", 0)["commit"], MAIN);
     assert_eq!(repo.json("status rejected", 0)["cause"], "check_failed");
-    assert_eq!(repo.json("status question", 0)["reason"], "schedule: asks: Which time zone?");
+    assert_eq!(
+        repo.json("status question", 0)["reason"],
+        "schedule: asks: Which time zone?"
+    );
     assert_eq!(repo.calls(), "");
 }
 
@@ -80,7 +114,10 @@ fn every_goal_has_a_report_in_every_form() {
         ("killed", "first"),
     ] {
         for format in ["text", "markdown", "html", "junit", "json"] {
-            has(&repo.cli(&format!("report {goal} --format {format}"), 0).out, &[node]);
+            has(
+                &repo.cli(&format!("report {goal} --format {format}"), 0).out,
+                &[node],
+            );
         }
     }
 }
@@ -90,8 +127,14 @@ fn reports_keep_attempts_handoffs_evidence_and_reviews() {
     let repo = format_1();
     let greeting = &repo.json("report landed", 0)["nodes"][0];
     assert_eq!(each(&greeting["history"], "passed"), json!([false, true]));
-    assert_eq!(greeting["history"][0]["failure"], "check `spelling`: exited with 1");
-    assert_eq!(greeting["handoff"]["summary"], "Spell the greeting with two Ls.");
+    assert_eq!(
+        greeting["history"][0]["failure"],
+        "check `spelling`: exited with 1"
+    );
+    assert_eq!(
+        greeting["handoff"]["summary"],
+        "Spell the greeting with two Ls."
+    );
     assert_eq!(greeting["handoff"]["risks"], json!(["English only"]));
 
     let accepted = repo.json("report accepted", 0);
@@ -104,12 +147,24 @@ fn reports_keep_attempts_handoffs_evidence_and_reviews() {
         prices["history"][0]["consumed"]["board"],
         json!(["decision currency v1", "entry rates #3"])
     );
-    assert_eq!(accepted["assembly"]["gate"]["checks"][0]["output"], "design is done\neuro 19\n");
+    assert_eq!(
+        accepted["assembly"]["gate"]["checks"][0]["output"],
+        "design is done\neuro 19\n"
+    );
 
     let reviewed = repo.json("report reviewed", 0);
-    assert_eq!(each(&reviewed["nodes"][0]["reviews"], "name"), json!(["wording"]));
-    assert_eq!(reviewed["nodes"][0]["reviews"][0]["findings"], json!(["The wording is plain."]));
-    assert_eq!(each(&reviewed["assembly"]["reviews"], "name"), json!(["overall"]));
+    assert_eq!(
+        each(&reviewed["nodes"][0]["reviews"], "name"),
+        json!(["wording"])
+    );
+    assert_eq!(
+        reviewed["nodes"][0]["reviews"][0]["findings"],
+        json!(["The wording is plain."])
+    );
+    assert_eq!(
+        each(&reviewed["assembly"]["reviews"], "name"),
+        json!(["overall"])
+    );
 }
 
 #[test]
@@ -118,10 +173,16 @@ fn why_diff_and_logs_explain_a_rejection() {
     let chain = &repo.json("why rejected manual", 0)["chain"];
     assert_eq!(each(chain, "node"), json!(["manual", "export"]));
     assert_eq!(chain[1]["failed_check"]["output"], "no comma in a;b\n");
-    has(&repo.cli("diff rejected export", 0).out, &["+++ b/export\n@@ -0,0 +1 @@\n+a;b\n"]);
+    has(
+        &repo.cli("diff rejected export", 0).out,
+        &["+++ b/export\n@@ -0,0 +1 @@\n+a;b\n"],
+    );
     has(
         &repo.cli("logs rejected export", 0).out,
-        &["attempt 1 failed: changed README.md (not owned)", "no comma in a;b"],
+        &[
+            "attempt 1 failed: changed README.md (not owned)",
+            "no comma in a;b",
+        ],
     );
 }
 
@@ -141,7 +202,10 @@ fn the_board_keeps_every_contribution() {
     assert_eq!(draft.out, "Prices are whole cents.\n");
     has(&draft.err, &["Say how to round."]);
     let inbox = repo.json("board --goal accepted inbox", 0);
-    assert_eq!(each(&inbox["messages"], "text"), json!(["The design is ready."]));
+    assert_eq!(
+        each(&inbox["messages"], "text"),
+        json!(["The design is ready."])
+    );
     has(
         &repo.cli("board --goal accepted log", 0).out,
         &[
@@ -168,19 +232,33 @@ fn stats_keep_what_was_spent() {
     assert_eq!(stats["total"]["usage"]["input_tokens"], 15_000);
     assert_eq!(stats["agents"]["worker"]["usage"]["calls"], 15);
     assert_eq!(stats["agents"]["judge"]["usage"]["calls"], 3);
-    assert_eq!(stats["pipelines"]["pipelines/landed.yaml"]["usd_per_accepted"], 0.5);
+    assert_eq!(
+        stats["pipelines"]["pipelines/landed.yaml"]["usd_per_accepted"],
+        0.5
+    );
 }
 
 #[test]
 fn the_memory_keeps_its_entries_and_notes() {
     let repo = format_1();
     let exported = repo.cli("memory export", 0).out;
-    let entries: Value =
-        exported.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).collect();
-    assert_eq!(each(&entries, "id"), json!(["e6099ebbb7", "59fe6749b4", "3cf11ca92d", "port"]));
-    assert_eq!(each(&entries, "status"), json!(["verified", "proposed", "open", "refuted"]));
+    let entries: Value = exported
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap())
+        .collect();
+    assert_eq!(
+        each(&entries, "id"),
+        json!(["e6099ebbb7", "59fe6749b4", "3cf11ca92d", "port"])
+    );
+    assert_eq!(
+        each(&entries, "status"),
+        json!(["verified", "proposed", "open", "refuted"])
+    );
     assert_eq!(entries[1]["solution"], "Install PyYAML.");
-    has(&repo.cli("memory show port", 0).out, &["Reboot.", "Another port will do."]);
+    has(
+        &repo.cli("memory show port", 0).out,
+        &["Reboot.", "Another port will do."],
+    );
 
     let notes = &repo.json("memory notes", 0)["notes"];
     assert_eq!(each(notes, "kind"), json!(["violation", "handoff"]));
@@ -193,8 +271,14 @@ fn a_stored_cure_is_found_by_its_words() {
     let cure = &found["hits"][0];
     assert_eq!(found["by"], "words");
     assert_eq!(cure["good"], true);
-    assert_eq!(cure["origin"], "agent worker, as greeting of landed in shop");
-    has(cure["solution"].as_str().unwrap(), &["with two Ls.", "-Helo\n+Hello\n"]);
+    assert_eq!(
+        cure["origin"],
+        "agent worker, as greeting of landed in shop"
+    );
+    has(
+        cure["solution"].as_str().unwrap(),
+        &["with two Ls.", "-Helo\n+Hello\n"],
+    );
 }
 
 #[test]
@@ -203,7 +287,10 @@ fn a_stored_entry_is_found_by_its_meaning() {
     repo.set("GATEWORK_MODEL", &crate::memory::model());
     let found = search(&repo, "cardboard gets stuck inside photocopiers");
     assert_eq!(found["by"], "meaning");
-    assert_eq!(found["hits"][0]["problem"], "The printer jams on thick paper");
+    assert_eq!(
+        found["hits"][0]["problem"],
+        "The printer jams on thick paper"
+    );
 }
 
 #[test]
@@ -211,7 +298,11 @@ fn verified_goals_reproduce_before_and_after_gc() {
     let repo = format_1();
     let assert_all_reproduce = || {
         for goal in ["landed", "accepted", "reviewed", "delegated"] {
-            assert_eq!(repo.json(&format!("reproduce {goal}"), 0)["reproduced"], true, "{goal}");
+            assert_eq!(
+                repo.json(&format!("reproduce {goal}"), 0)["reproduced"],
+                true,
+                "{goal}"
+            );
         }
     };
     assert_all_reproduce();
@@ -229,7 +320,12 @@ fn verified_goals_reproduce_before_and_after_gc() {
     assert_all_reproduce();
     assert_eq!(repo.json("status", 0)["total"], 9);
     has(&repo.cli("diff rejected export", 0).out, &["+a;b"]);
-    assert_eq!(repo.cli("board --goal accepted fetch rates --select /vat", 0).out.trim(), "19");
+    assert_eq!(
+        repo.cli("board --goal accepted fetch rates --select /vat", 0)
+            .out
+            .trim(),
+        "19"
+    );
     repo.cli("approve approval release", 0);
     repo.cli("wait approval", 0);
     assert_eq!(repo.calls(), "");
@@ -247,7 +343,11 @@ fn a_landed_goal_runs_again_with_no_call() {
 fn an_accepted_goal_runs_again_and_lands_with_no_call() {
     let repo = format_1();
     repo.cli("run pipelines/accepted.yaml", 0);
-    assert_lands(&repo, "accepted", &[("design", "design is done"), ("prices", "euro 19")]);
+    assert_lands(
+        &repo,
+        "accepted",
+        &[("design", "design is done"), ("prices", "euro 19")],
+    );
     assert_eq!(repo.calls(), "");
 }
 
@@ -299,7 +399,11 @@ fn an_agent_that_asked_gets_the_answer_and_its_earlier_work() {
     repo.cli("board --goal question answer schedule Lisbon", 0);
     repo.cli("wait question", 0);
     has(&repo.brief("schedule", 1), &["Which time zone?", "Lisbon"]);
-    assert_lands(&repo, "question", &[("schedule", "We open at nine.\nThe time zone is settled.")]);
+    assert_lands(
+        &repo,
+        "question",
+        &[("schedule", "We open at nine.\nThe time zone is settled.")],
+    );
     assert_eq!(repo.calls(), "schedule");
 }
 
@@ -309,7 +413,11 @@ fn a_retry_calls_only_the_rejected_node_and_what_it_blocked() {
     repo.cli("retry rejected", 0);
     repo.cli("wait rejected", 0);
     has(&repo.brief("export", 3), &["no comma in a;b"]);
-    assert_lands(&repo, "rejected", &[("stock", "stock is done"), ("export", "a,b")]);
+    assert_lands(
+        &repo,
+        "rejected",
+        &[("stock", "stock is done"), ("export", "a,b")],
+    );
     assert_eq!(repo.calls(), "export manual");
 }
 
@@ -320,7 +428,11 @@ fn an_interrupted_goal_goes_on_from_the_node_that_was_cut_off() {
         let finished = repo.json(&format!("wait {goal}"), 0);
         assert_eq!(finished["nodes"]["second"]["attempts"], 1, "{goal}");
         let second = "second has begun\nsecond is done";
-        assert_lands(&repo, goal, &[("first", "first is done"), ("second", second)]);
+        assert_lands(
+            &repo,
+            goal,
+            &[("first", "first is done"), ("second", second)],
+        );
         assert_eq!(repo.calls(), "second third", "{goal}");
     }
 }

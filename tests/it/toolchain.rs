@@ -21,8 +21,14 @@ fn a_changed_tool_keeps_work_that_it_would_fail_from_landing() {
         repo.run(0);
         repo.sh("sed -i s/0/1/ $S/tools/bin/lint");
         assert_eq!(repo.status("p"), "stale: a stale");
-        has(&repo.cli("why p a", 0).out, &["tools changed", "programs on its sandbox's PATH"]);
-        has(&repo.cli("land p --refresh", 1).err, &["needs an agent", "check `lint`"]);
+        has(
+            &repo.cli("why p a", 0).out,
+            &["tools changed", "programs on its sandbox's PATH"],
+        );
+        has(
+            &repo.cli("land p --refresh", 1).err,
+            &["needs an agent", "check `lint`"],
+        );
     }
 }
 
@@ -56,7 +62,10 @@ fn a_change_while_no_daemon_runs_is_seen() {
     assert_eq!(repo.status("p"), "accepted: a accepted");
     repo.cli("daemon stop", 0);
     repo.sh("echo 2 > $S/tools/lib/deep/rules");
-    assert_eq!(repo.json("plan p.yaml", 0)["nodes"]["a"]["would_run"], "gate");
+    assert_eq!(
+        repo.json("plan p.yaml", 0)["nodes"]["a"]["would_run"],
+        "gate"
+    );
     assert_eq!(repo.status("p"), "stale: a stale");
 }
 
@@ -69,7 +78,10 @@ fn a_program_that_is_a_link_counts_as_what_it_leads_to() {
     );
     repo.run(0);
     repo.sh("echo 2 > $S/elsewhere/cc");
-    has(&repo.json("status p", 0)["reason"], &["programs on its sandbox's PATH changed"]);
+    has(
+        &repo.json("status p", 0)["reason"],
+        &["programs on its sandbox's PATH changed"],
+    );
 }
 
 #[test]
@@ -101,7 +113,10 @@ fn a_new_toolchain_costs_a_gate_even_with_redo_and_approval() {
     repo.cli("approve p a", 0);
     repo.cli("wait p", 0);
     repo.sh("echo 2 > $S/tools/lib/deep/rules");
-    assert_eq!(repo.json("plan p.yaml", 0)["nodes"]["a"]["would_run"], "gate");
+    assert_eq!(
+        repo.json("plan p.yaml", 0)["nodes"]["a"]["would_run"],
+        "gate"
+    );
     assert_eq!(repo.run(0)["tally"]["gates"], 1);
     assert_eq!(repo.calls(), "a");
 }
@@ -112,11 +127,18 @@ fn the_assemblys_own_toolchain_counts() {
     repo.sh("chmod 755 $S $S/..; mkdir $S/data; touch $S/data/ok");
     let data = repo.scratch.join("data").display().to_string();
     let contract = format!("{{checks: test -e {data}/ok, sandbox: {{mount: {data}}}}}");
-    repo.one_node("touch a", "true", &format!("\nassembly: {{contract: {contract}}}"));
+    repo.one_node(
+        "touch a",
+        "true",
+        &format!("\nassembly: {{contract: {contract}}}"),
+    );
     repo.run(0);
     repo.sh("rm $S/data/ok");
     assert_eq!(repo.status("p"), "stale: a accepted");
-    has(&repo.json("status p", 0)["reason"], &["the assembly: its mount", "changed"]);
+    has(
+        &repo.json("status p", 0)["reason"],
+        &["the assembly: its mount", "changed"],
+    );
     repo.run(1);
 }
 
@@ -126,7 +148,11 @@ fn a_layer_is_made_again_with_the_new_tools() {
     repo.sh("chmod 755 $S $S/..; mkdir $S/data; echo good > $S/data/template");
     let data = repo.scratch.join("data").display().to_string();
     let sandbox = format!("sandbox: {{mount: {data}, warm: cp {data}/template built}}");
-    repo.one_node("touch a", "grep good built", &format!("attempts: 1\n{sandbox}"));
+    repo.one_node(
+        "touch a",
+        "grep good built",
+        &format!("attempts: 1\n{sandbox}"),
+    );
     repo.run(0);
     repo.sh("echo bad > $S/data/template");
     assert_eq!(repo.run(1)["cause"], "check_failed");

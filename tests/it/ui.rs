@@ -18,10 +18,15 @@ struct Ui {
 impl Ui {
     fn start(repo: &Repo) -> Self {
         let (mut process, mut line) = (repo.spawn("ui --json"), String::new());
-        BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        BufReader::new(process.stdout.as_mut().unwrap())
+            .read_line(&mut line)
+            .unwrap();
         Self {
             process,
-            url: serde_json::from_str::<Value>(&line).unwrap()["url"].as_str().unwrap().into(),
+            url: serde_json::from_str::<Value>(&line).unwrap()["url"]
+                .as_str()
+                .unwrap()
+                .into(),
         }
     }
 
@@ -43,10 +48,18 @@ fn only_the_page_itself_with_its_token_can_look_or_decide() {
     repo.one_node("touch a", "true", "");
     repo.run(0);
     let ui = Ui::start(&repo);
-    let (host, token) = ui.url.strip_prefix("http://").unwrap().split_once("/#token=").unwrap();
+    let (host, token) = ui
+        .url
+        .strip_prefix("http://")
+        .unwrap()
+        .split_once("/#token=")
+        .unwrap();
     let ask = |line: &str, headers: &str| {
-        let (mut stream, mut reply, body) =
-            (std::net::TcpStream::connect(host).unwrap(), String::new(), r#"{"do": "land"}"#);
+        let (mut stream, mut reply, body) = (
+            std::net::TcpStream::connect(host).unwrap(),
+            String::new(),
+            r#"{"do": "land"}"#,
+        );
         write!(
             stream,
             "{line} HTTP/1.0\r\n{headers}\r\nContent-Length: {}\r\n\r\n{body}",
@@ -56,17 +69,30 @@ fn only_the_page_itself_with_its_token_can_look_or_decide() {
         stream.read_to_string(&mut reply).unwrap();
         reply
     };
-    let (own, bearer) = (format!("Host: {host}"), format!("Authorization: Bearer {token}"));
+    let (own, bearer) = (
+        format!("Host: {host}"),
+        format!("Authorization: Bearer {token}"),
+    );
     for (headers, status) in [
         (own.clone(), "401"),
         (format!("{own}\r\n{bearer}0"), "401"),
         (format!("{own}\r\nCookie: token={token}"), "401"),
         (bearer.clone(), "403"),
-        (format!("{}\r\n{bearer}", own.replace("127.0.0.1", "rebound.test")), "403"),
-        (format!("{own}\r\n{bearer}\r\nOrigin: http://127.0.0.1:1"), "403"),
+        (
+            format!("{}\r\n{bearer}", own.replace("127.0.0.1", "rebound.test")),
+            "403",
+        ),
+        (
+            format!("{own}\r\n{bearer}\r\nOrigin: http://127.0.0.1:1"),
+            "403",
+        ),
         (format!("{own}\r\n{bearer}\r\nOrigin: null"), "403"),
     ] {
-        for line in ["GET /api/goals", "GET /api/goals/p/logs?node=a", "POST /api/goals/p"] {
+        for line in [
+            "GET /api/goals",
+            "GET /api/goals/p/logs?node=a",
+            "POST /api/goals/p",
+        ] {
             assert_eq!(&ask(line, &headers)[9..12], status, "{line} with {headers}");
         }
     }
@@ -82,12 +108,17 @@ fn only_the_page_itself_with_its_token_can_look_or_decide() {
     );
     assert!(!page.contains(token));
     has(
-        &ask("POST /api/goals/p", &format!("{own}\r\n{bearer}\r\nOrigin: http://{host}")),
+        &ask(
+            "POST /api/goals/p",
+            &format!("{own}\r\n{bearer}\r\nOrigin: http://{host}"),
+        ),
         &["200 OK"],
     );
     assert_eq!(repo.status("p"), "landed: a accepted");
     has(
-        &repo.cli(&format!("ui --port {}", host.split_once(':').unwrap().1), 3).err,
+        &repo
+            .cli(&format!("ui --port {}", host.split_once(':').unwrap().1), 3)
+            .err,
         &["can't listen on port"],
     );
 }
@@ -95,7 +126,11 @@ fn only_the_page_itself_with_its_token_can_look_or_decide() {
 #[test]
 fn a_person_takes_a_goal_from_its_inbox_to_landed_and_agents_text_stays_text() {
     let repo = Repo::new();
-    std::fs::write(repo.scratch.join("hostile"), format!("{HOSTILE}\u{1b}[2Jbeacon")).unwrap();
+    std::fs::write(
+        repo.scratch.join("hostile"),
+        format!("{HOSTILE}\u{1b}[2Jbeacon"),
+    )
+    .unwrap();
     std::fs::write(
         repo.scratch.join("handoff"),
         json!({"summary": HOSTILE, "risks": [HOSTILE]}).to_string(),
@@ -120,7 +155,12 @@ fn a_person_takes_a_goal_from_its_inbox_to_landed_and_agents_text_stays_text() {
     repo.cli("submit p.yaml", 0);
     browser.sees(
         ".cards",
-        &["<b>page waits for approval", "zone has a question", HOSTILE, "1 message for you"],
+        &[
+            "<b>page waits for approval",
+            "zone has a question",
+            HOSTILE,
+            "1 message for you",
+        ],
     );
     assert_eq!(browser.eval("document.title"), "(3) gatework");
     browser.shoot("inbox");
@@ -142,7 +182,9 @@ fn a_person_takes_a_goal_from_its_inbox_to_landed_and_agents_text_stays_text() {
     browser.click(("aside", ""), "Reject");
     browser.press("Say it twice");
     browser.click(("dialog", ""), "Reject");
-    until("the second attempt", || repo.json("status p", 0)["nodes"]["<b>page"]["attempts"] == 2);
+    until("the second attempt", || {
+        repo.json("status p", 0)["nodes"]["<b>page"]["attempts"] == 2
+    });
     has(&repo.brief("writer", 2), &["Say it twice"]);
 
     browser.go(&ui.at("goals/p/graph/late/log"));
@@ -174,7 +216,11 @@ fn a_person_takes_a_goal_from_its_inbox_to_landed_and_agents_text_stays_text() {
 
     has(
         &repo.cli("report p", 0).out,
-        &["Approved     by a person", "A person answered: Lisbon", "✓ 2. writer"],
+        &[
+            "Approved     by a person",
+            "A person answered: Lisbon",
+            "✓ 2. writer",
+        ],
     );
     browser.go(&ui.at("goals/p/board"));
     browser.sees("main", &["Tasks", "Lisbon", HOSTILE]);
@@ -186,7 +232,10 @@ fn a_person_takes_a_goal_from_its_inbox_to_landed_and_agents_text_stays_text() {
     browser.sees(".cards", &["proposed", "<i>segfault", "<b>reboot"]);
     browser.shoot("memory");
     let complaints = browser.complaints();
-    assert!(complaints.len() == 1 && complaints[0].contains("409"), "{complaints:?}");
+    assert!(
+        complaints.len() == 1 && complaints[0].contains("409"),
+        "{complaints:?}"
+    );
 
     let file = repo.scratch.join("report.html");
     std::fs::write(&file, repo.cli("report p --format html", 0).out).unwrap();
@@ -205,7 +254,10 @@ fn a_goal_is_drawn_timed_and_priced_in_both_themes_on_any_window_and_by_keyboard
     let repo = Repo::new();
     let check = |name: &str, run: &str| json!({"checks": {"name": name, "run": run}});
     let node = |owns: &str, needs: Value| {
-        with(making(owns, "scripted"), json!({"needs": needs, "inputs": []}))
+        with(
+            making(owns, "scripted"),
+            json!({"needs": needs, "inputs": []}),
+        )
     };
     let script = r#"
         echo '{"input_tokens": 41000, "output_tokens": 2300, "usd": 0.21}' > $GATEWORK_USAGE
@@ -226,7 +278,10 @@ fn a_goal_is_drawn_timed_and_priced_in_both_themes_on_any_window_and_by_keyboard
         "docs": node("docs.py", json!([])),
         "changelog": node("docs.py", json!([])),
     });
-    repo.cast(json!({"scripted": script}), json!({"name": "invoices", "nodes": nodes}));
+    repo.cast(
+        json!({"scripted": script}),
+        json!({"name": "invoices", "nodes": nodes}),
+    );
     repo.commit("git mv p.yaml invoices.yaml");
     repo.cli("run invoices.yaml", 4);
     let ui = Ui::start(&repo);
@@ -234,10 +289,18 @@ fn a_goal_is_drawn_timed_and_priced_in_both_themes_on_any_window_and_by_keyboard
     browser.go(&ui.at("goals/invoices"));
     browser.sees(
         ".canvas",
-        &["model\n✓accepted", "export\n?paused", "tax\n✗rejected", "cli\n○waiting"],
+        &[
+            "model\n✓accepted",
+            "export\n?paused",
+            "tax\n✗rejected",
+            "cli\n○waiting",
+        ],
     );
     let dashes = "['needs', 'serialized'].map(kind => [...document.querySelectorAll(`.canvas .${kind}`)].map(edge => getComputedStyle(edge).strokeDasharray != 'none'))";
-    assert_eq!(browser.eval(dashes), json!([[false, false, false, false], [true]]));
+    assert_eq!(
+        browser.eval(dashes),
+        json!([[false, false, false, false], [true]])
+    );
 
     browser.eval("[...document.querySelectorAll('.node')].find(node => node.title.startsWith('export')).focus()");
     browser.press(&format!("{RIGHT}{ENTER}"));
@@ -256,8 +319,14 @@ fn a_goal_is_drawn_timed_and_priced_in_both_themes_on_any_window_and_by_keyboard
     assert_ne!(background(), light);
     browser.shoot("graph-dark");
     for (page, parts) in [
-        ("goals/invoices/timeline", &["Critical path: model → export", "waited"][..]),
-        ("goals/invoices/report", &["expected 242, got 241", "export's agent warns"]),
+        (
+            "goals/invoices/timeline",
+            &["Critical path: model → export", "waited"][..],
+        ),
+        (
+            "goals/invoices/report",
+            &["expected 242, got 241", "export's agent warns"],
+        ),
         ("goals/invoices/graph/tax", &["expected 242, got 241"]),
         ("spend", &["$1.26", "scripted"]),
         ("goals", &["3 of 6"]),
@@ -280,14 +349,22 @@ fn a_goal_is_drawn_timed_and_priced_in_both_themes_on_any_window_and_by_keyboard
             format!("port-{at}"),
             node(
                 &format!("f{at}"),
-                json!(if at < 150 { "base".into() } else { format!("port-{}", at - 100) }),
+                json!(if at < 150 {
+                    "base".into()
+                } else {
+                    format!("port-{}", at - 100)
+                }),
             ),
         )
     });
-    let nodes = Map::from_iter(
-        many.chain([("base".into(), with(node("base", json!([])), json!({"attempts": 1})))]),
+    let nodes = Map::from_iter(many.chain([(
+        "base".into(),
+        with(node("base", json!([])), json!({"attempts": 1})),
+    )]));
+    repo.cast(
+        json!({"scripted": "false"}),
+        json!({"name": "wide", "nodes": nodes}),
     );
-    repo.cast(json!({"scripted": "false"}), json!({"name": "wide", "nodes": nodes}));
     repo.cli("run p.yaml", 1);
     browser.go(&ui.at("goals/wide"));
     browser.sees(".tools", &["199 blocked"]);

@@ -11,7 +11,10 @@ const SPEND: &str = r#"echo '{"usd": 0.4}' > $GATEWORK_USAGE"#;
 fn unable_to_store(repo: &Repo, first: &str, more: Value) {
     let script = format!("if [ -e a ]; then echo rest >> a; else echo half > a; {first}; fi");
     let node = with(making("a", "a"), json!({"attempts": 1}));
-    repo.cast(json!({"a": script}), json!({"nodes": {"a": with(node, more)}}));
+    repo.cast(
+        json!({"a": script}),
+        json!({"nodes": {"a": with(node, more)}}),
+    );
     repo.sh("echo 'a filter=x' > .git/info/attributes; git config filter.x.clean 'echo try >> $S/tries; false'");
 }
 
@@ -78,7 +81,9 @@ fn a_cancel_ends_and_keeps_the_interrupted_work() {
     repo.cli("submit p.yaml", 0);
     repo.until_held();
     repo.cli("cancel p", 0);
-    until("the cancel to end", || repo.status("p") == "cancelled: a cancelled");
+    until("the cancel to end", || {
+        repo.status("p") == "cancelled: a cancelled"
+    });
     mend(&repo);
     repo.release();
     repo.run(0);
@@ -106,7 +111,9 @@ fn a_cancel_ends_though_a_filter_hangs() {
     repo.cli("submit p.yaml", 0);
     repo.until_held();
     repo.cli("cancel p", 0);
-    until("the cancel to end", || repo.status("p") == "cancelled: a cancelled");
+    until("the cancel to end", || {
+        repo.status("p") == "cancelled: a cancelled"
+    });
     mend(&repo);
     repo.run(0);
     assert_eq!(repo.result("a"), "half");

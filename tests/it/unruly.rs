@@ -44,7 +44,10 @@ fn an_agent_may_leave_a_long_brief_unread_and_print_gigabytes() {
     )
     .unwrap();
     repo.run(0);
-    has(&repo.cli("logs p a", 0).out, &["first\n", "bytes left out", "last\n"]);
+    has(
+        &repo.cli("logs p a", 0).out,
+        &["first\n", "bytes left out", "last\n"],
+    );
     assert_eq!(repo.sh("find .git/gatework -size +5M"), "");
 }
 

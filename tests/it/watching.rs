@@ -20,7 +20,10 @@ impl Events {
         let lines = self.0.take(500).map(Result::unwrap);
         let mut events = lines
             .filter_map(|line| serde_json::from_str::<Value>(line.strip_prefix("data: ")?).ok());
-        assert!(events.any(|event| is_awaited(&event)), "the event never came");
+        assert!(
+            events.any(|event| is_awaited(&event)),
+            "the event never came"
+        );
     }
 
     /// The next event of the goal itself that isn't about it running.
@@ -28,8 +31,9 @@ impl Events {
         let lines = self.0.by_ref().take(500).map(Result::unwrap);
         let mut events = lines
             .filter_map(|line| serde_json::from_str::<Value>(line.strip_prefix("data: ")?).ok());
-        let event =
-            events.find(|event| event["kind"] == "goal" && event["state"] != "running").unwrap();
+        let event = events
+            .find(|event| event["kind"] == "goal" && event["state"] != "running")
+            .unwrap();
         format!(
             "{} {}",
             event["state"].as_str().unwrap(),
@@ -53,8 +57,14 @@ fn changes_are_marked_as_they_happen_however_they_are_saved_and_nothing_runs() {
             "echo 'checks: x' > contracts/.swap; mv contracts/.swap contracts/upper.yaml",
             "stale upper: its contract contracts/upper.yaml changed",
         ),
-        ("mkdir new; cp $S/good new/upper.yaml; mv contracts old; mv new contracts", "accepted"),
-        ("echo 'checks: y' > contracts/upper.yaml", "stale upper: its contract"),
+        (
+            "mkdir new; cp $S/good new/upper.yaml; mv contracts old; mv new contracts",
+            "accepted",
+        ),
+        (
+            "echo 'checks: y' > contracts/upper.yaml",
+            "stale upper: its contract",
+        ),
         ("cat $S/good > contracts/upper.yaml", "accepted"),
         (
             "git pack-refs --all; echo two > spec; git commit -qm Two spec",
@@ -83,7 +93,10 @@ fn a_half_edited_pipeline_is_reported_and_the_last_good_one_stands() {
     repo.sh("echo 'objective: New.' >> p.yaml");
     has(&events.next(), &["stale"]);
     repo.sh("echo 'nodes: [' >> p.yaml");
-    has(&events.next(), &["stale p.yaml:", "the last good pipeline stands"]);
+    has(
+        &events.next(),
+        &["stale p.yaml:", "the last good pipeline stands"],
+    );
     repo.kill_daemon();
     let ran = repo.cli("status p", 0);
     has(&ran.out, &["its objective changed"]);
@@ -100,8 +113,14 @@ fn watch_runs_again_what_went_stale_once_and_until_it_is_cancelled() {
     repo.cli("run p.yaml --watch", 0);
     let mut events = Events::of(&repo);
     repo.commit("echo two > spec");
-    assert_eq!([events.next(), events.next()], ["stale upper: spec changed", "accepted "]);
-    assert_eq!((repo.calls(), repo.result("twice")), ("twice upper".into(), "TWO\nTWO".into()));
+    assert_eq!(
+        [events.next(), events.next()],
+        ["stale upper: spec changed", "accepted "]
+    );
+    assert_eq!(
+        (repo.calls(), repo.result("twice")),
+        ("twice upper".into(), "TWO\nTWO".into())
+    );
     repo.cli("cancel p", 0);
     repo.commit("echo three > spec");
     // Had moving the branch set off another run, its end would come first.
@@ -117,7 +136,9 @@ fn a_daemon_exits_by_itself_once_it_has_nothing_to_watch() {
     repo.one_node("sleep 1; touch a", "true", "");
     repo.cli("submit p.yaml", 0);
     let pid = repo.daemon()["pid"].clone();
-    until("the branch", || !repo.sh("git branch --list gatework/p").is_empty());
+    until("the branch", || {
+        !repo.sh("git branch --list gatework/p").is_empty()
+    });
     assert_eq!(repo.daemon()["pid"], pid);
     let socket = std::path::PathBuf::from(repo.daemon()["socket"].as_str().unwrap());
     repo.cli("land p", 0);

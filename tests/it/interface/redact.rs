@@ -36,7 +36,10 @@ const TEXTS: &[(&str, &str)] = &[
 ];
 
 static PATTERNS: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
-    TEXTS.iter().map(|(pattern, stand_in)| (Regex::new(pattern).unwrap(), *stand_in)).collect()
+    TEXTS
+        .iter()
+        .map(|(pattern, stand_in)| (Regex::new(pattern).unwrap(), *stand_in))
+        .collect()
 });
 
 pub fn redact(value: &mut Value, repo: &Repo) {
@@ -94,7 +97,12 @@ pub fn hide_sizes(freed: &mut Value) {
 
 /// For `completions`: the rest of the script is a library's rendering of the help.
 pub fn keep_first_line_of_script(completions: &mut Value) {
-    let first_line = completions["script"].as_str().unwrap().lines().next().unwrap();
+    let first_line = completions["script"]
+        .as_str()
+        .unwrap()
+        .lines()
+        .next()
+        .unwrap();
     completions["script"] = format!("{first_line} [and the rest]").into();
 }
 

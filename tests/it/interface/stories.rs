@@ -79,8 +79,11 @@ echo "<testsuite><testcase classname='model' name='totals'>$failure</testcase></
 "#;
 
 fn a_goal_from_its_plan_to_its_landing(transcripts: &mut Transcripts) {
-    let repo =
-        repo_with(&[("invoices.yaml", INVOICES), ("coder.sh", CODER), ("test.sh", UNIT_TEST)]);
+    let repo = repo_with(&[
+        ("invoices.yaml", INVOICES),
+        ("coder.sh", CODER),
+        ("test.sh", UNIT_TEST),
+    ]);
     transcripts.run(&repo, "validate invoices.yaml", 0);
     transcripts.run(&repo, "plan invoices.yaml", 0);
     transcripts.run(&repo, "gate invoices.yaml model", 1);
@@ -151,12 +154,19 @@ fn goals_that_are_set_going(transcripts: &mut Transcripts) {
     repo.cli("run pausing.yaml --id disliked", 4);
 
     repo.cli("submit blocking.yaml", 0);
-    until("the call to be counted", || repo.json("status blocking", 0)["usage"]["calls"] == 1);
+    until("the call to be counted", || {
+        repo.json("status blocking", 0)["usage"]["calls"] == 1
+    });
     transcripts.run(&repo, "status blocking", 0);
     transcripts.run_with(&repo, "retry failing", 0, hide_progress);
     transcripts.run_with(&repo, "submit failing.yaml --id another", 0, hide_progress);
     transcripts.run_with(&repo, "approve liked c", 0, hide_progress);
-    transcripts.run_with(&repo, "reject disliked c --reason Unclear", 0, hide_progress);
+    transcripts.run_with(
+        &repo,
+        "reject disliked c --reason Unclear",
+        0,
+        hide_progress,
+    );
     transcripts.run(&repo, "cancel blocking", 0);
 }
 
@@ -218,7 +228,11 @@ fn a_board(transcripts: &mut Transcripts) {
     transcripts.run(&repo, "try-gate", 2);
     transcripts.run(&repo, "board inbox", 0);
     transcripts.run(&repo, "board decision language", 1);
-    transcripts.run(&repo, "board decide language English --why 'All speak it'", 0);
+    transcripts.run(
+        &repo,
+        "board decide language English --why 'All speak it'",
+        0,
+    );
     transcripts.run(&repo, "board decision language", 0);
     transcripts.run(&repo, "board draft put paths < draft.txt", 0);
     transcripts.run(&repo, "board draft put paths --if-version 0 < draft.txt", 1);
@@ -251,13 +265,21 @@ fn a_memory(transcripts: &mut Transcripts) {
     transcripts.run(&repo, "memory answer jam 'Use thinner paper.'", 0);
     transcripts.run(&repo, "memory confirm yaml --why 'It worked.'", 0);
     transcripts.run(&repo, "memory refute port --why 'It did not.'", 0);
-    transcripts.run(&repo, "memory refine port --solution 'Use another port.'", 0);
+    transcripts.run(
+        &repo,
+        "memory refine port --solution 'Use another port.'",
+        0,
+    );
     transcripts.run(&repo, "memory show port", 0);
     transcripts.run(&repo, "memory search 'No module named yaml'", 0);
     transcripts.run(&repo, "memory forget jam", 0);
     transcripts.run(&repo, "memory show jam", 2);
     transcripts.run(&repo, "memory export", 0);
-    transcripts.run(&repo, "memory add --problem 'The disk is full' --solution 'Run gc.'", 0);
+    transcripts.run(
+        &repo,
+        "memory add --problem 'The disk is full' --solution 'Run gc.'",
+        0,
+    );
 }
 
 const MISSPELT: &str = "
@@ -275,7 +297,10 @@ nodes:
 ";
 
 fn mistakes(transcripts: &mut Transcripts) {
-    let repo = repo_with(&[("misspelt.yaml", MISSPELT), ("overlapping.yaml", OVERLAPPING)]);
+    let repo = repo_with(&[
+        ("misspelt.yaml", MISSPELT),
+        ("overlapping.yaml", OVERLAPPING),
+    ]);
     transcripts.run(&repo, "validate misspelt.yaml", 2);
     transcripts.run(&repo, "run misspelt.yaml", 2);
     transcripts.run(&repo, "status missing", 2);
@@ -293,7 +318,9 @@ fn the_daemon(transcripts: &mut Transcripts) {
 
     let mut server = repo.spawn("ui --json");
     let mut line = String::new();
-    BufReader::new(server.stdout.take().unwrap()).read_line(&mut line).unwrap();
+    BufReader::new(server.stdout.take().unwrap())
+        .read_line(&mut line)
+        .unwrap();
     // It handles Ctrl-C only once it serves, so wait for an answer first.
     let mut page = TcpStream::connect(line.split('/').nth(2).unwrap()).unwrap();
     page.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();

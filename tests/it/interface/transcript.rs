@@ -32,9 +32,18 @@ impl Transcripts {
     #[track_caller]
     pub fn run_with(&mut self, repo: &Repo, arguments: &str, code: i32, hide: fn(&mut Value)) {
         let script = format!("exec \"$GATEWORK\" --json {arguments}");
-        let output = repo.command("/bin/sh").args(["-c", &script]).output().unwrap();
+        let output = repo
+            .command("/bin/sh")
+            .args(["-c", &script])
+            .output()
+            .unwrap();
         self.record(repo, arguments, code, &ended(output, code, arguments).out);
-        self.runs.last_mut().unwrap().output.iter_mut().for_each(hide);
+        self.runs
+            .last_mut()
+            .unwrap()
+            .output
+            .iter_mut()
+            .for_each(hide);
     }
 
     /// Records a command that was run in another way. Its output must be JSON alone.
@@ -48,14 +57,26 @@ impl Transcripts {
             values.push(value);
         }
         let is_indented = output.lines().count() > values.len();
-        self.runs.push(Run { arguments: arguments.into(), code, output: values, is_indented });
+        self.runs.push(Run {
+            arguments: arguments.into(),
+            code,
+            output: values,
+            is_indented,
+        });
     }
 
     /// The text of every run of one of `all_commands`. It is empty if there was none.
     pub fn of(&self, command: &str, all_commands: &BTreeSet<String>) -> String {
         let mut text = String::new();
-        for run in self.runs.iter().filter(|run| run.command(all_commands) == command) {
-            text += &format!("$ gatework --json {}\nexit code: {}\n", run.arguments, run.code);
+        for run in self
+            .runs
+            .iter()
+            .filter(|run| run.command(all_commands) == command)
+        {
+            text += &format!(
+                "$ gatework --json {}\nexit code: {}\n",
+                run.arguments, run.code
+            );
             if run.is_indented {
                 text += "printed on several lines\n";
             }
@@ -72,7 +93,9 @@ impl Run {
     /// The longest name that fits, so that a run of `daemon stop` doesn't count for `daemon`.
     fn command<'a>(&self, all_commands: &'a BTreeSet<String>) -> &'a str {
         let words = format!("{} ", self.arguments);
-        let fitting = all_commands.iter().filter(|name| words.starts_with(&format!("{name} ")));
+        let fitting = all_commands
+            .iter()
+            .filter(|name| words.starts_with(&format!("{name} ")));
         let longest = fitting.max_by_key(|name| name.len());
         longest.unwrap_or_else(|| panic!("the help has no command for `{}`", self.arguments))
     }

@@ -32,7 +32,11 @@ fn the_work_and_its_papers_come_back_whole_and_the_agent_has_the_board_and_nothi
         json!({"task": "Do it.", "attempts": 1, "decides": "style", "setup": "touch made ~/made"}),
     );
     tenant.commit_json(&json!({"sandbox": {"memory": "512MiB"}, "agents": {"maker": in_pod(script)}, "nodes": {"a": node}}));
-    let ran = tenant.command(BINARY).args(["run", "p.yaml"]).output().unwrap();
+    let ran = tenant
+        .command(BINARY)
+        .args(["run", "p.yaml"])
+        .output()
+        .unwrap();
     ended(ran, 0, &tenant.cli("logs p a", 0).out);
     assert_eq!(tenant.result("a/seen"), "20000\nstripes\nrefused");
     assert_eq!(
@@ -41,7 +45,10 @@ fn the_work_and_its_papers_come_back_whole_and_the_agent_has_the_board_and_nothi
     );
     let node = &tenant.json("report p", 0)["nodes"][0];
     assert_eq!(
-        (&node["handoff"]["summary"], &node["history"][0]["isolation"]),
+        (
+            &node["handoff"]["summary"],
+            &node["history"][0]["isolation"]
+        ),
         (&json!("Wrote it"), &json!("container"))
     );
     assert_eq!(tenant.json("status p", 0)["usage"]["usd"], 0.25);
@@ -70,11 +77,22 @@ fn a_secret_reaches_only_the_agent_that_asks_and_is_masked_like_any_key() {
     let goal = |script: &str| {
         let secrets = json!({"NPM_TOKEN": "keys/npm", "OTHER": "keys"});
         let agent = with(in_pod(script), json!({"pass_env": "NPM_TOKEN"}));
-        tenant.goal(agent, "test -z $NPM_TOKEN", json!({"kubernetes": {"secrets": secrets}}));
+        tenant.goal(
+            agent,
+            "test -z $NPM_TOKEN",
+            json!({"kubernetes": {"secrets": secrets}}),
+        );
     };
     let local = json!({"run": "touch a", "pass_env": "NPM_TOKEN"});
-    tenant.goal(local, "true", json!({"kubernetes": {"secrets": {"NPM_TOKEN": "keys/npm"}}}));
-    has(&tenant.run(3)["reason"], &["NPM_TOKEN is not set", "`isolation: container`"]);
+    tenant.goal(
+        local,
+        "true",
+        json!({"kubernetes": {"secrets": {"NPM_TOKEN": "keys/npm"}}}),
+    );
+    has(
+        &tenant.run(3)["reason"],
+        &["NPM_TOKEN is not set", "`isolation: container`"],
+    );
     goal("echo $NPM_TOKEN > a");
     has(&tenant.run(3)["reason"], &["secret", "keys", "not found"]);
     tenant.kubectl(
@@ -94,7 +112,10 @@ fn a_program_that_fetches_the_token_has_the_submitters_variables_and_the_agent_d
     let file = format!("{}/.kube/config", tenant.env["HOME"]);
     let mut config: serde_json::Value =
         serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
-    tenant.repo.set("LOGIN", config["users"][0]["user"]["token"].as_str().unwrap());
+    tenant.repo.set(
+        "LOGIN",
+        config["users"][0]["user"]["token"].as_str().unwrap(),
+    );
     let print = r#"printf '{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "%s"}}' "$LOGIN""#;
     config["users"][0]["user"] = json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", print]}});
     std::fs::write(file, config.to_string()).unwrap();
@@ -109,11 +130,17 @@ fn a_program_that_fetches_the_token_has_the_submitters_variables_and_the_agent_d
 fn a_failure_and_a_time_out_use_an_attempt_and_the_next_goes_on_with_the_work() {
     let tenant = Tenant::new("open");
     let script = "echo $GATEWORK_ATTEMPT >> a; case $GATEWORK_ATTEMPT in 1) exit 5;; 2) trap 'echo asked >> a' TERM; while :; do sleep 1; done;; esac";
-    let node = with(making("a", "maker"), json!({"task": "Do it.", "timeout": "30s"}));
+    let node = with(
+        making("a", "maker"),
+        json!({"task": "Do it.", "timeout": "30s"}),
+    );
     tenant.commit_json(&json!({"sandbox": {"memory": "256MiB"}, "agents": {"maker": in_pod(script)}, "nodes": {"a": node}}));
     assert_eq!(tenant.run(0)["nodes"]["a"]["attempts"], 3);
     assert_eq!(tenant.result("a"), "1\n2\nasked\n3");
-    has(&tenant.cli("report p a", 0).out, &["exited with 5", "timed out"]);
+    has(
+        &tenant.cli("report p a", 0).out,
+        &["exited with 5", "timed out"],
+    );
     tenant.assert_no_jobs();
 }
 
@@ -133,11 +160,21 @@ fn a_daemon_that_stops_keeps_the_half_done_work() {
 #[test]
 fn claude_code_and_codex_are_lent_to_a_pod_and_use_the_board_from_it() {
     const URL: &str = "http://10.88.0.1:8080";
-    let Tenant { repo, namespace, _share } = Tenant::new("sealed");
+    let Tenant {
+        repo,
+        namespace,
+        _share,
+    } = Tenant::new("sealed");
     let (repo, model) = crate::adapters::user(repo, &[]);
-    let mut tenant = Tenant { repo, namespace, _share };
-    let (socket, address) =
-        (admin_config().with_file_name("model.sock"), model.url["http://".len()..].to_string());
+    let mut tenant = Tenant {
+        repo,
+        namespace,
+        _share,
+    };
+    let (socket, address) = (
+        admin_config().with_file_name("model.sock"),
+        model.url["http://".len()..].to_string(),
+    );
     let _ = std::fs::remove_file(&socket);
     let listener = UnixListener::bind(socket).unwrap();
     std::thread::spawn(move || {
@@ -151,12 +188,18 @@ fn claude_code_and_codex_are_lent_to_a_pod_and_use_the_board_from_it() {
                 )
             });
             std::thread::spawn(move || {
-                (std::io::copy(&mut far, &mut near), near.shutdown(std::net::Shutdown::Write))
+                (
+                    std::io::copy(&mut far, &mut near),
+                    near.shutdown(std::net::Shutdown::Write),
+                )
             });
         }
     });
     tenant.repo.set("ANTHROPIC_BASE_URL", URL);
-    tenant.repo.env.retain(|name, _| !name.ends_with("_API_KEY"));
+    tenant
+        .repo
+        .env
+        .retain(|name, _| !name.ends_with("_API_KEY"));
     tenant.kubectl("create secret generic keys --from-literal key=dummy-key-of-the-cluster");
     let provider = format!(
         r#"model_providers.scripted={{name="scripted",base_url="{URL}/v1",env_key="OPENAI_API_KEY",wire_api="responses"}}"#
@@ -168,9 +211,13 @@ fn claude_code_and_codex_are_lent_to_a_pod_and_use_the_board_from_it() {
         "features.apps=false",
         &provider,
     ];
-    for (program, args) in
-        [("claude", vec![]), ("codex", Vec::from_iter(settings.iter().flat_map(|it| ["-c", it])))]
-    {
+    for (program, args) in [
+        ("claude", vec![]),
+        (
+            "codex",
+            Vec::from_iter(settings.iter().flat_map(|it| ["-c", it])),
+        ),
+    ] {
         model.script(&[run("echo bad > a"), Done, run("echo good > a"), Done]);
         let node = with(
             making("a", "maker"),
@@ -182,14 +229,24 @@ fn claude_code_and_codex_are_lent_to_a_pod_and_use_the_board_from_it() {
             "agents": {"maker": {"use": program, "isolation": "container", "args": args}},
             "nodes": {"a": node},
         }));
-        let ran = tenant.command(BINARY).args(["run", "p.yaml", "--id", program]).output().unwrap();
+        let ran = tenant
+            .command(BINARY)
+            .args(["run", "p.yaml", "--id", program])
+            .output()
+            .unwrap();
         ended(ran, 0, &tenant.cli(&format!("logs {program} a"), 0).out);
         let goal = tenant.json(&format!("status {program}"), 0);
         assert_eq!(
-            (&goal["nodes"]["a"]["attempts"], &goal["usage"]["output_tokens"]),
+            (
+                &goal["nodes"]["a"]["attempts"],
+                &goal["usage"]["output_tokens"]
+            ),
             (&json!(2), &json!(4 * crate::model::OUTPUT))
         );
-        has(model.requests().last().unwrap(), &["mcp__gatework", "What failed"]);
+        has(
+            model.requests().last().unwrap(),
+            &["mcp__gatework", "What failed"],
+        );
     }
     tenant.assert_no_jobs();
 }

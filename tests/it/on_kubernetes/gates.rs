@@ -25,7 +25,10 @@ fn a_gate_is_one_job_with_the_sandboxs_limits_and_placement_and_none_of_its_word
     );
     tenant.cli("submit p.yaml", 0);
     let pod = tenant.held("gate", "");
-    let text = tenant.kubectl(&format!("get job {} -o json", pod.rsplit_once('-').unwrap().0));
+    let text = tenant.kubectl(&format!(
+        "get job {} -o json",
+        pod.rsplit_once('-').unwrap().0
+    ));
     assert!(
         pod.starts_with("gatework-p-a-gate-")
             && !text.contains("hunter2")
@@ -38,9 +41,15 @@ fn a_gate_is_one_job_with_the_sandboxs_limits_and_placement_and_none_of_its_word
         ("/activeDeadlineSeconds", json!((10 + 5 + 15) * 60)),
         ("/ttlSecondsAfterFinished", json!(60)),
         ("/template/spec/serviceAccountName", json!("checks")),
-        ("/template/spec/nodeSelector", json!({"kubernetes.io/os": "linux"})),
+        (
+            "/template/spec/nodeSelector",
+            json!({"kubernetes.io/os": "linux"}),
+        ),
         ("/template/spec/tolerations/0/key", json!("gates")),
-        ("/template/spec/imagePullSecrets", json!([{"name": "login"}])),
+        (
+            "/template/spec/imagePullSecrets",
+            json!([{"name": "login"}]),
+        ),
         (
             "/template/spec/containers/0/resources/limits",
             json!({"cpu": "500m", "memory": "268435456"}),
@@ -66,9 +75,15 @@ fn a_gate_is_one_job_with_the_sandboxs_limits_and_placement_and_none_of_its_word
         tenant.sh("echo 'echo $WORD $PWD' | $GATEWORK gate p.yaml --shell"),
         "hunter2 /gatework/view"
     );
-    has(&tenant.sh("$GATEWORK doctor || :"), &["a pod of gatework.test/work:1 starts"]);
+    has(
+        &tenant.sh("$GATEWORK doctor || :"),
+        &["a pod of gatework.test/work:1 starts"],
+    );
     let missing = "! GATEWORK_KUBERNETES_IMAGE=localhost:1/missing:1 $GATEWORK doctor";
-    has(&tenant.sh(missing), &["can't pull the image localhost:1/missing:1"]);
+    has(
+        &tenant.sh(missing),
+        &["can't pull the image localhost:1/missing:1"],
+    );
     tenant.assert_no_jobs();
 }
 
@@ -77,10 +92,16 @@ fn the_evidence_says_what_came_of_the_network_policy_and_never_more() {
     let measured = |tenant: &Tenant| {
         tenant.goal(json!("touch a"), "true", json!({}));
         let sandbox = tenant.json("gate p.yaml", 0)["sandbox"].clone();
-        (sandbox["network_policy"].as_str().unwrap().to_string(), sandbox["unenforced"].clone())
+        (
+            sandbox["network_policy"].as_str().unwrap().to_string(),
+            sandbox["unenforced"].clone(),
+        )
     };
     let open = Tenant::new("open");
-    assert_eq!(measured(&open), ("not_enforced".into(), json!(["pids", "network"])));
+    assert_eq!(
+        measured(&open),
+        ("not_enforced".into(), json!(["pids", "network"]))
+    );
     open.run(0);
     let report = open.cli("report p a", 0).out;
     assert!(
@@ -88,7 +109,10 @@ fn the_evidence_says_what_came_of_the_network_policy_and_never_more() {
         "{report}"
     );
     open.kubectl("delete networkpolicy gatework-gates");
-    has(&open.cli("gate p.yaml", 3).err, &["has no NetworkPolicy", "network-policy.yaml"]);
+    has(
+        &open.cli("gate p.yaml", 3).err,
+        &["has no NetworkPolicy", "network-policy.yaml"],
+    );
     open.kubectl("create role maker --verb create --resource networkpolicies");
     open.kubectl(&format!(
         "create rolebinding maker --role maker --serviceaccount {}:gatework",
@@ -110,7 +134,10 @@ fn the_evidence_says_what_came_of_the_network_policy_and_never_more() {
     assert_eq!(measured(&sealed).0, "enforced");
     sealed.kubectl("delete networkpolicy other");
     sealed.apply(hole(json!({})));
-    assert_eq!(measured(&sealed), ("unknown".into(), json!(["pids", "network"])));
+    assert_eq!(
+        measured(&sealed),
+        ("unknown".into(), json!(["pids", "network"]))
+    );
 
     // Where no pod gets through, a gate that doesn't either shows nothing.
     sealed.kubectl("delete networkpolicy other");
@@ -125,9 +152,19 @@ fn layers_are_made_once_and_nothing_can_be_installed_where_a_layer_would_lose_it
     tenant.commit("echo left > deps; echo old > a");
     let prepare = json!({"run": "cp deps installed; cp deps ~/cache; grep -q eth0 /proc/net/route", "inputs": "deps"});
     let check = "cmp deps installed && cmp deps ~/cache && grep old built && test a -nt built -a ! README.md -nt built";
-    tenant.goal(json!("echo new > a"), check, json!({"prepare": prepare, "warm": "cp a built"}));
+    tenant.goal(
+        json!("echo new > a"),
+        check,
+        json!({"prepare": prepare, "warm": "cp a built"}),
+    );
     let err = tenant.cli("run p.yaml", 0).err;
-    assert_eq!((err.matches("prepare: ").count(), err.matches("warm: ").count()), (1, 1));
+    assert_eq!(
+        (
+            err.matches("prepare: ").count(),
+            err.matches("warm: ").count()
+        ),
+        (1, 1)
+    );
     assert_eq!(tenant.accepted()["layers"].as_array().unwrap().len(), 2);
     tenant.cli("land p", 0);
     assert_eq!(tenant.json("gc", 0)["layers"]["count"], 2);
@@ -135,8 +172,15 @@ fn layers_are_made_once_and_nothing_can_be_installed_where_a_layer_would_lose_it
 
     tenant.goal(json!("touch a"), "touch /open/x", json!({}));
     tenant.cli("gate p.yaml", 0);
-    tenant.goal(json!("touch a"), "true", json!({"prepare": "touch /open/x"}));
-    has(&tenant.cli("gate p.yaml", 3).err, &["Read-only file system"]);
+    tenant.goal(
+        json!("touch a"),
+        "true",
+        json!({"prepare": "touch /open/x"}),
+    );
+    has(
+        &tenant.cli("gate p.yaml", 3).err,
+        &["Read-only file system"],
+    );
 }
 
 #[test]
@@ -156,7 +200,10 @@ fn services_are_sidecars_and_one_that_fails_says_how() {
     tenant.run(0);
     has(&tenant.accepted()["services"]["web"], &["sha256:"]);
     goal(json!({"run": "echo no disk; exit 7", "ready": "false"}));
-    has(&tenant.run(3)["reason"], &["service `web`", "exited with 7", "no disk"]);
+    has(
+        &tenant.run(3)["reason"],
+        &["service `web`", "exited with 7", "no disk"],
+    );
     goal(json!({"run": "sleep 600", "ready": "false", "timeout": "2s"}));
     has(&tenant.run(3)["reason"], &["`false` didn't pass within 2s"]);
     assert_eq!(tenant.calls(), "maker");
@@ -183,7 +230,10 @@ fn as_many_gates_run_at_once_as_the_goals_concurrency_whatever_the_cores() {
     );
     tenant.cli("submit p.yaml", 0);
     until("every gate", || {
-        tenant.kubectl("get jobs -l app.kubernetes.io/component=gate -o name").lines().count()
+        tenant
+            .kubectl("get jobs -l app.kubernetes.io/component=gate -o name")
+            .lines()
+            .count()
             == count
     });
     tenant.cli("cancel p", 0);
@@ -214,7 +264,10 @@ fn a_daemon_in_a_pod_uses_its_own_account() {
     let run = "export HOME=/tmp HF_HUB_OFFLINE=1; mkdir ~/repo; cd ~/repo; cat > p.yaml; git init -q; git add .; \
                git -c user.name=t -c user.email=t@t commit -qm t; ../gatework run p.yaml --json";
     let goal = tenant.kubectl(&format!("exec -i daemon -- sh -ec '{run}' < p.yaml"));
-    assert_eq!(states(&serde_json::from_str(&goal).unwrap()), "accepted: a accepted");
+    assert_eq!(
+        states(&serde_json::from_str(&goal).unwrap()),
+        "accepted: a accepted"
+    );
     tenant.kubectl("delete pod daemon");
 }
 
@@ -223,12 +276,22 @@ fn a_moved_tag_keeps_a_goal_from_landing_until_its_gate_has_run_again() {
     let tenant = Tenant::alone();
     let tag = format!("gatework.test/{}:1", tenant.namespace);
     tenant.upset(&format!("tag gatework.test/work:1 {tag}"));
-    tenant.goal(json!("touch a"), "test -e /usr/bin/python3", json!({"image": tag}));
+    tenant.goal(
+        json!("touch a"),
+        "test -e /usr/bin/python3",
+        json!({"image": tag}),
+    );
     tenant.run(0);
     assert_eq!(tenant.run(0)["tally"]["gates"], 0);
 
     tenant.upset(&format!("tag docker.io/library/busybox:1.37 {tag}"));
-    has(&tenant.cli("land p", 1).err, &["is stale", "its image was replaced"]);
-    has(&tenant.cli("land p --refresh", 1).err, &["needs an agent", "test -e"]);
+    has(
+        &tenant.cli("land p", 1).err,
+        &["is stale", "its image was replaced"],
+    );
+    has(
+        &tenant.cli("land p --refresh", 1).err,
+        &["needs an agent", "test -e"],
+    );
     tenant.assert_no_jobs();
 }

@@ -26,7 +26,9 @@ struct Tenant {
 }
 
 fn admin_config() -> PathBuf {
-    std::env::var_os("GATEWORK_TEST_CLUSTER").expect("run scripts/test-kubernetes").into()
+    std::env::var_os("GATEWORK_TEST_CLUSTER")
+        .expect("run scripts/test-kubernetes")
+        .into()
 }
 
 impl Deref for Tenant {
@@ -40,11 +42,17 @@ impl Deref for Tenant {
 impl Tenant {
     /// The cluster enforces policies in namespaces whose names start with `sealed`.
     fn new(prefix: &str) -> Self {
-        Self::sharing(prefix, Box::new(CLUSTER.read().unwrap_or_else(PoisonError::into_inner)))
+        Self::sharing(
+            prefix,
+            Box::new(CLUSTER.read().unwrap_or_else(PoisonError::into_inner)),
+        )
     }
 
     fn alone() -> Self {
-        Self::sharing("alone", Box::new(CLUSTER.write().unwrap_or_else(PoisonError::into_inner)))
+        Self::sharing(
+            "alone",
+            Box::new(CLUSTER.write().unwrap_or_else(PoisonError::into_inner)),
+        )
     }
 
     fn sharing(prefix: &str, _share: Box<dyn std::any::Any>) -> Self {
@@ -57,7 +65,11 @@ impl Tenant {
         ));
         repo.set("GATEWORK_ENGINE", "kubernetes");
         repo.set("GATEWORK_KUBERNETES_IMAGE", "gatework.test/work:1");
-        Self { repo, namespace, _share }
+        Self {
+            repo,
+            namespace,
+            _share,
+        }
     }
 
     /// As the cluster's administrator. `rest` is shell.
@@ -76,7 +88,11 @@ impl Tenant {
 
     /// An order for `tests/cluster/node.sh`.
     fn upset(&self, order: &str) {
-        std::fs::write(admin_config().with_file_name("control"), format!("{order}\n")).unwrap();
+        std::fs::write(
+            admin_config().with_file_name("control"),
+            format!("{order}\n"),
+        )
+        .unwrap();
         // So that the test's own next command isn't caught by it.
         std::thread::sleep(std::time::Duration::from_secs(1));
     }
@@ -99,9 +115,13 @@ impl Tenant {
     fn held(&self, kind: &str, other_than: &str) -> String {
         let mut found = None;
         until("a pod to be held", || {
-            let pods =
-                self.kubectl(&format!("get pods -l app.kubernetes.io/component={kind} -o name"));
-            let mut pods = pods.lines().map(|pod| &pod[4..]).filter(|pod| *pod != other_than);
+            let pods = self.kubectl(&format!(
+                "get pods -l app.kubernetes.io/component={kind} -o name"
+            ));
+            let mut pods = pods
+                .lines()
+                .map(|pod| &pod[4..])
+                .filter(|pod| *pod != other_than);
             found = pods
                 .find(|pod| {
                     self.kubectl(&format!("exec {pod} -- ls /tmp/held 2> /dev/null || :"))
@@ -128,13 +148,17 @@ impl Tenant {
 
     /// Waits for the goal, which must be accepted at its first attempt. Returns what its gate ran in.
     fn accepted(&self) -> Value {
-        until("the goal to end", || self.json("status p", 0)["state"] != "running");
+        until("the goal to end", || {
+            self.json("status p", 0)["state"] != "running"
+        });
         assert_eq!(self.json("wait p", 0)["nodes"]["a"]["attempts"], 1);
         self.json("report p a", 0)["nodes"][0]["gate"]["sandbox"].clone()
     }
 
     fn assert_no_jobs(&self) {
-        until("the Jobs and pods to go", || self.kubectl("get jobs,pods -o name").is_empty());
+        until("the Jobs and pods to go", || {
+            self.kubectl("get jobs,pods -o name").is_empty()
+        });
     }
 }
 

@@ -16,9 +16,19 @@ fn a_pod_that_is_deleted_in_mid_gate_is_no_failure() {
     tenant.kubectl("delete jobs --all --wait=false");
     tenant.let_go(&tenant.held("gate", &second));
     tenant.accepted();
-    assert_eq!(tenant.cli("logs p a", 0).out.matches("the pod was deleted").count(), 2);
     assert_eq!(
-        (tenant.calls(), &tenant.json("report p a", 0)["nodes"][0]["gate"]["earlier_failures"]),
+        tenant
+            .cli("logs p a", 0)
+            .out
+            .matches("the pod was deleted")
+            .count(),
+        2
+    );
+    assert_eq!(
+        (
+            tenant.calls(),
+            &tenant.json("report p a", 0)["nodes"][0]["gate"]["earlier_failures"]
+        ),
         ("maker".into(), &json!([]))
     );
     tenant.assert_no_jobs();
@@ -27,7 +37,11 @@ fn a_pod_that_is_deleted_in_mid_gate_is_no_failure() {
 #[test]
 fn an_evicted_agent_starts_again_in_another_pod() {
     let tenant = Tenant::new("open");
-    tenant.goal(in_pod(&format!("{HOLD_POD}; touch a")), "test -e a", json!({}));
+    tenant.goal(
+        in_pod(&format!("{HOLD_POD}; touch a")),
+        "test -e a",
+        json!({}),
+    );
     tenant.cli("submit p.yaml", 0);
     let first = tenant.held("agent", "");
     let eviction =
@@ -48,12 +62,17 @@ fn a_quota_is_waited_out() {
         let tenant = Tenant::new("open");
         tenant.kubectl(&format!("create quota none --hard {limit}=0"));
         until("the quota to count", || {
-            tenant.kubectl("get quota none -o jsonpath={.status.used}").contains('0')
+            tenant
+                .kubectl("get quota none -o jsonpath={.status.used}")
+                .contains('0')
         });
         tenant.goal(json!("touch a"), "true", json!({}));
         tenant.cli("submit p.yaml", 0);
         let goal = tenant.until_reason("exceeded quota");
-        assert_eq!((&goal["state"], &goal["cause"]), (&json!("running"), &json!("environment")));
+        assert_eq!(
+            (&goal["state"], &goal["cause"]),
+            (&json!("running"), &json!("environment"))
+        );
         // Through a pause, and the next try.
         for _ in 0..12 {
             std::thread::sleep(std::time::Duration::from_millis(500));
@@ -75,12 +94,20 @@ fn an_image_that_cannot_be_pulled_is_tried_again_until_the_patience_is_over() {
     let ran = tenant.cli("run p.yaml", 3);
     has(
         &ran.err,
-        &["can't pull the image localhost:1/missing:1", "trying again in 2s", "trying again in 4s"],
+        &[
+            "can't pull the image localhost:1/missing:1",
+            "trying again in 2s",
+            "trying again in 4s",
+        ],
     );
     let goal = tenant.json("status p", 0);
     has(&goal["reason"], &["can't pull", "`patience`"]);
     assert_eq!(
-        (states(&goal), &goal["nodes"]["a"]["attempts"], tenant.calls()),
+        (
+            states(&goal),
+            &goal["nodes"]["a"]["attempts"],
+            tenant.calls()
+        ),
         ("error: a error".into(), &json!(0), "".into())
     );
     tenant.assert_no_jobs();
@@ -91,11 +118,23 @@ fn what_only_a_person_can_mend_is_an_error_at_once() {
     let tenant = Tenant::new("open");
     for (placement, said) in [
         (json!({"namespace": "default"}), "rbac.yaml"),
-        (json!({"service_account": "nobody"}), r#"serviceaccount \"nobody\" not found"#),
-        (json!({"helper_image": "gatework.test/work:1"}), "it must be BusyBox"),
+        (
+            json!({"service_account": "nobody"}),
+            r#"serviceaccount \"nobody\" not found"#,
+        ),
+        (
+            json!({"helper_image": "gatework.test/work:1"}),
+            "it must be BusyBox",
+        ),
         (json!({"context": "other"}), "no context `other`"),
-        (json!({"node_selector": {"a b": "c"}}), "the cluster refused"),
-        (json!({"node_selector": {"gpu": "yes"}, "patience": "3s"}), "can't be scheduled"),
+        (
+            json!({"node_selector": {"a b": "c"}}),
+            "the cluster refused",
+        ),
+        (
+            json!({"node_selector": {"gpu": "yes"}, "patience": "3s"}),
+            "can't be scheduled",
+        ),
     ] {
         tenant.goal(json!("touch a"), "true", json!({"kubernetes": placement}));
         has(&tenant.run(3)["reason"], &[said]);
@@ -110,7 +149,9 @@ fn a_pod_with_no_node_says_why_and_its_watch_outlasts_a_broken_connection() {
     let selector = json!({"node_selector": {tenant.namespace.clone(): "yes"}});
     tenant.goal(json!("touch a"), "true", json!({"kubernetes": selector}));
     let run = tenant.spawn("run p.yaml");
-    until("the goal", || tenant.cli("status", 0).out.contains("running"));
+    until("the goal", || {
+        tenant.cli("status", 0).out.contains("running")
+    });
     has(
         &tenant.until_reason("can't be scheduled")["reason"],
         &["didn't match Pod's node affinity/selector"],
@@ -134,7 +175,11 @@ fn after_a_broken_connection_a_models_agent_keeps_what_it_had_done_and_a_script_
 
     tenant.cli("land p", 0);
     tenant.sh("git rm -q a");
-    tenant.goal(in_pod(&format!("echo once >> a; {HOLD_POD}")), "grep once a", json!({}));
+    tenant.goal(
+        in_pod(&format!("echo once >> a; {HOLD_POD}")),
+        "grep once a",
+        json!({}),
+    );
     tenant.cli("submit p.yaml", 0);
     let first = tenant.held("agent", "");
     tenant.upset("cut");
@@ -157,20 +202,32 @@ fn a_gate_on_a_lost_node_is_run_again() {
     assert!(noticed.is_ok());
     tenant.let_go(&tenant.held("gate", &first));
     tenant.accepted();
-    has(&tenant.cli("logs p a", 0).out, &["the pod's node stopped answering"]);
+    has(
+        &tenant.cli("logs p a", 0).out,
+        &["the pod's node stopped answering"],
+    );
 }
 
 #[test]
 fn after_a_kill_the_next_daemon_removes_its_own_jobs_and_no_others_and_pays_no_agent_twice() {
     let tenant = Tenant::new("open");
     let mut neighbour = Repo::new();
-    neighbour
-        .env
-        .extend(tenant.env.clone().into_iter().filter(|(name, _)| name.starts_with("GATEWORK_")));
-    neighbour.set("KUBECONFIG", &format!("{}/.kube/config", tenant.env["HOME"]));
+    neighbour.env.extend(
+        tenant
+            .env
+            .clone()
+            .into_iter()
+            .filter(|(name, _)| name.starts_with("GATEWORK_")),
+    );
+    neighbour.set(
+        "KUBECONFIG",
+        &format!("{}/.kube/config", tenant.env["HOME"]),
+    );
     neighbour.one_node("touch a", "sleep 600", "");
     neighbour.cli("submit p.yaml", 0);
-    until("the neighbour's check", || neighbour.cli("logs p a", 0).out.contains("sleep 600"));
+    until("the neighbour's check", || {
+        neighbour.cli("logs p a", 0).out.contains("sleep 600")
+    });
     let jobs = || tenant.kubectl("get jobs -o jsonpath='{.items[*].metadata.uid}'");
     let theirs = jobs();
 

@@ -1,0 +1,14 @@
+//! The part of gatework that decides: pipelines, plans, stored records and the engine.
+//!
+//! This crate knows nothing of git's program, sandboxes, databases or async code.
+
+pub mod board;
+pub mod clock;
+pub mod engine;
+pub mod environment;
+pub mod pipeline;
+pub mod plan;
+pub mod record;
+pub mod secrets;
+pub mod sync;
+pub mod text;

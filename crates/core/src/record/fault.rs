@@ -1,0 +1,342 @@
+//! Why work wasn't accepted. Trouble with the environment is never a fault.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{CheckEnd, Opinion};
+use crate::text::first_line;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Fault {
+    /// `how` completes "the agent …".
+    Exit {
+        how: String,
+        output: String,
+    },
+    Timeout {
+        limit: String,
+        output: String,
+    },
+    Silent {
+        limit: String,
+        output: String,
+    },
+    /// A file holds the value of this variable.
+    Secret {
+        path: String,
+        variable: String,
+    },
+    /// A delegated plan breaks a rule. `details` has every mistake, with its line.
+    Plan {
+        problem: String,
+        details: String,
+    },
+    /// The commands passed, as `evidence` shows, and then some of these reviews didn't.
+    Review {
+        evidence: String,
+        opinions: Vec<Opinion>,
+    },
+    Ownership {
+        violations: Vec<Violation>,
+        more: usize,
+    },
+    /// `ignored` names new files of its own that git ignores.
+    Empty {
+        ignored: Vec<String>,
+    },
+    /// The very change that a person rejected.
+    Refused,
+    Handoff {
+        problem: String,
+    },
+    /// The workspace is past a limit, or gone.
+    Unusable {
+        problem: String,
+    },
+    /// These files were made from what a filter had stored, such as ciphertext or an LFS pointer.
+    StoredForm {
+        paths: Vec<String>,
+    },
+    /// Attributes that aren't the base's put files under Git LFS or git-crypt. These are those files,
+    /// and the attribute files that the agent changed.
+    NewFilter {
+        paths: Vec<String>,
+    },
+    /// These files of an old artifact have another filter in the new inputs.
+    Refiltered {
+        paths: Vec<String>,
+    },
+    /// An old artifact doesn't merge onto new inputs.
+    Conflict {
+        paths: Vec<String>,
+    },
+    /// One node's file is in the place of another's folder.
+    Collision {
+        paths: Vec<String>,
+    },
+    Check {
+        evidence: String,
+        index: usize,
+        name: String,
+        hidden: bool,
+        end: CheckEnd,
+        problem: String,
+    },
+    Vacuous {
+        evidence: String,
+        name: String,
+    },
+    /// A failure on the assembled tree, in the contract of `node` or else the assembly's.
+    Assembly {
+        node: Option<String>,
+        fault: Box<Fault>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Violation {
+    pub path: String,
+    pub breach: Breach,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Breach {
+    NotOwned,
+    Protected,
+    Symlink,
+}
+
+/// What `reason` says, for programs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    AgentFailed,
+    AgentTimeout,
+    Ownership,
+    Empty,
+    /// The change is still the one that a person rejected.
+    Unchanged,
+    Secret,
+    Plan,
+    Review,
+    Budget,
+    Handoff,
+    Workspace,
+    Conflict,
+    CheckFailed,
+    CheckTimeout,
+    OutOfMemory,
+    FailsBefore,
+    Assembly,
+    Upstream,
+    Lock,
+    Approval,
+    Question,
+    Environment,
+    Client,
+    After,
+    Changed,
+    BaseMoved,
+    BaseGone,
+    Cancelled,
+}
+
+impl Fault {
+    /// The most violations that a fault names.
+    const NAMED: usize = 50;
+
+    /// None where there is no violation.
+    pub fn ownership(mut violations: Vec<Violation>) -> Option<Self> {
+        let more = violations.len().saturating_sub(Self::NAMED);
+        violations.truncate(Self::NAMED);
+        (!violations.is_empty()).then_some(Self::Ownership { violations, more })
+    }
+
+    pub fn cause(&self) -> Cause {
+        match self {
+            Self::Exit { .. } => Cause::AgentFailed,
+            Self::Timeout { .. } | Self::Silent { .. } => Cause::AgentTimeout,
+            Self::Secret { .. } => Cause::Secret,
+            Self::Plan { .. } => Cause::Plan,
+            Self::Review { .. } => Cause::Review,
+            Self::Ownership { .. } => Cause::Ownership,
+            Self::Empty { .. } => Cause::Empty,
+            Self::Refused => Cause::Unchanged,
+            Self::Handoff { .. } => Cause::Handoff,
+            Self::Unusable { .. } | Self::StoredForm { .. } | Self::NewFilter { .. } => {
+                Cause::Workspace
+            }
+            Self::Conflict { .. } | Self::Collision { .. } | Self::Refiltered { .. } => {
+                Cause::Conflict
+            }
+            Self::Check {
+                end: CheckEnd::Timeout,
+                ..
+            } => Cause::CheckTimeout,
+            Self::Check {
+                end: CheckEnd::OutOfMemory,
+                ..
+            } => Cause::OutOfMemory,
+            Self::Check { .. } => Cause::CheckFailed,
+            Self::Vacuous { .. } => Cause::FailsBefore,
+            Self::Assembly { .. } => Cause::Assembly,
+        }
+    }
+
+    /// The id of the evidence that shows this fault, if a gate found it.
+    pub fn evidence(&self) -> Option<&str> {
+        match self {
+            Self::Check { evidence, .. }
+            | Self::Vacuous { evidence, .. }
+            | Self::Review { evidence, .. } => Some(evidence),
+            Self::Assembly { fault, .. } => fault.evidence(),
+            _ => None,
+        }
+    }
+
+    /// All the reviews of the work, if one of them is what failed.
+    pub fn opinions(&self) -> &[Opinion] {
+        match self {
+            Self::Review { opinions, .. } => opinions,
+            Self::Assembly { fault, .. } => fault.opinions(),
+            _ => &[],
+        }
+    }
+
+    /// The end of what the agent printed, if the agent itself failed.
+    pub fn agent_output(&self) -> Option<&str> {
+        match self {
+            Self::Exit { output, .. }
+            | Self::Timeout { output, .. }
+            | Self::Silent { output, .. } => Some(output),
+            _ => None,
+        }
+    }
+}
+
+/// One line for a person. It may tell what a hidden check found, so briefs don't use it for checks.
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exit { how, .. } => write!(f, "the agent {how}"),
+            Self::Timeout { limit, .. } => write!(f, "the agent timed out after {limit}"),
+            Self::Silent { limit, .. } => write!(f, "the agent timed out, silent for {limit}"),
+            Self::Secret { path, variable } => {
+                write!(
+                    f,
+                    "{path} holds the secret in {variable}, so it was left out"
+                )
+            }
+            Self::Plan { problem, .. } => write!(f, "its plan can't be used: {problem}"),
+            Self::Review { opinions, .. } => {
+                let failed = opinions
+                    .iter()
+                    .filter(|opinion| !opinion.pass)
+                    .map(|opinion| {
+                        let finding = opinion
+                            .findings
+                            .first()
+                            .map_or("it did not pass", String::as_str);
+                        let more = Some(opinion.findings.len().saturating_sub(1))
+                            .filter(|more| *more > 0)
+                            .map(|more| format!(" (and {more} more)"));
+                        format!(
+                            "review `{}`: {:.200}{}",
+                            first_line(&opinion.name),
+                            first_line(finding),
+                            more.unwrap_or_default()
+                        )
+                    });
+                f.write_str(&some_of(&Vec::from_iter(failed), 0))
+            }
+            Self::Ownership { violations, more } => {
+                let all = violations
+                    .iter()
+                    .map(Violation::to_string)
+                    .collect::<Vec<_>>();
+                write!(f, "changed {}", some_of(&all, *more))
+            }
+            Self::Empty { ignored } if ignored.is_empty() => {
+                f.write_str("the agent changed nothing")
+            }
+            Self::Empty { ignored } => {
+                write!(
+                    f,
+                    "the agent changed nothing but what git ignores: {}",
+                    some_of(ignored, 0)
+                )
+            }
+            Self::Refused => f.write_str("the change is still the one that a person rejected"),
+            Self::Handoff { problem } => write!(f, "a handoff is required, but {problem}"),
+            Self::Unusable { problem } => f.write_str(problem),
+            Self::StoredForm { paths } => write!(
+                f,
+                "the change to {} was left out: it was made from what a git filter had stored, such as \
+                 ciphertext or an LFS pointer, and such a file can only be written anew, whole",
+                some_of(paths, 0)
+            ),
+            Self::NewFilter { paths } => write!(
+                f,
+                "the change to {} was left out: only the base's .gitattributes can put a path under \
+                 Git LFS or git-crypt, so a person must commit that line first",
+                some_of(paths, 0)
+            ),
+            Self::Refiltered { paths } => write!(
+                f,
+                "the git filter of {} has changed since it was written, so it must be written anew",
+                some_of(paths, 0)
+            ),
+            Self::Conflict { paths } => {
+                write!(f, "its change conflicts with the new {}", some_of(paths, 0))
+            }
+            Self::Collision { paths } => write!(
+                f,
+                "two nodes made a file and a folder of the same name, at {}",
+                some_of(paths, 0)
+            ),
+            Self::Check { name, problem, .. } => {
+                write!(f, "check `{}`: {problem}", first_line(name))
+            }
+            Self::Vacuous { name, .. } => write!(
+                f,
+                "check `{}` has `fails_before`, but passes without this node's work",
+                first_line(name)
+            ),
+            Self::Assembly {
+                node: Some(node),
+                fault,
+            } => {
+                write!(
+                    f,
+                    "once assembled, {node}'{} {fault}",
+                    if node.ends_with('s') { "" } else { "s" }
+                )
+            }
+            Self::Assembly { node: None, fault } => write!(f, "the assembly's {fault}"),
+        }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let breach = match self.breach {
+            Breach::NotOwned => "not owned",
+            Breach::Protected => "protected",
+            Breach::Symlink => "a symlink that leaves the tree",
+        };
+        write!(f, "{} ({breach})", self.path)
+    }
+}
+
+fn some_of(items: &[String], more: usize) -> String {
+    const SHOWN: usize = 8;
+    let shown = items[..items.len().min(SHOWN)].join(", ");
+    match items.len().saturating_sub(SHOWN) + more {
+        0 => shown,
+        rest => format!("{shown} and {rest} more"),
+    }
+}

@@ -1,0 +1,61 @@
+//! The event stream. It is read from the database, so a slow client costs no memory and misses nothing.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::response::sse::{Event, KeepAlive, Sse};
+use futures_util::Stream;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::wire::Params;
+use super::{ErrorKind, Failure};
+use crate::daemon::Daemon;
+use gatework_core::record::GoalEvent;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct EventParams {
+    /// Only this goal's events.
+    goal: Option<String>,
+    /// Start after the event with this id; `Last-Event-ID` does the same. The default is 0.
+    after: Option<i64>,
+}
+
+/// Server-sent events, each with a `News` as its data. A last one named `stopping` says that the
+/// daemon is stopping on purpose.
+#[utoipa::path(get, path = "/v1/events", operation_id = "stream_events", params(EventParams),
+    responses((status = 200, body = GoalEvent, content_type = "text/event-stream"), (status = "4XX", body = Failure)))]
+pub async fn stream(
+    State(daemon): State<Arc<Daemon>>,
+    Params(params): Params<EventParams>,
+    headers: HeaderMap,
+) -> Result<Sse<impl Stream<Item = Result<Event, Infallible>>>, Failure> {
+    let resumed = headers.get("last-event-id").map(|id| {
+        let id = id.to_str().ok().and_then(|id| id.parse().ok());
+        id.ok_or(Failure::new(
+            ErrorKind::Invalid,
+            "Last-Event-ID is not the id of an event",
+        ))
+    });
+    let mut after = resumed.transpose()?.or(params.after).unwrap_or(0);
+    let events = async_stream::stream! {
+        let (_busy, mut stored) = (daemon.activity.subscribe(), daemon.news.subscribe());
+        while !daemon.stopping.is_cancelled() {
+            let Ok(batch) = daemon.db.news(params.goal.as_deref(), after).await else { break };
+            if batch.is_empty() {
+                daemon.stopping.run_until_cancelled(stored.changed()).await;
+            }
+            for news in batch {
+                after = news.id;
+                yield Ok(Event::default().id(news.id.to_string()).data(serde_json::to_string(&news).unwrap_or_default()));
+            }
+        }
+        if daemon.stopping.is_cancelled() {
+            yield Ok(Event::default().event("stopping").data("{}"));
+        }
+    };
+    Ok(Sse::new(events).keep_alive(KeepAlive::default()))
+}

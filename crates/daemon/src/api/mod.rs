@@ -1,0 +1,97 @@
+//! HTTP and JSON on the daemon's socket: routes, wire types and the OpenAPI document.
+
+mod board;
+mod daemon;
+mod decisions;
+mod events;
+mod goals;
+mod server;
+mod wire;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::routing::{get, post};
+pub use board::Ended;
+pub use server::serve;
+use utoipa::OpenApi;
+pub use wire::{
+    Approval, Body, ClientEnvironment, DaemonInfo, ErrorKind, Failure, Goals, LandRequest, Outputs,
+    Rejection, RetryRequest,
+};
+
+use crate::daemon::Daemon;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Sent with every reply. A client that sends it must be of the daemon's version.
+pub const VERSION_HEADER: &str = "gatework-version";
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "gatework",
+        description = "The daemon of one repository, on the Unix socket that `gatework daemon status` names."
+    ),
+    paths(
+        daemon::info,
+        daemon::stop,
+        daemon::openapi,
+        daemon::gc,
+        daemon::gate,
+        goals::submit,
+        goals::list,
+        goals::show,
+        goals::report,
+        goals::graph,
+        goals::timeline,
+        goals::diff,
+        goals::logs,
+        goals::why,
+        goals::output,
+        goals::stats,
+        decisions::attach,
+        decisions::cancel,
+        decisions::approve,
+        decisions::reject,
+        decisions::retry,
+        decisions::land,
+        decisions::reproduce,
+        board::show,
+        board::request,
+        board::claim,
+        board::keep,
+        board::release,
+        board::value,
+        board::recall,
+        events::stream,
+    ),
+    components(schemas(crate::report::Format))
+)]
+struct ApiDocument;
+
+fn routes() -> Router<Arc<Daemon>> {
+    board::routes("/v1/goals/{id}")
+        .route("/v1/daemon", get(daemon::info))
+        .route("/v1/daemon/stop", post(daemon::stop))
+        .route("/v1/openapi.json", get(daemon::openapi))
+        .route("/v1/gc", post(daemon::gc))
+        .route("/v1/gate", post(daemon::gate))
+        .route("/v1/stats", get(goals::stats))
+        .route("/v1/events", get(events::stream))
+        .route("/v1/goals", get(goals::list).post(goals::submit))
+        .route("/v1/goals/{id}", get(goals::show))
+        .route("/v1/goals/{id}/report", get(goals::report))
+        .route("/v1/goals/{id}/graph", get(goals::graph))
+        .route("/v1/goals/{id}/timeline", get(goals::timeline))
+        .route("/v1/goals/{id}/diff", get(goals::diff))
+        .route("/v1/goals/{id}/logs", get(goals::logs))
+        .route("/v1/goals/{id}/output", get(goals::output))
+        .route("/v1/goals/{id}/why", get(goals::why))
+        .route("/v1/goals/{id}/attach", post(decisions::attach))
+        .route("/v1/goals/{id}/cancel", post(decisions::cancel))
+        .route("/v1/goals/{id}/approve", post(decisions::approve))
+        .route("/v1/goals/{id}/reject", post(decisions::reject))
+        .route("/v1/goals/{id}/retry", post(decisions::retry))
+        .route("/v1/goals/{id}/land", post(decisions::land))
+        .route("/v1/goals/{id}/reproduce", post(decisions::reproduce))
+}

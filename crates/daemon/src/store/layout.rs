@@ -1,0 +1,85 @@
+//! The files in a repository's state folder.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use gatework_core::record::{Digest, GoalId, NodeName};
+
+pub(super) const OBJECTS: &str = "objects.git";
+
+#[derive(Clone, Debug)]
+pub struct StateLayout {
+    pub folder: PathBuf,
+}
+
+impl StateLayout {
+    /// `$GATEWORK_STATE`, from the root of the work tree if it is relative, or else a folder in
+    /// the git folder.
+    pub fn new(root: &Path, git_dir: &Path) -> Self {
+        let chosen = std::env::var_os("GATEWORK_STATE").filter(|path| !path.is_empty());
+        Self {
+            folder: chosen.map_or(git_dir.join("gatework"), |path| root.join(path)),
+        }
+    }
+
+    pub fn create(&mut self) -> Result<()> {
+        let failed = || format!("can't create the state folder {}", self.folder.display());
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.folder)
+            .with_context(failed)?;
+        // A folder inside the work tree must not show in `git status`.
+        if fs::read_dir(&self.folder)?.next().is_none() {
+            fs::write(self.folder.join(".gitignore"), "*\n").with_context(failed)?;
+        }
+        self.folder = self.folder.canonicalize()?;
+        Ok(())
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.folder.join("state.db")
+    }
+
+    pub fn objects(&self) -> PathBuf {
+        self.folder.join(OBJECTS)
+    }
+
+    /// Locked by the daemon for as long as it lives.
+    pub fn lock(&self) -> PathBuf {
+        self.folder.join("daemon.lock")
+    }
+
+    /// Where the daemon that last ran keeps its socket and workspaces.
+    pub fn address(&self) -> PathBuf {
+        self.folder.join("daemon.json")
+    }
+
+    pub fn daemon_log(&self) -> PathBuf {
+        self.folder.join("daemon.log")
+    }
+
+    pub fn layers(&self) -> PathBuf {
+        self.folder.join("layers")
+    }
+
+    /// What `fetch` and `once` have kept.
+    pub fn values(&self, goal: &GoalId) -> PathBuf {
+        self.folder.join("board").join(goal.as_str())
+    }
+
+    pub fn logs(&self, goal: &GoalId) -> PathBuf {
+        self.folder.join("logs").join(goal.as_str())
+    }
+
+    /// The output of a node's agent and checks, or with None of the assembly's checks.
+    pub fn log(&self, goal: &GoalId, node: Option<&NodeName>) -> PathBuf {
+        let name = node.map_or("assembly".into(), |node| {
+            Digest::of([node.as_str()]).short()
+        });
+        self.logs(goal).join(format!("{name}.log"))
+    }
+}

@@ -1,0 +1,1 @@
+../../../../deploy/kubernetes/network-policy.yaml
