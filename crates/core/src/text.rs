@@ -1,4 +1,28 @@
-//! Text for people and agents to read, from sources that nobody trusts.
+//! Turns bytes into text, and makes untrusted text safe and short enough to show.
+
+use std::borrow::Cow;
+
+/// Decodes a file or a body that a person or a tool saved. The bytes are UTF-8, unless a byte order
+/// mark says that they are UTF-16. The mark is dropped, and line ends stay as they are.
+pub fn decode(bytes: &[u8]) -> Decoded<'_> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    Decoded {
+        text,
+        encoding: encoding.name(),
+        is_malformed,
+    }
+}
+
+/// The result of [`decode`].
+#[derive(Debug)]
+pub struct Decoded<'a> {
+    /// The text, with U+FFFD in place of each malformed sequence.
+    pub text: Cow<'a, str>,
+    /// The name of the encoding that was read, such as `UTF-8`.
+    pub encoding: &'static str,
+    /// Whether any bytes were replaced. Input that must not change silently is refused if so.
+    pub is_malformed: bool,
+}
 
 /// Text from an agent, a check or a file name, with nothing left in it that a terminal would obey.
 pub fn clean(text: &str) -> String {
