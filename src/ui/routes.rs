@@ -11,13 +11,14 @@ use serde_json::{Value, json};
 
 use super::Site;
 use crate::client::{Lines, goal_route};
-use crate::{board, memory};
+use gatework_core::board;
 use gatework_core::environment::own_environment;
 use gatework_core::text::clean;
 use gatework_daemon::api::{
     Approval, Body, ErrorKind, Failure, LandRequest, Rejection, RetryRequest,
 };
 use gatework_daemon::report::Report;
+use gatework_memory as memory;
 
 type At = State<Arc<Site>>;
 type Reply = Result<Json<Value>, Failure>;

@@ -1,7 +1,5 @@
 use super::*;
 use crate::test_support::{Bench, sh};
-use gatework_core::pipeline::glob::PathSet;
-use gatework_core::plan::{Rules, Scope};
 use gatework_core::record::{Change, Fault, Oid};
 
 const ODD_FILES: &str = r#"mkdir -p d/e; printf 'a\r\n' > d/e/crlf; printf '\000\377' > "$(printf 'new\nline\377')"; : > empty

@@ -45,9 +45,9 @@ on_every_engine![
 ];
 
 struct Rig {
-    engines: Engines,
-    engine: Arc<dyn Engine>,
-    request: Request,
+    engines: Backends,
+    engine: Arc<dyn Backend>,
+    request: SandboxRequest,
     bench: Bench,
 }
 
@@ -66,7 +66,7 @@ impl Rig {
             !is_cluster || environment.contains_key("GATEWORK_TEST_CLUSTER"),
             "run scripts/test-kubernetes"
         );
-        let engines = Engines::new(
+        let engines = Backends::new(
             format!("test-{}", fastrand::u64(..)),
             bench.folder.path().join("scratch"),
         );
@@ -83,7 +83,7 @@ impl Rig {
                     .and(None);
             }
         };
-        let request = Request {
+        let request = SandboxRequest {
             spec: spec.into(),
             context: None,
             variables: Environment::new(),
@@ -92,7 +92,7 @@ impl Rig {
             store: bench.store.clone(),
             layers: bench.folder.path().join("layers"),
             diff: None,
-            task_context: Errand::default(),
+            task_context: TaskContext::default(),
         };
         Some(Self {
             engines,

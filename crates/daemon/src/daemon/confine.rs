@@ -33,7 +33,7 @@ pub fn from_secrets(agent: &Agent, request: &SandboxRequest) -> Vec<String> {
 
 /// The host's file of the agent's program, where that is known to need no other.
 fn lent_program<'a>(agent: &'a Agent, environment: &Environment) -> Option<(&'a str, PathBuf)> {
-    let stands_alone = !agent.adapter.own_files(environment).is_empty();
+    let stands_alone = !agent::own_files(agent.adapter, environment).is_empty();
     let name =
         agent::bare_program(&agent.run).filter(|name| stands_alone && !name.contains('/'))?;
     Some((
@@ -86,7 +86,7 @@ impl Daemon {
                 .iter()
                 .for_each(|path| cell.share(path));
             cell.set(&agent.env, environment);
-            let own = agent.adapter.own_files(environment);
+            let own = agent::own_files(agent.adapter, environment);
             own.first().map(std::fs::create_dir_all).transpose()?;
             let home = Path::new(environment.get("HOME").map_or("/", String::as_str));
             own.iter()

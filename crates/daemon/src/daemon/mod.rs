@@ -311,9 +311,11 @@ impl Daemon {
     }
 
     fn note(&self, goal: &GoalId, text: String) {
-        let _ = self
-            .mailbox
-            .send(Message::Note(GoalEvent::note(goal, text, store::now())));
+        let _ = self.mailbox.send(Message::Note(GoalEvent::note(
+            goal,
+            text,
+            gatework_core::clock::now(),
+        )));
     }
 
     /// Commands on one goal take turns, so that each decides on what is true when it acts.

@@ -33,7 +33,7 @@ const CODEX: &[&str] = &[
 
 /// The variables of one call, less gatework's own.
 pub fn environment(agent: &Agent, submitter: &Environment) -> Result<Environment> {
-    let mut variables = agent.adapter.variables();
+    let mut variables = super::adapter::variables(agent.adapter);
     variables.extend(passed(agent, submitter).map(|(name, value)| (name.clone(), value.clone())));
     for name in &agent.pass_env {
         submitter.get(name).with_context(|| {

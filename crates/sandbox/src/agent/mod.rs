@@ -12,7 +12,7 @@ mod program;
 mod review;
 mod supervisor;
 
-pub use adapter::Invocation;
+pub use adapter::{Invocation, own_files};
 pub use brief::{Brief, BriefContext};
 pub use environment::{environment, is_passed, secret_names, secrets, settings};
 pub use folder::{CallFolder, ExchangeFile, note_lost_daemon};

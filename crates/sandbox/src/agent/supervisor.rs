@@ -71,7 +71,12 @@ pub fn supervise(folder: &CallFolder) -> Result<()> {
     let supervisor = Supervisor {
         folder,
         monitor: Shared::new(&order, secrets, folder.tools_file()),
-        listener: Mutex::new(order.adapter.listener(folder, &environment)).into(),
+        listener: Mutex::new(super::adapter::listener(
+            order.adapter,
+            folder,
+            &environment,
+        ))
+        .into(),
         cancel: CancellationToken::new(),
         order,
     };
@@ -271,7 +276,7 @@ impl Supervisor<'_> {
                 may_pass: true,
             }) => ProcessEnding::Lost(why),
             Some(ExecFailure { why, .. }) => ProcessEnding::Refused(why),
-            None => order.adapter.judge(seen, &monitor, &output),
+            None => super::adapter::judge(order.adapter, seen, &monitor, &output),
         };
         if let ProcessEnding::Failed(text)
         | ProcessEnding::Throttled(text)

@@ -49,90 +49,87 @@ impl Invocation<'_> {
     }
 }
 
-impl Adapter {
-    /// The submitter and the pipeline can override them.
-    pub(super) fn variables(self) -> Environment {
-        let own = if self == Self::Claude {
-            claude::VARIABLES
-        } else {
-            &[]
-        };
-        own.iter()
-            .map(|(name, value)| (name.to_string(), value.to_string()))
-            .collect()
-    }
+/// The submitter and the pipeline can override them.
+pub(super) fn variables(adapter: Adapter) -> Environment {
+    let own = if adapter == Adapter::Claude {
+        claude::VARIABLES
+    } else {
+        &[]
+    };
+    own.iter()
+        .map(|(name, value)| (name.to_string(), value.to_string()))
+        .collect()
+}
 
-    /// Where the program keeps its login and conversations: the folder first.
-    pub fn own_files(self, environment: &Environment) -> Vec<PathBuf> {
-        let (variable, names): (_, &[_]) = match self {
-            Self::Claude => ("CLAUDE_CONFIG_DIR", &[".claude", ".claude.json"]),
-            Self::Codex => ("CODEX_HOME", &[".codex"]),
-            Self::Acp | Self::Script => return Vec::new(),
-        };
-        match (environment.get(variable), environment.get("HOME")) {
-            (Some(folder), _) => vec![folder.into()],
-            (None, home) => home
-                .iter()
-                .flat_map(|home| names.iter().map(|name| Path::new(home).join(name)))
-                .collect(),
+/// Where the program keeps its login and conversations: the folder first.
+pub fn own_files(adapter: Adapter, environment: &Environment) -> Vec<PathBuf> {
+    let (variable, names): (_, &[_]) = match adapter {
+        Adapter::Claude => ("CLAUDE_CONFIG_DIR", &[".claude", ".claude.json"]),
+        Adapter::Codex => ("CODEX_HOME", &[".codex"]),
+        Adapter::Acp | Adapter::Script => return Vec::new(),
+    };
+    match (environment.get(variable), environment.get("HOME")) {
+        (Some(folder), _) => vec![folder.into()],
+        (None, home) => home
+            .iter()
+            .flat_map(|home| names.iter().map(|name| Path::new(home).join(name)))
+            .collect(),
+    }
+}
+
+/// None for a program that is talked to.
+pub(super) fn listener(
+    adapter: Adapter,
+    folder: &CallFolder,
+    environment: &Environment,
+) -> Option<Box<dyn Listener>> {
+    match adapter {
+        Adapter::Script => Some(Box::new(script::Script::new(folder))),
+        Adapter::Claude => Some(Box::<claude::Claude>::default()),
+        Adapter::Codex => Some(Box::new(codex::Codex::new(
+            own_files(adapter, environment).pop(),
+        ))),
+        Adapter::Acp => None,
+    }
+}
+
+/// An exit code alone never tells what happened: these programs give 0 for some failures, and
+/// 1 for a refused key, a rate limit and a crash alike.
+pub(super) fn judge(
+    adapter: Adapter,
+    seen: ProcessEnding,
+    monitor: &Monitor,
+    output: &str,
+) -> ProcessEnding {
+    let is_resumed = monitor.earlier.is_some();
+    match (monitor.account.clone(), seen) {
+        (_, seen) if adapter == Adapter::Script || !seen.has_run() => seen,
+        (Some(ProcessEnding::Code(0)), _) => ProcessEnding::Code(0),
+        (_, seen @ (ProcessEnding::Stopped | ProcessEnding::Timeout | ProcessEnding::Silent)) => {
+            seen
         }
-    }
-
-    /// None for a program that is talked to.
-    pub(super) fn listener(
-        self,
-        folder: &CallFolder,
-        environment: &Environment,
-    ) -> Option<Box<dyn Listener>> {
-        match self {
-            Self::Script => Some(Box::new(script::Script::new(folder))),
-            Self::Claude => Some(Box::<claude::Claude>::default()),
-            Self::Codex => Some(Box::new(codex::Codex::new(
-                self.own_files(environment).pop(),
-            ))),
-            Self::Acp => None,
+        (Some(account), _) => account,
+        (None, ProcessEnding::Code(_)) if monitor.session.is_none() && is_resumed => {
+            ProcessEnding::NoSession
         }
-    }
-
-    /// An exit code alone never tells what happened: these programs give 0 for some failures, and
-    /// 1 for a refused key, a rate limit and a crash alike.
-    pub(super) fn judge(
-        self,
-        seen: ProcessEnding,
-        monitor: &Monitor,
-        output: &str,
-    ) -> ProcessEnding {
-        let is_resumed = monitor.earlier.is_some();
-        match (monitor.account.clone(), seen) {
-            (_, seen) if self == Self::Script || !seen.has_run() => seen,
-            (Some(ProcessEnding::Code(0)), _) => ProcessEnding::Code(0),
-            (
-                _,
-                seen @ (ProcessEnding::Stopped | ProcessEnding::Timeout | ProcessEnding::Silent),
-            ) => seen,
-            (Some(account), _) => account,
-            (None, ProcessEnding::Code(_)) if monitor.session.is_none() && is_resumed => {
-                ProcessEnding::NoSession
-            }
-            (None, ProcessEnding::Code(code)) if monitor.session.is_none() => {
-                ProcessEnding::Refused(format!(
-                    "its program exited with {code} before it began ({})",
-                    last_words(
-                        &Vec::from_iter(
-                            output
-                                .lines()
-                                .filter(|line| !line.trim().is_empty())
-                                .take(3)
-                        )
-                        .join("\n")
+        (None, ProcessEnding::Code(code)) if monitor.session.is_none() => {
+            ProcessEnding::Refused(format!(
+                "its program exited with {code} before it began ({})",
+                last_words(
+                    &Vec::from_iter(
+                        output
+                            .lines()
+                            .filter(|line| !line.trim().is_empty())
+                            .take(3)
                     )
-                ))
-            }
-            (None, ProcessEnding::Code(0)) => {
-                ProcessEnding::Failed("exited in the middle of its turn".into())
-            }
-            (None, seen) => seen,
+                    .join("\n")
+                )
+            ))
         }
+        (None, ProcessEnding::Code(0)) => {
+            ProcessEnding::Failed("exited in the middle of its turn".into())
+        }
+        (None, seen) => seen,
     }
 }
 
