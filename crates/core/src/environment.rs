@@ -1,4 +1,4 @@
-//! The variables that a process is given, and what is found by them.
+//! Reads environment variables, and finds the programs and folders that they point to.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 /// Environment variables, by name.
 pub type Environment = BTreeMap<String, String>;
 
-/// What a download behind a company's proxy needs. They are passed on if set, and never stored.
+/// A download behind a company's proxy needs these. They are passed on if set, and never stored.
 pub const PROXIES: &[&str] = &[
     "HTTP_PROXY",
     "HTTPS_PROXY",
@@ -18,7 +18,7 @@ pub const PROXIES: &[&str] = &[
     "all_proxy",
     "no_proxy",
 ];
-/// These name files, which are mounted too.
+/// These variables name certificate files, which a sandbox must mount as well.
 pub const CERTIFICATES: &[&str] = &[
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
@@ -33,52 +33,60 @@ pub const CERTIFICATES: &[&str] = &[
 pub const MEMORY_VARIABLE: &str = "GATEWORK_MEMORY";
 pub const MODEL_VARIABLE: &str = "GATEWORK_MODEL";
 
-/// This process's environment, less any variable that isn't UTF-8. Folders are made absolute,
-/// since the daemon has another working folder.
+/// Returns this process's environment, without any variable that isn't UTF-8. The paths that
+/// gatework reads are made absolute, since the daemon has another working folder.
 pub fn own_environment() -> Environment {
-    let as_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-        name.into_string().ok().zip(value.into_string().ok())
-    };
-    let mut all = Environment::from_iter(std::env::vars_os().filter_map(as_text));
-    for (_, path) in all.iter_mut().filter(|(name, value)| {
-        [MEMORY_VARIABLE, MODEL_VARIABLE].contains(&name.as_str()) && *value != "none"
-    }) {
-        *path = std::path::absolute(&path).map_or(String::new(), |path| path.display().to_string());
+    let mut environment = Environment::new();
+    for (name, value) in std::env::vars_os() {
+        if let Ok(name) = name.into_string()
+            && let Ok(value) = value.into_string()
+        {
+            environment.insert(name, value);
+        }
     }
-    if let Some(list) = all.get_mut("KUBECONFIG") {
+    for name in [MEMORY_VARIABLE, MODEL_VARIABLE] {
+        if let Some(path) = environment.get_mut(name)
+            && path != "none"
+        {
+            let absolute = std::path::absolute(&path).unwrap_or_default();
+            *path = absolute.display().to_string();
+        }
+    }
+    if let Some(list) = environment.get_mut("KUBECONFIG") {
         let files = std::env::split_paths(list).filter_map(|file| std::path::absolute(file).ok());
-        *list = std::env::join_paths(files)
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into();
+        let absolute = std::env::join_paths(files).unwrap_or_default();
+        *list = absolute.to_string_lossy().into();
     }
-    all
+    environment
 }
 
-/// Every executable file that a name may mean, the first being the one that would run.
-pub fn locate(program: &str, folder: &Path, environment: &Environment) -> Vec<PathBuf> {
-    let path = environment
-        .get("PATH")
-        .map_or("/usr/bin:/bin", String::as_str);
-    let folders = std::env::split_paths(if program.contains('/') { "" } else { path });
-    let files = folders.map(|place| folder.join(place).join(program));
-    files
-        .filter(|file| {
-            file.metadata()
-                .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-        })
+/// Finds every executable file that a program's name may mean. The first is the one that would run.
+pub fn locate(program: &str, working_folder: &Path, environment: &Environment) -> Vec<PathBuf> {
+    let search_path = if program.contains('/') {
+        // An empty entry stands for the working folder.
+        ""
+    } else {
+        environment.get("PATH").map_or("/usr/bin:/bin", String::as_str)
+    };
+    std::env::split_paths(search_path)
+        .map(|folder| working_folder.join(folder).join(program))
+        .filter(|file| is_executable(file))
         .collect()
 }
 
-/// The folder that an XDG variable names, or else its default.
+fn is_executable(file: &Path) -> bool {
+    file.metadata()
+        .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
+}
+
+/// Returns the folder that an XDG variable names, or else `in_home` below the home folder.
 pub fn user_folder(environment: &Environment, variable: &str, in_home: &str) -> Option<PathBuf> {
-    let absolute = |name: &str| {
-        environment
-            .get(name)
-            .map(Path::new)
-            .filter(|path| path.is_absolute())
+    let absolute_path = |name: &str| {
+        let path = environment.get(name).map(Path::new);
+        path.filter(|path| path.is_absolute())
     };
-    absolute(variable)
-        .map(Into::into)
-        .or_else(|| Some(absolute("HOME")?.join(in_home)))
+    match absolute_path(variable) {
+        Some(folder) => Some(folder.into()),
+        None => Some(absolute_path("HOME")?.join(in_home)),
+    }
 }

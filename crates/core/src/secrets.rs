@@ -1,67 +1,70 @@
-//! Values that must not be stored or shown.
+//! Finds and masks values that must not be stored or shown.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 
 /// A shorter value, such as `1` or `true`, would be found everywhere.
-const LEAST_BYTES: usize = 6;
-/// A value of several lines, such as a key file, is also found by any line this long.
-const LEAST_LINE_BYTES: usize = 32;
+const MIN_VALUE_BYTES: usize = 6;
+/// A value of several lines, such as a key file, is also found by any line of at least this length.
+const MIN_LINE_BYTES: usize = 32;
 
+/// The values of secret variables. The default has none, and masks nothing.
 #[derive(Clone, Default)]
-pub struct Secrets(Option<Arc<Patterns>>);
+pub struct Secrets(Option<Arc<SecretFinder>>);
 
-struct Patterns {
-    finder: AhoCorasick,
-    /// Each pattern, and the name of its variable.
-    named: Vec<(String, String)>,
+struct SecretFinder {
+    automaton: AhoCorasick,
+    /// These are in the order of the automaton's patterns.
+    spellings: Vec<Spelling>,
+}
+
+/// One way in which a secret's value may appear in output.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Spelling {
+    text: String,
+    variable: String,
 }
 
 impl Secrets {
+    /// Takes the name and the value of each secret variable.
     pub fn new<'a>(variables: impl IntoIterator<Item = (&'a String, &'a String)>) -> Self {
-        let mut named = Vec::new();
+        let mut spellings = Vec::new();
         for (name, value) in variables {
-            let value = value.trim();
-            let lines = value
-                .lines()
-                .map(str::trim)
-                .filter(|line| line.len() >= LEAST_LINE_BYTES && !line.starts_with("-----"));
-            let in_json = serde_json::Value::from(value).to_string();
-            let forms = [value, &in_json[1..in_json.len() - 1]]
-                .into_iter()
-                .chain(lines);
-            named.extend(
-                forms
-                    .filter(|_| value.len() >= LEAST_BYTES)
-                    .map(|form| (form.to_string(), name.clone())),
-            );
+            for text in spellings_of(value.trim()) {
+                let variable = name.clone();
+                spellings.push(Spelling { text, variable });
+            }
         }
-        named.sort();
-        named.dedup_by(|a, b| a.0 == b.0);
-        let mut builder = AhoCorasick::builder();
-        let finder = builder
+        if spellings.is_empty() {
+            return Self(None);
+        }
+        spellings.sort();
+        spellings.dedup_by(|a, b| a.text == b.text);
+        let built = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
-            .build(named.iter().map(|(form, _)| form));
+            .build(spellings.iter().map(|spelling| &spelling.text));
         // Building fails only past billions of states, and a request is far smaller.
-        Self(
-            finder
-                .ok()
-                .filter(|_| !named.is_empty())
-                .map(|finder| Patterns { finder, named }.into()),
-        )
+        let Ok(automaton) = built else {
+            return Self(None);
+        };
+        Self(Some(Arc::new(SecretFinder {
+            automaton,
+            spellings,
+        })))
     }
 
-    /// The names of the variables whose values are in these bytes.
+    /// Returns the names of the variables whose values are in these bytes.
     pub fn found<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = &'a str> {
-        self.0.iter().flat_map(move |all| {
-            all.finder
-                .find_iter(bytes)
-                .map(|found| &*all.named[found.pattern()].1)
+        self.0.iter().flat_map(move |finder| {
+            let matches = finder.automaton.find_iter(bytes);
+            matches.map(|found| finder.spellings[found.pattern()].variable.as_str())
         })
     }
 
-    /// With `$NAME` in place of each value.
+    /// Puts `$NAME` in place of each secret value.
     pub fn mask(&self, text: &str) -> String {
         String::from_utf8_lossy(&self.mask_bytes(text.as_bytes())).into_owned()
     }
@@ -70,46 +73,68 @@ impl Secrets {
         self.mask_stream(&mut bytes.to_vec(), true)
     }
 
-    /// Takes from `pending` all that is certain: what could be the start of a value is left, unless
-    /// this is the end.
+    /// Takes bytes from the front of `pending` and returns them masked. Bytes that could be the
+    /// start of a secret stay in `pending`, unless this is the end of the stream.
     pub fn mask_stream(&self, pending: &mut Vec<u8>, is_end: bool) -> Vec<u8> {
-        let Some(all) = &self.0 else {
+        let Some(finder) = &self.0 else {
             return std::mem::take(pending);
         };
-        let longest = all
-            .named
-            .iter()
-            .map(|(form, _)| form.len())
-            .max()
-            .unwrap_or(0);
-        let could_go_on = |at: &usize| {
-            let rest = &pending[*at..];
-            all.named
-                .iter()
-                .any(|(form, _)| form.len() > rest.len() && form.as_bytes().starts_with(rest))
+        let certain = if is_end {
+            pending.len()
+        } else {
+            finder.partial_match_start(pending).unwrap_or(pending.len())
         };
-        let open = (pending.len().saturating_sub(longest)..pending.len()).find(could_go_on);
-        let certain = open.filter(|_| !is_end).unwrap_or(pending.len());
-        let (mut masked, mut done) = (Vec::with_capacity(certain), 0);
-        for found in all
-            .finder
-            .find_iter(&*pending)
-            .take_while(|found| found.start() < certain)
-        {
-            masked.extend(&pending[done..found.start()]);
-            masked.extend(format!("${}", all.named[found.pattern()].1).bytes());
-            done = found.end();
+        let mut masked = Vec::with_capacity(certain);
+        let mut copied = 0;
+        for found in finder.automaton.find_iter(&*pending) {
+            if found.start() >= certain {
+                break;
+            }
+            masked.extend(&pending[copied..found.start()]);
+            masked.push(b'$');
+            masked.extend(finder.spellings[found.pattern()].variable.bytes());
+            copied = found.end();
         }
-        masked.extend(&pending[done..certain.max(done)]);
-        pending.drain(..certain.max(done));
+        let end = certain.max(copied);
+        masked.extend(&pending[copied..end]);
+        pending.drain(..end);
         masked
     }
 }
 
-/// One that nobody can guess.
-pub fn new_token() -> std::io::Result<String> {
+impl SecretFinder {
+    /// Finds the first offset from which more bytes could complete a secret.
+    fn partial_match_start(&self, bytes: &[u8]) -> Option<usize> {
+        let texts = || self.spellings.iter().map(|it| it.text.as_bytes());
+        let longest = texts().map(<[u8]>::len).max().unwrap_or(0);
+        (bytes.len().saturating_sub(longest)..bytes.len()).find(|start| {
+            let rest = &bytes[*start..];
+            texts().any(|text| text.len() > rest.len() && text.starts_with(rest))
+        })
+    }
+}
+
+/// A value may appear as it is, as JSON escapes it, or one long line at a time.
+fn spellings_of(value: &str) -> Vec<String> {
+    if value.len() < MIN_VALUE_BYTES {
+        return Vec::new();
+    }
+    let quoted = serde_json::Value::from(value).to_string();
+    let escaped = &quoted[1..quoted.len() - 1];
+    let mut spellings = vec![value.to_string(), escaped.to_string()];
+    for line in value.lines().map(str::trim) {
+        // Every key file has the same `-----BEGIN` and `-----END` lines.
+        if line.len() >= MIN_LINE_BYTES && !line.starts_with("-----") {
+            spellings.push(line.into());
+        }
+    }
+    spellings
+}
+
+/// Makes a token that nobody can guess.
+pub fn new_token() -> io::Result<String> {
     let mut random = [0; 24];
-    std::io::Read::read_exact(&mut std::fs::File::open("/dev/urandom")?, &mut random)?;
+    File::open("/dev/urandom")?.read_exact(&mut random)?;
     Ok(hex::encode(random))
 }
 
@@ -122,18 +147,17 @@ mod tests {
     #[test]
     fn a_value_is_masked_wherever_the_stream_is_cut() {
         let line = "0123456789abcdef".repeat(2);
-        let values = [
-            ("A", "abcabc1"),
-            ("LONG", "abcabc1\"x"),
-            ("SHORT", "1"),
-            ("PEM", &format!("-----BEGIN\n{line}\n")),
-        ];
-        let secrets = Secrets::new(&BTreeMap::from(
-            values.map(|(name, value)| (name.to_string(), value.to_string())),
-        ));
+        let variables = BTreeMap::from([
+            ("A".into(), "abcabc1".into()),
+            ("LONG".into(), "abcabc1\"x".into()),
+            ("SHORT".into(), "1".into()),
+            ("PEM".into(), format!("-----BEGIN\n{line}\n")),
+        ]);
+        let secrets = Secrets::new(&variables);
         let text = format!(r#"1 abcabcabc1 abcabc1"x abcabc1\"x {line} abcab"#);
         for size in 1..text.len() {
-            let (mut pending, mut masked) = (Vec::new(), Vec::new());
+            let mut pending = Vec::new();
+            let mut masked = Vec::new();
             for chunk in text.as_bytes().chunks(size) {
                 pending.extend(chunk);
                 masked.extend(secrets.mask_stream(&mut pending, false));

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::mistake::UnplacedDiagnostic;
+use super::diagnostic::Span;
+use super::names::check_name;
 use super::reader::{Fields, Reader};
 use super::yaml::{Value, YamlEntry};
-use super::{Command, Price, nodes};
+use super::{Command, Price};
 
-pub const KEYS: &[&str] = &[
+pub(super) const KEYS: &[&str] = &[
     "use",
     "run",
     "model",
@@ -27,7 +28,9 @@ const ADAPTERS: &[(&str, Adapter)] = &[
     ("codex", Adapter::Codex),
     ("acp", Adapter::Acp),
 ];
-const OWN_VARIABLES: &[&str] = &[
+const ISOLATIONS: [Isolation; 4] = [Isolation::Auto, Isolation::None, Isolation::Bubblewrap, Isolation::Container];
+/// gatework itself sets these variables for an agent, each with the prefix `GATEWORK_`.
+const RESERVED_VARIABLES: &[&str] = &[
     "NODE",
     "ATTEMPT",
     "BRIEF",
@@ -40,9 +43,10 @@ const OWN_VARIABLES: &[&str] = &[
     "TOKEN",
     "OBJECTIVE",
 ];
-/// Longer than the ten minutes that Claude Code lets one command run.
-const SILENCE: Duration = Duration::from_secs(15 * 60);
+/// This is longer than the ten minutes for which Claude Code lets one command run.
+const DEFAULT_SILENCE: Duration = Duration::from_secs(15 * 60);
 
+/// A program that does a node's work or reviews it.
 #[derive(Debug)]
 pub struct Agent {
     pub name: String,
@@ -54,10 +58,11 @@ pub struct Agent {
     pub pass_env: Vec<String>,
     pub isolation: Isolation,
     pub price: Option<Price>,
-    /// How long it may print nothing.
+    /// How long the program may print nothing before it is stopped.
     pub silence: Option<Duration>,
 }
 
+/// How gatework starts an agent's program and understands its output.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Adapter {
     Script,
@@ -66,6 +71,7 @@ pub enum Adapter {
     Acp,
 }
 
+/// How an agent is kept away from the rest of the machine.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Isolation {
     Auto,
@@ -86,7 +92,11 @@ impl Isolation {
 }
 
 impl Agent {
-    fn plain(name: &str, adapter: Adapter, run: Command) -> Self {
+    fn with_defaults(name: &str, adapter: Adapter, run: Command) -> Self {
+        let silence = match adapter {
+            Adapter::Script => None,
+            Adapter::Claude | Adapter::Codex | Adapter::Acp => Some(DEFAULT_SILENCE),
+        };
         Self {
             name: name.into(),
             adapter,
@@ -97,66 +107,64 @@ impl Agent {
             pass_env: Vec::new(),
             isolation: Isolation::Auto,
             price: None,
-            silence: (adapter != Adapter::Script).then_some(SILENCE),
+            silence,
         }
     }
 
-    /// A script is taken at its word: it may write its cost to a file.
-    pub fn tells_cost(&self) -> bool {
+    /// A script's cost counts as known, since the script may write it to a file.
+    pub(super) fn has_known_cost(&self) -> bool {
         matches!(self.adapter, Adapter::Script | Adapter::Claude) || self.price.is_some()
     }
 }
 
-/// The agents that may be named.
-#[derive(Clone, Default)]
-pub struct Agents {
-    /// None stands for one that is declared with a mistake.
+/// The agents that a node or a review may name.
+pub(super) struct Agents {
+    /// None stands for an agent whose declaration has an error.
     pub declared: BTreeMap<String, Option<Arc<Agent>>>,
-    /// Those that need no declaration.
+    /// These agents need no declaration.
     built_in: BTreeMap<&'static str, Arc<Agent>>,
 }
 
 impl Agents {
     pub fn read(reader: &mut Reader, value: Option<&Value>) -> Self {
-        let entries = value
-            .and_then(|value| reader.entries(value, "`agents`"))
-            .unwrap_or_default();
-        let declared = entries
-            .iter()
-            .map(|entry| (entry.key.to_string(), agent(reader, entry).map(Arc::new)));
-        let built_in = ADAPTERS.iter().filter_map(|(name, adapter)| {
-            Some((
-                *name,
-                Agent::plain(name, *adapter, program(*adapter)?).into(),
-            ))
-        });
-        Self {
-            declared: declared.collect(),
-            built_in: built_in.collect(),
+        let mut declared = BTreeMap::new();
+        for entry in reader.entries_or_empty(value, "`agents`").iter() {
+            let agent = read_agent(reader, entry).map(Arc::new);
+            declared.insert(entry.key.to_string(), agent);
         }
+        let mut built_in = BTreeMap::new();
+        for &(name, adapter) in ADAPTERS {
+            if let Some(run) = default_command(adapter) {
+                built_in.insert(name, Arc::new(Agent::with_defaults(name, adapter, run)));
+            }
+        }
+        Self { declared, built_in }
     }
 
+    /// Returns the agent that a value names.
     pub fn find(&self, reader: &mut Reader, value: &Value) -> Option<Arc<Agent>> {
         let name = reader.text(value)?;
         if let Some(agent) = self.declared.get(&name) {
             return agent.clone();
         }
-        let agent = self.built_in.get(&*name).cloned();
-        if agent.is_none() {
-            let mut known = BTreeSet::new();
-            if reader.still_suggests() {
-                known.extend(self.declared.keys().map(String::as_str));
-                known.extend(self.built_in.keys());
-            }
-            reader.unknown(value.place, "agent", &name, known);
+        if let Some(agent) = self.built_in.get(name.as_str()) {
+            return Some(agent.clone());
         }
-        agent
+        let mut known = BTreeSet::new();
+        if reader.still_suggests() {
+            known.extend(self.declared.keys().map(String::as_str));
+            known.extend(self.built_in.keys());
+        }
+        reader.report_unknown(value.span, "agent", &name, known);
+        None
     }
 
-    /// Those that the pipeline declares or names. A delegated plan may use no other.
-    pub fn only_with<'a>(&self, named: impl Iterator<Item = &'a Arc<Agent>>) -> Self {
+    /// Keeps only the agents that the pipeline declares or names. A delegated plan may use no other.
+    pub fn declared_or_named<'a>(&self, named: impl Iterator<Item = &'a Arc<Agent>>) -> Self {
         let mut declared = self.declared.clone();
-        declared.extend(named.map(|agent| (agent.name.clone(), Some(agent.clone()))));
+        for agent in named {
+            declared.insert(agent.name.clone(), Some(agent.clone()));
+        }
         Self {
             declared,
             built_in: BTreeMap::new(),
@@ -164,7 +172,7 @@ impl Agents {
     }
 }
 
-fn program(adapter: Adapter) -> Option<Command> {
+fn default_command(adapter: Adapter) -> Option<Command> {
     match adapter {
         Adapter::Claude => Some(Command::Exec(vec!["claude".into()])),
         Adapter::Codex => Some(Command::Exec(vec!["codex".into()])),
@@ -172,118 +180,108 @@ fn program(adapter: Adapter) -> Option<Command> {
     }
 }
 
-fn agent(reader: &mut Reader, entry: &YamlEntry) -> Option<Agent> {
-    nodes::check_name(reader, entry, "an agent");
+fn read_agent(reader: &mut Reader, entry: &YamlEntry) -> Option<Agent> {
+    check_name(reader, entry, "an agent");
     let fields = reader.fields(&entry.value, "an agent", KEYS)?;
-    let adapter = match fields.get("use") {
-        Some(value) => reader.choice(Some(value), ADAPTERS),
-        // So that `claude: {model: opus}` does what it says.
-        None if fields.get("run").is_none() && matches!(&*entry.key, "claude" | "codex") => {
-            ADAPTERS
-                .iter()
-                .find(|(name, _)| *name == &*entry.key)
-                .map(|(_, adapter)| *adapter)
-        }
-        None => Some(Adapter::Script),
-    };
-    let isolations = [
-        Isolation::Auto,
-        Isolation::None,
-        Isolation::Bubblewrap,
-        Isolation::Container,
-    ];
-    let isolation = reader.choice(
-        fields.get("isolation"),
-        &isolations.map(|kind| (kind.name(), kind)),
-    );
-    let model = fields
-        .get("model")
-        .and_then(|value| reader.filled(value, "`model`"));
-    let args = reader.each(fields.get("args"), Reader::word);
+    let adapter = read_adapter(reader, &entry.key, &fields);
+    let isolations = ISOLATIONS.map(|isolation| (isolation.name(), isolation));
+    let isolation = reader.choice(fields.get("isolation"), &isolations);
+    let model = fields.get("model").and_then(|value| reader.non_blank(value, "`model`"));
+    let args = reader.each(fields.get("args"), Reader::argument);
     let env = reader.env(fields.get("env"));
     let pass_env = reader.variable_names(fields.get("pass_env"));
-    for name in pass_env.iter().chain(env.keys()) {
-        let problem = match name {
-            _ if name.contains('*') => "isn't a variable's name; list each one",
-            _ if OWN_VARIABLES.contains(&name.trim_start_matches("GATEWORK_"))
-                && name.starts_with("GATEWORK_") =>
-            {
-                "is set by gatework"
-            }
-            _ if env.contains_key(name) && pass_env.contains(name) => {
-                "is in both `env` and `pass_env`"
-            }
-            _ => continue,
-        };
-        reader.note(UnplacedDiagnostic::at(
-            entry.place,
-            format!("`{name}` {problem}"),
-        ));
-    }
-    if let [only] = &args[..]
-        && only.starts_with('-')
-        && only
-            .split('=')
-            .next()
-            .is_some_and(|flag| flag.contains(' '))
-    {
-        reader.warn(&format!(
-            "`{only}` is one argument of agent `{}`; write `args` as a list",
-            entry.key
-        ));
-    }
-    let price = fields
-        .get("price")
-        .and_then(|value| Price::read(reader, value));
+    check_variables(reader, entry.span, &env, &pass_env);
+    warn_of_unsplit_args(reader, &entry.key, &args);
+    let price = fields.get("price").and_then(|value| Price::read(reader, value));
     let silence = reader.duration(fields.get("silence"));
-    let run = command(reader, entry, &fields, adapter?)?;
-    let plain = Agent::plain(&entry.key, adapter?, run);
-    let (isolation, silence) = (
-        isolation.unwrap_or(plain.isolation),
-        silence.or(plain.silence),
-    );
+    let adapter = adapter?;
+    let run = read_run(reader, entry, &fields, adapter)?;
+    let defaults = Agent::with_defaults(&entry.key, adapter, run);
     Some(Agent {
         args,
         model,
         env,
         pass_env,
-        isolation,
+        isolation: isolation.unwrap_or(defaults.isolation),
         price,
-        silence,
-        ..plain
+        silence: silence.or(defaults.silence),
+        ..defaults
     })
 }
 
-fn command(
+fn read_adapter(reader: &mut Reader, name: &str, fields: &Fields) -> Option<Adapter> {
+    if let Some(value) = fields.get("use") {
+        return reader.choice(Some(value), ADAPTERS);
+    }
+    // The name is enough, so that `claude: {model: opus}` does what it says.
+    let has_run = fields.get("run").is_some();
+    Some(match name {
+        "claude" if !has_run => Adapter::Claude,
+        "codex" if !has_run => Adapter::Codex,
+        _ => Adapter::Script,
+    })
+}
+
+fn check_variables(
+    reader: &mut Reader,
+    span: Span,
+    env: &BTreeMap<String, String>,
+    pass_env: &[String],
+) {
+    for name in pass_env.iter().chain(env.keys()) {
+        let is_reserved = name.starts_with("GATEWORK_")
+            && RESERVED_VARIABLES.contains(&name.trim_start_matches("GATEWORK_"));
+        let problem = if name.contains('*') {
+            "isn't a variable's name; list each one"
+        } else if is_reserved {
+            "is set by gatework"
+        } else if env.contains_key(name) && pass_env.contains(name) {
+            "is in both `env` and `pass_env`"
+        } else {
+            continue;
+        };
+        reader.report(span, format!("`{name}` {problem}"));
+    }
+}
+
+/// `args: --effort high` is one argument, which is seldom what was meant.
+fn warn_of_unsplit_args(reader: &mut Reader, agent: &str, args: &[String]) {
+    let [only] = args else {
+        return;
+    };
+    let flag = only.split('=').next().unwrap_or_default();
+    if flag.starts_with('-') && flag.contains(' ') {
+        reader.warn(&format!(
+            "`{only}` is one argument of agent `{agent}`; write `args` as a list"
+        ));
+    }
+}
+
+fn read_run(
     reader: &mut Reader,
     entry: &YamlEntry,
     fields: &Fields,
     adapter: Adapter,
 ) -> Option<Command> {
-    let run = match (fields.get("run"), program(adapter)) {
-        (Some(run), _) => reader.command(run),
-        (None, Some(program)) => Some(program),
-        (None, None) => {
+    let Some(value) = fields.get("run") else {
+        let default = default_command(adapter);
+        if default.is_none() {
             let hint = match adapter {
-                Adapter::Acp => {
-                    "give the command that speaks the protocol, as in `run: gemini --acp`"
-                }
+                Adapter::Acp => "give the command that speaks the protocol, as in `run: gemini --acp`",
                 _ => "give a command, or `use: claude`, `codex` or `acp`",
             };
-            let note =
-                UnplacedDiagnostic::at(entry.place, format!("agent `{}` has no `run`", entry.key));
-            reader.note(note.hint(Some(hint)));
-            return None;
+            let message = format!("agent `{}` has no `run`", entry.key);
+            reader.report_with_hint(entry.span, message, hint);
         }
+        return default;
     };
-    for key in ["model", "args"]
-        .into_iter()
-        .filter(|_| adapter == Adapter::Script)
-    {
-        if let Some(value) = fields.get(key) {
-            let note =
-                UnplacedDiagnostic::at(value.place, format!("`{key}` is for an agent with `use`"));
-            reader.note(note.hint(Some("put it into the command")));
+    let run = reader.command(value);
+    if adapter == Adapter::Script {
+        for key in ["model", "args"] {
+            if let Some(value) = fields.get(key) {
+                let message = format!("`{key}` is for an agent with `use`");
+                reader.report_with_hint(value.span, message, "put it into the command");
+            }
         }
     }
     run

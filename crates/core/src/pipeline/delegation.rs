@@ -1,5 +1,5 @@
-//! Grafts the plans that agents wrote onto a pipeline. A plan is read like a person's nodes, but
-//! has no key that would reach outside its parent.
+//! Adds the plans that agents wrote to a pipeline. A plan is read like a person's nodes, but it may
+//! have no key that would reach outside its parent.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -7,13 +7,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::agents::Agents;
-use super::contract::Contracts;
+use super::contract_reader::{ContractReader, SharedValue};
+use super::diagnostic::{GENERATED_FILE, Span};
 use super::expansion::weight;
-use super::fanout::Declared;
-use super::mistake::UnplacedDiagnostic;
-use super::reader::{Fields, Reader};
-use super::sentence::FLAGS;
-use super::{Command, Diagnostics, Node, Pipeline, nodes, roles};
+use super::for_each::DeclaredNodes;
+use super::reader::{EXTENSION_PREFIX, Fields, Reader};
+use super::{Diagnostics, Node, Pipeline, consistency, nodes};
 use crate::record::{Digest, NodeName};
 
 pub const MAX_PLAN_BYTES: usize = 256 << 10;
@@ -21,6 +20,7 @@ pub const MAX_CHILDREN: usize = 100;
 /// How many plans may lie one within another.
 pub const MAX_LEVELS: usize = 3;
 
+/// The keys that a node of a plan may have.
 const KEYS: &[&str] = &[
     "agent",
     "task",
@@ -38,190 +38,194 @@ const KEYS: &[&str] = &[
     "delegate",
 ];
 /// The pipeline's defaults that a child gets.
-const INHERITED: &[&str] = &["agent", "attempts", "timeout", "strays"];
+const INHERITED_KEYS: &[&str] = &["agent", "attempts", "timeout", "strays"];
 
+/// A plan as its parent's agent wrote it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Delegated {
-    /// The parent's attempt that wrote it, and the task that it was written for.
+    /// The parent's attempt that wrote the plan.
     pub attempt: u32,
+    /// The hash of the task that the plan was written for.
     pub task: Digest,
     pub text: Arc<str>,
 }
 
-/// By the name of the parent, which sorts before those of its children.
+/// Each plan by the name of its parent. A parent's name sorts before those of its children.
 pub type Plans = BTreeMap<NodeName, Delegated>;
 
-/// Gives the reasons why a plan can't stand, beyond those that reading it finds. It gets the
-/// pipeline as it is without the plan, the parent and the children.
-pub type Vet<'a> = &'a dyn Fn(&Pipeline, &Node, &Delegated, &[Node]) -> Vec<String>;
+/// Lists the problems of a plan that reading it doesn't find. The arguments are the pipeline
+/// without the plan, the parent, the plan and its nodes.
+pub(crate) type ValidatePlan = fn(&Pipeline, &Node, &Delegated, &[Node]) -> Vec<String>;
 
-pub struct Graft<'a> {
+/// The plans to add to a pipeline while it is parsed.
+pub(crate) struct DelegatedPlans<'a> {
     pub plans: &'a Plans,
-    pub vet: Vet<'a>,
-    /// The plans that were left out for their mistakes.
+    pub validate: ValidatePlan,
+    /// After parsing, this holds the problems of each plan that was left out.
     pub refused: BTreeMap<NodeName, Diagnostics>,
 }
 
 /// What a plan's nodes get from the top level of the pipeline.
-pub(super) struct Setting<'a> {
+pub(super) struct Inherited<'a> {
     pub agents: &'a Agents,
     pub defaults: Option<&'a Fields>,
-    /// What the objective, params and sandbox count for in each node.
+    /// What the objective, the params and the sandbox count for in each node.
     pub shared_bytes: usize,
 }
 
-impl Graft<'_> {
-    pub(super) fn onto(&mut self, reader: &mut Reader, pipeline: &mut Pipeline, setting: &Setting) {
-        reader.count_afresh();
+impl DelegatedPlans<'_> {
+    pub(super) fn add_to(
+        &mut self,
+        reader: &mut Reader,
+        pipeline: &mut Pipeline,
+        inherited: &Inherited,
+    ) {
+        reader.restart_count();
         for (name, plan) in self.plans {
-            let Some(at) = pipeline
-                .nodes
-                .iter()
-                .position(|node| node.name == *name && node.delegate)
-            else {
+            let is_parent = |node: &Node| node.name == *name && node.delegate;
+            let Some(parent_index) = pipeline.nodes.iter().position(is_parent) else {
                 continue;
             };
-            let without = pipeline.nodes.clone();
-            let mistakes = reader.apart(|reader| {
-                let children = children(reader, &without, at, plan, setting)?;
-                for problem in (self.vet)(pipeline, &without[at], plan, &children) {
-                    reader.note(UnplacedDiagnostic::at(None, problem));
+            let nodes_before = pipeline.nodes.clone();
+            let parent = &nodes_before[parent_index];
+            let added = reader.read_separately(|reader| {
+                let children = read_children(reader, &nodes_before, parent, plan, inherited)?;
+                for problem in (self.validate)(pipeline, parent, plan, &children) {
+                    reader.report(None, problem);
                 }
-                splice(&mut pipeline.nodes, at, children, plan.attempt);
-                roles::check(reader, pipeline);
+                insert_children(&mut pipeline.nodes, parent_index, children, plan.attempt);
+                consistency::validate(reader, pipeline);
                 Some(())
             });
-            if let Some(mistakes) = mistakes {
-                pipeline.nodes = without;
-                self.refused.insert(name.clone(), mistakes);
+            if let Err(diagnostics) = added {
+                pipeline.nodes = nodes_before;
+                self.refused.insert(name.clone(), diagnostics);
             }
         }
     }
 }
 
-/// Their `needs` are indices among themselves.
-fn children(
+/// Reads the nodes of a plan. Their `needs` are indices among themselves.
+fn read_children(
     reader: &mut Reader,
     nodes: &[Node],
-    at: usize,
+    parent: &Node,
     plan: &Delegated,
-    setting: &Setting,
+    inherited: &Inherited,
 ) -> Option<Vec<Node>> {
-    let parent = &nodes[at];
     let root = reader.parse("plan.yaml", plan.text.to_string())?;
-    let top = reader.fields(&root, "a plan", &["nodes", "x-"])?;
-    let entries = top.get("nodes").map_or(Some(Default::default()), |value| {
-        reader.entries(value, "`nodes`")
-    })?;
-    if !(1..=MAX_CHILDREN).contains(&entries.len()) {
-        let count = entries.len();
-        return reader.fail(
-            root.place,
-            format!("a plan has 1 to {MAX_CHILDREN} `nodes`, not {count}"),
-        );
-    }
-    let owners = Vec::from_iter(parent.agents.iter().map(|agent| &agent.name));
-    let last_resort = reader.parse(FLAGS, serde_json::json!({"agent": owners}).to_string())?;
-    let last_resort = reader.entries(&last_resort, "the defaults")?;
-    let given = setting
-        .defaults
-        .into_iter()
-        .flat_map(|defaults| defaults.entries.iter());
-    let inherited = given
-        .filter(|entry| INHERITED.contains(&&*entry.key))
-        .chain(&*last_resort);
-    let defaults = Fields {
-        entries: inherited.cloned().collect(),
-        place: root.place,
+    let fields = reader.fields(&root, "a plan", &["nodes", EXTENSION_PREFIX])?;
+    let entries = match fields.get("nodes") {
+        Some(value) => reader.entries(value, "`nodes`")?,
+        None => Default::default(),
     };
+    let count = entries.len();
+    if !(1..=MAX_CHILDREN).contains(&count) {
+        let message = format!("a plan has 1 to {MAX_CHILDREN} `nodes`, not {count}");
+        return reader.fail(root.span, message);
+    }
+    let defaults = child_defaults(reader, parent, inherited.defaults, root.span)?;
 
-    let mut declared = Declared::new(reader, &entries, None, &|| Ok(Vec::new()));
-    declared
-        .nodes
-        .iter_mut()
-        .for_each(|child| child.item = parent.contract.item.clone());
-    let mut contracts = Contracts::new(parent.contract.sandbox.clone(), &declared, setting.agents);
-    contracts.shared = vec![(
-        Some(root.place),
-        setting.shared_bytes + inherited_bytes(parent, nodes),
-    )];
-    contracts.delegated = Some(root.place.file);
+    let mut declared = DeclaredNodes::new(reader, &entries, None, &|| Ok(Vec::new()));
+    for instance in &mut declared.instances {
+        instance.item = parent.contract.item.clone();
+    }
+    let shared = SharedValue {
+        span: Some(root.span),
+        bytes: inherited.shared_bytes + bytes_from_parent(parent, nodes),
+    };
+    let sandbox = parent.contract.sandbox.clone();
+    let mut contracts = ContractReader::new(sandbox, &declared, inherited.agents, vec![shared]);
+    contracts.plan_file = Some(root.span.file);
     let mut children = nodes::read(reader, &declared, KEYS, Some(&defaults), &mut contracts)?;
 
-    let level = std::iter::successors(Some(parent), |node| nodes.get(node.parent?)).count();
-    let taken = HashSet::<&NodeName>::from_iter(nodes.iter().map(|node| &node.name));
-    for (child, instance) in children.iter_mut().zip(&declared.nodes) {
-        child.name = format!("{}/{}", parent.name, child.name).as_str().into();
-        let place = instance.entry.place;
-        if taken.contains(&child.name) {
-            reader.note(UnplacedDiagnostic::at(
-                place,
-                format!("there is a node `{}` already", child.name),
-            ));
+    let level = parent.lineage(nodes).count();
+    let taken_names: HashSet<_> = nodes.iter().map(|node| &node.name).collect();
+    for (child, instance) in children.iter_mut().zip(&declared.instances) {
+        inherit_from_parent(child, parent);
+        let name = &child.name;
+        let span = instance.entry.span;
+        if taken_names.contains(name) {
+            reader.report(span, format!("there is a node `{name}` already"));
         }
         if child.delegate && level == MAX_LEVELS {
             let rule = format!("plans nest {MAX_LEVELS} levels at most");
-            reader.note(UnplacedDiagnostic::at(
-                place,
-                format!("`{}` can't delegate: {rule}", child.name),
-            ));
+            reader.report(span, format!("`{name}` can't delegate: {rule}"));
         }
-        child.locks.extend(parent.locks.iter().cloned());
-        child.locks.sort();
-        child.locks.dedup();
-        (child.outputs, child.setup) = (parent.outputs.clone(), parent.setup.clone());
-        (child.diff_from, child.redo_on_stale) = (parent.diff_from.clone(), parent.redo_on_stale);
     }
     Some(children)
 }
 
-/// What each child has from its parent, for the limit on expansion. The parent's contract stands
-/// for the sandbox in it.
-fn inherited_bytes(parent: &Node, nodes: &[Node]) -> usize {
-    let needs = parent
-        .needs
-        .iter()
-        .map(|need| nodes[*need].name.as_str().len());
-    let locks = parent.locks.iter().map(String::len);
-    let outputs = parent
-        .outputs
-        .patterns()
+/// Returns the pipeline's defaults that a child gets. If those name no agent, the parent's do.
+fn child_defaults(
+    reader: &mut Reader,
+    parent: &Node,
+    pipeline_defaults: Option<&Fields>,
+    span: Span,
+) -> Option<Fields> {
+    let owners: Vec<_> = parent.agents.iter().map(|agent| &agent.name).collect();
+    let fallback = serde_json::json!({"agent": owners}).to_string();
+    let fallback = reader.parse(GENERATED_FILE, fallback)?;
+    let fallback = reader.entries(&fallback, "the defaults")?;
+    // The first entry with a key wins, so the fallback goes last.
+    let entries = pipeline_defaults
         .into_iter()
-        .map(|pattern| pattern.len());
-    let setup = parent
-        .setup
-        .iter()
-        .flat_map(Command::argv)
-        .map(|word| word.len());
-    let diff_from = parent.diff_from.iter().map(String::len);
-    let texts = needs
-        .chain(locks)
-        .chain(outputs)
-        .chain(setup)
-        .chain(diff_from);
-    parent.name.as_str().len() + parent.contract.bytes + texts.map(weight).sum::<usize>()
+        .flat_map(|defaults| defaults.entries.iter())
+        .filter(|entry| INHERITED_KEYS.contains(&&*entry.key))
+        .chain(fallback.iter())
+        .cloned()
+        .collect();
+    Some(Fields { entries, span })
 }
 
-/// Puts the children right before their parent, which then needs them, as they need what it did.
-/// The plan's order keeps them there.
-fn splice(nodes: &mut Vec<Node>, at: usize, mut children: Vec<Node>, attempt: u32) {
+fn inherit_from_parent(child: &mut Node, parent: &Node) {
+    child.name = format!("{}/{}", parent.name, child.name).as_str().into();
+    child.locks.extend_from_slice(&parent.locks);
+    child.locks.sort();
+    child.locks.dedup();
+    child.outputs = parent.outputs.clone();
+    child.setup = parent.setup.clone();
+    child.diff_from = parent.diff_from.clone();
+    child.redo_on_stale = parent.redo_on_stale;
+}
+
+/// Measures what each child has from its parent, for the limit on expansion. The parent's contract
+/// stands for the sandbox in it.
+fn bytes_from_parent(parent: &Node, nodes: &[Node]) -> usize {
+    let weigh = |texts: &[String]| texts.iter().map(|text| weight(text.len())).sum::<usize>();
+    let mut bytes = parent.name.as_str().len() + parent.contract.expanded_bytes;
+    for need in &parent.needs {
+        bytes += weight(nodes[*need].name.as_str().len());
+    }
+    bytes += weigh(&parent.locks);
+    bytes += weigh(&parent.outputs.patterns());
+    bytes += weigh(parent.diff_from.as_slice());
+    if let Some(setup) = &parent.setup {
+        bytes += weigh(&setup.argv());
+    }
+    bytes
+}
+
+/// Puts the children right before their parent, where sorting the nodes later keeps them. The
+/// children need what the parent needed, and the parent needs the children.
+fn insert_children(
+    nodes: &mut Vec<Node>,
+    parent_index: usize,
+    mut children: Vec<Node>,
+    attempt: u32,
+) {
+    let first_child = parent_index;
     let count = children.len();
-    for index in nodes
-        .iter_mut()
-        .flat_map(|node| node.needs.iter_mut().chain(&mut node.parent))
-    {
-        *index += if *index >= at { count } else { 0 };
+    for node in nodes.iter_mut() {
+        node.renumber(|index| if index >= first_child { index + count } else { index });
     }
+    let parent = &mut nodes[parent_index];
     for child in &mut children {
-        child.needs = child
-            .needs
-            .iter()
-            .map(|sibling| at + sibling)
-            .chain(nodes[at].needs.clone())
-            .collect();
-        child.parent = Some(at + count);
+        child.renumber(|sibling| first_child + sibling);
+        child.needs.extend_from_slice(&parent.needs);
+        child.parent = Some(parent_index + count);
     }
-    nodes[at].needs.extend(at..at + count);
-    nodes[at].delegated = Some(attempt);
-    nodes.splice(at..at, children);
+    parent.needs.extend(first_child..first_child + count);
+    parent.delegated = Some(attempt);
+    nodes.splice(first_child..first_child, children);
 }

@@ -1,78 +1,88 @@
-//! Pipelines and contracts, from YAML to checked types. It knows nothing of git or of running.
+//! Reads pipelines and contracts from YAML into checked types. This module knows nothing of git or
+//! of running anything.
+//!
+//! [`Definition`] is the way in. `yaml` parses a file into untyped values, `reader` turns values
+//! into types and collects diagnostics, and `pipeline_file` reads the top-level keys, each with the
+//! module of that name.
 
+mod ad_hoc_goal;
 mod agents;
 mod budget;
+mod command;
+mod consistency;
 mod contract;
+mod contract_reader;
+mod cycles;
+mod definition;
 pub mod delegation;
+mod diagnostic;
 mod expansion;
-#[cfg(test)]
-mod expansion_tests;
-mod fanout;
+mod for_each;
 pub mod glob;
-mod mistake;
+mod names;
 mod nodes;
+mod params;
+mod pipeline_file;
 mod placement;
 mod reader;
-mod roles;
 mod sandbox;
 mod schema;
-mod sentence;
-mod source;
 #[cfg(test)]
 mod tests;
-mod top;
 mod yaml;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use agents::{Adapter, Agent, Isolation};
-pub use budget::{Budget, Price};
-pub use contract::{Check, Contract, Review};
-use glob::PathSet;
-pub use mistake::{Diagnostic, Diagnostics, MAX_LISTED, nearest};
-pub use nodes::key_problem;
-pub use placement::Placement;
-pub use sandbox::{EngineChoice, Image, Recipe, SandboxSpec, Service};
-pub use schema::SchemaOf;
-pub use sentence::{AdHocGoal, DEFAULTS_FILE, NO_CHECK};
-pub use source::{Definition, Folders, decode};
-
+pub use self::ad_hoc_goal::{AdHocGoal, DEFAULTS_FILE, NO_CHECK};
+pub use self::agents::{Adapter, Agent, Isolation};
+pub use self::budget::{Budget, Price};
+pub use self::command::Command;
+pub use self::contract::{Check, Contract, Review};
+pub use self::definition::{Definition, ListFolders, decode};
+use self::diagnostic::Span;
+pub use self::diagnostic::{Diagnostic, Diagnostics};
+use self::glob::PathSet;
+pub use self::names::{key_problem, nearest};
+pub use self::placement::Placement;
+pub use self::sandbox::{EngineChoice, Image, Recipe, SandboxSpec, Service};
+pub use self::schema::SchemaOf;
 use crate::record::NodeName;
 
+/// A pipeline file and its contracts, read and checked.
 #[derive(Debug)]
 pub struct Pipeline {
     pub name: String,
     pub objective: Option<String>,
     pub params: BTreeMap<String, String>,
     pub concurrency: usize,
-    /// Whether its goals use the memory, and add to it.
+    /// Whether the pipeline's goals use the memory, and add to it.
     pub remembers: bool,
     pub budget: Option<Budget>,
     pub notify: Option<Notify>,
-    /// Those that it declares or names.
+    /// The agents that the pipeline declares or names.
     pub agents: Vec<Arc<Agent>>,
-    /// In the file's order. `needs` has no cycle.
+    /// The nodes, in the file's order. Their `needs` form no cycle.
     pub nodes: Vec<Node>,
     pub assembly: Option<Arc<Contract>>,
-    /// The pipeline and contract files, from the repository's root.
+    /// The paths of the pipeline and contract files, from the repository's root.
     pub files: Vec<String>,
     pub warnings: Vec<String>,
 }
 
+/// A piece of work with one owner and one contract.
 #[derive(Clone, Debug)]
 pub struct Node {
     pub name: NodeName,
     pub task: String,
-    /// Never empty. Each takes over when the one before is out of attempts.
+    /// There is at least one agent. Each takes over when the one before is out of attempts.
     pub agents: Vec<Arc<Agent>>,
-    /// Indices into the list that holds this node.
+    /// These are indices into the list that holds this node.
     pub needs: Vec<usize>,
-    /// All that it may write, its outputs included.
+    /// All paths that the node may write, its outputs included.
     pub owns: PathSet,
-    /// What is passed on but never committed.
+    /// The paths that are passed on to later nodes, but never committed.
     pub outputs: PathSet,
     pub setup: Option<Command>,
     pub diff_from: Option<String>,
@@ -87,92 +97,60 @@ pub struct Node {
     pub drop_strays: bool,
     pub redo_on_stale: bool,
     pub budget: Option<Budget>,
-    /// Its agent gives a plan, not a change.
+    /// Whether the node's agent writes a plan instead of a change.
     pub delegate: bool,
-    /// The keys of the decisions that are its to make.
-    pub decides: BTreeMap<String, mistake::Place>,
-    /// The attempt whose plan is grafted on.
+    /// The keys of the decisions that this node makes, each with where the pipeline says so.
+    pub decides: BTreeMap<String, Span>,
+    /// The attempt whose plan was added to the pipeline, if this node has delegated.
     pub delegated: Option<u32>,
-    /// The node whose plan has this one, as an index like those of `needs`.
+    /// The node whose plan contains this one, as an index like those of `needs`.
     pub parent: Option<usize>,
 }
 
-/// What is run on the host when a goal pauses or ends.
+/// The command that is run on the host when a goal pauses or ends.
 #[derive(Clone, Debug)]
 pub struct Notify {
     pub run: Command,
     pub timeout: Duration,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Command {
-    Shell(String),
-    Exec(Vec<String>),
-}
-
 impl Pipeline {
+    /// Returns each node's contract, and then the assembly's.
     pub fn contracts(&self) -> impl Iterator<Item = &Arc<Contract>> {
-        self.nodes
-            .iter()
-            .map(|node| &node.contract)
-            .chain(&self.assembly)
+        let of_nodes = self.nodes.iter().map(|node| &node.contract);
+        of_nodes.chain(&self.assembly)
     }
 
-    /// How the objective and params reach commands: never by way of a shell's parser.
+    /// Returns the objective and the params as variables. Commands get them only in this way, so
+    /// that no shell ever parses them.
     pub fn environment(&self) -> BTreeMap<String, String> {
-        let objective = (
-            "GATEWORK_OBJECTIVE".into(),
-            self.objective.clone().unwrap_or_default(),
-        );
-        let params = self
-            .params
-            .iter()
-            .map(|(name, value)| (param_variable(name), value.clone()));
-        params.chain([objective]).collect()
+        let mut variables = BTreeMap::new();
+        for (name, value) in &self.params {
+            variables.insert(params::variable_name(name), value.clone());
+        }
+        let objective = self.objective.clone().unwrap_or_default();
+        variables.insert("GATEWORK_OBJECTIVE".into(), objective);
+        variables
     }
 }
 
 impl Node {
-    /// Its owners and its reviewers.
+    /// Returns the node's owners, and then its reviewers.
     pub fn all_agents(&self) -> impl Iterator<Item = &Arc<Agent>> {
         self.agents.iter().chain(self.contract.reviewers())
     }
-}
 
-fn param_variable(name: &str) -> String {
-    format!("GATEWORK_PARAM_{}", name.to_uppercase().replace('-', "_"))
-}
-
-impl Command {
-    pub fn argv(&self) -> Vec<String> {
-        match self {
-            Self::Shell(script) => vec!["/bin/sh".into(), "-c".into(), script.clone()],
-            Self::Exec(words) => words.clone(),
-        }
+    /// Returns this node, the node that delegated it, and so on up. `nodes` is the list that holds
+    /// this node.
+    pub(crate) fn lineage<'a>(&'a self, nodes: &'a [Node]) -> impl Iterator<Item = &'a Node> {
+        std::iter::successors(Some(self), |node| nodes.get(node.parent?))
     }
 
-    /// With more arguments, which no shell parses.
-    pub fn argv_with(&self, more: Vec<String>) -> Vec<String> {
-        match self {
-            Self::Shell(script) if !more.is_empty() => [
-                Self::Shell(format!("{script} \"$@\"")).argv(),
-                vec!["sh".into()],
-                more,
-            ]
-            .concat(),
-            _ => [self.argv(), more].concat(),
+    /// Changes each index by which this node refers to another, after nodes have moved.
+    pub(crate) fn renumber(&mut self, new_index: impl Fn(usize) -> usize) {
+        for need in &mut self.needs {
+            *need = new_index(*need);
         }
-    }
-}
-
-/// As one would type it into a shell.
-impl fmt::Display for Command {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Shell(script) => f.write_str(script),
-            Self::Exec(words) => f.write_str(
-                &Vec::from_iter(words.iter().map(|word| crate::text::shell_word(word))).join(" "),
-            ),
-        }
+        self.parent = self.parent.map(new_index);
     }
 }

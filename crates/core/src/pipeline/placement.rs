@@ -1,12 +1,12 @@
-//! Where in a Kubernetes cluster a sandbox's Jobs go. None of it changes what a gate measures, so
-//! none of it makes work stale.
+//! Reads where in a Kubernetes cluster a sandbox's Jobs go. None of this changes what a gate
+//! measures, so none of it makes work stale.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::reader::Reader;
-use super::sandbox::image_name;
-use super::yaml::{Kind, Value};
+use super::sandbox::read_image_name;
+use super::yaml::{Value, YamlEntry};
 
 pub const KEYS: &[&str] = &[
     "context",
@@ -20,16 +20,17 @@ pub const KEYS: &[&str] = &[
     "patience",
 ];
 
+/// The `kubernetes` key of a sandbox.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Placement {
     pub context: Option<String>,
     pub namespace: Option<String>,
     pub service_account: Option<String>,
     pub node_selector: BTreeMap<String, String>,
-    /// The keys of taints.
+    /// The keys of the taints that are tolerated.
     pub tolerations: Vec<String>,
     pub pull_secrets: Vec<String>,
-    /// For each of the agents' variables, a Secret and its key.
+    /// The Secret and key that each of the agents' variables comes from.
     pub secrets: BTreeMap<String, (String, String)>,
     pub helper_image: String,
     /// How long a piece of work waits for the cluster before its node is `error`.
@@ -53,94 +54,110 @@ impl Default for Placement {
 }
 
 impl Placement {
-    /// This one with the value's keys in place of its own.
+    /// Returns this placement with the value's keys in place of its own.
     pub(super) fn merged(&self, reader: &mut Reader, value: Option<&Value>) -> Self {
-        let own = self.clone();
+        let mut merged = self.clone();
         let Some(fields) = value.and_then(|value| reader.fields(value, "`kubernetes`", KEYS))
         else {
-            return own;
+            return merged;
         };
-        let mut named = |key| fields.get(key).and_then(|value| name(reader, value));
-        let (namespace, service_account) = (named("namespace"), named("service_account"));
-        Self {
-            context: fields.get("context").and_then(|value| reader.word(value)).or(own.context),
-            namespace: namespace.or(own.namespace),
-            service_account: service_account.or(own.service_account),
-            node_selector: fields
-                .get("node_selector")
-                .map_or(own.node_selector, |value| labels(reader, value)),
-            tolerations: fields.get("tolerations").map_or(own.tolerations, |value| {
-                reader.each(Some(value), |reader, key| match key.kind {
-                    Kind::Map(_) => reader.fail(key.place, "expected only a taint's key, as in `[gpu]`; any value and effect is tolerated"),
-                    _ => reader.filled(key, "a taint's key"),
-                })
-            }),
-            pull_secrets: fields
-                .get("pull_secrets")
-                .map_or(own.pull_secrets, |value| reader.each(Some(value), name)),
-            secrets: fields.get("secrets").map_or(own.secrets, |value| secrets(reader, value)),
-            helper_image: fields
-                .get("helper_image")
-                .and_then(|value| image_name(reader, value))
-                .unwrap_or(own.helper_image),
-            patience: reader.duration(fields.get("patience")).unwrap_or(own.patience),
+        if let Some(value) = fields.get("namespace") {
+            merged.namespace = read_name(reader, value).or(merged.namespace);
         }
+        if let Some(value) = fields.get("service_account") {
+            merged.service_account = read_name(reader, value).or(merged.service_account);
+        }
+        if let Some(value) = fields.get("context") {
+            merged.context = reader.argument(value).or(merged.context);
+        }
+        if let Some(value) = fields.get("node_selector") {
+            merged.node_selector = read_labels(reader, value);
+        }
+        if let Some(value) = fields.get("tolerations") {
+            merged.tolerations = reader.each(Some(value), read_taint_key);
+        }
+        if let Some(value) = fields.get("pull_secrets") {
+            merged.pull_secrets = reader.each(Some(value), read_name);
+        }
+        if let Some(value) = fields.get("secrets") {
+            merged.secrets = read_secrets(reader, value);
+        }
+        if let Some(value) = fields.get("helper_image") {
+            merged.helper_image = read_image_name(reader, value).unwrap_or(merged.helper_image);
+        }
+        if let Some(patience) = reader.duration(fields.get("patience")) {
+            merged.patience = patience;
+        }
+        merged
     }
 }
 
-fn is_name(text: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    text.len() <= 253
-        && text.split('.').all(|part| {
-            part.starts_with(is_plain)
-                && part.ends_with(is_plain)
-                && part.chars().all(|c| is_plain(c) || c == '-')
-        })
-}
-
-/// It becomes part of a URL.
-fn name(reader: &mut Reader, value: &Value) -> Option<String> {
+/// The name of an object becomes part of a URL, so it is held to the rules of Kubernetes.
+fn read_name(reader: &mut Reader, value: &Value) -> Option<String> {
     let text = reader.text(value)?;
-    if !is_name(&text) {
+    if !is_object_name(&text) {
         let rule = "use lower-case letters, digits and `-`";
-        return reader.fail(
-            value.place,
-            format!("`{text}` is not a name in Kubernetes: {rule}"),
-        );
+        let message = format!("`{text}` is not a name in Kubernetes: {rule}");
+        return reader.fail(value.span, message);
     }
     Some(text)
 }
 
-fn labels(reader: &mut Reader, value: &Value) -> BTreeMap<String, String> {
-    let entries = reader.entries(value, "`node_selector`").unwrap_or_default();
-    entries
-        .iter()
-        .filter_map(|it| Some((it.key.to_string(), reader.word(&it.value)?)))
-        .collect()
+fn is_object_name(text: &str) -> bool {
+    let is_alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_label = |part: &str| {
+        part.starts_with(is_alphanumeric)
+            && part.ends_with(is_alphanumeric)
+            && part.chars().all(|c| is_alphanumeric(c) || c == '-')
+    };
+    text.len() <= 253 && text.split('.').all(is_label)
 }
 
-fn secrets(reader: &mut Reader, value: &Value) -> BTreeMap<String, (String, String)> {
-    let entries = reader.entries(value, "`secrets`").unwrap_or_default();
-    let secrets = entries.iter().filter_map(|entry| {
-        let (variable, text) = (entry.key.to_string(), reader.text(&entry.value)?);
-        if !variable.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-            || !variable
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || c == '_')
-        {
-            let rule = "use letters, digits and `_`";
-            return reader.fail(
-                entry.place,
-                format!("`{variable}` can't come from a Secret: {rule}"),
-            );
+fn read_labels(reader: &mut Reader, value: &Value) -> BTreeMap<String, String> {
+    let mut labels = BTreeMap::new();
+    for entry in reader.entries_or_empty(Some(value), "`node_selector`").iter() {
+        if let Some(text) = reader.argument(&entry.value) {
+            labels.insert(entry.key.to_string(), text);
         }
-        let (secret, key) = text.split_once('/').unwrap_or((&text, &variable));
-        let is_key = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        if !is_name(secret) || key.is_empty() || !key.chars().all(is_key) {
-            // What stands here may be the secret itself, so it isn't repeated.
-            return reader.fail(entry.value.place, "expected a Secret's name, or `name/key`");
+    }
+    labels
+}
+
+fn read_taint_key(reader: &mut Reader, value: &Value) -> Option<String> {
+    if value.is_map() {
+        let message =
+            "expected only a taint's key, as in `[gpu]`; any value and effect is tolerated";
+        return reader.fail(value.span, message);
+    }
+    reader.non_blank(value, "a taint's key")
+}
+
+fn read_secrets(reader: &mut Reader, value: &Value) -> BTreeMap<String, (String, String)> {
+    let mut secrets = BTreeMap::new();
+    for entry in reader.entries_or_empty(Some(value), "`secrets`").iter() {
+        if let Some(secret) = read_secret(reader, entry) {
+            secrets.insert(entry.key.to_string(), secret);
         }
-        Some((variable.clone(), (secret.into(), key.into())))
-    });
-    secrets.collect()
+    }
+    secrets
+}
+
+/// Reads `VARIABLE: name/key`. Without a key, the variable's name is the key.
+fn read_secret(reader: &mut Reader, entry: &YamlEntry) -> Option<(String, String)> {
+    let variable = &*entry.key;
+    let text = reader.text(&entry.value)?;
+    let is_identifier = variable.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && variable.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if !is_identifier {
+        let rule = "use letters, digits and `_`";
+        let message = format!("`{variable}` can't come from a Secret: {rule}");
+        return reader.fail(entry.span, message);
+    }
+    let (name, key) = text.split_once('/').unwrap_or((&text, variable));
+    let is_key_char = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if !is_object_name(name) || key.is_empty() || !key.chars().all(is_key_char) {
+        // The text may be the secret itself, so the message doesn't repeat it.
+        return reader.fail(entry.value.span, "expected a Secret's name, or `name/key`");
+    }
+    Some((name.into(), key.into()))
 }

@@ -1,4 +1,5 @@
-//! JSON Schemas of the YAML files, for editors. `validate` knows far more mistakes than these do.
+//! Builds JSON Schemas of the YAML files, for editors. The reader finds far more problems than
+//! these schemas do.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -21,13 +22,11 @@ impl SchemaOf {
             Self::Pipeline => definitions["pipeline"].clone(),
             Self::Contract => definitions["contract"].clone(),
         };
-        definitions
-            .as_object_mut()
-            .map(|all| all.remove("pipeline"));
-        (schema["$schema"], schema["definitions"]) = (
-            json!("http://json-schema.org/draft-07/schema#"),
-            definitions,
-        );
+        if let Some(definitions) = definitions.as_object_mut() {
+            definitions.remove("pipeline");
+        }
+        schema["$schema"] = json!("http://json-schema.org/draft-07/schema#");
+        schema["definitions"] = definitions;
         Ok(schema)
     }
 }
@@ -36,15 +35,16 @@ impl SchemaOf {
 mod tests {
     use std::collections::BTreeSet;
 
-    use super::super::{agents, contract, nodes, placement, sandbox, top};
     use super::*;
+    use crate::pipeline::reader::EXTENSION_PREFIX;
+    use crate::pipeline::{agents, contract_reader, nodes, pipeline_file, placement, sandbox};
 
     #[test]
-    fn the_schema_has_the_keys_that_the_reader_takes_and_no_others() {
+    fn the_schema_has_exactly_the_keys_that_the_reader_takes() {
         let schema = SchemaOf::Pipeline.json().unwrap();
         for (pointer, keys) in [
-            ("", top::KEYS),
-            ("/properties/notify", top::NOTIFY_KEYS),
+            ("", pipeline_file::KEYS),
+            ("/properties/notify", pipeline_file::NOTIFY_KEYS),
             ("/definitions/node", nodes::KEYS),
             ("/definitions/agent", agents::KEYS),
             ("/definitions/sandbox", sandbox::KEYS),
@@ -56,20 +56,14 @@ mod tests {
                 "/definitions/sandbox/properties/kubernetes",
                 placement::KEYS,
             ),
-            ("/definitions/contract", contract::KEYS),
-            ("/definitions/check", contract::CHECK_KEYS),
-            ("/definitions/review", contract::REVIEW_KEYS),
+            ("/definitions/contract", contract_reader::KEYS),
+            ("/definitions/check", contract_reader::CHECK_KEYS),
+            ("/definitions/review", contract_reader::REVIEW_KEYS),
         ] {
-            let described = schema.pointer(pointer).unwrap()["properties"]
-                .as_object()
-                .unwrap()
-                .keys();
-            let taken = keys.iter().copied().filter(|key| *key != "x-");
-            assert_eq!(
-                BTreeSet::from_iter(described.map(String::as_str)),
-                taken.collect(),
-                "{pointer}"
-            );
+            let properties = schema.pointer(pointer).unwrap()["properties"].as_object().unwrap();
+            let described: BTreeSet<_> = properties.keys().map(String::as_str).collect();
+            let taken = keys.iter().copied().filter(|key| *key != EXTENSION_PREFIX);
+            assert_eq!(described, taken.collect(), "{pointer}");
         }
     }
 }

@@ -1,31 +1,38 @@
-//! YAML as a tree of untyped text with places. The only module that sees the YAML library.
+//! Parses YAML into a tree of untyped text with spans.
 //!
 //! It reads the parser's events rather than deserializing, because a deserializer stops at the
-//! first mistake and turns `1.10` into a number before anyone knows that text was wanted.
+//! first error, and turns `1.10` into a number before anyone knows that text was wanted.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Span};
+use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle};
 
-use super::mistake::{Place, UnplacedDiagnostic};
+use super::diagnostic::{RawDiagnostic, Span};
+use super::expansion::{MAX_EXPANDED_BYTES, weight};
 
 /// The most entries in one mapping, and so the most nodes in a pipeline.
 pub const MAX_KEYS: usize = 25_000;
 const MAX_DEPTH: usize = 64;
-/// With every alias written out, each value counting for `VALUE_WEIGHT` bytes beside its text.
-pub const MAX_EXPANDED: usize = 256 << 20;
-pub const VALUE_WEIGHT: usize = 64;
+/// The parser gives this id to a value that has no anchor.
+const NO_ANCHOR: usize = 0;
 
-#[derive(Clone)]
-pub struct Value {
-    pub kind: Kind,
-    pub place: Place,
+pub struct YamlDocument {
+    pub root: Value,
+    /// The document's size with every alias written out.
+    pub expanded_bytes: usize,
 }
 
 #[derive(Clone)]
-pub enum Kind {
-    Scalar { text: Rc<str>, plain: bool },
+pub struct Value {
+    pub kind: ValueKind,
+    pub span: Span,
+}
+
+#[derive(Clone)]
+pub enum ValueKind {
+    /// A scalar is plain if it is neither quoted nor a block.
+    Scalar { text: Rc<str>, is_plain: bool },
     List(Rc<[Value]>),
     Map(Rc<[YamlEntry]>),
 }
@@ -33,90 +40,104 @@ pub enum Kind {
 #[derive(Clone)]
 pub struct YamlEntry {
     pub key: Rc<str>,
-    pub place: Place,
+    /// The span of the key.
+    pub span: Span,
     pub value: Value,
 }
 
 impl Value {
     pub fn is_null(&self) -> bool {
-        matches!(&self.kind, Kind::Scalar { text, plain: true }
+        matches!(&self.kind, ValueKind::Scalar { text, is_plain: true }
             if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.kind, ValueKind::Map(_))
+    }
+
+    pub fn is_empty_list(&self) -> bool {
+        self.items().is_empty()
+    }
+
+    /// Returns the items of a list. Any other value stands for a list of itself alone.
+    pub fn items(&self) -> &[Value] {
+        match &self.kind {
+            ValueKind::List(items) => items,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// Returns the value under a key, if this is a mapping that has the key.
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        let ValueKind::Map(entries) = &self.kind else {
+            return None;
+        };
+        let entry = entries.iter().find(|entry| &*entry.key == key)?;
+        Some(&entry.value)
     }
 }
 
-pub struct YamlDocument {
-    pub root: Value,
-    /// With every alias written out.
-    pub expanded_bytes: usize,
-}
-
-/// Mistakes that leave the rest readable go to `notes`; any other is the error.
+/// Parses the file with this index. A problem that leaves the rest readable is added to
+/// `diagnostics`, and any other is the error.
 pub fn parse(
     text: &str,
     file: usize,
-    notes: &mut Vec<UnplacedDiagnostic>,
-) -> Result<YamlDocument, UnplacedDiagnostic> {
-    let mut builder = Builder {
+    diagnostics: &mut Vec<RawDiagnostic>,
+) -> Result<YamlDocument, RawDiagnostic> {
+    let mut builder = TreeBuilder {
         file,
-        notes,
+        diagnostics,
         open: Vec::new(),
         anchors: HashMap::new(),
-        size: 0,
+        expanded_bytes: 0,
     };
-    let mut root: Option<Value> = None;
+    let mut root = None;
     for event in Parser::new_from_str(text) {
-        let (event, span) = event.map_err(|error| {
-            let start = error.marker().byte_offset().unwrap_or(text.len());
-            let place = Place {
-                file,
-                start,
-                end: start,
-            };
-            // The parser reads ahead, and so may meet its own limit before the builder meets ours.
-            if error.info().contains("recursion limit") {
-                return too_deep(place);
-            }
-            UnplacedDiagnostic::at(place, format!("invalid YAML: {}", error.info()))
-                .hint(syntax_hint(text, start))
+        let (event, event_span) = event.map_err(|error| {
+            let offset = error.marker().byte_offset().unwrap_or(text.len());
+            syntax_error(text, Span::point(file, offset), &error.info())
         })?;
-        match (builder.take(event, span)?, &root) {
-            (Some(value), _) if value.is_null() => {}
-            (Some(value), None) => root = Some(value),
-            (Some(value), Some(_)) => {
-                return Err(UnplacedDiagnostic::at(
-                    value.place,
-                    "a file holds one YAML document, and this is a second",
-                ));
-            }
-            (None, _) => {}
+        let Some(document) = builder.add_event(event, event_span)? else {
+            continue;
+        };
+        if document.is_null() {
+            continue;
         }
+        if root.is_some() {
+            let message = "a file holds one YAML document, and this is a second";
+            return Err(RawDiagnostic::new(document.span, message));
+        }
+        root = Some(document);
     }
-    let root = root.ok_or_else(|| {
-        UnplacedDiagnostic::at(
-            Place {
-                file,
-                start: 0,
-                end: 0,
-            },
-            "the file is empty",
-        )
-    })?;
+    let Some(root) = root else {
+        return Err(RawDiagnostic::new(Span::point(file, 0), "the file is empty"));
+    };
     Ok(YamlDocument {
         root,
-        expanded_bytes: builder.size,
+        expanded_bytes: builder.expanded_bytes,
     })
 }
 
-fn too_deep(place: Place) -> UnplacedDiagnostic {
-    UnplacedDiagnostic::at(place, format!("nesting passes the limit of {MAX_DEPTH}"))
+fn syntax_error(text: &str, span: Span, problem: &str) -> RawDiagnostic {
+    // The parser reads ahead, and so may meet its own limit before the builder meets ours.
+    if problem.contains("recursion limit") {
+        return too_deep(span);
+    }
+    let mut diagnostic = RawDiagnostic::new(span, format!("invalid YAML: {problem}"));
+    diagnostic.hint = syntax_hint(text, span.start).map(String::from);
+    diagnostic
 }
 
-fn syntax_hint(text: &str, at: usize) -> Option<&'static str> {
-    let (before, after) = text.split_at_checked(at)?;
-    let line = &text[before.rfind('\n').map_or(0, |end| end + 1)..];
+fn too_deep(span: Span) -> RawDiagnostic {
+    RawDiagnostic::new(span, format!("nesting passes the limit of {MAX_DEPTH}"))
+}
+
+fn syntax_hint(text: &str, offset: usize) -> Option<&'static str> {
+    let (before, after) = text.split_at_checked(offset)?;
+    let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
     if after.starts_with(['*', '!']) {
         Some("put a pattern that starts with `*` or `!` in quotes")
-    } else if line.trim_start_matches(' ').starts_with('\t') {
+    } else if text[line_start..].trim_start_matches(' ').starts_with('\t') {
         Some("indent with spaces, not tabs")
     } else if before.contains(":\u{a0}") {
         Some("a no-break space follows a colon above; use a plain one")
@@ -127,174 +148,198 @@ fn syntax_hint(text: &str, at: usize) -> Option<&'static str> {
     }
 }
 
-struct Builder<'a> {
+struct TreeBuilder<'a> {
     file: usize,
-    notes: &'a mut Vec<UnplacedDiagnostic>,
-    open: Vec<Open>,
-    /// Each with its expanded size.
-    anchors: HashMap<usize, (Value, usize)>,
-    size: usize,
+    diagnostics: &'a mut Vec<RawDiagnostic>,
+    open: Vec<OpenCollection>,
+    anchors: HashMap<usize, AnchoredValue>,
+    /// The size of all values so far, with every alias written out.
+    expanded_bytes: usize,
 }
 
 /// A list or mapping whose end is still to come.
-struct Open {
+struct OpenCollection {
     is_map: bool,
     anchor: usize,
-    place: Place,
-    size_before: usize,
+    span: Span,
+    /// The builder's `expanded_bytes` when the collection began.
+    bytes_before: usize,
+    /// In a mapping, keys and values alternate.
     items: Vec<Value>,
 }
 
-impl Builder<'_> {
+#[derive(Clone)]
+struct AnchoredValue {
+    value: Value,
+    expanded_bytes: usize,
+}
+
+impl TreeBuilder<'_> {
     /// Returns a document when the event completes one.
-    fn take(&mut self, event: Event, span: Span) -> Result<Option<Value>, UnplacedDiagnostic> {
-        let range = span.byte_range().unwrap_or(0..0);
-        let place = Place {
+    fn add_event(
+        &mut self,
+        event: Event,
+        event_span: granit_parser::Span,
+    ) -> Result<Option<Value>, RawDiagnostic> {
+        let range = event_span.byte_range().unwrap_or(0..0);
+        let span = Span {
             file: self.file,
             start: range.start,
             end: range.end,
         };
         if let Some(tag) = event.tag().filter(|tag| !tag.is_yaml_core_schema()) {
-            let start = span
-                .tag_start()
-                .and_then(|at| at.byte_offset())
-                .unwrap_or(range.start);
+            let tag_start = event_span.tag_start().and_then(|it| it.byte_offset());
+            let tag_span = Span::point(self.file, tag_start.unwrap_or(span.start));
             let message = format!("YAML takes `{}` for a tag", tag.original());
-            let note = UnplacedDiagnostic::at(
-                Place {
-                    start,
-                    end: start,
-                    ..place
-                },
-                message,
-            );
-            return Err(note.hint(Some(
-                "put a pattern or command that starts with `!` in quotes",
-            )));
+            let hint = "put a pattern or command that starts with `!` in quotes";
+            return Err(RawDiagnostic::new(tag_span, message).with_hint(hint));
         }
-        let (size_before, is_map) = (self.size, matches!(event, Event::MappingStart { .. }));
-        let (value, anchor, size_before) = match event {
+        let is_map = matches!(event, Event::MappingStart { .. });
+        let value = match event {
             Event::Scalar {
                 value,
                 style,
                 anchor_id,
                 ..
-            } => {
-                let plain = matches!(style, ScalarStyle::Plain { .. });
-                // The parser spells an omitted value `~`.
-                let is_omitted = matches!(style, ScalarStyle::Plain { implicit: true, .. });
-                let text = Rc::from(if is_omitted { "" } else { &*value });
-                self.size += VALUE_WEIGHT + value.len();
-                (
-                    Value {
-                        kind: Kind::Scalar { text, plain },
-                        place,
-                    },
-                    anchor_id,
-                    size_before,
-                )
-            }
-            Event::Alias { anchor_id, .. } => {
-                let found = self.anchors.get(&anchor_id).cloned();
-                let (value, size) =
-                    found.ok_or(UnplacedDiagnostic::at(place, "this alias contains itself"))?;
-                self.size += size;
-                (value, 0, size_before)
-            }
+            } => self.scalar(&value, style, anchor_id, span),
+            Event::Alias { anchor_id, .. } => self.alias(anchor_id, span)?,
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
-                if self.open.len() == MAX_DEPTH {
-                    return Err(too_deep(place));
-                }
-                self.size += VALUE_WEIGHT;
-                self.open.push(Open {
-                    is_map,
-                    anchor: anchor_id,
-                    place,
-                    size_before,
-                    items: vec![],
-                });
+                self.open_collection(is_map, anchor_id, span)?;
                 return Ok(None);
             }
-            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
-                let Some(open) = self.open.pop() else {
-                    return Ok(None);
-                };
-                let kind = match open.is_map {
-                    true => Kind::Map(self.entries(&open.items).into()),
-                    false => Kind::List(open.items.into()),
-                };
-                (
-                    Value {
-                        kind,
-                        place: open.place,
-                    },
-                    open.anchor,
-                    open.size_before,
-                )
-            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => match self.open.pop() {
+                Some(collection) => self.close_collection(collection),
+                None => return Ok(None),
+            },
             _ => return Ok(None),
         };
-        if self.size > MAX_EXPANDED {
-            let limit = MAX_EXPANDED >> 20;
+        if self.expanded_bytes > MAX_EXPANDED_BYTES {
+            let limit = MAX_EXPANDED_BYTES >> 20;
             let message = format!(
                 "too many values: with any alias expanded, they pass the limit of {limit} MiB"
             );
-            return Err(UnplacedDiagnostic::at(place, message));
+            return Err(RawDiagnostic::new(span, message));
         }
-        if anchor != 0 {
-            self.anchors
-                .insert(anchor, (value.clone(), self.size - size_before));
+        self.add_to_parent(value)
+    }
+
+    fn scalar(&mut self, text: &str, style: ScalarStyle, anchor: usize, span: Span) -> Value {
+        // The parser spells an omitted value `~`.
+        let is_omitted = matches!(style, ScalarStyle::Plain { implicit: true, .. });
+        let kind = ValueKind::Scalar {
+            text: Rc::from(if is_omitted { "" } else { text }),
+            is_plain: matches!(style, ScalarStyle::Plain { .. }),
+        };
+        let value = Value { kind, span };
+        let bytes = weight(text.len());
+        self.expanded_bytes += bytes;
+        self.define_anchor(anchor, &value, bytes);
+        value
+    }
+
+    fn alias(&mut self, anchor: usize, span: Span) -> Result<Value, RawDiagnostic> {
+        let Some(anchored) = self.anchors.get(&anchor).cloned() else {
+            return Err(RawDiagnostic::new(span, "this alias contains itself"));
+        };
+        self.expanded_bytes += anchored.expanded_bytes;
+        Ok(anchored.value)
+    }
+
+    fn open_collection(
+        &mut self,
+        is_map: bool,
+        anchor: usize,
+        span: Span,
+    ) -> Result<(), RawDiagnostic> {
+        if self.open.len() == MAX_DEPTH {
+            return Err(too_deep(span));
         }
+        self.open.push(OpenCollection {
+            is_map,
+            anchor,
+            span,
+            bytes_before: self.expanded_bytes,
+            items: Vec::new(),
+        });
+        self.expanded_bytes += weight(0);
+        Ok(())
+    }
+
+    fn close_collection(&mut self, collection: OpenCollection) -> Value {
+        let kind = if collection.is_map {
+            ValueKind::Map(self.entries(&collection.items).into())
+        } else {
+            ValueKind::List(collection.items.into())
+        };
+        let span = collection.span;
+        let value = Value { kind, span };
+        let bytes = self.expanded_bytes - collection.bytes_before;
+        self.define_anchor(collection.anchor, &value, bytes);
+        value
+    }
+
+    fn define_anchor(&mut self, anchor: usize, value: &Value, expanded_bytes: usize) {
+        if anchor != NO_ANCHOR {
+            let anchored = AnchoredValue {
+                value: value.clone(),
+                expanded_bytes,
+            };
+            self.anchors.insert(anchor, anchored);
+        }
+    }
+
+    /// Gives the value back if it has no parent, and so is a whole document.
+    fn add_to_parent(&mut self, value: Value) -> Result<Option<Value>, RawDiagnostic> {
         let Some(parent) = self.open.last_mut() else {
             return Ok(Some(value));
         };
         if parent.is_map && parent.items.len() == 2 * MAX_KEYS {
             let message = format!("this passes the limit of {MAX_KEYS} nodes or other keys");
-            return Err(UnplacedDiagnostic::at(value.place, message));
+            return Err(RawDiagnostic::new(value.span, message));
         }
         parent.items.push(value);
         Ok(None)
     }
 
-    /// A key that is written out wins over a merged one, and an earlier merge over a later one.
+    /// Pairs up a mapping's keys and values, and applies `<<`. A key that is written out wins over
+    /// a merged one, and an earlier merge wins over a later one.
     fn entries(&mut self, items: &[Value]) -> Vec<YamlEntry> {
-        let (mut own, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut written = Vec::new();
+        let mut merged = Vec::new();
+        let mut seen = HashSet::new();
         for [key, value] in items.as_chunks().0 {
-            match &key.kind {
-                Kind::Scalar { text, .. } if !seen.insert(text.clone()) => {
-                    let note = UnplacedDiagnostic::at(key.place, format!("duplicate key `{text}`"));
-                    self.notes
-                        .push(note.hint(Some("it stands earlier in this mapping too")));
-                }
-                Kind::Scalar { text, plain: true } if &**text == "<<" => {
-                    let sources = match &value.kind {
-                        Kind::List(sources) => sources,
-                        _ => std::slice::from_ref(value),
-                    };
-                    for source in sources {
-                        match &source.kind {
-                            Kind::Map(entries) => merged.extend(entries.iter().cloned()),
-                            _ => self.notes.push(UnplacedDiagnostic::at(
-                                key.place,
-                                "`<<` merges only mappings",
-                            )),
-                        }
-                    }
-                }
-                Kind::Scalar { text, .. } => {
-                    own.push(YamlEntry {
-                        key: text.clone(),
-                        place: key.place,
-                        value: value.clone(),
-                    });
-                }
-                _ => self
-                    .notes
-                    .push(UnplacedDiagnostic::at(key.place, "a key must be text")),
+            let ValueKind::Scalar { text, is_plain } = &key.kind else {
+                let diagnostic = RawDiagnostic::new(key.span, "a key must be text");
+                self.diagnostics.push(diagnostic);
+                continue;
+            };
+            if !seen.insert(text.clone()) {
+                let diagnostic = RawDiagnostic::new(key.span, format!("duplicate key `{text}`"))
+                    .with_hint("it stands earlier in this mapping too");
+                self.diagnostics.push(diagnostic);
+            } else if *is_plain && &**text == "<<" {
+                self.merge(key.span, value, &mut merged);
+            } else {
+                written.push(YamlEntry {
+                    key: text.clone(),
+                    span: key.span,
+                    value: value.clone(),
+                });
             }
         }
         merged.retain(|entry| seen.insert(entry.key.clone()));
-        merged.extend(own);
+        merged.extend(written);
         merged
+    }
+
+    fn merge(&mut self, key_span: Span, sources: &Value, merged: &mut Vec<YamlEntry>) {
+        for source in sources.items() {
+            if let ValueKind::Map(entries) = &source.kind {
+                merged.extend_from_slice(entries);
+            } else {
+                let diagnostic = RawDiagnostic::new(key_span, "`<<` merges only mappings");
+                self.diagnostics.push(diagnostic);
+            }
+        }
     }
 }

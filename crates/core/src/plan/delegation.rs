@@ -1,77 +1,81 @@
-//! A pipeline with the plans that its agents delegated.
+//! Expands a pipeline with the plans that its agents delegated, and holds each plan to its parent's
+//! task and paths.
 
 use std::collections::BTreeMap;
 
 use super::{Overlap, SpecValues, overlap};
-use crate::pipeline::delegation::{Delegated, Graft, Plans};
+use crate::pipeline::delegation::{Delegated, DelegatedPlans, Plans};
 use crate::pipeline::glob::{Glob, PathSet, Segment};
 use crate::pipeline::{Definition, Diagnostics, Node, Pipeline};
 use crate::record::NodeName;
 
-/// Takes out of `plans` those that no longer stand, and returns the mistakes of those that have any.
+/// Parses the definition with the plans added, and removes from `plans` those that weren't used.
+/// Returns the pipeline, and the problems of each plan that has any.
 pub fn expand(
     definition: &Definition,
     plans: &mut Plans,
 ) -> Result<(Pipeline, BTreeMap<NodeName, Diagnostics>), Diagnostics> {
-    let mut graft = Graft {
+    let mut delegated = DelegatedPlans {
         plans,
-        vet: &vet,
+        validate,
         refused: BTreeMap::new(),
     };
-    let pipeline = definition.parse_with(Some(&mut graft))?;
-    let refused = graft.refused;
+    let pipeline = definition.parse_with(Some(&mut delegated))?;
+    let refused = delegated.refused;
     plans.retain(|name, _| {
-        pipeline
-            .nodes
-            .iter()
-            .any(|node| node.name == *name && node.delegated.is_some())
+        let mut nodes = pipeline.nodes.iter();
+        nodes.any(|node| node.name == *name && node.delegated.is_some())
     });
     Ok((pipeline, refused))
 }
 
-fn vet(pipeline: &Pipeline, parent: &Node, plan: &Delegated, children: &[Node]) -> Vec<String> {
-    if SpecValues::of_task(parent, pipeline.objective.as_deref(), &pipeline.params).digest()
-        != plan.task
-    {
+fn validate(pipeline: &Pipeline, parent: &Node, plan: &Delegated, children: &[Node]) -> Vec<String> {
+    let task = SpecValues::of_task(parent, pipeline.objective.as_deref(), &pipeline.params);
+    if task.digest() != plan.task {
         return vec!["it was made for another task".into()];
     }
+    let problems = children.iter().filter_map(|child| ownership_problem(child, parent));
+    problems.collect()
+}
+
+/// A child may own only what its parent owns.
+fn ownership_problem(child: &Node, parent: &Node) -> Option<String> {
+    let everything = Glob {
+        segments: vec![Segment::AnyDepth],
+    };
     let not_included = PathSet {
-        include: [Glob(vec![Segment::Any])].into(),
+        include: [everything].into(),
         exclude: parent.owns.include.clone(),
     };
     let excluded = PathSet {
         include: parent.owns.exclude.clone(),
         exclude: [].into(),
     };
-    let problems = children.iter().filter_map(|child| {
-        let (own, name) = (child.owns.patterns().join(", "), &child.name);
-        let meant = PathSet {
-            include: child.owns.include.iter().map(as_meant).collect(),
-            ..child.owns.clone()
+    let claimed = PathSet {
+        include: child.owns.include.iter().map(narrow_to_file).collect(),
+        exclude: child.owns.exclude.clone(),
+    };
+    for outside in [not_included, excluded] {
+        let problem = match overlap(&claimed, &outside) {
+            Overlap::Disjoint => continue,
+            Overlap::At(path) => format!("but `{}` doesn't own {path}", parent.name),
+            Overlap::Undecided => "which is too intricate to hold against its parent's".into(),
         };
-        [&not_included, &excluded]
-            .into_iter()
-            .find_map(|outside| match overlap(&meant, outside) {
-                Overlap::Disjoint => None,
-                Overlap::At(path) => Some(format!(
-                    "`{name}` owns {own}, but `{}` doesn't own {path}",
-                    parent.name
-                )),
-                Overlap::Undecided => Some(format!(
-                    "`{name}` owns {own}, which is too intricate to hold against its parent's"
-                )),
-            })
-    });
-    problems.collect()
+        let owned = child.owns.patterns().join(", ");
+        return Some(format!("`{}` owns {owned}, {problem}", child.name));
+    }
+    None
 }
 
-/// `src/a.py` also covers all below it, which `src/*.py` doesn't, but a name like that means a
-/// file. A child's changes are held to its parent's paths as well, so nothing gets through by this.
-fn as_meant(glob: &Glob) -> Glob {
-    match &glob.0[..] {
-        [file @ .., Segment::Any] if matches!(file.last(), Some(Segment::Literal(name)) if name.rfind('.') > Some(0)) => {
-            Glob(file.to_vec())
-        }
-        _ => glob.clone(),
+/// Takes a name with an extension to mean one file. As a pattern, `src/a.py` also covers all below
+/// it, and so wouldn't lie within `src/*.py`. Nothing gets through by this, since a child's changes
+/// are held to its parent's paths as well.
+fn narrow_to_file(glob: &Glob) -> Glob {
+    let mut narrowed = glob.clone();
+    if let [.., Segment::Literal(name), Segment::AnyDepth] = &glob.segments[..]
+        && name.rfind('.').is_some_and(|dot| dot > 0)
+    {
+        narrowed.segments.pop();
     }
+    narrowed
 }

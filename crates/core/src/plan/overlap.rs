@@ -10,116 +10,140 @@ use crate::pipeline::glob::{Glob, PathSet, Segment, Token};
 /// A walk that gets this large counts as an overlap: taking turns is slow, but never wrong.
 const MAX_STATES: usize = 20_000;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Overlap {
     Disjoint,
+    /// Both sets match this path.
     At(String),
+    /// The patterns are too intricate to tell.
     Undecided,
 }
 
 pub fn overlap(left: &PathSet, right: &PathSet) -> Overlap {
-    let mut found = Overlap::Disjoint;
+    let mut result = Overlap::Disjoint;
     for a in left.include.iter() {
-        for b in right.include.iter().filter(|b| could_meet(a, b)) {
+        for b in right.include.iter().filter(|b| could_overlap(a, b)) {
             let excluded = left.exclude.iter().chain(right.exclude.iter());
-            let excluded = excluded.filter(|glob| could_meet(glob, a) && could_meet(glob, b));
+            let excluded = excluded.filter(|glob| could_overlap(glob, a) && could_overlap(glob, b));
             match Automaton::new([a, b].into_iter().chain(excluded)).search() {
                 Overlap::Disjoint => {}
-                Overlap::Undecided => found = Overlap::Undecided,
-                witness => return witness,
+                Overlap::Undecided => result = Overlap::Undecided,
+                Overlap::At(path) => return Overlap::At(path),
             }
         }
     }
-    found
+    result
 }
 
-/// A quick test of how the two begin and end. False is certain.
-fn could_meet(a: &Glob, b: &Glob) -> bool {
-    let fixed = |pair: &(&Segment, &Segment)| *pair.0 != Segment::Any && *pair.1 != Segment::Any;
-    let heads = a.0.iter().zip(&b.0).take_while(fixed);
-    let tails = a.0.iter().rev().zip(b.0.iter().rev()).take_while(fixed);
-    heads.chain(tails).all(|pair| match pair {
+/// Quickly compares how two globs begin and how they end. Only the answer "no" is certain.
+fn could_overlap(a: &Glob, b: &Glob) -> bool {
+    let are_single = |(a, b): &(&Segment, &Segment)| **a != Segment::AnyDepth && **b != Segment::AnyDepth;
+    let from_start = a.segments.iter().zip(&b.segments);
+    let from_end = a.segments.iter().rev().zip(b.segments.iter().rev());
+    let mut aligned = from_start.take_while(are_single).chain(from_end.take_while(are_single));
+    aligned.all(|pair| match pair {
         (Segment::Literal(a), Segment::Literal(b)) => a == b,
-        (Segment::Wild(a), Segment::Wild(b)) => {
-            agree(a.iter().zip(b)) && agree(a.iter().rev().zip(b.iter().rev()))
+        (Segment::Wildcard(a), Segment::Wildcard(b)) => {
+            agree_up_to_star(a.iter().zip(b)) && agree_up_to_star(a.iter().rev().zip(b.iter().rev()))
         }
         _ => true,
     })
 }
 
-fn agree<'a>(pairs: impl Iterator<Item = (&'a Token, &'a Token)>) -> bool {
+fn agree_up_to_star<'a>(pairs: impl Iterator<Item = (&'a Token, &'a Token)>) -> bool {
     pairs
         .take_while(|(a, b)| **a != Token::Star && **b != Token::Star)
         .all(|pair| !matches!(pair, (Token::Char(a), Token::Char(b)) if a != b))
 }
 
-/// The first two globs must match, and no other may.
+/// Accepts the paths that its first two globs match and no other of its globs does.
 struct Automaton {
-    steps: Vec<Step>,
-    /// Where each glob's steps end.
+    /// The instructions of all the globs, one glob after another.
+    instructions: Vec<Instruction>,
+    /// The position of each glob's `End`.
     ends: Vec<usize>,
 }
 
-enum Step {
+enum Instruction {
     Token(Token),
     Slash,
-    /// Between the segments of a `**`. The next step is `Within`.
-    Between,
-    Within,
+    /// A `**` is between two names here. The next instruction is always `WithinName`.
+    BetweenNames,
+    /// A `**` is in the middle of a name here.
+    WithinName,
     End,
 }
 
-/// The segment read so far, to rule out names that no repository can hold.
+/// Where the walk is, after reading the start of a path.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct WalkState {
+    /// The instructions that can come next, sorted.
+    positions: Vec<usize>,
+    name: NameSoFar,
+}
+
+/// Tracks the name that is being read, to rule out names that no repository can hold.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Name {
+enum NameSoFar {
     Empty,
     Dot,
     DotDot,
     Valid,
 }
 
+impl NameSoFar {
+    /// Returns None if the character would end a name that isn't valid.
+    fn after(self, c: char) -> Option<Self> {
+        match (self, c) {
+            (Self::Valid, '/') => Some(Self::Empty),
+            (_, '/') => None,
+            (Self::Empty, '.') => Some(Self::Dot),
+            (Self::Dot, '.') => Some(Self::DotDot),
+            _ => Some(Self::Valid),
+        }
+    }
+}
+
 impl Automaton {
     fn new<'a>(globs: impl Iterator<Item = &'a Glob>) -> Self {
-        let (mut steps, mut ends) = (Vec::new(), Vec::new());
+        let mut instructions = Vec::new();
+        let mut ends = Vec::new();
         for glob in globs {
-            for segment in &glob.0 {
-                let tokens = match segment {
-                    Segment::Any => {
-                        steps.extend([Step::Between, Step::Within]);
-                        continue;
+            for segment in &glob.segments {
+                match segment {
+                    Segment::AnyDepth => {
+                        instructions.extend([Instruction::BetweenNames, Instruction::WithinName]);
                     }
-                    Segment::Literal(name) => name.chars().map(Token::Char).collect(),
-                    Segment::Wild(tokens) => tokens.clone(),
-                };
-                steps.extend(tokens.into_iter().map(Step::Token).chain([Step::Slash]));
+                    Segment::Literal(name) => {
+                        instructions.extend(name.chars().map(Token::Char).map(Instruction::Token));
+                        instructions.push(Instruction::Slash);
+                    }
+                    Segment::Wildcard(tokens) => {
+                        instructions.extend(tokens.iter().cloned().map(Instruction::Token));
+                        instructions.push(Instruction::Slash);
+                    }
+                }
             }
-            ends.push(steps.len());
-            steps.push(Step::End);
+            ends.push(instructions.len());
+            instructions.push(Instruction::End);
         }
-        Self { steps, ends }
+        Self { instructions, ends }
     }
 
     fn search(&self) -> Overlap {
-        let starts = [0].into_iter().chain(self.ends.iter().map(|end| end + 1));
-        let start = (self.close(starts.take(self.ends.len())), Name::Empty);
         let alphabet = self.alphabet();
         let mut seen = HashSet::new();
-        let mut queue = VecDeque::from([(start, String::new())]);
-        while let Some(((states, name), path)) = queue.pop_front() {
+        let mut queue = VecDeque::from([(self.start(), String::new())]);
+        while let Some((state, path)) = queue.pop_front() {
             for &c in &alphabet {
-                let name = match (name, c) {
-                    (Name::Valid, '/') => Name::Empty,
-                    (_, '/') => continue,
-                    (Name::Empty, '.') => Name::Dot,
-                    (Name::Dot, '.') => Name::DotDot,
-                    _ => Name::Valid,
+                let Some(next) = self.next_state(&state, c) else {
+                    continue;
                 };
-                let next = self.close(states.iter().filter_map(|at| self.after(*at, c)));
-                if c == '/' && self.accepts(&next) {
+                if c == '/' && self.accepts(&next.positions) {
                     return Overlap::At(path);
                 }
-                if self.is_alive(&next) && seen.insert((next.clone(), name)) {
-                    queue.push_back(((next, name), format!("{path}{c}")));
+                if self.can_still_match(&next.positions) && seen.insert(next.clone()) {
+                    queue.push_back((next, format!("{path}{c}")));
                 }
             }
             if seen.len() > MAX_STATES {
@@ -129,67 +153,90 @@ impl Automaton {
         Overlap::Disjoint
     }
 
-    /// One character for each class that the globs can tell apart, the more readable ones first.
+    /// Returns one character for each class of characters that the globs can tell apart. The more
+    /// readable ones come first, so that they make up the path that is found.
     fn alphabet(&self) -> Vec<char> {
-        let mut edges = BTreeSet::from(['\u{1}', '.', '0', 'x']);
-        let mut add = |low: char, high: char| {
-            edges.insert(low);
-            edges.extend((high..=char::MAX).nth(1));
+        let mut class_starts = BTreeSet::from(['\u{1}', '.', '/', '0', 'x']);
+        let mut add_range = |low: char, high: char| {
+            class_starts.insert(low);
+            if let Some(after_high) = (high..=char::MAX).nth(1) {
+                class_starts.insert(after_high);
+            }
         };
-        for step in &self.steps {
-            match step {
-                Step::Token(Token::Char(c)) => add(*c, *c),
-                Step::Token(Token::Class { ranges, .. }) => {
-                    ranges.iter().for_each(|(low, high)| add(*low, *high));
+        for instruction in &self.instructions {
+            match instruction {
+                Instruction::Token(Token::Char(c)) => add_range(*c, *c),
+                Instruction::Token(Token::Class { ranges, .. }) => {
+                    for &(low, high) in ranges {
+                        add_range(low, high);
+                    }
                 }
                 _ => {}
             }
         }
-        edges.insert('/');
-        let mut alphabet = Vec::from_iter(edges);
+        let mut alphabet: Vec<_> = class_starts.into_iter().collect();
         alphabet.sort_by_key(|c| (*c != 'x', !c.is_ascii_alphanumeric(), c.is_control()));
         alphabet
     }
 
-    fn after(&self, at: usize, c: char) -> Option<usize> {
-        match (&self.steps[at], c) {
-            (Step::Slash, '/') => Some(at + 1),
-            (Step::Within, '/') => Some(at - 1),
-            (Step::Slash | Step::End, _) | (_, '/') => None,
-            (Step::Within | Step::Token(Token::Star), _) => Some(at),
-            (Step::Between, _) => Some(at + 1),
-            (Step::Token(token), _) => token.takes(c).then_some(at + 1),
+    fn start(&self) -> WalkState {
+        let after_ends = self.ends.iter().map(|end| end + 1);
+        let starts = std::iter::once(0).chain(after_ends).take(self.ends.len());
+        WalkState {
+            positions: self.with_empty_matches(starts),
+            name: NameSoFar::Empty,
         }
     }
 
-    /// Adds the steps that can be reached without reading a character.
-    fn close(&self, states: impl Iterator<Item = usize>) -> Vec<usize> {
-        let mut closed = Vec::new();
-        for mut at in states {
+    fn next_state(&self, state: &WalkState, c: char) -> Option<WalkState> {
+        let name = state.name.after(c)?;
+        let moved = state.positions.iter().filter_map(|position| self.next_position(*position, c));
+        let positions = self.with_empty_matches(moved);
+        Some(WalkState { positions, name })
+    }
+
+    fn next_position(&self, position: usize, c: char) -> Option<usize> {
+        match (&self.instructions[position], c) {
+            (Instruction::Slash, '/') => Some(position + 1),
+            (Instruction::WithinName, '/') => Some(position - 1),
+            (Instruction::Slash | Instruction::End, _) | (_, '/') => None,
+            (Instruction::WithinName | Instruction::Token(Token::Star), _) => Some(position),
+            (Instruction::BetweenNames, _) => Some(position + 1),
+            (Instruction::Token(token), _) if token.matches(c) => Some(position + 1),
+            (Instruction::Token(_), _) => None,
+        }
+    }
+
+    /// Adds the positions that are reached when a `*` or a `**` matches nothing.
+    fn with_empty_matches(&self, positions: impl Iterator<Item = usize>) -> Vec<usize> {
+        let mut reached = Vec::new();
+        for mut position in positions {
             loop {
-                closed.push(at);
-                at += match self.steps[at] {
-                    Step::Token(Token::Star) => 1,
-                    Step::Between => 2,
+                reached.push(position);
+                match self.instructions[position] {
+                    Instruction::Token(Token::Star) => position += 1,
+                    Instruction::BetweenNames => position += 2,
                     _ => break,
-                };
+                }
             }
         }
-        closed.sort_unstable();
-        closed.dedup();
-        closed
+        reached.sort_unstable();
+        reached.dedup();
+        reached
     }
 
-    fn is_alive(&self, states: &[usize]) -> bool {
-        let has = |from: usize, to: usize| states.iter().any(|at| (from..=to).contains(at));
-        has(0, self.ends[0]) && has(self.ends[0] + 1, self.ends[1])
+    /// Whether neither of the first two globs has failed yet.
+    fn can_still_match(&self, positions: &[usize]) -> bool {
+        let first = 0..=self.ends[0];
+        let second = self.ends[0] + 1..=self.ends[1];
+        positions.iter().any(|position| first.contains(position))
+            && positions.iter().any(|position| second.contains(position))
     }
 
-    fn accepts(&self, states: &[usize]) -> bool {
-        self.ends
-            .iter()
-            .enumerate()
-            .all(|(glob, end)| states.contains(end) == (glob < 2))
+    fn accepts(&self, positions: &[usize]) -> bool {
+        let (required, excluded) = self.ends.split_at(2);
+        required.iter().all(|end| positions.contains(end))
+            && !excluded.iter().any(|end| positions.contains(end))
     }
 }
 
@@ -203,7 +250,7 @@ mod tests {
     use crate::pipeline::glob::Reach;
 
     #[test]
-    fn the_witness_is_a_shortest_common_path() {
+    fn an_overlap_names_a_shortest_common_path() {
         for (left, right, witness) in [
             (&["src/api.*"][..], &["**/*.py"][..], Some("src/api.py")),
             (&["src"], &["src/a/b.rs"], Some("src/a/b.rs")),
@@ -244,65 +291,84 @@ mod tests {
     }
 
     fn set() -> impl Strategy<Value = PathSet> {
-        let patterns = (
-            prop::collection::vec(pattern(), 1..3),
-            prop::collection::vec(pattern(), 0..2),
-        );
-        patterns.prop_map(|(include, exclude)| {
-            let all = Vec::from_iter(
-                include
-                    .into_iter()
-                    .chain(exclude.iter().map(|text| format!("!{text}"))),
-            );
-            PathSet::of(&Vec::from_iter(all.iter().map(String::as_str)))
+        let included = prop::collection::vec(pattern(), 1..3);
+        let excluded = prop::collection::vec(pattern(), 0..2);
+        (included, excluded).prop_map(|(mut patterns, excluded)| {
+            patterns.extend(excluded.iter().map(|text| format!("!{text}")));
+            set_of(&patterns)
         })
     }
 
+    fn set_of(patterns: &[String]) -> PathSet {
+        PathSet::of(&patterns.iter().map(String::as_str).collect::<Vec<_>>())
+    }
+
+    /// Returns every path of up to three of a few names.
     fn paths() -> Vec<String> {
-        let names = ["a", "b", "c", "ab", "ba", ".a", "b.a"].map(String::from);
-        let deeper = |paths: &[String]| {
-            Vec::from_iter(
-                paths
-                    .iter()
-                    .flat_map(|path| names.iter().map(move |name| format!("{path}/{name}"))),
-            )
-        };
-        [names.to_vec(), deeper(&names), deeper(&deeper(&names))].concat()
+        const NAMES: [&str; 7] = ["a", "b", "c", "ab", "ba", ".a", "b.a"];
+        let mut paths = Vec::new();
+        for first in NAMES {
+            paths.push(first.to_string());
+            for second in NAMES {
+                paths.push(format!("{first}/{second}"));
+                paths.extend(NAMES.map(|third| format!("{first}/{second}/{third}")));
+            }
+        }
+        paths
+    }
+
+    fn config() -> ProptestConfig {
+        ProptestConfig {
+            cases: 1000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        }
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(config())]
 
         #[test]
         fn overlap_agrees_with_the_matcher(left in set(), right in set()) {
             let both = |path: &str| left.matches(path.as_bytes()) && right.matches(path.as_bytes());
             match overlap(&left, &right) {
-                Overlap::Disjoint => prop_assert_eq!(paths().into_iter().find(|path| both(path)), None),
-                Overlap::At(witness) => prop_assert!(both(&witness), "{witness}"),
+                Overlap::Disjoint => {
+                    prop_assert_eq!(paths().into_iter().find(|path| both(path)), None);
+                }
+                Overlap::At(path) => prop_assert!(both(&path), "{path}"),
                 Overlap::Undecided => prop_assert!(false, "small patterns are always decided"),
             }
         }
 
         #[test]
-        fn reach_agrees_with_the_matcher_and_patterns_read_back(set in set()) {
+        fn reach_agrees_with_the_matcher(set in set()) {
             for path in paths() {
+                let wrong = if set.matches(path.as_bytes()) { Reach::Nothing } else { Reach::All };
                 for (slash, _) in path.match_indices('/') {
-                    let wrong = if set.matches(path.as_bytes()) { Reach::Nothing } else { Reach::All };
                     prop_assert_ne!(set.reach(&path.as_bytes()[..slash]), wrong, "{}", path);
                 }
             }
-            let texts = set.patterns();
-            prop_assert_eq!(PathSet::of(&Vec::from_iter(texts.iter().map(String::as_str))), set);
         }
 
         #[test]
-        fn the_matcher_agrees_with_globset(head in pattern(), last in select(&["*", "a*", "*.a", "?"][..])) {
+        fn patterns_read_back_as_the_same_set(set in set()) {
+            prop_assert_eq!(set_of(&set.patterns()), set);
+        }
+
+        #[test]
+        fn the_matcher_agrees_with_globset(
+            head in pattern(),
+            last in select(&["*", "a*", "*.a", "?"][..]),
+        ) {
             // globset lets a negated class match `/`, and covers nothing below a plain name.
             let text = format!("{head}/{last}").replace("[!a]", "[bc.]");
-            let theirs = globset::GlobBuilder::new(&text).literal_separator(true).build().unwrap().compile_matcher();
+            let theirs = globset::GlobBuilder::new(&text).literal_separator(true).build();
+            let theirs = theirs.unwrap().compile_matcher();
             let ours = PathSet::of(&[&text]);
             for path in paths() {
-                prop_assert_eq!(ours.matches(path.as_bytes()), theirs.is_match(&path), "{} on {}", text, path);
+                let expected = theirs.is_match(&path);
+                prop_assert_eq!(ours.matches(path.as_bytes()), expected, "{} on {}", text, path);
             }
         }
     }

@@ -1,50 +1,27 @@
-//! The ways in which a small file multiplies.
+//! Each way in which a small file can multiply counts towards the limit on expansion.
 
 use std::collections::BTreeMap;
 
-use super::delegation::{Delegated, Graft, Plans};
-use super::*;
+use super::{Checkout, read};
+use crate::pipeline::delegation::{Delegated, DelegatedPlans, Plans};
+use crate::pipeline::{Definition, Diagnostics};
 
-/// What the nodes of a test need, on the first line of its file.
+/// The first line of each test's pipeline, which gives its nodes all that they need.
 const DEFAULTS: &str = "defaults: {agent: claude, task: t, owns: a, contract: {checks: ok}}\n";
 const LIMIT: &str = "written out in full for each node, the pipeline passes the limit of 256 MiB";
 
-/// The base has 5,000 folders.
-fn read_files(files: &[(&str, &str)]) -> Result<(Definition, Pipeline), Diagnostics> {
-    let root = tempfile::tempdir().unwrap();
-    for (name, text) in files {
-        std::fs::write(root.path().join(name), text).unwrap();
-    }
-    let folders = || Ok((0..5000).map(|number| format!("f{number}")).collect());
-    Definition {
-        file: "p.yaml".into(),
-        ..Definition::default()
-    }
-    .read(root.path(), &folders)
-}
-
-fn read(text: &str) -> Result<Pipeline, Diagnostics> {
-    read_files(&[("p.yaml", text)]).map(|(_, pipeline)| pipeline)
-}
-
-/// The only mistake must be the limit. Returns its file and line.
+/// Asserts that the only diagnostic is about the limit, and returns its file and line.
 #[track_caller]
 fn refused_at<T>(result: Result<T, Diagnostics>) -> String {
-    let mistakes = result.err().expect("it was accepted");
-    assert!(
-        mistakes.total == 1 && mistakes.listed[0].message.contains(LIMIT),
-        "{mistakes}"
-    );
-    let mistake = &mistakes.listed[0];
-    format!(
-        "{}:{}",
-        mistake.file.as_ref().unwrap(),
-        mistake.line.unwrap()
-    )
+    let diagnostics = result.err().expect("it was accepted");
+    assert_eq!(diagnostics.total, 1, "{diagnostics}");
+    let only = &diagnostics.listed[0];
+    assert!(only.message.contains(LIMIT), "{diagnostics}");
+    format!("{}:{}", only.file.as_ref().unwrap(), only.line.unwrap())
 }
 
 fn items(count: usize) -> String {
-    format!("{:?}", Vec::from_iter(0..count))
+    format!("{:?}", (0..count).collect::<Vec<_>>())
 }
 
 fn plain_nodes(count: usize) -> String {
@@ -62,7 +39,9 @@ fn a_task_counts_for_each_item_of_a_list_or_of_dirs() {
     for each in [items(5000), "{dirs: '*'}".into()] {
         let task = kibibytes(1024);
         let text = format!("{DEFAULTS}nodes:\n  n:\n    for_each: {each}\n    task: {task}\n");
-        assert_eq!(refused_at(read(&text)), "p.yaml:5");
+        let mut checkout = Checkout::new(text);
+        checkout.folders = (0..5000).map(|number| format!("f{number}")).collect();
+        assert_eq!(refused_at(checkout.pipeline()), "p.yaml:5");
     }
 }
 
@@ -77,7 +56,8 @@ fn a_need_counts_for_each_node_that_it_stands_for() {
 
 #[test]
 fn a_default_counts_for_each_node() {
-    let (task, nodes) = (kibibytes(1024), plain_nodes(1000));
+    let task = kibibytes(1024);
+let nodes = plain_nodes(1000);
     let text = format!(
         "defaults:\n  agent: claude\n  task: {task}\n  owns: a\n  contract: {{checks: ok}}\nnodes:\n{nodes}"
     );
@@ -85,7 +65,7 @@ fn a_default_counts_for_each_node() {
 }
 
 #[test]
-fn the_objective_params_and_sandbox_count_for_each_node() {
+fn a_top_level_value_counts_for_each_node() {
     let text = kibibytes(100);
     for shared in [
         format!("objective: {text}"),
@@ -98,7 +78,7 @@ fn the_objective_params_and_sandbox_count_for_each_node() {
 }
 
 #[test]
-fn a_contract_file_counts_for_each_node_and_each_item() {
+fn a_contract_file_counts_for_each_node_or_item() {
     let contract = format!("intent: {}\nchecks: ok\n", kibibytes(1024));
     for nodes in [
         plain_nodes(1000),
@@ -108,10 +88,8 @@ fn a_contract_file_counts_for_each_node_and_each_item() {
             "{}nodes:\n{nodes}",
             DEFAULTS.replace("{checks: ok}", "c.yaml")
         );
-        assert_eq!(
-            refused_at(read_files(&[("p.yaml", &text), ("c.yaml", &contract)])),
-            "c.yaml:1"
-        );
+        let checkout = Checkout::new(text).with_file("c.yaml", &contract);
+assert_eq!(refused_at(checkout.pipeline()), "c.yaml:1");
     }
 }
 
@@ -124,13 +102,8 @@ fn the_aliases_of_all_contract_files_count_together() {
     );
     let text =
         format!("{DEFAULTS}nodes:\n  n: {{for_each: [a, b, c], contract: '${{{{ item }}}}'}}");
-    let files = [
-        ("p.yaml", &*text),
-        ("a", &contract),
-        ("b", &contract),
-        ("c", &contract),
-    ];
-    assert_eq!(refused_at(read_files(&files)), "p.yaml:3");
+    let checkout = Checkout::new(text).with_file("a", &contract).with_file("b", &contract).with_file("c", &contract);
+assert_eq!(refused_at(checkout.pipeline()), "p.yaml:3");
 }
 
 #[test]
@@ -145,7 +118,8 @@ fn an_item_counts_each_time_that_it_is_filled_in() {
 
 #[test]
 fn a_param_counts_each_time_that_it_is_filled_in() {
-    let (param, task) = (kibibytes(100), "${{params.p}}".repeat(200));
+    let param = kibibytes(100);
+let task = "${{params.p}}".repeat(200);
     let each = items(20);
     let text = format!(
         "{DEFAULTS}params: {{p: {param}}}\nnodes:\n  n:\n    for_each: {each}\n    task: {task}\n"
@@ -162,13 +136,14 @@ fn a_pattern_counts_with_its_braces_written_out() {
 }
 
 #[test]
-fn a_mistake_that_every_item_repeats_is_listed_beside_the_limit() {
-    let (each, agent) = (items(5000), kibibytes(1024));
+fn an_error_that_every_item_repeats_is_listed_beside_the_limit() {
+    let each = items(5000);
+let agent = kibibytes(1024);
     let text = format!("{DEFAULTS}nodes:\n  n: {{for_each: {each}, agent: {agent}}}\n");
-    let mistakes = read(&text).unwrap_err();
-    assert_eq!(mistakes.total, 2);
-    assert!(mistakes.listed[0].message.contains(LIMIT));
-    assert!(mistakes.listed[1].message.starts_with("unknown agent"));
+    let diagnostics = read(&text).unwrap_err();
+    assert_eq!(diagnostics.total, 2);
+    assert!(diagnostics.listed[0].message.contains(LIMIT));
+    assert!(diagnostics.listed[1].message.starts_with("unknown agent"));
 }
 
 #[test]
@@ -184,8 +159,9 @@ fn plain_nodes_after_a_for_each_count_towards_the_limit_on_nodes() {
 }
 
 #[test]
-fn ten_thousand_ordinary_nodes_and_one_that_needs_them_all_are_accepted() {
-    let (each, task) = (items(10_000), kibibytes(4));
+fn one_node_may_need_ten_thousand_ordinary_ones() {
+    let each = items(10_000);
+let task = kibibytes(4);
     let text = format!(
         "{DEFAULTS}objective: {task}\nnodes:\n  a: {{for_each: {each}, task: {task}, owns: 'src/${{{{ item }}}}/**/*.rs'}}\n  b: {{needs: a}}\n"
     );
@@ -215,7 +191,7 @@ fn a_delegated_plan_past_the_limit_is_refused_alone() {
     let text = format!(
         "{DEFAULTS}nodes:\n  a: {{delegate: true, locks: {lock}}}\n  b: {{delegate: true}}\n"
     );
-    let (definition, _) = read_files(&[("p.yaml", &text)]).unwrap();
+    let (definition, _) = Checkout::new(text).read().unwrap();
     let children = plain_nodes(100).replace("{}", "{task: t, owns: a, contract: {checks: ok}}");
     let text = format!("nodes:\n{children}").into();
     let plan = Delegated {
@@ -224,14 +200,14 @@ fn a_delegated_plan_past_the_limit_is_refused_alone() {
         text,
     };
     let plans = Plans::from([("a".into(), plan.clone()), ("b".into(), plan)]);
-    let mut graft = Graft {
+    let mut delegated = DelegatedPlans {
         plans: &plans,
-        vet: &|_, _, _, _| Vec::new(),
+        validate: |_, _, _, _| Vec::new(),
         refused: BTreeMap::new(),
     };
 
-    let pipeline = definition.parse_with(Some(&mut graft)).unwrap();
+    let pipeline = definition.parse_with(Some(&mut delegated)).unwrap();
     assert_eq!(pipeline.nodes.len(), 102);
-    let refusal = graft.refused.remove(&"a".into()).unwrap();
+    let refusal = delegated.refused.remove(&"a".into()).unwrap();
     assert_eq!(refused_at::<()>(Err(refusal)), "plan.yaml:1");
 }

@@ -1,0 +1,115 @@
+//! Makes the one node of an ad hoc goal, from the flags of `gatework do` and from `gatework.yaml`.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+
+use super::agents::Agents;
+use super::diagnostic::GENERATED_FILE;
+use super::reader::{Fields, Reader};
+use super::yaml::YamlEntry;
+use super::{Check, Command, Node};
+use crate::record::Digest;
+
+pub const DEFAULTS_FILE: &str = "gatework.yaml";
+pub const NO_CHECK: &str = "nothing would check this work";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Sentence)]
+pub struct AdHocGoal {
+    pub task: String,
+    /// Commands, in place of the default contract's checks.
+    #[serde(default)]
+    pub checks: Vec<String>,
+    #[serde(default)]
+    pub owns: Vec<String>,
+    pub agent: Option<String>,
+}
+
+impl AdHocGoal {
+    /// Names the goal after its task, so that the same task gives the same goal.
+    pub(super) fn name(&self) -> String {
+        let first_words: String = self
+            .task
+            .split(|c: char| !c.is_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .take(5)
+            .map(|word| format!("{:.12}-", word.to_lowercase()))
+            .collect();
+        let hash = Digest::of([self.task.trim()]).short();
+        format!("{first_words}{hash:.6}")
+    }
+
+    /// Writes the node as YAML, so that it is read and checked like any other. The task in it is a
+    /// placeholder until [`Self::apply_to`].
+    pub(super) fn node_entries(
+        &self,
+        reader: &mut Reader,
+        defaults: Option<&Fields>,
+        agents: &Agents,
+    ) -> Option<Rc<[YamlEntry]>> {
+        let has_default = |key| defaults.is_some_and(|defaults| defaults.get(key).is_some());
+        let mut node = json!({"task": "-"});
+        if !has_default("contract") {
+            if self.checks.is_empty() {
+                let hint = format!(
+                    "give --check CMD, or `defaults: {{contract: FILE}}` in {DEFAULTS_FILE}"
+                );
+                reader.report_with_hint(None, NO_CHECK, hint);
+                return None;
+            }
+            node["contract"] = json!({"checks": self.checks});
+        }
+        if !self.owns.is_empty() {
+            node["owns"] = json!(self.owns);
+        } else if !has_default("owns") {
+            node["owns"] = json!("**");
+        }
+        if let Some(agent) = &self.agent {
+            node["agent"] = json!(agent);
+        } else if !has_default("agent") {
+            node["agent"] = json!(only_agent(reader, agents)?);
+        }
+        let nodes = reader.parse(GENERATED_FILE, format!("{:#}", json!({"work": node})))?;
+        reader.entries(&nodes, "the node")
+    }
+
+    /// Sets the task to the user's text as it is, with no placeholder filled in. The user's checks
+    /// replace the default contract's, but what that contract protects stays protected.
+    pub(super) fn apply_to(&self, reader: &mut Reader, node: &mut Node) {
+        node.task = self.task.trim().into();
+        if node.task.is_empty() || self.checks.iter().any(|check| check.trim().is_empty()) {
+            reader.report(None, "the task or a check is empty");
+        }
+        if self.checks.is_empty() {
+            return;
+        }
+        let contract = Arc::make_mut(&mut node.contract);
+        contract.checks = self
+            .checks
+            .iter()
+            .filter_map(|script| reader.check_argument(script.trim().into(), None, "a check"))
+            .map(|script| Check::with_defaults(Command::Shell(script)))
+            .collect();
+        contract.reviews.clear();
+    }
+}
+
+/// If exactly one agent is declared, the user needn't choose it.
+fn only_agent<'a>(reader: &mut Reader, agents: &'a Agents) -> Option<&'a String> {
+    match agents.declared.len() {
+        0 => {
+            let message = format!(
+                "no agent is declared: give --agent claude or --agent codex, or put `agents` into \
+                 {DEFAULTS_FILE}"
+            );
+            reader.fail(None, message)
+        }
+        1 => agents.declared.keys().next(),
+        _ => reader.fail(None, "no agent is chosen: give --agent, or a default one"),
+    }
+}

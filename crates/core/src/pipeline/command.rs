@@ -1,0 +1,50 @@
+//! A command as a pipeline gives it, and the arguments that run it.
+
+use std::fmt;
+
+use crate::text::shell_word;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    /// A script for `sh -c`.
+    Shell(String),
+    /// A program and its arguments.
+    Exec(Vec<String>),
+}
+
+impl Command {
+    pub fn argv(&self) -> Vec<String> {
+        match self {
+            Self::Shell(script) => vec!["/bin/sh".into(), "-c".into(), script.clone()],
+            Self::Exec(words) => words.clone(),
+        }
+    }
+
+    /// Like [`Self::argv`], with extra arguments that no shell parses.
+    pub fn argv_with(&self, extra: Vec<String>) -> Vec<String> {
+        let mut argv = match self {
+            Self::Shell(script) if !extra.is_empty() => {
+                let mut argv = Self::Shell(format!("{script} \"$@\"")).argv();
+                // The first argument after a script becomes its `$0`.
+                argv.push("sh".into());
+                argv
+            }
+            _ => self.argv(),
+        };
+        argv.extend(extra);
+        argv
+    }
+}
+
+/// Shows the command as one would type it into a shell.
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Shell(script) => f.write_str(script),
+            Self::Exec(words) => {
+                let quoted: Vec<_> = words.iter().map(|word| shell_word(word)).collect();
+                f.write_str(&quoted.join(" "))
+            }
+        }
+    }
+}
