@@ -1,33 +1,55 @@
-//! Reads a handoff. Models are loose with JSON, so any shape whose meaning is plain will do.
-
-use serde_json::Value;
+//! Reads a handoff, and the JSON of other files that a model writes. Models are loose with JSON, so
+//! any shape whose meaning is clear will do.
 
 use gatework_core::record::Handoff;
 use gatework_core::secrets::Secrets;
+use gatework_core::text::decode;
+use serde_json::Value;
 
 pub const MAX_BYTES: usize = 256 << 10;
 
-/// A model may put a code fence around a file's whole content.
+pub fn parse(bytes: &[u8], secrets: &Secrets) -> Result<Handoff, String> {
+    let json = masked_json(bytes, secrets)?;
+    let summary = json["summary"].as_str().unwrap_or_default().trim();
+    if summary.is_empty() {
+        return Err("it is not a JSON object with a `summary`".into());
+    }
+    Ok(Handoff {
+        summary: summary.into(),
+        interfaces: text_list(&json["interfaces"]),
+        checks: text_list(&json["checks"]),
+        risks: text_list(&json["risks"]),
+        evidence: text_list(&json["evidence"]),
+    })
+}
+
+/// Removes the code fence that a model may put around a file's whole content.
 pub fn unfenced(text: &str) -> &str {
-    let inside = text
-        .trim()
-        .strip_prefix("```")
-        .and_then(|rest| rest.split_once('\n')?.1.strip_suffix("```"));
-    inside.unwrap_or(text)
+    if let Some(opened) = text.trim().strip_prefix("```")
+        && let Some((_language, rest)) = opened.split_once('\n')
+        && let Some(inside) = rest.strip_suffix("```")
+    {
+        return inside;
+    }
+    text
 }
 
-/// Masked once it is parsed and written again, since JSON has several ways to spell a character.
-pub fn json(bytes: &[u8], secrets: &Secrets) -> Result<Value, String> {
+/// Parses JSON and masks the secrets in it. JSON has several ways to spell a character, so the text
+/// is parsed and written again before it is masked.
+pub fn masked_json(bytes: &[u8], secrets: &Secrets) -> Result<Value, String> {
     let parse = |text: &str| {
-        serde_json::from_str::<Value>(text)
-            .map_err(|error| format!("it is not valid JSON: {error}"))
+        serde_json::from_str::<Value>(text).map_err(|error| format!("it is not valid JSON: {error}"))
     };
-    let plain = parse(unfenced(&encoding_rs::UTF_8.decode(bytes).0))?;
-    parse(&secrets.mask(&plain.to_string()))
+    let unmasked = parse(unfenced(&decode(bytes).text))?;
+    parse(&secrets.mask(&unmasked.to_string()))
 }
 
-pub fn texts(value: &Value) -> Vec<String> {
-    let as_text = |item: &Value| item.as_str().map_or_else(|| item.to_string(), String::from);
+/// Reads a list of texts. One value will do for a list, and a value that isn't text is kept as JSON.
+pub fn text_list(value: &Value) -> Vec<String> {
+    let as_text = |item: &Value| match item {
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
     match value {
         Value::Null => Vec::new(),
         Value::Array(items) => items.iter().map(as_text).collect(),
@@ -35,46 +57,36 @@ pub fn texts(value: &Value) -> Vec<String> {
     }
 }
 
-pub fn parse(bytes: &[u8], secrets: &Secrets) -> Result<Handoff, String> {
-    let json = json(bytes, secrets)?;
-    let summary = json["summary"]
-        .as_str()
-        .map(str::trim)
-        .filter(|summary| !summary.is_empty());
-    let list = |key: &str| texts(&json[key]);
-    Ok(Handoff {
-        summary: summary
-            .ok_or("it is not a JSON object with a `summary`")?
-            .into(),
-        interfaces: list("interfaces"),
-        checks: list("checks"),
-        risks: list("risks"),
-        evidence: list("evidence"),
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn read(text: &str) -> Result<Handoff, String> {
+        parse(text.as_bytes(), &Secrets::default())
+    }
+
     #[test]
-    fn a_loose_handoff_is_read_and_a_meaningless_one_is_not() {
-        let handoff = parse("\u{feff}{\"summary\": \"Did it\", \"risks\": \"one\", \"checks\": [{\"a\": 1}], \"x\": 1}".as_bytes(), &Secrets::default()).unwrap();
-        assert_eq!(
-            (handoff.risks, handoff.checks),
-            (vec!["one".into()], vec![r#"{"a":1}"#.into()])
-        );
+    fn a_loose_handoff_is_read() {
+        let text = r#"{"summary": "Did it", "risks": "one", "checks": [{"a": 1}], "x": 1}"#;
+        let handoff = read(text).unwrap();
+        assert_eq!(handoff.risks, ["one"]);
+        assert_eq!(handoff.checks, [r#"{"a":1}"#]);
+    }
+
+    #[test]
+    fn a_handoff_may_start_with_a_byte_order_mark() {
+        let handoff = read("\u{feff}{\"summary\": \"Did it\"}").unwrap();
+        assert_eq!(handoff.summary, "Did it");
+    }
+
+    #[test]
+    fn a_meaningless_handoff_is_refused() {
         for (text, problem) in [
             ("Done!", "not valid JSON"),
             ("[]", "`summary`"),
             (r#"{"summary": " "}"#, "`summary`"),
         ] {
-            assert!(
-                parse(text.as_bytes(), &Secrets::default())
-                    .unwrap_err()
-                    .contains(problem),
-                "{text}"
-            );
+            assert!(read(text).unwrap_err().contains(problem), "{text}");
         }
     }
 }

@@ -1,91 +1,85 @@
-//! Claude Code, in print mode.
+//! Runs Claude Code in print mode, and follows its stream of JSON events.
 
 use std::collections::HashMap;
 
+use gatework_core::record::{Usage, rounded};
 use serde_json::{Value, json};
 
-use super::{Invocation, Listener, by_status, option, reach, text, words};
+use super::{
+    ArgumentList, Invocation, Listener, ending_before_session, ending_for_status, items, text,
+    tool_request, workspace_relative,
+};
 use crate::agent::ProcessEnding;
 use crate::agent::monitor::Monitor;
-use gatework_core::record::{Usage, rounded};
 
 pub const VARIABLES: &[(&str, &str)] = &[
     // With the project's settings off, its CLAUDE.md is read only as that of an added folder.
     ("CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD", "1"),
-    // It would try ten times, even with a refused key. gatework does the backing off.
+    // Claude Code would try ten times, even with a refused key. gatework does the backing off.
     ("CLAUDE_CODE_MAX_RETRIES", "2"),
 ];
-/// `--dangerously-skip-permissions` is refused for root.
-const TOOLS: &str =
+/// The tools are listed because `--dangerously-skip-permissions` is refused for root.
+const ALLOWED_TOOLS: &str =
     "Bash,Edit,Write,Read,Glob,Grep,NotebookEdit,WebFetch,WebSearch,Agent,Skill,mcp__gatework";
-const LOGIN: &str = "run `claude` and log in, or set ANTHROPIC_API_KEY";
+const LOGIN_HINT: &str = "run `claude` and log in, or set ANTHROPIC_API_KEY";
+/// The first of these keys that a tool's input has says best what the tool is used on.
+const TOOL_SUBJECT_KEYS: &[&str] = &[
+    "command",
+    "file_path",
+    "notebook_path",
+    "pattern",
+    "url",
+    "query",
+    "description",
+    "key",
+    "name",
+    "to",
+];
 
-/// The workspace's own settings and MCP servers are off: an earlier attempt may have written them.
-pub fn arguments(call: &Invocation) -> Vec<String> {
-    [
-        words("-p --output-format stream-json --verbose --include-partial-messages"),
-        words("--strict-mcp-config --setting-sources user --permission-mode dontAsk"),
-        option("--allowedTools", Some(TOOLS)),
-        option("--add-dir", Some(call.folder.workspace().display())),
-        option("--add-dir", Some(call.folder.papers().display())),
-        option("--mcp-config", call.mcp.map(|program| json!({"mcpServers": {"gatework": {"command": program, "args": ["mcp"], "alwaysLoad": true}}}))),
-        option("--model", call.agent.model.as_ref()),
-        option("--resume", call.session),
-        option("--max-budget-usd", call.allowance.map(|usd| format!("{:.6}", usd.max(1e-6)))),
-        call.agent.args.clone(),
-    ]
-    .concat()
+pub fn arguments(invocation: &Invocation) -> Vec<String> {
+    let mut arguments = ArgumentList::default();
+    arguments.add_words("-p --output-format stream-json --verbose --include-partial-messages");
+    // The workspace's own settings and MCP servers are off: an earlier attempt may have written them.
+    arguments.add_words("--strict-mcp-config --setting-sources user --permission-mode dontAsk");
+    arguments.add_option("--allowedTools", ALLOWED_TOOLS);
+    arguments.add_option("--add-dir", invocation.folder.workspace().display());
+    arguments.add_option("--add-dir", invocation.folder.papers().display());
+    if let Some(program) = invocation.mcp {
+        let server = json!({"command": program, "args": ["mcp"], "alwaysLoad": true});
+        arguments.add_option("--mcp-config", json!({"mcpServers": {"gatework": server}}));
+    }
+    if let Some(model) = &invocation.agent.model {
+        arguments.add_option("--model", model);
+    }
+    if let Some(session) = invocation.session {
+        arguments.add_option("--resume", session);
+    }
+    if let Some(usd) = invocation.allowance {
+        arguments.add_option("--max-budget-usd", format!("{:.6}", usd.max(1e-6)));
+    }
+    arguments.add_all(&invocation.agent.args);
+    arguments.into_vec()
 }
 
 #[derive(Default)]
-pub struct Claude {
-    /// By the id of each reply of the model.
+pub struct ClaudeListener {
+    /// The usage of each reply of the model, by the reply's id.
     replies: HashMap<String, Usage>,
-    streaming: String,
-    /// The kind of the last API error.
-    error: String,
+    /// The id of the reply that is being streamed.
+    streaming_id: String,
+    /// The kind of API error that the last reply had. It is empty if there was none.
+    api_error: String,
 }
 
-impl Listener for Claude {
-    fn hear(&mut self, event: &Value, monitor: &mut Monitor) {
-        let (message, part) = (&event["message"], &event["event"]);
-        match (text(&event["type"]), text(&event["subtype"])) {
-            ("system", "init") => monitor.begin(text(&event["session_id"])),
-            ("system", "api_retry") => monitor.say(&format!(
-                "the API failed ({}); trying again",
-                text(&event["error"])
-            )),
-            ("stream_event", _) if part["type"] == "message_start" => {
-                self.streaming = text(&part["message"]["id"]).into();
-                self.count(self.streaming.clone(), &part["message"]["usage"], monitor);
-            }
-            ("stream_event", _) if part["type"] == "message_delta" => {
-                self.count(self.streaming.clone(), &part["usage"], monitor)
-            }
-            ("assistant", _) => {
-                self.error = text(&event["error"]).into();
-                if self.error.is_empty() {
-                    self.count(text(&message["id"]).into(), &message["usage"], monitor);
-                }
-                for block in blocks(message) {
-                    monitor.say(&described(block));
-                    monitor.tool_began(
-                        text(&block["id"]),
-                        reach(text(&block["name"]), &block["input"]),
-                    );
-                }
-            }
-            ("user", _) => {
-                for result in blocks(message).filter(|block| block["type"] == "tool_result") {
-                    monitor.tool_ended(text(&result["tool_use_id"]));
-                    let parts = blocks(result)
-                        .map(|part| text(&part["text"]))
-                        .chain(result["content"].as_str());
-                    monitor.quote(&Vec::from_iter(parts).join("\n"));
-                }
-            }
-            ("result", _) => {
-                settle(event, monitor);
+impl Listener for ClaudeListener {
+    fn on_event(&mut self, event: &Value, monitor: &mut Monitor) {
+        match text(&event["type"]) {
+            "system" => on_system_event(event, monitor),
+            "stream_event" => self.on_stream_event(&event["event"], monitor),
+            "assistant" => self.on_reply(event, monitor),
+            "user" => on_tool_results(&event["message"], monitor),
+            "result" => {
+                record_final_usage(event, monitor);
                 monitor.account = Some(self.ending(event, monitor));
             }
             _ => {}
@@ -93,149 +87,187 @@ impl Listener for Claude {
     }
 }
 
-impl Claude {
-    fn count(&mut self, id: String, usage: &Value, monitor: &mut Monitor) {
-        let reply = self.replies.entry(id).or_default();
-        *reply = larger(*reply, tokens(usage, SNAKE));
-        monitor.usage = larger(
-            monitor.usage,
-            self.replies
-                .values()
-                .fold(Usage::default(), |sum, reply| sum.and(*reply)),
-        );
+impl ClaudeListener {
+    fn on_stream_event(&mut self, event: &Value, monitor: &mut Monitor) {
+        let usage = match text(&event["type"]) {
+            "message_start" => {
+                self.streaming_id = text(&event["message"]["id"]).into();
+                &event["message"]["usage"]
+            }
+            "message_delta" => &event["usage"],
+            _ => return,
+        };
+        self.record_reply_usage(self.streaming_id.clone(), usage, monitor);
     }
 
-    /// An API error comes with the subtype `success`.
+    fn on_reply(&mut self, event: &Value, monitor: &mut Monitor) {
+        let message = &event["message"];
+        self.api_error = text(&event["error"]).into();
+        if self.api_error.is_empty() {
+            self.record_reply_usage(text(&message["id"]).into(), &message["usage"], monitor);
+        }
+        for block in items(&message["content"]) {
+            monitor.say(&describe_block(block));
+            let request = tool_request(text(&block["name"]), &block["input"]);
+            monitor.tool_began(text(&block["id"]), request);
+        }
+    }
+
+    /// A reply's usage is reported several times as it grows, so its largest figures count.
+    fn record_reply_usage(&mut self, id: String, usage: &Value, monitor: &mut Monitor) {
+        let reply = self.replies.entry(id).or_default();
+        *reply = max_usage(*reply, parse_tokens(usage, API_TOKEN_KEYS));
+        let total = self.replies.values().copied().fold(Usage::default(), Usage::and);
+        monitor.usage = max_usage(monitor.usage, total);
+    }
+
     fn ending(&self, result: &Value, monitor: &Monitor) -> ProcessEnding {
-        let errors = result["errors"].as_array().into_iter().flatten().map(text);
-        let said = Vec::from_iter(result["result"].as_str().into_iter().chain(errors)).join("; ");
-        let (subtype, reason) = (text(&result["subtype"]), text(&result["terminal_reason"]));
-        let status = result["api_error_status"].as_u64().or(match &*self.error {
+        let subtype = text(&result["subtype"]);
+        if subtype == "error_max_budget_usd" {
+            return ProcessEnding::Overspent;
+        }
+        // The subtype isn't enough, since an API error comes with the subtype `success`.
+        let has_failed = result["is_error"] == true
+            || text(&result["terminal_reason"]).starts_with("aborted")
+            || subtype.starts_with("error");
+        if !has_failed {
+            return ProcessEnding::Code(0);
+        }
+        if result["startup_failure_reason"] == "resume_target_not_found" {
+            return ProcessEnding::NoSession;
+        }
+        let message = error_message(result);
+        if let Some(status) = self.http_status(result) {
+            return ending_for_status(status, &message, LOGIN_HINT, monitor);
+        }
+        if monitor.session.is_none() {
+            return ending_before_session(&message, monitor);
+        }
+        let reason = if message.is_empty() { subtype } else { &message };
+        ProcessEnding::Failed(format!("gave up ({reason})"))
+    }
+
+    /// Returns the status of an API error, or else the status that its kind stands for.
+    fn http_status(&self, result: &Value) -> Option<u64> {
+        if let Some(status) = result["api_error_status"].as_u64() {
+            return Some(status);
+        }
+        match self.api_error.as_str() {
             "authentication_failed" => Some(401),
             "billing_error" => Some(402),
             "invalid_request" => Some(400),
             "rate_limit" => Some(429),
-            _ => (reason == "api_error").then_some(503),
-        });
-        match status {
-            _ if subtype == "error_max_budget_usd" => ProcessEnding::Overspent,
-            _ if result["is_error"] != true
-                && !reason.starts_with("aborted")
-                && !subtype.starts_with("error") =>
-            {
-                ProcessEnding::Code(0)
-            }
-            _ if result["startup_failure_reason"] == "resume_target_not_found" => {
-                ProcessEnding::NoSession
-            }
-            Some(status) => by_status(status, &said, LOGIN, monitor),
-            None if monitor.session.is_none() && monitor.earlier.is_some() => {
-                ProcessEnding::NoSession
-            }
-            None if monitor.session.is_none() => {
-                ProcessEnding::Refused(format!("its program didn't begin ({said})"))
-            }
-            None => ProcessEnding::Failed(format!(
-                "gave up ({})",
-                if said.is_empty() { subtype } else { &said }
-            )),
+            _ if result["terminal_reason"] == "api_error" => Some(503),
+            _ => None,
         }
     }
 }
 
-const SNAKE: [&str; 4] = [
+fn on_system_event(event: &Value, monitor: &mut Monitor) {
+    match text(&event["subtype"]) {
+        "init" => monitor.begin(text(&event["session_id"])),
+        "api_retry" => {
+            let error = text(&event["error"]);
+            monitor.say(&format!("the API failed ({error}); trying again"));
+        }
+        _ => {}
+    }
+}
+
+fn on_tool_results(message: &Value, monitor: &mut Monitor) {
+    for block in items(&message["content"]) {
+        if block["type"] != "tool_result" {
+            continue;
+        }
+        monitor.tool_ended(text(&block["tool_use_id"]));
+        let content = &block["content"];
+        if let Some(output) = content.as_str() {
+            monitor.quote(output);
+        } else {
+            let parts: Vec<_> = items(content).iter().map(|part| text(&part["text"])).collect();
+            monitor.quote(&parts.join("\n"));
+        }
+    }
+}
+
+fn error_message(result: &Value) -> String {
+    let errors = items(&result["errors"]).iter().map(text);
+    let parts: Vec<_> = result["result"].as_str().into_iter().chain(errors).collect();
+    parts.join("; ")
+}
+
+/// Describes a block of a reply in one line: its text, or the tool that it calls.
+fn describe_block(block: &Value) -> String {
+    let tool = text(&block["name"]);
+    if tool.is_empty() {
+        return text(&block["text"]).into();
+    }
+    let subject = TOOL_SUBJECT_KEYS.iter().find_map(|key| block["input"][key].as_str());
+    if tool == "Bash"
+        && let Some(command) = subject
+    {
+        return format!("$ {command}");
+    }
+    let subject = subject.unwrap_or_default();
+    match tool.strip_prefix("mcp__") {
+        Some(tool) => format!("{} {subject}", tool.replace("__", " ")),
+        None => format!("{tool} {}", workspace_relative(subject)),
+    }
+}
+
+/// In a result, the cost and `modelUsage` are those of the whole conversation, with its subagents.
+/// `usage` is that of this start, without them.
+fn record_final_usage(result: &Value, monitor: &mut Monitor) {
+    if monitor.session.is_none() {
+        return;
+    }
+    let mut conversation = Usage::default();
+    if let Some(models) = result["modelUsage"].as_object() {
+        for model in models.values() {
+            conversation = conversation.and(parse_tokens(model, MODEL_TOKEN_KEYS));
+        }
+    }
+    let cost = result["total_cost_usd"].as_f64();
+    conversation.usd = cost.filter(|usd| *usd >= 0.0).map(rounded);
+    let with_subagents = monitor.total(conversation);
+    let without_subagents = parse_tokens(&result["usage"], API_TOKEN_KEYS);
+    monitor.usage = max_usage(max_usage(monitor.usage, without_subagents), with_subagents);
+}
+
+/// The keys of the token counts, in the order that [`parse_tokens`] takes them.
+const API_TOKEN_KEYS: [&str; 4] = [
     "input_tokens",
     "cache_creation_input_tokens",
     "cache_read_input_tokens",
     "output_tokens",
 ];
-const CAMEL: [&str; 4] = [
+/// The same keys, as `modelUsage` spells them.
+const MODEL_TOKEN_KEYS: [&str; 4] = [
     "inputTokens",
     "cacheCreationInputTokens",
     "cacheReadInputTokens",
     "outputTokens",
 ];
 
-/// Its input leaves out what a cache gave or took.
-fn tokens(usage: &Value, keys: [&str; 4]) -> Usage {
-    let [fresh, written, cached, output] = keys.map(|key| usage[key].as_u64());
-    let input_tokens = [fresh, written, cached]
-        .into_iter()
-        .flatten()
-        .reduce(u64::saturating_add);
+/// Claude's count of input leaves out what a cache took or gave, and gatework's includes it.
+fn parse_tokens(usage: &Value, keys: [&str; 4]) -> Usage {
+    let [uncached, cache_written, cache_read, output] = keys.map(|key| usage[key].as_u64());
+    let inputs = [uncached, cache_written, cache_read].into_iter().flatten();
     Usage {
-        input_tokens,
-        cached_input_tokens: cached,
+        input_tokens: inputs.reduce(u64::saturating_add),
+        cached_input_tokens: cache_read,
         output_tokens: output,
         ..Usage::default()
     }
 }
 
-fn larger(a: Usage, b: Usage) -> Usage {
+/// Takes the larger of each count of tokens, and the newer cost.
+fn max_usage(old: Usage, new: Usage) -> Usage {
     Usage {
-        input_tokens: a.input_tokens.max(b.input_tokens),
-        cached_input_tokens: a.cached_input_tokens.max(b.cached_input_tokens),
-        output_tokens: a.output_tokens.max(b.output_tokens),
-        usd: b.usd.or(a.usd),
-        ..a
-    }
-}
-
-/// The cost and `modelUsage` are of the whole conversation, with its subagents. `usage` is of this
-/// start, without them.
-fn settle(result: &Value, monitor: &mut Monitor) {
-    if monitor.session.is_none() {
-        return;
-    }
-    let models = result["modelUsage"]
-        .as_object()
-        .into_iter()
-        .flat_map(|models| models.values());
-    let total = models.fold(Usage::default(), |sum, model| sum.and(tokens(model, CAMEL)));
-    let usd = result["total_cost_usd"]
-        .as_f64()
-        .filter(|usd| *usd >= 0.0)
-        .map(rounded);
-    let share = monitor.total(Usage { usd, ..total });
-    monitor.usage = larger(
-        larger(monitor.usage, tokens(&result["usage"], SNAKE)),
-        share,
-    );
-}
-
-fn blocks(message: &Value) -> impl Iterator<Item = &Value> {
-    message["content"].as_array().into_iter().flatten()
-}
-
-fn described(block: &Value) -> String {
-    let keys = [
-        "command",
-        "file_path",
-        "notebook_path",
-        "pattern",
-        "url",
-        "query",
-        "description",
-        "key",
-        "name",
-        "to",
-    ];
-    let subject = keys.iter().find_map(|key| block["input"][key].as_str());
-    match (text(&block["name"]), subject) {
-        ("", _) => text(&block["text"]).into(),
-        ("Bash", Some(command)) => format!("$ {command}"),
-        (tool, subject) if let Some(tool) = tool.strip_prefix("mcp__") => {
-            format!(
-                "{} {}",
-                tool.replace("__", " "),
-                subject.unwrap_or_default()
-            )
-        }
-        (tool, subject) => format!(
-            "{tool} {}",
-            subject.map_or("", |path| path
-                .split_once("/workspace/")
-                .map_or(path, |(_, own)| own))
-        ),
+        input_tokens: old.input_tokens.max(new.input_tokens),
+        cached_input_tokens: old.cached_input_tokens.max(new.cached_input_tokens),
+        output_tokens: old.output_tokens.max(new.output_tokens),
+        usd: new.usd.or(old.usd),
+        ..old
     }
 }

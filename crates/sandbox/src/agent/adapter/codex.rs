@@ -1,248 +1,281 @@
-//! Codex, through `codex exec`.
+//! Runs Codex through `codex exec`, and follows its JSON events and its session file.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
+use gatework_core::pipeline::Isolation;
+use gatework_core::record::{ToolKind, Usage};
 use serde_json::{Value, json};
 
-use super::{Invocation, Listener, by_status, option, reach, text, words};
+use super::{
+    ArgumentList, Invocation, Listener, ending_for_status, items, request_in, text, tool_request,
+    workspace_relative,
+};
 use crate::agent::ProcessEnding;
 use crate::agent::monitor::Monitor;
-use gatework_core::pipeline::Isolation;
-use gatework_core::record::Usage;
 
-const LOGIN: &str = "run `codex login`, or set CODEX_API_KEY";
+const LOGIN_HINT: &str = "run `codex login`, or set CODEX_API_KEY";
+/// Session files lie this deep, in folders for the year, the month and the day.
+const SESSION_FOLDER_DEPTH: usize = 3;
+/// Each HTTP status, with the phrases by which an error message implies it.
+const STATUS_PHRASES: &[(u64, &[&str])] = &[
+    (401, &["unauthorized", "sign in", "log in", "missing environment variable"]),
+    (402, &["quota"]),
+    (429, &["rate limit", "usage limit"]),
+    (
+        503,
+        &[
+            "high demand",
+            "at capacity",
+            "overloaded",
+            "connection",
+            "stream disconnected",
+            "error sending request",
+            "timed out",
+        ],
+    ),
+    (400, &["invalid_request", "context window"]),
+];
 
-/// Its own sandbox is read-only unless told otherwise, and doesn't work inside another.
-pub fn arguments(call: &Invocation) -> Vec<String> {
-    let sandbox = match call.isolation != Isolation::None {
-        true => words("--dangerously-bypass-approvals-and-sandbox"),
-        false => [
-            words("-s workspace-write -c sandbox_workspace_write.network_access=true"),
-            option("--add-dir", Some(call.folder.papers().display())),
-        ]
-        .concat(),
-    };
-    [
-        words("exec --json --skip-git-repo-check -c features.unbounded_connection_retries=false"),
-        sandbox,
-        option("-c", call.mcp.map(|program| board(call, program))),
-        option("--model", call.agent.model.as_ref()),
-        call.agent.args.clone(),
-        option("resume", call.session),
-        words("-"),
-    ]
-    .concat()
+pub fn arguments(invocation: &Invocation) -> Vec<String> {
+    let mut arguments = ArgumentList::default();
+    arguments.add_words("exec --json --skip-git-repo-check");
+    arguments.add_option("-c", "features.unbounded_connection_retries=false");
+    // Codex's own sandbox is read-only unless told otherwise, and doesn't work inside another.
+    if invocation.isolation == Isolation::None {
+        arguments.add_words("-s workspace-write -c sandbox_workspace_write.network_access=true");
+        arguments.add_option("--add-dir", invocation.folder.papers().display());
+    } else {
+        arguments.add_words("--dangerously-bypass-approvals-and-sandbox");
+    }
+    if let Some(program) = invocation.mcp {
+        arguments.add_option("-c", board_server_setting(invocation, program));
+    }
+    if let Some(model) = &invocation.agent.model {
+        arguments.add_option("--model", model);
+    }
+    arguments.add_all(&invocation.agent.args);
+    if let Some(session) = invocation.session {
+        arguments.add_option("resume", session);
+    }
+    // The brief comes on standard input.
+    arguments.add_words("-");
+    arguments.into_vec()
 }
 
-/// A server gets only the variables that are listed. An image may be unable to run this one.
-fn board(call: &Invocation, program: &Path) -> String {
-    let (command, names) = (
-        json!(program),
-        json!(Vec::from_iter(call.environment.keys())),
-    );
-    let required = call.isolation != Isolation::Container;
-    format!(
-        r#"mcp_servers.gatework={{command={command},args=["mcp"],env_vars={names},required={required},default_tools_approval_mode="approve",tool_timeout_sec=86400}}"#
-    )
+/// Returns the TOML that makes the board one of Codex's MCP servers.
+fn board_server_setting(invocation: &Invocation, program: &Path) -> String {
+    // A server gets only the variables that are listed.
+    let variables: Vec<_> = invocation.environment.keys().collect();
+    // A container's image may be unable to run the server, and Codex must then go on without it.
+    let is_required = invocation.isolation != Isolation::Container;
+    let settings = [
+        format!("command={}", json!(program)),
+        r#"args=["mcp"]"#.into(),
+        format!("env_vars={}", json!(variables)),
+        format!("required={is_required}"),
+        r#"default_tools_approval_mode="approve""#.into(),
+        "tool_timeout_sec=86400".into(),
+    ];
+    format!("mcp_servers.gatework={{{}}}", settings.join(","))
 }
 
-/// It prints its tokens only at the end of a turn that went well, but keeps a running count in the
-/// conversation's file.
-pub struct Codex {
+/// Codex prints its tokens only at the end of a turn that went well. It keeps a running count in the
+/// session's file, so that is followed too.
+pub struct CodexListener {
     home: Option<PathBuf>,
-    rollout: Option<BufReader<File>>,
-    line: Vec<u8>,
+    session_file: Option<BufReader<File>>,
+    /// The start of a line whose end Codex hasn't written yet.
+    partial_line: Vec<u8>,
 }
 
-impl Codex {
+impl CodexListener {
     pub fn new(home: Option<PathBuf>) -> Self {
         Self {
             home,
-            rollout: None,
-            line: Vec::new(),
+            session_file: None,
+            partial_line: Vec::new(),
         }
+    }
+
+    fn open_session_file(&self, monitor: &Monitor) -> Option<BufReader<File>> {
+        let sessions = self.home.as_ref()?.join("sessions");
+        let suffix = format!("{}.jsonl", monitor.session.as_ref()?.id);
+        let path = find_newest(&sessions, &suffix, SESSION_FOLDER_DEPTH)?;
+        File::open(path).ok().map(BufReader::new)
     }
 }
 
-impl Listener for Codex {
-    fn hear(&mut self, event: &Value, monitor: &mut Monitor) {
-        let item = &event["item"];
-        if text(&event["type"]).starts_with("item.") {
-            let reached = match text(&item["type"]) {
-                "command_execution" => reach(
-                    "",
-                    &json!({"command": without_shell(text(&item["command"]))}),
-                ),
-                "mcp_tool_call" => reach(
-                    &format!("mcp__{}__{}", text(&item["server"]), text(&item["tool"])),
-                    &item["arguments"],
-                ),
-                _ => reach("", item),
-            };
-            monitor.tool_began(text(&item["id"]), reached);
-            if event["type"] == "item.completed" {
-                monitor.tool_ended(text(&item["id"]));
-            }
-        }
-        match (text(&event["type"]), text(&item["type"])) {
-            ("thread.started", _) => monitor.begin(text(&event["thread_id"])),
-            ("item.started", "command_execution") => {
-                monitor.say(&format!("$ {}", without_shell(text(&item["command"]))))
-            }
-            ("item.completed", "command_execution") => {
-                monitor.quote(text(&item["aggregated_output"]))
-            }
-            ("item.completed", "agent_message") => monitor.say(text(&item["text"])),
-            ("item.completed", "file_change") => {
-                for change in item["changes"].as_array().into_iter().flatten() {
-                    let path = text(&change["path"]);
-                    monitor.say(&format!(
-                        "{} {}",
-                        text(&change["kind"]),
-                        path.split_once("/workspace/").map_or(path, |(_, own)| own)
-                    ));
-                }
-            }
-            ("item.started", "mcp_tool_call") => monitor.say(&format!(
-                "{} {}",
-                text(&item["server"]),
-                text(&item["tool"])
-            )),
-            ("item.completed", "web_search") => {
-                monitor.say(&format!("search {}", text(&item["query"])))
-            }
-            // These may be mere warnings.
-            ("item.completed", "error") => monitor.say(text(&item["message"])),
-            ("error", _) => monitor.say(text(&event["message"])),
-            ("turn.completed", _) => {
-                count(&event["usage"], monitor);
+impl Listener for CodexListener {
+    fn on_event(&mut self, event: &Value, monitor: &mut Monitor) {
+        match text(&event["type"]) {
+            "thread.started" => monitor.begin(text(&event["thread_id"])),
+            "turn.completed" => {
+                record_usage(&event["usage"], monitor);
                 monitor.account = Some(ProcessEnding::Code(0));
             }
-            ("turn.failed", _) => {
-                monitor.account = Some(failure(text(&event["error"]["message"]), monitor))
+            "turn.failed" => {
+                let message = text(&event["error"]["message"]);
+                monitor.account = Some(ending_for_failure(message, monitor));
             }
-            _ => {}
+            // This may be a mere warning, so it doesn't end the call.
+            "error" => monitor.say(text(&event["message"])),
+            other => {
+                if let Some(phase) = other.strip_prefix("item.") {
+                    on_item(phase, &event["item"], monitor);
+                }
+            }
         }
     }
 
-    fn look(&mut self, monitor: &mut Monitor) {
-        if self.rollout.is_none()
-            && let Some((home, session)) = self.home.as_ref().zip(monitor.session.as_ref())
-        {
-            let file = find(&home.join("sessions"), &format!("{}.jsonl", session.id), 3);
-            self.rollout = file
-                .and_then(|file| File::open(file).ok())
-                .map(BufReader::new);
+    fn poll_files(&mut self, monitor: &mut Monitor) {
+        if self.session_file.is_none() {
+            self.session_file = self.open_session_file(monitor);
         }
-        let Some(rollout) = &mut self.rollout else {
+        let Some(file) = &mut self.session_file else {
             return;
         };
-        while rollout.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n") {
-            let entry: Value =
-                serde_json::from_slice(&std::mem::take(&mut self.line)).unwrap_or_default();
-            if entry["payload"]["type"] == "token_count" {
-                count(&entry["payload"]["info"]["total_token_usage"], monitor);
+        let line = &mut self.partial_line;
+        while file.read_until(b'\n', line).is_ok() && line.ends_with(b"\n") {
+            let entry: Value = serde_json::from_slice(&std::mem::take(line)).unwrap_or_default();
+            let payload = &entry["payload"];
+            if payload["type"] == "token_count" {
+                record_usage(&payload["info"]["total_token_usage"], monitor);
             }
         }
     }
 }
 
-/// The figures are of the whole conversation, so those of an earlier turn are passed over.
-fn count(usage: &Value, monitor: &mut Monitor) {
-    let [input_tokens, cached_input_tokens, output_tokens] =
-        ["input_tokens", "cached_input_tokens", "output_tokens"].map(|key| usage[key].as_u64());
+/// An item is one thing that Codex does in a turn, such as running a command.
+fn on_item(phase: &str, item: &Value, monitor: &mut Monitor) {
+    let id = text(&item["id"]);
+    monitor.tool_began(id, item_request(item));
+    match phase {
+        "started" => show_started_item(item, monitor),
+        "completed" => {
+            monitor.tool_ended(id);
+            show_completed_item(item, monitor);
+        }
+        _ => {}
+    }
+}
+
+fn item_request(item: &Value) -> Option<(ToolKind, String)> {
+    match text(&item["type"]) {
+        "command_execution" => {
+            let command = without_shell(text(&item["command"]));
+            Some((ToolKind::Command, command.into()))
+        }
+        "mcp_tool_call" => {
+            let tool = format!("mcp__{}__{}", text(&item["server"]), text(&item["tool"]));
+            tool_request(&tool, &item["arguments"])
+        }
+        _ => request_in(item),
+    }
+}
+
+fn show_started_item(item: &Value, monitor: &mut Monitor) {
+    let line = match text(&item["type"]) {
+        "command_execution" => format!("$ {}", without_shell(text(&item["command"]))),
+        "mcp_tool_call" => format!("{} {}", text(&item["server"]), text(&item["tool"])),
+        _ => return,
+    };
+    monitor.say(&line);
+}
+
+fn show_completed_item(item: &Value, monitor: &mut Monitor) {
+    match text(&item["type"]) {
+        "command_execution" => monitor.quote(text(&item["aggregated_output"])),
+        "agent_message" => monitor.say(text(&item["text"])),
+        "file_change" => {
+            for change in items(&item["changes"]) {
+                let path = workspace_relative(text(&change["path"]));
+                monitor.say(&format!("{} {path}", text(&change["kind"])));
+            }
+        }
+        "web_search" => monitor.say(&format!("search {}", text(&item["query"]))),
+        // This may be a mere warning, so it doesn't end the call.
+        "error" => monitor.say(text(&item["message"])),
+        _ => {}
+    }
+}
+
+/// The figures are those of the whole conversation, so those of an earlier turn are skipped.
+fn record_usage(usage: &Value, monitor: &mut Monitor) {
     let total = Usage {
-        input_tokens,
-        cached_input_tokens,
-        output_tokens,
+        input_tokens: usage["input_tokens"].as_u64(),
+        cached_input_tokens: usage["cached_input_tokens"].as_u64(),
+        output_tokens: usage["output_tokens"].as_u64(),
         ..Usage::default()
     };
-    if monitor
-        .session
-        .as_ref()
-        .is_some_and(|session| total.tokens() > session.total.tokens())
+    if let Some(session) = &monitor.session
+        && total.tokens() > session.total.tokens()
     {
         monitor.usage = monitor.total(total);
     }
 }
 
-/// Folders are named by date, and the newest are looked at first.
-fn find(folder: &Path, ending: &str, depth: usize) -> Option<PathBuf> {
-    let mut paths = Vec::from_iter(
-        fs::read_dir(folder)
-            .ok()?
-            .flatten()
-            .map(|entry| entry.path()),
-    );
+/// Finds a file with this suffix, `depth` folders down. Folders are named by date, and the newest
+/// are searched first.
+fn find_newest(folder: &Path, suffix: &str, depth: usize) -> Option<PathBuf> {
+    let entries = fs::read_dir(folder).ok()?.flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
     paths.sort();
-    paths.into_iter().rev().find_map(|path| match depth {
-        0 => (path.to_string_lossy().ends_with(ending) && path.is_file()).then_some(path),
-        _ => find(&path, ending, depth - 1),
-    })
+    let mut newest_first = paths.into_iter().rev();
+    if depth == 0 {
+        newest_first.find(|path| path.to_string_lossy().ends_with(suffix) && path.is_file())
+    } else {
+        newest_first.find_map(|path| find_newest(&path, suffix, depth - 1))
+    }
 }
 
-/// It gives only words, with no code.
-fn failure(message: &str, monitor: &Monitor) -> ProcessEnding {
+/// Codex describes a failure only in words, with no code.
+fn ending_for_failure(message: &str, monitor: &Monitor) -> ProcessEnding {
     let lower = message.to_lowercase();
-    let stated = lower.split("status").skip(1).find_map(|rest| {
-        rest.trim_start_matches([':', ' ', '"'])
-            .get(..3)?
-            .parse()
-            .ok()
-    });
-    let signs = [
-        (
-            401,
-            &[
-                "unauthorized",
-                "sign in",
-                "log in",
-                "missing environment variable",
-            ][..],
-        ),
-        (402, &["quota"]),
-        (429, &["rate limit", "usage limit"]),
-        (
-            503,
-            &[
-                "high demand",
-                "at capacity",
-                "overloaded",
-                "connection",
-                "stream disconnected",
-                "error sending request",
-                "timed out",
-            ],
-        ),
-        (400, &["invalid_request", "context window"]),
-    ];
-    let implied = signs
-        .iter()
-        .find(|(_, signs)| signs.iter().any(|sign| lower.contains(sign)))
-        .map(|(status, _)| *status);
-    match stated.or(implied) {
-        Some(status) => by_status(status, message, LOGIN, monitor),
+    match stated_status(&lower).or_else(|| implied_status(&lower)) {
+        Some(status) => ending_for_status(status, message, LOGIN_HINT, monitor),
         None => ProcessEnding::Failed(format!("gave up ({message})")),
     }
 }
 
+/// Finds the three digits in a phrase such as `status: 429`.
+fn stated_status(message: &str) -> Option<u64> {
+    message.split("status").skip(1).find_map(|after| {
+        let digits = after.trim_start_matches([':', ' ', '"']).get(..3)?;
+        digits.parse().ok()
+    })
+}
+
+fn implied_status(message: &str) -> Option<u64> {
+    for &(status, phrases) in STATUS_PHRASES {
+        if phrases.iter().any(|phrase| message.contains(phrase)) {
+            return Some(status);
+        }
+    }
+    None
+}
+
 /// `/bin/bash -lc 'ls -l'` reads better as `ls -l`.
 fn without_shell(command: &str) -> &str {
-    let script = ["sh -lc ", "sh -c "].iter().find_map(|flag| {
-        command
-            .split_once(flag)
-            .filter(|(shell, _)| !shell.contains(' '))
-    });
-    let script = script.map_or(command, |(_, script)| script);
-    ['\'', '"']
-        .iter()
-        .find_map(|quote| {
-            script
-                .strip_prefix(*quote)?
-                .strip_suffix(*quote)
-                .filter(|inner| !inner.contains(*quote))
-        })
-        .unwrap_or(script)
+    for flag in ["sh -lc ", "sh -c "] {
+        if let Some((shell, script)) = command.split_once(flag)
+            && !shell.contains(' ')
+        {
+            return unquoted(script);
+        }
+    }
+    unquoted(command)
+}
+
+fn unquoted(script: &str) -> &str {
+    for quote in ['\'', '"'] {
+        if let Some(opened) = script.strip_prefix(quote)
+            && let Some(inside) = opened.strip_suffix(quote)
+            && !inside.contains(quote)
+        {
+            return inside;
+        }
+    }
+    script
 }

@@ -1,4 +1,4 @@
-//! How each kind of agent program is started and understood.
+//! Starts each kind of agent program, and makes sense of what it prints.
 
 pub(super) mod acp;
 mod claude;
@@ -7,137 +7,139 @@ mod script;
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
-use super::monitor::Monitor;
-use super::{CallFolder, ProcessEnding};
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::{Adapter, Agent, Isolation};
 use gatework_core::record::ToolKind;
 use gatework_core::text::last_words;
+use serde_json::Value;
+
+use super::monitor::Monitor;
+use super::{CallFolder, ProcessEnding};
 
 /// One start of an agent's program.
 pub struct Invocation<'a> {
     pub agent: &'a Agent,
     pub folder: &'a CallFolder,
-    /// The conversation to continue.
+    /// The id of the conversation to continue.
     pub session: Option<&'a str>,
-    /// Dollars.
+    /// The most that this start may spend, in dollars.
     pub allowance: Option<f64>,
     pub isolation: Isolation,
-    /// The program that serves it the board.
+    /// The program that serves the board to the agent.
     pub mcp: Option<&'a Path>,
     pub environment: &'a Environment,
 }
 
-/// Follows a program while it runs.
-pub(super) trait Listener: Send {
-    /// A line of JSON from its standard output.
-    fn hear(&mut self, _event: &Value, _monitor: &mut Monitor) {}
-
-    /// Reads what it keeps in files. This is called now and then, and after its end.
-    fn look(&mut self, _monitor: &mut Monitor) {}
-}
-
 impl Invocation<'_> {
     pub fn argv(&self) -> Vec<String> {
-        self.agent.run.argv_with(match self.agent.adapter {
+        let arguments = match self.agent.adapter {
             Adapter::Claude => claude::arguments(self),
             Adapter::Codex => codex::arguments(self),
             Adapter::Acp | Adapter::Script => self.agent.args.clone(),
-        })
+        };
+        self.agent.run.argv_with(arguments)
     }
 }
 
-/// The submitter and the pipeline can override them.
-pub(super) fn variables(adapter: Adapter) -> Environment {
-    let own = if adapter == Adapter::Claude {
-        claude::VARIABLES
-    } else {
-        &[]
-    };
-    own.iter()
-        .map(|(name, value)| (name.to_string(), value.to_string()))
-        .collect()
+/// Follows a program while it runs, and tells the monitor what it does.
+pub(super) trait Listener: Send {
+    /// Handles one line of JSON from the program's standard output.
+    fn on_event(&mut self, _event: &Value, _monitor: &mut Monitor) {}
+
+    /// Reads what the program keeps in files. This is called now and then, and after its end.
+    fn poll_files(&mut self, _monitor: &mut Monitor) {}
 }
 
-/// Where the program keeps its login and conversations: the folder first.
-pub fn own_files(adapter: Adapter, environment: &Environment) -> Vec<PathBuf> {
-    let (variable, names): (_, &[_]) = match adapter {
-        Adapter::Claude => ("CLAUDE_CONFIG_DIR", &[".claude", ".claude.json"]),
-        Adapter::Codex => ("CODEX_HOME", &[".codex"]),
-        Adapter::Acp | Adapter::Script => return Vec::new(),
-    };
-    match (environment.get(variable), environment.get("HOME")) {
-        (Some(folder), _) => vec![folder.into()],
-        (None, home) => home
-            .iter()
-            .flat_map(|home| names.iter().map(|name| Path::new(home).join(name)))
-            .collect(),
-    }
-}
-
-/// None for a program that is talked to.
+/// Returns None for ACP, where gatework holds a conversation instead of listening.
 pub(super) fn listener(
     adapter: Adapter,
     folder: &CallFolder,
     environment: &Environment,
 ) -> Option<Box<dyn Listener>> {
     match adapter {
-        Adapter::Script => Some(Box::new(script::Script::new(folder))),
-        Adapter::Claude => Some(Box::<claude::Claude>::default()),
-        Adapter::Codex => Some(Box::new(codex::Codex::new(
-            own_files(adapter, environment).pop(),
-        ))),
+        Adapter::Script => Some(Box::new(script::ScriptListener::new(folder))),
+        Adapter::Claude => Some(Box::new(claude::ClaudeListener::default())),
+        Adapter::Codex => {
+            let home = own_files(adapter, environment).pop();
+            Some(Box::new(codex::CodexListener::new(home)))
+        }
         Adapter::Acp => None,
     }
 }
 
-/// An exit code alone never tells what happened: these programs give 0 for some failures, and
-/// 1 for a refused key, a rate limit and a crash alike.
+/// Returns the variables that a program gets, unless the submitter or the pipeline sets them.
+pub(super) fn default_variables(adapter: Adapter) -> Environment {
+    let variables = match adapter {
+        Adapter::Claude => claude::VARIABLES,
+        Adapter::Codex | Adapter::Acp | Adapter::Script => &[],
+    };
+    let owned = variables.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+    owned.collect()
+}
+
+/// Returns where a program keeps its login and its conversations. The folder comes first.
+pub fn own_files(adapter: Adapter, environment: &Environment) -> Vec<PathBuf> {
+    let (variable, names_in_home): (_, &[_]) = match adapter {
+        Adapter::Claude => ("CLAUDE_CONFIG_DIR", &[".claude", ".claude.json"]),
+        Adapter::Codex => ("CODEX_HOME", &[".codex"]),
+        Adapter::Acp | Adapter::Script => return Vec::new(),
+    };
+    if let Some(folder) = environment.get(variable) {
+        return vec![folder.into()];
+    }
+    let Some(home) = environment.get("HOME").map(Path::new) else {
+        return Vec::new();
+    };
+    names_in_home.iter().map(|name| home.join(name)).collect()
+}
+
+/// Decides how a call ended, from how its process did and from what the program said.
+///
+/// An exit code alone never tells what happened. These programs give 0 for some failures, and 1 for
+/// a refused key, a rate limit and a crash alike.
 pub(super) fn judge(
     adapter: Adapter,
-    seen: ProcessEnding,
+    observed: ProcessEnding,
     monitor: &Monitor,
     output: &str,
 ) -> ProcessEnding {
-    let is_resumed = monitor.earlier.is_some();
-    match (monitor.account.clone(), seen) {
-        (_, seen) if adapter == Adapter::Script || !seen.has_run() => seen,
-        (Some(ProcessEnding::Code(0)), _) => ProcessEnding::Code(0),
-        (_, seen @ (ProcessEnding::Stopped | ProcessEnding::Timeout | ProcessEnding::Silent)) => {
-            seen
-        }
-        (Some(account), _) => account,
-        (None, ProcessEnding::Code(_)) if monitor.session.is_none() && is_resumed => {
-            ProcessEnding::NoSession
-        }
-        (None, ProcessEnding::Code(code)) if monitor.session.is_none() => {
-            ProcessEnding::Refused(format!(
-                "its program exited with {code} before it began ({})",
-                last_words(
-                    &Vec::from_iter(
-                        output
-                            .lines()
-                            .filter(|line| !line.trim().is_empty())
-                            .take(3)
-                    )
-                    .join("\n")
-                )
-            ))
-        }
-        (None, ProcessEnding::Code(0)) => {
-            ProcessEnding::Failed("exited in the middle of its turn".into())
-        }
-        (None, seen) => seen,
+    if adapter == Adapter::Script || !observed.has_run() {
+        return observed;
+    }
+    let was_interrupted = matches!(
+        observed,
+        ProcessEnding::Stopped | ProcessEnding::Timeout | ProcessEnding::Silent
+    );
+    match &monitor.account {
+        // A turn that was finished counts, even if the program had to be ended afterwards.
+        Some(ProcessEnding::Code(0)) => ProcessEnding::Code(0),
+        _ if was_interrupted => observed,
+        Some(reported) => reported.clone(),
+        None => judge_unexplained(observed, monitor, output),
     }
 }
 
-/// What an HTTP status from a model's API means for the call. `login` tells how to mend a key.
-fn by_status(status: u64, message: &str, login: &str, monitor: &Monitor) -> ProcessEnding {
+/// Judges a program that ended without saying how its turn went.
+fn judge_unexplained(observed: ProcessEnding, monitor: &Monitor, output: &str) -> ProcessEnding {
+    let has_begun = monitor.session.is_some();
+    match observed {
+        ProcessEnding::Code(_) if !has_begun && monitor.earlier.is_some() => ProcessEnding::NoSession,
+        ProcessEnding::Code(code) if !has_begun => {
+            let lines = output.lines().filter(|line| !line.trim().is_empty());
+            let first_lines: Vec<_> = lines.take(3).collect();
+            let printed = last_words(&first_lines.join("\n"));
+            ProcessEnding::Refused(format!("its program exited with {code} before it began ({printed})"))
+        }
+        ProcessEnding::Code(0) => ProcessEnding::Failed("exited in the middle of its turn".into()),
+        other => other,
+    }
+}
+
+/// Says what an HTTP status from a model's API means for the call.
+fn ending_for_status(status: u64, message: &str, login_hint: &str, monitor: &Monitor) -> ProcessEnding {
     match status {
         401 | 403 => ProcessEnding::Refused(format!(
-            "its API key or login was refused ({message}); {login}"
+            "its API key or login was refused ({message}); {login_hint}"
         )),
         408 | 409 | 429 | 500.. => ProcessEnding::Throttled(message.into()),
         // The conversation may have grown too long, or be another model's.
@@ -146,33 +148,70 @@ fn by_status(status: u64, message: &str, login: &str, monitor: &Monitor) -> Proc
     }
 }
 
-/// What a tool call asks of the world outside, by the names that its input has in every program.
-fn reach(tool: &str, input: &Value) -> Option<(ToolKind, String)> {
-    let named = [
+/// Says what an error means for a call whose conversation has not begun.
+fn ending_before_session(message: &str, monitor: &Monitor) -> ProcessEnding {
+    if monitor.earlier.is_some() {
+        ProcessEnding::NoSession
+    } else {
+        ProcessEnding::Refused(format!("its program didn't begin ({message})"))
+    }
+}
+
+/// Says what a call of a named tool asks of the world outside, if anything.
+fn tool_request(tool: &str, input: &Value) -> Option<(ToolKind, String)> {
+    if tool.starts_with("mcp__gatework") || tool == "ToolSearch" {
+        return None;
+    }
+    match request_in(input) {
+        None if tool.starts_with("mcp__") => Some((ToolKind::Query, format!("{tool} {input}"))),
+        request => request,
+    }
+}
+
+/// Finds a request in a tool's input, by the keys that every program uses for one.
+fn request_in(input: &Value) -> Option<(ToolKind, String)> {
+    let keys = [
         ("command", ToolKind::Command),
         ("url", ToolKind::Url),
         ("query", ToolKind::Query),
     ];
-    match named
-        .into_iter()
-        .find_map(|(key, kind)| Some((kind, input[key].as_str()?.into())))
-    {
-        _ if tool.starts_with("mcp__gatework") || tool == "ToolSearch" => None,
-        None if tool.starts_with("mcp__") => Some((ToolKind::Query, format!("{tool} {input}"))),
-        found => found,
-    }
+    keys.into_iter().find_map(|(key, kind)| Some((kind, input[key].as_str()?.into())))
 }
 
+/// Shortens a path in the agent's workspace to a relative one.
+fn workspace_relative(path: &str) -> &str {
+    path.split_once("/workspace/").map_or(path, |(_, relative)| relative)
+}
+
+/// Returns a JSON string. Any other value, or a missing one, is empty.
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-fn words(line: &str) -> Vec<String> {
-    line.split(' ').map(Into::into).collect()
+/// Returns the items of a JSON array. Any other value, or a missing one, has none.
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
 }
 
-fn option(name: &str, value: Option<impl ToString>) -> Vec<String> {
-    value
-        .map(|value| vec![name.into(), value.to_string()])
-        .unwrap_or_default()
+/// Collects the arguments of a program.
+#[derive(Default)]
+struct ArgumentList(Vec<String>);
+
+impl ArgumentList {
+    /// Adds fixed arguments, which are separated by single spaces.
+    fn add_words(&mut self, words: &str) {
+        self.0.extend(words.split(' ').map(String::from));
+    }
+
+    fn add_option(&mut self, name: &str, value: impl ToString) {
+        self.0.extend([name.into(), value.to_string()]);
+    }
+
+    fn add_all(&mut self, arguments: &[String]) {
+        self.0.extend_from_slice(arguments);
+    }
+
+    fn into_vec(self) -> Vec<String> {
+        self.0
+    }
 }

@@ -1,83 +1,93 @@
-//! Any other program. Its output is text, and it may write what it has used to a file.
+//! Follows any other program. Its output is plain text, and it may write its usage to a file.
 
+use std::path::PathBuf;
+
+use gatework_core::record::{Usage, rounded};
+use gatework_core::text::decode;
 use serde_json::Value;
 
 use super::Listener;
 use crate::agent::folder::read_file;
 use crate::agent::monitor::Monitor;
 use crate::agent::{CallFolder, ExchangeFile};
-use gatework_core::record::{Usage, rounded};
 
-pub struct Script {
-    file: std::path::PathBuf,
+pub struct ScriptListener {
+    usage_file: PathBuf,
 }
 
-impl Script {
+impl ScriptListener {
     pub fn new(folder: &CallFolder) -> Self {
         Self {
-            file: folder.paper(ExchangeFile::Usage),
+            usage_file: folder.paper(ExchangeFile::Usage),
         }
     }
 }
 
-impl Listener for Script {
-    /// A file that is half written leaves the last figures standing.
-    fn look(&mut self, monitor: &mut Monitor) {
-        if let Some(usage) = read_file(&self.file, 1 << 20)
-            .ok()
-            .and_then(|bytes| parse(&bytes))
+impl Listener for ScriptListener {
+    /// If the file is half written, the last figures stay.
+    fn poll_files(&mut self, monitor: &mut Monitor) {
+        if let Ok(bytes) = read_file(&self.usage_file, 1 << 20)
+            && let Some(usage) = parse_usage(&bytes)
         {
             monitor.usage = usage;
         }
     }
 }
 
-/// A figure that is negative or absurd is unknown, so that no agent can win budget back.
-fn parse(bytes: &[u8]) -> Option<Usage> {
-    let text = encoding_rs::UTF_8.decode(bytes).0;
-    let json = serde_json::Deserializer::from_str(&text)
-        .into_iter::<Value>()
-        .map_while(Result::ok)
-        .last()?;
-    let figure = |key: &str| {
-        let number = json[key]
-            .as_f64()
-            .or_else(|| json[key].as_str()?.parse().ok());
-        number.filter(|number| (0.0..1e15).contains(number))
-    };
-    let [input_tokens, cached_input_tokens, output_tokens] =
-        ["input_tokens", "cached_input_tokens", "output_tokens"]
-            .map(|key| figure(key).map(|count| count as u64));
+/// A script may append to the file, so the last whole JSON value counts.
+fn parse_usage(bytes: &[u8]) -> Option<Usage> {
+    let text = decode(bytes).text;
+    let values = serde_json::Deserializer::from_str(&text).into_iter::<Value>();
+    let json = values.map_while(Result::ok).last()?;
+    let tokens = |key: &str| figure(&json[key]).map(|count| count as u64);
     Some(Usage {
-        input_tokens,
-        cached_input_tokens,
-        output_tokens,
-        usd: figure("usd").map(rounded),
+        input_tokens: tokens("input_tokens"),
+        cached_input_tokens: tokens("cached_input_tokens"),
+        output_tokens: tokens("output_tokens"),
+        usd: figure(&json["usd"]).map(rounded),
         ..Usage::default()
     })
+}
+
+/// A figure that is negative or absurd counts as unknown, so that no agent can win budget back.
+fn figure(value: &Value) -> Option<f64> {
+    let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
+    number.filter(|number| (0.0..1e15).contains(number))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn read(text: &str) -> Option<Usage> {
+        parse_usage(text.as_bytes())
+    }
+
     #[test]
-    fn only_sound_figures_are_taken() {
-        let read = |text: &str| {
-            parse(text.as_bytes()).map(|usage| (usage.input_tokens, usage.output_tokens, usage.usd))
+    fn loosely_written_figures_are_read() {
+        let usage = read("\u{feff}{\"input_tokens\": 5.0, \"usd\": \"0.5\"}\r\n").unwrap();
+        assert_eq!(usage.input_tokens, Some(5));
+        assert_eq!(usage.output_tokens, None);
+        assert_eq!(usage.usd, Some(0.5));
+    }
+
+    #[test]
+    fn a_negative_or_absurd_figure_is_unknown() {
+        let usage = read(r#"{"input_tokens": -1, "output_tokens": 1e300, "usd": -3}"#);
+        assert_eq!(usage, Some(Usage::default()));
+    }
+
+    #[test]
+    fn the_last_whole_value_counts() {
+        let expected = Usage {
+            usd: Some(2.0),
+            ..Usage::default()
         };
-        assert_eq!(
-            read("\u{feff}{\"input_tokens\": 5.0, \"usd\": \"0.5\"}\r\n"),
-            Some((Some(5), None, Some(0.5)))
-        );
-        assert_eq!(
-            read(r#"{"input_tokens": -1, "output_tokens": 1e300, "usd": -3}"#),
-            Some((None, None, None))
-        );
-        assert_eq!(
-            read(r#"{"usd": 1} {"usd": 2} {"usd"#),
-            Some((None, None, Some(2.0)))
-        );
+        assert_eq!(read(r#"{"usd": 1} {"usd": 2} {"usd"#), Some(expected));
+    }
+
+    #[test]
+    fn a_half_written_file_gives_no_usage() {
         assert_eq!(read(r#"{"usd"#), None);
     }
 }

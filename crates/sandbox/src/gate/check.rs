@@ -1,0 +1,172 @@
+//! Runs one check, and judges it by its exit code and its JUnit report.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use gatework_core::pipeline::Check;
+use gatework_core::record::{CheckEnd, CheckResult, Tests};
+
+use super::reports::{self, JunitReport};
+use super::{Gate, KEPT_OUTPUT_BYTES};
+use crate::{End, Sandbox};
+
+impl Gate {
+    pub(super) async fn run_check(&self, sandbox: &mut dyn Sandbox, check: &Check) -> Result<CheckResult> {
+        self.log.title(&format!("check `{}`", check.name));
+        let started = Instant::now();
+        let mut output = self.log.output(KEPT_OUTPUT_BYTES, KEPT_OUTPUT_BYTES);
+        let has_no_old_report = match &check.junit {
+            Some(junit) => reports::remove(sandbox, junit, &mut output).await?,
+            None => true,
+        };
+        let end = sandbox.run(&check.run.argv(), check.timeout, &mut output).await?;
+        let mut result = CheckResult {
+            name: check.name.clone(),
+            command: check.run.to_string(),
+            hidden: check.hidden,
+            end: check_end(end),
+            exit_code: exit_code(end),
+            problem: self.end_problem(end, check.timeout),
+            tests: None,
+            output: output.finish(),
+            millis: started.elapsed().as_millis() as u64,
+        };
+        if let Some(junit) = &check.junit
+            && result.exit_code.is_some()
+        {
+            let report = if has_no_old_report {
+                reports::read(sandbox, junit).await?
+            } else {
+                Err("an older JUnit report is in the way".into())
+            };
+            self.apply_report(check, report, &mut result);
+        }
+        let summary = result.problem.as_deref().unwrap_or("passed");
+        self.log.title(&format!("{summary} ({} ms)", result.millis));
+        Ok(result)
+    }
+
+    /// Describes how a command ended, unless it succeeded.
+    pub(super) fn end_problem(&self, end: End, timeout: Duration) -> Option<String> {
+        Some(match end {
+            End::Exit(0) => return None,
+            End::Exit(127) => "exited with 127 (a command was not found in the sandbox)".into(),
+            End::Exit(code) => format!("exited with {code}"),
+            End::Timeout => format!("timed out after {}", humantime::format_duration(timeout)),
+            End::OutOfMemory => {
+                let limit = self.request.spec.memory >> 20;
+                format!("ran out of memory (the limit is {limit} MiB)")
+            }
+        })
+    }
+
+    /// Judges a result anew, which so far goes by the exit code alone.
+    fn apply_report(&self, check: &Check, report: JunitReport, result: &mut CheckResult) {
+        result.problem = if check.expects_failure && self.red.is_none() {
+            problem_if_must_fail(&report, check.min_tests)
+        } else {
+            problem_if_must_pass(&report, result.problem.take(), check.min_tests)
+        };
+        if let Ok(mut tests) = report {
+            if result.problem.is_none()
+                && let Some(earlier) = self.tests_that_had_to_fail(check)
+            {
+                result.problem = problem_if_tests_are_lost(earlier, &tests);
+            }
+            // The names of the tests that passed were needed only for that comparison.
+            tests.passes.clear();
+            result.tests = Some(tests);
+        }
+        result.end = match result.problem {
+            Some(_) => CheckEnd::Failed,
+            None => CheckEnd::Passed,
+        };
+    }
+
+    fn tests_that_had_to_fail(&self, check: &Check) -> Option<&Tests> {
+        if !check.expects_failure {
+            return None;
+        }
+        let results = self.red.as_ref()?;
+        let earlier = results.iter().find(|result| result.name == check.name)?;
+        earlier.tests.as_ref()
+    }
+}
+
+pub(super) fn check_end(end: End) -> CheckEnd {
+    match end {
+        End::Exit(0) => CheckEnd::Passed,
+        End::Exit(_) => CheckEnd::Failed,
+        End::Timeout => CheckEnd::Timeout,
+        End::OutOfMemory => CheckEnd::OutOfMemory,
+    }
+}
+
+pub(super) fn exit_code(end: End) -> Option<i32> {
+    match end {
+        End::Exit(code) => Some(code),
+        End::Timeout | End::OutOfMemory => None,
+    }
+}
+
+/// Failed tests say the most about why a check didn't pass, so they come before its exit code.
+fn problem_if_must_pass(
+    report: &JunitReport,
+    exit_problem: Option<String>,
+    min_tests: usize,
+) -> Option<String> {
+    if let Ok(tests) = report
+        && tests.failed + tests.errors > 0
+    {
+        let first = tests.failures.first().map_or("a test", |test| &test.name);
+        return Some(match tests.failed + tests.errors - 1 {
+            0 => format!("{first} failed"),
+            more => format!("{first} and {more} more failed"),
+        });
+    }
+    if exit_problem.is_some() {
+        return exit_problem;
+    }
+    match report {
+        Err(problem) => Some(problem.clone()),
+        Ok(Tests { passed: 0, .. }) => Some("no test passed".into()),
+        Ok(Tests { passed, .. }) if *passed < min_tests => Some(format!(
+            "only {passed} of the {min_tests} tests in `min_tests` passed"
+        )),
+        Ok(_) => None,
+    }
+}
+
+/// Judges a check with `expect: fail`. A test that can't even be loaded fails for the wrong reason.
+fn problem_if_must_fail(report: &JunitReport, min_tests: usize) -> Option<String> {
+    let tests = match report {
+        Ok(tests) => tests,
+        Err(problem) => return Some(problem.clone()),
+    };
+    let ran = tests.passed + tests.failed;
+    if tests.errors > 0 {
+        Some("a test ended in an error, but the tests must run and fail".into())
+    } else if tests.failed == 0 {
+        Some("no test failed, but one must until the work that it tests is done".into())
+    } else if ran < min_tests {
+        Some(format!("only {ran} of the {min_tests} tests in `min_tests` ran"))
+    } else {
+        None
+    }
+}
+
+/// Tests that once had to fail must pass now. They may not be skipped or gone.
+fn problem_if_tests_are_lost(earlier: &Tests, now: &Tests) -> Option<String> {
+    for test in &earlier.failures {
+        if !now.passes.contains(&test.full_name()) {
+            let name = &test.name;
+            return Some(format!("{name}, which failed when it was written, is skipped or gone"));
+        }
+    }
+    let written = earlier.passed + earlier.failed;
+    let passed = now.passed;
+    if passed < written {
+        return Some(format!("only {passed} of the {written} tests that were written passed"));
+    }
+    None
+}

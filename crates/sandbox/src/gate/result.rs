@@ -1,0 +1,79 @@
+//! Holds what a gate measured, and draws the conclusions from it.
+
+use gatework_core::pipeline::Contract;
+use gatework_core::record::{CheckEnd, CheckResult, Extent, Fault, SandboxFacts};
+
+/// What a gate measured.
+pub struct Checked {
+    pub facts: SandboxFacts,
+    /// There is one result for each check that ran, in order.
+    pub results: Vec<CheckResult>,
+    /// If this is set, no check ran, and the one result is that of `prepare`.
+    pub failed_to_prepare: bool,
+}
+
+impl Checked {
+    pub(super) fn new(facts: SandboxFacts) -> Self {
+        Self {
+            facts,
+            results: Vec::new(),
+            failed_to_prepare: false,
+        }
+    }
+
+    /// Whether no more checks need to run. A run for `fails_before` goes on past failures.
+    pub(super) fn is_decided(&self, extent: Extent) -> bool {
+        extent != Extent::Before && self.first_failure().is_some()
+    }
+
+    /// Says why the gate didn't pass, if it didn't. `evidence` is the id of the gate's record.
+    pub fn fault(&self, contract: &Contract, extent: Extent, evidence: &str) -> Option<Fault> {
+        if extent == Extent::Before && !self.failed_to_prepare {
+            return self.vacuous_check(contract, evidence);
+        }
+        let index = self.first_failure()?;
+        let result = &self.results[index];
+        Some(Fault::Check {
+            evidence: evidence.into(),
+            index,
+            name: result.name.clone(),
+            hidden: result.hidden,
+            end: result.end,
+            problem: result.problem.clone().unwrap_or_default(),
+        })
+    }
+
+    /// Returns how often the check that failed allows the gate to be run again.
+    pub fn retries(&self, contract: &Contract) -> u32 {
+        match self.first_failure() {
+            Some(index) if !self.failed_to_prepare => contract.checks[index].retries,
+            _ => 0,
+        }
+    }
+
+    /// Counts the tests that passed in all JUnit reports. It returns None rather than zero.
+    pub fn tests_passed(&self) -> Option<usize> {
+        let reports = self.results.iter().flat_map(|result| &result.tests);
+        match reports.map(|tests| tests.passed).sum() {
+            0 => None,
+            passed => Some(passed),
+        }
+    }
+
+    fn first_failure(&self) -> Option<usize> {
+        self.results.iter().position(|result| result.end != CheckEnd::Passed)
+    }
+
+    /// A `fails_before` check that passes without the change shows nothing about the change.
+    fn vacuous_check(&self, contract: &Contract, evidence: &str) -> Option<Fault> {
+        for (check, result) in contract.checks.iter().zip(&self.results) {
+            if check.fails_before && result.end == CheckEnd::Passed {
+                return Some(Fault::Vacuous {
+                    evidence: evidence.into(),
+                    name: check.name.clone(),
+                });
+            }
+        }
+        None
+    }
+}
