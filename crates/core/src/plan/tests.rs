@@ -193,3 +193,46 @@ fn hashes_stay_the_same_from_release_to_release() {
     );
     insta::assert_snapshot!(plan.shape.to_string(), @"a30ab1529f128f95e7e88ad601f8452bac2c9cc6db1e39cbd1414ee3a8d35e81");
 }
+
+/// Builds a plan whose second node uses every key that goes into a hash.
+fn plan_with_every_key() -> Plan {
+    plan(
+        "
+  first: {owns: a}
+  n:
+    for_each: item
+    needs: first
+    owns: ['src/*.rs', '!src/[a-c]?.rs', '{x,y}/**/z', 'p/*/']
+    outputs: out
+    inputs: docs
+    approval: true
+    delegate: true
+    decides: key
+    contract:
+      intent: why
+      protect: t
+      hidden: h
+      handoff: required
+      checks:
+        - {name: one, run: [a, b c], junit: r.xml, min_tests: 2, expect: fail, retries: 1}
+        - {run: two, hidden: true, fails_before: true, timeout: 90s, blame: first}
+        - {review: y, rubric: r, blame: first}
+objective: o
+params: {p: 1}
+sandbox:
+  engine: docker
+  image: i
+  mount: /m
+  env: {A: b}
+  network: true
+  cpus: 0.5
+  prepare: {run: p, inputs: lock}
+  warm: w
+  services: {db: {image: d, run: r, ready: y, user: 5, env: {C: d}}}",
+    )
+}
+
+#[test]
+fn the_hash_of_every_key_stays_the_same_from_release_to_release() {
+    insta::assert_snapshot!(plan_with_every_key().shape.to_string(), @"SHAPE");
+}
