@@ -37,7 +37,7 @@ use gatework_daemon::api::{ErrorKind, Failure, VERSION, VERSION_HEADER};
 use gatework_daemon::daemon::{Address, Submission};
 use gatework_daemon::report::Summary;
 use gatework_daemon::store::StateLayout;
-use gatework_git::Repo;
+use gatework_git::{NotInWorkTree, Repo};
 use gatework_sandbox::agent::CALL_VARIABLE;
 
 pub struct Client {
@@ -392,13 +392,11 @@ pub fn goal_route(goal: &str, below: &str, parameters: &[(&str, Option<&str>)]) 
 
 /// The repository that the present folder is in.
 pub fn repository() -> Result<Repo, Failure> {
-    Repo::discover(Path::new(".")).map_err(|error| match format!("{error:#}") {
-        text if text.contains("not a git repository") || text.contains("work tree") => {
-            Failure::new(
-                ErrorKind::Invalid,
-                "this folder is not in the work tree of a git repository",
-            )
+    Repo::discover(Path::new(".")).map_err(|error| {
+        if error.is::<NotInWorkTree>() {
+            Failure::new(ErrorKind::Invalid, error.to_string())
+        } else {
+            error.into()
         }
-        _ => error.into(),
     })
 }

@@ -1,62 +1,30 @@
-//! Everything git: the user's repository, gatework's own object store, and agents' workspaces.
+//! Everything that gatework does with git: it reads the user's repository, keeps an object store of
+//! its own, prepares agents' workspaces, captures their work, and lands it.
 //!
-//! Trees are read and written in process, byte for byte, so no attribute, filter or hook can touch
+//! Trees are read and written in process, byte for byte, so no attribute, filter or hook can change
 //! them. The git program is run only for the user's refs, settings and checkout, to filter what an
-//! agent wrote as `git add` would, and to move packs.
-//! All of it blocks.
+//! agent wrote as `git add` would, and to move packs. Every function in this crate blocks.
 
-mod attributes;
-mod backup;
-mod branch;
 mod capture;
-mod checkout;
-mod commit;
-mod discover;
-mod driver;
-mod durable;
-mod edit;
-mod filtering;
-mod git;
-mod history;
-mod ignore;
-mod import;
-mod laid;
-mod land;
-mod lander;
-mod left_out;
-mod lfs;
-mod merge;
-mod merged;
-mod objects;
-mod patch;
-mod present;
-mod prune;
-mod ref_lock;
-mod repair;
+mod command;
+mod filter;
+mod folders;
+mod landing;
+mod paths;
 mod repo;
-mod reverted;
-mod scan;
-mod stand_in;
-mod tenancy;
+mod scratch_repo;
+mod store;
 #[cfg(any(test, feature = "test-support"))]
 pub mod test_support;
-#[cfg(test)]
-mod tests;
-mod traces;
-mod tree;
-mod user;
+mod user_git;
+mod workspace;
 
-pub use branch::LeftBehind;
 pub use capture::{CaptureRules, Workspace};
-pub use checkout::{remove_folder, whiteout};
-pub use commit::Identity;
-pub use durable::sync_all;
-pub use git::LOCATION_VARIABLES;
-pub use land::Landing;
-pub use lander::LandingProcess;
-pub use objects::{Mode, ObjectStore, Objects, TreeEntry};
-pub use patch::show_path;
-pub use repo::Repo;
-pub use tenancy::{PopulatedWorkspace, WorkspaceTrees};
-pub use tree::PathChange;
-pub use user::UserGit;
+pub use command::LOCATION_VARIABLES;
+pub use folders::{remove_folder, sync_all, whiteout};
+pub use landing::{Landing, LandingProcess};
+pub use paths::show_path;
+pub use repo::{Identity, LeftBehind, NotInWorkTree, Repo};
+pub use store::{Mode, ObjectStore, Objects, PathChange, TreeEntry};
+pub use user_git::UserGit;
+pub use workspace::{PopulatedWorkspace, WorkspaceTrees};

@@ -1,25 +1,142 @@
-//! A fixture for tests, in this crate and in others.
+//! Makes trees from shell scripts, for the tests of this crate and of others.
 
 use std::path::Path;
 use std::process::Command;
 
-use tempfile::TempDir;
-
-use crate::{
-    CaptureRules, ObjectStore, Objects, PathChange, UserGit, Workspace, WorkspaceTrees, capture,
-    remove_folder, show_path,
-};
 use gatework_core::pipeline::glob::PathSet;
 use gatework_core::plan::{Rules, Scope};
 use gatework_core::record::{Change, Oid};
+use tempfile::TempDir;
 
-/// An object store, and trees made by running shell scripts.
+use crate::capture::Captured;
+use crate::{
+    CaptureRules, ObjectStore, Objects, UserGit, Workspace, WorkspaceTrees, remove_folder,
+};
+
+/// An object store in a temporary folder.
 pub struct Bench {
     pub folder: TempDir,
     pub store: ObjectStore,
     pub objects: Objects,
 }
 
+/// The rules of the node that a script plays. By default it owns and sees everything.
+pub(crate) struct ScriptRules<'a> {
+    pub owns: &'a [&'a str],
+    pub hidden: &'a [&'a str],
+    pub drop_strays: bool,
+}
+
+impl Bench {
+    pub fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        // The colon checks that the path is quoted wherever git reads a list of paths.
+        let store_folder = folder.path().join("a:b.git");
+        let store = ObjectStore::open(&store_folder, gix::hash::Kind::Sha1).unwrap();
+        Self {
+            objects: store.objects(),
+            store,
+            folder,
+        }
+    }
+
+    /// Returns the files that the script writes into an empty folder.
+    pub fn tree(&self, script: &str) -> Oid {
+        self.after(self.objects.empty_tree(), script)
+    }
+
+    /// Returns the files of `input` after the script has run on them.
+    pub(crate) fn after(&self, input: Oid, script: &str) -> Oid {
+        let captured = self.capture(input, script, ScriptRules::default());
+        assert_eq!(captured.fault, None);
+        captured.output
+    }
+
+    /// Runs the script in a workspace, as an agent would, and captures the result.
+    pub(crate) fn capture(&self, input: Oid, script: &str, node: ScriptRules) -> Captured {
+        let objects = &self.objects;
+        let owns = PathSet::of(node.owns);
+        let hidden = [PathSet::of(node.hidden)];
+        let visible = Scope {
+            drop: vec![&hidden[0]],
+            ..Scope::default()
+        };
+        let given = objects.filter(input, &visible).unwrap();
+        let trees = WorkspaceTrees {
+            base: given,
+            head: given,
+            files: given,
+        };
+        let root = tempfile::tempdir_in(&self.folder).unwrap().keep();
+        let populated = objects.write_workspace(&root, trees, None).unwrap();
+        sh(&root, script);
+
+        let workspace = Workspace {
+            root: &root,
+            given,
+            populated: populated.as_ref(),
+        };
+        let rules = CaptureRules {
+            base: objects.empty_tree(),
+            start: Change {
+                from: input,
+                to: input,
+            },
+            rules: &Rules {
+                owns: vec![&owns],
+                protected: Vec::new(),
+                hidden: &hidden,
+                outputs: &PathSet::default(),
+                all_outputs: &[],
+            },
+            drop_strays: node.drop_strays,
+            secrets: &Default::default(),
+            user: &UserGit::default(),
+        };
+        let captured = objects.capture(workspace, &rules).unwrap();
+        remove_folder(&root).unwrap();
+        captured
+    }
+
+    /// Lists the paths that differ, each after `+` if added, `-` if deleted or `~` if changed.
+    #[cfg(test)]
+    pub(crate) fn changed(&self, from: Oid, to: Oid) -> Vec<String> {
+        let mut changed = Vec::new();
+        for file in self.objects.diff(Change { from, to }).unwrap() {
+            let sign = match (file.old, file.new) {
+                (None, _) => '+',
+                (_, None) => '-',
+                _ => '~',
+            };
+            changed.push(format!("{sign}{}", crate::show_path(&file.path)));
+        }
+        changed
+    }
+
+    #[cfg(test)]
+    pub(crate) fn text(&self, tree: Oid, path: &str) -> String {
+        let entry = self.objects.lookup(tree, path.as_bytes()).unwrap().unwrap();
+        String::from_utf8(self.objects.read(entry.id).unwrap()).unwrap()
+    }
+}
+
+impl Default for Bench {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Default for ScriptRules<'_> {
+    fn default() -> Self {
+        Self {
+            owns: &["**"],
+            hidden: &[],
+            drop_strays: false,
+        }
+    }
+}
+
+/// Runs a script that must succeed, and returns what it printed.
 pub fn sh(folder: &Path, script: &str) -> String {
     let output = Command::new("sh")
         .args(["-ec", script])
@@ -33,116 +150,4 @@ pub fn sh(folder: &Path, script: &str) -> String {
         String::from_utf8_lossy(&output.stderr)
     );
     String::from_utf8_lossy(&output.stdout).into()
-}
-
-impl Default for Bench {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl Bench {
-    pub fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let store =
-            ObjectStore::open(&folder.path().join("a:b.git"), gix::hash::Kind::Sha1).unwrap();
-        Self {
-            objects: store.objects(),
-            store,
-            folder,
-        }
-    }
-
-    pub fn tree(&self, script: &str) -> Oid {
-        self.after(self.objects.empty_tree(), script)
-    }
-
-    pub fn after(&self, input: Oid, script: &str) -> Oid {
-        let captured = self.capture(input, script, &["**"], &[], false);
-        assert_eq!(captured.fault, None);
-        captured.output
-    }
-
-    pub fn capture(
-        &self,
-        input: Oid,
-        script: &str,
-        owns: &[&str],
-        hidden: &[&str],
-        drop_strays: bool,
-    ) -> capture::Captured {
-        let (workspace, hidden) = (
-            tempfile::tempdir_in(&self.folder).unwrap().keep(),
-            [PathSet::of(hidden)],
-        );
-        let given = self
-            .objects
-            .filter(
-                input,
-                &Scope {
-                    drop: vec![&hidden[0]],
-                    ..Scope::default()
-                },
-            )
-            .unwrap();
-        let populated = self
-            .objects
-            .write_workspace(
-                &workspace,
-                WorkspaceTrees {
-                    base: given,
-                    head: given,
-                    files: given,
-                },
-                None,
-            )
-            .unwrap();
-        sh(&workspace, script);
-        let owns = PathSet::of(owns);
-        let rules = Rules {
-            owns: vec![&owns],
-            protected: Vec::new(),
-            hidden: &hidden,
-            outputs: &PathSet::default(),
-            all_outputs: &[],
-        };
-        let captured = self
-            .objects
-            .capture(
-                Workspace {
-                    root: &workspace,
-                    given,
-                    populated: populated.as_ref(),
-                },
-                &CaptureRules {
-                    base: self.objects.empty_tree(),
-                    start: Change {
-                        from: input,
-                        to: input,
-                    },
-                    rules: &rules,
-                    drop_strays,
-                    secrets: &Default::default(),
-                    user: &UserGit::default(),
-                },
-            )
-            .unwrap();
-        remove_folder(&workspace).unwrap();
-        captured
-    }
-
-    pub fn changed(&self, from: Oid, to: Oid) -> Vec<String> {
-        let sign = |file: &PathChange| file.old.map_or('+', |_| file.new.map_or('-', |_| '~'));
-        self.objects
-            .diff(Change { from, to })
-            .unwrap()
-            .iter()
-            .map(|file| format!("{}{}", sign(file), show_path(&file.path)))
-            .collect()
-    }
-
-    pub fn text(&self, tree: Oid, path: &str) -> String {
-        let entry = self.objects.lookup(tree, path.as_bytes()).unwrap().unwrap();
-        String::from_utf8(self.objects.read(entry.id).unwrap()).unwrap()
-    }
 }

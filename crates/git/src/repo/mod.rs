@@ -1,0 +1,192 @@
+//! Reads the user's repository: its refs, its settings and its work trees.
+
+mod discover;
+mod goal_branch;
+pub(crate) mod history;
+mod worktrees;
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use gatework_core::record::Oid;
+use gix::bstr::ByteSlice;
+
+use crate::command::Git;
+
+pub use discover::NotInWorkTree;
+pub use goal_branch::LeftBehind;
+
+#[derive(Clone, Debug)]
+pub struct Repo {
+    /// The work tree that the repository was found from.
+    pub root: PathBuf,
+    /// The git folder that all its work trees share.
+    pub common: PathBuf,
+    pub hash: gix::hash::Kind,
+    /// Whether `root` was made by `git worktree add`.
+    pub is_linked: bool,
+}
+
+/// The author of a commit.
+pub struct Identity {
+    pub name: String,
+    pub email: String,
+}
+
+impl Identity {
+    pub(crate) fn gatework() -> Self {
+        Self {
+            name: "gatework".into(),
+            email: "gatework@localhost".into(),
+        }
+    }
+}
+
+impl Repo {
+    /// Returns the same repository as seen from its main work tree, if it has one.
+    pub fn main(&self) -> Self {
+        match self.common.parent() {
+            Some(root) if self.is_linked && self.common.ends_with(".git") => Self {
+                root: root.into(),
+                is_linked: false,
+                ..self.clone()
+            },
+            _ => self.clone(),
+        }
+    }
+
+    pub(crate) fn git(&self) -> Git {
+        Git::in_git_dir(&self.common)
+    }
+
+    /// Returns the commit that a revision names, with the revision's full name if it is a ref.
+    pub fn resolve(&self, revision: &str) -> Result<Option<(Oid, Option<String>)>> {
+        if revision.starts_with('-') || revision.contains('\0') {
+            return Ok(None);
+        }
+        if revision == "HEAD"
+            && !self.is_linked
+            && let Some(branch) = self.read_head_file()
+            && let Some(commit) = self.read_branch_file(&branch)
+        {
+            return Ok(Some((commit, Some(branch))));
+        }
+        let rev_parse = || Git::in_folder(&self.root).args(["rev-parse", "--verify", "--quiet"]);
+        let Some(commit) = rev_parse().arg(format!("{revision}^{{commit}}")).ask()? else {
+            return Ok(None);
+        };
+        let name = rev_parse().args(["--symbolic-full-name", revision]).ask()?;
+        let ref_name = name.filter(|name| name.starts_with("refs/"));
+        Ok(Some((commit.parse()?, ref_name)))
+    }
+
+    /// Returns the commit that a ref's full name points at.
+    pub fn tip(&self, name: &str) -> Result<Option<Oid>> {
+        if let Some(commit) = self.read_branch_file(name) {
+            return Ok(Some(commit));
+        }
+        let commit = self
+            .git()
+            .args(["rev-parse", "--verify", "--quiet"])
+            .arg(format!("{name}^{{commit}}"))
+            .ask()?;
+        commit.map(|id| id.parse()).transpose()
+    }
+
+    /// Returns the ref that the main work tree is on.
+    fn read_head_file(&self) -> Option<String> {
+        let head = fs::read_to_string(self.common.join("HEAD")).ok()?;
+        Some(head.trim_end().strip_prefix("ref: ")?.into())
+    }
+
+    /// A branch that has moved lately is a file that holds its commit, which saves starting git.
+    fn read_branch_file(&self, name: &str) -> Option<Oid> {
+        let file = self.common.join(name);
+        if !name.starts_with("refs/heads/") || file.is_symlink() {
+            return None;
+        }
+        fs::read_to_string(&file).ok()?.parse().ok()
+    }
+
+    /// Whether `commit` is in the history of `tip`. A commit that the repository lacks is not.
+    pub fn contains(&self, tip: Oid, commit: Oid) -> bool {
+        if tip == commit {
+            return true;
+        }
+        let answer = self
+            .git()
+            .args(["merge-base", "--is-ancestor"])
+            .args([commit.to_string(), tip.to_string()])
+            .ask();
+        matches!(answer, Ok(Some(_)))
+    }
+
+    /// Lists the paths of a commit's folders, or else of its files, in order.
+    pub fn list(&self, revision: &str, folders: bool) -> Result<Vec<String>> {
+        self.list_paths(revision, if folders { &["-d"] } else { &[] })
+    }
+
+    /// A path that isn't UTF-8 is left out.
+    fn list_paths(&self, revision: &str, flags: &[&str]) -> Result<Vec<String>> {
+        let (commit, _) = self
+            .resolve(revision)?
+            .with_context(|| format!("there is no commit `{revision}`"))?;
+        let listing = self
+            .git()
+            .args(["ls-tree", "-r", "-z", "--name-only"])
+            .args(flags)
+            .arg(commit.to_string())
+            .run()?;
+        let mut paths: Vec<String> = listing
+            .split_str("\0")
+            .filter(|path| !path.is_empty())
+            .filter_map(|path| path.to_str().ok().map(String::from))
+            .collect();
+        paths.sort();
+        Ok(paths)
+    }
+
+    /// Returns `None` where the two have no common commit, as in a clone that is too shallow.
+    pub fn merge_base(&self, a: Oid, b: Oid) -> Result<Option<Oid>> {
+        let commit = self
+            .git()
+            .args(["merge-base", &a.to_string(), &b.to_string()])
+            .ask()?;
+        commit.map(|id| id.parse()).transpose()
+    }
+
+    /// Lists the files that differ from HEAD, or are new and not ignored.
+    pub fn uncommitted(&self) -> Result<Vec<Vec<u8>>> {
+        uncommitted_paths(Git::in_folder(&self.root))
+    }
+
+    /// Returns the user's name and address, with gatework's in place of any that is not set.
+    pub fn identity(&self) -> Identity {
+        let fallback = Identity::gatework();
+        Identity {
+            name: self.identity_setting("user.name").unwrap_or(fallback.name),
+            email: self
+                .identity_setting("user.email")
+                .unwrap_or(fallback.email),
+        }
+    }
+
+    fn identity_setting(&self, key: &str) -> Option<String> {
+        let value = self.git().args(["config", "--get", key]).ask().ok()??;
+        // These characters would break the author line of a commit.
+        let value = value.replace(['<', '>', '\n'], "");
+        if value.is_empty() { None } else { Some(value) }
+    }
+}
+
+/// Lists the paths that `git status` shows in the work tree that `git` runs in.
+pub(crate) fn uncommitted_paths(git: Git) -> Result<Vec<Vec<u8>>> {
+    let listing = git
+        .args(["status", "--porcelain", "-z", "--no-renames"])
+        .args(["-uall", "--ignore-submodules"])
+        .run()?;
+    // Each entry is two status letters, a space and the path.
+    let paths = listing.split_str("\0").filter_map(|entry| entry.get(3..));
+    Ok(paths.map(<[u8]>::to_vec).collect())
+}

@@ -1,0 +1,135 @@
+//! Copies a base from the user's repository into the object store.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use gatework_core::record::{Base, Oid};
+use gix::objs::{CommitRef, Exists, Find, TreeRef};
+
+use super::RawObject;
+use super::transfer::{MIN_OBJECTS_FOR_PACK, transfer};
+use crate::{Mode, Objects, Repo};
+
+/// A change with this many objects is left to the git program.
+const MAX_IN_PROCESS_OBJECTS: usize = MIN_OBJECTS_FOR_PACK / 5;
+/// A longer history is left to the git program.
+const MAX_IN_PROCESS_COMMITS: usize = 50;
+
+impl Objects {
+    /// Copies a commit and its files, but not its history. `known` is a commit that the store has
+    /// already and that is likely to differ little.
+    pub fn import(&self, repo: &Repo, commit: Oid, known: Oid) -> Result<Base> {
+        if !self.has(commit) && self.import_in_process(repo, commit, known).is_err() {
+            self.import_with_git(repo, commit)?;
+        }
+        Ok(Base {
+            commit,
+            tree: self.tree_of(commit)?,
+        })
+    }
+
+    fn import_with_git(&self, repo: &Repo, commit: Oid) -> Result<()> {
+        let listing = repo
+            .git()
+            .args(["rev-list", "--objects", "--no-object-names"])
+            .arg(format!("{commit}^{{tree}}"))
+            .text()?;
+        let stored = self.known_objects();
+        let mut missing = Vec::new();
+        for line in listing.lines() {
+            let id: Oid = line.parse()?;
+            if !stored.exists(&id.0) {
+                missing.push(id);
+            }
+        }
+        // The commit comes last, so that having it means having all of its files.
+        for ids in [&missing[..], &[commit]] {
+            transfer(repo.git(), self.git(), ids).context("can't copy the base commit")?;
+        }
+        Ok(())
+    }
+
+    /// This fails for a large change, and where only git can get an object, as in a partial clone.
+    fn import_in_process(&self, repo: &Repo, commit: Oid, known: Oid) -> Result<()> {
+        let known_tree = self.tree_of(known)?;
+        let source = RepoObjects::open(repo)?;
+        let raw_commit = source.read(commit)?;
+        let tree = CommitRef::from_bytes(&raw_commit.bytes, repo.hash)
+            .map_err(|error| anyhow!("{error}"))?
+            .tree();
+
+        let mut wanted = vec![commit];
+        let mut pending = vec![(known_tree, Oid(tree))];
+        while let Some((old_tree, new_tree)) = pending.pop() {
+            wanted.push(new_tree);
+            let old_entries: HashMap<_, _> = self.entries(old_tree)?.into_iter().collect();
+            let raw_tree = source.read(new_tree)?;
+            let parsed = TreeRef::from_bytes(&raw_tree.bytes, repo.hash)
+                .map_err(|error| anyhow!("{error}"))?;
+            for entry in parsed.entries {
+                let id = Oid(entry.oid.into());
+                let old = old_entries.get(&**entry.filename).copied();
+                if old.is_some_and(|old| old.id == id && !old.is_submodule()) {
+                    continue;
+                }
+                match entry.mode.kind() {
+                    Mode::Commit => {}
+                    Mode::Tree => pending.push((self.tree_or_empty(old), id)),
+                    _ => wanted.push(id),
+                }
+            }
+            ensure!(wanted.len() < MAX_IN_PROCESS_OBJECTS, "the change is large");
+        }
+        // Each object is written after those that it refers to, so the commit comes last here too.
+        for id in wanted.into_iter().rev() {
+            let object = source.read(id)?;
+            let written = self.write(object.kind, &object.bytes)?;
+            ensure!(written == id, "the object is damaged");
+        }
+        Ok(())
+    }
+}
+
+/// The objects of the user's repository, read with no git process.
+pub(super) struct RepoObjects(gix::odb::Handle);
+
+impl RepoObjects {
+    pub fn open(repo: &Repo) -> Result<Self> {
+        Ok(Self(gix::odb::at(repo.common.join("objects"), repo.hash)?))
+    }
+
+    pub fn read(&self, id: Oid) -> Result<RawObject> {
+        let mut buffer = Vec::new();
+        let object = self
+            .0
+            .try_find(&id.0, &mut buffer)
+            .map_err(|error| anyhow!("{error}"))?
+            .context("it is missing")?;
+        Ok(RawObject {
+            kind: object.kind,
+            bytes: object.data.to_vec(),
+        })
+    }
+}
+
+impl Repo {
+    /// Returns the commits that `tip` has and `base` doesn't, perhaps with some that both have. It
+    /// starts no git, and gives `None` unless the commits are few.
+    pub fn commits_since(&self, base: Oid, tip: Oid) -> Option<HashSet<Oid>> {
+        let source = RepoObjects::open(self).ok()?;
+        let mut commits = HashSet::new();
+        let mut pending = vec![tip];
+        while let Some(id) = pending.pop() {
+            if id == base || !commits.insert(id) {
+                continue;
+            }
+            if commits.len() > MAX_IN_PROCESS_COMMITS {
+                return None;
+            }
+            let object = source.read(id).ok()?;
+            let commit = CommitRef::from_bytes(&object.bytes, self.hash).ok()?;
+            pending.extend(commit.parents().map(Oid));
+        }
+        Some(commits)
+    }
+}

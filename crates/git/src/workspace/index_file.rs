@@ -1,0 +1,70 @@
+//! Encodes version 2 of git's index file. It holds each file's stamp, so that an agent's first
+//! `git status` reads no file.
+
+use anyhow::{Result, anyhow};
+
+use super::stat_cache::StatCache;
+
+/// The signature and the version. The number of entries follows them.
+const HEADER: &[u8] = b"DIRC\0\0\0\x02";
+/// The length of a longer path is recorded as this.
+const MAX_RECORDED_PATH_BYTES: usize = 0xfff;
+
+pub(super) fn encode_index(files: &StatCache, hash: gix::hash::Kind) -> Result<Vec<u8>> {
+    let mut entries = Vec::new();
+    let count = write_folder(&mut entries, files, &mut Vec::new());
+    let mut index = [HEADER, &count.to_be_bytes(), &entries].concat();
+
+    let mut hasher = gix::hash::hasher(hash);
+    hasher.update(&index);
+    let checksum = hasher.try_finalize().map_err(|error| anyhow!("{error}"))?;
+    index.extend(checksum.as_bytes());
+    Ok(index)
+}
+
+/// Returns how many entries it wrote. `path` starts as the folder's, and is reused to save allocations.
+fn write_folder(out: &mut Vec<u8>, folder: &StatCache, path: &mut Vec<u8>) -> u32 {
+    let folder_length = path.len();
+    let mut count = 0;
+    for child in &folder.children {
+        path.truncate(folder_length);
+        path.extend(&child.name);
+        if child.entry.is_tree() {
+            path.push(b'/');
+            count += write_folder(out, child, path);
+        } else {
+            write_entry(out, child, path);
+            count += 1;
+        }
+    }
+    count
+}
+
+fn write_entry(out: &mut Vec<u8>, file: &StatCache, path: &[u8]) {
+    let start = out.len();
+    let stamp = file.stamp;
+    let (changed_seconds, changed_nanos) = stamp.changed;
+    let (modified_seconds, modified_nanos) = stamp.modified;
+    let device = 0;
+    let mode = gix::objs::tree::EntryMode::from(file.entry.mode).value();
+    for word in [
+        changed_seconds as u32,
+        changed_nanos,
+        modified_seconds as u32,
+        modified_nanos,
+        device,
+        stamp.inode as u32,
+        u32::from(mode),
+        stamp.uid,
+        stamp.gid,
+        stamp.size as u32,
+    ] {
+        out.extend(word.to_be_bytes());
+    }
+    out.extend(file.entry.id.0.as_bytes());
+    out.extend((path.len().min(MAX_RECORDED_PATH_BYTES) as u16).to_be_bytes());
+    out.extend(path);
+    // One to eight zeros end the path and bring the entry to a multiple of eight bytes.
+    let padding = 8 - (out.len() - start) % 8;
+    out.resize(out.len() + padding, 0);
+}
