@@ -1,126 +1,23 @@
-//! What people and agents can do with entries, and what only a gate can.
+//! Carries out what people and agents ask of entries, and what only a gate may do: verify one.
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
-use super::entry::MemoryAction;
-use super::search::overlap;
-use super::store::get;
-use super::text::particulars;
-use super::{EntryStatus, Hit, MemoryAuthor, MemoryEntry, MemoryWithModel};
-use gatework_core::secrets::Secrets;
+use crate::term_weights::word_similarity;
+use crate::text::significant_details;
+use crate::{
+    EntryStatus, Hit, MemoryAction, MemoryAuthor, MemoryEntry, MemoryError, MemoryReply,
+    MemoryRequest, MemoryWithModel,
+};
 
-pub const MAX_TEXT_BYTES: usize = 64 << 10;
-const MAX_HITS: usize = 1000;
-/// Two problems are one from this likeness on, and two solutions from this overlap.
+const DEFAULT_HITS: usize = 5;
+/// A new problem is compared with this many of the nearest ones.
+const DUPLICATE_CANDIDATES: usize = 20;
+/// Two problems can count as one from this similarity on.
 const SAME_PROBLEM: f32 = 0.85;
+/// Two solutions can count as one from this similarity of their words on.
 const SAME_SOLUTION: f32 = 0.85;
-/// Past this many events, a repetition is no longer noted.
+/// Past this many events, a repetition is no longer recorded.
 const MAX_HISTORY: usize = 200;
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(tag = "do", rename_all = "snake_case", deny_unknown_fields)]
-pub enum MemoryRequest {
-    Search {
-        text: String,
-        limit: Option<usize>,
-    },
-    Show {
-        id: String,
-    },
-    Add {
-        problem: String,
-        solution: Option<String>,
-    },
-    Answer {
-        id: String,
-        solution: String,
-    },
-    Confirm {
-        id: String,
-        why: Option<String>,
-    },
-    Refute {
-        id: String,
-        why: Option<String>,
-    },
-    Refine {
-        id: String,
-        problem: Option<String>,
-        solution: Option<String>,
-    },
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(untagged)]
-pub enum MemoryReply {
-    /// `by` is `meaning`, or `words` where there is no model.
-    Hits { hits: Vec<Hit>, by: String },
-    Entry {
-        #[serde(flatten)]
-        entry: MemoryEntry,
-        status: EntryStatus,
-        /// Whether what was added was there already.
-        merged: bool,
-    },
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum MemoryError {
-    #[error("{0}")]
-    Invalid(String),
-    #[error("{0}")]
-    Refused(String),
-    #[error("{0:#}")]
-    Trouble(#[from] anyhow::Error),
-}
-
-impl MemoryRequest {
-    /// With each text masked, if they are all within the limits.
-    pub fn checked(mut self, secrets: &Secrets) -> Result<Self, MemoryError> {
-        let (needed, optional): (Option<&mut String>, Vec<&mut Option<String>>) = match &mut self {
-            Self::Search {
-                limit: Some(limit), ..
-            } if !(1..=MAX_HITS).contains(limit) => {
-                return Err(MemoryError::Invalid(format!(
-                    "the limit is 1 to {MAX_HITS}"
-                )));
-            }
-            Self::Refine {
-                problem: None,
-                solution: None,
-                ..
-            } => {
-                return Err(MemoryError::Invalid(
-                    "give a better problem, a better solution or both".into(),
-                ));
-            }
-            Self::Search { .. } | Self::Show { .. } => (None, Vec::new()),
-            Self::Add { problem, solution } => (Some(problem), vec![solution]),
-            Self::Answer { solution, .. } => (Some(solution), Vec::new()),
-            Self::Confirm { why, .. } | Self::Refute { why, .. } => (None, vec![why]),
-            Self::Refine {
-                problem, solution, ..
-            } => (None, vec![problem, solution]),
-        };
-        for text in needed.into_iter().chain(optional.into_iter().flatten()) {
-            if let Some(problem) = text_problem(text) {
-                return Err(MemoryError::Invalid(format!("a text {problem}")));
-            }
-            *text = secrets.mask(text);
-        }
-        Ok(self)
-    }
-}
-
-pub(super) fn text_problem(text: &str) -> Option<String> {
-    match text.len() {
-        _ if text.trim().is_empty() => Some("is empty".into()),
-        bytes => (bytes > MAX_TEXT_BYTES)
-            .then(|| format!("is past the limit of {} KiB", MAX_TEXT_BYTES >> 10)),
-    }
-}
 
 impl MemoryWithModel {
     pub async fn act(
@@ -128,75 +25,65 @@ impl MemoryWithModel {
         by: &MemoryAuthor,
         request: MemoryRequest,
     ) -> Result<MemoryReply, MemoryError> {
-        let (entry, merged) = match request {
+        match request {
             MemoryRequest::Search { text, limit } => {
-                let by = if self.model.is_some() {
-                    "meaning"
-                } else {
-                    "words"
-                }
-                .into();
-                return Ok(MemoryReply::Hits {
-                    hits: self.search(&text, limit.unwrap_or(5)).await?,
-                    by,
-                });
+                let hits = self.search(&text, limit.unwrap_or(DEFAULT_HITS)).await?;
+                let by = match self.model {
+                    Some(_) => "meaning".into(),
+                    None => "words".into(),
+                };
+                Ok(MemoryReply::Hits { hits, by })
             }
             MemoryRequest::Add { problem, solution } => {
-                self.add(by, problem, solution, false).await?
+                let (entry, merged) = self.add(by, problem, solution, false).await?;
+                Ok(entry_reply(entry, merged))
             }
-            MemoryRequest::Show { id } => (self.edit(&id, Ok).await?, false),
-            MemoryRequest::Answer { id, solution } => (
-                self.edit(&id, |entry| Ok(answered(entry, by, solution)))
-                    .await?,
-                false,
-            ),
-            MemoryRequest::Confirm { id, why } => (
-                self.edit(&id, |entry| voted(entry, MemoryAction::Confirmed, by, why))
-                    .await?,
-                false,
-            ),
-            MemoryRequest::Refute { id, why } => (
-                self.edit(&id, |entry| voted(entry, MemoryAction::Refuted, by, why))
-                    .await?,
-                false,
-            ),
+            MemoryRequest::Show { id } => self.update(&id, Ok).await,
+            MemoryRequest::Answer { id, solution } => {
+                let edit = |entry| Ok(answer(entry, by, solution));
+                self.update(&id, edit).await
+            }
+            MemoryRequest::Confirm { id, why } => {
+                let edit = |entry| vote(entry, MemoryAction::Confirmed, by, why);
+                self.update(&id, edit).await
+            }
+            MemoryRequest::Refute { id, why } => {
+                let edit = |entry| vote(entry, MemoryAction::Refuted, by, why);
+                self.update(&id, edit).await
+            }
             MemoryRequest::Refine {
                 id,
                 problem,
                 solution,
-            } => (
-                self.edit(&id, |entry| refined(entry, by, problem, solution))
-                    .await?,
-                false,
-            ),
-        };
-        Ok(MemoryReply::Entry {
-            status: entry.status(),
-            entry,
-            merged,
-        })
+            } => {
+                let edit = |entry| refine(entry, by, problem, solution);
+                self.update(&id, edit).await
+            }
+        }
     }
 
-    async fn edit(
+    /// Stores what `edit` makes of an entry. That may be a new entry, beside the old one.
+    async fn update(
         &self,
         id: &str,
         edit: impl FnOnce(MemoryEntry) -> Result<MemoryEntry, MemoryError>,
-    ) -> Result<MemoryEntry, MemoryError> {
-        let mut change = self.memory.change().await?;
-        let (_, old) = get(&mut change.transaction, id)
-            .await?
-            .ok_or_else(|| MemoryError::Invalid(format!("there is no entry `{id:.200}`")))?;
+    ) -> Result<MemoryReply, MemoryError> {
+        let mut transaction = self.memory.begin_write().await?;
+        let Some(old) = transaction.entry(id).await? else {
+            let message = format!("there is no entry `{id:.200}`");
+            return Err(MemoryError::Invalid(message));
+        };
         let new = edit(old.clone())?;
         if new != old {
-            change.put(&new).await?;
-            change.commit().await?;
+            transaction.put(&new).await?;
+            transaction.commit().await?;
             self.embed(1).await?;
         }
-        Ok(new)
+        Ok(entry_reply(new, false))
     }
 
-    /// Returns the entry, and whether it merged with one that was there. Only a gate's word may
-    /// come with `is_verified`.
+    /// Returns the entry, and whether it was merged with one that was there. `is_verified` may be set
+    /// only for a solution that a gate has passed.
     pub async fn add(
         &self,
         by: &MemoryAuthor,
@@ -204,139 +91,138 @@ impl MemoryWithModel {
         solution: Option<String>,
         is_verified: bool,
     ) -> Result<(MemoryEntry, bool)> {
-        // Locked first, so that two processes with the same news make one entry.
-        let mut change = self.memory.change().await?;
-        let same = self
-            .search(&problem, 20)
-            .await?
-            .into_iter()
-            .filter(|hit| {
-                hit.likeness >= SAME_PROBLEM && particulars(&hit.problem) == particulars(&problem)
-            })
-            .find(|hit| {
-                solution
-                    .as_ref()
-                    .zip(hit.solution.as_ref())
-                    .is_none_or(|(own, theirs)| is_same_solution(own, theirs))
-            });
-        let old = match same {
-            Some(hit) => get(&mut change.transaction, &hit.id)
-                .await?
-                .map(|(_, entry)| entry),
+        // The lock is taken before the search, so that two processes that add the same make one entry.
+        let mut transaction = self.memory.begin_write().await?;
+        let existing = match self.find_duplicate(&problem, solution.as_deref()).await? {
+            Some(hit) => transaction.entry(&hit.id).await?,
             None => None,
         };
-        let merged = old.is_some();
-        let mut entry = match (old, solution) {
+        let merged = existing.is_some();
+        let mut entry = match (existing, solution) {
             (None, solution) => MemoryEntry::new(problem, solution, by),
-            (Some(old), Some(solution)) if old.solution.is_none() => answered(old, by, solution),
-            // A gate vouches only for the very text that it saw.
-            (Some(old), Some(solution))
-                if is_verified
-                    && old.status() != EntryStatus::Verified
-                    && old.solution.as_ref() != Some(&solution) =>
-            {
-                replaced(old, by, None, Some(solution))
-            }
-            (Some(old), Some(_))
-                if !is_verified && !old.is_answer_of(by) && old.history.len() < MAX_HISTORY =>
-            {
-                old.with(MemoryAction::Repeated, by, None)
-            }
-            (Some(old), _) => old,
+            (Some(entry), None) => entry,
+            (Some(entry), Some(solution)) => merge_solution(entry, by, solution, is_verified),
         };
-        let has_vouched = entry.status() == EntryStatus::Verified
-            && entry
-                .history
-                .iter()
-                .any(|event| event.deed == MemoryAction::Verified && event.by == *by);
-        if is_verified && !has_vouched && entry.history.len() < MAX_HISTORY {
-            entry = entry.with(MemoryAction::Verified, by, None);
+        if is_verified && !entry.is_verified_by(by) && entry.history.len() < MAX_HISTORY {
+            entry.record(MemoryAction::Verified, by, None);
         }
-        change.put(&entry).await?;
-        change.commit().await?;
+        transaction.put(&entry).await?;
+        transaction.commit().await?;
         self.embed(1).await?;
         Ok((entry, merged))
     }
-}
 
-fn is_same_solution(a: &str, b: &str) -> bool {
-    a == b || overlap(a, b) >= SAME_SOLUTION && particulars(a) == particulars(b)
-}
-
-/// A second answer is an entry of its own.
-fn answered(entry: MemoryEntry, by: &MemoryAuthor, solution: String) -> MemoryEntry {
-    match &entry.solution {
-        Some(old) if is_same_solution(old, &solution) => entry,
-        Some(_) => MemoryEntry::new(entry.problem, Some(solution), by),
-        None => MemoryEntry {
-            solution: Some(solution),
-            ..entry
+    /// Finds an entry with the same problem, unless it has a different solution.
+    async fn find_duplicate(&self, problem: &str, solution: Option<&str>) -> Result<Option<Hit>> {
+        for hit in self.search(problem, DUPLICATE_CANDIDATES).await? {
+            let is_same_problem = hit.similarity >= SAME_PROBLEM
+                && significant_details(&hit.problem) == significant_details(problem);
+            if is_same_problem && !are_different_solutions(solution, hit.solution.as_deref()) {
+                return Ok(Some(hit));
+            }
         }
-        .with(MemoryAction::Answered, by, None),
+        Ok(None)
     }
 }
 
-fn voted(
-    entry: MemoryEntry,
-    deed: MemoryAction,
+fn entry_reply(entry: MemoryEntry, merged: bool) -> MemoryReply {
+    MemoryReply::Entry {
+        status: entry.status(),
+        entry,
+        merged,
+    }
+}
+
+/// Adds a solution to an entry that has none, or one that is nearly the same.
+fn merge_solution(
+    mut entry: MemoryEntry,
+    by: &MemoryAuthor,
+    solution: String,
+    is_verified: bool,
+) -> MemoryEntry {
+    let Some(current) = &entry.solution else {
+        return answer(entry, by, solution);
+    };
+    if is_verified {
+        // A gate vouches only for the very text that it saw.
+        if entry.status() != EntryStatus::Verified && *current != solution {
+            entry.replace_text(by, None, Some(solution));
+        }
+    } else if !entry.is_answer_of(by) && entry.history.len() < MAX_HISTORY {
+        entry.record(MemoryAction::Repeated, by, None);
+    }
+    entry
+}
+
+/// A second, different answer becomes an entry of its own.
+fn answer(mut entry: MemoryEntry, by: &MemoryAuthor, solution: String) -> MemoryEntry {
+    match &entry.solution {
+        Some(current) if is_same_solution(current, &solution) => entry,
+        Some(_) => MemoryEntry::new(entry.problem, Some(solution), by),
+        None => {
+            entry.solution = Some(solution);
+            entry.record(MemoryAction::Answered, by, None);
+            entry
+        }
+    }
+}
+
+fn vote(
+    mut entry: MemoryEntry,
+    action: MemoryAction,
     by: &MemoryAuthor,
     why: Option<String>,
 ) -> Result<MemoryEntry, MemoryError> {
-    let is_said = entry
+    if entry.solution.is_none() {
+        let reason = format!("{} has no solution yet; `answer` it", entry.id);
+        return Err(MemoryError::Refused(reason));
+    }
+    if action == MemoryAction::Confirmed && entry.is_answer_of(by) {
+        let reason = "this solution is your own, so another must confirm it";
+        return Err(MemoryError::Refused(reason.into()));
+    }
+    let repeats_last_event = entry
         .history
         .last()
-        .is_some_and(|last| last.deed == deed && last.by.is_same(by) && last.text == why);
-    match deed {
-        _ if entry.solution.is_none() => Err(MemoryError::Refused(format!(
-            "{} has no solution yet; `answer` it",
-            entry.id
-        ))),
-        MemoryAction::Confirmed if entry.is_answer_of(by) => Err(MemoryError::Refused(
-            "this solution is your own, so another must confirm it".into(),
-        )),
-        _ if is_said => Ok(entry),
-        _ => Ok(entry.with(deed, by, why)),
+        .is_some_and(|last| last.deed == action && last.by.is_same(by) && last.text == why);
+    if !repeats_last_event {
+        entry.record(action, by, why);
     }
+    Ok(entry)
 }
 
-/// What was vouched for stays as it is, and the new text is an entry of its own.
-fn refined(
-    entry: MemoryEntry,
-    by: &MemoryAuthor,
-    problem: Option<String>,
-    solution: Option<String>,
-) -> Result<MemoryEntry, MemoryError> {
-    let is_kept = solution
-        .as_ref()
-        .zip(entry.solution.as_ref())
-        .is_none_or(|(new, old)| is_same_solution(new, old));
-    match entry.status() {
-        EntryStatus::Verified | EntryStatus::Confirmed => Ok(MemoryEntry::new(
-            problem.unwrap_or(entry.problem),
-            solution.or(entry.solution),
-            by,
-        )),
-        EntryStatus::Refuted if is_kept && by.agent.is_some() => Err(MemoryError::Refused(
-            "this solution is refuted; give another".into(),
-        )),
-        _ => Ok(replaced(entry, by, problem, solution)),
-    }
-}
-
-/// The old text goes into the history, and what was said of it no longer counts.
-pub(super) fn replaced(
+/// A verified or confirmed entry stays as it is, and the new text becomes an entry of its own.
+fn refine(
     mut entry: MemoryEntry,
     by: &MemoryAuthor,
     problem: Option<String>,
     solution: Option<String>,
-) -> MemoryEntry {
-    let old_problem = problem.map(|problem| std::mem::replace(&mut entry.problem, problem));
-    let old_solution = solution.and_then(|solution| entry.solution.replace(solution));
-    let old = Vec::from_iter(old_problem.into_iter().chain(old_solution)).join("\n\n");
-    let deed = if entry.solution.is_some() {
-        MemoryAction::Answered
-    } else {
-        MemoryAction::Asked
-    };
-    entry.with(deed, by, Some(old).filter(|old| !old.is_empty()))
+) -> Result<MemoryEntry, MemoryError> {
+    let status = entry.status();
+    if matches!(status, EntryStatus::Verified | EntryStatus::Confirmed) {
+        let problem = problem.unwrap_or(entry.problem);
+        return Ok(MemoryEntry::new(problem, solution.or(entry.solution), by));
+    }
+    let keeps_solution = !are_different_solutions(solution.as_deref(), entry.solution.as_deref());
+    if status == EntryStatus::Refuted && keeps_solution && !by.is_person() {
+        let reason = "this solution is refuted; give another";
+        return Err(MemoryError::Refused(reason.into()));
+    }
+    entry.replace_text(by, problem, solution);
+    Ok(entry)
+}
+
+/// A missing solution differs from no other.
+fn are_different_solutions(a: Option<&str>, b: Option<&str>) -> bool {
+    match (a, b) {
+        (Some(a), Some(b)) => !is_same_solution(a, b),
+        _ => false,
+    }
+}
+
+fn is_same_solution(a: &str, b: &str) -> bool {
+    if a == b {
+        return true;
+    }
+    word_similarity(a, b) >= SAME_SOLUTION && significant_details(a) == significant_details(b)
 }

@@ -1,53 +1,56 @@
-//! Problems and their solutions, shared by all of a user's repositories and by many processes at once.
+//! Stores problems with their solutions, and finds them again. All of a user's repositories share one
+//! memory, and many processes may use it at once.
 
 mod actions;
-mod encoder;
+mod database;
 mod entry;
-mod exchange;
-mod hub;
+mod failure;
+mod import_export;
+mod model;
 mod notes;
+mod request;
 mod search;
-mod store;
+mod skill;
+mod term_weights;
 mod text;
+mod transaction;
 mod vectors;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use actions::{MemoryError, MemoryReply, MemoryRequest};
 use anyhow::{Context, Result};
-pub use encoder::Model;
-pub use entry::{EntryStatus, MemoryAction, MemoryAuthor, MemoryEntry};
-pub use exchange::{read_records, skill};
-pub use hub::ModelSource;
-pub use notes::{MemoryNote, NoteKind};
-pub use search::Hit;
-pub use text::failure;
-
 use gatework_core::environment::{Environment, MEMORY_VARIABLE, user_folder};
 
+pub use entry::{EntryStatus, MemoryAction, MemoryAuthor, MemoryEntry};
+pub use failure::failure;
+pub use import_export::read_records;
+pub use model::{Model, ModelSource};
+pub use notes::{MemoryNote, NoteKind};
+pub use request::{MemoryError, MemoryReply, MemoryRequest};
+pub use search::Hit;
+pub use skill::skill;
+
+/// The open database.
 pub struct Memory {
     pool: sqlx::SqlitePool,
-    vectors: tokio::sync::Mutex<vectors::Vectors>,
+    vectors: tokio::sync::Mutex<vectors::VectorCache>,
 }
 
-/// The memory, with the model if that is at hand.
+/// The memory, with the embedding model if that is available. Without it, a search goes by words alone.
 #[derive(Clone)]
 pub struct MemoryWithModel {
     pub memory: Arc<Memory>,
     pub model: Option<Arc<Model>>,
 }
 
-/// The database of whoever has this environment.
+/// Returns the database file of whoever has this environment.
 pub fn location(environment: &Environment) -> Result<PathBuf> {
-    let chosen = environment
-        .get(MEMORY_VARIABLE)
-        .filter(|path| !path.is_empty())
-        .map(PathBuf::from);
-    let usual =
-        || Some(user_folder(environment, "XDG_DATA_HOME", ".local/share")?.join("gatework/memory"));
-    Ok(chosen
-        .or_else(usual)
-        .with_context(|| format!("set HOME or {MEMORY_VARIABLE}, to say where the memory is"))?
-        .join("memory.db"))
+    let folder = match environment.get(MEMORY_VARIABLE) {
+        Some(folder) if !folder.is_empty() => PathBuf::from(folder),
+        _ => user_folder(environment, "XDG_DATA_HOME", ".local/share")
+            .with_context(|| format!("set HOME or {MEMORY_VARIABLE}, to say where the memory is"))?
+            .join("gatework/memory"),
+    };
+    Ok(folder.join("memory.db"))
 }

@@ -1,15 +1,16 @@
-//! Why a boundary exists: what happened at some paths of one repository.
+//! Stores notes on what happened at some paths of one repository, such as a collision of two nodes.
+//! A later plan or brief uses them to explain why those paths need care.
 
 use anyhow::Result;
+use gatework_core::pipeline::Node;
+use gatework_core::record::Digest;
 use serde::{Deserialize, Serialize};
 use sqlx::{query, query_scalar};
 
-use super::Memory;
-use super::store::parse;
-use gatework_core::pipeline::Node;
-use gatework_core::record::Digest;
+use crate::Memory;
+use crate::database::parse_json;
 
-/// For each repository, the newest are kept.
+/// This many of the newest notes are kept for each repository.
 const MAX_NOTES: i64 = 1000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,7 +20,7 @@ pub struct MemoryNote {
     pub goal: String,
     pub text: String,
     pub paths: Vec<String>,
-    /// Of a collision, the other side's.
+    /// For a collision, these are the paths of the other side.
     pub other_paths: Vec<String>,
 }
 
@@ -32,6 +33,7 @@ pub enum NoteKind {
 }
 
 impl MemoryNote {
+    /// Whether the node owns any of these paths.
     pub fn owned_by(node: &Node, paths: &[String]) -> bool {
         paths.iter().any(|path| node.owns.matches(path.as_bytes()))
     }
@@ -42,47 +44,33 @@ impl MemoryNote {
 }
 
 impl Memory {
-    /// It replaces an earlier note of the same kind on the same paths.
-    pub async fn note(&self, repository: &str, note: MemoryNote) -> Result<()> {
-        let id = format!(
-            "note-{:.10}",
-            Digest::of([serde_json::to_string(&(
-                repository,
-                note.kind,
-                &note.paths,
-                &note.other_paths
-            ))?])
-            .short()
-        );
-        let replace = query(
+    /// Gives the note its id and stores it, in place of any of the same kind on the same paths.
+    pub async fn note(&self, repository: &str, mut note: MemoryNote) -> Result<()> {
+        let key = serde_json::to_string(&(repository, note.kind, &note.paths, &note.other_paths))?;
+        note.id = format!("note-{:.10}", Digest::of([key]).short());
+        query(
             "REPLACE INTO notes VALUES (?1, ?2, ?3);
-             DELETE FROM notes WHERE rowid IN (SELECT rowid FROM notes WHERE repository = ?2 ORDER BY rowid DESC LIMIT -1 OFFSET ?4)",
-        );
-        let record = serde_json::to_string(&MemoryNote {
-            id: id.clone(),
-            ..note
-        })?;
-        replace
-            .bind(id)
-            .bind(repository)
-            .bind(record)
-            .bind(MAX_NOTES)
-            .execute(&self.pool)
-            .await?;
+             DELETE FROM notes WHERE rowid IN (
+                 SELECT rowid FROM notes WHERE repository = ?2 ORDER BY rowid DESC LIMIT -1 OFFSET ?4
+             )",
+        )
+        .bind(&note.id)
+        .bind(repository)
+        .bind(serde_json::to_string(&note)?)
+        .bind(MAX_NOTES)
+        .execute(&self.pool)
+        .await?;
         Ok(())
     }
 
-    /// Of one repository or of all, the newest first.
+    /// Lists the notes of one repository or of all, the newest first.
     pub async fn notes(&self, repository: Option<&str>) -> Result<Vec<MemoryNote>> {
-        let notes = query_scalar::<_, String>(
+        let records: Vec<String> = query_scalar(
             "SELECT record FROM notes WHERE ?1 IS NULL OR repository = ?1 ORDER BY rowid DESC",
-        );
-        notes
-            .bind(repository)
-            .fetch_all(&self.pool)
-            .await?
-            .iter()
-            .map(|record| parse(record))
-            .collect()
+        )
+        .bind(repository)
+        .fetch_all(&self.pool)
+        .await?;
+        records.iter().map(|record| parse_json(record)).collect()
     }
 }
