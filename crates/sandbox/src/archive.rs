@@ -1,61 +1,87 @@
-//! Files travel to and from containers as tar archives.
+//! Writes and reads the tar archives in which files travel to and from containers.
 
-use std::io::Read;
+use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
 use bytes::Bytes;
 use futures_util::Stream;
-use tar::EntryType;
-use tokio_util::io::{ReaderStream, SyncIoBridge};
-
-use super::{Content, DIFF, Fetched, HOME, USER, VIEW, Wanted};
 use gatework_core::record::Oid;
 use gatework_git::ObjectStore;
+use tar::EntryType;
+use tokio::io::DuplexStream;
+use tokio_util::io::{ReaderStream, SyncIoBridge};
 
-pub const BUFFER: usize = 256 << 10;
+use crate::layout::{DIFF, HOME, USER, VIEW};
+use crate::{Content, Fetched, Wanted};
 
-pub type Archive = tar::Builder<std::io::BufWriter<SyncIoBridge<tokio::io::DuplexStream>>>;
+pub const BUFFER_BYTES: usize = 256 << 10;
 
-/// Why an archive could not be written. That is no fault of the engine that it was sent to.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Unwritten(String);
+pub type ArchiveBuilder = tar::Builder<BufWriter<SyncIoBridge<DuplexStream>>>;
 
-impl Unwritten {
-    pub fn behind(error: &anyhow::Error) -> Option<&Self> {
-        error.chain().find_map(|cause| {
-            cause
-                .downcast_ref::<std::io::Error>()?
-                .get_ref()?
-                .downcast_ref()
-        })
-    }
-}
-
-/// Streams an archive as another thread writes it. If that fails, so does the stream.
-pub fn archive(
-    write: impl FnOnce(&mut Archive) -> Result<()> + Send + 'static,
-) -> impl Stream<Item = std::io::Result<Bytes>> + Send {
-    let (reader, writer) = tokio::io::duplex(BUFFER);
-    let writer = std::io::BufWriter::with_capacity(BUFFER, SyncIoBridge::new(writer));
-    let written = tokio::task::spawn_blocking(move || {
+/// Streams an archive while another thread writes it. If the writing fails, so does the stream.
+pub fn stream(
+    write: impl FnOnce(&mut ArchiveBuilder) -> Result<()> + Send + 'static,
+) -> impl Stream<Item = io::Result<Bytes>> + Send {
+    let (reader, writer) = tokio::io::duplex(BUFFER_BYTES);
+    let writer = BufWriter::with_capacity(BUFFER_BYTES, SyncIoBridge::new(writer));
+    let writing = tokio::task::spawn_blocking(move || {
         let mut archive = tar::Builder::new(writer);
         if let Err(error) = write(&mut archive) {
-            // An archive that was closed properly would pass for a whole view.
-            std::io::Write::write_all(archive.get_mut(), &[0xff; 1024])?;
+            // These bytes spoil the archive, which would pass for whole once it is closed.
+            archive.get_mut().write_all(&[0xff; 1024])?;
             return Err(error);
         }
-        Ok(std::io::Write::flush(&mut archive.into_inner()?)?)
+        archive.into_inner()?.flush()?;
+        Ok(())
     });
     async_stream::try_stream! {
-        for await chunk in ReaderStream::with_capacity(reader, BUFFER) {
+        for await chunk in ReaderStream::with_capacity(reader, BUFFER_BYTES) {
             yield chunk?;
         }
-        written.await?.map_err(|error| std::io::Error::other(Unwritten(format!("{error:#}"))))?;
+        let written = writing.await?;
+        written.map_err(|error| io::Error::other(ArchiveError(format!("{error:#}"))))?;
     }
 }
 
+/// Streams a sandbox's own folders with a view in them, to be unpacked at `/`.
+pub fn stream_view(
+    store: ObjectStore,
+    view: Oid,
+    diff: Option<Oid>,
+) -> impl Stream<Item = io::Result<Bytes>> + Send {
+    stream(move |archive| {
+        for folder in ["/gatework", HOME, VIEW] {
+            let mut header = header(EntryType::Directory, 0o755, USER);
+            archive.append_data(&mut header, entry_name(folder), io::empty())?;
+        }
+        let objects = store.objects();
+        if let Some(diff) = diff {
+            append_read_only_file(archive, entry_name(DIFF), &objects.read(diff)?)?;
+        }
+        let template = header(EntryType::Regular, 0, USER);
+        objects.write_archive(view, archive, Path::new(entry_name(VIEW)), &template)
+    })
+}
+
+/// The name that an absolute path has in an archive that is unpacked at `/`.
+pub fn entry_name(path: &str) -> &str {
+    path.trim_start_matches('/')
+}
+
+/// Appends a file that belongs to root, so that no check can change it.
+pub fn append_read_only_file(
+    archive: &mut ArchiveBuilder,
+    name: &str,
+    content: &[u8],
+) -> io::Result<()> {
+    let mut header = header(EntryType::Regular, 0o644, 0);
+    header.set_size(content.len() as u64);
+    archive.append_data(&mut header, name, content)
+}
+
+/// The header of an empty entry, with the present time.
 pub fn header(kind: EntryType, mode: u32, owner: u32) -> tar::Header {
     let mut header = tar::Header::new_gnu();
     header.set_entry_type(kind);
@@ -63,57 +89,50 @@ pub fn header(kind: EntryType, mode: u32, owner: u32) -> tar::Header {
     header.set_uid(owner.into());
     header.set_gid(owner.into());
     header.set_size(0);
-    header.set_mtime(
-        std::time::UNIX_EPOCH
-            .elapsed()
-            .map_or(0, |now| now.as_secs()),
-    );
+    header.set_mtime(UNIX_EPOCH.elapsed().map_or(0, |now| now.as_secs()));
     header
 }
 
-/// A sandbox's own folders with a view in them, to unpack at `/`.
-pub fn of_view(
-    store: ObjectStore,
-    view: Oid,
-    diff: Option<Oid>,
-) -> impl Stream<Item = std::io::Result<Bytes>> + Send {
-    archive(move |archive| {
-        for folder in ["gatework", &HOME[1..], &VIEW[1..]] {
-            archive.append_data(
-                &mut header(EntryType::Directory, 0o755, USER),
-                folder,
-                &[][..],
-            )?;
-        }
-        let objects = store.objects();
-        if let Some(bytes) = diff.map(|blob| objects.read(blob)).transpose()? {
-            let mut header = header(EntryType::Regular, 0o644, 0);
-            header.set_size(bytes.len() as u64);
-            archive.append_data(&mut header, &DIFF[1..], &bytes[..])?;
-        }
-        let template = header(EntryType::Regular, 0, USER);
-        objects.write_archive(view, archive, Path::new(&VIEW[1..]), &template)
-    })
-}
-
-/// For `Sandbox::fetch`. `place` gives the path in the view for each name in the archive.
-pub fn fetched(
+/// Reads an archive for `Sandbox::fetch`. `path_in_view` translates the name of each entry.
+pub fn read_files(
     archive: impl Read,
-    place: impl Fn(&[u8]) -> Vec<u8>,
+    path_in_view: impl Fn(&[u8]) -> Vec<u8>,
     wanted: &Wanted,
     mut budget: u64,
 ) -> Result<Vec<Fetched>> {
-    let mut found = Vec::new();
+    let mut files = Vec::new();
     for entry in tar::Archive::new(archive).entries()? {
         let mut entry = entry?;
-        let (path, kind) = (place(&entry.path_bytes()), entry.header().entry_type());
-        if !kind.is_dir() && wanted(&path) {
-            let content = Content::read(kind.is_file(), entry.size(), &mut budget, || {
-                let mut bytes = Vec::new();
-                entry.read_to_end(&mut bytes).map(|_| bytes)
-            })?;
-            found.push(Fetched { path, content });
+        let path = path_in_view(&entry.path_bytes());
+        let kind = entry.header().entry_type();
+        if kind.is_dir() || !wanted(&path) {
+            continue;
         }
+        let content = if kind.is_file() {
+            Content::read_within(&mut budget, entry.size(), || {
+                let mut bytes = Vec::new();
+                entry.read_to_end(&mut bytes)?;
+                Ok(bytes)
+            })?
+        } else {
+            Content::NotAFile
+        };
+        files.push(Fetched { path, content });
     }
-    Ok(found)
+    Ok(files)
+}
+
+/// Why an archive could not be written. That is no fault of the engine that it was sent to.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ArchiveError(String);
+
+impl ArchiveError {
+    /// Looks for this error among the causes of a failed upload.
+    pub fn find_in(error: &anyhow::Error) -> Option<&Self> {
+        error.chain().find_map(|cause| {
+            let io_error = cause.downcast_ref::<io::Error>()?;
+            io_error.get_ref()?.downcast_ref()
+        })
+    }
 }

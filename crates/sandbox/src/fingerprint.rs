@@ -1,10 +1,11 @@
-//! Fingerprints of what a sandbox borrows from the host: the programs on its PATH, and its mounts.
+//! Takes fingerprints of what a sandbox borrows from the host: the programs on its PATH, and its
+//! mounts.
 //!
 //! A fingerprint hashes each file's name, size and change time, which no program can set back.
-//! Taking one reads every folder, so it is kept until the kernel reports a change in one of them.
+//! Taking one reads every folder, so it is cached until the kernel reports a change in one of them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fs::{self, Metadata};
+use std::fs::{self, DirEntry, Metadata};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -12,156 +13,183 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-
-use super::folder_watch::FolderWatch;
-use super::{SandboxRequest, host};
 use gatework_core::pipeline::Image;
 use gatework_core::record::{Digest, Toolchain};
 use gatework_core::sync::lock;
 
-/// The kernel reports no change that another machine makes to a network file system.
+use crate::folder_watch::FolderWatch;
+use crate::{SandboxRequest, host};
+
+/// A fingerprint expires, because the kernel reports no change that another machine makes to a
+/// network file system.
 const MAX_AGE: Duration = Duration::from_secs(60);
 const MAX_LINKS: usize = 40;
-/// Python writes these whenever anybody imports a module, from sources that are counted.
-const DERIVED: &str = "__pycache__";
+/// Python writes these folders whenever anybody imports a module. They are left out, since their
+/// sources are counted.
+const PYTHON_CACHE: &str = "__pycache__";
 
 #[derive(Default)]
-pub struct Fingerprints(Mutex<Known>);
-
-#[derive(Default)]
-struct Known {
-    watch: FolderWatch,
-    taken: HashMap<Files, (Digest, Instant)>,
+pub struct Fingerprints {
+    cache: Mutex<FingerprintCache>,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Files {
+impl Fingerprints {
+    /// Returns the fingerprint of each part of the toolchain, by the part's name. This blocks.
+    pub fn for_request(&self, request: &SandboxRequest) -> Result<BTreeMap<String, String>> {
+        let parts = borrowed_parts(request)?;
+        let mut cache = lock(&self.cache);
+        if cache.watch.has_seen_change() {
+            *cache = FingerprintCache::default();
+        }
+        let fingerprints = parts
+            .into_iter()
+            .map(|(name, files)| (name, cache.get_or_take(files).short()));
+        Ok(fingerprints.collect())
+    }
+
+    /// Empties the cache. A landing needs this, because the kernel reports no write that goes
+    /// through another hard link to a file.
+    pub fn forget(&self) {
+        lock(&self.cache).entries.clear();
+    }
+}
+
+/// The files of one part of a toolchain.
+#[derive(PartialEq, Eq, Hash)]
+enum BorrowedFiles {
     /// The files in these folders, with their links followed.
-    Programs(Vec<Place>),
-    /// All at or below a path, less the folders that a sandbox can't see.
+    Programs(Vec<RealPath>),
+    /// Everything at or below `top`, except the folders that a sandbox can't see.
     Mount {
-        top: Option<Place>,
+        top: Option<RealPath>,
         masked: Vec<PathBuf>,
     },
 }
 
-/// With its inode, since a folder that was replaced is not the one that is watched.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Place {
+fn borrowed_parts(request: &SandboxRequest) -> Result<Vec<(String, BorrowedFiles)>> {
+    let mounts = request.mounts()?;
+    let mut parts = Vec::new();
+    if request.spec.image == Image::Host {
+        let mut folders: Vec<RealPath> = host::program_folders(&request.spec, &mounts)
+            .iter()
+            .filter_map(|folder| RealPath::resolve(folder))
+            .collect();
+        folders.sort_by(|a, b| a.path.cmp(&b.path));
+        folders.dedup();
+        parts.push((Toolchain::PROGRAMS.into(), BorrowedFiles::Programs(folders)));
+    }
+    for (name, path) in request.spec.mounts.iter().zip(&mounts) {
+        let files = BorrowedFiles::Mount {
+            top: RealPath::resolve(path),
+            masked: request.secret.to_vec(),
+        };
+        parts.push((Toolchain::mount_part(name), files));
+    }
+    Ok(parts)
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct RealPath {
     path: PathBuf,
+    /// The inode tells a folder that was replaced from the one that is watched.
     inode: u64,
 }
 
-impl Fingerprints {
-    /// The kernel reports no write through another link to a file, so a landing reads all anew.
-    pub fn forget(&self) {
-        lock(&self.0).taken.clear();
-    }
-
-    /// By the name of each part of the toolchain. It blocks.
-    pub fn of(&self, request: &SandboxRequest) -> Result<BTreeMap<String, String>> {
-        let mounts = request.mounts()?;
-        let mut parts = Vec::new();
-        if request.spec.image == Image::Host {
-            let folders = host::program_folders(&request.spec, &mounts);
-            let mut folders = Vec::from_iter(folders.iter().filter_map(|path| Place::at(path)));
-            folders.sort_by(|a, b| a.path.cmp(&b.path));
-            folders.dedup();
-            parts.push((Toolchain::PROGRAMS.into(), Files::Programs(folders)));
-        }
-        for (name, path) in request.spec.mounts.iter().zip(&mounts) {
-            let files = Files::Mount {
-                top: Place::at(path),
-                masked: request.secret.to_vec(),
-            };
-            parts.push((Toolchain::mount_part(name), files));
-        }
-        let mut known = lock(&self.0);
-        if known.watch.has_seen_change() {
-            *known = Known::default();
-        }
-        Ok(parts
-            .into_iter()
-            .map(|(name, files)| (name, known.get(files).short()))
-            .collect())
+impl RealPath {
+    fn resolve(path: &Path) -> Option<Self> {
+        let path = path.canonicalize().ok()?;
+        let inode = path.metadata().ok()?.ino();
+        Some(Self { path, inode })
     }
 }
 
-impl Known {
-    fn get(&mut self, files: Files) -> Digest {
-        self.taken.retain(|_, (_, time)| time.elapsed() < MAX_AGE);
-        if let Some((digest, _)) = self.taken.get(&files) {
-            return *digest;
+#[derive(Default)]
+struct FingerprintCache {
+    watch: FolderWatch,
+    entries: HashMap<BorrowedFiles, CachedFingerprint>,
+}
+
+struct CachedFingerprint {
+    digest: Digest,
+    taken: Instant,
+}
+
+impl FingerprintCache {
+    fn get_or_take(&mut self, files: BorrowedFiles) -> Digest {
+        self.entries
+            .retain(|_, entry| entry.taken.elapsed() < MAX_AGE);
+        if let Some(entry) = self.entries.get(&files) {
+            return entry.digest;
         }
-        let mut walk = Walk {
+        let mut walk = FingerprintWalk {
             watch: &mut self.watch,
-            is_watched: true,
-            stamps: Vec::new(),
+            is_fully_watched: true,
+            file_digests: Vec::new(),
         };
         match &files {
-            Files::Programs(folders) => walk.programs(folders),
-            Files::Mount {
-                top: Some(top),
-                masked,
-            } => walk.mount(&top.path, masked),
-            Files::Mount { top: None, .. } => {}
+            BorrowedFiles::Programs(folders) => walk.add_programs(folders),
+            BorrowedFiles::Mount { top, masked } => {
+                if let Some(top) = top {
+                    walk.add_mount(&top.path, masked);
+                }
+            }
         }
-        walk.stamps.sort_unstable();
-        let digest = Digest::of(&walk.stamps);
-        if walk.is_watched {
-            self.taken.insert(files, (digest, Instant::now()));
+        walk.file_digests.sort_unstable();
+        let digest = Digest::of(&walk.file_digests);
+        if walk.is_fully_watched {
+            let taken = Instant::now();
+            self.entries
+                .insert(files, CachedFingerprint { digest, taken });
         }
         digest
     }
 }
 
-impl Place {
-    fn at(path: &Path) -> Option<Self> {
-        let path = path.canonicalize().ok()?;
-        Some(Self {
-            inode: path.metadata().ok()?.ino(),
-            path,
-        })
-    }
-}
-
-struct Walk<'a> {
+/// One reading of the files of a part.
+struct FingerprintWalk<'a> {
     watch: &'a mut FolderWatch,
-    /// Whether any change to what was read will be reported.
-    is_watched: bool,
-    stamps: Vec<Digest>,
+    /// Whether every change to what was read will be reported.
+    is_fully_watched: bool,
+    file_digests: Vec<Digest>,
 }
 
-impl Walk<'_> {
-    fn programs(&mut self, folders: &[Place]) {
-        let mut watched = BTreeSet::from_iter(folders.iter().map(|folder| folder.path.clone()));
+impl FingerprintWalk<'_> {
+    fn add_programs(&mut self, folders: &[RealPath]) {
+        let mut watched: BTreeSet<PathBuf> =
+            folders.iter().map(|folder| folder.path.clone()).collect();
         for folder in folders {
             for entry in self.list(&folder.path) {
                 let program = entry.path();
-                // A program is often a link, as through /etc/alternatives, and any hop may change.
-                let hops = std::iter::successors(Some(program.clone()), |link| {
-                    Some(link.parent()?.join(fs::read_link(link).ok()?))
-                });
-                for hop in hops.skip(1).take(MAX_LINKS) {
-                    if let Some(holder) = hop.parent().filter(|holder| holder.is_dir())
-                        && watched.insert(holder.into())
-                    {
-                        self.is_watched &= self.watch.add(holder);
-                    }
-                }
+                self.watch_link_targets(&program, &mut watched);
                 if let Ok(metadata) = program.metadata()
                     && metadata.is_file()
                 {
-                    self.stamp(&program, &metadata);
+                    self.add_file(&program, &metadata);
                 }
             }
         }
     }
 
-    fn mount(&mut self, top: &Path, masked: &[PathBuf]) {
-        let Ok(metadata) = top.metadata() else { return };
-        self.stamp(top, &metadata);
-        // For a mount of one file, listing only starts the watch.
+    /// A program is often a chain of links, as through /etc/alternatives, and any of them may change.
+    fn watch_link_targets(&mut self, program: &Path, watched: &mut BTreeSet<PathBuf>) {
+        let follow = |link: &Path| Some(link.parent()?.join(fs::read_link(link).ok()?));
+        let targets = std::iter::successors(follow(program), |link| follow(link));
+        for target in targets.take(MAX_LINKS) {
+            if let Some(folder) = target.parent()
+                && folder.is_dir()
+                && watched.insert(folder.into())
+            {
+                self.is_fully_watched &= self.watch.add(folder);
+            }
+        }
+    }
+
+    fn add_mount(&mut self, top: &Path, masked: &[PathBuf]) {
+        let Ok(metadata) = top.metadata() else {
+            return;
+        };
+        self.add_file(top, &metadata);
+        // If the mount is one file, listing it only starts the watch.
         let mut folders = vec![top.to_path_buf()];
         while let Some(folder) = folders.pop() {
             for entry in self.list(&folder) {
@@ -169,10 +197,10 @@ impl Walk<'_> {
                 let Ok(metadata) = entry.metadata() else {
                     continue;
                 };
-                if entry.file_name() == DERIVED || masked.contains(&path) {
+                if entry.file_name() == PYTHON_CACHE || masked.contains(&path) {
                     continue;
                 }
-                self.stamp(&path, &metadata);
+                self.add_file(&path, &metadata);
                 if metadata.is_dir() {
                     folders.push(path);
                 }
@@ -180,18 +208,17 @@ impl Walk<'_> {
         }
     }
 
-    /// The watch comes first, so that no change falls between the two.
-    fn list(&mut self, folder: &Path) -> Vec<fs::DirEntry> {
-        self.is_watched &= self.watch.add(folder);
-        fs::read_dir(folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .collect()
+    /// Starts the watch before it lists the folder, so that no change falls between the two.
+    fn list(&mut self, folder: &Path) -> Vec<DirEntry> {
+        self.is_fully_watched &= self.watch.add(folder);
+        match fs::read_dir(folder) {
+            Ok(entries) => entries.flatten().collect(),
+            Err(_) => Vec::new(),
+        }
     }
 
     /// A folder, a FIFO or a socket counts only by its name and permissions.
-    fn stamp(&mut self, path: &Path, metadata: &Metadata) {
+    fn add_file(&mut self, path: &Path, metadata: &Metadata) {
         let mut facts = format!("{:o}", metadata.mode());
         if metadata.is_file() || metadata.is_symlink() {
             facts += &format!(
@@ -201,7 +228,7 @@ impl Walk<'_> {
                 metadata.ctime_nsec()
             );
         }
-        self.stamps
-            .push(Digest::of([path.as_os_str().as_bytes(), facts.as_bytes()]));
+        let digest = Digest::of([path.as_os_str().as_bytes(), facts.as_bytes()]);
+        self.file_digests.push(digest);
     }
 }

@@ -1,7 +1,7 @@
 //! Asks the kernel whether anything in some folders has changed.
 //!
-//! The `notify` crate delivers events on a thread of its own, a moment later. Here the queue is
-//! read by the one who asks, so a change that came before the question is never missed.
+//! The `notify` crate delivers events on a thread of its own, a moment later. Here the caller
+//! reads the queue itself, so a change that came before the question is never missed.
 
 #[cfg(target_os = "linux")]
 pub use linux::FolderWatch;
@@ -17,7 +17,7 @@ mod linux {
     use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
     use rustix::io::Errno;
 
-    /// A user has a limited number of watches, which their editor needs too.
+    /// A user may have only so many watches, and their editor needs some too.
     const MAX_FOLDERS: usize = 8000;
 
     #[derive(Default)]
@@ -27,18 +27,17 @@ mod linux {
     }
 
     impl FolderWatch {
-        /// Returns whether changes there will be seen.
+        /// Starts to watch a folder. Returns whether changes in it will be seen.
         pub fn add(&mut self, folder: &Path) -> bool {
             if self.queue.is_none() {
                 self.queue = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
             }
-            let Some(queue) = self
-                .queue
-                .as_ref()
-                .filter(|_| self.watches.len() < MAX_FOLDERS)
-            else {
+            let Some(queue) = &self.queue else {
                 return false;
             };
+            if self.watches.len() >= MAX_FOLDERS {
+                return false;
+            }
             let changes = WatchFlags::ATTRIB
                 | WatchFlags::MODIFY
                 | WatchFlags::CREATE
@@ -51,7 +50,8 @@ mod linux {
                     self.watches.insert(watch);
                     true
                 }
-                // What can't be read is not counted, and its parent reports a change of that.
+                // A folder that can't be read adds nothing to a fingerprint, and the watch on its
+                // parent reports when its permissions change.
                 Err(error) => error == Errno::ACCESS,
             }
         }

@@ -1,22 +1,24 @@
-//! What a sandbox sees of the host: system folders if it has no image, and its mounts.
+//! What a sandbox on this machine sees of the host: its mounts, and the system folders if it has no
+//! image.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-
-use super::{HOME, SandboxRequest, USER};
+use gatework_core::environment::Environment;
 use gatework_core::pipeline::{Image, SandboxSpec};
 
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-pub const VARIABLES: [(&str, &str); 2] = [("PATH", PATH), ("LANG", "C.UTF-8")];
+use crate::SandboxRequest;
+use crate::layout::{HOME, USER};
 
-const SYSTEM: &[&str] = &[
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+const SYSTEM_FOLDERS: &[&str] = &[
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
 ];
 
-/// What programs need of `/etc`. Nothing here holds a secret or names a user.
-const ETC: &[&str] = &[
+/// Programs need these entries of `/etc`. None of them holds a secret or names a user.
+const ETC_ENTRIES: &[&str] = &[
     "alternatives",
     "ld.so.cache",
     "os-release",
@@ -36,110 +38,136 @@ const ETC: &[&str] = &[
     "maven/m2.conf",
     "maven/logging",
 ];
+/// Programs also need the entries of `/etc` that have a version after one of these.
 const ETC_PREFIXES: &[&str] = &["python3", "java-"];
 
-#[derive(Default)]
-pub struct Mounts {
-    /// Each a path on the host, and where it shows, read-only.
-    pub binds: Vec<(PathBuf, PathBuf)>,
-    /// Places within those to cover with an empty folder.
+/// The host's files that one sandbox sees, all of them read-only.
+pub struct HostMounts {
+    /// An inner mount comes after the one that holds it.
+    pub binds: Vec<BindMount>,
+    /// Each of these paths within the binds is covered with an empty folder.
     pub masks: Vec<PathBuf>,
 }
 
-/// The system folders that are symlinks here, as `/bin` is to `usr/bin`, with their targets.
-pub fn links() -> Vec<(&'static str, PathBuf)> {
-    SYSTEM
+#[derive(PartialEq)]
+pub struct BindMount {
+    /// The real path on the host.
+    pub source: PathBuf,
+    /// The path in the sandbox.
+    pub target: PathBuf,
+}
+
+impl HostMounts {
+    pub fn for_request(request: &SandboxRequest) -> Result<Self> {
+        let mut binds = Vec::new();
+        if request.spec.image == Image::Host {
+            binds.extend(system_binds()?);
+        }
+        for (name, target) in request.spec.mounts.iter().zip(request.mounts()?) {
+            let source = target
+                .canonicalize()
+                .with_context(|| format!("can't mount {name} in the sandbox"))?;
+            binds.push(BindMount { source, target });
+        }
+        binds.sort_by(|a, b| a.target.cmp(&b.target));
+        binds.dedup();
+        let masks = masks(&binds, &request.secret)?;
+        Ok(Self { binds, masks })
+    }
+}
+
+/// The mounts that let a sandbox with no image run the host's programs.
+fn system_binds() -> Result<Vec<BindMount>> {
+    if !cfg!(target_os = "linux") {
+        bail!(
+            "a sandbox needs an `image` or a `build` here: only on Linux can it use the host's programs"
+        );
+    }
+    let mut targets: Vec<PathBuf> = SYSTEM_FOLDERS
+        .iter()
+        .map(PathBuf::from)
+        .filter(|folder| !folder.is_symlink())
+        .collect();
+    targets.extend(ETC_ENTRIES.iter().map(|name| Path::new("/etc").join(name)));
+    for entry in fs::read_dir("/etc")?.flatten() {
+        let name = entry.file_name();
+        let name = name.to_string_lossy();
+        if ETC_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
+            targets.push(entry.path());
+        }
+    }
+    let existing = targets.into_iter().filter_map(|target| {
+        let source = target.canonicalize().ok()?;
+        Some(BindMount { source, target })
+    });
+    Ok(existing.collect())
+}
+
+/// The paths in the sandbox at which the binds would show a secret folder.
+fn masks(binds: &[BindMount], secret_folders: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut masks = Vec::new();
+    for bind in binds {
+        for secret in secret_folders.iter().filter(|folder| folder.is_dir()) {
+            let Ok(below_source) = secret.strip_prefix(&bind.source) else {
+                continue;
+            };
+            if below_source.as_os_str().is_empty() {
+                bail!(
+                    "can't mount {}: a sandbox never sees the repository or gatework's own folders",
+                    bind.target.display()
+                );
+            }
+            masks.push(bind.target.join(below_source));
+        }
+    }
+    masks.sort();
+    masks.dedup_by(|inner, outer| inner.starts_with(outer));
+    Ok(masks)
+}
+
+/// The variables of a command. A sandbox with no image also gets those that an image would set.
+pub fn command_variables(request: &SandboxRequest) -> Environment {
+    let mut variables = Environment::new();
+    if request.spec.image == Image::Host {
+        variables.insert("PATH".into(), PATH.into());
+        variables.insert("LANG".into(), "C.UTF-8".into());
+    }
+    variables.extend(request.command_variables());
+    variables
+}
+
+/// The system folders that are symlinks on the host, as `/bin` is to `usr/bin`, with their targets.
+pub fn system_links() -> Vec<(&'static str, PathBuf)> {
+    SYSTEM_FOLDERS
         .iter()
         .filter_map(|path| Some((*path, fs::read_link(path).ok()?)))
         .collect()
 }
 
-/// Files of `/etc` that stand in for the host's.
-pub fn own_etc() -> [(&'static str, String); 4] {
+/// The name and content of each file in `/etc` that a sandbox gets in place of the host's.
+pub fn replaced_etc_files() -> [(&'static str, String); 4] {
     let passwd = format!("root:x:0:0::/root:/bin/sh\nnobody:x:{USER}:{USER}::{HOME}:/bin/sh\n");
+    let group = format!("root:x:0:\nnogroup:x:{USER}:\n");
+    let nsswitch = "passwd: files\ngroup: files\nhosts: files dns\n";
+    let hosts = "127.0.0.1 localhost gate\n::1 localhost\n";
     [
         ("passwd", passwd),
-        ("group", format!("root:x:0:\nnogroup:x:{USER}:\n")),
-        (
-            "nsswitch.conf",
-            "passwd: files\ngroup: files\nhosts: files dns\n".into(),
-        ),
-        ("hosts", "127.0.0.1 localhost gate\n::1 localhost\n".into()),
+        ("group", group),
+        ("nsswitch.conf", nsswitch.into()),
+        ("hosts", hosts.into()),
     ]
 }
 
-/// The host's folders that a sandbox with no image finds programs in. The usual ones count even
+/// The host's folders in which a sandbox with no image finds programs. The usual ones count even
 /// under another PATH, since scripts name their interpreters there.
 pub fn program_folders(spec: &SandboxSpec, mounts: &[PathBuf]) -> Vec<PathBuf> {
-    let own = spec
-        .env
-        .get("PATH")
-        .into_iter()
-        .flat_map(|path| path.split(':'));
-    let is_shown = |folder: &PathBuf| {
-        SYSTEM.iter().any(|system| folder.starts_with(system))
-            || mounts.iter().any(|mount| folder.starts_with(mount))
-    };
-    PATH.split(':')
-        .chain(own)
-        .map(PathBuf::from)
-        .filter(is_shown)
-        .collect()
-}
-
-pub fn mounts(request: &SandboxRequest) -> Result<Mounts> {
-    let mut mounts = Mounts::default();
-    if request.spec.image == Image::Host {
-        if !cfg!(target_os = "linux") {
-            bail!(
-                "a sandbox needs an `image` or a `build` here: only on Linux can it use the host's programs"
-            );
-        }
-        let system = SYSTEM
-            .iter()
-            .map(PathBuf::from)
-            .filter(|path| !path.is_symlink());
-        let versioned = fs::read_dir("/etc")?.flatten().filter(|entry| {
-            ETC_PREFIXES
-                .iter()
-                .any(|prefix| entry.file_name().to_string_lossy().starts_with(prefix))
-        });
-        let etc = ETC
-            .iter()
-            .map(|name| Path::new("/etc").join(name))
-            .chain(versioned.map(|entry| entry.path()));
-        mounts.binds.extend(
-            system
-                .chain(etc)
-                .filter_map(|path| Some((path.canonicalize().ok()?, path))),
-        );
+    let mut folders: Vec<PathBuf> = PATH.split(':').map(PathBuf::from).collect();
+    if let Some(path) = spec.env.get("PATH") {
+        folders.extend(path.split(':').map(PathBuf::from));
     }
-    for (mount, path) in request.spec.mounts.iter().zip(request.mounts()?) {
-        let source = path
-            .canonicalize()
-            .with_context(|| format!("can't mount {mount} in the sandbox"))?;
-        mounts.binds.push((source, path));
-    }
-    // An inner mount goes after the one that holds it.
-    mounts.binds.sort_by(|a, b| a.1.cmp(&b.1));
-    mounts.binds.dedup();
-    for (source, target) in &mounts.binds {
-        for secret in request.secret.iter().filter(|secret| secret.is_dir()) {
-            match secret.strip_prefix(source) {
-                Ok(rest) if rest.as_os_str().is_empty() => {
-                    bail!(
-                        "can't mount {}: a sandbox never sees the repository or gatework's own folders",
-                        target.display()
-                    );
-                }
-                Ok(rest) => mounts.masks.push(target.join(rest)),
-                Err(_) => {}
-            }
-        }
-    }
-    mounts.masks.sort();
-    mounts
-        .masks
-        .dedup_by(|inner, outer| inner.starts_with(outer));
-    Ok(mounts)
+    folders.retain(|folder| {
+        let is_system = SYSTEM_FOLDERS.iter().any(|top| folder.starts_with(top));
+        is_system || mounts.iter().any(|mount| folder.starts_with(mount))
+    });
+    folders
 }

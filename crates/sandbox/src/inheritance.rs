@@ -1,6 +1,6 @@
-//! What a process inherits beside its variables: the umask, ignored and blocked signals, resource
-//! limits and open files. A check gets fixed ones, so that its verdict doesn't depend on who
-//! started the daemon.
+//! Resets what a process inherits beside its variables: the umask, ignored and blocked signals,
+//! resource limits and open files. A check gets fixed ones, so that its verdict doesn't depend on
+//! who started the daemon.
 //!
 //! Hard limits, priority and the set of CPUs stay, since they are how a machine is shared out.
 
@@ -12,7 +12,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
 
 const UNLIMITED: u64 = u64::MAX;
 
-/// Each is lowered to the hard limit where that is less.
+/// Each of these is lowered to the hard limit if that is less.
 const SOFT_LIMITS: &[(Resource, u64)] = &[
     (Resource::Core, 0),
     (Resource::Stack, 8 << 20),
@@ -49,7 +49,7 @@ pub fn reset_all(command: &mut Command) {
         restore_personality();
         set_soft_limits()
     };
-    // SAFETY: it makes only system calls, and allocates nothing.
+    // SAFETY: the closure makes only system calls, and allocates nothing.
     unsafe { command.pre_exec(reset) };
 }
 
@@ -59,7 +59,7 @@ pub fn reset_signals(command: &mut Command) {
         restore_signals();
         Ok(())
     };
-    // SAFETY: it makes only system calls, and allocates nothing.
+    // SAFETY: the closure makes only system calls, and allocates nothing.
     unsafe { command.pre_exec(reset) };
 }
 
@@ -69,7 +69,9 @@ pub fn stop_ignoring_children() {
 }
 
 fn restore_signals() {
-    (1..=64).for_each(restore_action);
+    for signal in 1..=64 {
+        restore_action(signal);
+    }
     let mut empty = std::mem::MaybeUninit::uninit();
     // SAFETY: `sigemptyset` fills the set before `sigprocmask` reads it.
     unsafe {
@@ -78,7 +80,8 @@ fn restore_signals() {
     }
 }
 
-/// The C library refuses to touch two signals of its own, which its `posix_spawn` leaves ignored.
+/// This calls the kernel directly, because the C library refuses to touch two signals of its own,
+/// which its `posix_spawn` leaves ignored.
 #[cfg(target_os = "linux")]
 fn restore_action(signal: i32) {
     const SIGNAL_SET_BYTES: usize = 8;
@@ -102,24 +105,21 @@ fn restore_action(signal: i32) {
     unsafe { libc::signal(signal, libc::SIG_DFL) };
 }
 
-/// They close at `exec`, since the standard library needs one of them to report that it failed.
+/// The files close only at `exec`, since the standard library needs one of them to report that
+/// `exec` failed.
 fn close_other_files() {
     #[cfg(target_os = "linux")]
-    // SAFETY: it only sets a flag on descriptors.
-    if unsafe {
-        libc::syscall(
-            libc::SYS_close_range,
-            3,
-            u32::MAX,
-            libc::CLOSE_RANGE_CLOEXEC,
-        )
-    } == 0
     {
-        return;
+        let flags = libc::CLOSE_RANGE_CLOEXEC;
+        // SAFETY: the call only sets a flag on descriptors.
+        let result = unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, flags) };
+        if result == 0 {
+            return;
+        }
     }
-    // That call needs Linux 5.11. Without it, this covers the numbers that shells hand out.
+    // `close_range` needs Linux 5.11. Without it, this covers the numbers that shells hand out.
     for descriptor in 3..1024 {
-        // SAFETY: it only sets a flag, and fails for a descriptor that isn't open.
+        // SAFETY: the call only sets a flag, and fails for a descriptor that isn't open.
         unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
 }
@@ -128,7 +128,7 @@ fn close_other_files() {
 #[cfg(target_os = "linux")]
 fn restore_personality() {
     const PER_LINUX: libc::c_ulong = 0;
-    // SAFETY: it takes no pointer.
+    // SAFETY: the call takes no pointer.
     unsafe { libc::personality(PER_LINUX) };
 }
 
@@ -136,11 +136,11 @@ fn set_soft_limits() -> std::io::Result<()> {
     for &(resource, wanted) in SOFT_LIMITS {
         let maximum = getrlimit(resource).maximum;
         let soft = wanted.min(maximum.unwrap_or(UNLIMITED));
-        let current = (soft != UNLIMITED).then_some(soft);
-        let set = setrlimit(resource, Rlimit { current, maximum });
+        let current = if soft == UNLIMITED { None } else { Some(soft) };
+        let result = setrlimit(resource, Rlimit { current, maximum });
         // Other systems refuse some values below the hard limit, and run no check themselves.
         if cfg!(target_os = "linux") {
-            set?;
+            result?;
         }
     }
     Ok(())

@@ -1,59 +1,74 @@
-//! Finding and measuring processes through `/proc`. Where there is none, nothing is found.
+//! Finds and measures processes through `/proc`. On a system without it, nothing is found.
 
-use std::fs;
+use std::fs::{self, DirEntry};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-/// Every process below `root`. One that is made or orphaned meanwhile may be missed.
-pub fn descendants(root: Pid) -> Vec<Pid> {
-    let (mut found, mut next) = (vec![root], 0);
-    while let Some(pid) = found.get(next).copied() {
+/// Every process below `root`, parents first. One that starts or is orphaned meanwhile may be missed.
+pub(crate) fn descendants(root: Pid) -> Vec<Pid> {
+    let mut found = children(root);
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        found.extend(children(parent));
         next += 1;
-        for thread in fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid()))
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
-            let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
-            found.extend(
-                children
-                    .split_whitespace()
-                    .filter_map(|pid| Pid::from_raw(pid.parse().ok()?)),
-            );
-        }
     }
-    found.split_off(1)
+    found
 }
 
-/// The sum, over the processes, of the named fields of one of their files in `/proc`.
-pub fn total(pids: &[Pid], file: &str, fields: &[&str]) -> u64 {
-    let of = |pid: &Pid| {
-        let text = fs::read(format!("/proc/{}/{file}", pid.as_raw_pid())).unwrap_or_default();
-        let text = String::from_utf8_lossy(&text);
-        let lines = text
+fn children(parent: Pid) -> Vec<Pid> {
+    let Ok(threads) = fs::read_dir(format!("/proc/{}/task", parent.as_raw_pid())) else {
+        return Vec::new();
+    };
+    let mut children = Vec::new();
+    for thread in threads.flatten() {
+        let list = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+        children.extend(list.split_whitespace().filter_map(parse_pid));
+    }
+    children
+}
+
+/// Adds up the named fields of one file in `/proc`, such as `status`, over all the processes.
+pub(crate) fn sum_fields(pids: &[Pid], file: &str, fields: &[&str]) -> u64 {
+    let mut sum = 0;
+    for pid in pids {
+        let bytes = fs::read(format!("/proc/{}/{file}", pid.as_raw_pid())).unwrap_or_default();
+        // A process can give itself a name that isn't UTF-8.
+        sum += String::from_utf8_lossy(&bytes)
             .lines()
             .filter_map(|line| line.split_once(':'))
-            .filter(|(name, _)| fields.contains(name));
-        lines
+            .filter(|(name, _)| fields.contains(name))
             .filter_map(|(_, value)| value.split_whitespace().next()?.parse::<u64>().ok())
-            .sum::<u64>()
-    };
-    pids.iter().map(of).sum()
+            .sum::<u64>();
+    }
+    sum
 }
 
 /// Kills every process whose environment has exactly this `NAME=value`, and returns how many.
-/// Going by a label, not a stored id, means that a reused id can't make a stranger the target.
+/// A label is safer than a stored process id, which another program may have been given since.
 pub fn kill_labelled(label: &str) -> usize {
-    let pids = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let labelled = pids.filter_map(|entry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let environment = fs::read(entry.path().join("environ")).ok()?;
-        environment
-            .split(|byte| *byte == 0)
-            .any(|variable| variable == label.as_bytes())
-            .then_some(pid)
-    });
-    labelled
-        .filter(|pid| kill_process(*pid, Signal::KILL).is_ok())
-        .count()
+    let Ok(entries) = fs::read_dir("/proc") else {
+        return 0;
+    };
+    let mut killed = 0;
+    for entry in entries.flatten() {
+        if let Some(pid) = entry.file_name().to_str().and_then(parse_pid)
+            && has_label(&entry, label)
+            && kill_process(pid, Signal::KILL).is_ok()
+        {
+            killed += 1;
+        }
+    }
+    killed
+}
+
+fn has_label(process: &DirEntry, label: &str) -> bool {
+    let Ok(environment) = fs::read(process.path().join("environ")) else {
+        return false;
+    };
+    let mut assignments = environment.split(|byte| *byte == 0);
+    assignments.any(|assignment| assignment == label.as_bytes())
+}
+
+fn parse_pid(text: &str) -> Option<Pid> {
+    Pid::from_raw(text.parse().ok()?)
 }

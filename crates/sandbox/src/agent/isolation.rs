@@ -117,7 +117,7 @@ impl MountRules {
             .read_only
             .iter()
             .cloned()
-            .chain([folder.fence()])
+            .chain([folder.git_barrier()])
             .map(|path| bind("--ro-bind", path));
         let own = [folder.workspace(), folder.papers()].map(|path| bind("--bind", path));
         let mut mounts = Vec::from_iter(read_only.chain(covers).chain(own));
@@ -170,7 +170,7 @@ impl AgentIsolation {
         folder: &CallFolder,
         environment: &mut Environment,
     ) -> Result<()> {
-        let program = super::folder::program_file()?;
+        let program = super::executable::installed_path()?;
         match self {
             Self::None => {}
             Self::Bubblewrap(_, sight) => sight
@@ -182,7 +182,7 @@ impl AgentIsolation {
                 cell.lend("gatework", &program);
             }
             Self::Pod(berth) => {
-                berth.lend("gatework", &super::folder::own_program()?);
+                berth.lend("gatework", &super::executable::running_path()?);
                 environment.insert(SOCKET_VARIABLE.into(), berth.relay(socket).into());
             }
         }
@@ -209,7 +209,7 @@ impl AgentIsolation {
                 start.chain(sight.arguments(folder)).collect()
             }
             Self::Container(cell) => {
-                let program = super::folder::own_program()?.display().to_string();
+                let program = super::executable::running_path()?.display().to_string();
                 vec![
                     program,
                     AgentContainer::SUBCOMMAND.into(),
@@ -218,7 +218,7 @@ impl AgentIsolation {
                 ]
             }
             Self::Pod(berth) => {
-                let program = super::folder::own_program()?.display().to_string();
+                let program = super::executable::running_path()?.display().to_string();
                 vec![
                     program,
                     PodExec::SUBCOMMAND.into(),
@@ -232,7 +232,7 @@ impl AgentIsolation {
 }
 
 /// What an isolation said as it failed to start, if that is all the output there is.
-pub(super) fn complaint(isolation: Isolation, output: &str) -> Option<&str> {
+pub(super) fn start_failure(isolation: Isolation, output: &str) -> Option<&str> {
     let prefix = match isolation {
         Isolation::Bubblewrap => "bwrap: ",
         Isolation::Container => AgentContainer::COMPLAINT,

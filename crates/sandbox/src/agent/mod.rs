@@ -1,28 +1,36 @@
-//! Agents: what they are told, how they are run, confined and ended, and what they hand back.
+//! Agents: what they are told, how they are run, isolated and ended, and what they hand back.
 
 mod adapter;
 mod brief;
 mod environment;
+mod exchange;
+pub(crate) mod executable;
 mod folder;
 mod handoff;
 mod isolation;
+mod launch;
 mod monitor;
 mod order;
 mod program;
+mod remote_failure;
 mod review;
 mod supervisor;
 
 pub use adapter::{Invocation, own_files};
 pub use brief::{Brief, BriefContext};
 pub use environment::{environment, is_passed, secret_names, secrets, settings};
-pub use folder::{CallFolder, ExchangeFile, note_lost_daemon};
+pub use exchange::{ExchangeFile, note_lost_daemon};
+pub use folder::CallFolder;
 pub use isolation::{AgentIsolation, MountRules, bubblewrap};
 pub use order::{ProcessEnding, ProcessExit, ProcessOrder, Purpose};
 pub use program::{bare_program, why_it_cannot_start};
+pub(crate) use remote_failure::RemoteFailure;
 pub use review::{ReviewBrief, instructs_agents};
 pub use supervisor::{SUBCOMMAND, supervise};
 
-/// Marks every process of a call.
+/// Every process of a call has this variable, by which it can be found and killed.
 pub const CALL_VARIABLE: &str = "GATEWORK_CALL";
+/// This variable gives an agent the path of the board's socket.
 pub const SOCKET_VARIABLE: &str = "GATEWORK_SOCKET";
+/// This variable gives an agent its token for the board.
 pub const TOKEN_VARIABLE: &str = "GATEWORK_TOKEN";

@@ -1,4 +1,4 @@
-//! What a supervisor knows of its agent: the output, what it is doing, and what that has cost.
+//! Keeps what a supervisor knows of its agent: the output, what it is doing, and what that has cost.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -7,57 +7,63 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
-use super::order::CallProgress;
-use super::{ProcessEnding, ProcessOrder};
-use crate::log::{Log, Output};
 use gatework_core::clock::now;
 use gatework_core::record::{Session, ToolKind, ToolUse, Usage};
 use gatework_core::secrets::Secrets;
 use gatework_core::sync::lock;
 use gatework_core::text::last_lines;
 
-/// What is kept of an agent's output.
-const HEAD_BYTES: usize = 4 << 20;
-const TAIL_BYTES: usize = 256 << 10;
-/// Of what one tool printed.
-const QUOTED_LINES: usize = 8;
-const LINE_BYTES: usize = 300;
-const TOOL_CHARS: usize = 1000;
+use super::order::CallProgress;
+use super::{ProcessEnding, ProcessOrder};
+use crate::log::{Log, Output};
 
-#[derive(Clone)]
-pub struct Shared(Arc<Mutex<Monitor>>);
+/// The log keeps this much of the start of an agent's output.
+const HEAD_BYTES: usize = 4 << 20;
+/// The log keeps this much of the end of an agent's output.
+const TAIL_BYTES: usize = 256 << 10;
+/// The log keeps this many lines of what one tool printed.
+const TOOL_RESULT_LINES: usize = 8;
+const MAX_LINE_BYTES: usize = 300;
+const MAX_TOOL_CHARS: usize = 1000;
 
 pub struct Monitor {
     /// What this start of the program has used.
     pub usage: Usage,
-    /// The conversation, from when the program has begun or taken it up.
+    /// The conversation, once the program has begun or resumed it.
     pub session: Option<Session>,
-    /// How it ended, by the program's own account.
+    /// The conversation that the program was asked to continue.
+    pub earlier: Option<Session>,
+    /// How the program itself said that it ended.
     pub account: Option<ProcessEnding>,
+    /// When the program last printed anything.
     pub heard: Instant,
     pub secrets: Secrets,
-    /// The conversation that it was asked to continue.
-    pub earlier: Option<Session>,
     activity: Option<String>,
-    /// The tool calls under way, by their ids.
-    tools: HashMap<String, ToolUse>,
+    /// The tool calls that are under way, by their ids.
+    running_tools: HashMap<String, ToolUse>,
     tools_file: PathBuf,
+    /// This is `None` after `finish`.
     output: Option<Output<'static>>,
     started: Instant,
 }
 
+/// A monitor that the supervisor shares with the threads that read the agent's output.
+#[derive(Clone)]
+pub struct Shared(Arc<Mutex<Monitor>>);
+
 impl Shared {
     pub fn new(order: &ProcessOrder, secrets: Secrets, tools_file: PathBuf) -> Self {
-        let log = &*Box::leak(Box::new(Log::open(&order.log).masking(secrets.clone())));
+        // The output borrows the log. A supervisor has only the one, for as long as it lives.
+        let log: &'static Log = Box::leak(Box::new(Log::open(&order.log).masking(secrets.clone())));
         Self(Arc::new(Mutex::new(Monitor {
             usage: Usage::default(),
             session: None,
+            earlier: order.charge.session.clone(),
             account: None,
             heard: Instant::now(),
             secrets,
-            earlier: order.charge.session.clone(),
             activity: None,
-            tools: HashMap::new(),
+            running_tools: HashMap::new(),
             tools_file,
             output: Some(log.output(HEAD_BYTES, TAIL_BYTES)),
             started: Instant::now(),
@@ -70,88 +76,90 @@ impl Shared {
 }
 
 impl Monitor {
+    /// Logs output as it is.
     pub fn print(&mut self, bytes: &[u8]) {
         self.heard = Instant::now();
-        self.output.iter_mut().for_each(|output| output.push(bytes));
+        if let Some(output) = &mut self.output {
+            output.push(bytes);
+        }
     }
 
-    /// The agent's own words, or one of its actions.
+    /// Logs the agent's own words or one of its actions, and shows the first line as its activity.
     pub fn say(&mut self, text: &str) {
         let text = self.secrets.mask(text.trim());
         if let Some(line) = text.lines().next() {
-            self.activity = Some(shortened(line));
+            self.activity = Some(shorten(line));
             self.print(format!("{text}\n").as_bytes());
         }
     }
 
-    /// The end of what a tool gave back.
+    /// Logs the end of what a tool returned.
     pub fn quote(&mut self, text: &str) {
-        // Masked before it is cut, since a part of a secret isn't found.
+        // The text is masked before it is cut, since a part of a secret would not be found.
         let text = self.secrets.mask(text);
-        let lines = Vec::from_iter(text.trim_end().lines());
-        let skipped = lines.len().saturating_sub(QUOTED_LINES);
-        let note = (skipped > 0).then(|| format!("[… {skipped} more before …]"));
-        for line in note
-            .into_iter()
-            .chain(lines[skipped..].iter().map(|line| shortened(line)))
-        {
-            self.print(format!("  │ {line}\n").as_bytes());
+        let lines: Vec<&str> = text.trim_end().lines().collect();
+        let skipped = lines.len().saturating_sub(TOOL_RESULT_LINES);
+        if skipped > 0 {
+            self.print(format!("  │ [… {skipped} more before …]\n").as_bytes());
+        }
+        for line in &lines[skipped..] {
+            self.print(format!("  │ {}\n", shorten(line)).as_bytes());
         }
     }
 
-    pub fn tool_began(&mut self, id: &str, reach: Option<(ToolKind, String)>) {
-        if let Some((kind, text)) = reach.filter(|(_, text)| !text.trim().is_empty()) {
-            let started = self.tools.get(id).map_or(now(), |tool| tool.started);
-            let text = format!("{:.TOOL_CHARS$}", self.secrets.mask(text.trim()));
-            self.tools.insert(
-                id.into(),
-                ToolUse {
-                    kind,
-                    text,
-                    started,
-                    millis: 0,
-                },
-            );
+    /// Starts to time a tool call. `request` is what it asks of the outside world, if anything.
+    pub fn tool_began(&mut self, id: &str, request: Option<(ToolKind, String)>) {
+        let Some((kind, text)) = request else {
+            return;
+        };
+        let text = text.trim();
+        if text.is_empty() {
+            return;
         }
+        let tool = ToolUse {
+            kind,
+            text: format!("{:.MAX_TOOL_CHARS$}", self.secrets.mask(text)),
+            started: self
+                .running_tools
+                .get(id)
+                .map_or(now(), |tool| tool.started),
+            millis: 0,
+        };
+        self.running_tools.insert(id.into(), tool);
     }
 
+    /// Records a tool call in the call's folder.
     pub fn tool_ended(&mut self, id: &str) {
-        if let Some(tool) = self.tools.remove(id) {
-            let line = serde_json::json!(ToolUse {
-                millis: now().saturating_sub(tool.started),
-                ..tool
-            });
-            let _ = File::options()
-                .create(true)
-                .append(true)
-                .open(&self.tools_file)
-                .and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()));
+        let Some(mut tool) = self.running_tools.remove(id) else {
+            return;
+        };
+        tool.millis = now().saturating_sub(tool.started);
+        let line = format!("{}\n", serde_json::json!(tool));
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(&self.tools_file);
+        if let Ok(mut file) = file {
+            let _ = file.write_all(line.as_bytes());
         }
     }
 
+    /// Notes the id of the conversation, unless the program has already given one.
     pub fn begin(&mut self, id: &str) {
-        let total = self
-            .earlier
-            .as_ref()
-            .map(|earlier| earlier.total)
-            .unwrap_or_default();
-        self.session.get_or_insert(Session {
-            id: id.into(),
-            total,
-        });
+        if self.session.is_none() {
+            self.session = Some(Session {
+                id: id.into(),
+                total: self.usage_before_start(),
+            });
+        }
     }
 
     /// Takes the program's figures for the whole conversation, and returns this start's share.
     pub fn total(&mut self, total: Usage) -> Usage {
-        self.session
-            .iter_mut()
-            .for_each(|session| session.total = total);
-        total.since(
-            self.earlier
-                .as_ref()
-                .map(|earlier| earlier.total)
-                .unwrap_or_default(),
-        )
+        if let Some(session) = &mut self.session {
+            session.total = total;
+        }
+        total.since(self.usage_before_start())
     }
 
     pub fn progress(&self, order: &ProcessOrder) -> CallProgress {
@@ -162,30 +170,33 @@ impl Monitor {
             ..self.usage
         };
         let mut charge = order.charge.clone();
-        (charge.usage, charge.session) = (
-            charge.usage.and(usage),
-            self.session.clone().or(charge.session),
-        );
+        charge.usage = charge.usage.and(usage);
+        if self.session.is_some() {
+            charge.session = self.session.clone();
+        }
         CallProgress {
             charge,
             activity: self.activity.clone(),
         }
     }
 
-    /// Closes the output, and returns its end.
+    /// Closes the output, and returns its last lines.
     pub fn finish(&mut self) -> String {
-        last_lines(
-            &self.output.take().map(Output::finish).unwrap_or_default(),
-            40,
-            4096,
-        )
-        .into()
+        let output = self.output.take().map(Output::finish).unwrap_or_default();
+        last_lines(&output, 40, 4096).into()
+    }
+
+    fn usage_before_start(&self) -> Usage {
+        match &self.earlier {
+            Some(session) => session.total,
+            None => Usage::default(),
+        }
     }
 }
 
-fn shortened(line: &str) -> String {
-    match line.floor_char_boundary(LINE_BYTES) {
-        end if end < line.len() => format!("{} …", &line[..end]),
-        _ => line.into(),
+fn shorten(line: &str) -> String {
+    if line.len() <= MAX_LINE_BYTES {
+        return line.into();
     }
+    format!("{} …", &line[..line.floor_char_boundary(MAX_LINE_BYTES)])
 }

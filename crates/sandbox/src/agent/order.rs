@@ -1,15 +1,15 @@
-//! What the daemon and a supervisor tell each other. None of it holds a secret.
+//! The records that the daemon and a supervisor write for each other. None of them holds a secret.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+use gatework_core::pipeline::{Adapter, Isolation, Price};
+use gatework_core::record::{Charge, Digest, GoalId, MemoryUse, Millis, Oid};
 use serde::{Deserialize, Serialize};
 
 use super::review::ReviewerVerdict;
-use gatework_core::pipeline::{Adapter, Isolation, Price};
-use gatework_core::record::{Charge, Digest, GoalId, MemoryUse, Millis, Oid};
 
-/// What to run, and what any daemon needs to collect the result.
+/// What a supervisor is to run, and what any daemon needs to collect the result.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ProcessOrder {
     pub goal: GoalId,
@@ -17,25 +17,26 @@ pub struct ProcessOrder {
     pub argv: Vec<String>,
     pub adapter: Adapter,
     pub isolation: Isolation,
-    /// It runs in a pod, so the program here only stands in for it.
+    /// Whether the agent runs on another machine, so that `argv` is only its proxy.
     pub is_remote: bool,
     pub model: Option<String>,
-    /// The program that serves it the board.
+    /// The program that serves the board to the agent.
     pub mcp: Option<PathBuf>,
     pub price: Option<Price>,
-    /// For all that the charge covers.
+    /// This limit includes the time that `charge` already counts.
     pub timeout: Duration,
+    /// The longest that the agent may print nothing.
     pub silence: Option<Duration>,
     pub log: PathBuf,
     /// The names of the variables whose values are masked.
     pub secrets: Vec<String>,
-    /// With what the call has cost before this start, and the conversation to continue.
+    /// What the call has cost before this start, and the conversation to continue.
     pub charge: Charge,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Purpose {
-    /// The node's `setup`. The agent is still to come.
+    /// The process is the node's `setup`, and the agent is still to come.
     Setup,
     Work {
         /// The files that the workspace holds at the start.
@@ -50,7 +51,7 @@ pub enum Purpose {
     },
 }
 
-/// How a call stands.
+/// The state of a call that is under way.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct CallProgress {
     pub charge: Charge,
@@ -61,10 +62,10 @@ pub struct CallProgress {
 #[derive(Serialize, Deserialize)]
 pub struct ProcessExit {
     pub ending: ProcessEnding,
-    /// The end of it.
+    /// The last lines of the output.
     pub output: String,
     pub charge: Charge,
-    /// A reviewer's, or why there is none.
+    /// For a review, the reviewer's verdict or the reason that there is none.
     pub verdict: Option<Result<ReviewerVerdict, String>>,
     pub started: Millis,
     pub ended: Millis,
@@ -75,27 +76,30 @@ pub enum ProcessEnding {
     Code(i32),
     Signal(i32),
     Timeout,
+    /// The agent printed nothing for longer than its `silence`.
     Silent,
-    /// By the program's own account. The text completes "the agent …".
+    /// The program reported that it failed. The text completes "the agent …".
     Failed(String),
+    /// The daemon asked for the agent to be stopped.
     Stopped,
-    /// It stopped by itself at its allowance.
+    /// The program stopped by itself at its allowance.
     Overspent,
-    /// A rate limit or an outage, which may pass.
+    /// The model's API had a rate limit or an outage, which may pass.
     Throttled(String),
-    /// Trouble that a person must mend, such as a refused key.
+    /// A person must fix the cause, such as a key that was refused.
     Refused(String),
-    /// Its pod went, as by an eviction.
+    /// The agent's remote container went away under it.
     Lost(String),
     /// The conversation can't be continued.
     NoSession,
+    /// The program didn't start.
     NotStarted(String),
-    /// Its isolation didn't start.
+    /// The agent's isolation didn't start.
     NotConfined(String),
 }
 
 impl ProcessEnding {
-    /// Whether the agent had its chance, so that this uses an attempt.
+    /// Whether the agent had its chance, so that this ending uses an attempt.
     pub fn is_own(&self) -> bool {
         matches!(
             self,

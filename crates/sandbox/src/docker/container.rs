@@ -1,155 +1,155 @@
-//! One container for one gate. Each check is an `exec` in it.
+//! The steps in the life of any container of gatework's, be it a gate's, a service's or an agent's.
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use async_trait::async_trait;
+use anyhow::{Result, bail};
+use backon::{ConstantBuilder, Retryable};
 use bollard::Docker;
 use bollard::container::AttachContainerResults;
 use bollard::exec::StartExecResults;
 use bollard::models::{
-    ContainerConfig, ContainerCreateBody, ExecConfig, HealthConfig, HostConfig,
-    HostConfigLogConfig, Mount, MountType,
+    ContainerCreateBody, ExecConfig, HealthConfig, HostConfig, HostConfigLogConfig, Mount,
+    MountType,
 };
 use bollard::query_parameters::{
-    AttachContainerOptions, CommitContainerOptions, CreateContainerOptions,
-    DownloadFromContainerOptions, UploadToContainerOptions,
+    AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions,
 };
-use futures_util::{StreamExt, TryStreamExt};
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use futures_util::TryStreamExt;
 
-use super::image::plain;
-use super::{DockerBackend, Endpoint, LABEL, PATIENCE, remove, service, status};
-use crate::log::{Log, Output};
-use crate::{
-    End, Fetched, OOM_KILLS, Sandbox, SandboxRequest, USER, VIEW, Wanted, archive, host, wrapped,
-};
-use gatework_core::record::{Oid, SandboxFacts};
-use gatework_git::ObjectStore;
+use super::errors::{explain, status_code};
+use crate::host::HostMounts;
+use crate::layout::USER;
+use crate::log::Output;
+use crate::shell::words;
 
-/// The first process waits for its input to close, which it does when the daemon dies; the engine
-/// then removes the container. Meanwhile the shell reaps orphans. It is another user than the
-/// checks', so they can't kill it.
-const KEEPER: &str = "(read -r _); :";
+/// The value of this label says which repository's daemon made a container.
+pub const OWNER_LABEL: &str = "gatework.daemon";
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The first process of an idle container waits for its input to close, which happens when the
+/// process that started the container dies. The engine then removes the container. Until then, the
+/// shell reaps orphans.
+const IDLE_SCRIPT: &str = "(read -r _); :";
+/// The first process belongs to another user than the checks, so that they can't kill it.
+const IDLE_USER: u32 = USER - 1;
+
+/// A container by its name. It need not exist yet.
 pub struct Container {
-    docker: Docker,
-    endpoint: Endpoint,
-    name: String,
-    variables: Vec<String>,
-    /// The keeper's input.
-    lifeline: Option<AttachContainerResults>,
-    oom_kills: u64,
-    store: ObjectStore,
-    /// The name of a layer's image, less its id.
-    layer_prefix: String,
-    services: Vec<String>,
+    pub docker: Docker,
+    pub name: String,
 }
 
-pub async fn start(
-    engine: &DockerBackend,
-    request: &SandboxRequest,
-    facts: &SandboxFacts,
-    layer: Option<&str>,
-    view: Oid,
-) -> Result<Container> {
-    let mut container = Container {
-        docker: engine.docker.clone(),
-        endpoint: engine.endpoint.clone(),
-        name: format!("gatework-{:016x}", fastrand::u64(..)),
-        variables: request.assignments(),
-        lifeline: None,
-        oom_kills: 0,
-        store: request.store.clone(),
-        layer_prefix: engine.layer_image(""),
-        services: Vec::new(),
-    };
-    let mut config = config(engine, request, facts)?;
-    config.image = layer.map(|id| engine.layer_image(id)).or(config.image);
-    let started = async {
-        container
-            .create(config, view, request.diff)
-            .await
-            .map_err(plain)
-            .context("the Docker sandbox didn't start")?;
-        for (number, (name, service)) in request.spec.services.iter().enumerate() {
-            container
-                .services
-                .push(format!("{}-{number}", container.name));
-            let started = service::start(
-                engine,
-                request,
-                (service, &facts.services[name]),
-                &container.services[number],
-                &container.name,
-            );
-            started
-                .await
-                .with_context(|| format!("the service `{name}` didn't start"))?;
+/// The open input of an idle container's first process. Dropping it ends the container.
+pub struct KeepAlive {
+    _input: AttachContainerResults,
+}
+
+impl Container {
+    pub fn new(docker: &Docker, name: String) -> Self {
+        Self {
+            docker: docker.clone(),
+            name,
         }
-        for ((name, service), id) in request.spec.services.iter().zip(&container.services) {
-            service::until_ready(engine, service, id)
-                .await
-                .with_context(|| format!("the service `{name}` isn't ready"))?;
-        }
-        Ok(())
-    };
-    if let Err(error) = started.await {
-        Box::new(container).remove().await;
-        return Err(error);
     }
-    Ok(container)
+
+    pub fn with_random_name(docker: &Docker, prefix: &str) -> Self {
+        Self::new(docker, format!("{prefix}-{:016x}", fastrand::u64(..)))
+    }
+
+    pub async fn create(&self, config: ContainerCreateBody) -> Result<()> {
+        let options = CreateContainerOptions {
+            name: Some(self.name.clone()),
+            ..Default::default()
+        };
+        let created = self.docker.create_container(Some(options), config).await;
+        created.map_err(explain)?;
+        Ok(())
+    }
+
+    pub async fn start(&self) -> Result<()> {
+        let started = self.docker.start_container(&self.name, None).await;
+        started.map_err(explain)
+    }
+
+    /// Starts a container that was created from [`idle_config`].
+    pub async fn start_idle(&self) -> Result<KeepAlive> {
+        let options = AttachContainerOptions {
+            stdin: true,
+            stdout: true,
+            stream: true,
+            ..Default::default()
+        };
+        let attached = self.docker.attach_container(&self.name, Some(options));
+        let input = attached.await.map_err(explain)?;
+        self.start().await?;
+        Ok(KeepAlive { _input: input })
+    }
+
+    /// Runs a command to its end, and returns its exit code.
+    pub async fn exec(&self, config: ExecConfig, output: &mut Output<'_>) -> Result<i32> {
+        let id = self.create_exec(config).await?;
+        let started = self.docker.start_exec(&id, None).await.map_err(explain)?;
+        if let StartExecResults::Attached {
+            output: mut chunks, ..
+        } = started
+        {
+            while let Some(chunk) = chunks.try_next().await.map_err(explain)? {
+                output.push(chunk.as_ref());
+            }
+        }
+        self.exit_code(&id).await
+    }
+
+    /// Returns the id of the new `exec`, which is still to be started.
+    pub async fn create_exec(&self, config: ExecConfig) -> Result<String> {
+        let created = self.docker.create_exec(&self.name, config).await;
+        Ok(created.map_err(explain)?.id)
+    }
+
+    /// Polls for the exit code of an `exec`, since its output ends a moment before that is known.
+    pub async fn exit_code(&self, exec_id: &str) -> Result<i32> {
+        for _ in 0..500 {
+            let exec = self.docker.inspect_exec(exec_id).await.map_err(explain)?;
+            if exec.running == Some(false)
+                && let Some(code) = exec.exit_code
+            {
+                return Ok(code as i32);
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        bail!("the connection to the Docker engine broke in the middle of a command")
+    }
+
+    /// Returns once the container is gone, or the engine is.
+    pub async fn remove(&self) {
+        let name = &self.name;
+        let options = RemoveContainerOptions {
+            force: true,
+            v: true,
+            ..Default::default()
+        };
+        let pauses = ConstantBuilder::new()
+            .with_delay(Duration::from_millis(20))
+            .without_max_times();
+        let remove = || self.docker.remove_container(name, Some(options.clone()));
+        // The status 409 says that the engine is already removing the container.
+        let removal = remove
+            .retry(pauses)
+            .when(|error| status_code(error) == Some(409));
+        match tokio::time::timeout(REMOVAL_TIMEOUT, removal).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) if status_code(&error) == Some(404) => {}
+            Ok(Err(error)) => tracing::warn!("can't remove the container {name}: {error}"),
+            Err(_) => tracing::warn!("Docker didn't remove the container {name} in time"),
+        }
+    }
 }
 
-fn config(
-    engine: &DockerBackend,
-    request: &SandboxRequest,
-    facts: &SandboxFacts,
-) -> Result<ContainerCreateBody> {
-    let (spec, mounts) = (&request.spec, host::mounts(request)?);
-    let mount = |kind, source: Option<&Path>, target: &Path| Mount {
-        typ: Some(kind),
-        source: source.map(|source| source.display().to_string()),
-        target: Some(target.display().to_string()),
-        read_only: Some(true),
-        ..Mount::default()
-    };
-    let binds = mounts
-        .binds
-        .iter()
-        .map(|(source, target)| mount(MountType::BIND, Some(source), target));
-    let masks = mounts
-        .masks
-        .iter()
-        .map(|mask| mount(MountType::TMPFS, None, mask));
-    let can = |limit: &str| !facts.unenforced.iter().any(|name| name == limit);
-    // The engine refuses more CPUs than it has.
-    let cpus = spec
-        .cpus
-        .filter(|_| can("cpus"))
-        .map(|cpus| cpus.min(engine.info.ncpu.unwrap_or(1) as f64));
-    let idle = idle(&engine.instance);
-    let host_config = HostConfig {
-        network_mode: (!spec.network).then(|| "none".into()),
-        memory: Some(spec.memory as i64),
-        memory_swap: Some(spec.memory as i64),
-        nano_cpus: cpus.map(|cpus| (cpus * 1e9) as i64),
-        pids_limit: Some(spec.pids.into()),
-        mounts: Some(binds.chain(masks).collect()),
-        ..idle.host_config.unwrap_or_default()
-    };
-    Ok(ContainerCreateBody {
-        image: facts.image_id.clone(),
-        hostname: Some(if spec.network { "gate" } else { "localhost" }.into()),
-        host_config: Some(host_config),
-        ..idle
-    })
-}
-
-/// A container that runs nothing of its image's, and waits to be given commands.
-pub(super) fn idle(instance: &str) -> ContainerCreateBody {
+/// The settings of a container that runs nothing of its image's, and waits to be given commands.
+/// They are added to `host_config`.
+pub fn idle_config(owner: &str, host_config: HostConfig) -> ContainerCreateBody {
     let host_config = HostConfig {
         auto_remove: Some(true),
         cap_drop: Some(vec!["ALL".into()]),
@@ -158,12 +158,12 @@ pub(super) fn idle(instance: &str) -> ContainerCreateBody {
             typ: Some("none".into()),
             config: None,
         }),
-        ..HostConfig::default()
+        ..host_config
     };
     ContainerCreateBody {
-        entrypoint: Some(vec!["/bin/sh".into(), "-c".into(), KEEPER.into()]),
+        entrypoint: Some(words(&["/bin/sh", "-c", IDLE_SCRIPT])),
         cmd: Some(Vec::new()),
-        user: Some(format!("{0}:{0}", USER - 1)),
+        user: Some(format!("{IDLE_USER}:{IDLE_USER}")),
         working_dir: Some("/".into()),
         open_stdin: Some(true),
         stdin_once: Some(true),
@@ -172,222 +172,42 @@ pub(super) fn idle(instance: &str) -> ContainerCreateBody {
             test: Some(vec!["NONE".into()]),
             ..HealthConfig::default()
         }),
-        labels: Some(HashMap::from([(LABEL.into(), instance.into())])),
+        labels: Some(owner_labels(owner)),
         host_config: Some(host_config),
         ..ContainerCreateBody::default()
     }
 }
 
-impl Container {
-    async fn upload(&mut self, view: Oid, diff: Option<Oid>) -> Result<(), bollard::errors::Error> {
-        let files = archive::of_view(self.store.clone(), view, diff);
-        let options = UploadToContainerOptions {
-            path: "/".into(),
-            ..Default::default()
-        };
-        self.docker
-            .upload_to_container(&self.name, Some(options), bollard::body_try_stream(files))
-            .await
-    }
+pub fn owner_labels(owner: &str) -> HashMap<String, String> {
+    HashMap::from([(OWNER_LABEL.into(), owner.into())])
+}
 
-    async fn create(
-        &mut self,
-        config: ContainerCreateBody,
-        view: Oid,
-        diff: Option<Oid>,
-    ) -> Result<(), bollard::errors::Error> {
-        let options = CreateContainerOptions {
-            name: Some(self.name.clone()),
-            ..Default::default()
-        };
-        self.docker.create_container(Some(options), config).await?;
-        self.upload(view, diff).await?;
-        let options = AttachContainerOptions {
-            stdin: true,
-            stdout: true,
-            stream: true,
-            ..Default::default()
-        };
-        self.lifeline = Some(
-            self.docker
-                .attach_container(&self.name, Some(options))
-                .await?,
-        );
-        self.docker.start_container(&self.name, None).await
-    }
+/// Translates a sandbox's mounts for the engine.
+pub fn docker_mounts(mounts: &HostMounts) -> Vec<Mount> {
+    let binds = mounts.binds.iter();
+    let binds = binds.map(|bind| read_only_bind(&bind.source, &bind.target));
+    let masks = mounts.masks.iter().map(|mask| Mount {
+        typ: Some(MountType::TMPFS),
+        target: Some(mask.display().to_string()),
+        read_only: Some(true),
+        ..Mount::default()
+    });
+    binds.chain(masks).collect()
+}
 
-    fn command(&self, argv: &[String]) -> ExecConfig {
-        ExecConfig {
-            cmd: Some(wrapped(argv)),
-            env: Some(self.variables.clone()),
-            user: Some(format!("{USER}:{USER}")),
-            working_dir: Some(VIEW.into()),
-            attach_stdout: Some(true),
-            attach_stderr: Some(true),
-            ..ExecConfig::default()
-        }
-    }
-
-    /// Also ends what is left running, and proves that the container is still alive: a command
-    /// that died with its container has not failed.
-    async fn was_out_of_memory(&mut self) -> Result<bool> {
-        let (log, deadline) = (Log::default(), Instant::now() + PATIENCE);
-        let command = self.command(&["/bin/sh", "-c", OOM_KILLS].map(String::from));
-        // The engine calls a dying container running for a while, so only a command that succeeds
-        // in it is proof. One whose limits are used up may run none, and is alive if it lasts.
-        let printed = loop {
-            let mut output = log.output(1024, 0);
-            let ran = exec(&self.docker, &self.name, command.clone(), &mut output);
-            let code = tokio::time::timeout(3 * PATIENCE, ran).await;
-            let code = code.context("the Docker engine stopped answering")?;
-            if code.context("the sandbox ended in the middle of a check")? == 0
-                || Instant::now() >= deadline
-            {
-                break output.finish();
-            }
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        };
-        let kills = printed.trim().parse().unwrap_or(self.oom_kills);
-        Ok(std::mem::replace(&mut self.oom_kills, kills) < kills)
+pub fn read_only_bind(source: &Path, target: &Path) -> Mount {
+    Mount {
+        typ: Some(MountType::BIND),
+        source: Some(source.display().to_string()),
+        target: Some(target.display().to_string()),
+        read_only: Some(true),
+        ..Mount::default()
     }
 }
 
-#[async_trait]
-impl Sandbox for Container {
-    async fn run(
-        &mut self,
-        argv: &[String],
-        timeout: Duration,
-        output: &mut Output<'_>,
-    ) -> Result<End> {
-        let ran = exec(&self.docker, &self.name, self.command(argv), output);
-        let end = match tokio::time::timeout(timeout, ran).await {
-            Ok(code) => End::Exit(code?),
-            Err(_) => End::Timeout,
-        };
-        Ok(if end != End::Exit(0) && self.was_out_of_memory().await? {
-            End::OutOfMemory
-        } else {
-            end
-        })
+pub fn writable_bind(source: &Path, target: &Path) -> Mount {
+    Mount {
+        read_only: Some(false),
+        ..read_only_bind(source, target)
     }
-
-    async fn fetch(&mut self, path: &str, wanted: Wanted, budget: u64) -> Result<Vec<Fetched>> {
-        let options = DownloadFromContainerOptions {
-            path: format!("{VIEW}/{path}").trim_end_matches('/').into(),
-        };
-        let mut chunks = self
-            .docker
-            .download_from_container(&self.name, Some(options))
-            .boxed();
-        let first = match chunks.next().await {
-            // A missing path, or one that leads through a file.
-            Some(Err(error)) if status(&error).is_some() => {
-                return self.was_out_of_memory().await.map(|_| Vec::new());
-            }
-            first => first,
-        };
-        let chunks = futures_util::stream::iter(first)
-            .chain(chunks)
-            .map_err(std::io::Error::other);
-        let (reader, path) = (
-            SyncIoBridge::new(StreamReader::new(chunks)),
-            path.as_bytes().to_vec(),
-        );
-        // Each name starts with the last part of the path that was asked for.
-        let place = move |name: &[u8]| {
-            let below = name
-                .splitn(2, |byte| *byte == b'/')
-                .nth(1)
-                .unwrap_or_default();
-            Vec::from_iter([&path, below].into_iter().filter(|part| !part.is_empty())).join(&b'/')
-        };
-        let fetch = move || archive::fetched(reader, place, &wanted, budget);
-        tokio::task::spawn_blocking(fetch).await?
-    }
-
-    async fn put(&mut self, files: Oid) -> Result<()> {
-        self.upload(files, None).await.map_err(plain)
-    }
-
-    async fn keep(&mut self, id: &str) -> Result<()> {
-        let name = format!("{}{id}", self.layer_prefix);
-        let (repo, tag) = name
-            .split_once(':')
-            .map(|(repo, tag)| (repo.into(), tag.into()))
-            .unzip();
-        let options = CommitContainerOptions {
-            container: Some(self.name.clone()),
-            repo,
-            tag,
-            pause: false,
-            ..Default::default()
-        };
-        self.docker
-            .commit_container(options, ContainerConfig::default())
-            .await
-            .map(drop)
-            .map_err(plain)
-    }
-
-    fn entrance(&self, argv: &[String], on_terminal: bool) -> Vec<String> {
-        let (user, streams) = (
-            format!("--user={USER}:{USER}"),
-            if on_terminal { "-it" } else { "-i" },
-        );
-        let exec = ["exec", streams, &user, "--workdir", VIEW].map(String::from);
-        let variables = self
-            .variables
-            .iter()
-            .map(|assignment| format!("--env={assignment}"));
-        let own = self
-            .endpoint
-            .command()
-            .into_iter()
-            .chain(exec)
-            .chain(variables)
-            .chain([self.name.clone()]);
-        let enter = ["/bin/sh", "-c", r#"umask 022; exec "$@""#, "sh"].map(String::from);
-        own.chain(enter).chain(argv.iter().cloned()).collect()
-    }
-
-    async fn remove(self: Box<Self>) {
-        futures_util::future::join_all(
-            self.services
-                .iter()
-                .chain([&self.name])
-                .map(|name| remove(&self.docker, name)),
-        )
-        .await;
-    }
-}
-
-pub(super) async fn exec(
-    docker: &Docker,
-    name: &str,
-    config: ExecConfig,
-    output: &mut Output<'_>,
-) -> Result<i32> {
-    let id = docker.create_exec(name, config).await.map_err(plain)?.id;
-    if let StartExecResults::Attached {
-        output: mut stream, ..
-    } = docker.start_exec(&id, None).await.map_err(plain)?
-    {
-        while let Some(chunk) = stream.try_next().await.map_err(plain)? {
-            output.push(chunk.as_ref());
-        }
-    }
-    exit_code(docker, &id).await
-}
-
-/// The end of the output comes a moment before the exit is known.
-pub(super) async fn exit_code(docker: &Docker, id: &str) -> Result<i32> {
-    for _ in 0..500 {
-        let exec = docker.inspect_exec(id).await.map_err(plain)?;
-        if let (Some(false), Some(code)) = (exec.running, exec.exit_code) {
-            return Ok(code as i32);
-        }
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-    bail!("the connection to the Docker engine broke in the middle of a command")
 }

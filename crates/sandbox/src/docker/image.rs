@@ -1,82 +1,72 @@
-//! Makes a sandbox's image ready: pulled, built, or the empty one that the host's folders fill.
+//! Makes a sandbox's image ready. It is pulled or built, or it is the nearly empty image into which
+//! the host's folders are mounted.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
-use bollard::errors::Error;
+use anyhow::{Context, Result, bail};
+use bollard::models::CreateImageInfo;
 use bollard::query_parameters::{BuildImageOptions, CreateImageOptions};
 use futures_util::{StreamExt, TryStreamExt};
-use tar::EntryType;
-
-use super::{DockerBackend, config, status};
-use crate::archive::{Unwritten, archive, header};
-use crate::context::DOCKERFILE;
-use crate::log::Log;
-use crate::{ProgressCallback, SandboxRequest, host};
 use gatework_core::pipeline::Image;
 use gatework_core::record::{Digest, Oid};
 use gatework_core::text::last_words;
+use tar::EntryType;
 
-/// The name of the image that is built from this tree.
-pub fn built_image(context: Oid) -> String {
-    format!("gatework-sandbox:{context}")
-}
+use super::errors::{explain, status_code};
+use super::{DockerBackend, credentials};
+use crate::archive::{self, ArchiveBuilder, append_read_only_file, entry_name, header};
+use crate::build_context::DOCKERFILE;
+use crate::log::Log;
+use crate::{ProgressCallback, SandboxRequest, host};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 impl DockerBackend {
-    pub async fn image_id(&self, name: &str) -> Result<Option<String>> {
-        match self.docker.inspect_image(name).await {
-            Ok(image) => Ok(image.id),
-            Err(error) if status(&error) == Some(404) => Ok(None),
-            Err(error) => Err(error).with_context(|| format!("can't look up the image {name}")),
-        }
-    }
-
-    /// How the pipeline names the image, and its id.
-    pub(super) async fn image(
+    /// Pulls or builds the image unless the engine has it, and returns its id.
+    pub(super) async fn ensure_image(
         &self,
         image: &Image,
         request: &SandboxRequest,
         progress: ProgressCallback<'_>,
-    ) -> Result<(String, String)> {
-        let (shown, name) = match (image, request.context) {
-            (Image::Named(name), _) => (name.clone(), name.clone()),
-            (Image::Built(path), context) => (
-                path.clone(),
-                built_image(context.context("the build has no files")?),
-            ),
-            (Image::Host, _) => {
-                let content = Digest::of([format!("{:?} {:?}", host::links(), host::own_etc())]);
-                ("host".into(), format!("gatework-host:{}", content.short()))
-            }
+    ) -> Result<String> {
+        let name = match image {
+            Image::Named(name) => name.clone(),
+            Image::Built(_) => built_image_name(build_context(request)?),
+            Image::Host => host_image_name(),
         };
         if let Some(id) = self.image_id(&name).await? {
-            return Ok((shown, id));
+            return Ok(id);
         }
-        let _turn = self.making.take(&name).await;
+        let _guard = self.image_locks.take(&name).await;
         if self.image_id(&name).await?.is_none() {
             match image {
                 Image::Named(_) => self
                     .pull(&name, request, progress)
                     .await
-                    .with_context(|| format!("can't pull the image {name}")),
-                Image::Built(path) => self
-                    .build(&name, path, request, progress)
+                    .with_context(|| format!("can't pull the image {name}"))?,
+                Image::Built(dockerfile) => self
+                    .build(&name, dockerfile, request, progress)
                     .await
-                    .with_context(|| format!("can't build {path}")),
+                    .with_context(|| format!("can't build {dockerfile}"))?,
                 Image::Host => self
-                    .import_host(&name)
+                    .import_host_image(&name)
                     .await
-                    .context("can't make the image for the host's folders"),
-            }?;
+                    .context("can't make the image for the host's folders")?,
+            }
         }
-        Ok((
-            shown,
-            self.image_id(&name)
-                .await?
-                .with_context(|| format!("the image {name} is gone"))?,
-        ))
+        let id = self.image_id(&name).await?;
+        id.with_context(|| format!("the image {name} is gone"))
+    }
+
+    /// Returns `None` if the engine has no such image.
+    pub async fn image_id(&self, name: &str) -> Result<Option<String>> {
+        match self.docker.inspect_image(name).await {
+            Ok(image) => Ok(image.id),
+            Err(error) if status_code(&error) == Some(404) => Ok(None),
+            Err(error) => Err(error).with_context(|| format!("can't look up the image {name}")),
+        }
     }
 
     async fn pull(
@@ -86,38 +76,32 @@ impl DockerBackend {
         progress: ProgressCallback<'_>,
     ) -> Result<()> {
         progress(format!("pulling {name}"));
-        // With no tag the engine would pull every tag.
-        let has_tag = name
-            .rsplit('/')
-            .next()
-            .is_some_and(|last| last.contains([':', '@']));
-        let tag = (!has_tag).then(|| "latest".to_string());
-        let options = CreateImageOptions {
+        let mut options = CreateImageOptions {
             from_image: Some(name.into()),
-            tag,
             ..Default::default()
         };
-        let credentials = config::credentials(name, &request.environment).await;
+        // Given no tag, the engine would pull every tag.
+        if !has_tag(name) {
+            options.tag = Some("latest".into());
+        }
+        let credentials = credentials::for_image(name, &request.environment).await;
         let mut steps = self.docker.create_image(Some(options), None, credentials);
-        let (mut layers, mut told) = (BTreeMap::new(), None::<Instant>);
-        while let Some(step) = steps.try_next().await.map_err(plain)? {
-            let detail = step
-                .progress_detail
-                .filter(|_| step.status.as_deref() == Some("Downloading"));
-            let Some(bytes) = detail.and_then(|detail| detail.current.zip(detail.total)) else {
+        let mut downloads = BTreeMap::new();
+        let mut last_report: Option<Instant> = None;
+        while let Some(step) = steps.try_next().await.map_err(explain)? {
+            let Some(download) = LayerDownload::reported_by(&step) else {
                 continue;
             };
-            layers.insert(step.id, bytes);
-            if told.is_none_or(|told| told.elapsed() > Duration::from_secs(2)) {
-                let (done, total) = layers
-                    .values()
-                    .fold((0, 0), |sum, layer| (sum.0 + layer.0, sum.1 + layer.1));
+            downloads.insert(step.id, download);
+            if last_report.is_none_or(|time| time.elapsed() > PROGRESS_INTERVAL) {
+                let done: i64 = downloads.values().map(|layer| layer.done).sum();
+                let total: i64 = downloads.values().map(|layer| layer.total).sum();
                 progress(format!(
                     "pulling {name}: {} of {} MiB",
                     done >> 20,
                     total >> 20
                 ));
-                told = Some(Instant::now());
+                last_report = Some(Instant::now());
             }
         }
         progress(format!("pulled {name}"));
@@ -127,21 +111,16 @@ impl DockerBackend {
     async fn build(
         &self,
         name: &str,
-        path: &str,
+        dockerfile: &str,
         request: &SandboxRequest,
         progress: ProgressCallback<'_>,
     ) -> Result<()> {
-        let (store, context) = (
-            request.store.clone(),
-            request.context.context("the build has no files")?,
-        );
-        let files = archive(move |archive| {
-            store.objects().write_archive(
-                context,
-                archive,
-                Path::new(""),
-                &header(EntryType::Regular, 0, 0),
-            )
+        let store = request.store.clone();
+        let context = build_context(request)?;
+        let files = archive::stream(move |archive| {
+            let template = header(EntryType::Regular, 0, 0);
+            let objects = store.objects();
+            objects.write_archive(context, archive, Path::new(""), &template)
         });
         let options = BuildImageOptions {
             dockerfile: DOCKERFILE.into(),
@@ -150,74 +129,95 @@ impl DockerBackend {
             forcerm: true,
             ..Default::default()
         };
-        let mut steps =
-            self.docker
-                .build_image(options, None, Some(bollard::body_try_stream(files)));
-        let log = Log::default();
-        let mut output = log.output(0, 4096);
+        let body = bollard::body_try_stream(files);
+        let mut steps = self.docker.build_image(options, None, Some(body));
+        let no_log = Log::default();
+        let mut output = no_log.output(0, 4096);
         while let Some(step) = steps.next().await {
             let text = match step {
                 Ok(step) => step.stream.unwrap_or_default(),
-                Err(error) => {
-                    let last = last_words(&output.finish());
-                    return Err(anyhow!("{} ({last})", plain(error)));
-                }
+                Err(error) => bail!("{} ({})", explain(error), last_words(&output.finish())),
             };
             output.push(text.as_bytes());
             if text.starts_with("Step ") {
-                progress(format!("building {path}: {}", text.trim()));
+                progress(format!("building {dockerfile}: {}", text.trim()));
             }
         }
         Ok(())
     }
 
-    async fn import_host(&self, name: &str) -> Result<()> {
-        let files = archive(|archive| {
-            for (folder, mode) in [
-                ("etc", 0o755),
-                ("tmp", 0o1777),
-                ("var", 0o755),
-                ("var/tmp", 0o1777),
-            ] {
-                archive.append_data(&mut header(EntryType::Directory, mode, 0), folder, &[][..])?;
-            }
-            for (path, target) in host::links() {
-                archive.append_link(
-                    &mut header(EntryType::Symlink, 0o777, 0),
-                    &path[1..],
-                    target,
-                )?;
-            }
-            for (name, text) in host::own_etc() {
-                let mut header = header(EntryType::Regular, 0o644, 0);
-                header.set_size(text.len() as u64);
-                archive.append_data(&mut header, format!("etc/{name}"), text.as_bytes())?;
-            }
-            Ok(())
-        });
+    async fn import_host_image(&self, name: &str) -> Result<()> {
         let options = CreateImageOptions {
             from_src: Some("-".into()),
             repo: Some(name.into()),
             ..Default::default()
         };
-        let steps =
-            self.docker
-                .create_image(Some(options), Some(bollard::body_try_stream(files)), None);
-        steps.try_for_each(async |_| Ok(())).await.map_err(plain)
+        let body = bollard::body_try_stream(archive::stream(write_host_image));
+        let mut steps = self.docker.create_image(Some(options), Some(body), None);
+        while steps.try_next().await.map_err(explain)?.is_some() {}
+        Ok(())
     }
 }
 
-/// The engine's own words, without the library's around them.
-pub(super) fn plain(error: Error) -> anyhow::Error {
-    match error {
-        Error::DockerResponseServerError { message, .. } => anyhow!(message),
-        Error::DockerStreamError { error } => anyhow!(error),
-        other => {
-            let error = anyhow::Error::from(other);
-            match Unwritten::behind(&error) {
-                Some(cause) => anyhow!("{cause}"),
-                None => anyhow!("the Docker engine went away ({})", error.root_cause()),
-            }
+/// The name of the image that is built from this context.
+pub fn built_image_name(context: Oid) -> String {
+    format!("gatework-sandbox:{context}")
+}
+
+fn build_context(request: &SandboxRequest) -> Result<Oid> {
+    request.context.context("the build has no files")
+}
+
+fn host_image_name() -> String {
+    let content = format!(
+        "{:?} {:?}",
+        host::system_links(),
+        host::replaced_etc_files()
+    );
+    format!("gatework-host:{}", Digest::of([content]).short())
+}
+
+fn write_host_image(archive: &mut ArchiveBuilder) -> Result<()> {
+    for (folder, mode) in [
+        ("etc", 0o755),
+        ("tmp", 0o1777),
+        ("var", 0o755),
+        ("var/tmp", 0o1777),
+    ] {
+        let mut header = header(EntryType::Directory, mode, 0);
+        archive.append_data(&mut header, folder, std::io::empty())?;
+    }
+    for (path, target) in host::system_links() {
+        let mut header = header(EntryType::Symlink, 0o777, 0);
+        archive.append_link(&mut header, entry_name(path), target)?;
+    }
+    for (name, text) in host::replaced_etc_files() {
+        append_read_only_file(archive, &format!("etc/{name}"), text.as_bytes())?;
+    }
+    Ok(())
+}
+
+/// A colon before the last slash belongs to the registry's port, and is no tag.
+fn has_tag(image: &str) -> bool {
+    let last_part = image.rsplit('/').next().unwrap_or(image);
+    last_part.contains([':', '@'])
+}
+
+/// How far the download of one layer of an image has come, in bytes.
+struct LayerDownload {
+    done: i64,
+    total: i64,
+}
+
+impl LayerDownload {
+    fn reported_by(step: &CreateImageInfo) -> Option<Self> {
+        if step.status.as_deref() != Some("Downloading") {
+            return None;
         }
+        let detail = step.progress_detail.as_ref()?;
+        Some(Self {
+            done: detail.current?,
+            total: detail.total?,
+        })
     }
 }

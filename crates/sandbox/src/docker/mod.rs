@@ -1,104 +1,124 @@
-//! Sandboxes from a Docker engine.
+//! The Docker backend. Each sandbox is a container, and each command is an `exec` in it.
 
-mod cell;
+mod agent_container;
 mod config;
 mod container;
+mod credentials;
+mod endpoint;
+mod errors;
 mod image;
+mod proxy;
+mod sandbox;
 mod service;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use bollard::Docker;
-use bollard::errors::Error;
 use bollard::models::SystemInfo;
-use bollard::query_parameters::{
-    ListContainersOptions, RemoveContainerOptions, RemoveImageOptions,
-};
-pub use cell::AgentContainer;
-pub use config::Endpoint;
-pub use image::built_image;
-
-use super::{Backend, ProgressCallback, Sandbox, SandboxRequest};
-use crate::keyed_mutex::KeyedMutex;
-use gatework_core::pipeline::Image;
+use bollard::query_parameters::{ListContainersOptions, RemoveImageOptions};
+use gatework_core::pipeline::{Image, SandboxSpec};
 use gatework_core::record::{Oid, SandboxFacts};
 
-const LABEL: &str = "gatework.daemon";
-/// How long an engine may take to show that it is there.
-const PATIENCE: Duration = Duration::from_secs(10);
+use self::container::{Container, OWNER_LABEL};
+pub use self::endpoint::Endpoint;
+use self::errors::{explain, status_code};
+pub use self::image::built_image_name;
+pub use self::proxy::AgentContainer;
+use self::sandbox::DockerSandbox;
+use crate::keyed_mutex::KeyedMutex;
+use crate::{Backend, ProgressCallback, Sandbox, SandboxRequest};
 
+/// How long an engine may take to show that it is there.
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+const LAYER_REPOSITORY: &str = "gatework-layer";
+
+/// A connection to one Docker engine.
 pub struct DockerBackend {
     docker: Docker,
     endpoint: Endpoint,
     info: SystemInfo,
-    instance: String,
-    /// So that an image that many gates want is fetched or built once.
-    making: KeyedMutex,
+    /// This labels the containers of this daemon, and of the repository's daemons before it.
+    owner: String,
+    /// An image that many gates want is pulled or built once, under the lock of its name.
+    image_locks: KeyedMutex,
 }
 
 impl DockerBackend {
-    pub async fn connect(endpoint: Endpoint, instance: &str) -> Result<Self> {
+    pub async fn connect(endpoint: Endpoint, owner: &str) -> Result<Self> {
         let connect = async {
-            let docker = endpoint.client()?.negotiate_version().await?;
-            Ok((docker.info().await?, docker))
+            let docker = endpoint.connect().await?;
+            let info = docker.info().await?;
+            Ok(Self {
+                docker,
+                endpoint: endpoint.clone(),
+                info,
+                owner: owner.into(),
+                image_locks: KeyedMutex::new(),
+            })
         };
-        let (info, docker) = answered(&endpoint, connect).await?;
-        Ok(Self {
-            docker,
-            endpoint,
-            info,
-            instance: instance.into(),
-            making: KeyedMutex::new(),
-        })
+        expect_answer(&endpoint, connect).await
     }
 
     pub async fn ping(&self) -> Result<()> {
-        answered(&self.endpoint, async {
-            Ok(self.docker.ping().await.map(drop)?)
-        })
-        .await
+        let ping = async {
+            self.docker.ping().await?;
+            Ok(())
+        };
+        expect_answer(&self.endpoint, ping).await
     }
 
-    fn layer_image(&self, id: &str) -> String {
-        format!("gatework-layer:{}-{id}", self.instance)
-    }
-
-    /// Returns its bytes. An image that is gone already has none.
+    /// Removes a layer's image, and returns its size in bytes. An image that is gone has none.
     pub async fn remove_layer(&self, id: &str, dry_run: bool) -> Result<u64> {
         let name = self.layer_image(id);
         let history = match self.docker.image_history(&name).await {
-            Err(error) if status(&error) == Some(404) => return Ok(0),
-            history => history.map_err(image::plain)?,
+            Err(error) if status_code(&error) == Some(404) => return Ok(0),
+            history => history.map_err(explain)?,
         };
         if !dry_run {
-            let removed = self
-                .docker
+            self.docker
                 .remove_image(&name, None::<RemoveImageOptions>, None)
-                .await;
-            removed.map_err(image::plain)?;
+                .await
+                .map_err(explain)?;
         }
         Ok(history.first().map_or(0, |top| top.size as u64))
     }
 
+    /// Removes every container that has this daemon's label.
     pub async fn remove_leftovers(&self) -> Result<()> {
-        let filters = HashMap::from([("label".into(), vec![format!("{LABEL}={}", self.instance)])]);
+        let label = format!("{OWNER_LABEL}={}", self.owner);
         let options = ListContainersOptions {
             all: true,
-            filters: Some(filters),
+            filters: Some(HashMap::from([("label".into(), vec![label])])),
             ..Default::default()
         };
-        for container in self
-            .docker
-            .list_containers(Some(options))
-            .await
-            .context("can't list containers")?
-        {
-            remove(&self.docker, &container.id.unwrap_or_default()).await;
+        let leftovers = self.docker.list_containers(Some(options)).await;
+        for leftover in leftovers.context("can't list containers")? {
+            let id = leftover.id.unwrap_or_default();
+            Container::new(&self.docker, id).remove().await;
         }
         Ok(())
+    }
+
+    fn layer_image(&self, id: &str) -> String {
+        format!("{LAYER_REPOSITORY}:{}", layer_tag(&self.owner, id))
+    }
+
+    /// The limits of a sandbox that this engine's host can't enforce.
+    fn unenforced_limits(&self, spec: &SandboxSpec) -> Vec<String> {
+        let mut unenforced = Vec::new();
+        if self.info.memory_limit == Some(false) {
+            unenforced.push("memory".into());
+        }
+        if self.info.pids_limit == Some(false) {
+            unenforced.push("pids".into());
+        }
+        if spec.cpus.is_some() && self.info.cpu_cfs_quota == Some(false) {
+            unenforced.push("cpus".into());
+        }
+        unenforced
     }
 }
 
@@ -109,36 +129,25 @@ impl Backend for DockerBackend {
         request: &SandboxRequest,
         progress: ProgressCallback<'_>,
     ) -> Result<SandboxFacts> {
-        let (image, id) = self.image(&request.spec.image, request, progress).await?;
-        let mut services = std::collections::BTreeMap::new();
-        for (name, service) in &request.spec.services {
-            services.insert(
-                name.clone(),
-                self.image(&Image::Named(service.image.clone()), request, progress)
-                    .await?
-                    .1,
-            );
+        let spec = &request.spec;
+        let image_id = self.ensure_image(&spec.image, request, progress).await?;
+        let mut services = BTreeMap::new();
+        for (name, service) in &spec.services {
+            let image = Image::Named(service.image.clone());
+            let id = self.ensure_image(&image, request, progress).await?;
+            services.insert(name.clone(), id);
         }
-        let limits = [
-            ("memory", self.info.memory_limit),
-            ("pids", self.info.pids_limit),
-            (
-                "cpus",
-                self.info
-                    .cpu_cfs_quota
-                    .filter(|_| request.spec.cpus.is_some()),
-            ),
-        ];
-        let unenforced = limits
-            .into_iter()
-            .filter(|(_, can)| *can == Some(false))
-            .map(|(name, _)| name.into());
+        let image = match &spec.image {
+            Image::Named(name) => name.clone(),
+            Image::Built(dockerfile) => dockerfile.clone(),
+            Image::Host => "host".into(),
+        };
         Ok(SandboxFacts {
             image,
-            image_id: Some(id),
+            image_id: Some(image_id),
             services,
-            unenforced: unenforced.collect(),
-            ..request.facts("docker")
+            unenforced: self.unenforced_limits(spec),
+            ..request.basic_facts("docker")
         })
     }
 
@@ -149,27 +158,31 @@ impl Backend for DockerBackend {
         layer: Option<&str>,
         view: Oid,
     ) -> Result<Box<dyn Sandbox>> {
-        Ok(Box::new(
-            container::start(self, request, facts, layer, view).await?,
-        ))
+        let sandbox = DockerSandbox::start(self, request, facts, layer, view).await?;
+        Ok(Box::new(sandbox))
     }
 
-    async fn has_layer(&self, _: &SandboxRequest, id: &str) -> Result<bool> {
+    async fn has_layer(&self, _request: &SandboxRequest, id: &str) -> Result<bool> {
         Ok(self.image_id(&self.layer_image(id)).await?.is_some())
     }
 
     fn is_local(&self) -> bool {
-        let is_in_vm = self
-            .info
-            .operating_system
-            .as_ref()
-            .is_some_and(|name| name.contains("Docker Desktop"));
-        self.endpoint.host.starts_with("unix://") && !is_in_vm
+        let system = self.info.operating_system.as_deref().unwrap_or_default();
+        let is_in_virtual_machine = system.contains("Docker Desktop");
+        self.endpoint.socket().is_some() && !is_in_virtual_machine
     }
 }
 
-async fn answered<T>(endpoint: &Endpoint, question: impl Future<Output = Result<T>>) -> Result<T> {
-    let answer = tokio::time::timeout(PATIENCE, question)
+fn layer_tag(owner: &str, id: &str) -> String {
+    format!("{owner}-{id}")
+}
+
+/// Turns any failure of a first request, or its silence, into the error that there is no engine.
+async fn expect_answer<T>(
+    endpoint: &Endpoint,
+    request: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let answer = tokio::time::timeout(PING_TIMEOUT, request)
         .await
         .unwrap_or_else(|_| Err(anyhow!("timed out")));
     answer.map_err(|error| {
@@ -179,36 +192,4 @@ async fn answered<T>(endpoint: &Endpoint, question: impl Future<Output = Result<
             error.root_cause()
         )
     })
-}
-
-fn status(error: &Error) -> Option<u16> {
-    match error {
-        Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
-        _ => None,
-    }
-}
-
-/// Returns once the container is gone, or the engine is.
-async fn remove(docker: &Docker, container: &str) {
-    let remove = async {
-        let options = RemoveContainerOptions {
-            force: true,
-            v: true,
-            ..Default::default()
-        };
-        // 409 says that the engine is already removing it.
-        while let Err(error) = docker
-            .remove_container(container, Some(options.clone()))
-            .await
-        {
-            match status(&error) {
-                Some(409) => tokio::time::sleep(Duration::from_millis(20)).await,
-                Some(404) => break,
-                _ => return tracing::warn!("can't remove the container {container}: {error}"),
-            }
-        }
-    };
-    if tokio::time::timeout(3 * PATIENCE, remove).await.is_err() {
-        tracing::warn!("Docker didn't remove the container {container} in time");
-    }
 }

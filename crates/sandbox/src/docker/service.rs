@@ -1,120 +1,102 @@
-//! A gate's services: containers that share its network, and so its localhost and nothing else.
+//! Runs a gate's services. Each is a container that shares the gate's network, so the two have the
+//! same localhost and nothing else in common.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use bollard::models::{ContainerCreateBody, ExecConfig, HostConfig};
-use bollard::query_parameters::{CreateContainerOptions, LogsOptions};
+use bollard::query_parameters::LogsOptions;
 use futures_util::StreamExt;
-
-use super::container::exec;
-use super::image::plain;
-use super::{DockerBackend, LABEL};
-use crate::SandboxRequest;
-use crate::log::Log;
-use gatework_core::pipeline::Service;
+use gatework_core::pipeline::{Command, SandboxSpec, Service};
 use gatework_core::text::last_words;
 
-/// The caller removes the container `name`, whatever comes of this. It runs as its image says,
-/// since a database's own start-up usually needs root.
-pub async fn start(
-    engine: &DockerBackend,
-    request: &SandboxRequest,
-    (service, image): (&Service, &str),
-    name: &str,
-    gate: &str,
-) -> Result<()> {
+use super::container::{Container, owner_labels};
+use super::errors::explain;
+use crate::log::Log;
+use crate::shell::assignments;
+
+/// A service runs as its image says, since a database's own start-up usually needs root.
+pub fn config(
+    service: &Service,
+    image_id: &str,
+    spec: &SandboxSpec,
+    gate_container: &str,
+    owner: &str,
+) -> ContainerCreateBody {
     let host_config = HostConfig {
-        network_mode: Some(format!("container:{gate}")),
+        network_mode: Some(format!("container:{gate_container}")),
         cap_drop: Some(vec!["NET_RAW".into()]),
         security_opt: Some(vec!["no-new-privileges".into()]),
-        memory: Some(request.spec.memory as i64),
-        pids_limit: Some(request.spec.pids.into()),
+        memory: Some(spec.memory as i64),
+        pids_limit: Some(spec.pids.into()),
         ..HostConfig::default()
     };
-    let config = ContainerCreateBody {
-        image: Some(image.into()),
+    ContainerCreateBody {
+        image: Some(image_id.into()),
         user: service.user.map(|user| format!("{user}:{user}")),
-        cmd: service.run.as_ref().map(|run| run.argv()),
-        env: Some(
-            service
-                .env
-                .iter()
-                .map(|(name, value)| format!("{name}={value}"))
-                .collect(),
-        ),
-        labels: Some(HashMap::from([(LABEL.into(), engine.instance.clone())])),
+        cmd: service.run.as_ref().map(Command::argv),
+        env: Some(assignments(&service.env)),
+        labels: Some(owner_labels(owner)),
         host_config: Some(host_config),
         ..ContainerCreateBody::default()
-    };
-    let options = CreateContainerOptions {
-        name: Some(name.into()),
-        ..Default::default()
-    };
-    engine
-        .docker
-        .create_container(Some(options), config)
-        .await
-        .map_err(plain)?;
-    engine
-        .docker
-        .start_container(name, None)
-        .await
-        .map_err(plain)
+    }
 }
 
-pub async fn until_ready(engine: &DockerBackend, service: &Service, name: &str) -> Result<()> {
+/// The caller must remove the container, even if this fails.
+pub async fn start(container: &Container, config: ContainerCreateBody) -> Result<()> {
+    container.create(config).await?;
+    container.start().await
+}
+
+/// Runs the service's `ready` command until it passes, the service exits or its time is up.
+pub async fn until_ready(container: &Container, service: &Service) -> Result<()> {
     let Some(ready) = &service.ready else {
         return Ok(());
     };
-    let (started, log) = (Instant::now(), Log::default());
+    let started = Instant::now();
     let problem = loop {
-        let config = ExecConfig {
-            cmd: Some(ready.argv()),
-            attach_stdout: Some(true),
-            attach_stderr: Some(true),
-            ..ExecConfig::default()
-        };
-        let left = service.timeout.saturating_sub(started.elapsed());
-        if let Ok(Ok(0)) = tokio::time::timeout(
-            left,
-            exec(&engine.docker, name, config, &mut log.output(0, 0)),
-        )
-        .await
-        {
+        let time_left = service.timeout.saturating_sub(started.elapsed());
+        if passes(container, ready, time_left).await {
             return Ok(());
         }
-        let state = engine
-            .docker
-            .inspect_container(name, None)
-            .await
-            .map_err(plain)?
-            .state
-            .unwrap_or_default();
+        let details = container.docker.inspect_container(&container.name, None);
+        let state = details.await.map_err(explain)?.state.unwrap_or_default();
         if state.running != Some(true) {
             break format!("it exited with {}", state.exit_code.unwrap_or_default());
         }
         if started.elapsed() >= service.timeout {
-            break format!(
-                "`{ready}` didn't pass within {}",
-                humantime::format_duration(service.timeout)
-            );
+            let timeout = humantime::format_duration(service.timeout);
+            break format!("`{ready}` didn't pass within {timeout}");
         }
         tokio::time::sleep(Duration::from_millis(200)).await;
     };
+    let log = end_of_log(container).await;
+    bail!("{problem} ({})", last_words(&log))
+}
+
+async fn passes(container: &Container, command: &Command, timeout: Duration) -> bool {
+    let config = ExecConfig {
+        cmd: Some(command.argv()),
+        attach_stdout: Some(true),
+        attach_stderr: Some(true),
+        ..ExecConfig::default()
+    };
+    let no_log = Log::default();
+    let mut output = no_log.output(0, 0);
+    let code = tokio::time::timeout(timeout, container.exec(config, &mut output)).await;
+    matches!(code, Ok(Ok(0)))
+}
+
+async fn end_of_log(container: &Container) -> String {
     let options = LogsOptions {
         stdout: true,
         stderr: true,
         tail: "5".into(),
         ..Default::default()
     };
-    let lines = engine
-        .docker
-        .logs(name, Some(options))
-        .map(|line| line.map(|line| line.to_string()).unwrap_or_default());
-    bail!(
-        "{problem} ({})",
-        last_words(&lines.collect::<String>().await)
-    )
+    let lines = container.docker.logs(&container.name, Some(options));
+    lines
+        .map(|line| line.map(|line| line.to_string()).unwrap_or_default())
+        .collect()
+        .await
 }

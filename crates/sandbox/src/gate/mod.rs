@@ -67,8 +67,8 @@ impl Gate {
 
     /// Runs the checks. A failed check is a result, and an error means that it could not check.
     pub async fn run(&self, contract: &Contract, view: View, extent: Extent) -> Result<Checked> {
-        RetryBudget::default()
-            .outlast(&self.request, || self.run_once(contract, view, extent))
+        RetryBudget::new(&self.request)
+            .retry(|| self.run_once(contract, view, extent))
             .await
     }
 

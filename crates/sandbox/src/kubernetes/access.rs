@@ -2,151 +2,64 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use kube::api::{ApiResource, DynamicObject};
-use kube::config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config, Resource};
-use serde_json::json;
-
-use crate::TransientError;
 use gatework_core::environment::Environment;
 use gatework_core::record::Digest;
+use kube::config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use serde_json::json;
 
-/// Where a pod finds its own account.
-const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-const ANSWER_TIME: Duration = Duration::from_secs(30);
+use super::namespace::Namespace;
+
+/// A pod finds the files of its service account in this folder.
+const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// What it takes to reach one namespace of one cluster.
-pub struct Access {
+pub struct ClusterAccess {
     config: Kubeconfig,
     context: Option<String>,
     namespace: Option<String>,
 }
 
-#[derive(Clone)]
-pub struct Namespace {
-    pub client: Client,
-    pub name: String,
-    pub server: String,
-}
-
-fn config_files(environment: &Environment) -> Vec<PathBuf> {
-    match environment
-        .get("KUBECONFIG")
-        .filter(|list| !list.is_empty())
-    {
-        Some(list) => std::env::split_paths(list).collect(),
-        None => environment
-            .get("HOME")
-            .iter()
-            .map(|home| Path::new(home).join(".kube/config"))
-            .collect(),
-    }
-}
-
-/// The files that would let an agent into the cluster, and so into its own gate.
-pub fn credentials(environment: &Environment) -> Vec<PathBuf> {
-    let usual = environment
-        .get("HOME")
-        .map(|home| Path::new(home).join(".kube"));
-    config_files(environment)
-        .into_iter()
-        .chain(usual)
-        .chain([ACCOUNT.into()])
-        .collect()
-}
-
-impl Access {
+impl ClusterAccess {
+    /// The kubeconfig decides the context and the namespace, unless they are given.
     pub fn find(
-        context: Option<&String>,
-        namespace: Option<&String>,
+        context: Option<&str>,
+        namespace: Option<&str>,
         environment: &Environment,
     ) -> Result<Self> {
-        let (files, mut config) = (config_files(environment), Kubeconfig::default());
-        for file in files.iter().filter(|file| file.exists()) {
-            let merged = Kubeconfig::read_from(file).and_then(|more| config.merge(more));
-            // The parser's own message would quote the file, which holds keys.
-            config = merged.map_err(|error| {
-                let error = error.to_string();
-                let summary = error.lines().next().unwrap_or_default();
-                anyhow!("can't read the kubeconfig {}: {summary}", file.display())
-            })?;
-        }
-        if config.contexts.is_empty() {
-            config = in_cluster(environment).with_context(|| {
-                let files = Vec::from_iter(files.iter().map(|file| file.display().to_string()));
-                format!(
-                    "no Kubernetes cluster is set up: there is no context in {}, and this is no pod; set KUBECONFIG",
-                    files.join(" or ")
-                )
-            })?;
-        }
-        let names = Vec::from_iter(config.contexts.iter().map(|context| context.name.as_str()));
-        match context
-            .or(config.current_context.as_ref())
-            .filter(|name| !name.is_empty())
-        {
-            Some(name) if names.contains(&name.as_str()) => {}
-            Some(name) => {
-                bail!(
-                    "the kubeconfig has no context `{name}`, only {}",
-                    names.join(", ")
-                )
-            }
-            None => {
-                bail!("the kubeconfig has no current context; name one as `kubernetes.context`")
-            }
-        }
-        // A program that fetches a token runs as the submitter would run it, but can ask nothing.
-        for exec in config
-            .auth_infos
-            .iter_mut()
-            .filter_map(|user| user.auth_info.as_mut()?.exec.as_mut())
-        {
-            let inherited = environment.iter().map(|(name, value)| {
-                HashMap::from([
-                    ("name".into(), name.clone()),
-                    ("value".into(), value.clone()),
-                ])
-            });
-            exec.env = Some(
-                inherited
-                    .chain(exec.env.take().into_iter().flatten())
-                    .collect(),
-            );
-            exec.interactive_mode = Some(ExecInteractiveMode::Never);
-        }
+        let mut config = load_config(environment)?;
+        ensure_context(&config, context)?;
+        configure_login_programs(&mut config, environment);
         Ok(Self {
             config,
-            context: context.cloned(),
-            namespace: namespace.cloned(),
+            context: context.map(String::from),
+            namespace: namespace.map(String::from),
         })
     }
 
-    /// The same for all that can share a connection.
+    /// Two values with the same digest can share a connection.
     pub fn digest(&self) -> Digest {
         let mut all = json!([self.config, self.context, self.namespace]);
         all.sort_all_objects();
         Digest::of([all.to_string()])
     }
 
-    pub async fn open(self) -> Result<Namespace> {
+    pub async fn connect(self) -> Result<Namespace> {
         let options = KubeConfigOptions {
             context: self.context,
             ..Default::default()
         };
-        let config = Config::from_custom_kubeconfig(self.config, &options).await;
-        let config = config.map_err(|error| anyhow!("can't use the kubeconfig: {error}"))?;
+        let config = Config::from_custom_kubeconfig(self.config, &options)
+            .await
+            .map_err(|error| anyhow!("can't use the kubeconfig: {error}"))?;
         let name = self.namespace.unwrap_or(config.default_namespace.clone());
-        let server = config
-            .cluster_url
-            .to_string()
-            .trim_end_matches('/')
-            .to_string();
-        let client = tokio::task::spawn_blocking(|| Client::try_from(config)).await?;
-        let client = client.map_err(|error| anyhow!("can't log in to {server}: {error}"))?;
+        let url = config.cluster_url.to_string();
+        let server = url.trim_end_matches('/').to_string();
+        let client = tokio::task::spawn_blocking(|| Client::try_from(config))
+            .await?
+            .map_err(|error| anyhow!("can't log in to {server}: {error}"))?;
         Ok(Namespace {
             client,
             name,
@@ -155,141 +68,211 @@ impl Access {
     }
 }
 
-fn in_cluster(environment: &Environment) -> Option<Kubeconfig> {
+/// The files that would let an agent into the cluster, and so into its own gate.
+pub fn credential_files(environment: &Environment) -> Vec<PathBuf> {
+    let mut files = config_files(environment);
+    if let Some(home) = environment.get("HOME") {
+        files.push(Path::new(home).join(".kube"));
+    }
+    files.push(SERVICE_ACCOUNT.into());
+    files
+}
+
+fn config_files(environment: &Environment) -> Vec<PathBuf> {
+    if let Some(list) = environment.get("KUBECONFIG")
+        && !list.is_empty()
+    {
+        return std::env::split_paths(list).collect();
+    }
+    match environment.get("HOME") {
+        Some(home) => vec![Path::new(home).join(".kube/config")],
+        None => Vec::new(),
+    }
+}
+
+/// Merges the kubeconfig files. If they have no context, the daemon may be running in a pod.
+fn load_config(environment: &Environment) -> Result<Kubeconfig> {
+    let files = config_files(environment);
+    let mut config = Kubeconfig::default();
+    for file in files.iter().filter(|file| file.exists()) {
+        let merged = Kubeconfig::read_from(file).and_then(|more| config.merge(more));
+        config = merged.map_err(|error| {
+            // The rest of the parser's message would quote the file, which holds keys.
+            let message = error.to_string();
+            let summary = message.lines().next().unwrap_or_default();
+            anyhow!("can't read the kubeconfig {}: {summary}", file.display())
+        })?;
+    }
+    if !config.contexts.is_empty() {
+        return Ok(config);
+    }
+    in_cluster_config(environment).with_context(|| {
+        let files: Vec<String> = files.iter().map(|file| file.display().to_string()).collect();
+        format!(
+            "no Kubernetes cluster is set up: there is no context in {}, and this is no pod; set KUBECONFIG",
+            files.join(" or ")
+        )
+    })
+}
+
+/// The configuration of the pod that this process runs in, if it runs in one.
+fn in_cluster_config(environment: &Environment) -> Option<Kubeconfig> {
     let host = environment.get("KUBERNETES_SERVICE_HOST")?;
-    let host = if host.contains(':') {
-        format!("[{host}]")
+    let port = environment.get("KUBERNETES_SERVICE_PORT")?;
+    let is_ipv6 = host.contains(':');
+    let server = if is_ipv6 {
+        format!("https://[{host}]:{port}")
     } else {
-        host.clone()
+        format!("https://{host}:{port}")
     };
-    let server = format!(
-        "https://{host}:{}",
-        environment.get("KUBERNETES_SERVICE_PORT")?
-    );
-    let namespace = std::fs::read_to_string(format!("{ACCOUNT}/namespace")).ok()?;
+    let namespace = std::fs::read_to_string(format!("{SERVICE_ACCOUNT}/namespace")).ok()?;
+    let cluster = json!({
+        "server": server,
+        "certificate-authority": format!("{SERVICE_ACCOUNT}/ca.crt"),
+    });
+    let user = json!({"tokenFile": format!("{SERVICE_ACCOUNT}/token")});
+    let context = json!({"cluster": "own", "user": "own", "namespace": namespace.trim()});
     let config = json!({
-        "clusters": [{"name": "own", "cluster": {"server": server, "certificate-authority": format!("{ACCOUNT}/ca.crt")}}],
-        "users": [{"name": "own", "user": {"tokenFile": format!("{ACCOUNT}/token")}}],
-        "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own", "namespace": namespace.trim()}}],
+        "clusters": [{"name": "own", "cluster": cluster}],
+        "users": [{"name": "own", "user": user}],
+        "contexts": [{"name": "own", "context": context}],
         "current-context": "own",
     });
     serde_json::from_value(config).ok()
 }
 
-impl Namespace {
-    /// Objects stay JSON, since few of their fields are read.
-    pub fn api<K: Resource<DynamicType = ()>>(&self) -> Api<DynamicObject> {
-        Api::namespaced_with(
-            self.client.clone(),
-            &self.name,
-            &ApiResource::erase::<K>(&()),
-        )
+/// Fails unless the kubeconfig has the context that is named, or else a current one.
+fn ensure_context(config: &Kubeconfig, named: Option<&str>) -> Result<()> {
+    let name = named.or(config.current_context.as_deref()).unwrap_or("");
+    if name.is_empty() {
+        bail!("the kubeconfig has no current context; name one as `kubernetes.context`");
     }
+    let contexts = config.contexts.iter();
+    let known: Vec<&str> = contexts.map(|context| context.name.as_str()).collect();
+    if !known.contains(&name) {
+        bail!(
+            "the kubeconfig has no context `{name}`, only {}",
+            known.join(", ")
+        );
+    }
+    Ok(())
+}
 
-    pub async fn ask<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-        match tokio::time::timeout(ANSWER_TIME, request).await {
-            Ok(answer) => answer.map_err(|error| self.explained(error)),
-            Err(_) => Err(self.silent("timed out")),
+/// Makes each program that fetches a token run with the submitter's environment, and with no way to
+/// ask a question.
+fn configure_login_programs(config: &mut Kubeconfig, environment: &Environment) {
+    let users = config.auth_infos.iter_mut();
+    for program in users.filter_map(|user| user.auth_info.as_mut()?.exec.as_mut()) {
+        let mut variables = Vec::new();
+        for (name, value) in environment {
+            variables.push(HashMap::from([
+                ("name".into(), name.clone()),
+                ("value".into(), value.clone()),
+            ]));
         }
-    }
-
-    /// A setback, unless only a person can mend it.
-    pub fn explained(&self, error: kube::Error) -> anyhow::Error {
-        let status = match error {
-            kube::Error::Api(status) => status,
-            error => return self.silent(anyhow::Error::from(error).root_cause()),
-        };
-        let (server, said) = (&self.server, status.message.trim());
-        match status.code {
-            401 => anyhow!("the cluster at {server} refused the login ({said}); log in again"),
-            403 if said.contains("exceeded quota") => TransientError(said.into()).into(),
-            403 if said.contains(" cannot ") => {
-                anyhow!("{said}; deploy/kubernetes/rbac.yaml grants what gatework needs")
-            }
-            403 | 422 => anyhow!("the cluster refused: {said}"),
-            404 if said.starts_with("namespaces") => {
-                anyhow!("the cluster at {server} has no namespace `{}`", self.name)
-            }
-            _ => TransientError(format!("the cluster answered: {said}")).into(),
-        }
-    }
-
-    fn silent(&self, why: impl std::fmt::Display) -> anyhow::Error {
-        TransientError(format!(
-            "no Kubernetes cluster answers at {} ({why})",
-            self.server
-        ))
-        .into()
+        variables.extend(program.env.take().unwrap_or_default());
+        program.env = Some(variables);
+        program.interactive_mode = Some(ExecInteractiveMode::Never);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use tempfile::TempDir;
+
     use super::*;
 
-    #[tokio::test]
-    async fn the_cluster_is_found_as_kubectl_finds_it() {
-        let home = tempfile::tempdir().unwrap();
-        let write = |path: &str, name: &str, port: u16| {
-            let file = home.path().join(path);
+    /// A home folder, and an environment that names it.
+    struct KubeHome {
+        folder: TempDir,
+        environment: Environment,
+    }
+
+    impl KubeHome {
+        fn empty() -> Self {
+            let folder = tempfile::tempdir().unwrap();
+            let home = folder.path().display().to_string();
+            let environment = Environment::from([("HOME".into(), home)]);
+            Self {
+                folder,
+                environment,
+            }
+        }
+
+        /// Has the usual kubeconfig, and two more that `KUBECONFIG` lists.
+        fn with_list() -> Self {
+            let mut home = Self::empty();
+            home.write_config(".kube/config", "usual", 1);
+            let first = home.write_config("a", "a", 2);
+            let second = home.write_config("b", "b", 3);
+            let list = format!("{first}:/no/such/file:{second}");
+            home.environment.insert("KUBECONFIG".into(), list);
+            home
+        }
+
+        fn write_config(&self, path: &str, name: &str, port: u16) -> String {
+            let context = json!({"cluster": name, "user": name, "namespace": name});
             let config = json!({
                 "clusters": [{"name": name, "cluster": {"server": format!("http://127.0.0.1:{port}")}}],
                 "users": [{"name": name, "user": {"token": "hunter2"}}],
-                "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": name}}],
+                "contexts": [{"name": name, "context": context}],
                 "current-context": name,
             });
+            let file = self.folder.path().join(path);
             std::fs::create_dir_all(file.parent().unwrap()).unwrap();
             std::fs::write(&file, config.to_string()).unwrap();
             file.display().to_string()
-        };
-        let found =
-            async |environment: &Environment, context: Option<&str>, namespace: Option<&str>| {
-                let [context, namespace] = [context, namespace].map(|name| name.map(String::from));
-                match Access::find(context.as_ref(), namespace.as_ref(), environment) {
-                    Ok(access) => access
-                        .open()
-                        .await
-                        .map(|it| format!("{} {}", it.server, it.name))
-                        .unwrap(),
-                    Err(error) => format!("{error:#}"),
-                }
-            };
-        let mut environment =
-            Environment::from([("HOME".into(), home.path().display().to_string())]);
-        assert!(
-            found(&environment, None, None)
-                .await
-                .contains("set KUBECONFIG")
-        );
-        write(".kube/config", "usual", 1);
-        assert_eq!(
-            found(&environment, None, None).await,
-            "http://127.0.0.1:1 usual"
-        );
-        let list = format!(
-            "{}:/no/such/file:{}",
-            write("a", "a", 2),
-            write("b", "b", 3)
-        );
-        environment.insert("KUBECONFIG".into(), list);
-        assert_eq!(
-            found(&environment, None, None).await,
-            "http://127.0.0.1:2 a"
-        );
-        assert_eq!(
-            found(&environment, Some("b"), Some("own")).await,
-            "http://127.0.0.1:3 own"
-        );
-        assert!(
-            found(&environment, Some("c"), None)
-                .await
-                .ends_with("no context `c`, only a, b")
-        );
-        std::fs::write(home.path().join("b"), "users: [{token: hunter2\n").unwrap();
-        let error = found(&environment, None, None).await;
-        assert!(
-            error.starts_with("can't read the kubeconfig") && !error.contains("hunter2"),
-            "{error}"
-        );
+        }
+
+        /// Returns the server and the namespace. No request is sent.
+        async fn find(&self, context: Option<&str>, namespace: Option<&str>) -> String {
+            let access = ClusterAccess::find(context, namespace, &self.environment).unwrap();
+            let namespace = access.connect().await.unwrap();
+            format!("{} {}", namespace.server, namespace.name)
+        }
+
+        fn error(&self, context: Option<&str>) -> String {
+            let access = ClusterAccess::find(context, None, &self.environment);
+            format!("{:#}", access.err().unwrap())
+        }
+    }
+
+    #[test]
+    fn with_no_kubeconfig_the_error_says_what_to_set() {
+        assert!(KubeHome::empty().error(None).contains("set KUBECONFIG"));
+    }
+
+    #[tokio::test]
+    async fn the_kubeconfig_in_the_home_folder_is_the_default() {
+        let home = KubeHome::empty();
+        home.write_config(".kube/config", "usual", 1);
+        assert_eq!(home.find(None, None).await, "http://127.0.0.1:1 usual");
+    }
+
+    #[tokio::test]
+    async fn the_first_listed_file_decides_the_current_context() {
+        let found = KubeHome::with_list().find(None, None).await;
+        assert_eq!(found, "http://127.0.0.1:2 a");
+    }
+
+    #[tokio::test]
+    async fn what_the_pipeline_names_wins_over_the_kubeconfig() {
+        let found = KubeHome::with_list().find(Some("b"), Some("own")).await;
+        assert_eq!(found, "http://127.0.0.1:3 own");
+    }
+
+    #[test]
+    fn the_error_for_an_unknown_context_lists_the_known_ones() {
+        let error = KubeHome::with_list().error(Some("c"));
+        assert!(error.ends_with("no context `c`, only a, b"));
+    }
+
+    #[test]
+    fn a_damaged_kubeconfig_is_never_quoted() {
+        let home = KubeHome::with_list();
+        std::fs::write(home.folder.path().join("b"), "users: [{token: hunter2\n").unwrap();
+        let error = home.error(None);
+        assert!(error.starts_with("can't read the kubeconfig"), "{error}");
+        assert!(!error.contains("hunter2"), "{error}");
     }
 }

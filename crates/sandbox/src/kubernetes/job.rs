@@ -1,192 +1,247 @@
-//! The life of a Job: made, waited for, and removed whatever becomes of its work.
+//! The life of a Job: it is created, waited for, and removed whatever becomes of its work.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use backon::{ExponentialBuilder, Retryable};
 use k8s_openapi::api::{batch, core};
 use kube::ResourceExt;
 use kube::api::{DeleteParams, DynamicObject, ListParams, PostParams, Preconditions};
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-use super::Cluster;
-use super::access::Namespace;
-use super::manifest::{Blueprint, DAEMON_LABEL, LIFE_LABEL};
+use super::manifest::JobManifest;
+use super::namespace::Namespace;
 use super::pod::Pod;
-use super::status::Phase;
-use crate::TransientError;
+use super::service;
+use super::status::PodPhase;
+use crate::SandboxRequest;
+use crate::retry::transient;
 
-/// How often a Job that has no pod is asked why.
-const GLANCE: Duration = Duration::from_secs(2);
+/// The value of this label is the same for all the daemons of one repository on one machine.
+const DAEMON_LABEL: &str = "gatework.daemon";
+/// The value of this label tells a daemon's Jobs from those of the daemons before it.
+const PROCESS_LABEL: &str = "gatework.life";
 
-/// Dropping it removes the Job.
+/// A Job that has no pod is asked why at this interval.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// A shorter wait, as for the previous pod to go, is not shown to the user.
+const SHORTEST_REPORTED_WAIT: Duration = Duration::from_secs(2);
+/// A pod that is starting gets at least this long, since a short `patience` is no reason to give up
+/// on an image that is being pulled.
+const MIN_START_TIME: Duration = Duration::from_secs(600);
+/// The pauses between the tries to remove a Job double from one second.
+const REMOVAL_PAUSES: ExponentialBuilder = ExponentialBuilder::new().with_max_times(6);
+
+/// A Job whose pod runs. Dropping this removes the Job.
 pub struct ClusterJob {
     pub pod: Pod,
     name: String,
-    chores: TaskTracker,
+    tasks: TaskTracker,
 }
 
-impl Cluster {
-    /// Returns once every container of its pod runs.
-    pub(super) async fn launch(&self, blueprint: &Blueprint<'_>) -> Result<ClusterJob> {
-        let (labels, mut ordinal) = (blueprint.labels(&self.owner.instance, &self.owner.life), 0);
+/// The daemon, as the owner of Jobs.
+pub struct JobOwner {
+    daemon_id: String,
+    process_id: String,
+    /// These tasks create and remove Jobs.
+    tasks: TaskTracker,
+}
+
+impl JobOwner {
+    pub fn new(daemon_id: &str) -> Self {
+        Self {
+            daemon_id: daemon_id.into(),
+            process_id: format!("{:016x}", fastrand::u64(..)),
+            tasks: TaskTracker::new(),
+        }
+    }
+
+    /// All the labels that a Job of this owner and its pod get.
+    pub fn labels(&self, manifest: &JobManifest) -> BTreeMap<String, String> {
+        let mut labels = manifest.labels();
+        labels.insert(DAEMON_LABEL.into(), self.daemon_id.clone());
+        labels.insert(PROCESS_LABEL.into(), self.process_id.clone());
+        labels
+    }
+
+    /// Creates a Job, and returns once every container of its pod runs.
+    pub async fn launch(
+        &self,
+        namespace: &Namespace,
+        manifest: &JobManifest<'_>,
+    ) -> Result<ClusterJob> {
+        let labels = self.labels(manifest);
+        let mut ordinal = 0;
         let job = loop {
-            let manifest = blueprint.job(&blueprint.name(&self.owner.instance, ordinal), &labels);
-            let (namespace, chores) = (self.namespace.clone(), self.owner.chores.clone());
-            // In a task of its own, so that a Job whose work is stopped just now is still removed.
-            let made = create(namespace, serde_json::from_value(manifest)?, chores);
-            match self.owner.chores.spawn(made).await?? {
+            let name = manifest.name(&self.daemon_id, ordinal);
+            let object = serde_json::from_value(manifest.to_json(&name, &labels))?;
+            // Creating has a task of its own, so that a Job is still removed if its work is stopped
+            // just now.
+            let creating = create(namespace.clone(), object, self.tasks.clone());
+            match self.tasks.spawn(creating).await?? {
                 Some(job) => break job,
                 None => ordinal += 1,
             }
         };
-        job.until_ready(blueprint).await?;
-        blueprint.request.task_context.go_on();
+        job.until_ready(manifest.request).await?;
+        manifest.request.task_context.end_wait();
         Ok(job)
     }
 
     /// Removes the Jobs of the daemons that this repository had before.
-    pub(super) async fn remove_leftovers(&self) -> Result<()> {
-        let own = format!(
-            "{DAEMON_LABEL}={},{LIFE_LABEL}!={}",
-            self.owner.instance, self.owner.life
+    pub async fn remove_leftovers(&self, namespace: &Namespace) -> Result<()> {
+        let of_earlier_daemons = format!(
+            "{DAEMON_LABEL}={},{PROCESS_LABEL}!={}",
+            self.daemon_id, self.process_id
         );
-        let (jobs, query) = (
-            self.namespace.api::<batch::v1::Job>(),
-            ListParams::default().labels(&own),
-        );
-        for job in self.namespace.ask(jobs.list(&query)).await? {
-            remove(&self.namespace, &job.name_any(), job.uid()).await?;
+        let query = ListParams::default().labels(&of_earlier_daemons);
+        let jobs = namespace.api::<batch::v1::Job>();
+        for job in namespace.send(jobs.list(&query)).await? {
+            remove(namespace, &job.name_any(), job.uid()).await?;
         }
         Ok(())
     }
-}
 
-/// None where the name is taken.
-async fn create(
-    namespace: Namespace,
-    manifest: DynamicObject,
-    chores: TaskTracker,
-) -> Result<Option<ClusterJob>> {
-    let jobs = namespace.api::<batch::v1::Job>();
-    let made = namespace.ask(async {
-        match jobs.create(&PostParams::default(), &manifest).await {
-            Err(kube::Error::Api(status)) if status.reason == "AlreadyExists" => Ok(None),
-            made => made.map(Some),
-        }
-    });
-    let Some(made) = made.await? else {
-        return Ok(None);
-    };
-    let uid = made.uid().context("the cluster gave the Job no id")?;
-    Ok(Some(ClusterJob {
-        pod: Pod::follow(namespace, uid),
-        name: made.name_any(),
-        chores,
-    }))
-}
-
-async fn remove(namespace: &Namespace, name: &str, uid: Option<String>) -> Result<()> {
-    let only_it = Preconditions {
-        uid,
-        resource_version: None,
-    };
-    let (jobs, how) = (
-        namespace.api::<batch::v1::Job>(),
-        DeleteParams::background().preconditions(only_it),
-    );
-    let removed = namespace.ask(async {
-        match jobs.delete(name, &how).await {
-            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
-            removed => removed.map(drop),
-        }
-    });
-    removed.await
-}
-
-impl ClusterJob {
-    async fn until_ready(&self, blueprint: &Blueprint<'_>) -> Result<()> {
-        let (request, started) = (blueprint.request, Instant::now());
-        let (mut seen, patience) = (self.pod.seen.clone(), request.spec.kubernetes.patience);
-        let mut shown = None;
-        loop {
-            let has_changed = tokio::time::timeout(GLANCE, seen.changed()).await.is_ok();
-            let phase = seen.borrow_and_update().phase.clone();
-            let waits = match phase {
-                Phase::Ready => return Ok(()),
-                Phase::Lost(why) => return Err(TransientError(why).into()),
-                Phase::Broken(why) => bail!(why),
-                Phase::OutOfMemory => bail!("the sandbox's `memory` is too little for it to start"),
-                Phase::ServiceEnded(number, how) => {
-                    return Err(super::service::ended(request, number, &how));
-                }
-                Phase::Absent if !has_changed => check_refusal(&self.pod).await.map(|()| None)?,
-                Phase::Absent => None,
-                Phase::Pending(why) => why,
-            };
-            // A wait of a moment, as for the last pod to go, is no news.
-            if waits != shown && (waits.is_none() || started.elapsed() >= GLANCE) {
-                match &waits {
-                    Some(why) => request.task_context.hold_up(why.clone()),
-                    None => request.task_context.go_on(),
-                }
-                shown = waits.clone();
-            }
-            // A short patience is no reason to give up on an image that is being pulled.
-            let limit = if waits.is_some() {
-                patience
-            } else {
-                patience.max(Duration::from_secs(600))
-            };
-            if started.elapsed() > limit {
-                let why = waits.unwrap_or(format!("the pod of the Job {} didn't start", self.name));
-                bail!("{why}; it was given {}", humantime::format_duration(limit));
-            }
-        }
+    /// Gives the removals that are under way a moment to finish. The next daemon removes the rest.
+    pub async fn finish_removals(&self) {
+        self.tasks.close();
+        let _ = tokio::time::timeout(Duration::from_secs(10), self.tasks.wait()).await;
     }
 }
 
-/// Only an event tells why the Job's controller can't make its pod.
-async fn check_refusal(pod: &Pod) -> Result<()> {
-    let query = ListParams::default().fields(&format!(
-        "involvedObject.uid={},reason=FailedCreate",
-        pod.job
-    ));
-    let events = pod.namespace.api::<core::v1::Event>();
-    let events = pod.namespace.ask(events.list(&query)).await?;
-    let Some(said) = events
-        .items
-        .last()
-        .and_then(|event| event.data["message"].as_str())
-    else {
-        return Ok(());
-    };
-    let refusal = said.split_once("is forbidden: ").map(|(_, why)| why);
-    let why = format!("the cluster made no pod: {}", refusal.unwrap_or(said));
-    let is_final =
-        (refusal.is_some() || said.contains("denied")) && !said.contains("exceeded quota");
-    Err(if is_final {
-        anyhow!(why)
-    } else {
-        TransientError(why).into()
-    })
+impl ClusterJob {
+    async fn until_ready(&self, request: &SandboxRequest) -> Result<()> {
+        let started = Instant::now();
+        let patience = request.spec.kubernetes.patience;
+        let mut state = self.pod.subscribe();
+        let mut reported_reason = None;
+        loop {
+            let change = tokio::time::timeout(POLL_INTERVAL, state.changed()).await;
+            let has_changed = change.is_ok();
+            let phase = state.borrow_and_update().phase.clone();
+            let wait_reason = match phase {
+                PodPhase::Ready => return Ok(()),
+                PodPhase::Lost(reason) => return Err(transient(reason)),
+                PodPhase::Broken(reason) => bail!(reason),
+                PodPhase::OutOfMemory => {
+                    bail!("the sandbox's `memory` is too little for it to start")
+                }
+                PodPhase::ServiceEnded { number, how } => {
+                    return Err(service::ended_error(request, number, &how));
+                }
+                PodPhase::Absent => {
+                    if !has_changed {
+                        ensure_pod_was_not_refused(&self.pod).await?;
+                    }
+                    None
+                }
+                PodPhase::Pending(reason) => reason,
+            };
+
+            let is_worth_reporting =
+                wait_reason.is_none() || started.elapsed() >= SHORTEST_REPORTED_WAIT;
+            if wait_reason != reported_reason && is_worth_reporting {
+                match &wait_reason {
+                    Some(reason) => request.task_context.report_wait(reason.clone()),
+                    None => request.task_context.end_wait(),
+                }
+                reported_reason = wait_reason.clone();
+            }
+
+            let limit = match wait_reason {
+                Some(_) => patience,
+                None => patience.max(MIN_START_TIME),
+            };
+            if started.elapsed() > limit {
+                let reason = wait_reason
+                    .unwrap_or_else(|| format!("the pod of the Job {} didn't start", self.name));
+                bail!(
+                    "{reason}; it was given {}",
+                    humantime::format_duration(limit)
+                );
+            }
+        }
+    }
 }
 
 impl Drop for ClusterJob {
     fn drop(&mut self) {
-        let (namespace, name, uid) = (
-            self.pod.namespace.clone(),
-            self.name.clone(),
-            self.pod.job.clone(),
-        );
-        self.chores.spawn(async move {
-            for pause in [1, 2, 4, 8, 16, 32, 64] {
-                match remove(&namespace, &name, Some(uid.clone())).await {
-                    Ok(()) => break,
-                    Err(error) => tracing::warn!("can't remove the Job {name}: {error:#}"),
-                }
-                tokio::time::sleep(Duration::from_secs(pause)).await;
-            }
+        let namespace = self.pod.namespace.clone();
+        let name = self.name.clone();
+        let uid = self.pod.job_uid.clone();
+        self.tasks.spawn(async move {
+            let remove_or_warn = || async {
+                let removed = remove(&namespace, &name, Some(uid.clone())).await;
+                removed
+                    .inspect_err(|error| tracing::warn!("can't remove the Job {name}: {error:#}"))
+            };
+            let _ = remove_or_warn.retry(REMOVAL_PAUSES).await;
         });
     }
+}
+
+/// Returns `None` if the name is taken.
+async fn create(
+    namespace: Namespace,
+    object: DynamicObject,
+    tasks: TaskTracker,
+) -> Result<Option<ClusterJob>> {
+    let jobs = namespace.api::<batch::v1::Job>();
+    let request = async {
+        match jobs.create(&PostParams::default(), &object).await {
+            Ok(job) => Ok(Some(job)),
+            Err(kube::Error::Api(status)) if status.reason == "AlreadyExists" => Ok(None),
+            Err(error) => Err(error),
+        }
+    };
+    let Some(job) = namespace.send(request).await? else {
+        return Ok(None);
+    };
+    let uid = job.uid().context("the cluster gave the Job no id")?;
+    Ok(Some(ClusterJob {
+        pod: Pod::of_job(namespace, uid),
+        name: job.name_any(),
+        tasks,
+    }))
+}
+
+/// The uid keeps this from removing a later Job of the same name.
+async fn remove(namespace: &Namespace, name: &str, uid: Option<String>) -> Result<()> {
+    let jobs = namespace.api::<batch::v1::Job>();
+    let params = DeleteParams::background().preconditions(Preconditions {
+        uid,
+        resource_version: None,
+    });
+    let request = async {
+        match jobs.delete(name, &params).await {
+            Ok(_) => Ok(()),
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
+            Err(error) => Err(error),
+        }
+    };
+    namespace.send(request).await
+}
+
+/// Fails if the Job's controller can't create the pod. Only an event tells why.
+async fn ensure_pod_was_not_refused(pod: &Pod) -> Result<()> {
+    let fields = format!("involvedObject.uid={},reason=FailedCreate", pod.job_uid);
+    let query = ListParams::default().fields(&fields);
+    let api = pod.namespace.api::<core::v1::Event>();
+    let events = pod.namespace.send(api.list(&query)).await?;
+    let latest = events.items.last();
+    let Some(message) = latest.and_then(|event| event.data["message"].as_str()) else {
+        return Ok(());
+    };
+    let prohibition = message.split_once("is forbidden: ").map(|(_, rest)| rest);
+    let reason = format!(
+        "the cluster made no pod: {}",
+        prohibition.unwrap_or(message)
+    );
+    let is_refusal = prohibition.is_some() || message.contains("denied");
+    if is_refusal && !message.contains("exceeded quota") {
+        return Err(anyhow!(reason));
+    }
+    Err(transient(reason))
 }

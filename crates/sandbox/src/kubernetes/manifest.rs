@@ -1,158 +1,114 @@
-//! The Job for one sandbox. It holds no command and no variable of the work's: those go in with
-//! each `exec`, so that nobody who may list Jobs can read them.
+//! Writes the Job for one sandbox. The Job holds no command and no variable of the work's. Those go
+//! in with each `exec`, so that nobody who may list Jobs can read them.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde_json::{Value, json};
-
-use crate::{SandboxRequest, USER};
+use anyhow::Result;
 use gatework_core::pipeline::Service;
 use gatework_core::record::Digest;
+use serde_json::{Value, json};
 
-/// The container of the sandbox's image.
+use crate::SandboxRequest;
+use crate::layout::USER;
+
+/// The name of the container that runs the sandbox's image.
 pub const WORK: &str = "work";
-/// It moves files in and out, so that an image needs no `tar`, and the work can't stand in for it.
+/// The name of the container that moves files in and out. With it, an image needs no `tar`, and the
+/// work can't replace the one that is used.
 pub const HELPER: &str = "helper";
-pub const DAEMON_LABEL: &str = "gatework.daemon";
-/// Tells this daemon's Jobs from those of the daemons before it.
-pub const LIFE_LABEL: &str = "gatework.life";
-/// With the value `none`, the NetworkPolicy selects the pod.
-pub const NETWORK_LABEL: &str = "gatework.network";
-/// For pulling images and moving files.
-const SLACK: Duration = Duration::from_secs(15 * 60);
+const SERVICE_PREFIX: &str = "service-";
 
-/// The first process reaps orphans and waits, on an input that never ends.
-const KEEPER: &str = "trap exit TERM; exec 3<&0; while :; do read -r _ <&3 & wait; done";
+/// The NetworkPolicy selects the pods on which this label is `none`.
+const NETWORK_LABEL: &str = "gatework.network";
+/// A Job gets this much time for pulling images and moving files.
+const SETUP_TIME: Duration = Duration::from_secs(15 * 60);
+/// With the rest of a Job's name and its pod's suffix, this fits the 63 characters of a label.
+const MAX_NAME_PREFIX: usize = 40;
 
-pub struct Blueprint<'a> {
-    /// `gate`, `layer`, `agent` or `probe`.
-    pub kind: &'a str,
+/// The first process of a container reaps orphans, and waits on an input that never ends.
+const IDLE_SCRIPT: &str = "trap exit TERM; exec 3<&0; while :; do read -r _ <&3 & wait; done";
+
+pub struct JobManifest<'a> {
+    kind: JobKind,
     pub request: &'a SandboxRequest,
     pub image: &'a str,
-    /// What tells this work from the node's other work.
-    pub subject: String,
-    /// One more writable folder.
-    pub folder: Option<PathBuf>,
-    /// The variables to take from Secrets.
+    /// This tells the Job's work from the other work of the same node.
+    work_id: String,
+    /// A folder that is writable beside `/gatework` and `/tmp`.
+    pub extra_folder: Option<PathBuf>,
+    /// The names of the variables to take from Secrets.
     pub secrets: &'a [String],
 }
 
-pub fn service_container(number: usize) -> String {
-    format!("service-{number}")
+#[derive(Clone, Copy)]
+pub enum JobKind {
+    Gate,
+    Layer,
+    Agent,
+    Probe,
 }
 
-impl Blueprint<'_> {
-    /// `ordinal` tells apart the Jobs that do the same work at once.
-    pub fn name(&self, instance: &str, ordinal: u32) -> String {
-        let whose = &self.request.task_context.name;
-        let hash = Digest::of([
-            instance,
-            whose,
-            self.kind,
-            &self.subject,
-            &ordinal.to_string(),
-        ]);
-        let words = whose
-            .split(|c: char| !c.is_ascii_alphanumeric())
-            .filter(|word| !word.is_empty());
-        let words = Vec::from_iter(["gatework"].into_iter().chain(words))
-            .join("-")
-            .to_lowercase();
-        // With the suffix that its pod gets, it fits the 63 characters of a label.
-        let words = words[..words.len().min(40)].trim_end_matches('-');
-        format!("{words}-{}-{:.10}", self.kind, hash.short())
+impl JobKind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Gate => "gate",
+            Self::Layer => "layer",
+            Self::Agent => "agent",
+            Self::Probe => "probe",
+        }
+    }
+}
+
+impl<'a> JobManifest<'a> {
+    pub fn new(kind: JobKind, request: &'a SandboxRequest, work_id: String) -> Result<Self> {
+        Ok(Self {
+            kind,
+            request,
+            image: super::image(&request.spec, &request.environment)?,
+            work_id,
+            extra_folder: None,
+            secrets: &[],
+        })
     }
 
-    pub fn labels(&self, instance: &str, life: &str) -> BTreeMap<String, String> {
+    /// `ordinal` tells apart the Jobs that do the same work at once.
+    pub fn name(&self, daemon_id: &str, ordinal: u32) -> String {
+        let task = &self.request.task_context.name;
+        let kind = self.kind.name();
+        let hash = Digest::of([daemon_id, task, kind, &self.work_id, &ordinal.to_string()]);
+
+        let task_words = task.split(|c: char| !c.is_ascii_alphanumeric());
+        let mut words = vec!["gatework"];
+        words.extend(task_words.filter(|word| !word.is_empty()));
+        let mut prefix = words.join("-").to_lowercase();
+        prefix.truncate(MAX_NAME_PREFIX);
+        let prefix = prefix.trim_end_matches('-');
+        format!("{prefix}-{kind}-{:.10}", hash.short())
+    }
+
+    /// The labels that describe the work. The Job's owner adds its own.
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        let has_network = self.request.spec.network;
         let labels = [
             ("app.kubernetes.io/managed-by", "gatework"),
-            ("app.kubernetes.io/component", self.kind),
-            (DAEMON_LABEL, instance),
-            (LIFE_LABEL, life),
-            (
-                NETWORK_LABEL,
-                if self.request.spec.network {
-                    "open"
-                } else {
-                    "none"
-                },
-            ),
+            ("app.kubernetes.io/component", self.kind.name()),
+            (NETWORK_LABEL, if has_network { "open" } else { "none" }),
         ];
-        labels
-            .map(|(name, value)| (name.into(), value.into()))
-            .into()
+        BTreeMap::from(labels.map(|(name, value)| (name.into(), value.into())))
     }
 
-    pub fn job(&self, name: &str, labels: &BTreeMap<String, String>) -> Value {
-        let (spec, task_context) = (&self.request.spec, &self.request.task_context);
-        let placement = &spec.kubernetes;
-        let folders = [PathBuf::from("/gatework"), "/tmp".into()];
-        let folders = Vec::from_iter(folders.iter().chain(&self.folder).enumerate());
-        let volumes = folders
-            .iter()
-            .map(|(n, _)| json!({"name": format!("files-{n}"), "emptyDir": {}}));
-        let mounts = folders
-            .iter()
-            .map(|(n, path)| json!({"name": format!("files-{n}"), "mountPath": path}));
-        let kept = |name, image, resources, is_read_only| {
-            let mut kept = container(name, image, USER, resources);
-            kept["securityContext"]["readOnlyRootFilesystem"] = json!(is_read_only);
-            (kept["command"], kept["workingDir"]) = (json!(["/bin/sh", "-c", KEEPER]), json!("/"));
-            (kept["stdin"], kept["volumeMounts"]) = (json!(true), mounts.clone().collect());
-            kept
-        };
-        // A layer is made of the folders alone, so nothing may be installed anywhere else.
-        let mut work = kept(
-            WORK,
-            self.image,
-            resources([spec.memory; 2], spec.cpus),
-            task_context.makes_layer,
-        );
-        work["env"] = Value::from_iter(self.secrets.iter().map(|variable| {
-            let (name, key) = &placement.secrets[variable];
-            json!({"name": variable, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}})
-        }));
-        // Where a quota asks every container for a limit of CPUs, `cpus` is enough to meet it.
-        let beside = |memory, cpus: Option<f64>| {
-            let mut resources = resources(memory, cpus);
-            resources["requests"]["cpu"] = json!("10m");
-            resources
-        };
-        let helper = kept(
-            HELPER,
-            &placement.helper_image,
-            beside([16 << 20, 256 << 20], spec.cpus.map(|_| 1.0)),
-            true,
-        );
-        let services = spec.services.values().enumerate().map(|(number, service)| {
-            sidecar(
-                number,
-                service,
-                beside([spec.memory.min(256 << 20), spec.memory], spec.cpus),
-            )
+    pub fn to_json(&self, name: &str, labels: &BTreeMap<String, String>) -> Value {
+        let task = &self.request.task_context;
+        let annotations = json!({
+            "gatework.work": task.name,
+            "kubectl.kubernetes.io/default-container": WORK,
         });
-        let pod = json!({
-            "restartPolicy": "Never",
-            "terminationGracePeriodSeconds": 1,
-            "automountServiceAccountToken": false,
-            "enableServiceLinks": false,
-            "hostname": self.kind,
-            "serviceAccountName": placement.service_account,
-            "nodeSelector": placement.node_selector,
-            "tolerations": Value::from_iter(placement.tolerations.iter().map(|key| json!({"key": key, "operator": "Exists"}))),
-            "imagePullSecrets": Value::from_iter(placement.pull_secrets.iter().map(|name| json!({"name": name}))),
-            "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
-            "volumes": Value::from_iter(volumes),
-            "initContainers": Value::from_iter(services),
-            "containers": [work, helper],
-        });
-        let annotations = json!({"gatework.work": task_context.name, "kubectl.kubernetes.io/default-container": WORK});
-        let deadline = task_context
+        let deadline = task
             .time
-            .saturating_add(placement.patience)
-            .saturating_add(SLACK);
+            .saturating_add(self.request.spec.kubernetes.patience)
+            .saturating_add(SETUP_TIME);
         json!({
             "apiVersion": "batch/v1",
             "kind": "Job",
@@ -161,10 +117,130 @@ impl Blueprint<'_> {
                 "backoffLimit": 0,
                 "activeDeadlineSeconds": deadline.as_secs().min(i32::MAX as u64),
                 "ttlSecondsAfterFinished": 60,
-                "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod},
+                "template": {
+                    "metadata": {"labels": labels, "annotations": annotations},
+                    "spec": self.pod_spec(),
+                },
             },
         })
     }
+
+    fn pod_spec(&self) -> Value {
+        let spec = &self.request.spec;
+        let placement = &spec.kubernetes;
+        let tolerations: Value = placement
+            .tolerations
+            .iter()
+            .map(|key| json!({"key": key, "operator": "Exists"}))
+            .collect();
+        let pull_secrets: Value = placement
+            .pull_secrets
+            .iter()
+            .map(|name| json!({"name": name}))
+            .collect();
+        let volumes: Value = self
+            .volume_mounts()
+            .iter()
+            .map(|mount| json!({"name": mount["name"], "emptyDir": {}}))
+            .collect();
+        let sidecars: Value = spec
+            .services
+            .values()
+            .enumerate()
+            .map(|(number, service)| self.sidecar(number, service))
+            .collect();
+        json!({
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 1,
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "hostname": self.kind.name(),
+            "serviceAccountName": placement.service_account,
+            "nodeSelector": placement.node_selector,
+            "tolerations": tolerations,
+            "imagePullSecrets": pull_secrets,
+            "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+            "volumes": volumes,
+            "initContainers": sidecars,
+            "containers": [self.work_container(), self.helper_container()],
+        })
+    }
+
+    /// The writable folders, which the work and the helper share.
+    fn volume_mounts(&self) -> Vec<Value> {
+        let mut folders = vec![PathBuf::from("/gatework"), PathBuf::from("/tmp")];
+        if let Some(folder) = &self.extra_folder {
+            folders.push(folder.clone());
+        }
+        folders
+            .iter()
+            .enumerate()
+            .map(|(number, path)| json!({"name": format!("files-{number}"), "mountPath": path}))
+            .collect()
+    }
+
+    fn work_container(&self) -> Value {
+        let spec = &self.request.spec;
+        let resources = resources(spec.memory, spec.memory, spec.cpus);
+        let mut container = self.idle_container(WORK, self.image, resources);
+        // A layer is made of the writable folders alone, so nothing may be installed anywhere else.
+        let is_read_only = self.request.task_context.makes_layer;
+        container["securityContext"]["readOnlyRootFilesystem"] = json!(is_read_only);
+        let from_secret = |variable: &String| {
+            let (name, key) = &spec.kubernetes.secrets[variable];
+            json!({"name": variable, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}})
+        };
+        container["env"] = self.secrets.iter().map(from_secret).collect();
+        container
+    }
+
+    fn helper_container(&self) -> Value {
+        let spec = &self.request.spec;
+        // A quota may ask every container for a limit of CPUs. Setting `cpus` is enough to meet it.
+        let cpus = spec.cpus.and(Some(1.0));
+        let resources = side_resources(16 << 20, 256 << 20, cpus);
+        let mut container = self.idle_container(HELPER, &spec.kubernetes.helper_image, resources);
+        container["securityContext"]["readOnlyRootFilesystem"] = json!(true);
+        container
+    }
+
+    /// A container that runs nothing of its image's, and waits to be given commands.
+    fn idle_container(&self, name: &str, image: &str, resources: Value) -> Value {
+        let mut container = container(name, image, USER, resources);
+        container["command"] = json!(["/bin/sh", "-c", IDLE_SCRIPT]);
+        container["workingDir"] = json!("/");
+        container["stdin"] = json!(true);
+        container["volumeMounts"] = json!(self.volume_mounts());
+        container
+    }
+
+    fn sidecar(&self, number: usize, service: &Service) -> Value {
+        let spec = &self.request.spec;
+        let resources = side_resources(spec.memory.min(256 << 20), spec.memory, spec.cpus);
+        let user = service.user.unwrap_or(USER);
+        let mut sidecar = container(&service_container(number), &service.image, user, resources);
+        sidecar["restartPolicy"] = json!("Always");
+        sidecar["args"] = match &service.run {
+            Some(run) => run.argv().iter().map(|word| escape(word)).collect(),
+            None => Value::Null,
+        };
+        sidecar["env"] = service
+            .env
+            .iter()
+            .map(|(name, value)| json!({"name": name, "value": escape(value)}))
+            .collect();
+        sidecar
+    }
+}
+
+/// The name of the container of the service with this number.
+pub fn service_container(number: usize) -> String {
+    format!("{SERVICE_PREFIX}{number}")
+}
+
+/// The number of the service that a container runs, if it runs one.
+pub fn service_number(container: &str) -> Option<usize> {
+    container.strip_prefix(SERVICE_PREFIX)?.parse().ok()
 }
 
 fn container(name: &str, image: &str, user: u32, resources: Value) -> Value {
@@ -183,33 +259,27 @@ fn container(name: &str, image: &str, user: u32, resources: Value) -> Value {
     })
 }
 
-fn resources([request, limit]: [u64; 2], cpus: Option<f64>) -> Value {
-    let cpus = cpus.map(|cpus| format!("{}m", (cpus * 1000.0).round()));
+fn resources(memory_request: u64, memory_limit: u64, cpus: Option<f64>) -> Value {
     let mut resources = json!({
-        "requests": {"memory": request.to_string(), "cpu": cpus.as_deref().unwrap_or("100m")},
-        "limits": {"memory": limit.to_string()},
+        "requests": {"memory": memory_request.to_string(), "cpu": "100m"},
+        "limits": {"memory": memory_limit.to_string()},
     });
-    cpus.into_iter()
-        .for_each(|cpus| resources["limits"]["cpu"] = cpus.into());
+    if let Some(cpus) = cpus {
+        let millicores = format!("{}m", (cpus * 1000.0).round());
+        resources["requests"]["cpu"] = json!(millicores);
+        resources["limits"]["cpu"] = json!(millicores);
+    }
     resources
 }
 
-fn sidecar(number: usize, service: &Service, resources: Value) -> Value {
-    // The kubelet would expand `$(NAME)`.
-    let literal = |text: &String| text.replace('$', "$$");
-    let user = service.user.unwrap_or(USER);
-    let mut sidecar = container(&service_container(number), &service.image, user, resources);
-    sidecar["restartPolicy"] = json!("Always");
-    sidecar["args"] = json!(
-        service
-            .run
-            .as_ref()
-            .map(|run| Vec::from_iter(run.argv().iter().map(literal)))
-    );
-    sidecar["env"] = service
-        .env
-        .iter()
-        .map(|(name, value)| json!({"name": name, "value": literal(value)}))
-        .collect();
-    sidecar
+/// The resources of a container beside the work, which reserves next to no CPU.
+fn side_resources(memory_request: u64, memory_limit: u64, cpus: Option<f64>) -> Value {
+    let mut resources = resources(memory_request, memory_limit, cpus);
+    resources["requests"]["cpu"] = json!("10m");
+    resources
+}
+
+/// Keeps the kubelet from expanding `$(NAME)`.
+fn escape(text: &str) -> String {
+    text.replace('$', "$$")
 }

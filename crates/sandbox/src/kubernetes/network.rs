@@ -1,85 +1,107 @@
-//! Cuts gates off with a NetworkPolicy, and finds out whether the cluster heeds it.
+//! Cuts gates off with a NetworkPolicy, and finds out whether the cluster enforces it.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use k8s_openapi::api::networking;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::{DynamicObject, ListParams, PostParams};
 use kube::core::{Selector, SelectorExt};
 use serde_json::Value;
 
-use super::access::Namespace;
 use super::manifest::HELPER;
+use super::namespace::Namespace;
 use super::pod::Pod;
 
-const POLICY: &str = include_str!("network-policy.yaml");
+const DENY_ALL_POLICY: &str = include_str!("network-policy.yaml");
+const DIRECTIONS: [&str; 2] = ["Ingress", "Egress"];
 
-/// Every pod is told the API server's address, so it is the one place that is sure to be there.
-const KNOCK: &str = r#"command -v nc > /dev/null || exit 127
+/// This script connects to the API server. Every pod is told that address, so it is the one place
+/// that is sure to be there.
+const CONNECT_SCRIPT: &str = r#"command -v nc > /dev/null || exit 127
 timeout 4 nc -w 2 "$KUBERNETES_SERVICE_HOST" "$KUBERNETES_SERVICE_PORT" < /dev/null > /dev/null 2>&1 && echo reached; :"#;
 
-pub async fn reaches_out(pod: &Pod) -> Result<bool> {
-    Ok(pod.ask(HELPER, KNOCK, &[]).await?.trim() == "reached")
+/// What the namespace's policies, taken together, say about the traffic of a pod.
+#[derive(PartialEq)]
+pub enum PodTraffic {
+    AllDenied,
+    /// Policies add up, and one of them lets some traffic through.
+    SomeAllowed,
 }
 
-/// Makes sure that pods with these labels are denied all traffic. Policies add up, so it returns
-/// whether another lets some through.
-pub async fn deny_all(namespace: &Namespace, labels: &BTreeMap<String, String>) -> Result<bool> {
+/// Makes sure that pods with these labels are denied all traffic that no other policy allows.
+pub async fn ensure_deny_all(
+    namespace: &Namespace,
+    labels: &BTreeMap<String, String>,
+) -> Result<PodTraffic> {
     let api = namespace.api::<networking::v1::NetworkPolicy>();
-    let policies = namespace.ask(api.list(&ListParams::default())).await?;
-    let selects = |spec: &&Value| {
-        let selector = serde_json::from_value::<LabelSelector>(spec["podSelector"].clone()).ok();
-        selector
-            .and_then(|selector| Selector::try_from(selector).ok())
-            .is_none_or(|it| it.matches(labels))
-    };
-    let specs = Vec::from_iter(
-        policies
-            .iter()
-            .map(|policy| &policy.data["spec"])
-            .filter(selects),
-    );
-    let governs = |spec: &Value, way: &str| {
-        spec["policyTypes"]
-            .as_array()
-            .is_some_and(|ways| ways.contains(&way.into()))
-    };
-    if !["Ingress", "Egress"]
+    let policies = namespace.send(api.list(&ListParams::default())).await?;
+    let specs: Vec<&Value> = policies
         .iter()
-        .all(|way| specs.iter().any(|spec| governs(spec, way)))
-    {
-        let policy: DynamicObject = serde_saphyr::from_str(POLICY)?;
-        if policies
-            .iter()
-            .any(|other| other.metadata.name == policy.metadata.name)
-        {
-            bail!(
-                "the NetworkPolicy `gatework-gates` no longer covers gates; apply deploy/kubernetes/network-policy.yaml"
-            );
-        }
-        let made = namespace.ask(async {
-            match api.create(&PostParams::default(), &policy).await {
-                Err(kube::Error::Api(status)) if status.code == 409 => Ok(Some(())),
-                Err(kube::Error::Api(status)) if status.code == 403 => Ok(None),
-                made => made.map(|_| Some(())),
-            }
-        });
-        made.await?.with_context(|| {
-            format!(
-                "the namespace `{}` has no NetworkPolicy for gates, and this account may not make one; \
-                 apply deploy/kubernetes/network-policy.yaml",
-                namespace.name
-            )
-        })?;
+        .map(|policy| &policy.data["spec"])
+        .filter(|spec| selects(spec, labels))
+        .collect();
+    let is_governed = |direction: &str| specs.iter().any(|spec| governs(spec, direction));
+    if !DIRECTIONS.into_iter().all(is_governed) {
+        create_deny_all(namespace, &policies.items).await?;
     }
-    let allows = |spec: &Value, way: &str| {
-        governs(spec, way)
-            && spec[way.to_lowercase()]
-                .as_array()
-                .is_some_and(|rules| !rules.is_empty())
+    if specs.into_iter().any(allows_traffic) {
+        Ok(PodTraffic::SomeAllowed)
+    } else {
+        Ok(PodTraffic::AllDenied)
+    }
+}
+
+/// Whether the pod can open a connection to anything outside itself.
+pub async fn has_network(pod: &Pod) -> Result<bool> {
+    let printed = pod.run_script(HELPER, CONNECT_SCRIPT, &[]).await?;
+    Ok(printed.trim() == "reached")
+}
+
+async fn create_deny_all(namespace: &Namespace, existing: &[DynamicObject]) -> Result<()> {
+    let policy: DynamicObject = serde_saphyr::from_str(DENY_ALL_POLICY)?;
+    let name = &policy.metadata.name;
+    if existing.iter().any(|other| other.metadata.name == *name) {
+        bail!(
+            "the NetworkPolicy `gatework-gates` no longer covers gates; apply deploy/kubernetes/network-policy.yaml"
+        );
+    }
+    let api = namespace.api::<networking::v1::NetworkPolicy>();
+    let request = async {
+        match api.create(&PostParams::default(), &policy).await {
+            Ok(_) => Ok(true),
+            // Another gate has just created the policy.
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(true),
+            Err(kube::Error::Api(status)) if status.code == 403 => Ok(false),
+            Err(error) => Err(error),
+        }
     };
-    Ok(specs
-        .iter()
-        .any(|spec| allows(spec, "Ingress") || allows(spec, "Egress")))
+    let exists = namespace.send(request).await?;
+    if !exists {
+        bail!(
+            "the namespace `{}` has no NetworkPolicy for gates, and this account may not make one; \
+             apply deploy/kubernetes/network-policy.yaml",
+            namespace.name
+        );
+    }
+    Ok(())
+}
+
+/// A policy whose selector can't be read is taken to select every pod.
+fn selects(spec: &Value, labels: &BTreeMap<String, String>) -> bool {
+    let selector = serde_json::from_value::<LabelSelector>(spec["podSelector"].clone()).ok();
+    let selector = selector.and_then(|selector| Selector::try_from(selector).ok());
+    selector.is_none_or(|selector| selector.matches(labels))
+}
+
+fn governs(spec: &Value, direction: &str) -> bool {
+    let directions = spec["policyTypes"].as_array();
+    directions.is_some_and(|directions| directions.contains(&direction.into()))
+}
+
+fn allows_traffic(spec: &Value) -> bool {
+    DIRECTIONS.into_iter().any(|direction| {
+        let rules = spec[direction.to_lowercase()].as_array();
+        governs(spec, direction) && rules.is_some_and(|rules| !rules.is_empty())
+    })
 }

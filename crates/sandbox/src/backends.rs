@@ -7,10 +7,10 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, bail};
 use tokio::sync::Mutex;
 
-use super::bubblewrap::{Bubblewrap, LowerDirs};
-use super::docker::{DockerBackend, Endpoint, built_image};
+use super::bubblewrap::{BubblewrapBackend, LowerDirs};
+use super::docker::{DockerBackend, Endpoint, built_image_name};
 use super::fingerprint::Fingerprints;
-use super::kubernetes::{self, Clusters};
+use super::kubernetes::{self, KubernetesProvider};
 use super::{AgentContainer, AgentPod, Backend, ProgressCallback, SandboxRequest};
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::{Agent, EngineChoice, Image, SandboxSpec};
@@ -35,13 +35,13 @@ pub struct Backends {
     floors: Arc<LowerDirs>,
     fingerprints: Arc<Fingerprints>,
     dockers: Mutex<HashMap<Endpoint, Arc<DockerBackend>>>,
-    clusters: Clusters,
+    clusters: KubernetesProvider,
     may_start_pods: bool,
 }
 
 impl Backends {
     pub fn new(instance: String, scratch: PathBuf) -> Self {
-        let clusters = Clusters::new(&instance);
+        let clusters = KubernetesProvider::new(&instance);
         Self {
             instance,
             scratch,
@@ -55,7 +55,7 @@ impl Backends {
 
     pub fn known_in_clusters_as(self, label: &str) -> Self {
         Self {
-            clusters: Clusters::new(label),
+            clusters: KubernetesProvider::new(label),
             ..self
         }
     }
@@ -74,7 +74,8 @@ impl Backends {
         environment: &Environment,
     ) -> Result<Arc<dyn Backend>> {
         let has_image = spec.image != Image::Host;
-        let bubblewrap = || Bubblewrap::find(environment, &self.scratch, self.floors.clone());
+        let bubblewrap =
+            || BubblewrapBackend::find(environment, &self.scratch, self.floors.clone());
         let docker = async || {
             let docker = self.docker(environment).await?;
             if !has_image && !docker.is_local() {
@@ -110,7 +111,7 @@ impl Backends {
 
     /// The unpacked trees that sandboxes share. Dropping them removes their files, which blocks.
     pub fn release_lower_dirs(&self) -> impl Send + use<> {
-        self.floors.give_up()
+        self.floors.release()
     }
 
     /// A container for an agent, from the image of a sandbox.
@@ -145,7 +146,7 @@ impl Backends {
         environment: &Environment,
     ) -> Result<Arc<kubernetes::Cluster>> {
         kubernetes::image(spec, environment)?;
-        self.clusters.connect(&spec.kubernetes, environment).await
+        self.clusters.cluster(&spec.kubernetes, environment).await
     }
 
     pub fn is_kubernetes(spec: &SandboxSpec, environment: &Environment) -> bool {
@@ -155,9 +156,9 @@ impl Backends {
     /// The files by which an agent could get at the engine, and so at its gates.
     pub fn doors(spec: &SandboxSpec, environment: &Environment) -> Vec<PathBuf> {
         let endpoint = Endpoint::find(environment).ok();
-        let socket = endpoint.and_then(|it| it.host.strip_prefix("unix://").map(PathBuf::from));
-        let credentials =
-            Self::is_kubernetes(spec, environment).then(|| kubernetes::credentials(environment));
+        let socket = endpoint.and_then(|it| it.socket().map(PathBuf::from));
+        let credentials = Self::is_kubernetes(spec, environment)
+            .then(|| kubernetes::credential_files(environment));
         socket
             .into_iter()
             .chain(credentials.into_iter().flatten())
@@ -166,7 +167,7 @@ impl Backends {
 
     /// For before the process ends.
     pub async fn settle(&self) {
-        self.clusters.settle().await
+        self.clusters.shut_down().await
     }
 
     /// The fingerprints of what a sandbox borrows from this machine. A pod borrows nothing.
@@ -176,7 +177,7 @@ impl Backends {
         }
         let fingerprints = self.fingerprints.clone();
         let request = request.clone();
-        tokio::task::spawn_blocking(move || fingerprints.of(&request)).await?
+        tokio::task::spawn_blocking(move || fingerprints.for_request(&request)).await?
     }
 
     /// What a sandbox on this machine or in Docker would hold now, as far as that can be told.
@@ -188,7 +189,7 @@ impl Backends {
         );
         let own = match (&request.spec.image, request.context) {
             (Image::Named(name), _) => Some(name.clone()),
-            (Image::Built(_), Some(context)) => Some(built_image(context)),
+            (Image::Built(_), Some(context)) => Some(built_image_name(context)),
             _ => None,
         };
         images.extend(own.map(|name| (Toolchain::IMAGE.into(), name)));
@@ -216,7 +217,7 @@ impl Backends {
 
     /// For before a person runs a goal: no cluster's earlier word on an image will do.
     pub fn doubt_cluster_images(&self) {
-        self.clusters.doubt_images();
+        self.clusters.expire_image_ids();
     }
 
     /// For before a landing, which rests on nothing that was found out earlier.
@@ -244,7 +245,7 @@ impl Backends {
     /// The same for the Jobs of a sandbox's namespace, if it has one.
     pub async fn recover_jobs(&self, spec: &SandboxSpec, environment: &Environment) {
         if Self::is_kubernetes(spec, environment)
-            && let Err(error) = self.clusters.connect(&spec.kubernetes, environment).await
+            && let Err(error) = self.clusters.cluster(&spec.kubernetes, environment).await
         {
             tracing::warn!("can't remove the last daemon's Jobs yet: {error:#}");
         }
@@ -296,4 +297,10 @@ fn named(spec: &SandboxSpec, environment: &Environment) -> Result<EngineChoice> 
         }
         _ => Ok(spec.engine),
     }
+}
+
+/// How long a task may pause for transient failures. Only Kubernetes has those, so the pipeline sets
+/// this among that engine's keys.
+pub fn patience(spec: &SandboxSpec) -> std::time::Duration {
+    spec.kubernetes.patience
 }

@@ -1,0 +1,118 @@
+//! Makes the folder on the host that holds one sandbox's writable files, and saves it as a layer.
+//! Every function here blocks.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use gatework_git::remove_folder;
+use rustix::process::geteuid;
+use tempfile::TempDir;
+
+use crate::layout::USER;
+use crate::{SandboxRequest, host};
+
+/// Makes a sandbox's folder with all but the view in it. `layer` is the folder of a saved layer.
+pub fn create(scratch: &Path, request: &SandboxRequest, layer: Option<&Path>) -> Result<TempDir> {
+    fs::create_dir_all(scratch)?;
+    let folder = create_empty(scratch).context("can't make a folder for the sandbox")?;
+    let owner = file_owner();
+    for (name, mode) in [
+        ("view", 0o755),
+        ("home", 0o755),
+        ("tmp", 0o1777),
+        ("shm", 0o1777),
+    ] {
+        let path = folder.path().join(name);
+        fs::create_dir(&path)?;
+        fs::set_permissions(&path, Permissions::from_mode(mode))?;
+        chown(&path, owner, owner)?;
+    }
+    if let Some(layer) = layer {
+        copy_writable_folders(layer, folder.path())?;
+    }
+    for (name, text) in host::replaced_etc_files() {
+        write_for_all_to_read(&folder.path().join(name), text.as_bytes())?;
+    }
+    if let Some(diff) = request.diff {
+        let diff = request.store.objects().read(diff)?;
+        write_for_all_to_read(&folder.path().join("diff"), &diff)?;
+    }
+    Ok(folder)
+}
+
+/// Makes a folder with no default ACL. One inherited from `scratch` would take the place of the
+/// umask for everything that is made inside.
+pub fn create_empty(scratch: &Path) -> std::io::Result<TempDir> {
+    let folder = tempfile::tempdir_in(scratch)?;
+    // The call fails if there is no ACL to remove.
+    let _ = rustix::fs::removexattr(folder.path(), "system.posix_acl_default");
+    Ok(folder)
+}
+
+/// Turns a sandbox's folder into the layer at `layer`, in place of any that is there.
+pub fn save_as_layer(folder: &Path, layer: &Path) -> Result<()> {
+    remove_folder(layer)?;
+    // Renaming works only within one file system.
+    if fs::rename(folder, layer).is_ok() {
+        return Ok(());
+    }
+    fs::create_dir(layer)?;
+    copy_writable_folders(folder, layer)
+}
+
+/// The user who must own a sandbox's files, if that isn't the daemon's own user.
+///
+/// Root that is mapped into a user namespace would still own the host's files and devices. So root
+/// gets no user namespace, and its commands really become another user.
+pub fn file_owner() -> Option<u32> {
+    if geteuid().is_root() && has_other_users() {
+        Some(USER)
+    } else {
+        None
+    }
+}
+
+/// The root of a user namespace with one id is nobody special outside it, and can't become another
+/// user.
+fn has_other_users() -> bool {
+    let id_ranges = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+    id_ranges.lines().any(|range| !range.ends_with(" 1"))
+}
+
+fn write_for_all_to_read(file: &Path, content: &[u8]) -> std::io::Result<()> {
+    fs::write(file, content)?;
+    fs::set_permissions(file, Permissions::from_mode(0o644))
+}
+
+/// Copies what a command can write, with its time stamps. `cp` shares blocks where the disk can.
+fn copy_writable_folders(from: &Path, to: &Path) -> Result<()> {
+    const NAMES: [&str; 3] = ["view", "home", "tmp"];
+    run_for_copy(
+        Command::new("cp")
+            .args(["-a", "--reflink=auto"])
+            .args(NAMES.map(|name| from.join(name)))
+            .arg(to),
+    )?;
+    // A layer may come from a CI cache, which keeps no owners.
+    if let Some(owner) = file_owner() {
+        run_for_copy(
+            Command::new("chown")
+                .args(["-hR", &format!("{owner}:{owner}")])
+                .args(NAMES.map(|name| to.join(name))),
+        )?;
+    }
+    Ok(())
+}
+
+fn run_for_copy(command: &mut Command) -> Result<()> {
+    let output = command.output()?;
+    ensure!(
+        output.status.success(),
+        "can't copy the layer: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(())
+}

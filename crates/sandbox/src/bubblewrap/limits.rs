@@ -1,0 +1,46 @@
+//! Enforces the limits on memory and processes by sampling, since a user who isn't root may have no
+//! cgroup to use.
+
+use std::time::Duration;
+
+use gatework_core::pipeline::SandboxSpec;
+use rustix::process::Pid;
+
+use crate::process::{descendants, sum_fields};
+
+const FIRST_INTERVAL: Duration = Duration::from_millis(10);
+const INTERVAL_STEP: Duration = Duration::from_millis(1);
+const LONGEST_INTERVAL: Duration = Duration::from_millis(100);
+/// bubblewrap's own first process and the shell around the check don't count against `pids`.
+const OWN_PROCESSES: u64 = 2;
+
+pub enum ExceededLimit {
+    Time,
+    Memory,
+    Processes,
+}
+
+/// Returns once the processes below `root` are seen to use more than the spec allows.
+pub async fn until_exceeded(root: Pid, spec: &SandboxSpec) -> ExceededLimit {
+    let mut interval = FIRST_INTERVAL;
+    loop {
+        tokio::time::sleep(interval).await;
+        interval = (interval + INTERVAL_STEP).min(LONGEST_INTERVAL);
+        let processes = descendants(root);
+        if uses_more_memory(&processes, spec.memory) {
+            return ExceededLimit::Memory;
+        }
+        let threads = sum_fields(&processes, "status", &["Threads"]);
+        if threads > u64::from(spec.pids) + OWN_PROCESSES {
+            return ExceededLimit::Processes;
+        }
+    }
+}
+
+fn uses_more_memory(processes: &[Pid], limit: u64) -> bool {
+    let bytes = |file: &str, fields: &[&str]| sum_fields(processes, file, fields) * 1024;
+    // The first figure is quick to read, but counts a shared page once for each process. The second
+    // is slow and exact.
+    bytes("status", &["RssAnon", "RssShmem"]) > limit
+        && bytes("smaps_rollup", &["Pss_Anon", "Pss_Shmem"]) > limit
+}

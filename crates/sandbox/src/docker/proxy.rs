@@ -1,0 +1,156 @@
+//! The proxy for a command in an agent's container: a process of gatework's that the supervisor runs
+//! in the command's place. It passes on input, output and signals. The container is made for the one
+//! command, and goes when the proxy does.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::pin::pin;
+
+use anyhow::{Context, Result, bail};
+use bollard::container::LogOutput;
+use bollard::exec::{StartExecOptions, StartExecResults};
+use bollard::models::{ContainerCreateBody, ExecConfig, HostConfig, Mount};
+use futures_util::TryStreamExt;
+use gatework_core::environment::{Environment, own_environment};
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncWriteExt;
+
+use super::Endpoint;
+use super::container::{Container, idle_config};
+use super::errors::explain;
+use crate::layout::{BIN, HOME, HOST_PATH_VARIABLES};
+use crate::shell::{assignments, script_command};
+use crate::signals::{StopSignal, StopSignals};
+
+/// What the proxy is told. It travels as an argument, so it holds no value of the submitter's.
+#[derive(Serialize, Deserialize)]
+pub struct AgentContainer {
+    pub(super) endpoint: Endpoint,
+    #[serde(rename = "instance")]
+    pub(super) owner: String,
+    #[serde(rename = "image")]
+    pub(super) image_id: String,
+    /// The command runs as this `uid:gid`.
+    pub(super) user: String,
+    pub(super) mounts: Vec<Mount>,
+    /// The sandbox's variables. Those of the proxy's own environment override them.
+    pub(super) variables: Environment,
+}
+
+impl AgentContainer {
+    pub const SUBCOMMAND: &str = "contain";
+
+    /// Runs a command in a new container, with this process's variables and working folder. Returns
+    /// its exit code.
+    pub async fn run(self, argv: Vec<String>) -> Result<i32> {
+        let docker = self.endpoint.connect().await?;
+        let signals = StopSignals::listen()?;
+        let container = Container::with_random_name(&docker, "gatework-agent");
+        container.create(self.container_config()).await?;
+        let code = self.run_in(&container, &argv, signals).await;
+        container.remove().await;
+        code
+    }
+
+    fn container_config(&self) -> ContainerCreateBody {
+        let (uid, gid) = self.user.split_once(':').unwrap_or_default();
+        let home_options = format!("exec,mode=700,uid={uid},gid={gid}");
+        let host_config = HostConfig {
+            network_mode: Some("host".into()),
+            mounts: Some(self.mounts.clone()),
+            tmpfs: Some(HashMap::from([(HOME.into(), home_options)])),
+            ..HostConfig::default()
+        };
+        ContainerCreateBody {
+            image: Some(self.image_id.clone()),
+            ..idle_config(&self.owner, host_config)
+        }
+    }
+
+    async fn run_in(
+        &self,
+        container: &Container,
+        argv: &[String],
+        mut signals: StopSignals,
+    ) -> Result<i32> {
+        let _keep_alive = container.start_idle().await?;
+        let mut command = pin!(self.run_command(container, argv));
+        loop {
+            let signal = tokio::select! {
+                code = &mut command => return code,
+                signal = signals.next() => signal,
+            };
+            self.forward_signal(container, signal).await?;
+        }
+    }
+
+    async fn run_command(&self, container: &Container, argv: &[String]) -> Result<i32> {
+        let workspace = std::env::current_dir()?;
+        let config = ExecConfig {
+            // The variables go with the `exec`, since the engine writes a container's own to disk.
+            env: Some(assignments(&self.command_variables())),
+            working_dir: Some(workspace.display().to_string()),
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            ..self.exec_config(&format!(r#"PATH=$PATH:{BIN}; exec "$@""#), argv)
+        };
+        let id = container.create_exec(config).await?;
+        let started = container.docker.start_exec(&id, None).await;
+        let StartExecResults::Attached {
+            mut output,
+            mut input,
+        } = started.map_err(explain)?
+        else {
+            bail!("the engine didn't attach to the command");
+        };
+        tokio::spawn(async move {
+            let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut input).await;
+            input.shutdown().await
+        });
+        while let Some(chunk) = output.try_next().await.map_err(explain)? {
+            print(chunk).context("nobody reads the agent's output")?;
+        }
+        container.exit_code(&id).await
+    }
+
+    fn command_variables(&self) -> Environment {
+        let mut variables = self.variables.clone();
+        for (name, value) in own_environment() {
+            if !HOST_PATH_VARIABLES.contains(&name.as_str()) {
+                variables.insert(name, value);
+            }
+        }
+        variables
+    }
+
+    /// Sends a signal to every process of the command's user.
+    async fn forward_signal(&self, container: &Container, signal: StopSignal) -> Result<()> {
+        let Container { docker, name } = container;
+        let config = self.exec_config(&format!("kill -{} -1", signal.name()), &[]);
+        let exec = docker.create_exec(name, config).await?;
+        let options = StartExecOptions {
+            detach: true,
+            ..Default::default()
+        };
+        docker.start_exec(&exec.id, Some(options)).await?;
+        Ok(())
+    }
+
+    fn exec_config(&self, script: &str, arguments: &[String]) -> ExecConfig {
+        ExecConfig {
+            cmd: Some(script_command(script, arguments)),
+            user: Some(self.user.clone()),
+            ..ExecConfig::default()
+        }
+    }
+}
+
+fn print(chunk: LogOutput) -> io::Result<()> {
+    if let LogOutput::StdErr { message } = &chunk {
+        return io::stderr().write_all(message);
+    }
+    let mut stdout = io::stdout();
+    stdout.write_all(chunk.as_ref())?;
+    stdout.flush()
+}

@@ -1,0 +1,197 @@
+//! The pod of one agent call, as the daemon holds it. The node's `setup` and each start of the agent
+//! run in it through a [`PodExec`].
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+
+use anyhow::{Context, Result};
+use gatework_core::environment::{CERTIFICATES, Environment};
+use gatework_core::pipeline::{Adapter, Agent};
+use gatework_core::sync::lock;
+
+use super::call_files::download_workspace;
+use super::cluster::{Cluster, online_without_services};
+use super::job::ClusterJob;
+use super::manifest::{JobKind, JobManifest, WORK};
+use super::pod::Pod;
+use super::pod_exec::{BOARD_SOCKET, PodExec, SUBMITTER_VARIABLE};
+use crate::layout::HOST_PATH_VARIABLES;
+use crate::retry::RetryBudget;
+use crate::{SandboxRequest, TransientError};
+
+/// These variables name the host's files of a login, which a pod doesn't have.
+const LOGIN_PATH_VARIABLES: &[&str] = &["CLAUDE_CONFIG_DIR", "CODEX_HOME", "CODEX_CA_CERTIFICATE"];
+/// The submitter's whole environment must fit into one variable, so longer values are left out.
+const MAX_SUBMITTER_VALUE_BYTES: usize = 8 << 10;
+
+/// The Job is `None` until the pod is opened, and while it is replaced.
+type JobSlot = Mutex<Option<ClusterJob>>;
+
+pub struct AgentPod {
+    cluster: Arc<Cluster>,
+    request: SandboxRequest,
+    /// The names of the variables to take from Secrets.
+    secrets: Vec<String>,
+    /// This lacks only the id of the Job, which changes when the pod is replaced.
+    exec: PodExec,
+    job: Arc<JobSlot>,
+    /// All the pods of the call share one budget.
+    retries: tokio::sync::Mutex<RetryBudget>,
+}
+
+impl AgentPod {
+    /// The pod is not started yet. `secrets` are the names of the variables to take from Secrets.
+    pub(crate) fn new(
+        cluster: Arc<Cluster>,
+        request: &SandboxRequest,
+        folder: &Path,
+        agent: &Agent,
+        secrets: Vec<String>,
+    ) -> Self {
+        let request = online_without_services(request).for_agent();
+        let mut variables = request.command_variables();
+        variables.retain(|name, _| !secrets.contains(name));
+        let exec = PodExec {
+            context: request.spec.kubernetes.context.clone(),
+            namespace: cluster.namespace.name.clone(),
+            job_uid: String::new(),
+            folder: folder.into(),
+            declared: declared_variables(agent, &variables),
+            withheld: withheld_variables(agent, &secrets),
+            variables,
+            lent_programs: BTreeMap::new(),
+            board: None,
+            can_resume: agent.adapter != Adapter::Script,
+        };
+        Self {
+            cluster,
+            secrets,
+            exec,
+            job: Arc::default(),
+            retries: RetryBudget::new(&request).into(),
+            request,
+        }
+    }
+
+    /// Lends the host's file of a program, unless the image has one of that name.
+    pub fn lend(&mut self, name: &str, file: &Path) {
+        self.exec.lent_programs.insert(name.into(), file.into());
+    }
+
+    /// Returns the path that the board's socket has in the pod.
+    pub fn relay(&mut self, socket: PathBuf) -> &'static str {
+        self.exec.board = Some(socket);
+        BOARD_SOCKET
+    }
+
+    /// The variable by which the proxy finds the cluster.
+    pub fn access(&self) -> Result<(String, String)> {
+        Ok((SUBMITTER_VARIABLE.into(), self.submitter_as_json()?))
+    }
+
+    pub fn window(&self) -> WorkspaceReader {
+        WorkspaceReader {
+            job: Arc::downgrade(&self.job),
+            workspace: self.exec.call_folder().workspace(),
+        }
+    }
+
+    pub fn visit(&self) -> Result<PodExec> {
+        Ok(PodExec {
+            job_uid: running_pod(&self.job)?.job_uid,
+            ..self.exec.clone()
+        })
+    }
+
+    /// Starts the pod. Returns the values that it has from Secrets, so that they can be masked.
+    pub async fn open(&self) -> Result<Environment> {
+        let mut retries = self.retries.lock().await;
+        let launch = retries.retry(|| self.launch());
+        self.request.task_context.unless_stopped(launch).await
+    }
+
+    /// After a pause, starts another pod in place of one that was lost.
+    pub async fn replace(&self, reason: &str) -> Result<()> {
+        *lock(&self.job) = None;
+        let mut retries = self.retries.lock().await;
+        let launch = retries.retry_after(TransientError(reason.into()), || self.launch());
+        self.request.task_context.unless_stopped(launch).await?;
+        Ok(())
+    }
+
+    /// Starts a pod, and returns the values that it has from Secrets.
+    async fn launch(&self) -> Result<Environment> {
+        let folder = &self.exec.folder;
+        let mut manifest =
+            JobManifest::new(JobKind::Agent, &self.request, folder.display().to_string())?;
+        // The call's folder has the same path in the pod, where only root may enter the image's /root.
+        manifest.extra_folder = if folder.starts_with("/root") {
+            Some("/root".into())
+        } else {
+            Some(folder.clone())
+        };
+        manifest.secrets = &self.secrets;
+        let job = self.cluster.launch(&manifest).await?;
+        let secrets = read_variables(&job.pod, &self.secrets).await?;
+        *lock(&self.job) = Some(job);
+        Ok(secrets)
+    }
+
+    fn submitter_as_json(&self) -> Result<String> {
+        let mut submitter = Environment::clone(&self.request.environment);
+        submitter.retain(|_, value| value.len() <= MAX_SUBMITTER_VALUE_BYTES);
+        Ok(serde_json::to_string(&submitter)?)
+    }
+}
+
+/// Reads the workspace while the agent is at work. It doesn't keep the pod alive.
+pub struct WorkspaceReader {
+    job: Weak<JobSlot>,
+    workspace: PathBuf,
+}
+
+impl WorkspaceReader {
+    pub async fn copy_into(&self, folder: PathBuf) -> Result<()> {
+        let pod = running_pod(&self.job.upgrade().unwrap_or_default())?;
+        download_workspace(&pod, &self.workspace, folder).await
+    }
+}
+
+fn running_pod(job: &JobSlot) -> Result<Pod> {
+    let job = lock(job);
+    Ok(job.as_ref().context("the agent has no pod")?.pod.clone())
+}
+
+/// The names of the command's variables whose values are written in the pipeline.
+fn declared_variables(agent: &Agent, sandbox_variables: &Environment) -> Vec<String> {
+    sandbox_variables
+        .keys()
+        .filter(|name| !agent.pass_env.contains(name))
+        .chain(agent.env.keys())
+        .cloned()
+        .collect()
+}
+
+/// The names of the variables whose values on the host must not reach the pod.
+fn withheld_variables(agent: &Agent, secrets: &[String]) -> Vec<String> {
+    [HOST_PATH_VARIABLES, CERTIFICATES, LOGIN_PATH_VARIABLES]
+        .concat()
+        .into_iter()
+        .filter(|name| !agent.env.contains_key(*name))
+        .map(String::from)
+        .chain(secrets.iter().cloned())
+        .collect()
+}
+
+/// Reads the values that these variables have in the pod's work container.
+async fn read_variables(pod: &Pod, names: &[String]) -> Result<Environment> {
+    let mut script = String::new();
+    for name in names {
+        script += &format!(r#"printf '%s\0' "${name}"; "#);
+    }
+    script.push(':');
+    let printed = pod.run_script(WORK, &script, &[]).await?;
+    let values = printed.split('\0').map(String::from);
+    Ok(names.iter().cloned().zip(values).collect())
+}
