@@ -1,9 +1,19 @@
-//! The traits that a sandbox engine implements. `backends` chooses among the implementations.
+//! The traits that a sandbox engine implements.
+//!
+//! An engine needs a [`BackendProvider`], a [`Backend`] and a [`Sandbox`], and one line in
+//! `backends` that names its provider. One that can hold agents also needs an [`AgentIsolation`].
 
-use anyhow::Result;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
 use async_trait::async_trait;
+use gatework_core::environment::Environment;
+use gatework_core::pipeline::{Agent, SandboxSpec};
 use gatework_core::record::{Oid, SandboxFacts};
 
+use crate::agent::{AgentIsolation, ContainerRequest};
 use crate::{Sandbox, SandboxRequest};
 
 /// A connection to one engine, which starts sandboxes.
@@ -29,8 +39,77 @@ pub trait Backend: Send + Sync {
     async fn has_layer(&self, request: &SandboxRequest, id: &str) -> Result<bool>;
 
     /// Whether the backend's sandboxes can mount this machine's folders.
-    fn is_local(&self) -> bool;
+    fn can_mount_host_folders(&self) -> bool;
 }
 
 /// Takes a line for the user about slow work, such as pulling an image.
 pub type ProgressCallback<'a> = &'a (dyn Fn(String) + Send + Sync);
+
+/// One kind of engine. It makes and keeps that engine's connections, and answers the questions that
+/// come before any sandbox. The defaults suit an engine on this machine that has no images.
+#[async_trait]
+pub trait BackendProvider: Send + Sync {
+    /// Returns the backend for a sandbox, as the submitter's environment says to reach it.
+    async fn connect(
+        &self,
+        spec: &SandboxSpec,
+        environment: &Environment,
+    ) -> Result<Arc<dyn Backend>>;
+
+    /// Whether the sandboxes always run on other machines, and so borrow nothing from this one.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// The files through which an agent on this machine could reach the engine, and so its gates.
+    fn access_files(&self, _environment: &Environment) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Whether the engine runs images. If it doesn't, Docker is asked for `image_ids` and
+    /// `agent_container` in its place.
+    fn runs_images(&self) -> bool {
+        false
+    }
+
+    /// The ids that a sandbox's images have now, by their names as parts of a toolchain. An id that
+    /// can't be found out is left out.
+    async fn image_ids(&self, _request: &SandboxRequest) -> BTreeMap<String, String> {
+        BTreeMap::new()
+    }
+
+    /// Makes the next call of `image_ids` ask the engine again.
+    fn expire_image_ids(&self) {}
+
+    /// Returns the isolation of an agent with `isolation: container`.
+    async fn agent_container(
+        &self,
+        _request: &ContainerRequest<'_>,
+        _progress: ProgressCallback<'_>,
+    ) -> Result<Box<dyn AgentIsolation>> {
+        bail!("this engine can't run an agent in a container")
+    }
+
+    /// The names of an agent's variables that get their values from the engine, if the agent runs in
+    /// one of the engine's containers.
+    fn supplied_secrets(&self, _agent: &Agent, _spec: &SandboxSpec) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Explains a variable of an agent's `pass_env` that is not set, if this engine could have
+    /// supplied it.
+    fn explain_missing_secret(
+        &self,
+        _name: &str,
+        _agent: &Agent,
+        _spec: &SandboxSpec,
+    ) -> Option<String> {
+        None
+    }
+
+    /// Removes what earlier daemons left on other machines for these sandboxes.
+    async fn remove_remote_leftovers(&self, _specs: &[&SandboxSpec], _environment: &Environment) {}
+
+    /// Finishes the engine's work in the background, before the process ends.
+    async fn shut_down(&self) {}
+}

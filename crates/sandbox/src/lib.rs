@@ -5,7 +5,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `backend`, `sandbox`, `request` | The traits that an engine implements, and what it is asked for |
-//! | `backends` | Chooses the engine. No other module outside an engine's own names one |
+//! | `backends` | Chooses the engine for a sandbox |
 //! | `bubblewrap`, `docker`, `kubernetes` | The engines |
 //! | `conformance` | The one suite of tests that every engine must pass |
 //! | [`gate`] | Runs a contract's checks in sandboxes, and reads their reports |
@@ -46,10 +46,11 @@ mod signals;
 mod task_context;
 
 pub use backend::{Backend, ProgressCallback};
-pub use backends::{Backends, ENGINE_VARIABLES};
+pub use backends::{Backends, ENGINE_VARIABLES, proxy};
+pub use bubblewrap::{BubblewrapIsolation, MountRules};
 pub use build_context::build_context;
-pub use docker::{AgentContainer, Endpoint};
-pub use kubernetes::{AgentPod, IMAGE_VARIABLE, PodExec, WorkspaceReader, relay};
+pub use docker::Endpoint;
+pub use kubernetes::IMAGE_VARIABLE;
 pub use layout::USER;
 pub use process::kill_labelled;
 pub use request::SandboxRequest;

@@ -87,7 +87,7 @@ impl CallFolder {
     }
 
     /// If the agent deletes its `.git`, git stops at this file instead of finding the user's.
-    pub(super) fn git_barrier(&self) -> PathBuf {
+    pub(crate) fn git_barrier(&self) -> PathBuf {
         self.0.join(".git")
     }
 

@@ -1,245 +1,184 @@
-//! Keeps an agent away from the checkout, the state, other workspaces and the sockets of power.
+//! The trait of the place that an agent runs in. An isolation keeps the agent away from the checkout,
+//! the state, other workspaces and the sockets of container engines.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::sync::Mutex;
 
-use anyhow::{Context, Result, bail};
-
-use super::{CallFolder, SOCKET_VARIABLE};
-use crate::{AgentContainer, AgentPod, PodExec};
+use anyhow::{Result, bail};
+use async_trait::async_trait;
 use gatework_core::environment::{Environment, locate};
-use gatework_core::pipeline::Isolation;
-use gatework_core::sync::lock;
+use gatework_core::pipeline::{Agent, Isolation};
+use serde::Serialize;
 
-pub enum AgentIsolation {
-    None,
-    Bubblewrap(PathBuf, MountRules),
-    Container(Box<AgentContainer>),
-    Pod(Box<AgentPod>),
+use super::{CallFolder, SOCKET_VARIABLE, bare_program, executable};
+use crate::SandboxRequest;
+
+/// This starts the one line in which a proxy says why its container didn't run.
+pub const PROXY_FAILURE_PREFIX: &str = "gatework: no container: ";
+
+/// The place of one agent call. The daemon lets the board in, opens it, and then runs the node's
+/// `setup` and each start of the agent through `wrap`.
+///
+/// The defaults suit a place on this machine that has nothing to start.
+#[async_trait]
+pub trait AgentIsolation: Send + Sync {
+    /// The name that a pipeline has for this kind of place.
+    fn kind(&self) -> Isolation;
+
+    /// Returns the command for this machine that runs `argv` in the place.
+    fn wrap(&self, argv: Vec<String>) -> Result<Vec<String>>;
+
+    /// Lets the agent reach the board's socket and run gatework. Returns the socket's path as the
+    /// agent sees it.
+    fn let_board_in(&mut self, socket: &Path) -> Result<PathBuf>;
+
+    /// Makes the place ready for its first command.
+    async fn open(&self) -> Result<IsolationVariables> {
+        Ok(IsolationVariables::default())
+    }
+
+    /// After a pause, makes a new place for one that was lost for this reason.
+    async fn replace(&self, reason: &str) -> Result<()> {
+        bail!("{reason}")
+    }
+
+    /// How many times in all to try a command if the isolation itself fails to start.
+    fn start_tries(&self) -> u32 {
+        1
+    }
+
+    /// Whether the place is known to keep this file of the host's out of the agent's sight.
+    fn hides(&self, _path: &Path) -> bool {
+        false
+    }
+
+    /// Whether the agent runs on another machine, on a copy of the call's folder.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// A remote place returns a way to read the workspace while the agent is at work. For any other,
+    /// the call's folder is always up to date.
+    fn workspace_reader(&self) -> Option<Box<dyn WorkspaceReader>> {
+        None
+    }
 }
 
-/// How the host looks to an agent under bubblewrap. Every path is a real one.
-pub struct MountRules {
-    pub hidden: Vec<PathBuf>,
-    pub read_only: Vec<PathBuf>,
+/// The variables that an open place adds to the environment of the agent's supervisor.
+#[derive(Default)]
+pub struct IsolationVariables {
+    /// The values of the secrets that the engine supplies. They must be masked in all output.
+    pub secrets: Environment,
+    /// The wrapped command needs these to reach the place. The agent doesn't get them.
+    pub for_proxy: Environment,
 }
 
-/// A container engine would mount anything for whoever asks.
-const ENGINE_SOCKETS: &[&str] = &[
-    "/run/docker.sock",
-    "/var/run/docker.sock",
-    "/run/containerd/containerd.sock",
-    "/run/docker/containerd/containerd.sock",
-    "/run/podman/podman.sock",
-    "/run/user/{uid}/docker.sock",
-    "/run/user/{uid}/podman/podman.sock",
-    "{home}/.docker/run/docker.sock",
-    "{home}/.docker/desktop/docker.sock",
-];
+/// Reads the workspace of a remote agent. It doesn't keep the agent's place alive.
+#[async_trait]
+pub trait WorkspaceReader: Send + Sync {
+    async fn copy_into(&self, folder: PathBuf) -> Result<()>;
+}
 
-/// The program, if it can make its namespaces here.
-pub fn bubblewrap(environment: &Environment) -> Result<PathBuf> {
-    static WORKING: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-    let program = locate("bwrap", Path::new("/"), environment)
-        .into_iter()
-        .next();
-    let program = program.context("bubblewrap (`bwrap`) is not on the PATH")?;
-    let mut working = lock(&WORKING);
-    let mut tries = AgentIsolation::TRIES;
-    while !working.contains(&program) {
-        let mut trial = std::process::Command::new(&program);
-        let ran = trial
-            .args(namespaces())
-            .args(["/bin/sh", "-c", ":"])
-            .env_clear()
-            .stdin(Stdio::null())
-            .output()?;
-        tries -= 1;
-        match ran.status.success() {
-            true => drop(working.insert(program.clone())),
-            false if tries > 0 => {}
-            false => bail!(
-                "bubblewrap doesn't work here ({})",
-                String::from_utf8_lossy(&ran.stderr).trim()
-            ),
+/// What an engine is told about the agent that it should give a container.
+pub struct ContainerRequest<'a> {
+    pub agent: &'a Agent,
+    /// The container gets this sandbox's image.
+    pub sandbox: &'a SandboxRequest,
+    pub folder: &'a CallFolder,
+    /// The variables of the agent's call.
+    pub variables: &'a Environment,
+}
+
+/// A program of the host's that a container borrows, under the name that a command has for it.
+pub(crate) struct HostProgram {
+    pub name: String,
+    pub file: PathBuf,
+}
+
+impl ContainerRequest<'_> {
+    /// The agent's own program, if it is known to need no other file of the host's.
+    pub(crate) fn program_to_lend(&self) -> Option<HostProgram> {
+        // The programs that keep a login are Claude Code and Codex, and each of those is one file.
+        if self.login_files().is_empty() {
+            return None;
         }
-    }
-    Ok(program)
-}
-
-fn namespaces() -> Vec<&'static str> {
-    let all = "--die-with-parent --cap-drop ALL --dev-bind / / --unshare-pid --proc /proc";
-    // Root owns the disks' devices, with capabilities or without.
-    let devices = "--dev /dev --dev-bind-try /dev/shm /dev/shm".split(' ');
-    all.split(' ')
-        .chain(devices.filter(|_| rustix::process::geteuid().is_root()))
-        .collect()
-}
-
-impl MountRules {
-    pub fn new(secret: Vec<PathBuf>, mounts: Vec<PathBuf>, environment: &Environment) -> Self {
-        let (uid, home) = (
-            rustix::process::geteuid().as_raw().to_string(),
-            environment.get("HOME").map_or("", String::as_str),
-        );
-        let sockets = ENGINE_SOCKETS
-            .iter()
-            .map(|path| PathBuf::from(path.replace("{uid}", &uid).replace("{home}", home)));
-        let real = |paths: Vec<PathBuf>| {
-            Vec::from_iter(BTreeSet::from_iter(
-                paths.iter().filter_map(|path| path.canonicalize().ok()),
-            ))
-        };
-        Self {
-            hidden: real(secret.into_iter().chain(sockets).collect()),
-            read_only: real(mounts),
-        }
+        let name = bare_program(&self.agent.run).filter(|name| !name.contains('/'))?;
+        let candidates = locate(name, Path::new("/"), self.variables);
+        Some(HostProgram {
+            name: name.into(),
+            file: candidates.first()?.canonicalize().ok()?,
+        })
     }
 
-    fn arguments(&self, folder: &CallFolder) -> Vec<String> {
-        let text = |path: &Path| path.display().to_string();
-        let bind =
-            |kind: &str, path: PathBuf| (path.clone(), vec![kind.into(), text(&path), text(&path)]);
-        let covered = self
-            .hidden
-            .iter()
-            .filter(|path| !path.parent().is_some_and(|parent| self.hides(parent)));
-        let covers = covered.clone().map(|path| match path.is_dir() {
-            true => (path.clone(), vec!["--tmpfs".into(), text(path)]),
-            false => (
-                path.clone(),
-                vec!["--ro-bind".into(), "/dev/null".into(), text(path)],
-            ),
-        });
-        let read_only = self
-            .read_only
-            .iter()
-            .cloned()
-            .chain([folder.git_barrier()])
-            .map(|path| bind("--ro-bind", path));
-        let own = [folder.workspace(), folder.papers()].map(|path| bind("--bind", path));
-        let mut mounts = Vec::from_iter(read_only.chain(covers).chain(own));
-        // An inner mount goes after the one that holds it.
-        mounts.sort_by(|a, b| a.0.cmp(&b.0));
-        let sealed = covered
-            .filter(|path| path.is_dir())
-            .flat_map(|path| ["--remount-ro".into(), text(path)]);
-        let start = ["--chdir".into(), text(&folder.workspace()), "--".into()];
-        mounts
-            .into_iter()
-            .flat_map(|(_, words)| words)
-            .chain(sealed)
-            .chain(start)
-            .collect()
-    }
-
-    fn hides(&self, path: &Path) -> bool {
-        let depth = |paths: &[PathBuf]| {
-            paths
-                .iter()
-                .filter(|outer| path.starts_with(outer))
-                .map(|outer| outer.iter().count())
-                .max()
-        };
-        depth(&self.hidden).is_some_and(|hidden| Some(hidden) >= depth(&self.read_only))
+    /// Where the agent's program keeps its login and conversations. The folder comes first.
+    pub(crate) fn login_files(&self) -> Vec<PathBuf> {
+        self.agent.adapter.own_files(self.variables)
     }
 }
 
-impl AgentIsolation {
-    /// bubblewrap fails now and then, when one of the host's mounts goes away as it starts.
-    pub const TRIES: u32 = 5;
+/// The agent runs as any program of the user's does.
+pub struct NoIsolation;
 
-    pub fn kind(&self) -> Isolation {
-        match self {
-            Self::None => Isolation::None,
-            Self::Bubblewrap(..) => Isolation::Bubblewrap,
-            Self::Container(_) | Self::Pod(_) => Isolation::Container,
-        }
+impl AgentIsolation for NoIsolation {
+    fn kind(&self) -> Isolation {
+        Isolation::None
     }
 
-    pub fn hides(&self, path: &Path, folder: &CallFolder) -> bool {
-        matches!(self, Self::Bubblewrap(_, sight) if sight.hides(path) && !path.starts_with(folder.workspace()))
+    fn wrap(&self, argv: Vec<String>) -> Result<Vec<String>> {
+        Ok(argv)
     }
 
-    /// Lets the agent reach the board's socket, and find `gatework` even if the submitter's PATH doesn't.
-    pub fn let_in(
-        &mut self,
-        socket: PathBuf,
-        folder: &CallFolder,
-        environment: &mut Environment,
-    ) -> Result<()> {
-        let program = super::executable::installed_path()?;
-        match self {
-            Self::None => {}
-            Self::Bubblewrap(_, sight) => sight
-                .read_only
-                .extend([socket, program].into_iter().filter(|path| path.exists())),
-            Self::Container(cell) => {
-                cell.share(&socket);
-                cell.show(&program);
-                cell.lend("gatework", &program);
-            }
-            Self::Pod(berth) => {
-                berth.lend("gatework", &super::executable::running_path()?);
-                environment.insert(SOCKET_VARIABLE.into(), berth.relay(socket).into());
-            }
-        }
-        if locate("gatework", Path::new("/"), environment)
-            .iter()
-            .all(|file| self.hides(file, folder))
-        {
-            let path = environment
-                .entry("PATH".into())
-                .or_insert("/usr/local/bin:/usr/bin:/bin".into());
-            path.push_str(&format!(":{}", folder.papers().join("bin").display()));
-        }
-        Ok(())
-    }
-
-    /// The command that runs `argv` so confined.
-    pub fn wrap(&self, argv: Vec<String>, folder: &CallFolder) -> Result<Vec<String>> {
-        let wrapper = match self {
-            Self::None => Vec::new(),
-            Self::Bubblewrap(program, sight) => {
-                let start = [program.display().to_string()]
-                    .into_iter()
-                    .chain(namespaces().into_iter().map(Into::into));
-                start.chain(sight.arguments(folder)).collect()
-            }
-            Self::Container(cell) => {
-                let program = super::executable::running_path()?.display().to_string();
-                vec![
-                    program,
-                    AgentContainer::SUBCOMMAND.into(),
-                    serde_json::to_string(cell)?,
-                    "--".into(),
-                ]
-            }
-            Self::Pod(berth) => {
-                let program = super::executable::running_path()?.display().to_string();
-                vec![
-                    program,
-                    PodExec::SUBCOMMAND.into(),
-                    serde_json::to_string(&berth.visit()?)?,
-                    "--".into(),
-                ]
-            }
-        };
-        Ok([wrapper, argv].concat())
+    fn let_board_in(&mut self, socket: &Path) -> Result<PathBuf> {
+        Ok(socket.into())
     }
 }
 
-/// What an isolation said as it failed to start, if that is all the output there is.
+/// Lets the board into a place, and sets the agent's variables to match. The agent then finds
+/// `gatework` even if the submitter's PATH doesn't lead to it.
+pub fn connect_board(
+    isolation: &mut dyn AgentIsolation,
+    socket: &Path,
+    folder: &CallFolder,
+    variables: &mut Environment,
+) -> Result<()> {
+    let socket = isolation.let_board_in(socket)?;
+    variables.insert(SOCKET_VARIABLE.into(), socket.display().to_string());
+    let on_path = locate("gatework", Path::new("/"), variables);
+    if on_path.iter().all(|file| isolation.hides(file)) {
+        let path = variables
+            .entry("PATH".into())
+            .or_insert("/usr/local/bin:/usr/bin:/bin".into());
+        path.push_str(&format!(":{}", folder.program_links().display()));
+    }
+    Ok(())
+}
+
+/// The command that runs gatework's own `subcommand` as the proxy for `argv`.
+pub(crate) fn proxy_command(
+    subcommand: &str,
+    settings: &impl Serialize,
+    argv: Vec<String>,
+) -> Result<Vec<String>> {
+    let mut command = vec![
+        executable::running_path()?.display().to_string(),
+        subcommand.into(),
+        serde_json::to_string(settings)?,
+        "--".into(),
+    ];
+    command.extend(argv);
+    Ok(command)
+}
+
+/// Returns what an isolation said as it failed to start, if that is all the output there is.
 pub(super) fn start_failure(isolation: Isolation, output: &str) -> Option<&str> {
     let prefix = match isolation {
         Isolation::Bubblewrap => "bwrap: ",
-        Isolation::Container => AgentContainer::COMPLAINT,
+        Isolation::Container => PROXY_FAILURE_PREFIX,
         Isolation::Auto | Isolation::None => return None,
     };
-    output
-        .trim()
-        .strip_prefix(prefix)
-        .filter(|said| !said.contains('\n'))
+    let message = output.trim().strip_prefix(prefix)?;
+    if message.contains('\n') {
+        None
+    } else {
+        Some(message)
+    }
 }

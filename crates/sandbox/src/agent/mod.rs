@@ -7,7 +7,7 @@ mod exchange;
 pub(crate) mod executable;
 mod folder;
 mod handoff;
-mod isolation;
+pub(crate) mod isolation;
 mod launch;
 mod monitor;
 mod order;
@@ -18,10 +18,14 @@ mod supervisor;
 
 pub use adapter::{Invocation, own_files};
 pub use brief::{Brief, BriefContext};
-pub use environment::{environment, is_passed, secret_names, secrets, settings};
+pub(crate) use environment::is_passed;
+pub use environment::{environment, secret_names, secrets, settings};
 pub use exchange::{ExchangeFile, note_lost_daemon};
 pub use folder::CallFolder;
-pub use isolation::{AgentIsolation, MountRules, bubblewrap};
+pub use isolation::{
+    AgentIsolation, ContainerRequest, IsolationVariables, NoIsolation, WorkspaceReader,
+    connect_board,
+};
 pub use order::{ProcessEnding, ProcessExit, ProcessOrder, Purpose};
 pub use program::{bare_program, why_it_cannot_start};
 pub(crate) use remote_failure::RemoteFailure;

@@ -1,6 +1,7 @@
 //! The bubblewrap backend. It runs the host's programs in new namespaces, and needs no daemon and no
 //! image.
 
+mod agent;
 mod arguments;
 mod fetch;
 mod folder;
@@ -14,40 +15,58 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use gatework_core::environment::{Environment, locate};
+use gatework_core::pipeline::SandboxSpec;
 use gatework_core::record::{Oid, SandboxFacts};
 
-pub use self::lower_dir::LowerDirs;
+pub use self::agent::{BubblewrapIsolation, MountRules};
+use self::lower_dir::LowerDirs;
 use self::sandbox::BubblewrapSandbox;
+use crate::backend::BackendProvider;
 use crate::{Backend, ProgressCallback, Sandbox, SandboxRequest};
 
-#[derive(Clone)]
-pub struct BubblewrapBackend {
-    program: PathBuf,
-    /// The folder in which each sandbox gets a folder of its own.
+pub struct BubblewrapProvider {
     scratch: PathBuf,
-    lower_dirs: Arc<LowerDirs>,
+    pub lower_dirs: Arc<LowerDirs>,
 }
 
-impl BubblewrapBackend {
-    pub fn find(
+impl BubblewrapProvider {
+    /// Each sandbox gets a folder of its own below `scratch`.
+    pub fn new(scratch: PathBuf) -> Self {
+        Self {
+            scratch,
+            lower_dirs: Arc::default(),
+        }
+    }
+}
+
+#[async_trait]
+impl BackendProvider for BubblewrapProvider {
+    async fn connect(
+        &self,
+        _spec: &SandboxSpec,
         environment: &Environment,
-        scratch: &Path,
-        lower_dirs: Arc<LowerDirs>,
-    ) -> Result<Self> {
-        Ok(Self {
+    ) -> Result<Arc<dyn Backend>> {
+        Ok(Arc::new(BubblewrapBackend {
             program: find_program(environment)?,
-            scratch: scratch.into(),
-            lower_dirs,
-        })
+            scratch: self.scratch.clone(),
+            lower_dirs: self.lower_dirs.clone(),
+        }))
     }
 }
 
 /// Finds `bwrap` on the environment's PATH.
-pub fn find_program(environment: &Environment) -> Result<PathBuf> {
+fn find_program(environment: &Environment) -> Result<PathBuf> {
     let mut found = locate("bwrap", Path::new("/"), environment).into_iter();
     found
         .next()
         .context("bubblewrap (`bwrap`) is not on the PATH")
+}
+
+#[derive(Clone)]
+struct BubblewrapBackend {
+    program: PathBuf,
+    scratch: PathBuf,
+    lower_dirs: Arc<LowerDirs>,
 }
 
 #[async_trait]
@@ -89,7 +108,7 @@ impl Backend for BubblewrapBackend {
         Ok(request.layers.join(id).is_dir())
     }
 
-    fn is_local(&self) -> bool {
+    fn can_mount_host_folders(&self) -> bool {
         true
     }
 }

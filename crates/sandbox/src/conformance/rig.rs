@@ -40,7 +40,7 @@ impl EngineRig {
             "run scripts/test-kubernetes"
         );
         let label = format!("test-{}", fastrand::u64(..));
-        let backends = Backends::new(label, bench.folder.path().join("scratch"));
+        let backends = Backends::new(&label, &label, bench.folder.path().join("scratch"));
         let backend = match backends.choose(&spec, &environment).await {
             Ok(backend) => backend,
             Err(error) => {
@@ -108,7 +108,7 @@ impl EngineRig {
 impl Drop for EngineRig {
     fn drop(&mut self) {
         let runtime = tokio::runtime::Handle::current();
-        tokio::task::block_in_place(|| runtime.block_on(self.backends.settle()));
+        tokio::task::block_in_place(|| runtime.block_on(self.backends.shut_down()));
     }
 }
 

@@ -64,7 +64,7 @@ impl Endpoint {
     }
 
     /// The engine's Unix socket, unless it is reached over the network.
-    pub(crate) fn socket(&self) -> Option<&Path> {
+    pub(super) fn socket(&self) -> Option<&Path> {
         self.host.strip_prefix("unix://").map(Path::new)
     }
 

@@ -3,11 +3,12 @@
 mod agent_container;
 mod config;
 mod container;
+mod container_exec;
 mod credentials;
 mod endpoint;
 mod errors;
 mod image;
-mod proxy;
+mod provider;
 mod sandbox;
 mod service;
 
@@ -25,8 +26,9 @@ use gatework_core::record::{Oid, SandboxFacts};
 use self::container::{Container, OWNER_LABEL};
 pub use self::endpoint::Endpoint;
 use self::errors::{explain, status_code};
-pub use self::image::built_image_name;
-pub use self::proxy::AgentContainer;
+
+pub use self::container_exec::ContainerExec;
+pub use self::provider::DockerProvider;
 use self::sandbox::DockerSandbox;
 use crate::keyed_mutex::KeyedMutex;
 use crate::{Backend, ProgressCallback, Sandbox, SandboxRequest};
@@ -166,7 +168,7 @@ impl Backend for DockerBackend {
         Ok(self.image_id(&self.layer_image(id)).await?.is_some())
     }
 
-    fn is_local(&self) -> bool {
+    fn can_mount_host_folders(&self) -> bool {
         let system = self.info.operating_system.as_deref().unwrap_or_default();
         let is_in_virtual_machine = system.contains("Docker Desktop");
         self.endpoint.socket().is_some() && !is_in_virtual_machine

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::{Context, Result};
+use async_trait::async_trait;
 use gatework_core::environment::{CERTIFICATES, Environment};
-use gatework_core::pipeline::{Adapter, Agent};
+use gatework_core::pipeline::{Adapter, Agent, Isolation};
 use gatework_core::sync::lock;
 
 use super::call_files::download_workspace;
@@ -16,6 +17,10 @@ use super::job::ClusterJob;
 use super::manifest::{JobKind, JobManifest, WORK};
 use super::pod::Pod;
 use super::pod_exec::{BOARD_SOCKET, PodExec, SUBMITTER_VARIABLE};
+use crate::agent::isolation::proxy_command;
+use crate::agent::{
+    AgentIsolation, ContainerRequest, IsolationVariables, WorkspaceReader, executable,
+};
 use crate::layout::HOST_PATH_VARIABLES;
 use crate::retry::RetryBudget;
 use crate::{SandboxRequest, TransientError};
@@ -42,25 +47,24 @@ pub struct AgentPod {
 
 impl AgentPod {
     /// The pod is not started yet. `secrets` are the names of the variables to take from Secrets.
-    pub(crate) fn new(
-        cluster: Arc<Cluster>,
-        request: &SandboxRequest,
-        folder: &Path,
-        agent: &Agent,
-        secrets: Vec<String>,
-    ) -> Self {
-        let request = online_without_services(request).for_agent();
+    pub fn new(cluster: Arc<Cluster>, container: &ContainerRequest, secrets: Vec<String>) -> Self {
+        let agent = container.agent;
+        let request = online_without_services(container.sandbox).for_agent();
+        let mut lent_programs = BTreeMap::new();
+        if let Some(program) = container.program_to_lend() {
+            lent_programs.insert(program.name, program.file);
+        }
         let mut variables = request.command_variables();
         variables.retain(|name, _| !secrets.contains(name));
         let exec = PodExec {
             context: request.spec.kubernetes.context.clone(),
             namespace: cluster.namespace.name.clone(),
             job_uid: String::new(),
-            folder: folder.into(),
+            folder: container.folder.0.clone(),
             declared: declared_variables(agent, &variables),
             withheld: withheld_variables(agent, &secrets),
             variables,
-            lent_programs: BTreeMap::new(),
+            lent_programs,
             board: None,
             can_resume: agent.adapter != Adapter::Script,
         };
@@ -72,52 +76,6 @@ impl AgentPod {
             retries: RetryBudget::new(&request).into(),
             request,
         }
-    }
-
-    /// Lends the host's file of a program, unless the image has one of that name.
-    pub fn lend(&mut self, name: &str, file: &Path) {
-        self.exec.lent_programs.insert(name.into(), file.into());
-    }
-
-    /// Returns the path that the board's socket has in the pod.
-    pub fn relay(&mut self, socket: PathBuf) -> &'static str {
-        self.exec.board = Some(socket);
-        BOARD_SOCKET
-    }
-
-    /// The variable by which the proxy finds the cluster.
-    pub fn access(&self) -> Result<(String, String)> {
-        Ok((SUBMITTER_VARIABLE.into(), self.submitter_as_json()?))
-    }
-
-    pub fn window(&self) -> WorkspaceReader {
-        WorkspaceReader {
-            job: Arc::downgrade(&self.job),
-            workspace: self.exec.call_folder().workspace(),
-        }
-    }
-
-    pub fn visit(&self) -> Result<PodExec> {
-        Ok(PodExec {
-            job_uid: running_pod(&self.job)?.job_uid,
-            ..self.exec.clone()
-        })
-    }
-
-    /// Starts the pod. Returns the values that it has from Secrets, so that they can be masked.
-    pub async fn open(&self) -> Result<Environment> {
-        let mut retries = self.retries.lock().await;
-        let launch = retries.retry(|| self.launch());
-        self.request.task_context.unless_stopped(launch).await
-    }
-
-    /// After a pause, starts another pod in place of one that was lost.
-    pub async fn replace(&self, reason: &str) -> Result<()> {
-        *lock(&self.job) = None;
-        let mut retries = self.retries.lock().await;
-        let launch = retries.retry_after(TransientError(reason.into()), || self.launch());
-        self.request.task_context.unless_stopped(launch).await?;
-        Ok(())
     }
 
     /// Starts a pod, and returns the values that it has from Secrets.
@@ -145,16 +103,65 @@ impl AgentPod {
     }
 }
 
-/// Reads the workspace while the agent is at work. It doesn't keep the pod alive.
-pub struct WorkspaceReader {
-    job: Weak<JobSlot>,
-    workspace: PathBuf,
+#[async_trait]
+impl AgentIsolation for AgentPod {
+    fn kind(&self) -> Isolation {
+        Isolation::Container
+    }
+
+    fn wrap(&self, argv: Vec<String>) -> Result<Vec<String>> {
+        let exec = PodExec {
+            job_uid: running_pod(&self.job)?.job_uid,
+            ..self.exec.clone()
+        };
+        proxy_command(PodExec::SUBCOMMAND, &exec, argv)
+    }
+
+    fn let_board_in(&mut self, socket: &Path) -> Result<PathBuf> {
+        let program = executable::running_path()?;
+        self.exec.lent_programs.insert("gatework".into(), program);
+        self.exec.board = Some(socket.into());
+        Ok(BOARD_SOCKET.into())
+    }
+
+    async fn open(&self) -> Result<IsolationVariables> {
+        let mut retries = self.retries.lock().await;
+        let launch = retries.retry(|| self.launch());
+        let secrets = self.request.task_context.unless_stopped(launch).await?;
+        let for_proxy = Environment::from([(SUBMITTER_VARIABLE.into(), self.submitter_as_json()?)]);
+        Ok(IsolationVariables { secrets, for_proxy })
+    }
+
+    async fn replace(&self, reason: &str) -> Result<()> {
+        *lock(&self.job) = None;
+        let mut retries = self.retries.lock().await;
+        let launch = retries.retry_after(TransientError(reason.into()), || self.launch());
+        self.request.task_context.unless_stopped(launch).await?;
+        Ok(())
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    fn workspace_reader(&self) -> Option<Box<dyn WorkspaceReader>> {
+        Some(Box::new(PodWorkspace {
+            job: Arc::downgrade(&self.job),
+            path: self.exec.call_folder().workspace(),
+        }))
+    }
 }
 
-impl WorkspaceReader {
-    pub async fn copy_into(&self, folder: PathBuf) -> Result<()> {
+struct PodWorkspace {
+    job: Weak<JobSlot>,
+    path: PathBuf,
+}
+
+#[async_trait]
+impl WorkspaceReader for PodWorkspace {
+    async fn copy_into(&self, folder: PathBuf) -> Result<()> {
         let pod = running_pod(&self.job.upgrade().unwrap_or_default())?;
-        download_workspace(&pod, &self.workspace, folder).await
+        download_workspace(&pod, &self.path, folder).await
     }
 }
 

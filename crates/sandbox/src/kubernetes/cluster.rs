@@ -220,7 +220,7 @@ impl Backend for Cluster {
         Ok(gate_pod::layer_file(request, id).is_file())
     }
 
-    fn is_local(&self) -> bool {
+    fn can_mount_host_folders(&self) -> bool {
         false
     }
 }

@@ -24,9 +24,6 @@ use anyhow::{Result, bail};
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::{Image, SandboxSpec};
 
-pub use self::access::credential_files;
-pub use self::agent_pod::{AgentPod, WorkspaceReader};
-pub use self::cluster::Cluster;
 pub use self::pod_exec::PodExec;
 pub use self::provider::KubernetesProvider;
 
@@ -35,7 +32,7 @@ pub use self::provider::KubernetesProvider;
 pub const IMAGE_VARIABLE: &str = "GATEWORK_KUBERNETES_IMAGE";
 
 /// The name of the image that a sandbox's pods run.
-pub fn image<'a>(spec: &'a SandboxSpec, environment: &'a Environment) -> Result<&'a str> {
+fn image<'a>(spec: &'a SandboxSpec, environment: &'a Environment) -> Result<&'a str> {
     if let Image::Named(name) = &spec.image {
         return Ok(name);
     }

@@ -70,7 +70,7 @@ impl PodExec {
 
     /// Runs a command in the pod with this process's variables, and returns its exit code. If the
     /// pod is to blame for a failure, a [`RemoteFailure`] in the call's folder says so.
-    pub async fn run(self, argv: Vec<String>) -> Result<i32> {
+    pub async fn run(&self, argv: &[String]) -> Result<i32> {
         let mut signals = StopSignals::listen()?;
         let folder = self.call_folder();
         // This is written first, since the proxy may be killed.
@@ -79,7 +79,7 @@ impl PodExec {
             is_transient: false,
         };
         killed_meanwhile.write(&folder)?;
-        match self.run_with_files(&argv, &mut signals).await {
+        match self.run_with_files(argv, &mut signals).await {
             Ok(code) => {
                 RemoteFailure::clear(&folder)?;
                 Ok(code)

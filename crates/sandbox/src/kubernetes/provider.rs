@@ -1,20 +1,25 @@
 //! Keeps a daemon's connections to clusters, and answers for Kubernetes before one is made.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use async_trait::async_trait;
 use gatework_core::environment::Environment;
-use gatework_core::pipeline::Placement;
-use gatework_core::record::Digest;
+use gatework_core::pipeline::{Agent, Placement, SandboxSpec};
+use gatework_core::record::{Digest, Toolchain};
 use gatework_core::sync::lock;
 
-use super::access::ClusterAccess;
+use super::access::{ClusterAccess, credential_files};
+use super::agent_pod::AgentPod;
 use super::cluster::{Cluster, IMAGE_MAX_AGE, probe_key};
 use super::job::JobOwner;
-use crate::SandboxRequest;
+use crate::agent::{AgentIsolation, ContainerRequest, is_passed};
+use crate::backend::BackendProvider;
 use crate::keyed_mutex::KeyedMutex;
+use crate::{Backend, ProgressCallback, SandboxRequest};
 
 /// A command waits this long to learn an image's id. After that, the image counts as unknown.
 const IMAGE_ID_TIMEOUT: Duration = Duration::from_secs(20);
@@ -41,8 +46,18 @@ impl KubernetesProvider {
         }
     }
 
+    /// A sandbox with no image for its pods is refused before the cluster is contacted.
+    async fn cluster_for_pods(
+        &self,
+        spec: &SandboxSpec,
+        environment: &Environment,
+    ) -> Result<Arc<Cluster>> {
+        super::image(spec, environment)?;
+        self.cluster(&spec.kubernetes, environment).await
+    }
+
     /// The first connection to a namespace removes the Jobs that earlier daemons left there.
-    pub async fn cluster(
+    async fn cluster(
         &self,
         placement: &Placement,
         environment: &Environment,
@@ -72,7 +87,7 @@ impl KubernetesProvider {
     }
 
     /// The id that the sandbox's image has on a node now, if a pod can tell in time.
-    pub async fn image_id(&self, request: &SandboxRequest) -> Option<String> {
+    async fn image_id(&self, request: &SandboxRequest) -> Option<String> {
         let key = probe_key(request).ok()?;
         let last_failure = lock(&self.failed_probes).get(&key).copied();
         if last_failure.is_some_and(|time| time.elapsed() < IMAGE_MAX_AGE) {
@@ -88,15 +103,92 @@ impl KubernetesProvider {
         lock(&self.failed_probes).insert(key, Instant::now());
         None
     }
+}
 
-    pub fn expire_image_ids(&self) {
+#[async_trait]
+impl BackendProvider for KubernetesProvider {
+    async fn connect(
+        &self,
+        spec: &SandboxSpec,
+        environment: &Environment,
+    ) -> Result<Arc<dyn Backend>> {
+        Ok(self.cluster_for_pods(spec, environment).await?)
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    fn access_files(&self, environment: &Environment) -> Vec<PathBuf> {
+        credential_files(environment)
+    }
+
+    fn runs_images(&self) -> bool {
+        true
+    }
+
+    async fn image_ids(&self, request: &SandboxRequest) -> BTreeMap<String, String> {
+        match self.image_id(request).await {
+            Some(id) => BTreeMap::from([(Toolchain::IMAGE.into(), id)]),
+            None => BTreeMap::new(),
+        }
+    }
+
+    fn expire_image_ids(&self) {
         lock(&self.failed_probes).clear();
         for cluster in lock(&self.connections).values() {
             cluster.expire_image_ids();
         }
     }
 
-    pub async fn shut_down(&self) {
+    async fn agent_container(
+        &self,
+        request: &ContainerRequest<'_>,
+        _progress: ProgressCallback<'_>,
+    ) -> Result<Box<dyn AgentIsolation>> {
+        let SandboxRequest {
+            spec, environment, ..
+        } = request.sandbox;
+        let cluster = self.cluster_for_pods(spec, environment).await?;
+        let secrets = self.supplied_secrets(request.agent, spec);
+        Ok(Box::new(AgentPod::new(cluster, request, secrets)))
+    }
+
+    fn supplied_secrets(&self, agent: &Agent, spec: &SandboxSpec) -> Vec<String> {
+        let names = spec.kubernetes.secrets.keys();
+        names
+            .filter(|name| is_passed(agent, name) && !agent.env.contains_key(*name))
+            .cloned()
+            .collect()
+    }
+
+    fn explain_missing_secret(
+        &self,
+        name: &str,
+        agent: &Agent,
+        spec: &SandboxSpec,
+    ) -> Option<String> {
+        if !spec.kubernetes.secrets.contains_key(name) {
+            return None;
+        }
+        Some(format!(
+            "{name} is not set, and agent `{}` gets it from `secrets` only in a pod, with `isolation: container`",
+            agent.name
+        ))
+    }
+
+    async fn remove_remote_leftovers(&self, specs: &[&SandboxSpec], environment: &Environment) {
+        let mut placements: Vec<&Placement> = specs.iter().map(|spec| &spec.kubernetes).collect();
+        placements.dedup();
+        for placement in placements {
+            // The first connection to a namespace removes its leftovers.
+            if let Err(error) = self.cluster(placement, environment).await {
+                tracing::warn!("can't remove the last daemon's Jobs yet: {error:#}");
+            }
+        }
+    }
+
+    async fn shut_down(&self) {
         self.owner.finish_removals().await;
     }
 }

@@ -24,7 +24,7 @@ use crate::signals::{StopSignal, StopSignals};
 
 /// What the proxy is told. It travels as an argument, so it holds no value of the submitter's.
 #[derive(Serialize, Deserialize)]
-pub struct AgentContainer {
+pub struct ContainerExec {
     pub(super) endpoint: Endpoint,
     #[serde(rename = "instance")]
     pub(super) owner: String,
@@ -37,17 +37,17 @@ pub struct AgentContainer {
     pub(super) variables: Environment,
 }
 
-impl AgentContainer {
+impl ContainerExec {
     pub const SUBCOMMAND: &str = "contain";
 
     /// Runs a command in a new container, with this process's variables and working folder. Returns
     /// its exit code.
-    pub async fn run(self, argv: Vec<String>) -> Result<i32> {
+    pub async fn run(&self, argv: &[String]) -> Result<i32> {
         let docker = self.endpoint.connect().await?;
         let signals = StopSignals::listen()?;
         let container = Container::with_random_name(&docker, "gatework-agent");
         container.create(self.container_config()).await?;
-        let code = self.run_in(&container, &argv, signals).await;
+        let code = self.run_in(&container, argv, signals).await;
         container.remove().await;
         code
     }
