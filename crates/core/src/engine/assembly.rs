@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::command::count_gates;
 use super::goal::{Actor, JobKey};
 use super::review::WorkToReview;
-use super::survey::assembly_key;
+use super::staleness::assembly_key;
 use super::turn::{GoalStep, Wait};
 use super::{Question, TreeQuestion, Work};
 use crate::plan::Subject;

@@ -6,25 +6,20 @@ use std::sync::Arc;
 use super::assembly::AssemblyOutcome;
 use super::goal::{Actor, JobKey, Queues};
 use super::turn::GoalStep;
-use super::{Effect, Event, Question, Refusal, Replanned};
+use super::{Effect, Event, NoopRun, Question, Refusal, Replanned, RunInputs, StalenessUpdate};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Base, Cause, Digest, GoalState, NodeName, NodeState, Origin, Status, Tally, Toolchains, Verdict,
+    Cause, Digest, GoalState, NodeName, NodeState, Origin, Status, Tally, Verdict,
 };
 
 pub struct Run {
     pub origin: Origin,
-    pub definition: Digest,
-    pub plan: Arc<Plan>,
-    pub base: Base,
-    pub toolchains: Toolchains,
+    pub inputs: RunInputs,
     pub fresh: FreshAttempts,
     /// The nodes whose landed work the base has lost altogether, and that are to do it again.
     pub reverted: Vec<NodeName>,
     /// Verify again, but call no agent.
     pub refresh: bool,
-    /// Record the run, but do nothing: the goal that it comes after isn't ready.
-    pub hold: Option<Status<GoalState>>,
     /// How long each node's agents took in an earlier goal of the same pipeline, in milliseconds.
     pub durations: HashMap<NodeName, u64>,
 }
@@ -37,29 +32,17 @@ pub enum FreshAttempts {
     None,
 }
 
-/// What a survey found, in words.
-#[derive(Clone, Debug, PartialEq)]
-pub struct StalenessUpdate {
-    /// Of the goal that was surveyed.
-    pub revision: u32,
-    pub seen: Digest,
-    pub broken: Option<String>,
-    /// Only those that change.
-    pub nodes: Vec<(NodeName, Status<NodeState>)>,
-    pub goal: Status<GoalState>,
-}
-
 impl GoalStep<'_> {
     pub fn apply(&mut self, event: Event) -> Result<(), Refusal> {
         match event {
             Event::Run(run) => self.run(*run)?,
-            Event::Confirm(_) => return Err(Refusal::of_confirmation()),
+            Event::NoopRun(_) => return Err(NoopRun::refusal()),
             Event::Resume => self.resume(),
             Event::Park(status) => self.park(status),
             Event::Cancel => self.cancel()?,
             Event::Approve { node, patch } => self.approve(&node, patch)?,
             Event::Reject { node, reason } => self.send_back(&node, reason)?,
-            Event::Surveyed(marks) => self.mark(*marks),
+            Event::StalenessUpdated(marks) => self.mark(*marks),
             Event::Landed => self.land()?,
             Event::PartlyLanded(nodes) => self.land_part(&nodes),
             Event::Ruled(ruling) => self.rule(ruling),
@@ -81,17 +64,14 @@ impl GoalStep<'_> {
         }
         let record = &self.goal.record;
         let state = record.status.state;
-        let same = record.definition == run.definition
-            && record.base == run.base
-            && record.toolchains == run.toolchains
-            && record.refresh == run.refresh;
+        let same = run.inputs.match_last_run(record) && record.refresh == run.refresh;
         if state != GoalState::Running || !same || record.run == 0 {
             let record = &mut self.goal.record;
             (record.run, record.started) = (record.run + 1, self.now);
         }
         self.release_all();
         if !same {
-            self.replace_plan(run.plan, false);
+            self.replace_plan(run.inputs.plan, false);
         }
         run.reverted.iter().for_each(|name| self.take_back(name));
         for index in 0..self.goal.nodes.len() {
@@ -111,12 +91,13 @@ impl GoalStep<'_> {
             }
         }
         let record = &mut self.goal.record;
-        (record.origin, record.base, record.refresh) = (run.origin, run.base, run.refresh);
-        (record.definition, record.seen, record.broken) = (run.definition, run.definition, None);
-        record.toolchains = run.toolchains;
+        (record.origin, record.base, record.refresh) = (run.origin, run.inputs.base, run.refresh);
+        (record.definition, record.seen, record.broken) =
+            (run.inputs.definition, run.inputs.definition, None);
+        record.toolchains = run.inputs.toolchains;
         self.goal.durations = run.durations;
         self.restart();
-        if let Some(status) = run.hold {
+        if let Some(status) = run.inputs.hold {
             self.effects
                 .extend(self.goal.jobs.keys().copied().map(Effect::Stop));
             (self.goal.record.status, self.goal.active) = (status, false);

@@ -10,7 +10,7 @@ use super::goal::{Actor, LiveGoal};
 use super::turn::GoalStep;
 use super::{Answer, Effect, Engine, Event, JobOutcome, Question, TreeQuestion, Work};
 use crate::plan::Plan;
-use crate::record::{Cause, History, NodeState};
+use crate::record::{Cause, Digest, Evidence, History, NodeState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -28,14 +28,24 @@ pub enum WouldRun {
     Upstream,
 }
 
+/// What a forecast may look up. Neither method runs or changes anything.
+pub trait Lookups {
+    type Error;
+
+    fn answer(&mut self, question: TreeQuestion) -> Result<Answer, Self::Error>;
+
+    /// Returns the repository's latest evidence for a gate's key, from any goal.
+    fn latest_evidence(&mut self, key: Digest) -> Result<Option<Evidence>, Self::Error>;
+}
+
 /// Gives the events to a stored goal, the last of which begins a run. Returns what each node of
 /// that run's plan would do, in the plan's order.
-pub fn forecast<E>(
+pub fn forecast<L: Lookups>(
     history: History,
     stored_plan: Arc<Plan>,
     events: Vec<Event>,
-    mut answer: impl FnMut(TreeQuestion) -> Result<Answer, E>,
-) -> Result<Vec<WouldRun>, E> {
+    lookups: &mut L,
+) -> Result<Vec<WouldRun>, L::Error> {
     let id = history.goal.id.clone();
     let mut engine = Engine::new(usize::MAX);
     engine.load(history, stored_plan);
@@ -43,14 +53,23 @@ pub fn forecast<E>(
     while let Some(event) = events.pop_front() {
         for effect in engine.step(&id, event, 0).unwrap_or_default() {
             let Effect::Start(job) = effect else { continue };
-            let answer = match job.work {
-                Work::Ask(Question::Tree(question)) => answer(question)?,
-                Work::Ask(Question::Probe(_)) => Answer::Done,
+            let outcome = match job.work {
+                Work::Ask(Question::Tree(question)) => {
+                    JobOutcome::Answer(lookups.answer(question)?)
+                }
+                Work::Ask(Question::Probe(_)) => JobOutcome::Answer(Answer::Done),
+                Work::Gate(order) => {
+                    let latest = lookups.latest_evidence(order.key)?;
+                    match latest.and_then(|evidence| order.adopt(&job.plan, evidence)) {
+                        Some(evidence) => JobOutcome::Evidence(evidence.into()),
+                        None => continue,
+                    }
+                }
                 _ => continue,
             };
             events.push_back(Event::Done {
                 job: job.id,
-                outcome: JobOutcome::Answer(answer),
+                outcome,
             });
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::assembly::{Assembled, AssemblyOutcome};
 use super::pool::HeldLocks;
-use super::survey::changed_tools;
+use super::staleness::changed_tools;
 use super::{Answer, Effect, JobId, Question, Replanned, Run};
 use crate::plan::{Plan, Subject};
 use crate::record::{
@@ -121,10 +121,10 @@ impl LiveGoal {
         let goal = GoalRecord {
             id,
             origin: run.origin.clone(),
-            definition: run.definition,
-            seen: run.definition,
-            base: run.base,
-            toolchains: run.toolchains.clone(),
+            definition: run.inputs.definition,
+            seen: run.inputs.definition,
+            base: run.inputs.base,
+            toolchains: run.inputs.toolchains.clone(),
             run: 0,
             refresh: false,
             cancelling: false,
@@ -146,7 +146,7 @@ impl LiveGoal {
         };
         Self {
             saved: None,
-            ..Self::load(History::new(goal), run.plan.clone())
+            ..Self::load(History::new(goal), run.inputs.plan.clone())
         }
     }
 

@@ -6,7 +6,7 @@ use crate::pipeline::delegation::Delegated;
 use crate::plan::{Plan, Subject};
 use crate::record::{
     Attempt, Base, Call, CallBudget, CallOrder, Change, Digest, Evidence, Extent, Fault, GoalId,
-    Oid, Opinion, Step, View,
+    Oid, Opinion, Step, Toolchain, View,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -105,7 +105,7 @@ pub struct Fitted {
     pub view: View,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct GateOrder {
     pub subject: Subject,
     pub view: View,
@@ -116,6 +116,8 @@ pub struct GateOrder {
     pub attempt: Option<u32>,
     /// Whether the view is of several nodes' work put together.
     pub assembled: bool,
+    /// What the sandbox held when the run began, as far as that is known.
+    pub toolchain: Toolchain,
 }
 
 #[derive(Debug)]

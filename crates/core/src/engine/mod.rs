@@ -11,35 +11,43 @@ mod command;
 mod delegation;
 mod forecast;
 mod goal;
+mod idle_events;
+mod inputs;
 mod job;
 mod landing;
+mod landing_rules;
 mod node;
+mod noop_run;
 mod pool;
-mod rest;
 mod review;
+mod shared_verdict;
 #[cfg(test)]
 mod simulation;
-mod survey;
+mod staleness;
+mod staleness_update;
 mod turn;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use board::PersonAction;
-pub use command::{FreshAttempts, Run, StalenessUpdate};
-pub use forecast::{WouldRun, forecast};
+pub use command::{FreshAttempts, Run};
+pub use forecast::{Lookups, WouldRun, forecast};
 use goal::LiveGoal;
+pub use inputs::{Predecessor, RunInputs};
 pub use job::{
     Answer, Fitted, GateOrder, Job, JobId, JobOutcome, Question, Replanned, ReviewOrder,
     TreeQuestion, Work,
 };
+pub use landing_rules::{LandingAttempt, LandingStep, landing_waits_for};
+pub use noop_run::NoopRun;
 pub use pool::HeldLocks;
 use pool::SharedResources;
-pub use rest::NoopRun;
-pub use survey::{
-    Difference, NodeFreshness, Staleness, changed_tools_of_assembly, in_order, survey,
-};
+pub use staleness::{Difference, NodeFreshness, Staleness};
+pub use staleness_update::{StalenessReport, StalenessUpdate};
 use turn::GoalStep;
+pub use watch::{needs_watching, watch_reruns};
 
 use crate::plan::Plan;
 use crate::record::{
@@ -55,7 +63,7 @@ pub enum Event {
     /// Begins a run, and the goal if it is new.
     Run(Box<Run>),
     /// Stands in for a run that would find nothing to do.
-    Confirm(Box<NoopRun>),
+    NoopRun(Box<NoopRun>),
     /// Carries on with the present run, and tries again what was in trouble.
     Resume,
     /// Leaves a goal that has just been loaded idle until it is resumed.
@@ -70,7 +78,7 @@ pub enum Event {
         node: NodeName,
         reason: String,
     },
-    Surveyed(Box<StalenessUpdate>),
+    StalenessUpdated(Box<StalenessUpdate>),
     Landed,
     /// A person has taken the work of these nodes into the base, as by a cherry-pick.
     PartlyLanded(Vec<NodeName>),
@@ -131,6 +139,11 @@ impl Engine {
 
     pub fn has(&self, id: &GoalId) -> bool {
         self.goals.contains_key(id)
+    }
+
+    /// Lists the goals that the engine has. After `unload_idle`, these are the ones at work.
+    pub fn goal_ids(&self) -> impl Iterator<Item = &GoalId> {
+        self.goals.keys()
     }
 
     /// Takes in a stored goal, which does nothing until an event starts it.

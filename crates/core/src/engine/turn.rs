@@ -241,6 +241,14 @@ impl<'a> GoalStep<'a> {
             Site::Local => self.pool.free_gates -= 1,
         }
         let (run, assembled) = (self.goal.record.run, self.who == Actor::Assembly);
+        let sandbox = self.goal.plan.spec_hashes(subject).sandbox;
+        let toolchain = self
+            .goal
+            .record
+            .toolchains
+            .get(&sandbox)
+            .cloned()
+            .unwrap_or_default();
         let order = GateOrder {
             subject,
             view,
@@ -249,6 +257,7 @@ impl<'a> GoalStep<'a> {
             run,
             attempt,
             assembled,
+            toolchain,
         };
         Err(self.start(JobKey::Gate(key), Work::Gate(order), hold))
     }

@@ -11,6 +11,7 @@ mod goal;
 mod id;
 mod news;
 mod node;
+mod references;
 mod toolchain;
 mod usage;
 
@@ -30,6 +31,7 @@ pub use goal::{Base, Fix, GoalRecord, GoalState, Origin, Proof, Step, Tally, Ver
 pub use id::{Digest, GoalId, Millis, NodeName, Oid};
 pub use news::{GoalEvent, GoalEventKind};
 pub use node::{Acceptance, NodeRecord, NodeState, SpecHashes};
+pub use references::References;
 pub use toolchain::{ChangedTool, Toolchain, Toolchains};
 pub use usage::{Charge, Role, Session, Usage, dollars, rounded};
 

@@ -39,6 +39,20 @@ impl Toolchain {
         format!("service {name}")
     }
 
+    pub fn has_image(&self) -> bool {
+        self.0.contains_key(Self::IMAGE)
+    }
+
+    /// Whether the verdict is known to have been reached with these very parts, and with no others.
+    pub fn is_exactly_that_of(&self, verdict: &Verdict) -> bool {
+        let has_same_image = self
+            .0
+            .get(Self::IMAGE)
+            .is_none_or(|image| verdict.image.as_ref() == Some(image));
+        let other_parts = self.0.iter().filter(|(part, _)| *part != Self::IMAGE);
+        !self.0.is_empty() && has_same_image && other_parts.eq(verdict.toolchain.0.iter())
+    }
+
     /// Only a part that is known on both sides can differ.
     pub fn changes_since(&self, verdict: &Verdict) -> impl Iterator<Item = ChangedTool> {
         self.0.iter().filter_map(|(part, new)| {
@@ -58,5 +72,16 @@ impl Toolchain {
 impl FromIterator<(String, String)> for Toolchain {
     fn from_iter<I: IntoIterator<Item = (String, String)>>(parts: I) -> Self {
         Self(Arc::new(parts.into_iter().collect()))
+    }
+}
+
+/// Says what happened to the part, as a clause.
+impl std::fmt::Display for ChangedTool {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.part.as_str() {
+            Toolchain::IMAGE => f.write_str("its image was replaced"),
+            Toolchain::PROGRAMS => f.write_str("the programs on its sandbox's PATH changed"),
+            part => write!(f, "its {part} changed"),
+        }
     }
 }

@@ -269,7 +269,9 @@ impl Machine {
                 self.jobs.insert(id, job);
                 return self.charge(&goal, &call_budget);
             }
-            (Work::Gate(order), _) => JobOutcome::Evidence(self.gate(&job.plan, *order).into()),
+            (Work::Gate(order), _) => {
+                JobOutcome::Evidence(self.gate(&job.plan, order.clone()).into())
+            }
             (Work::Ask(Question::Tree(question)), _) => {
                 JobOutcome::Answer(self.trees.answer(&job.plan, question.clone()))
             }

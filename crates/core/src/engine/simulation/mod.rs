@@ -14,10 +14,11 @@ use machine::Machine;
 use world::{Files, HIDDEN, PROTECTED, SPECS, Spec, Trees};
 
 use super::{
-    Event, FreshAttempts, NodeFreshness, Replanned, Run, Staleness, StalenessUpdate, WouldRun,
-    forecast, survey,
+    Answer, Event, FreshAttempts, LandingAttempt, LandingStep, Lookups, Replanned, Run, RunInputs,
+    Staleness, StalenessReport, TreeQuestion, WouldRun, forecast,
 };
-use crate::record::{Base, Cause, GoalId, GoalState, NodeName, NodeState, Origin, Status};
+use crate::plan::Plan;
+use crate::record::{Base, Digest, Evidence, GoalId, GoalState, NodeName, NodeState, Origin};
 
 const SEEDS: u64 = 1000;
 
@@ -223,19 +224,25 @@ impl User {
         machine.send(&self.goal, Event::Run(run.into()));
     }
 
-    fn next_run(&self, machine: &mut Machine, fresh: FreshAttempts, refresh: bool) -> Run {
+    fn inputs(&self, machine: &mut Machine) -> RunInputs {
         let Replanned { definition, plan } = self.plan(machine);
-        Run {
-            durations: Default::default(),
-            origin: Origin::default(),
+        RunInputs {
             definition,
             plan,
             base: self.base,
             toolchains: Default::default(),
+            hold: None,
+        }
+    }
+
+    fn next_run(&self, machine: &mut Machine, fresh: FreshAttempts, refresh: bool) -> Run {
+        Run {
+            durations: Default::default(),
+            origin: Origin::default(),
+            inputs: self.inputs(machine),
             fresh,
             reverted: Vec::new(),
             refresh,
-            hold: None,
         }
     }
 
@@ -245,13 +252,17 @@ impl User {
             return;
         };
         let run = self.next_run(machine, FreshAttempts::All, false);
-        let (plan, stored_plan) = (run.plan.clone(), machine.plan_of(&self.goal));
-        let answer = |question| Ok::<_, Infallible>(machine.trees.answer(&plan, question));
+        let plan = run.inputs.plan.clone();
+        let stored_plan = machine.plan_of(&self.goal);
+        let mut lookups = SimulatedLookups {
+            trees: &mut machine.trees,
+            plan: &plan,
+        };
         let foretold = forecast(
             before.clone(),
             stored_plan,
             vec![Event::Run(run.into())],
-            answer,
+            &mut lookups,
         )
         .unwrap();
         self.run(machine, FreshAttempts::All, false);
@@ -286,74 +297,34 @@ impl User {
     }
 
     fn survey(&self, machine: &mut Machine) -> Staleness {
-        let plan = self.plan(machine).plan;
+        let inputs = self.inputs(machine);
         let history = &machine.stored[&self.goal];
-        let answer = |question| Ok::<_, Infallible>(machine.trees.answer(&plan, question));
-        survey(
-            &plan,
-            &Default::default(),
-            self.base,
-            None,
-            &history.goal,
-            &history.nodes,
-            answer,
-        )
-        .unwrap()
+        let answer = |question| Ok::<_, Infallible>(machine.trees.answer(&inputs.plan, question));
+        Staleness::find(&inputs, &history.goal, &history.nodes, None, answer).unwrap()
     }
 
     /// As the daemon does when a file changes.
     fn mark(&self, machine: &mut Machine) {
         let history = machine.stored[&self.goal].clone();
-        if matches!(
-            history.goal.status.state,
-            GoalState::Running | GoalState::Landed
-        ) {
+        if !Staleness::applies_to(&history.goal) {
             return;
         }
-        let (
-            survey,
-            Replanned {
-                definition: seen,
-                plan,
-            },
-        ) = (self.survey(machine), self.plan(machine));
-        let nodes = plan
-            .nodes
-            .iter()
-            .zip(&survey.nodes)
-            .filter_map(|(node, finding)| {
-                let record = history
-                    .nodes
-                    .get(&node.name)
-                    .filter(|record| record.position.is_some())?;
-                let state = match (record.status.state, finding) {
-                    (NodeState::Stale, NodeFreshness::Fresh(_)) => NodeState::Accepted,
-                    (NodeState::Accepted, NodeFreshness::Stale(_)) => NodeState::Stale,
-                    _ => return None,
-                };
-                Some((node.name.clone(), Status::plain(state)))
-            });
-        let goal = match history.goal.status.state {
-            GoalState::Accepted | GoalState::Stale if survey.is_current => {
-                Status::plain(GoalState::Accepted)
-            }
-            GoalState::Accepted => Status::because(GoalState::Stale, Cause::Changed, "changed"),
-            _ => history.goal.status.clone(),
+        let report = StalenessReport {
+            staleness: &self.survey(machine),
+            inputs: &self.inputs(machine),
+            goal: &history.goal,
+            nodes: &history.nodes,
         };
-        let marks = StalenessUpdate {
-            revision: history.goal.revision,
-            seen,
-            broken: None,
-            nodes: nodes.collect(),
-            goal,
-        };
-        machine.send(&self.goal, Event::Surveyed(marks.into()));
+        let update = report.update(BTreeMap::new(), None);
+        machine.send(&self.goal, Event::StalenessUpdated(update.into()));
     }
 
     fn land(&mut self, machine: &mut Machine) {
-        if machine.state(&self.goal) != Some(GoalState::Accepted)
-            || !self.survey(machine).is_current
-        {
+        self.mark(machine);
+        let inputs = self.inputs(machine);
+        let step =
+            LandingAttempt::new(false).next_step(&machine.stored[&self.goal].goal, Some(&inputs));
+        if step != LandingStep::FastForward || !self.survey(machine).is_current {
             return;
         }
         let verified = machine.stored[&self.goal].goal.verified.clone().unwrap();
@@ -427,5 +398,22 @@ impl User {
             "4: it was called current, but a run had work to do"
         );
         machine.count(if is_current { "current" } else { "stale" });
+    }
+}
+
+struct SimulatedLookups<'a> {
+    trees: &'a mut Trees,
+    plan: &'a Plan,
+}
+
+impl Lookups for SimulatedLookups<'_> {
+    type Error = Infallible;
+
+    fn answer(&mut self, question: TreeQuestion) -> Result<Answer, Infallible> {
+        Ok(self.trees.answer(self.plan, question))
+    }
+
+    fn latest_evidence(&mut self, _key: Digest) -> Result<Option<Evidence>, Infallible> {
+        Ok(None)
     }
 }

@@ -5,24 +5,13 @@ use std::collections::BTreeMap;
 
 use super::goal::is_news;
 use super::{Effect, Event, Refusal, StalenessUpdate};
-use crate::record::{
-    GoalRecord, GoalState, Millis, NodeName, NodeRecord, NodeState, Origin, Row, Status, Tally,
-};
-
-/// A run of an accepted goal, for which a survey has found that everything still holds.
-pub struct NoopRun {
-    /// Of the goal that was surveyed.
-    pub revision: u32,
-    pub origin: Origin,
-    pub nodes: u32,
-    pub notifies: bool,
-}
+use crate::record::{GoalRecord, Millis, NodeName, NodeRecord, NodeState, Row, Status};
 
 impl Event {
     pub fn needs_no_history(&self) -> bool {
         matches!(
             self,
-            Self::Surveyed(_) | Self::Notified(_) | Self::Confirm(_)
+            Self::StalenessUpdated(_) | Self::Notified(_) | Self::NoopRun(_)
         )
     }
 
@@ -34,7 +23,7 @@ impl Event {
         now: Millis,
     ) -> Result<Vec<Effect>, Refusal> {
         let (mut record, mut effects, is_run) =
-            (old.clone(), Vec::new(), matches!(self, Self::Confirm(_)));
+            (old.clone(), Vec::new(), matches!(self, Self::NoopRun(_)));
         let mut save = |row, news| {
             effects.push(Effect::Save {
                 goal: old.id.clone(),
@@ -43,7 +32,7 @@ impl Event {
             })
         };
         match self {
-            Self::Surveyed(marks) => {
+            Self::StalenessUpdated(marks) => {
                 for (name, status) in marks.apply(&mut record) {
                     if let Some(node) = nodes.get(&name).filter(|node| node.status != status) {
                         save(
@@ -61,7 +50,7 @@ impl Event {
                 }
             }
             Self::Notified(notice) => record.notified = notice,
-            Self::Confirm(confirmation) => confirmation.apply(&mut record, now)?,
+            Self::NoopRun(confirmation) => confirmation.apply(&mut record, now)?,
             _ => unreachable!("any other event needs the goal's history"),
         }
         if record != old {
@@ -80,32 +69,5 @@ impl StalenessUpdate {
         }
         (record.status, record.seen, record.broken) = (self.goal, self.seen, self.broken);
         self.nodes
-    }
-}
-
-impl NoopRun {
-    fn apply(self, record: &mut GoalRecord, now: Millis) -> Result<(), Refusal> {
-        let holds = record.revision == self.revision && record.status.state == GoalState::Accepted;
-        let gates = record
-            .verified
-            .as_ref()
-            .filter(|_| holds)
-            .ok_or_else(Refusal::of_confirmation)?
-            .gates;
-        record.tally = Tally {
-            calls: 0,
-            gates: 0,
-            reused_calls: self.nodes,
-            reused_gates: gates,
-        };
-        (record.origin, record.started, record.ended) = (self.origin, now, Some(now));
-        record.notices += u32::from(self.notifies);
-        Ok(())
-    }
-}
-
-impl Refusal {
-    pub(super) fn of_confirmation() -> Self {
-        Self("the goal has moved on since it was surveyed".into())
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::node::input_question;
-use super::{Answer, TreeQuestion};
+use super::{Answer, RunInputs, TreeQuestion};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Acceptance, Base, Change, ChangedTool, Digest, Fault, Fix, GoalRecord, NodeName, NodeRecord,
-    NodeState, Outdated, Toolchains, Verdict, Verified, View,
+    Acceptance, Base, Cause, Change, ChangedTool, Digest, Fault, Fix, GoalRecord, GoalState,
+    NodeName, NodeRecord, NodeState, Outdated, Toolchains, Verdict, Verified, View,
 };
 
 pub struct Staleness {
@@ -18,6 +18,52 @@ pub struct Staleness {
 }
 
 impl Staleness {
+    /// Holds what the goal has accepted against the inputs, without running anything.
+    ///
+    /// `moved` is a short cut, for when `may_skip_nodes` allows it: the paths in which the base of
+    /// `inputs` differs from that of the last run. A node that none of them concerns is passed over.
+    pub fn find<E>(
+        inputs: &RunInputs,
+        goal: &GoalRecord,
+        records: &BTreeMap<NodeName, NodeRecord>,
+        moved: Option<&[Vec<u8>]>,
+        answer: impl FnMut(TreeQuestion) -> Result<Answer, E>,
+    ) -> Result<Self, E> {
+        survey(
+            &inputs.plan,
+            &inputs.toolchains,
+            inputs.base,
+            moved,
+            goal,
+            records,
+            answer,
+        )
+    }
+
+    /// Whether the goal's files may have changed under it. A running goal looks for itself, a landed
+    /// one is finished, and one that waits for another goal has no inputs yet.
+    pub fn applies_to(goal: &GoalRecord) -> bool {
+        !matches!(goal.status.state, GoalState::Running | GoalState::Landed)
+            && goal.status.cause != Some(Cause::After)
+    }
+
+    /// Whether every acceptance of the goal was made by its last run, and under the plan of `inputs`.
+    pub fn may_skip_nodes(inputs: &RunInputs, goal: &GoalRecord) -> bool {
+        let is_of_one_run = match goal.status.state {
+            GoalState::Accepted => true,
+            // A refresh that stopped short leaves acceptances of other runs.
+            GoalState::Stale => !goal.refresh,
+            _ => false,
+        };
+        is_of_one_run && inputs.definition == goal.definition
+    }
+
+    /// Whether a run would call no agent and ask no gate. `reverted` lists the nodes whose landed work
+    /// the base has lost.
+    pub fn leaves_nothing_to_run(&self, goal: &GoalRecord, reverted: &[NodeName]) -> bool {
+        self.is_current && goal.status.state != GoalState::Running && reverted.is_empty()
+    }
+
     pub fn agrees_with(&self, other: &Self) -> bool {
         let agree = |pair: (&NodeFreshness, &NodeFreshness)| {
             matches!(pair, (&NodeFreshness::Fresh(_), &NodeFreshness::Fresh(_))) || pair.0 == pair.1
@@ -60,9 +106,7 @@ pub enum Difference {
     Approval,
 }
 
-/// `moved` is a short cut, for a goal whose acceptances were all made under this plan: the paths in
-/// which `base` differs from theirs. A node that none of those concerns is not worked out again.
-pub fn survey<E>(
+fn survey<E>(
     plan: &Plan,
     toolchains: &Toolchains,
     base: Base,

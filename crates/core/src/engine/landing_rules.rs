@@ -1,0 +1,90 @@
+//! Decides whether a goal may land, and what `land` must do next.
+
+use super::RunInputs;
+use crate::record::{GoalRecord, GoalState};
+
+/// How often `--refresh` verifies again for a base that keeps moving.
+const MAX_REFRESHES: usize = 5;
+/// Each refresh takes a step and so does the fast-forward after it. A first fast-forward may fail too.
+const MAX_STEPS: usize = 2 * MAX_REFRESHES + 2;
+
+/// The state of one request to land a goal.
+pub struct LandingAttempt {
+    may_refresh: bool,
+    refreshes: usize,
+    steps: usize,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum LandingStep {
+    /// Move the base branch to the verified commit. If the base has moved, ask for another step.
+    FastForward,
+    /// The goal has landed before, so only a landing that was taken back is made again.
+    LandAgain,
+    /// Verify the goal on the present inputs with no agent, and then ask for another step.
+    Refresh,
+    /// The goal may not land, for this reason.
+    Refuse(String),
+    /// Trouble with the environment kept a refresh from reaching a verdict.
+    Fail(String),
+}
+
+impl LandingAttempt {
+    pub fn new(may_refresh: bool) -> Self {
+        Self {
+            may_refresh,
+            refreshes: 0,
+            steps: 0,
+        }
+    }
+
+    /// The goal's status must be up to date with `inputs`, which is None if it can't run at all.
+    pub fn next_step(&mut self, goal: &GoalRecord, inputs: Option<&RunInputs>) -> LandingStep {
+        let id = &goal.id;
+        self.steps += 1;
+        if self.steps > MAX_STEPS {
+            return LandingStep::Refuse(format!("{id} was not landed: its base keeps moving"));
+        }
+        let reason = match &goal.status.reason {
+            Some(reason) => format!(" ({reason})"),
+            None => String::new(),
+        };
+        match goal.status.state {
+            GoalState::Landed => LandingStep::LandAgain,
+            GoalState::Accepted => LandingStep::FastForward,
+            GoalState::Stale if !self.may_refresh => LandingStep::Refuse(format!(
+                "{id} is stale{reason}; `--refresh` verifies it again first"
+            )),
+            GoalState::Stale => {
+                let Some(inputs) = inputs.filter(|_| self.refreshes < MAX_REFRESHES) else {
+                    return LandingStep::Refuse(format!("{id} is stale{reason}"));
+                };
+                if self.refreshes > 0 && inputs.match_last_run(goal) {
+                    return LandingStep::Refuse(format!(
+                        "{id} needs an agent{reason}; run it again"
+                    ));
+                }
+                self.refreshes += 1;
+                LandingStep::Refresh
+            }
+            GoalState::Error if self.refreshes > 0 => {
+                LandingStep::Fail(format!("{id} could not be verified again{reason}"))
+            }
+            state => LandingStep::Refuse(format!(
+                "{id} is {}{reason}; only an accepted goal lands",
+                state.name()
+            )),
+        }
+    }
+}
+
+/// Says why a goal can't land before the goal that it comes after, if it can't.
+pub fn landing_waits_for(goal: &GoalRecord, earlier: &GoalRecord) -> Option<String> {
+    if earlier.status.state == GoalState::Landed {
+        return None;
+    }
+    Some(format!(
+        "{} comes after {}; land that first",
+        goal.id, earlier.id
+    ))
+}

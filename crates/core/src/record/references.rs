@@ -1,0 +1,273 @@
+//! Finds what records refer to, so that `gc` keeps it.
+//!
+//! Each record is taken apart field by field, with no `..`. A field that is added later then fails
+//! to compile here until somebody has said whether it refers to anything.
+
+use std::collections::HashSet;
+
+use super::{
+    Acceptance, Attempt, Base, Call, Change, Digest, Evidence, Fault, GoalRecord, MemoryUse,
+    NodeRecord, Oid, Proof, SpecHashes, Step, Verdict, Verified, View,
+};
+
+/// All that some records of one goal refer to.
+#[derive(Debug, Default)]
+pub struct References {
+    pub objects: HashSet<Oid>,
+    /// The hashes of stored definitions, tasks, contracts and sandboxes.
+    pub documents: HashSet<Digest>,
+    /// The ids of evidence.
+    pub evidence: HashSet<String>,
+}
+
+impl References {
+    pub fn add_goal(&mut self, goal: &GoalRecord) {
+        let GoalRecord {
+            definition,
+            seen,
+            base,
+            fault,
+            verified,
+            id: _,
+            origin: _,
+            toolchains: _,
+            run: _,
+            refresh: _,
+            cancelling: _,
+            status: _,
+            broken: _,
+            fixes: _,
+            revision: _,
+            landings: _,
+            charges: _,
+            binding_decisions: _,
+            is_overruled: _,
+            tally: _,
+            notices: _,
+            notified: _,
+            started: _,
+            ended: _,
+        } = goal;
+        self.documents.extend([definition, seen]);
+        self.add_base(base);
+        self.add_fault(fault);
+        if let Some(verified) = verified {
+            self.add_verified(verified);
+        }
+    }
+
+    pub fn add_node(&mut self, node: &NodeRecord) {
+        let NodeRecord {
+            fault,
+            call,
+            unfinished,
+            landed_in,
+            acceptance,
+            position: _,
+            parent: _,
+            agent: _,
+            status: _,
+            attempts: _,
+            granted: _,
+            settled: _,
+            calls: _,
+            answered: _,
+            head: _,
+            retired: _,
+            landed: _,
+            objection: _,
+            refused: _,
+            delivered: _,
+            pending: _,
+            approved: _,
+            plan: _,
+            passed: _,
+            saved: _,
+        } = node;
+        self.add_fault(fault);
+        if let Some(call) = call {
+            self.add_call(call);
+        }
+        if let Some(attempt) = unfinished {
+            self.add_attempt(attempt);
+        }
+        if let Some(change) = landed_in {
+            self.add_change(change);
+        }
+        if let Some(acceptance) = acceptance {
+            self.add_acceptance(acceptance);
+        }
+    }
+
+    pub fn add_attempt(&mut self, attempt: &Attempt) {
+        let Attempt {
+            call,
+            output,
+            fault,
+            recall,
+            patch: _,
+            stat: _,
+            handoff: _,
+            bad_handoff: _,
+            dropped: _,
+            left_out: _,
+            plan: _,
+            call_activity: _,
+            started: _,
+            ended: _,
+        } = attempt;
+        self.add_call(call);
+        self.objects.insert(*output);
+        self.add_fault(fault);
+        let MemoryUse { failure, hits: _ } = recall;
+        if let Some((_, tree)) = failure {
+            self.objects.insert(*tree);
+        }
+    }
+
+    pub fn add_evidence(&mut self, evidence: &Evidence) {
+        let Evidence {
+            verdict,
+            view,
+            contract,
+            sandbox,
+            node: _,
+            extent: _,
+            ran_in: _,
+            checks: _,
+            earlier: _,
+            started: _,
+            ended: _,
+        } = evidence;
+        self.add_verdict(verdict);
+        self.add_view(view);
+        self.documents.extend([contract, sandbox]);
+    }
+
+    pub fn add_proof(&mut self, proof: &Proof) {
+        let Proof { steps, evidence } = proof;
+        self.evidence.extend(evidence.iter().cloned());
+        for step in steps {
+            let Step {
+                change,
+                evidence,
+                node: _,
+                attempt: _,
+                fix: _,
+                landed: _,
+            } = step;
+            self.add_change(change);
+            self.evidence.insert(evidence.clone());
+        }
+    }
+
+    fn add_verified(&mut self, verified: &Verified) {
+        let Verified {
+            commit,
+            tree,
+            base,
+            definition,
+            verdict,
+            key: _,
+            opinions: _,
+            gates: _,
+        } = verified;
+        self.objects.extend([commit, tree]);
+        self.add_base(base);
+        self.documents.insert(*definition);
+        if let Some(verdict) = verdict {
+            self.add_verdict(verdict);
+        }
+    }
+
+    fn add_acceptance(&mut self, acceptance: &Acceptance) {
+        let Acceptance {
+            artifact,
+            change,
+            view,
+            spec_hashes,
+            verdict,
+            attempt: _,
+            patch: _,
+            stat: _,
+            opinions: _,
+            reads: _,
+        } = acceptance;
+        self.add_change(artifact);
+        self.add_change(change);
+        self.add_view(view);
+        self.add_spec_hashes(spec_hashes);
+        self.add_verdict(verdict);
+    }
+
+    fn add_call(&mut self, call: &Call) {
+        let Call {
+            base,
+            input,
+            view,
+            spec_hashes,
+            serial: _,
+            attempt: _,
+            run: _,
+            agent: _,
+            repair: _,
+            is_over_budget: _,
+        } = call;
+        self.objects.extend([base, input]);
+        self.add_view(view);
+        self.add_spec_hashes(spec_hashes);
+    }
+
+    fn add_verdict(&mut self, verdict: &Verdict) {
+        let Verdict {
+            id,
+            fault,
+            key: _,
+            run: _,
+            offered: _,
+            image: _,
+            toolchain: _,
+            tests: _,
+            flaky: _,
+        } = verdict;
+        self.evidence.insert(id.clone());
+        self.add_fault(fault);
+    }
+
+    fn add_fault(&mut self, fault: &Option<Fault>) {
+        if let Some(id) = fault.as_ref().and_then(Fault::evidence) {
+            self.evidence.insert(id.into());
+        }
+    }
+
+    fn add_view(
+        &mut self,
+        View {
+            open,
+            full,
+            removed,
+        }: &View,
+    ) {
+        self.objects.insert(*open);
+        self.objects.extend(full.iter().chain(removed));
+    }
+
+    fn add_spec_hashes(
+        &mut self,
+        SpecHashes {
+            task,
+            contract,
+            sandbox,
+        }: &SpecHashes,
+    ) {
+        self.documents.extend([task, contract, sandbox]);
+    }
+
+    fn add_change(&mut self, Change { from, to }: &Change) {
+        self.objects.extend([from, to]);
+    }
+
+    fn add_base(&mut self, Base { commit, tree }: &Base) {
+        self.objects.extend([commit, tree]);
+    }
+}
