@@ -1,472 +1,338 @@
-//! The assembly: all artifacts on the base, verified again, with a failure traced to its culprit.
+//! Puts the artifacts of all nodes onto the base, and verifies the result. A failure goes to `repair`,
+//! and a pass to `publish`.
 
 use std::sync::Arc;
 
-use super::command::count_gates;
-use super::goal::{Actor, JobKey};
+use super::acceptance_rules::{needs_approval, reads_still_hold};
+use super::job_requests::JobKey;
+use super::queues::Actor;
 use super::review::WorkToReview;
-use super::staleness::assembly_key;
-use super::turn::{GoalStep, Wait};
-use super::{Question, TreeQuestion, Work};
+use super::step::{GoalStep, Wait};
+use super::{Effect, TreeQuestion};
 use crate::plan::Subject;
 use crate::record::{
-    Attempt, Base, Cause, Change, Digest, Extent, Fault, GoalState, NodeState, Oid, Opinion, Proof,
-    Repair, Row, Status, Step, Verdict, Verified, View,
+    Attempt, Cause, Change, Digest, Extent, Fault, Fix, GoalState, Oid, Opinion, Status, Verdict,
+    View,
 };
 
-pub struct Assembled {
-    tree: Oid,
-    /// Each node's artifact in the plan's order, then the fixes.
-    parts: Vec<Part>,
+/// The tree with everyone's work, and what it is made of.
+pub(super) struct Assembled {
+    pub tree: Oid,
+    /// Each node has one artifact here, in the plan's order.
+    pub artifacts: Vec<AssemblyPart>,
+    /// The fixes apply in order, after all the artifacts.
+    pub fixes: Vec<AssemblyPart>,
+    /// Each subject of `Plan::assembled` has its view of the tree here.
     views: Arc<[View]>,
 }
 
-struct Part {
-    node: usize,
-    attempt: Arc<Attempt>,
-    change: Change,
+/// One artifact or fix of an assembly.
+pub(super) struct AssemblyPart {
+    pub node: usize,
+    pub attempt: Arc<Attempt>,
+    /// This is the attempt's change, as it was fitted onto its input in this run.
+    pub change: Change,
 }
 
-pub enum AssemblyOutcome {
+pub(super) enum AssemblyOutcome {
     Published,
-    /// A failure that is no node's to mend.
+    /// The assembly failed, and no node is to blame.
     Failed(Fault),
-    /// By trouble, a budget or a refresh.
-    Held(Status<GoalState>),
+    /// An error, a spent budget or a refresh keeps the assembly from going on.
+    HeldUp(Status<GoalState>),
+}
+
+/// A check or a review that failed on the assembled tree.
+pub(super) struct AssemblyFailure {
+    pub subject: Subject,
+    pub fault: Fault,
+}
+
+impl Assembled {
+    pub fn parts(&self) -> impl Iterator<Item = &AssemblyPart> {
+        self.artifacts.iter().chain(&self.fixes)
+    }
 }
 
 impl GoalStep<'_> {
     pub fn move_assembly(&mut self) {
-        let is_repairing = self.goal.calls().next().is_some();
-        if self.goal.accepted < self.goal.nodes.len() || is_repairing || self.goal.ending.is_some()
-        {
+        let goal = &*self.goal;
+        let are_all_accepted = goal.accepted_nodes >= goal.nodes.len();
+        let is_being_repaired = goal.running_calls().next().is_some();
+        if !are_all_accepted || is_being_repaired || goal.assembly_outcome.is_some() {
             return;
         }
-        let held = |state, cause, reason| {
-            Some(AssemblyOutcome::Held(Status::because(state, cause, reason)))
-        };
-        self.goal.ending = match self.assemble() {
-            Ok(ending) => Some(ending),
-            Err(Wait::Trouble(trouble)) => held(GoalState::Error, Cause::Environment, trouble),
-            Err(Wait::Budget(reason)) => held(GoalState::Paused, Cause::Budget, reason),
-            Err(Wait::Refresh(reason)) => held(GoalState::Stale, Cause::Changed, reason),
-            Err(_) => None,
+        self.goal.assembly_outcome = match self.assemble() {
+            Ok(outcome) => Some(outcome),
+            Err(wait) => status_when_held_up(wait).map(AssemblyOutcome::HeldUp),
         };
     }
 
+    /// Has the assembly put together again, because what it is made of may have changed.
     pub fn forget_assembly(&mut self) {
-        (self.goal.assembled, self.goal.ending) = (None, None);
+        self.goal.assembled = None;
+        self.goal.assembly_outcome = None;
         self.goal.answers.remove(&JobKey::Seal);
-        if let Some((job, _)) = self.goal.pending.remove(&JobKey::Seal) {
-            self.effects.push(super::Effect::Stop(job));
+        if let Some(job) = self.goal.awaited.remove(&JobKey::Seal) {
+            self.effects.push(Effect::Stop(job.id));
         }
-        self.goal.queues.now.insert(Actor::Assembly);
+        self.goal.queues.ready.insert(Actor::Assembly);
     }
 
+    /// Like a node's `next_action`, this begins at the top each time that the assembly is woken.
     fn assemble(&mut self) -> Result<AssemblyOutcome, Wait> {
-        let assembled = match self.goal.assembled.clone() {
-            Some(assembled) => assembled,
-            None => match self.compose()? {
-                Ok(assembled) => self.goal.assembled.insert(assembled.into()).clone(),
-                Err(fault) => return Ok(AssemblyOutcome::Failed(fault)),
-            },
+        let assembled = match self.assembled_tree()? {
+            Ok(assembled) => assembled,
+            Err(fault) => return Ok(AssemblyOutcome::Failed(fault)),
         };
-        let verdicts = match self.verify(&assembled)? {
+        let verdicts = match self.verify_assembly(&assembled)? {
             Ok(verdicts) => verdicts,
-            Err((subject, fault)) => return self.mend(&assembled, subject, fault),
+            Err(failure) => return self.repair_assembly(&assembled, failure),
         };
-        let opinions = match self.review_assembly(&assembled, &verdicts)? {
+        if let Some(failure) = self.review_fixes(&assembled, &verdicts)? {
+            return self.repair_assembly(&assembled, failure);
+        }
+        let opinions = match self.review_whole_change(&assembled, &verdicts)? {
             Ok(opinions) => opinions,
-            Err((subject, fault)) => return self.mend(&assembled, subject, fault),
+            Err(failure) => return self.repair_assembly(&assembled, failure),
         };
         self.goal.record.fault = None;
-        self.await_approvals(&assembled)?;
-        self.publish(&assembled, &verdicts, opinions)
+        self.await_approval_of_fixes(&assembled)?;
+        self.publish(&assembled, &verdicts, opinions)?;
+        Ok(AssemblyOutcome::Published)
     }
 
-    /// Each fix is reviewed as its node's own work was, and then the whole change.
-    fn review_assembly(
-        &mut self,
-        assembled: &Assembled,
-        verdicts: &[Verdict],
-    ) -> Result<Result<Vec<Opinion>, (Subject, Fault)>, Wait> {
-        let (count, parts) = (self.goal.nodes.len(), &assembled.parts);
-        let fixes = parts[count..].iter().rev().map(|fix| {
-            (
-                Subject::Node(fix.node),
-                fix.attempt.number(),
-                std::slice::from_ref(fix),
-            )
-        });
-        let whole = self
-            .goal
-            .plan
-            .assembly
-            .is_some()
-            .then_some((Subject::Assembly, 0, &parts[..]));
-        let mut opinions = Vec::new();
-        for (later, (subject, attempt, parts)) in fixes.chain(whole).enumerate() {
-            let (at, made) = (
-                subject.node().unwrap_or(count),
-                parts.iter().filter(|part| part.attempt.plan.is_none()),
-            );
-            let work = WorkToReview {
-                subject,
-                attempt,
-                patch: Digest::of(made.clone().map(|part| part.attempt.patch)),
-                changes: made.map(|part| part.attempt.change()).collect(),
-                view: assembled.views[at],
-                verdict: &verdicts[at],
-            };
-            match self.review(&work)? {
-                Ok(given) if subject == Subject::Assembly => opinions = given,
-                Ok(_) => {}
-                // Only the last fix can be carried on, so this one becomes that.
-                Err(_) if subject != Subject::Assembly && later > 0 => {
-                    let fixes = &mut self.goal.record.fixes;
-                    let at = fixes.len() - 1 - later;
-                    fixes[at..].rotate_left(1);
-                    self.forget_assembly();
-                    return Err(Wait::Others);
-                }
-                Err(fault) => return Ok(Err((subject, fault))),
-            }
+    /// A fix is dropped when its node was redone, or when it no longer merges. If it is still needed,
+    /// the failure that it cured comes back and goes to its owner.
+    fn assembled_tree(&mut self) -> Result<Result<Arc<Assembled>, Fault>, Wait> {
+        if let Some(assembled) = &self.goal.assembled {
+            return Ok(Ok(assembled.clone()));
         }
-        Ok(Ok(opinions))
-    }
-
-    /// A fix goes when its node was redone, or when it no longer merges. If it is still needed,
-    /// the failure that it cured comes back, and goes to its owner.
-    fn compose(&mut self) -> Result<Result<Assembled, Fault>, Wait> {
-        let mut parts = Vec::from_iter((0..self.goal.nodes.len()).filter_map(|node| {
-            let acceptance = self.delivered(node)?;
-            let attempt = self.goal.nodes[node].attempt(acceptance.attempt)?.clone();
-            Some(Part {
-                node,
-                attempt,
-                change: acceptance.change,
-            })
-        }));
-        let mut tree = match self.put_together(self.goal.record.base.tree, &parts)? {
+        let artifacts: Vec<AssemblyPart> = (0..self.goal.nodes.len())
+            .filter_map(|node| self.delivered_part(node))
+            .collect();
+        let mut tree = match self.compose(self.goal.record.base.tree, &artifacts)? {
             Ok(tree) => tree,
             Err(fault) => return Ok(Err(fault)),
         };
-        let mut kept = Vec::new();
+        let mut fixes = Vec::new();
+        let mut kept_fixes = Vec::new();
         for fix in self.goal.record.fixes.clone() {
-            let Some(node) = self.goal.plan.find(&fix.node) else {
-                continue;
-            };
-            let attempt = self.goal.nodes[node].attempt(fix.attempt);
-            let Some(attempt) = attempt
-                .filter(|attempt| self.is_fix_of(node, attempt))
-                .cloned()
-            else {
-                continue;
-            };
-            let fit = TreeQuestion::Fit {
-                node,
-                input: tree,
-                artifact: attempt.change(),
-                repair: true,
-                landed: false,
-            };
-            if let Ok(fitted) = self.tree(fit)?.fitted() {
-                parts.push(Part {
-                    node,
-                    attempt,
-                    change: Change {
-                        from: tree,
-                        to: fitted.output,
-                    },
-                });
-                tree = fitted.output;
-                kept.push(fix);
+            if let Some(part) = self.fit_fix(&fix, tree)? {
+                tree = part.change.to;
+                fixes.push(part);
+                kept_fixes.push(fix);
             }
         }
-        self.goal.record.fixes = kept;
-        let views = self.tree(TreeQuestion::Views { tree })?.views();
-        Ok(Ok(Assembled { tree, parts, views }))
+        self.goal.record.fixes = kept_fixes;
+        let views = self.ask_tree(TreeQuestion::Views { tree })?.into_views();
+        let assembled = Arc::new(Assembled {
+            tree,
+            artifacts,
+            fixes,
+            views,
+        });
+        self.goal.assembled = Some(assembled.clone());
+        Ok(Ok(assembled))
     }
 
-    fn put_together<'p>(
+    fn delivered_part(&self, node: usize) -> Option<AssemblyPart> {
+        Some(AssemblyPart {
+            node,
+            attempt: self.goal.delivered_attempt(node)?.clone(),
+            change: self.goal.delivered(node)?.change,
+        })
+    }
+
+    pub fn compose<'p>(
         &mut self,
         onto: Oid,
-        parts: impl IntoIterator<Item = &'p Part>,
+        parts: impl IntoIterator<Item = &'p AssemblyPart>,
     ) -> Result<Result<Oid, Fault>, Wait> {
         let changes = parts
             .into_iter()
             .map(|part| part.change)
-            .filter(|change| !change.is_empty());
-        Ok(self
-            .tree(TreeQuestion::Compose {
-                onto,
-                changes: changes.collect(),
-            })?
-            .composed())
+            .filter(|change| !change.is_empty())
+            .collect();
+        let answer = self.ask_tree(TreeQuestion::Compose { onto, changes })?;
+        Ok(answer.into_composed())
     }
 
-    /// Whether an attempt mends the artifact that the node has now.
-    fn is_fix_of(&self, node: usize, attempt: &Attempt) -> bool {
-        let over = self.delivered(node).map(|acceptance| acceptance.attempt);
-        attempt
-            .call
-            .repair
-            .is_some_and(|repair| Some(repair.over) == over)
+    /// Returns None for a fix that no longer applies.
+    fn fit_fix(&mut self, fix: &Fix, tree: Oid) -> Result<Option<AssemblyPart>, Wait> {
+        let Some(node) = self.goal.plan.find(&fix.node) else {
+            return Ok(None);
+        };
+        let attempt = match self.goal.nodes[node].attempt(fix.attempt) {
+            Some(attempt) if self.is_fix_of_present_artifact(node, attempt) => attempt.clone(),
+            _ => return Ok(None),
+        };
+        let question = TreeQuestion::Fit {
+            node,
+            input: tree,
+            artifact: attempt.change(),
+            repair: true,
+            landed: false,
+        };
+        let Ok(fitted) = self.ask_tree(question)?.into_fitted() else {
+            return Ok(None);
+        };
+        let change = Change {
+            from: tree,
+            to: fitted.output,
+        };
+        Ok(Some(AssemblyPart {
+            node,
+            attempt,
+            change,
+        }))
+    }
+
+    pub fn is_fix_of_present_artifact(&self, node: usize, attempt: &Attempt) -> bool {
+        let Some(repair) = attempt.call.repair else {
+            return false;
+        };
+        let delivered = self.goal.delivered(node);
+        delivered.is_some_and(|acceptance| acceptance.attempt == repair.over)
             && attempt.number() > self.goal.nodes[node].record.retired
-            && self.is_upheld(attempt)
+            && reads_still_hold(&self.goal.record, &attempt.call_activity.reads)
     }
 
-    /// The nodes' gates run side by side, but the failure that counts is the first in order.
-    fn verify(
+    /// The nodes' gates run side by side, but the failure that counts is the first in the plan's order.
+    /// The assembly's own contract is checked once they have all passed.
+    fn verify_assembly(
         &mut self,
         assembled: &Assembled,
-    ) -> Result<Result<Vec<Verdict>, (Subject, Fault)>, Wait> {
-        let (mut verdicts, mut waiting) = (Vec::new(), None);
-        for (subject, view) in self
-            .goal
-            .plan
-            .assembled()
-            .into_iter()
-            .zip(assembled.views.iter())
-        {
-            if subject == Subject::Assembly && waiting.is_some() {
+    ) -> Result<Result<Vec<Verdict>, AssemblyFailure>, Wait> {
+        let subjects = self.goal.plan.assembled();
+        let mut verdicts = Vec::new();
+        let mut first_wait = None;
+        for (subject, view) in subjects.into_iter().zip(assembled.views.iter()) {
+            if subject == Subject::Assembly && first_wait.is_some() {
                 break;
             }
-            match self.gate(subject, *view, Extent::Whole) {
-                Ok(Verdict {
-                    fault: Some(fault), ..
-                }) if waiting.is_none() => {
-                    return Ok(Err((subject, fault)));
+            match self.verdict(subject, *view, Extent::Whole, None) {
+                Ok(verdict) => match verdict.fault {
+                    None => verdicts.push(verdict),
+                    // An earlier gate may yet fail, and a later one can no longer matter.
+                    Some(_) if first_wait.is_some() => break,
+                    Some(fault) => return Ok(Err(AssemblyFailure { subject, fault })),
+                },
+                Err(wait) => {
+                    let can_start_more = !matches!(wait, Wait::Queue | Wait::Error(_));
+                    first_wait = first_wait.or(Some(wait));
+                    if !can_start_more {
+                        break;
+                    }
                 }
-                Ok(Verdict { fault: Some(_), .. }) => break,
-                Ok(verdict) => verdicts.push(verdict),
-                Err(wait @ (Wait::Queue | Wait::Trouble(_))) => {
-                    waiting.get_or_insert(wait);
-                    break;
-                }
-                Err(wait) => drop(waiting.get_or_insert(wait)),
             }
         }
-        let Some(wait) = waiting else {
+        let Some(wait) = first_wait else {
             return Ok(Ok(verdicts));
         };
-        self.tell("verifying the assembled tree".into());
+        self.set_assembly_status("verifying the assembled tree".into());
         Err(wait)
     }
 
-    fn tell(&mut self, reason: String) {
+    pub fn set_assembly_status(&mut self, reason: String) {
         self.goal.record.status = Status::because(GoalState::Running, Cause::Assembly, reason);
     }
 
-    fn mend(
+    /// Each fix is reviewed as its node's own work was. The last fix is reviewed first.
+    fn review_fixes(
         &mut self,
         assembled: &Assembled,
-        subject: Subject,
-        fault: Fault,
-    ) -> Result<AssemblyOutcome, Wait> {
-        let plan = self.plan();
-        let contract = plan.contract(subject);
-        let (check, blamed) = match &fault {
-            Fault::Check { index, .. } => (Some(*index), contract.checks[*index].blame.as_ref()),
-            _ => {
-                let mut failed = contract
-                    .reviews
-                    .iter()
-                    .zip(fault.opinions())
-                    .filter(|(_, opinion)| !opinion.pass);
-                (None, failed.find_map(|(review, _)| review.blame.as_ref()))
-            }
-        };
-        let node = plan.name_of(subject).map(ToString::to_string);
-        let fault = Fault::Assembly {
-            node,
-            fault: fault.into(),
-        };
-        self.goal.record.fault = Some(fault.clone());
-        self.tell(fault.to_string());
-        let culprit = match (blamed.and_then(|name| plan.find(name)), check) {
-            (Some(node), _) => Some(node),
-            (None, Some(check)) => self.bisect(assembled, subject, check)?,
-            // A review isn't bisected, which would pay a reviewer for each step.
-            (None, None) => subject.node(),
-        };
-        let Some(culprit) = culprit else {
-            return Ok(AssemblyOutcome::Failed(fault));
-        };
-        if let Some(check) = check.filter(|_| plan.remembers && subject.node() != Some(culprit)) {
-            self.ask(Question::Remember {
-                culprit,
+        verdicts: &[Verdict],
+    ) -> Result<Option<AssemblyFailure>, Wait> {
+        for (fixes_after_it, fix) in assembled.fixes.iter().rev().enumerate() {
+            let subject = Subject::Node(fix.node);
+            let work = work_to_review(
                 subject,
-                check,
-            })?;
-        }
-        let Err(wait) = self.repair(assembled, culprit, fault);
-        self.show_wait(culprit, &wait);
-        Err(wait)
-    }
-
-    /// The node whose artifact turns the check from passing to failing, if it ever passed.
-    fn bisect(
-        &mut self,
-        assembled: &Assembled,
-        subject: Subject,
-        check: usize,
-    ) -> Result<Option<usize>, Wait> {
-        let plan = self.plan();
-        let is_last = check + 1 == plan.contract(subject).checks.len();
-        let extent = if is_last {
-            Extent::Whole
-        } else {
-            Extent::UpTo(check)
-        };
-        let (start, suspects) = match subject {
-            Subject::Assembly => (self.goal.record.base.tree, Vec::from_iter(&assembled.parts)),
-            Subject::Node(own) | Subject::Green(own) => {
-                let parts = assembled.parts.iter().enumerate();
-                let others =
-                    parts.filter(|(at, _)| *at != own && !plan.graph.upstream[own].contains(*at));
-                (
-                    assembled.parts[own].change.to,
-                    others.map(|(_, part)| part).collect(),
-                )
+                fix.attempt.number(),
+                [fix],
+                assembled.views[fix.node],
+                &verdicts[fix.node],
+            );
+            let Err(fault) = self.review(&work)? else {
+                continue;
+            };
+            if fixes_after_it == 0 {
+                return Ok(Some(AssemblyFailure { subject, fault }));
             }
-        };
-        let suspects = Vec::from_iter(suspects.into_iter().filter(|part| !part.change.is_empty()));
-        let mut passes_with = |count: usize| {
-            let Ok(tree) = self.put_together(start, suspects[..count].iter().copied())? else {
-                return Ok(false);
-            };
-            let view = self.view(subject, tree)?;
-            Ok(self.gate(subject, view, extent)?.fault.is_none())
-        };
-        let has_passed = matches!(subject, Subject::Node(_));
-        if suspects.is_empty() || !has_passed && !passes_with(0)? {
-            return Ok(None);
-        }
-        let (mut passing, mut failing) = (0, suspects.len());
-        while failing - passing > 1 {
-            let middle = passing.midpoint(failing);
-            *(if passes_with(middle)? {
-                &mut passing
-            } else {
-                &mut failing
-            }) = middle;
-        }
-        Ok(Some(suspects[failing - 1].node))
-    }
-
-    fn repair(
-        &mut self,
-        assembled: &Assembled,
-        index: usize,
-        fault: Fault,
-    ) -> Result<std::convert::Infallible, Wait> {
-        let fixes = &assembled.parts[self.goal.nodes.len()..];
-        // A fix that didn't cure is carried on, so that the branch gets one good commit for it.
-        let replaced = fixes.last().filter(|fix| fix.node == index);
-        let input = replaced.map_or(assembled.tree, |fix| fix.change.from);
-        let earlier = &fixes[..fixes.len() - usize::from(replaced.is_some())];
-        let latest = self.goal.nodes[index].attempts.last().filter(|attempt| {
-            self.is_fix_of(index, attempt)
-                && !earlier.iter().any(|fix| Arc::ptr_eq(&fix.attempt, attempt))
-        });
-        let start = latest.or(replaced.map(|fix| &fix.attempt)).cloned();
-        let faults = Vec::from_iter(
-            start
-                .iter()
-                .filter_map(|start| start.fault.clone())
-                .chain([fault]),
-        );
-        if self.goal.record.refresh || self.attempts_left(index) == 0 {
-            let state = if self.goal.record.refresh {
-                NodeState::Stale
-            } else {
-                NodeState::Rejected
-            };
-            self.needs_agent(index, state, faults.first());
+            // An agent can only go on with the last fix, so this one is moved to the end.
+            let fixes = &mut self.goal.record.fixes;
+            let position = fixes.len() - 1 - fixes_after_it;
+            fixes[position..].rotate_left(1);
+            self.forget_assembly();
             return Err(Wait::Others);
         }
-        let view = self.view(Subject::Node(index), input)?;
-        let over = assembled.parts[index].attempt.number();
-        let repair = Repair {
-            over,
-            replaces: replaced.map(|fix| fix.attempt.number()),
-        };
-        self.call_agent(index, (input, view), Some(repair), start, faults)
+        Ok(None)
     }
 
-    /// A person is asked about a fix only once it is known to cure.
-    fn await_approvals(&mut self, assembled: &Assembled) -> Result<(), Wait> {
+    fn review_whole_change(
+        &mut self,
+        assembled: &Assembled,
+        verdicts: &[Verdict],
+    ) -> Result<Result<Vec<Opinion>, AssemblyFailure>, Wait> {
+        if self.goal.plan.assembly.is_none() {
+            return Ok(Ok(Vec::new()));
+        }
+        let subject = Subject::Assembly;
+        // The assembly's view and verdict come after those of the nodes. It has no attempt of its own.
+        let last = self.goal.nodes.len();
+        let view = assembled.views[last];
+        let work = work_to_review(subject, 0, assembled.parts(), view, &verdicts[last]);
+        let result = self.review(&work)?;
+        Ok(result.map_err(|fault| AssemblyFailure { subject, fault }))
+    }
+
+    /// A person is asked about a fix only once it is known to cure the failure.
+    fn await_approval_of_fixes(&mut self, assembled: &Assembled) -> Result<(), Wait> {
+        let plan = self.plan();
         let mut result = Ok(());
-        for fix in assembled.parts[self.goal.nodes.len()..].iter().rev() {
-            let wants_approval = self.goal.plan.nodes[fix.node].approval;
+        for fix in assembled.fixes.iter().rev() {
+            let patch = fix.attempt.patch;
             let record = self.goal.edit(fix.node);
             record.objection = None;
-            if wants_approval && !record.approved.contains(&fix.attempt.patch) {
-                self.pause(
-                    fix.node,
-                    fix.attempt.patch,
-                    "its fix of the assembly waits for approval",
-                );
+            if needs_approval(&plan.nodes[fix.node], record, fix.attempt.number(), patch) {
+                let reason = "its fix of the assembly waits for approval";
+                self.goal.pause_for_approval(fix.node, patch, reason);
                 result = Err(Wait::Others);
             }
         }
         result
     }
+}
 
-    fn publish(
-        &mut self,
-        assembled: &Assembled,
-        verdicts: &[Verdict],
-        opinions: Vec<Opinion>,
-    ) -> Result<AssemblyOutcome, Wait> {
-        let (plan, base) = (self.plan(), self.goal.record.base);
-        let steps = Vec::from_iter(assembled.parts.iter().enumerate().map(|(at, part)| {
-            let fix = at >= plan.nodes.len();
-            let own = self
-                .delivered(part.node)
-                .filter(|_| !fix)
-                .map(|acceptance| &acceptance.verdict);
-            Step {
-                node: plan.nodes[part.node].name.clone(),
-                attempt: part.attempt.number(),
-                fix,
-                landed: self.goal.nodes[part.node].record.landed == Some(part.attempt.number()),
-                change: part.change,
-                evidence: own.unwrap_or(&verdicts[part.node]).id.clone(),
-            }
-        }));
-        let attempts = assembled.parts.iter().map(|part| part.attempt.clone());
-        let seal = || Work::Seal {
-            base,
-            steps: steps.iter().cloned().zip(attempts).collect(),
-        };
-        let Base { commit, tree } = self.answer(JobKey::Seal, seal)?.sealed();
-        let own = assembled.parts[..plan.nodes.len()]
-            .iter()
-            .map(|part| part.attempt.number());
-        let delivered =
-            (0..plan.nodes.len()).filter_map(|node| Some(&self.delivered(node)?.verdict));
-        let all = verdicts.iter().chain(delivered);
-        let (gates, reused) = (count_gates(all.clone()), self.count_reused(all));
-        let verified = Some(Verified {
-            commit,
-            tree,
-            base,
-            definition: self.goal.record.definition,
-            key: assembly_key(&plan, base, own, &self.goal.record.fixes),
-            verdict: verdicts.get(plan.nodes.len()).cloned(),
-            opinions,
-            gates,
-        });
-        let evidence = Vec::from_iter(verdicts.iter().map(|verdict| verdict.id.clone()));
-        let publish = Question::Publish(commit);
-        if self.known(&JobKey::Question(publish.clone()))?.is_none() {
-            self.goal.record.verified = verified;
-            self.save(Row::Proof(Proof { steps, evidence }));
-            self.ask(publish)?;
-        }
-        self.goal.record.tally.reused_gates = reused;
-        Ok(AssemblyOutcome::Published)
+/// Returns None for a wait that ends by itself, or that a node's status explains.
+fn status_when_held_up(wait: Wait) -> Option<Status<GoalState>> {
+    match wait {
+        Wait::Error(error) => Some(Status::because(GoalState::Error, Cause::Environment, error)),
+        Wait::Budget(reason) => Some(Status::because(GoalState::Paused, Cause::Budget, reason)),
+        Wait::Refresh(reason) => Some(Status::because(GoalState::Stale, Cause::Changed, reason)),
+        Wait::Job | Wait::Queue | Wait::Lock(_) | Wait::Others => None,
+    }
+}
+
+/// A delegated plan changes no file, so it is left out of what a reviewer gets.
+fn work_to_review<'a>(
+    subject: Subject,
+    attempt: u32,
+    parts: impl IntoIterator<Item = &'a AssemblyPart>,
+    view: View,
+    verdict: &'a Verdict,
+) -> WorkToReview<'a> {
+    let attempts: Vec<&Attempt> = parts
+        .into_iter()
+        .map(|part| &*part.attempt)
+        .filter(|attempt| attempt.plan.is_none())
+        .collect();
+    WorkToReview {
+        subject,
+        attempt,
+        patch: Digest::of(attempts.iter().map(|attempt| attempt.patch)),
+        changes: attempts.iter().map(|attempt| attempt.change()).collect(),
+        view,
+        verdict,
     }
 }

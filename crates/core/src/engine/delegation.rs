@@ -1,52 +1,72 @@
-//! A node that delegates. Its attempts are plans, and at most one is grafted onto the goal's own.
-//! The node then needs its children, and what it offers to its gate is their work.
+//! Handles a node that delegates. Its attempts are plans, and at most one of them is grafted onto the
+//! goal's own plan. The node then needs its children, and its gate checks their work.
 
-use super::node::Offered;
-use super::turn::{GoalStep, Wait};
+use super::acceptance_rules::{needs_approval, reads_still_hold};
+use super::artifacts::Verification;
+use super::live_goal::LiveGoal;
+use super::step::{GoalStep, Wait};
 use super::{Question, Replanned};
 use crate::pipeline::delegation::Delegated;
-use crate::record::{Attempt, Change, Digest, Fault, NodeState, Oid};
+use crate::plan::Plan;
+use crate::record::{Acceptance, Attempt, Change, Digest, Fault, NodeName, NodeState, Oid};
+
+/// An agent that plans again is told of at most this many rejected children.
+const MAX_REJECTED_CHILDREN: usize = 5;
+
+/// The changes that a node's attempt stands for: its own, or those of all its children.
+pub(super) struct NodeWork {
+    /// This identifies the changes, whatever tree they were made on.
+    pub patch: Digest,
+    pub changes: Vec<Change>,
+}
 
 impl GoalStep<'_> {
-    /// Nothing may work on a plan that a person has rejected, has yet to approve, or has
-    /// overtaken with a decision.
-    pub fn withdraw_plans(&mut self, index: usize) -> Result<(), Wait> {
-        let plan = self.plan();
-        let is_void = |elder: &usize| {
-            let node = &self.goal.nodes[*elder];
-            plan.nodes[*elder].delegated.is_some_and(|number| {
-                !node.record.may_offer(number)
-                    || node.attempt(number).is_none_or(|attempt| {
-                        self.must_ask(*elder, attempt) || !self.is_upheld(attempt)
-                    })
-            })
+    /// No node may work under a void plan. The outermost node with such a plan withdraws it, and the
+    /// nodes below it wait.
+    pub fn withdraw_void_plans(&mut self, index: usize) -> Result<(), Wait> {
+        let lineage = self.goal.plan.lineage(index);
+        let Some(outermost) = lineage.filter(|node| self.has_void_plan(*node)).last() else {
+            return Ok(());
         };
-        match plan.lineage(index).filter(is_void).last() {
-            Some(elder) if elder == index => {
-                let replanned = self.replan(index, None)?;
-                Err(self.adopt(replanned.map_err(|fault| Wait::Trouble(fault.to_string()))?))
-            }
-            Some(_) => Err(Wait::Others),
-            None => Ok(()),
+        if outermost != index {
+            return Err(Wait::Others);
+        }
+        match self.replan(index, None)? {
+            Ok(replanned) => Err(self.switch_plan_after_move(replanned)),
+            Err(fault) => Err(Wait::Error(fault.to_string())),
         }
     }
 
-    pub fn offer_plan(
+    /// A grafted plan is void if a person has rejected it, has yet to approve it, or has changed a
+    /// decision that it rests on.
+    fn has_void_plan(&self, index: usize) -> bool {
+        let Some(number) = self.goal.plan.nodes[index].delegated else {
+            return false;
+        };
+        let node = &self.goal.nodes[index];
+        let Some(attempt) = node.attempt(number) else {
+            return true;
+        };
+        !node.record.may_offer(number)
+            || self.plan_needs_approval(index, attempt)
+            || !reads_still_hold(&self.goal.record, &attempt.call_activity.reads)
+    }
+
+    /// Grafts the attempt's plan on. Once it is grafted, this verifies the work of its nodes.
+    pub fn verify_plan(
         &mut self,
         index: usize,
         input: Oid,
         attempt: &Attempt,
-    ) -> Result<Offered, Wait> {
+    ) -> Result<Verification, Wait> {
         if self.goal.plan.nodes[index].delegated == Some(attempt.number()) {
-            return self.offer(index, input, attempt);
+            return self.verify_artifact(index, input, attempt);
         }
         let Some(text) = attempt.plan.clone() else {
-            return Ok(Err(None));
+            return Ok(Verification::Skipped);
         };
-        if self.goal.nodes[index].record.refused == Some(attempt.patch)
-            && !self.goal.plan.nodes[index].approval
-        {
-            return Ok(Err(Some(Fault::Refused)));
+        if self.goal.is_refused(index, attempt.patch) {
+            return Ok(Verification::Failed(Fault::Refused));
         }
         let delegated = Delegated {
             attempt: attempt.number(),
@@ -55,71 +75,93 @@ impl GoalStep<'_> {
         };
         let replanned = match self.replan(index, Some(delegated))? {
             Ok(replanned) => replanned,
-            Err(fault) => return Ok(Err(Some(fault))),
+            Err(fault) => return Ok(Verification::Failed(fault)),
         };
         let record = self.goal.edit(index);
-        (record.plan, record.fault, record.delivered) = (attempt.plan.clone(), None, false);
-        if self.must_ask(index, attempt) {
-            self.pause(index, attempt.patch, "its plan waits for approval");
+        record.plan = attempt.plan.clone();
+        record.fault = None;
+        record.delivered = false;
+        if self.plan_needs_approval(index, attempt) {
+            self.goal
+                .pause_for_approval(index, attempt.patch, "its plan waits for approval");
             return Err(Wait::Others);
         }
-        let name = self.goal.plan.nodes[index].name.clone();
-        // Under a new plan, a child that was rejected gets fresh attempts.
-        for child in replanned
-            .plan
-            .nodes
-            .iter()
-            .filter(|child| child.name.is_below(&name))
-        {
-            let record = &mut self.goal.edit_named(&child.name).record;
+        self.grant_attempts_to_rejected_children(index, &replanned.plan);
+        Err(self.switch_plan_after_move(replanned))
+    }
+
+    fn plan_needs_approval(&self, index: usize, attempt: &Attempt) -> bool {
+        let spec = &self.goal.plan.nodes[index];
+        let record = &self.goal.nodes[index].record;
+        needs_approval(spec, record, attempt.number(), attempt.patch)
+    }
+
+    /// Under a new plan, a child that was rejected gets fresh attempts.
+    fn grant_attempts_to_rejected_children(&mut self, index: usize, new_plan: &Plan) {
+        let parent = self.goal.plan.nodes[index].name.clone();
+        for spec in &new_plan.nodes {
+            if !spec.name.is_below(&parent) {
+                continue;
+            }
+            let record = &mut self.goal.edit_named(&spec.name).record;
             if record.status.state == NodeState::Rejected {
                 record.granted = record.attempts;
             }
         }
-        Err(self.adopt(replanned))
     }
 
-    fn must_ask(&self, index: usize, attempt: &Attempt) -> bool {
-        let record = &self.goal.nodes[index].record;
-        self.goal.plan.nodes[index].approval
-            && record.landed != Some(attempt.number())
-            && !record.approved.contains(&attempt.patch)
-    }
-
+    /// Asks for the goal's plan with another delegated plan for this node, or with none.
     fn replan(
         &mut self,
         node: usize,
         plan: Option<Delegated>,
     ) -> Result<Result<Replanned, Fault>, Wait> {
-        let definition = self.goal.record.definition;
-        Ok(self
-            .ask(Question::Replan {
-                definition,
-                node,
-                plan,
-            })?
-            .replanned())
+        let question = Question::Replan {
+            definition: self.goal.record.definition,
+            node,
+            plan,
+        };
+        Ok(self.ask(question)?.into_replanned())
     }
 
-    /// Indices change with the plan, so it is taken up only once this move has ended.
-    fn adopt(&mut self, replanned: Replanned) -> Wait {
-        self.goal.replanned = Some(replanned);
+    /// The indices of the nodes change with the plan, so the present move has to end first.
+    fn switch_plan_after_move(&mut self, replanned: Replanned) -> Wait {
+        self.goal.next_plan = Some(replanned);
         Wait::Job
     }
+}
 
-    /// What a node's attempt stands for: its own change, or that of all its children.
-    pub fn work_of(&self, index: usize, attempt: &Attempt) -> (Digest, Vec<Change>) {
-        let plan = &self.goal.plan;
-        if !plan.nodes[index].delegate {
-            return (attempt.patch, vec![attempt.change()]);
+impl LiveGoal {
+    pub fn work_of(&self, index: usize, attempt: &Attempt) -> NodeWork {
+        if !self.plan.nodes[index].delegate {
+            return NodeWork {
+                patch: attempt.patch,
+                changes: vec![attempt.change()],
+            };
         }
-        let leaves = plan.graph.descendants[index]
+        let children: Vec<&Acceptance> = self.plan.graph.descendants[index]
             .clone()
-            .filter(|child| !plan.nodes[*child].delegate);
-        let work = Vec::from_iter(leaves.filter_map(|child| self.delivered(child)));
-        (
-            Digest::of(work.iter().map(|work| work.patch)),
-            work.iter().map(|work| work.artifact).collect(),
-        )
+            .filter(|child| !self.plan.nodes[*child].delegate)
+            .filter_map(|child| self.delivered(child))
+            .collect();
+        NodeWork {
+            patch: Digest::of(children.iter().map(|child| child.patch)),
+            changes: children.iter().map(|child| child.artifact).collect(),
+        }
+    }
+
+    /// Lists the rejected children of a plan that the node has withdrawn, each with its fault.
+    pub fn rejected_children(&self, index: usize) -> Vec<(NodeName, Fault)> {
+        let parent = &self.plan.nodes[index];
+        if !parent.delegate {
+            return Vec::new();
+        }
+        self.removed_nodes
+            .iter()
+            .filter(|(name, _)| name.is_below(&parent.name))
+            .filter(|(_, node)| node.record.status.state == NodeState::Rejected)
+            .filter_map(|(name, node)| Some((name.clone(), node.record.fault.clone()?)))
+            .take(MAX_REJECTED_CHILDREN)
+            .collect()
     }
 }

@@ -1,11 +1,12 @@
-//! Events that need only a goal's present records. A large goal that is at rest is marked stale, or
-//! run with nothing to do, without its history being loaded.
+//! Applies the events that need only a goal's present records. With these, a large idle goal is marked
+//! stale, or run with nothing to do, without its history being loaded.
 
 use std::collections::BTreeMap;
 
-use super::goal::is_news;
+use super::live_goal::is_goal_news;
+use super::transition::{Transition, transition};
 use super::{Effect, Event, Refusal, StalenessUpdate};
-use crate::record::{GoalRecord, Millis, NodeName, NodeRecord, NodeState, Row, Status};
+use crate::record::{GoalRecord, Millis, NodeName, NodeRecord, Row};
 
 impl Event {
     pub fn needs_no_history(&self) -> bool {
@@ -15,59 +16,52 @@ impl Event {
         )
     }
 
-    /// For a goal that the engine doesn't have.
+    /// Applies an event that `needs_no_history` to a goal that the engine doesn't have.
     pub fn at_rest(
         self,
         old: GoalRecord,
         nodes: &BTreeMap<NodeName, NodeRecord>,
         now: Millis,
     ) -> Result<Vec<Effect>, Refusal> {
-        let (mut record, mut effects, is_run) =
-            (old.clone(), Vec::new(), matches!(self, Self::NoopRun(_)));
-        let mut save = |row, news| {
-            effects.push(Effect::Save {
-                goal: old.id.clone(),
-                row,
-                news,
-            })
-        };
+        let mut goal = old.clone();
+        let mut effects = Vec::new();
+        let is_run = matches!(self, Self::NoopRun(_));
         match self {
-            Self::StalenessUpdated(marks) => {
-                for (name, status) in marks.apply(&mut record) {
-                    if let Some(node) = nodes.get(&name).filter(|node| node.status != status) {
-                        save(
-                            Row::Node(
-                                name,
-                                NodeRecord {
-                                    status,
-                                    ..node.clone()
-                                }
-                                .into(),
-                            ),
-                            true,
-                        );
-                    }
-                }
-            }
-            Self::Notified(notice) => record.notified = notice,
-            Self::NoopRun(confirmation) => confirmation.apply(&mut record, now)?,
+            Self::StalenessUpdated(update) => effects = update_staleness(*update, &mut goal, nodes),
+            Self::Notified(notice) => goal.notified = notice,
+            Self::NoopRun(run) => run.apply(&mut goal, now)?,
             _ => unreachable!("any other event needs the goal's history"),
         }
-        if record != old {
-            let news = is_run || is_news(&old, &record);
-            save(Row::Goal(record.into()), news);
+        if goal != old {
+            effects.push(Effect::Save {
+                news: is_run || is_goal_news(&old, &goal),
+                goal: old.id,
+                row: Row::Goal(goal.into()),
+            });
         }
         Ok(effects)
     }
 }
 
-impl StalenessUpdate {
-    /// Returns the nodes' new standings. Marks of an earlier revision change nothing.
-    pub(super) fn apply(self, record: &mut GoalRecord) -> Vec<(NodeName, Status<NodeState>)> {
-        if record.revision != self.revision {
-            return Vec::new();
+/// Returns a row for each node whose status changes.
+fn update_staleness(
+    update: StalenessUpdate,
+    goal: &mut GoalRecord,
+    nodes: &BTreeMap<NodeName, NodeRecord>,
+) -> Vec<Effect> {
+    let mut effects = Vec::new();
+    for (name, status) in update.apply_to_goal(goal) {
+        if let Some(old) = nodes.get(&name)
+            && old.status != status
+        {
+            let mut record = old.clone();
+            transition(&mut record, Transition::To(status));
+            effects.push(Effect::Save {
+                goal: goal.id.clone(),
+                row: Row::Node(name, record.into()),
+                news: true,
+            });
         }
-        (record.status, record.seen, record.broken) = (self.goal, self.seen, self.broken);
-        self.nodes
     }
+    effects
 }

@@ -1,4 +1,4 @@
-//! The work that the engine asks for, and what comes back. Every job is safe to repeat.
+//! Defines the work that the engine asks for, and what comes back. Every job is safe to repeat.
 
 use std::sync::Arc;
 
@@ -16,9 +16,9 @@ pub struct JobId(pub u64);
 pub struct Job {
     pub id: JobId,
     pub goal: GoalId,
-    /// The plan that the work's indices refer to.
+    /// The indices in `work` refer to this plan.
     pub plan: Arc<Plan>,
-    /// The tree of the run's base.
+    /// This is the tree of the run's base.
     pub base: Oid,
     pub work: Work,
 }
@@ -44,9 +44,9 @@ pub enum Work {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Question {
     Tree(TreeQuestion),
-    /// Does this contract's sandbox start?
+    /// Asks whether the sandbox of this subject's contract starts.
     Probe(Subject),
-    /// Keeps a note that this node's work broke that check.
+    /// Keeps a note in the memory that the culprit's work broke this check of the subject.
     Remember {
         culprit: usize,
         subject: Subject,
@@ -54,7 +54,7 @@ pub enum Question {
     },
     /// Points the goal's branch at a commit.
     Publish(Oid),
-    /// The goal's plan with another delegated one for this node, or with none.
+    /// Asks for the goal's plan with another delegated plan for this node, or with none.
     Replan {
         definition: Digest,
         node: usize,
@@ -62,15 +62,13 @@ pub enum Question {
     },
 }
 
-/// Arithmetic on trees. Under one plan and base the answer never changes.
+/// A question that trees alone can answer. Under one plan and base, the answer never changes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum TreeQuestion {
-    Compose {
-        onto: Oid,
-        changes: Vec<Change>,
-    },
-    /// Merges an artifact onto an input tree, and holds it to the present rules. Of one that has
-    /// landed, only the outputs are merged, since the rest is in the base.
+    /// Merges the changes onto a tree, in order.
+    Compose { onto: Oid, changes: Vec<Change> },
+    /// Merges an artifact onto an input tree, and checks it against the present rules. If the artifact
+    /// has landed, only its outputs are merged, since the rest is in the base.
     Fit {
         node: usize,
         input: Oid,
@@ -78,14 +76,10 @@ pub enum TreeQuestion {
         repair: bool,
         landed: bool,
     },
-    View {
-        subject: Subject,
-        tree: Oid,
-    },
-    /// The view of each subject of the assembly, in order.
-    Views {
-        tree: Oid,
-    },
+    /// Asks for the part of a tree that the subject's gate gets.
+    View { subject: Subject, tree: Oid },
+    /// Asks for the view of each subject of the assembly, in order.
+    Views { tree: Oid },
 }
 
 #[derive(Clone, Debug)]
@@ -99,6 +93,7 @@ pub enum Answer {
     Done,
 }
 
+/// An input tree with an artifact merged in, and the node's view of that.
 #[derive(Clone, Copy, Debug)]
 pub struct Fitted {
     pub output: Oid,
@@ -112,18 +107,18 @@ pub struct GateOrder {
     pub extent: Extent,
     pub key: Digest,
     pub run: u32,
-    /// The attempt whose artifact is put to its own gate.
+    /// It is set where the artifact of this attempt is put to its node's own gate.
     pub attempt: Option<u32>,
-    /// Whether the view is of several nodes' work put together.
+    /// The view is of several nodes' work put together.
     pub assembled: bool,
-    /// What the sandbox held when the run began, as far as that is known.
+    /// The sandbox held this when the run began, as far as that is known.
     pub toolchain: Toolchain,
 }
 
 #[derive(Debug)]
 pub struct ReviewOrder {
     pub subject: Subject,
-    /// Which of the contract's reviews.
+    /// This is an index into the contract's reviews.
     pub review: usize,
     pub key: Digest,
     pub changes: Vec<Change>,
@@ -150,16 +145,16 @@ pub enum JobOutcome {
         work: Box<Attempt>,
         trouble: Option<String>,
     },
-    /// It was stopped, or its daemon died, before it had a result.
+    /// The job was stopped, or its daemon died, before it had a result.
     Interrupted,
-    /// It could not be done, and not by the work's fault.
+    /// The job could not be done, for a reason that is not the fault of the work.
     Trouble(String),
     /// The agent has ended or was stopped, but its work can't be stored just now. The workspace is kept.
     Uncollected(String),
 }
 
 impl JobOutcome {
-    /// Whether it holds what an agent or a reviewer made.
+    /// Whether the outcome holds what an agent or a reviewer made.
     pub fn is_paid_for(&self) -> bool {
         matches!(
             self,
@@ -168,7 +163,8 @@ impl JobOutcome {
     }
 }
 
-macro_rules! accessor {
+/// Defines a method that unwraps one kind of answer. A question always gets an answer of its own kind.
+macro_rules! unwrap_answer {
     ($name:ident, $variant:ident, $type:ty) => {
         pub(super) fn $name(self) -> $type {
             match self {
@@ -180,10 +176,10 @@ macro_rules! accessor {
 }
 
 impl Answer {
-    accessor!(composed, Composed, Result<Oid, Fault>);
-    accessor!(fitted, Fitted, Result<Fitted, Fault>);
-    accessor!(view, View, View);
-    accessor!(views, Views, Arc<[View]>);
-    accessor!(sealed, Sealed, Base);
-    accessor!(replanned, Replanned, Result<Replanned, Fault>);
+    unwrap_answer!(into_composed, Composed, Result<Oid, Fault>);
+    unwrap_answer!(into_fitted, Fitted, Result<Fitted, Fault>);
+    unwrap_answer!(into_view, View, View);
+    unwrap_answer!(into_views, Views, Arc<[View]>);
+    unwrap_answer!(into_sealed, Sealed, Base);
+    unwrap_answer!(into_replanned, Replanned, Result<Replanned, Fault>);
 }

@@ -1,56 +1,52 @@
-//! What it means for a goal's records that its work has come into the base, or has left it again.
+//! Records that a goal's work has come into the base, or has left it again.
 
 use super::Refusal;
-use super::turn::GoalStep;
+use super::step::GoalStep;
+use super::transition::{Transition, transition};
 use crate::record::{Change, GoalState, NodeName, NodeRecord, NodeState, Status};
 
 impl GoalStep<'_> {
-    /// From now on every artifact counts as part of the base.
-    pub fn land(&mut self) -> Result<(), Refusal> {
-        let record = &mut self.goal.record;
-        let Some(whole) = record.verified_result().map(|verified| verified.change()) else {
-            return Err(Refusal(format!(
-                "{} is {}",
-                record.id,
-                record.status.state.name()
-            )));
+    /// From now on, every artifact of the goal counts as part of the base.
+    pub fn record_landing(&mut self) -> Result<(), Refusal> {
+        let goal = &mut self.goal.record;
+        let Some(verified) = goal.verified_result() else {
+            let state = goal.status.state.name();
+            return Err(Refusal(format!("{} is {state}", goal.id)));
         };
-        record.status = Status::plain(GoalState::Landed);
-        record.broken = None;
-        record.revision += 1;
-        record.landings += 1;
-        record.fixes.clear();
+        let whole_change = verified.change();
+        goal.status = Status::plain(GoalState::Landed);
+        goal.broken = None;
+        goal.revision += 1;
+        goal.landings += 1;
+        goal.fixes.clear();
         for index in 0..self.goal.nodes.len() {
             let record = self.goal.edit(index);
-            count_as_landed(record, whole);
+            count_as_landed(record, whole_change);
             if record.acceptance.is_some() {
-                record.status = Status::plain(NodeState::Accepted);
+                transition(record, Transition::To(Status::plain(NodeState::Accepted)));
             }
         }
         Ok(())
     }
 
     /// A person has taken the work of these nodes into the base, but not the whole goal.
-    pub fn land_part(&mut self, nodes: &[NodeName]) {
-        if self.goal.active {
+    pub fn record_partial_landing(&mut self, nodes: &[NodeName]) {
+        if self.goal.is_active {
             return;
         }
         self.goal.record.revision += 1;
         for name in nodes {
             let record = &mut self.goal.edit_named(name).record;
-            if let Some(own) = record
-                .acceptance
-                .as_ref()
-                .map(|acceptance| acceptance.change)
-            {
-                count_as_landed(record, own);
+            if let Some(acceptance) = &record.acceptance {
+                let own_change = acceptance.change;
+                count_as_landed(record, own_change);
             }
         }
     }
 
     /// Has a node start afresh, since nothing is left of what it landed. The old artifact stays
-    /// retired: a person took it out, so it is neither offered again nor still approved.
-    pub fn take_back(&mut self, name: &NodeName) {
+    /// retired: a person took it out, so it is neither tried again nor still approved.
+    pub fn forget_landed_work(&mut self, name: &NodeName) {
         let record = &mut self.goal.edit_named(name).record;
         if record.head == record.landed {
             record.head = None;
@@ -61,19 +57,16 @@ impl GoalStep<'_> {
         record.delivered = false;
         record.approved.clear();
         record.granted = record.attempts;
-        record.status = Status::plain(NodeState::Waiting);
+        transition(record, Transition::To(Status::plain(NodeState::Waiting)));
     }
 }
 
 fn count_as_landed(record: &mut NodeRecord, landed_in: Change) {
     record.retired = record.attempts;
-    let Some(attempt) = record
-        .acceptance
-        .as_ref()
-        .map(|acceptance| acceptance.attempt)
-    else {
+    let Some(acceptance) = &record.acceptance else {
         return;
     };
+    let attempt = acceptance.attempt;
     // An artifact that had landed before is no part of this change.
     if record.landed != Some(attempt) {
         record.landed_in = Some(landed_in);

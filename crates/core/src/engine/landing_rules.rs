@@ -56,8 +56,9 @@ impl LandingAttempt {
                 "{id} is stale{reason}; `--refresh` verifies it again first"
             )),
             GoalState::Stale => {
-                let Some(inputs) = inputs.filter(|_| self.refreshes < MAX_REFRESHES) else {
-                    return LandingStep::Refuse(format!("{id} is stale{reason}"));
+                let inputs = match inputs {
+                    Some(inputs) if self.refreshes < MAX_REFRESHES => inputs,
+                    _ => return LandingStep::Refuse(format!("{id} is stale{reason}")),
                 };
                 if self.refreshes > 0 && inputs.match_last_run(goal) {
                     return LandingStep::Refuse(format!(

@@ -1,40 +1,68 @@
-//! Every scheduling decision: `(state, event) -> (state, effects)`. No I/O, no clock, no async.
+//! Makes every scheduling decision: `(state, event) -> (state, effects)`. The engine does no I/O,
+//! reads no clock and has no async code.
 //!
-//! A node's next move is worked out from the top each time, as plain code over recorded facts.
-//! Where that code needs something unknown, it asks for a job and stops; the answer wakes it.
-//! So nothing in flight has to be stored, and recovery after a crash is the same code as running.
+//! A node's next action is worked out from the top each time, as plain code over recorded facts.
+//! Where that code needs something unknown, it asks for a job and stops, and the job's outcome wakes
+//! it. So no running job has to be stored, and recovery after a crash is the same code as running.
+//!
+//! To read the engine, begin with `step`, which chooses who moves next, and go on to `node` and
+//! `assembly`. A run and `staleness` apply the same rules, which are in `acceptance_rules`.
 
+mod acceptance_rules;
+mod agent_call;
+mod artifacts;
 mod assembly;
 mod board;
 mod budget;
-mod command;
+mod commands;
+mod conclusion;
+mod culprit;
 mod delegation;
+mod event;
+#[cfg(test)]
+mod fakes;
 mod forecast;
-mod goal;
+mod gates;
 mod idle_events;
 mod inputs;
 mod job;
+mod job_outcomes;
+mod job_requests;
 mod landing;
 mod landing_rules;
+mod live_goal;
+mod locks;
 mod node;
 mod noop_run;
-mod pool;
+mod publish;
+mod queues;
+mod repair;
 mod review;
+mod run;
+mod shared_resources;
 mod shared_verdict;
 #[cfg(test)]
 mod simulation;
 mod staleness;
 mod staleness_update;
-mod turn;
+mod step;
+#[cfg(test)]
+mod tests;
+mod transition;
 mod watch;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::plan::Plan;
+use crate::record::{GoalId, History, Millis, NodeName};
+use live_goal::LiveGoal;
+use shared_resources::{LockOwner, SharedResources};
+use step::GoalStep;
+
 pub use board::PersonAction;
-pub use command::{FreshAttempts, Run};
+pub use event::{Effect, Event, Refusal};
 pub use forecast::{Lookups, WouldRun, forecast};
-use goal::LiveGoal;
 pub use inputs::{Predecessor, RunInputs};
 pub use job::{
     Answer, Fitted, GateOrder, Job, JobId, JobOutcome, Question, Replanned, ReviewOrder,
@@ -42,99 +70,70 @@ pub use job::{
 };
 pub use landing_rules::{LandingAttempt, LandingStep, landing_waits_for};
 pub use noop_run::NoopRun;
-pub use pool::HeldLocks;
-use pool::SharedResources;
+pub use run::{FreshAttempts, Run};
+pub use shared_resources::HeldLocks;
 pub use staleness::{Difference, NodeFreshness, Staleness};
 pub use staleness_update::{StalenessReport, StalenessUpdate};
-use turn::GoalStep;
 pub use watch::{needs_watching, watch_reruns};
 
-use crate::plan::Plan;
-use crate::record::{
-    Charge, Digest, GoalId, GoalState, History, Millis, NodeName, Opinion, Row, Status,
-};
-
+/// Schedules all the goals of one repository.
 pub struct Engine {
     goals: BTreeMap<GoalId, LiveGoal>,
-    pool: SharedResources,
+    shared: SharedResources,
 }
-
-pub enum Event {
-    /// Begins a run, and the goal if it is new.
-    Run(Box<Run>),
-    /// Stands in for a run that would find nothing to do.
-    NoopRun(Box<NoopRun>),
-    /// Carries on with the present run, and tries again what was in trouble.
-    Resume,
-    /// Leaves a goal that has just been loaded idle until it is resumed.
-    Park(Status<GoalState>),
-    Cancel,
-    /// With a patch, only if that is still the one that waits.
-    Approve {
-        node: NodeName,
-        patch: Option<Digest>,
-    },
-    Reject {
-        node: NodeName,
-        reason: String,
-    },
-    StalenessUpdated(Box<StalenessUpdate>),
-    Landed,
-    /// A person has taken the work of these nodes into the base, as by a cherry-pick.
-    PartlyLanded(Vec<NodeName>),
-    Ruled(PersonAction),
-    /// What a call has cost so far. It may come at any time, and more than once.
-    Charged(Box<Charge>),
-    /// A reviewer finished after its daemon had died.
-    Reviewed(Digest, Opinion),
-    /// `notify` has run for the notice with this number.
-    Notified(u32),
-    Done {
-        job: JobId,
-        outcome: JobOutcome,
-    },
-}
-
-/// All the rows of a step are stored together before any other effect of it happens.
-#[derive(Debug)]
-pub enum Effect {
-    /// `news` says that people watching should hear of it.
-    Save {
-        goal: GoalId,
-        row: Row,
-        news: bool,
-    },
-    Start(Job),
-    /// Asks a job to end early. It still reports an outcome.
-    Stop(JobId),
-    /// The workspace of this call is no longer needed.
-    Sweep {
-        goal: GoalId,
-        node: NodeName,
-        serial: u32,
-    },
-}
-
-/// An event that the goal's state doesn't allow. Nothing changed.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Refusal(pub String);
 
 impl Engine {
-    /// `gates` is how many may run at once on this machine, over all goals.
+    /// `gates` is how many gates may run at once on this machine, over all goals.
     pub fn new(gates: usize) -> Self {
         Self {
             goals: BTreeMap::new(),
-            pool: SharedResources::new(gates),
+            shared: SharedResources::new(gates),
         }
     }
 
-    /// Says whether `engine: auto` means Kubernetes for a goal.
-    pub fn place(&mut self, id: &GoalId, on_cluster: bool) {
-        match on_cluster {
-            true => self.pool.on_cluster.insert(id.clone()),
-            false => self.pool.on_cluster.remove(id),
+    /// Applies an event to one goal, and then lets every goal make the moves that it can.
+    pub fn step(&mut self, id: &GoalId, event: Event, now: Millis) -> Result<Vec<Effect>, Refusal> {
+        if let Event::Run(run) = &event
+            && !self.has(id)
+        {
+            self.goals
+                .insert(id.clone(), LiveGoal::new(id.clone(), run));
+        }
+        let Some(goal) = self.goals.get_mut(id) else {
+            return Err(Refusal(format!("there is no goal {id}")));
         };
+        let mut effects = Vec::new();
+        GoalStep::new(goal, &mut self.shared, &mut effects, now).apply(event)?;
+        self.advance_all(&mut effects, now);
+        Ok(effects)
+    }
+
+    fn advance_all(&mut self, effects: &mut Vec<Effect>, now: Millis) {
+        // A goal may free a lock that an earlier goal of this pass waits for, which takes another pass.
+        loop {
+            let wakeups = self.shared.wakeups();
+            for goal in self.goals.values_mut() {
+                GoalStep::new(goal, &mut self.shared, effects, now).advance();
+            }
+            if self.shared.wakeups() == wakeups {
+                break;
+            }
+        }
+        for goal in self.goals.values_mut() {
+            goal.save_changes(effects);
+        }
+    }
+
+    /// Takes in a stored goal, which does nothing until an event starts it.
+    pub fn load(&mut self, history: History, plan: Arc<Plan>) {
+        let id = history.goal.id.clone();
+        self.goals.insert(id, LiveGoal::load(history, plan));
+    }
+
+    /// Forgets the goals that have nothing under way. All that matters of them is stored.
+    pub fn unload_idle(&mut self) {
+        self.goals
+            .retain(|_, goal| goal.is_active || goal.has_jobs());
     }
 
     pub fn has(&self, id: &GoalId) -> bool {
@@ -146,71 +145,42 @@ impl Engine {
         self.goals.keys()
     }
 
-    /// Takes in a stored goal, which does nothing until an event starts it.
-    pub fn load(&mut self, history: History, plan: Arc<Plan>) {
-        self.goals
-            .insert(history.goal.id.clone(), LiveGoal::load(history, plan));
-    }
-
-    /// Forgets the goals that have nothing under way. All that matters of them is stored.
-    pub fn unload_idle(&mut self) {
-        self.goals.retain(|_, goal| goal.active || goal.has_jobs());
-    }
-
     pub fn is_idle(&self) -> bool {
         self.goals.values().all(|goal| !goal.has_jobs())
     }
 
-    pub fn step(&mut self, id: &GoalId, event: Event, now: Millis) -> Result<Vec<Effect>, Refusal> {
-        if let Event::Run(run) = &event {
-            self.goals
-                .entry(id.clone())
-                .or_insert_with(|| LiveGoal::new(id.clone(), run));
+    /// Says whether `engine: auto` means Kubernetes for a goal.
+    pub fn place(&mut self, id: &GoalId, on_cluster: bool) {
+        if on_cluster {
+            self.shared.goals_on_cluster.insert(id.clone());
+        } else {
+            self.shared.goals_on_cluster.remove(id);
         }
-        let goal = self
-            .goals
-            .get_mut(id)
-            .ok_or_else(|| Refusal(format!("there is no goal {id}")))?;
-        let mut effects = Vec::new();
-        GoalStep::new(goal, &mut self.pool, &mut effects, now).apply(event)?;
-        Ok(self.advance(effects, now))
     }
 
-    /// Takes locks for work outside any run. None while a node has one of them.
+    /// Takes locks for work outside any run. Returns None while someone else holds one of them.
     pub fn borrow(&mut self, goal: &GoalId, locks: &[String]) -> Option<HeldLocks> {
-        // No node has a name with a line break, so this owner is nobody else.
-        let owner = NodeName::from(format!("\n{}", self.pool.job_id().0).as_str());
-        self.pool.take(&(goal.clone(), owner), locks).ok()
+        // No node has a line break in its name, so this owner differs from every other.
+        let unique_name = format!("\n{}", self.shared.next_job_id().0);
+        let owner = LockOwner {
+            goal: goal.clone(),
+            node: NodeName::from(unique_name.as_str()),
+        };
+        self.shared.take_locks(&owner, locks).ok()
     }
 
-    pub fn give_back(&mut self, hold: HeldLocks, now: Millis) -> Vec<Effect> {
-        self.pool.give_back(hold);
-        self.advance(Vec::new(), now)
-    }
-
-    fn advance(&mut self, mut effects: Vec<Effect>, now: Millis) -> Vec<Effect> {
-        // One goal may free a lock that another, already passed, is waiting for.
-        loop {
-            let epoch = self.pool.epoch();
-            for goal in self.goals.values_mut() {
-                GoalStep::new(goal, &mut self.pool, &mut effects, now).advance();
-            }
-            if self.pool.epoch() == epoch {
-                break;
-            }
-        }
-        self.goals
-            .values_mut()
-            .for_each(|goal| goal.save(&mut effects));
+    /// Releases locks that were taken for work outside any run, and moves those who waited for them.
+    pub fn give_back(&mut self, locks: HeldLocks, now: Millis) -> Vec<Effect> {
+        self.shared.release_locks(locks);
+        let mut effects = Vec::new();
+        self.advance_all(&mut effects, now);
         effects
     }
 
-    /// Stops every job and starts no other. Their outcomes are still recorded.
+    /// Stops every job and starts no other. The outcomes of the stopped jobs are still recorded.
     pub fn halt(&mut self) -> Vec<Effect> {
-        self.pool.halted = true;
-        self.goals
-            .values()
-            .flat_map(|goal| goal.jobs.keys().copied().map(Effect::Stop))
-            .collect()
+        self.shared.is_halted = true;
+        let jobs = self.goals.values().flat_map(|goal| goal.jobs.keys());
+        jobs.copied().map(Effect::Stop).collect()
     }
 }

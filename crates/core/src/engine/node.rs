@@ -1,516 +1,266 @@
-//! The life of a node: wait for upstream, offer recorded artifacts to the gate, and only then
-//! call the agent.
+//! Decides what a node does next. It waits for the nodes upstream, puts its recorded artifacts to the
+//! gate, and calls its agent only if none of them passes.
 
-use std::collections::HashSet;
-use std::sync::Arc;
-
-use super::goal::{Actor, JobKey, NodeOutcome};
-use super::pool::HeldLocks;
-use super::review::WorkToReview;
-use super::turn::{GoalStep, Wait};
-use super::{TreeQuestion, Work};
-use crate::plan::{Plan, Subject};
+use super::acceptance_rules::{has_landed, input_question, needs_approval};
+use super::agent_call::CallRequest;
+use super::artifacts::Verification;
+use super::job_requests::JobKey;
+use super::live_goal::NodeOutcome;
+use super::queues::Actor;
+use super::step::{GoalStep, Wait};
+use super::{HeldLocks, Work};
+use crate::plan::Subject;
 use crate::record::{
-    Acceptance, Attempt, Call, CallOrder, Cause, Change, Digest, Extent, Fault, NodeState, Oid,
-    Repair, Role, Status, View,
+    Acceptance, Attempt, Cause, Extent, Fault, NodeRecord, NodeState, Oid, Status, View,
 };
-
-/// The most recorded artifacts that are tried before an agent is called.
-const MAX_CANDIDATES: usize = 16;
-
-/// What came of offering an artifact. One that is passed over has no fault.
-pub type Offered = Result<Acceptance, Option<Fault>>;
 
 impl GoalStep<'_> {
     pub fn move_node(&mut self, index: usize) {
-        let result = self.work_out(index);
-        if !matches!(result, Err(Wait::Job | Wait::Queue)) {
-            self.release(index);
+        let result = self.next_action(index);
+        let goes_on_soon = matches!(result, Err(Wait::Job | Wait::Queue));
+        if !goes_on_soon {
+            self.release_kept_locks(index);
         }
         match result {
-            Ok(settled) => self.settle(index, settled),
-            Err(wait) => self.show_wait(index, &wait),
+            Ok(outcome) => self.finish_node(index, outcome),
+            Err(wait) => self.goal.set_status_for_wait(index, &wait),
         }
     }
 
-    fn work_out(&mut self, index: usize) -> Result<NodeOutcome, Wait> {
-        let plan = self.plan();
-        if let Some(call) = self.goal.nodes[index].record.call.clone() {
-            let key = JobKey::Call(plan.nodes[index].name.clone());
-            self.known(&key)?;
-            return Err(self.start(
-                key,
-                Work::Collect {
-                    node: index,
-                    call: call.into(),
-                },
-                HeldLocks::default(),
-            ));
+    /// Takes the node as far as it can go. Each `?` is a place where it may have to wait, and it
+    /// begins at the top again when it is woken.
+    fn next_action(&mut self, index: usize) -> Result<NodeOutcome, Wait> {
+        self.await_recorded_call(index)?;
+        self.withdraw_void_plans(index)?;
+        self.await_predecessors(index)?;
+        if let Some(need) = self.failed_need(index) {
+            return Ok(self.block(index, need));
         }
-        self.withdraw_plans(index)?;
-        let settled = |other: &usize| self.goal.nodes[*other].settled;
-        if let Some(other) = plan.graph.before[index]
-            .iter()
-            .rev()
-            .find(|other| settled(other).is_none())
-        {
-            // It may have been at work when something upstream went back to its owner.
-            let state = self.goal.nodes[index].record.status.state;
-            if matches!(
-                state,
-                NodeState::Waiting | NodeState::Running | NodeState::Verifying
-            ) {
-                let reason = format!("waits for {}", plan.nodes[*other].name);
-                self.show(
-                    index,
-                    Status::because(NodeState::Waiting, Cause::Upstream, reason),
-                );
-            }
-            return Err(Wait::Others);
-        }
-        if let Some(need) = plan.nodes[index]
-            .needs
-            .iter()
-            .find(|n| settled(n) == Some(NodeOutcome::Failed))
-        {
-            let reason = format!("needs {}", plan.nodes[*need].name);
-            self.show(
-                index,
-                Status::because(NodeState::Blocked, Cause::Upstream, reason),
-            );
-            self.goal.edit(index).fault = None;
-            return Ok(NodeOutcome::Failed);
-        }
-        let input = match self.input(index)? {
+        let input = match self.input_tree(index)? {
             Ok(input) => input,
-            Err(fault) => return Ok(self.reject(index, Some(fault))),
+            Err(fault) => return Ok(self.reject(index, Some(&fault))),
         };
-        let mut faults = Vec::new();
-        for attempt in self.candidates(index) {
-            let offered = match plan.nodes[index].delegate {
-                true => self.offer_plan(index, input, &attempt)?,
-                false => self.offer(index, input, &attempt)?,
+        let mut first_fault = None;
+        for attempt in self.goal.candidates(index) {
+            let verification = if self.goal.plan.nodes[index].delegate {
+                self.verify_plan(index, input, &attempt)?
+            } else {
+                self.verify_artifact(index, input, &attempt)?
             };
-            match offered {
-                Ok(acceptance) => return self.accept(index, acceptance),
-                Err(fault) if faults.is_empty() => faults.extend(fault),
-                Err(_) => {}
+            match verification {
+                Verification::Passed(acceptance) => {
+                    return self.accept(index, &attempt, *acceptance);
+                }
+                Verification::Failed(fault) => first_fault = first_fault.or(Some(fault)),
+                Verification::Skipped => {}
             }
         }
-        self.call_owner(index, input, faults)
+        self.call_owner(index, input, first_fault)
     }
 
-    /// The artifact that downstream builds on in this run.
-    pub fn delivered(&self, index: usize) -> Option<&Acceptance> {
-        let node = &self.goal.nodes[index];
-        node.record
-            .acceptance
-            .as_ref()
-            .filter(|_| node.settled == Some(NodeOutcome::Accepted))
+    /// Waits for the node's agent. If no job runs the recorded call, as after a crash, a job is
+    /// started to collect its work.
+    fn await_recorded_call(&mut self, index: usize) -> Result<(), Wait> {
+        let Some(call) = self.goal.nodes[index].record.call.clone() else {
+            return Ok(());
+        };
+        let key = JobKey::Call(self.goal.plan.nodes[index].name.clone());
+        self.await_job(&key)?;
+        let work = Work::Collect {
+            node: index,
+            call: call.into(),
+        };
+        self.start_job(key, work, HeldLocks::default());
+        Err(Wait::Job)
     }
 
-    fn input(&mut self, index: usize) -> Result<Result<Oid, Fault>, Wait> {
+    fn await_predecessors(&mut self, index: usize) -> Result<(), Wait> {
+        let goal = &mut *self.goal;
+        let mut last_first = goal.plan.graph.before[index].iter().rev();
+        let Some(&unfinished) = last_first.find(|other| goal.nodes[**other].outcome.is_none())
+        else {
+            return Ok(());
+        };
+        // The node may have been at work when something upstream went back to its owner.
+        if matches!(
+            goal.nodes[index].record.status.state,
+            NodeState::Waiting | NodeState::Running | NodeState::Verifying
+        ) {
+            let reason = format!("waits for {}", goal.plan.nodes[unfinished].name);
+            let status = Status::because(NodeState::Waiting, Cause::Upstream, reason);
+            goal.set_status(index, status);
+        }
+        Err(Wait::Others)
+    }
+
+    fn failed_need(&self, index: usize) -> Option<usize> {
+        let mut needs = self.goal.plan.nodes[index].needs.iter().copied();
+        needs.find(|need| self.goal.nodes[*need].outcome == Some(NodeOutcome::Failed))
+    }
+
+    /// The fault says that the work upstream can't be put together.
+    fn input_tree(&mut self, index: usize) -> Result<Result<Oid, Fault>, Wait> {
         if let Some(input) = self.goal.nodes[index].input {
             return Ok(Ok(input));
         }
-        let change = |other| self.delivered(other).map(|acceptance| acceptance.change);
-        let question = input_question(&self.goal.plan, self.goal.record.base.tree, index, change);
-        let input = self.tree(question)?.composed();
-        self.goal.nodes[index].input = input.clone().ok();
+        let goal = &*self.goal;
+        let change_of = |other| goal.delivered(other).map(|acceptance| acceptance.change);
+        let question = input_question(&goal.plan, goal.record.base.tree, index, change_of);
+        let input = self.ask_tree(question)?.into_composed();
+        if let Ok(tree) = input {
+            self.goal.nodes[index].input = Some(tree);
+        }
         Ok(input)
     }
 
-    /// The recorded artifacts for the present task: the one last used, then the newest.
-    pub fn candidates(&self, index: usize) -> Vec<Arc<Attempt>> {
-        let (node, task) = (
-            &self.goal.nodes[index],
-            self.goal.plan.spec_hashes(Subject::Node(index)).task,
-        );
-        let record = &node.record;
-        let head = record.head.and_then(|number| node.attempt(number));
-        let mut seen = HashSet::new();
-        let usable = head
-            .into_iter()
-            .chain(node.attempts.iter().rev())
-            .filter(|attempt| {
-                attempt.fault.is_none()
-                    && attempt.call.repair.is_none()
-                    && attempt.call.spec_hashes.task == task
-                    && record.may_offer(attempt.number())
-                    && self.is_upheld(attempt)
-                    && seen.insert(attempt.number())
-            });
-        // To try an older plan would set its children to work.
-        let most = if self.goal.plan.nodes[index].delegate {
-            1
-        } else {
-            MAX_CANDIDATES
-        };
-        usable.take(most).cloned().collect()
-    }
-
-    /// Puts an artifact on the input and asks the gate, and then the reviewers.
-    pub fn offer(&mut self, index: usize, input: Oid, attempt: &Attempt) -> Result<Offered, Wait> {
-        let (plan, subject) = (self.plan(), Subject::Node(index));
-        let (spec, spec_hashes) = (&plan.nodes[index], plan.spec_hashes(subject));
-        let landed = self.goal.nodes[index].record.landed == Some(attempt.number());
-        // Outputs never land, so a node that has nothing else goes on being redone.
-        if spec.redo_on_stale
-            && !spec.delegate
-            && (!landed || spec.owns == spec.outputs)
-            && (attempt.call.spec_hashes != spec_hashes
-                || !attempt
-                    .call
-                    .view
-                    .has_same_files(&self.view(subject, input)?))
-        {
-            return Ok(Err(None));
+    /// Records that an artifact has passed. The node is accepted unless a person must approve first.
+    fn accept(
+        &mut self,
+        index: usize,
+        attempt: &Attempt,
+        acceptance: Acceptance,
+    ) -> Result<NodeOutcome, Wait> {
+        let plan = self.plan();
+        let spec = &plan.nodes[index];
+        let patch = acceptance.patch;
+        let record = &self.goal.nodes[index].record;
+        let needs_approval = needs_approval(spec, record, acceptance.attempt, patch);
+        if !needs_approval {
+            self.bind_decisions(index, attempt)?;
         }
-        let (patch, changes) = self.work_of(index, attempt);
-        if !landed {
-            // With `approval` the person is asked again, and may have changed their mind.
-            if !spec.approval && self.goal.nodes[index].record.refused == Some(patch) {
-                return Ok(Err(Some(Fault::Refused)));
-            }
-            if spec.contract.needs_handoff && attempt.handoff.is_none() {
-                return Ok(Err(Some(Fault::Handoff {
-                    problem: "none was written".into(),
-                })));
-            }
-        }
-        let (artifact, subject) = (
-            attempt.change(),
-            if landed {
-                plan.finished(index)
-            } else {
-                subject
-            },
-        );
-        let fitted = match self
-            .tree(TreeQuestion::Fit {
-                node: index,
-                input,
-                artifact,
-                repair: false,
-                landed,
-            })?
-            .fitted()
-        {
-            Ok(fitted) => fitted,
-            Err(fault) => return Ok(Err(Some(fault))),
-        };
-        let verdict = self.gate_for(subject, fitted.view, Extent::Whole, Some(attempt.number()))?;
-        if verdict.fault.is_some() {
-            return Ok(Err(verdict.fault));
-        }
-        let work = WorkToReview {
-            subject,
-            attempt: attempt.number(),
-            patch,
-            changes,
-            view: fitted.view,
-            verdict: &verdict,
-        };
-        let opinions = match self.review(&work)? {
-            Ok(opinions) => opinions,
-            Err(fault) => return Ok(Err(Some(fault))),
-        };
-        Ok(Ok(Acceptance {
-            attempt: attempt.number(),
-            artifact,
-            patch,
-            opinions,
-            reads: attempt.call_activity.reads.clone(),
-            change: Change {
-                from: input,
-                to: fitted.output,
-            },
-            stat: if landed {
-                Default::default()
-            } else {
-                attempt.stat
-            },
-            view: fitted.view,
-            spec_hashes,
-            verdict,
-        }))
-    }
-
-    fn accept(&mut self, index: usize, acceptance: Acceptance) -> Result<NodeOutcome, Wait> {
-        let wants_approval = self.goal.plan.nodes[index].approval;
-        let must_ask = wants_approval && !self.goal.nodes[index].record.has_approved(&acceptance);
-        if let Some(attempt) = self.goal.nodes[index]
-            .attempt(acceptance.attempt)
-            .filter(|_| !must_ask)
-            .cloned()
-        {
-            self.bind(index, &attempt)?;
-        }
-        let maker = self.goal.nodes[index]
-            .attempt(acceptance.attempt)
-            .map(|attempt| attempt.call.agent.clone());
-        let maker = maker.filter(|maker| {
-            self.goal.plan.nodes[index]
-                .agents
-                .iter()
-                .any(|agent| agent.name == *maker)
-        });
         let record = self.goal.edit(index);
-        record.agent = maker.unwrap_or(record.agent.clone());
-        let was_stale = |old: &Acceptance| {
-            (old.view, old.spec_hashes) != (acceptance.view, acceptance.spec_hashes)
-        };
-        match record.passed.contains(&acceptance.attempt) {
-            true => record.saved += u32::from(record.acceptance.as_ref().is_some_and(was_stale)),
-            false => record.passed.push(acceptance.attempt),
+        let author = &attempt.call.agent;
+        if spec.agents.iter().any(|agent| agent.name == *author) {
+            record.agent = author.clone();
         }
-        record.unfinished.take_if(|work| work.call.repair.is_none());
-        if record
-            .acceptance
-            .as_ref()
-            .is_none_or(|old| old.attempt != acceptance.attempt)
-        {
-            (record.objection, record.refused) = (None, None);
-        }
-        record.head = Some(acceptance.attempt);
-        record.settled = record.attempts;
-        record.fault = None;
-        record.delivered = !must_ask;
-        let patch = record.acceptance.insert(acceptance).patch;
-        if must_ask {
-            self.pause(index, patch, "waits for approval");
+        record_acceptance(record, acceptance);
+        record.delivered = !needs_approval;
+        if needs_approval {
+            self.goal
+                .pause_for_approval(index, patch, "waits for approval");
             return Err(Wait::Others);
         }
-        self.show(index, Status::plain(NodeState::Accepted));
+        self.goal
+            .set_status(index, Status::plain(NodeState::Accepted));
         Ok(NodeOutcome::Accepted)
     }
 
-    pub fn pause(&mut self, index: usize, patch: Digest, reason: &str) {
-        self.show(
-            index,
-            Status::because(NodeState::Paused, Cause::Approval, reason),
-        );
-        self.goal.edit(index).pending = Some(patch);
-    }
-
+    /// No recorded artifact passes, so the node needs its agent. `artifact_fault` says what was wrong
+    /// with the first artifact that failed.
     fn call_owner(
         &mut self,
         index: usize,
         input: Oid,
-        mut faults: Vec<Fault>,
+        artifact_fault: Option<Fault>,
     ) -> Result<NodeOutcome, Wait> {
-        let (plan, subject) = (self.plan(), Subject::Node(index));
-        let node = &self.goal.nodes[index];
-        let start = node
-            .record
-            .head
-            .and_then(|number| node.attempt(number))
-            .cloned();
-        let last = start
-            .as_ref()
-            .filter(|start| start.call.spec_hashes.task == plan.spec_hashes(subject).task);
-        faults.splice(..0, last.and_then(|attempt| attempt.fault.clone()));
-        let has_artifact = node.attempts.iter().any(|attempt| attempt.fault.is_none());
-        let start = start.filter(|start| node.record.landed != Some(start.number()));
-
+        let faults: Vec<Fault> = [self.fault_of_last_attempt(index), artifact_fault]
+            .into_iter()
+            .flatten()
+            .collect();
         if self.goal.record.refresh {
-            self.needs_agent(index, NodeState::Stale, faults.first());
+            self.goal
+                .set_needs_agent(index, NodeState::Stale, faults.first());
             return Err(Wait::Others);
         }
+        // Work that has passed once, and has gone stale since, gets fresh attempts.
         let record = self.goal.edit(index);
         record.granted = record.granted.max(record.settled);
-        if self.attempts_left(index) == 0 {
-            return Ok(self.reject(index, faults.into_iter().next()));
+        if self.goal.attempts_left(index) == 0 {
+            return Ok(self.reject(index, faults.first()));
         }
-        let view = self.view(subject, input)?;
-        if !has_artifact
-            && plan
-                .contract(subject)
-                .checks
-                .iter()
-                .any(|check| check.fails_before)
-        {
-            let verdict = self.gate(subject, view, Extent::Before)?;
-            if verdict.fault.is_some() {
-                return Ok(self.reject(index, verdict.fault));
-            }
+        let view = self.view(Subject::Node(index), input)?;
+        if let Some(fault) = self.check_fails_before(index, view)? {
+            return Ok(self.reject(index, Some(&fault)));
         }
-        match self.call_agent(index, (input, view), None, start, faults)? {}
-    }
-
-    pub fn call_agent(
-        &mut self,
-        index: usize,
-        (input, view): (Oid, View),
-        repair: Option<Repair>,
-        start: Option<Arc<Attempt>>,
-        faults: Vec<Fault>,
-    ) -> Result<std::convert::Infallible, Wait> {
-        self.await_answer(index)?;
-        self.needs_agent(index, NodeState::Waiting, faults.first());
-        let (plan, attempts_left) = (self.plan(), self.attempts_left(index));
-        let (spec, spec_hashes) = (&plan.nodes[index], plan.spec_hashes(Subject::Node(index)));
-        let agent = spec.agents.len() - attempts_left.div_ceil(spec.attempts) as usize;
-        let attempt = self.goal.nodes[index].record.attempts + 1;
-        let role = if repair.is_some() {
-            Role::Fix
-        } else {
-            Role::Work
-        };
-        let (call_budget, hold) = self.admit(index, &spec.agents[agent], role, attempt)?;
-
-        let (run, base) = (self.goal.record.run, self.goal.record.base.commit);
-        let children = if spec.delegate {
-            self.goal.failed_children(&spec.name)
-        } else {
-            Vec::new()
-        };
-        let upstream = self.upstream_attempts(index, repair.is_some());
-        let record = self.goal.edit(index);
-        (record.calls, record.agent) = (record.calls + 1, call_budget.charge.agent.clone());
-        let call = Call {
-            serial: record.calls,
-            attempt,
-            run,
-            agent: record.agent.clone(),
-            base,
+        // Work that has landed is in the input already, so the agent doesn't start from it.
+        let node = &self.goal.nodes[index];
+        let start = node
+            .head()
+            .filter(|head| !has_landed(&node.record, head.number()));
+        let request = CallRequest {
             input,
             view,
-            spec_hashes,
-            repair,
-            is_over_budget: false,
-        };
-        (record.call, record.status.state) = (Some(call.clone()), NodeState::Running);
-        let unfinished = record
-            .unfinished
-            .clone()
-            .filter(|work| work.call.repair == repair);
-        let order = CallOrder {
-            node: index,
-            call,
-            start: unfinished.or(start),
-            agent,
-            call_budget,
+            repair: None,
+            start: start.cloned(),
             faults,
-            children,
-            objection: record.objection.clone(),
-            plan: record.plan.clone(),
-            attempts_left,
-            upstream,
         };
-        Err(self.start(
-            JobKey::Call(spec.name.clone()),
-            Work::Call(order.into()),
-            hold,
-        ))
+        self.call_agent(index, request)?;
+        Err(Wait::Job)
     }
 
-    pub fn needs_agent(&mut self, index: usize, state: NodeState, fault: Option<&Fault>) {
-        let status = match (fault, state) {
-            (Some(fault), _) => Status::for_fault(state, fault),
-            (None, NodeState::Stale) => {
-                Status::because(state, Cause::Changed, "it needs its agent")
-            }
-            (None, NodeState::Rejected) => {
-                Status::because(state, Cause::AgentFailed, "it is out of attempts")
-            }
-            (None, _) => Status::plain(state),
-        };
-        self.show(index, status);
-        self.goal.edit(index).fault = fault.cloned();
+    /// Returns what was wrong with the node's last attempt, if that was made for the present task.
+    fn fault_of_last_attempt(&self, index: usize) -> Option<Fault> {
+        let head = self.goal.nodes[index].head()?;
+        if head.call.spec_hashes.task != self.goal.task_hash(index) {
+            return None;
+        }
+        head.fault.clone()
     }
 
-    /// Over all its agents.
-    pub fn attempts_left(&self, index: usize) -> u32 {
-        let (node, task) = (
-            &self.goal.nodes[index],
-            self.goal.plan.spec_hashes(Subject::Node(index)).task,
-        );
-        let counted = node.attempts.iter().rev().take_while(|attempt| {
-            attempt.number() > node.record.granted
-                && attempt.call.spec_hashes.task == task
-                && self.is_upheld(attempt)
-        });
-        let spec = &self.goal.plan.nodes[index];
-        (spec.attempts * spec.agents.len() as u32).saturating_sub(counted.count() as u32)
+    /// Returns a fault if a `fails_before` check passes without the node's work. That is checked only
+    /// until the node has its first artifact.
+    fn check_fails_before(&mut self, index: usize, view: View) -> Result<Option<Fault>, Wait> {
+        let attempts = &self.goal.nodes[index].attempts;
+        let has_artifact = attempts.iter().any(|attempt| attempt.fault.is_none());
+        let checks = &self.goal.plan.nodes[index].contract.checks;
+        if has_artifact || !checks.iter().any(|check| check.fails_before) {
+            return Ok(None);
+        }
+        let verdict = self.verdict(Subject::Node(index), view, Extent::Before, None)?;
+        Ok(verdict.fault)
     }
 
-    pub fn view(&mut self, subject: Subject, tree: Oid) -> Result<View, Wait> {
-        Ok(self.tree(TreeQuestion::View { subject, tree })?.view())
-    }
-
-    fn reject(&mut self, index: usize, fault: Option<Fault>) -> NodeOutcome {
-        self.needs_agent(index, NodeState::Rejected, fault.as_ref());
+    fn block(&mut self, index: usize, failed_need: usize) -> NodeOutcome {
+        let reason = format!("needs {}", self.goal.plan.nodes[failed_need].name);
+        let status = Status::because(NodeState::Blocked, Cause::Upstream, reason);
+        self.goal.set_status(index, status);
+        self.goal.edit(index).fault = None;
         NodeOutcome::Failed
     }
 
-    fn settle(&mut self, index: usize, settled: NodeOutcome) {
-        self.goal.edit(index).delivered = settled == NodeOutcome::Accepted;
-        if self.goal.nodes[index].settled.replace(settled).is_none() {
-            self.goal.accepted += usize::from(settled == NodeOutcome::Accepted);
-            self.goal.queues.now.extend(
-                self.goal.plan.graph.after[index]
-                    .iter()
-                    .copied()
-                    .map(Actor::Node),
-            );
-        }
-        if self.goal.accepted == self.goal.nodes.len() {
-            self.goal.queues.now.insert(Actor::Assembly);
-        }
+    fn reject(&mut self, index: usize, fault: Option<&Fault>) -> NodeOutcome {
+        self.goal.set_needs_agent(index, NodeState::Rejected, fault);
+        NodeOutcome::Failed
     }
 
-    /// Sets a node's standing. While it is at work on its own artifact, nothing downstream of it
-    /// can be called accepted or blocked.
-    pub fn show(&mut self, index: usize, status: Status<NodeState>) {
-        use NodeState::{Accepted, Blocked, Paused, Rejected, Stale, Waiting};
-        let is_open = !matches!(status.state, Accepted | Rejected | Blocked);
-        let mut upstream =
-            Vec::from_iter((is_open && self.goal.nodes[index].settled.is_none()).then_some(index));
-        let record = self.goal.edit(index);
-        (record.status, record.pending) = (status, None);
-        let plan = self.plan();
-        while let Some(earlier) = upstream.pop() {
-            for &later in &plan.graph.after[earlier] {
-                let reason = || format!("waits for {}", plan.nodes[earlier].name);
-                self.goal.edit(later).status = match self.goal.nodes[later].record.status.state {
-                    Accepted => Status::because(Stale, Cause::Upstream, reason()),
-                    Blocked | Paused => Status::plain(Waiting),
-                    _ => continue,
-                };
-                self.goal.edit(later).pending = None;
-                upstream.push(later);
+    /// Wakes the nodes that come after this one, and the assembly once every node is accepted.
+    fn finish_node(&mut self, index: usize, outcome: NodeOutcome) {
+        let goal = &mut *self.goal;
+        let is_accepted = outcome == NodeOutcome::Accepted;
+        goal.edit(index).delivered = is_accepted;
+        let earlier_outcome = goal.nodes[index].outcome.replace(outcome);
+        if earlier_outcome.is_none() {
+            if is_accepted {
+                goal.accepted_nodes += 1;
             }
+            for &later in &goal.plan.graph.after[index] {
+                goal.queues.ready.insert(Actor::Node(later));
+            }
+        }
+        if goal.accepted_nodes == goal.nodes.len() {
+            goal.queues.ready.insert(Actor::Assembly);
         }
     }
 }
 
-/// How to make a node's input: from the output of its last predecessor, with whatever else is
-/// upstream. That keeps a long chain linear. `change` is None for a node that delivered nothing.
-pub fn input_question(
-    plan: &Plan,
-    base: Oid,
-    index: usize,
-    change: impl Fn(usize) -> Option<Change>,
-) -> TreeQuestion {
-    let graph = &plan.graph;
-    let mut missing = graph.upstream[index].clone();
-    let mut onto = base;
-    if let Some((last, output)) = graph.before[index]
-        .iter()
-        .rev()
-        .find_map(|n| Some((*n, change(*n)?.to)))
-    {
-        missing.difference_with(&graph.upstream[last]);
-        missing.remove(last);
-        onto = output;
+fn record_acceptance(record: &mut NodeRecord, new: Acceptance) {
+    let old = record.acceptance.as_ref();
+    let was_stale =
+        old.is_some_and(|old| old.view != new.view || old.spec_hashes != new.spec_hashes);
+    let is_other_artifact = old.is_none_or(|old| old.attempt != new.attempt);
+    if !record.passed.contains(&new.attempt) {
+        record.passed.push(new.attempt);
+    } else if was_stale {
+        record.saved += 1;
     }
-    let changes = missing
-        .ones()
-        .filter_map(change)
-        .filter(|change| !change.is_empty());
-    TreeQuestion::Compose {
-        onto,
-        changes: changes.collect(),
+    if is_other_artifact {
+        record.objection = None;
+        record.refused = None;
     }
+    // An unfinished repair of the assembly may still be needed, but unfinished work on the task is not.
+    record.unfinished.take_if(|work| work.call.repair.is_none());
+    record.head = Some(new.attempt);
+    record.settled = record.attempts;
+    record.fault = None;
+    record.acceptance = Some(new);
 }

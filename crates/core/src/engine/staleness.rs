@@ -1,43 +1,92 @@
-//! Staleness: holds what was accepted against the present plan and base, without running anything.
+//! Finds what is stale. It compares what a goal has accepted with the present plan, base and
+//! toolchains, and runs no gate and no agent.
 
 use std::collections::BTreeMap;
 
-use super::node::input_question;
+use super::acceptance_rules::{
+    assembly_key, changed_tools, fit_question, input_question, needs_approval, outdated_reads,
+    reads_still_hold,
+};
 use super::{Answer, RunInputs, TreeQuestion};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Acceptance, Base, Cause, Change, ChangedTool, Digest, Fault, Fix, GoalRecord, GoalState,
-    NodeName, NodeRecord, NodeState, Outdated, Toolchains, Verdict, Verified, View,
+    Acceptance, Cause, Change, ChangedTool, Digest, Fault, GoalRecord, GoalState, NodeName,
+    NodeRecord, NodeState, Outdated, Verified, View,
 };
 
 pub struct Staleness {
-    /// In the plan's order.
+    /// The nodes are in the plan's order.
     pub nodes: Vec<NodeFreshness>,
-    /// Whether the verified commit is what a run would give now.
+    /// The verified commit is what a run would give now.
     pub is_current: bool,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub enum NodeFreshness {
+    /// The node's acceptance holds, and this is its change. The change is on the present inputs, unless
+    /// the short cut of `Staleness::find` skipped the node.
+    Fresh(Change),
+    Stale(Vec<Difference>),
+    /// The node is rejected or blocked, so the nodes after it do without its work.
+    Failed,
+    Unfinished,
+}
+
+/// One thing that an acceptance rested on, and that has changed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Difference {
+    Task {
+        old: Digest,
+    },
+    Contract {
+        old: Digest,
+    },
+    Sandbox {
+        old: Digest,
+    },
+    Tool(ChangedTool),
+    View {
+        old: View,
+        new: View,
+    },
+    /// The artifact can't go on the new inputs, or breaks the new rules.
+    Unfit(Fault),
+    Board(Outdated),
+    /// This node upstream is not fresh, so the input isn't known.
+    Upstream(usize),
+    /// The node now needs an approval that it doesn't have.
+    Approval,
+}
+
 impl Staleness {
-    /// Holds what the goal has accepted against the inputs, without running anything.
+    /// Compares what the goal has accepted with the inputs.
     ///
-    /// `moved` is a short cut, for when `may_skip_nodes` allows it: the paths in which the base of
-    /// `inputs` differs from that of the last run. A node that none of them concerns is passed over.
+    /// `moved` is a short cut, for when `may_skip_nodes` allows it. It lists the paths in which the base
+    /// of `inputs` differs from that of the last run. A node that none of them concerns is skipped.
     pub fn find<E>(
         inputs: &RunInputs,
         goal: &GoalRecord,
         records: &BTreeMap<NodeName, NodeRecord>,
         moved: Option<&[Vec<u8>]>,
-        answer: impl FnMut(TreeQuestion) -> Result<Answer, E>,
+        mut answer: impl FnMut(TreeQuestion) -> Result<Answer, E>,
     ) -> Result<Self, E> {
-        survey(
-            &inputs.plan,
-            &inputs.toolchains,
-            inputs.base,
-            moved,
+        let ordered = records_in_plan_order(&inputs.plan, records);
+        let mut search = StalenessSearch {
+            inputs,
             goal,
-            records,
-            answer,
-        )
+            moved,
+            answer: &mut answer,
+            found: Vec::with_capacity(ordered.len()),
+            nearest_open: Vec::with_capacity(ordered.len()),
+        };
+        for (index, record) in ordered.iter().enumerate() {
+            search.add_node(index, *record)?;
+        }
+        let nodes = search.found;
+        let is_current = nodes.iter().all(NodeFreshness::is_fresh)
+            && count_listed(records) == nodes.len()
+            && is_assembly_current(inputs, goal, &ordered);
+        Ok(Self { nodes, is_current })
     }
 
     /// Whether the goal's files may have changed under it. A running goal looks for itself, a landed
@@ -64,280 +113,234 @@ impl Staleness {
         self.is_current && goal.status.state != GoalState::Running && reverted.is_empty()
     }
 
+    /// Whether both found the same. The change of a fresh node is left out, since it depends on
+    /// whether the short cut was taken.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        let agree = |pair: (&NodeFreshness, &NodeFreshness)| {
-            matches!(pair, (&NodeFreshness::Fresh(_), &NodeFreshness::Fresh(_))) || pair.0 == pair.1
-        };
-        self.is_current == other.is_current && self.nodes.iter().zip(&other.nodes).all(agree)
+        let mut pairs = self.nodes.iter().zip(&other.nodes);
+        self.is_current == other.is_current
+            && pairs.all(|(ours, theirs)| ours == theirs || (ours.is_fresh() && theirs.is_fresh()))
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum NodeFreshness {
-    /// Its acceptance holds, and this is its change: on the present inputs, unless a short cut passed it over.
-    Fresh(Change),
-    Stale(Vec<Difference>),
-    /// It is rejected or blocked, so what comes after it does without.
-    Failed,
-    Unfinished,
+impl NodeFreshness {
+    fn is_fresh(&self) -> bool {
+        matches!(self, Self::Fresh(_))
+    }
 }
 
-/// One thing that an acceptance rested on, as it was and as it is.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Difference {
-    Task {
-        old: Digest,
-    },
-    Contract {
-        old: Digest,
-    },
-    Sandbox {
-        old: Digest,
-    },
-    Tool(ChangedTool),
-    View {
-        old: View,
-        new: View,
-    },
-    /// The artifact can't go on the new inputs, or breaks the new rules.
-    Unfit(Fault),
-    Board(Outdated),
-    Upstream(usize),
-    Approval,
+/// Goes through the nodes in the plan's order, so that all upstream of a node is known when it is reached.
+struct StalenessSearch<'a, E> {
+    inputs: &'a RunInputs,
+    goal: &'a GoalRecord,
+    moved: Option<&'a [Vec<u8>]>,
+    answer: &'a mut dyn FnMut(TreeQuestion) -> Result<Answer, E>,
+    found: Vec<NodeFreshness>,
+    /// For each node, this is the nearest one at or above it that a run would have to look at.
+    nearest_open: Vec<Option<usize>>,
 }
 
-fn survey<E>(
-    plan: &Plan,
-    toolchains: &Toolchains,
-    base: Base,
-    moved: Option<&[Vec<u8>]>,
-    goal: &GoalRecord,
-    records: &BTreeMap<NodeName, NodeRecord>,
-    mut answer: impl FnMut(TreeQuestion) -> Result<Answer, E>,
-) -> Result<Staleness, E> {
-    let (mut nodes, mut attempts) = (Vec::<NodeFreshness>::new(), Vec::new());
-    // For each node, the nearest one at or above it that a run would have to look at.
-    let mut unsettled = Vec::<Option<usize>>::new();
-    for (index, (spec, record)) in plan.nodes.iter().zip(in_order(plan, records)).enumerate() {
-        let failed_need = spec
-            .needs
-            .iter()
-            .copied()
-            .find(|need| nodes[*need] == NodeFreshness::Failed);
-        let above = plan.graph.before[index]
-            .iter()
-            .find_map(|earlier| unsettled[*earlier]);
-        let finding = match record {
-            Some(
-                record @ NodeRecord {
-                    delivered: true,
-                    acceptance: Some(acceptance),
-                    ..
-                },
-            ) => {
-                attempts.push(acceptance.attempt);
-                let mut differences = of_plan(plan, toolchains, index, record, acceptance);
-                differences.extend(
-                    goal.binding_decisions
-                        .outdated(&acceptance.reads)
-                        .map(Difference::Board),
-                );
-                let change = match above.or(failed_need) {
-                    Some(upstream) => Err(Difference::Upstream(upstream)),
-                    None if acceptance.view.removed.is_none()
-                        && moved.is_some_and(|paths| {
-                            !paths.iter().any(|path| plan.concerns(index, path))
-                        }) =>
-                    {
-                        Ok(acceptance.change)
-                    }
-                    None => {
-                        let change = |other: usize| {
-                            if let NodeFreshness::Fresh(change) = nodes[other] {
-                                Some(change)
-                            } else {
-                                None
-                            }
-                        };
-                        let input = match moved {
-                            // The outputs of those that were passed over are on the old base.
-                            Some(_) => TreeQuestion::Compose {
-                                onto: base.tree,
-                                changes: plan.graph.upstream[index]
-                                    .ones()
-                                    .filter_map(change)
-                                    .collect(),
-                            },
-                            None => input_question(plan, base.tree, index, change),
-                        };
-                        of_files(input, index, (record, acceptance), &mut answer)?
-                    }
-                };
-                match change {
-                    Ok(change) if differences.is_empty() => NodeFreshness::Fresh(change),
-                    change => {
-                        differences.extend(change.err());
-                        NodeFreshness::Stale(differences)
-                    }
-                }
-            }
-            Some(record)
-                if matches!(
-                    record.status.state,
-                    NodeState::Rejected | NodeState::Blocked
-                ) =>
-            {
-                NodeFreshness::Failed
-            }
-            _ => NodeFreshness::Unfinished,
+impl<E> StalenessSearch<'_, E> {
+    fn add_node(&mut self, index: usize, record: Option<&NodeRecord>) -> Result<(), E> {
+        let freshness = match record {
+            Some(record) => self.freshness(index, record)?,
+            None => NodeFreshness::Unfinished,
         };
-        unsettled.push(match finding {
+        let nearest_open = match freshness {
             NodeFreshness::Fresh(_) => None,
-            NodeFreshness::Failed => above,
+            NodeFreshness::Failed => self.open_node_upstream(index),
             NodeFreshness::Stale(_) | NodeFreshness::Unfinished => Some(index),
-        });
-        nodes.push(finding);
+        };
+        self.nearest_open.push(nearest_open);
+        self.found.push(freshness);
+        Ok(())
     }
-    let is_current = goal.verified.as_ref().is_some_and(|verified| {
-        nodes
-            .iter()
-            .all(|finding| matches!(finding, NodeFreshness::Fresh(_)))
-            && records
-                .values()
-                .filter(|record| record.position.is_some())
-                .count()
-                == nodes.len()
-            && goal
-                .fixes
-                .iter()
-                .all(|fix| goal.binding_decisions.uphold(&fix.reads))
-            && verified.key == assembly_key(plan, base, attempts.into_iter(), &goal.fixes)
-            && changed_tools_of_assembly(plan, toolchains, verified).is_empty()
-    });
-    Ok(Staleness { nodes, is_current })
+
+    fn freshness(&mut self, index: usize, record: &NodeRecord) -> Result<NodeFreshness, E> {
+        let Some(acceptance) = delivered(record) else {
+            return Ok(match record.status.state {
+                NodeState::Rejected | NodeState::Blocked => NodeFreshness::Failed,
+                _ => NodeFreshness::Unfinished,
+            });
+        };
+        let mut differences = self.differences_apart_from_files(index, record, acceptance);
+        match self.present_change(index, record, acceptance)? {
+            Ok(change) if differences.is_empty() => return Ok(NodeFreshness::Fresh(change)),
+            Ok(_) => {}
+            Err(difference) => differences.push(difference),
+        }
+        Ok(NodeFreshness::Stale(differences))
+    }
+
+    fn differences_apart_from_files(
+        &self,
+        index: usize,
+        record: &NodeRecord,
+        acceptance: &Acceptance,
+    ) -> Vec<Difference> {
+        let plan = &self.inputs.plan;
+        let subject = Subject::Node(index);
+        let old = acceptance.spec_hashes;
+        let new = plan.spec_hashes(subject);
+        let mut differences = Vec::new();
+        if old.task != new.task {
+            differences.push(Difference::Task { old: old.task });
+        }
+        if old.contract != new.contract {
+            differences.push(Difference::Contract { old: old.contract });
+        }
+        if old.sandbox != new.sandbox {
+            differences.push(Difference::Sandbox { old: old.sandbox });
+        } else {
+            let tools = changed_tools(plan, &self.inputs.toolchains, subject, &acceptance.verdict);
+            differences.extend(tools.into_iter().map(Difference::Tool));
+        }
+        let spec = &plan.nodes[index];
+        if needs_approval(spec, record, acceptance.attempt, acceptance.patch) {
+            differences.push(Difference::Approval);
+        }
+        differences.extend(outdated_reads(self.goal, &acceptance.reads).map(Difference::Board));
+        differences
+    }
+
+    /// Returns the node's change on the present inputs, if its view of them is the one that was verified.
+    fn present_change(
+        &mut self,
+        index: usize,
+        record: &NodeRecord,
+        acceptance: &Acceptance,
+    ) -> Result<Result<Change, Difference>, E> {
+        if let Some(upstream) = self.open_node_upstream(index).or(self.failed_need(index)) {
+            return Ok(Err(Difference::Upstream(upstream)));
+        }
+        if self.can_skip(index, acceptance) {
+            return Ok(Ok(acceptance.change));
+        }
+        let question = self.input_question(index);
+        let input = match (self.answer)(question)?.into_composed() {
+            Ok(input) => input,
+            Err(fault) => return Ok(Err(Difference::Unfit(fault))),
+        };
+        let question = fit_question(
+            index,
+            record,
+            acceptance.attempt,
+            acceptance.artifact,
+            input,
+        );
+        let fitted = match (self.answer)(question)?.into_fitted() {
+            Ok(fitted) => fitted,
+            Err(fault) => return Ok(Err(Difference::Unfit(fault))),
+        };
+        if fitted.view != acceptance.view {
+            return Ok(Err(Difference::View {
+                old: acceptance.view,
+                new: fitted.view,
+            }));
+        }
+        Ok(Ok(Change {
+            from: input,
+            to: fitted.output,
+        }))
+    }
+
+    fn open_node_upstream(&self, index: usize) -> Option<usize> {
+        let mut predecessors = self.inputs.plan.graph.before[index].iter();
+        predecessors.find_map(|earlier| self.nearest_open[*earlier])
+    }
+
+    fn failed_need(&self, index: usize) -> Option<usize> {
+        let mut needs = self.inputs.plan.nodes[index].needs.iter().copied();
+        needs.find(|need| self.found[*need] == NodeFreshness::Failed)
+    }
+
+    /// A view that lists removed files depends on the whole base, so its node is never skipped.
+    fn can_skip(&self, index: usize, acceptance: &Acceptance) -> bool {
+        let Some(moved) = self.moved else {
+            return false;
+        };
+        let plan = &self.inputs.plan;
+        acceptance.view.removed.is_none() && !moved.iter().any(|path| plan.concerns(index, path))
+    }
+
+    fn input_question(&self, index: usize) -> TreeQuestion {
+        let plan = &self.inputs.plan;
+        let base = self.inputs.base.tree;
+        let change_of = |other: usize| match self.found[other] {
+            NodeFreshness::Fresh(change) => Some(change),
+            _ => None,
+        };
+        if self.moved.is_none() {
+            return input_question(plan, base, index, change_of);
+        }
+        // The output of a skipped node is on the old base, so the input can't start from it.
+        let upstream = plan.graph.upstream[index].ones();
+        TreeQuestion::Compose {
+            onto: base,
+            changes: upstream.filter_map(change_of).collect(),
+        }
+    }
 }
 
-/// The record of each of the plan's nodes.
-pub fn in_order<'a>(
+fn delivered(record: &NodeRecord) -> Option<&Acceptance> {
+    if record.delivered {
+        record.acceptance.as_ref()
+    } else {
+        None
+    }
+}
+
+/// Counts the nodes that the plan of the last run had.
+fn count_listed(records: &BTreeMap<NodeName, NodeRecord>) -> usize {
+    let listed = records.values().filter(|record| record.position.is_some());
+    listed.count()
+}
+
+/// Whether the verified commit was made from these very artifacts, fixes and inputs. Every node must
+/// be fresh.
+fn is_assembly_current(
+    inputs: &RunInputs,
+    goal: &GoalRecord,
+    records: &[Option<&NodeRecord>],
+) -> bool {
+    let Some(verified) = &goal.verified else {
+        return false;
+    };
+    let attempts = records
+        .iter()
+        .flatten()
+        .filter_map(|record| delivered(record))
+        .map(|acceptance| acceptance.attempt);
+    let mut fixes = goal.fixes.iter();
+    fixes.all(|fix| reads_still_hold(goal, &fix.reads))
+        && verified.key == assembly_key(&inputs.plan, inputs.base, attempts, &goal.fixes)
+        && changed_tools_of_assembly(inputs, verified).is_empty()
+}
+
+/// Lists the tools that have changed for the assembly's own contract, if it has one.
+pub(super) fn changed_tools_of_assembly(
+    inputs: &RunInputs,
+    verified: &Verified,
+) -> Vec<ChangedTool> {
+    if inputs.plan.assembly.is_some()
+        && let Some(verdict) = &verified.verdict
+    {
+        return changed_tools(&inputs.plan, &inputs.toolchains, Subject::Assembly, verdict);
+    }
+    Vec::new()
+}
+
+/// Returns the record of each of the plan's nodes. A node that is new has none.
+pub(super) fn records_in_plan_order<'a>(
     plan: &Plan,
     records: &'a BTreeMap<NodeName, NodeRecord>,
 ) -> Vec<Option<&'a NodeRecord>> {
-    let mut found = vec![None; plan.nodes.len()];
+    let mut ordered = vec![None; plan.nodes.len()];
     for (name, record) in records {
-        let is_there = |at: &usize| plan.nodes.get(*at).is_some_and(|node| node.name == *name);
-        if let Some(at) = record.position.filter(is_there).or_else(|| plan.find(name)) {
-            found[at] = Some(record);
+        // The recorded position is usually still right, which saves looking the name up.
+        let is_right = |index: &usize| plan.nodes.get(*index).is_some_and(|at| at.name == *name);
+        if let Some(index) = record.position.filter(is_right).or_else(|| plan.find(name)) {
+            ordered[index] = Some(record);
         }
     }
-    found
-}
-
-/// The parts of a subject's toolchain that are not what this verdict was reached with.
-pub fn changed_tools(
-    plan: &Plan,
-    toolchains: &Toolchains,
-    subject: Subject,
-    verdict: &Verdict,
-) -> Vec<ChangedTool> {
-    let toolchain = toolchains.get(&plan.spec_hashes(subject).sandbox);
-    toolchain
-        .into_iter()
-        .flat_map(|toolchain| toolchain.changes_since(verdict))
-        .collect()
-}
-
-/// The same for the contract of the assembly, if there is one.
-pub fn changed_tools_of_assembly(
-    plan: &Plan,
-    toolchains: &Toolchains,
-    verified: &Verified,
-) -> Vec<ChangedTool> {
-    match (&plan.assembly, &verified.verdict) {
-        (Some(_), Some(verdict)) => changed_tools(plan, toolchains, Subject::Assembly, verdict),
-        _ => Vec::new(),
-    }
-}
-
-fn of_plan(
-    plan: &Plan,
-    toolchains: &Toolchains,
-    index: usize,
-    record: &NodeRecord,
-    acceptance: &Acceptance,
-) -> Vec<Difference> {
-    let subject = Subject::Node(index);
-    let (old, new) = (acceptance.spec_hashes, plan.spec_hashes(subject));
-    let mut differences = Vec::new();
-    if old.task != new.task {
-        differences.push(Difference::Task { old: old.task });
-    }
-    if old.contract != new.contract {
-        differences.push(Difference::Contract { old: old.contract });
-    }
-    if old.sandbox != new.sandbox {
-        differences.push(Difference::Sandbox { old: old.sandbox });
-    } else {
-        let tools = changed_tools(plan, toolchains, subject, &acceptance.verdict);
-        differences.extend(tools.into_iter().map(Difference::Tool));
-    }
-    if plan.nodes[index].approval && !record.has_approved(acceptance) {
-        differences.push(Difference::Approval);
-    }
-    differences
-}
-
-/// The node's change on the present inputs, if its view of them is the one that was verified.
-fn of_files<E>(
-    input: TreeQuestion,
-    index: usize,
-    (record, acceptance): (&NodeRecord, &Acceptance),
-    answer: &mut impl FnMut(TreeQuestion) -> Result<Answer, E>,
-) -> Result<Result<Change, Difference>, E> {
-    let input = match answer(input)?.composed() {
-        Ok(input) => input,
-        Err(fault) => return Ok(Err(Difference::Unfit(fault))),
-    };
-    let landed = record.landed == Some(acceptance.attempt);
-    let fit = TreeQuestion::Fit {
-        node: index,
-        input,
-        artifact: acceptance.artifact,
-        repair: false,
-        landed,
-    };
-    Ok(match answer(fit)?.fitted() {
-        Ok(fitted) if fitted.view == acceptance.view => Ok(Change {
-            from: input,
-            to: fitted.output,
-        }),
-        Ok(fitted) => Err(Difference::View {
-            old: acceptance.view,
-            new: fitted.view,
-        }),
-        Err(fault) => Err(Difference::Unfit(fault)),
-    })
-}
-
-/// `attempts` names each node's artifact, in the plan's order.
-pub fn assembly_key(
-    plan: &Plan,
-    base: Base,
-    attempts: impl Iterator<Item = u32>,
-    fixes: &[Fix],
-) -> Digest {
-    let line = |name: &NodeName, attempt: u32| format!("{attempt} {name}");
-    let mut own = Vec::from_iter(
-        plan.nodes
-            .iter()
-            .zip(attempts)
-            .map(|(node, n)| line(&node.name, n)),
-    );
-    own.sort_unstable();
-    let fixes = Digest::of(fixes.iter().map(|fix| line(&fix.node, fix.attempt)));
-    Digest::of([
-        plan.shape.as_ref(),
-        base.commit.0.as_bytes(),
-        Digest::of(own).as_ref(),
-        fixes.as_ref(),
-    ])
+    ordered
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::staleness::{changed_tools_of_assembly, in_order};
+use super::staleness::{changed_tools_of_assembly, records_in_plan_order};
+use super::step::GoalStep;
+use super::transition::{Transition, transition};
 use super::{Difference, NodeFreshness, RunInputs, Staleness};
 use crate::record::{
     Cause, Digest, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Status,
@@ -45,6 +47,30 @@ impl StalenessUpdate {
             || self.seen != goal.seen
             || self.broken != goal.broken
     }
+
+    /// Returns the new statuses of the nodes. An update of an earlier revision changes nothing.
+    pub(super) fn apply_to_goal(self, goal: &mut GoalRecord) -> Vec<(NodeName, Status<NodeState>)> {
+        if goal.revision != self.revision {
+            return Vec::new();
+        }
+        goal.status = self.goal;
+        goal.seen = self.seen;
+        goal.broken = self.broken;
+        self.nodes
+    }
+}
+
+impl GoalStep<'_> {
+    /// A goal that is at work ignores the update, since its run looks at everything anyway.
+    pub fn update_staleness(&mut self, update: StalenessUpdate) {
+        if self.goal.is_active {
+            return;
+        }
+        for (name, status) in update.apply_to_goal(&mut self.goal.record) {
+            let record = &mut self.goal.edit_named(&name).record;
+            transition(record, Transition::To(status));
+        }
+    }
 }
 
 /// A goal's records, with what was found to be stale in them.
@@ -60,10 +86,8 @@ impl StalenessReport<'_> {
     /// That takes files and stored documents, which the engine can't read.
     pub fn nodes_to_explain(&self) -> Vec<(usize, &[Difference])> {
         let mut found = Vec::new();
-        for (index, record) in in_order(&self.inputs.plan, self.nodes)
-            .into_iter()
-            .enumerate()
-        {
+        let records = records_in_plan_order(&self.inputs.plan, self.nodes);
+        for (index, record) in records.into_iter().enumerate() {
             if let NodeFreshness::Stale(differences) = &self.staleness.nodes[index]
                 && record.is_some_and(|record| self.follows_staleness(record))
             {
@@ -82,7 +106,10 @@ impl StalenessReport<'_> {
         let plan = &self.inputs.plan;
         let mut changed_nodes = Vec::new();
         let mut first_reason = None;
-        for (index, record) in in_order(plan, self.nodes).into_iter().enumerate() {
+        for (index, record) in records_in_plan_order(plan, self.nodes)
+            .into_iter()
+            .enumerate()
+        {
             let name = &plan.nodes[index].name;
             let Some(record) = record.filter(|record| record.position.is_some()) else {
                 first_reason.get_or_insert_with(|| format!("the node {name} is new"));
@@ -163,7 +190,7 @@ impl StalenessReport<'_> {
 
     fn assembly_reason(&self) -> Option<String> {
         let verified = self.goal.verified.as_ref()?;
-        let tools = changed_tools_of_assembly(&self.inputs.plan, &self.inputs.toolchains, verified);
+        let tools = changed_tools_of_assembly(self.inputs, verified);
         Some(format!("the assembly: {}", tools.first()?))
     }
 

@@ -1,4 +1,4 @@
-//! Decides which goals the daemon keeps an eye on, and when `--watch` runs one again.
+//! Decides which goals the daemon watches for changes, and when `--watch` runs one again.
 
 use super::StalenessReport;
 use crate::plan::Plan;
@@ -35,8 +35,8 @@ fn is_due(report: &StalenessReport, last_plan: &Plan) -> bool {
             let has_stale_node = nodes
                 .values()
                 .any(|node| node.position.is_some() && node.status.state == NodeState::Stale);
-            let has_new_ground = inputs.base != goal.base || goal.is_overruled;
-            last_plan.shape != inputs.plan.shape || has_stale_node && has_new_ground
+            let has_new_base_or_board = inputs.base != goal.base || goal.is_overruled;
+            last_plan.shape != inputs.plan.shape || (has_stale_node && has_new_base_or_board)
         }
         _ => false,
     }

@@ -1,16 +1,345 @@
-//! The seven invariants, numbered as in `docs/architecture.md`. They are checked against the
-//! world's own idea of what passes, not the engine's.
+//! Checks the seven invariants, which the messages number as `docs/architecture.md` does. What passes
+//! is decided by the fake checks here, and never taken from the engine.
 
-use super::machine::Machine;
-use super::world::{HIDDEN, PROTECTED};
-use crate::engine::command::STUCK;
-use crate::engine::{Job, Question, Work};
-use crate::pipeline::Node;
+use super::agents::{FORBIDDEN_NUMBER, is_ugly, shared_files};
+use super::coverage::Milestone;
+use super::daemon::{LOCAL_GATES, SimulatedDaemon};
+use super::pipelines::{HIDDEN_FILE, PROTECTED_FILE};
+use crate::engine::conclusion::STUCK;
+use crate::engine::fakes::{first_failing_check, tools_version};
+use crate::engine::{GateOrder, Job, Question, ReviewOrder, Work};
+use crate::pipeline::{EngineChoice, Node};
 use crate::plan::{Plan, Subject};
-use crate::record::{CallOrder, Cause, Change, Digest, Extent, GoalId, GoalState, NodeState, Oid};
+use crate::record::{
+    Attempt, CallOrder, Cause, Evidence, Extent, GoalId, GoalState, History, NodeName, NodeState,
+    Oid, Usage,
+};
 
-/// The node that a job runs an agent or a gate for.
-fn worker(job: &Job) -> Option<&Node> {
+/// These methods check what must hold when a job starts.
+impl SimulatedDaemon {
+    pub fn check_start(&mut self, job: &Job) {
+        self.check_locks(job);
+        match &job.work {
+            Work::Call(order) => self.check_call(job, order),
+            Work::Review(order) => self.check_review(job, order),
+            Work::Gate(order) => self.check_gate(job, order),
+            Work::Ask(Question::Publish(commit)) => self.check_publication(job, *commit),
+            _ => {}
+        }
+    }
+
+    fn check_locks(&self, job: &Job) {
+        let Some(ours) = node_of(job) else { return };
+        for other in self.jobs.values() {
+            let Some(theirs) = node_of(other) else {
+                continue;
+            };
+            let is_same_node = job.goal == other.goal && ours.name == theirs.name;
+            let share_a_lock = ours.locks.iter().any(|lock| theirs.locks.contains(lock));
+            assert!(is_same_node || !share_a_lock, "2: two nodes hold one lock");
+        }
+    }
+
+    fn check_review(&self, job: &Job, order: &ReviewOrder) {
+        let history = &self.repository.goals[&job.goal];
+        assert!(
+            history.opinions.iter().all(|(key, _)| *key != order.key),
+            "5: a reviewer is asked twice"
+        );
+        assert!(!history.goal.refresh, "a refresh calls a reviewer");
+    }
+
+    fn check_gate(&mut self, job: &Job, order: &GateOrder) {
+        if matches!(order.extent, Extent::UpTo(_)) {
+            self.count(Milestone::PartialGate);
+        }
+        let trees = &self.repository.trees;
+        assert!(
+            !trees.get(order.view.open).contains_key(HIDDEN_FILE),
+            "3: a visible check got a hidden file"
+        );
+        assert_ne!(
+            trees.get(order.view.widest()).get(PROTECTED_FILE),
+            Some(&FORBIDDEN_NUMBER),
+            "3: an agent's test got to a gate"
+        );
+        let mut verdicts = self.repository.goals[&job.goal].verdicts.iter();
+        if let Some(latest) = verdicts.rfind(|verdict| verdict.key == order.key) {
+            let has_same_tools =
+                tools_version(&latest.toolchain) == tools_version(&order.toolchain);
+            assert!(
+                latest.fault.is_some() || !has_same_tools,
+                "5: a gate that has passed runs again"
+            );
+        }
+        let all_jobs = self.jobs.values().chain([job]);
+        assert!(
+            all_jobs.filter(|job| is_local_gate(job)).count() <= LOCAL_GATES,
+            "too many gates run at once on this machine"
+        );
+    }
+
+    pub fn check_shared_evidence(&self, job: &Job, order: &GateOrder, evidence: &Evidence) {
+        let trees = &self.repository.trees;
+        let failing = first_failing_check(trees, &job.plan, order.subject, order.view);
+        let is_within_extent = |index: usize| match order.extent {
+            Extent::UpTo(last) => index <= last,
+            _ => true,
+        };
+        assert!(
+            !failing.is_some_and(is_within_extent),
+            "1: a shared verdict stands in for a gate that would fail"
+        );
+        assert_eq!(
+            tools_version(&evidence.verdict.toolchain),
+            tools_version(&order.toolchain),
+            "1: a shared verdict was reached with other tools"
+        );
+    }
+
+    pub fn check_refused_evidence(&self, order: &GateOrder, evidence: &Evidence) {
+        let verdict = &evidence.verdict;
+        let has_same_tools = tools_version(&verdict.toolchain) == tools_version(&order.toolchain);
+        assert!(
+            verdict.fault.is_some() || !has_same_tools,
+            "5: a gate that another goal has passed runs again"
+        );
+    }
+
+    fn check_publication(&mut self, job: &Job, commit: Oid) {
+        let verified = self.record(&job.goal).verified.as_ref();
+        let verified = verified.expect("7: a commit is published before it is stored");
+        let message = "6: another commit than the verified one is published";
+        assert_eq!(verified.commit, commit, "{message}");
+        assert_eq!(verified.tree, self.repository.commits[&commit], "{message}");
+        self.check_verified(&job.goal);
+    }
+
+    fn check_call(&mut self, job: &Job, order: &CallOrder) {
+        match order.call.repair {
+            Some(_) => self.count(Milestone::Repair),
+            None => self.count(Milestone::Call),
+        }
+        let history = &self.repository.goals[&job.goal];
+        let node = &job.plan.nodes[order.node];
+        assert_eq!(
+            history.nodes[&node.name].call.as_ref(),
+            Some(&order.call),
+            "7: an agent starts before its call is stored"
+        );
+        assert!(!history.goal.refresh, "a refresh calls an agent");
+        self.check_budget(job);
+        self.check_plan_is_approved(job, node);
+        self.check_other_agents(job, node);
+        if order.call.repair.is_none() && !node.redo_on_stale && !node.delegate {
+            self.check_no_artifact_would_pass(job, order);
+        }
+    }
+
+    fn check_budget(&self, job: &Job) {
+        let Some(budget) = &job.plan.budget else {
+            return;
+        };
+        let history = &self.repository.goals[&job.goal];
+        let charges = history.charges.iter();
+        let spent: Usage = charges
+            .filter(|charge| charge.landings == history.goal.landings)
+            .sum();
+        assert_eq!(budget.reached(&spent, true), None, "a call is over budget");
+    }
+
+    fn check_plan_is_approved(&self, job: &Job, child: &Node) {
+        let Some(parent) = child.parent else { return };
+        let parent = &job.plan.nodes[parent];
+        let history = &self.repository.goals[&job.goal];
+        let record = &history.nodes[&parent.name];
+        let grafted = find_attempt(history, &parent.name, parent.delegated.unwrap());
+        let is_approved =
+            record.approved.contains(&grafted.patch) || record.landed == parent.delegated;
+        assert!(
+            !parent.approval || is_approved,
+            "a child works on a plan that isn't approved"
+        );
+    }
+
+    fn check_other_agents(&self, job: &Job, ours: &Node) {
+        let others: Vec<&Node> = self
+            .jobs
+            .values()
+            .filter(|other| other.goal == job.goal && matches!(other.work, Work::Call(_)))
+            .filter_map(node_of)
+            .collect();
+        assert!(
+            others.len() < job.plan.concurrency,
+            "too many agents run at once"
+        );
+        let our_files = shared_files(ours);
+        for theirs in others {
+            let share_a_file = shared_files(theirs)
+                .iter()
+                .any(|file| our_files.contains(file));
+            assert!(
+                ours.name != theirs.name && !share_a_file,
+                "2: one file has two writers"
+            );
+        }
+    }
+
+    fn check_no_artifact_would_pass(&mut self, job: &Job, order: &CallOrder) {
+        let plan = &job.plan;
+        let node = &plan.nodes[order.node];
+        let history = &self.repository.goals[&job.goal];
+        let trees = &mut self.repository.trees;
+        let record = &history.nodes[&node.name];
+        for (name, attempt) in &history.attempts {
+            let is_usable = *name == node.name
+                && attempt.fault.is_none()
+                && attempt.call.repair.is_none()
+                && attempt.call.spec_hashes.task == order.call.spec_hashes.task
+                && attempt.number() > record.retired
+                && record.refused != Some(attempt.patch)
+                && (node.contract.reviews.is_empty() || !is_ugly(trees, attempt.change()));
+            if !is_usable {
+                continue;
+            }
+            let fitted = trees.fit(plan, order.node, order.call.input, attempt.change(), false);
+            if let Ok(fitted) = fitted {
+                let subject = Subject::Node(order.node);
+                assert!(
+                    first_failing_check(trees, plan, subject, fitted.view).is_some(),
+                    "5: an agent is called though a recorded artifact would pass"
+                );
+            }
+        }
+    }
+}
+
+/// These methods check what must hold of a goal's records at any moment.
+impl SimulatedDaemon {
+    pub fn check_stored(&mut self, goal: &GoalId) {
+        let record = self.record(goal).clone();
+        assert_ne!(record.status.reason.as_deref(), Some(STUCK));
+        if record.status.cause == Some(Cause::Budget) {
+            self.count(Milestone::SpentBudget);
+        }
+        self.check_node_statuses(goal);
+        if record.status.state != GoalState::Accepted || record.seen != record.definition {
+            return;
+        }
+        let verified = record.verified.expect("1: accepted with nothing verified");
+        assert_eq!(
+            self.repository.branches.get(goal),
+            Some(&verified.commit),
+            "the branch isn't at the verified commit"
+        );
+        if verified.definition == record.definition && verified.base == record.base {
+            self.check_verified(goal);
+        }
+    }
+
+    fn check_node_statuses(&self, goal: &GoalId) {
+        let is_goal_running = self.state(goal) == GoalState::Running;
+        for node in self.repository.goals[goal].nodes.values() {
+            assert_eq!(
+                node.pending.is_some(),
+                node.status.cause == Some(Cause::Approval),
+                "a pending patch and a pause for approval don't go together"
+            );
+            let is_at_work = node.position.is_some()
+                && matches!(node.status.state, NodeState::Running | NodeState::Verifying);
+            assert!(
+                is_goal_running || !is_at_work,
+                "a node is at work in a goal that isn't"
+            );
+        }
+    }
+
+    fn check_verified(&mut self, goal: &GoalId) {
+        let plan = self.repository.plan_of(goal);
+        for index in 0..plan.nodes.len() {
+            self.check_accepted_node(goal, &plan, index);
+        }
+        self.check_fixes_are_approved(goal, &plan);
+        let change = self.record(goal).verified.as_ref().unwrap().change();
+        for subject in plan.subjects() {
+            self.check_evidence(goal, &plan, subject, change.to);
+        }
+        for path in self.repository.trees.changed_paths(change) {
+            assert!(
+                path != PROTECTED_FILE && path != HIDDEN_FILE,
+                "3: a protected file changed"
+            );
+        }
+    }
+
+    fn check_accepted_node(&mut self, goal: &GoalId, plan: &Plan, index: usize) {
+        let node = &plan.nodes[index];
+        let record = &self.repository.goals[goal].nodes[&node.name];
+        let message = "1: a node of a verified goal isn't accepted";
+        assert_eq!(record.status.state, NodeState::Accepted, "{message}");
+        let acceptance = record.acceptance.as_ref().expect(message);
+        let change = acceptance.change;
+        let trees = &self.repository.trees;
+        for path in trees.changed_paths(change) {
+            assert!(
+                node.owns.matches(path.as_bytes()),
+                "2: an artifact holds a path that isn't its own"
+            );
+        }
+        let mut lineage = plan.lineage(index);
+        let is_reviewed = lineage.any(|other| !plan.nodes[other].contract.reviews.is_empty());
+        assert!(
+            !is_reviewed || !is_ugly(trees, change),
+            "1: accepted work fails its review"
+        );
+        let is_approved = record.approved.contains(&acceptance.patch)
+            || record.landed == Some(acceptance.attempt);
+        assert!(
+            !node.approval || is_approved,
+            "work is accepted without approval"
+        );
+        self.check_evidence(goal, plan, Subject::Node(index), change.to);
+    }
+
+    fn check_fixes_are_approved(&self, goal: &GoalId, plan: &Plan) {
+        let history = &self.repository.goals[goal];
+        for fix in &history.goal.fixes {
+            if !plan.nodes[plan.find(&fix.node).unwrap()].approval {
+                continue;
+            }
+            let attempt = find_attempt(history, &fix.node, fix.attempt);
+            assert!(
+                history.nodes[&fix.node].approved.contains(&attempt.patch),
+                "a fix went in without approval"
+            );
+        }
+    }
+
+    fn check_evidence(&mut self, goal: &GoalId, plan: &Plan, subject: Subject, tree: Oid) {
+        let view = self.repository.trees.view(plan, subject, tree);
+        assert_eq!(
+            first_failing_check(&self.repository.trees, plan, subject, view),
+            None,
+            "1: accepted work fails its contract"
+        );
+        let history = &self.repository.goals[goal];
+        let key = plan.gate_key(subject, view, Extent::Whole);
+        // The tools only ever get newer, and they may do so in the middle of a run.
+        let tools = tools_version(&history.goal.toolchains[&plan.spec_hashes(subject).sandbox]);
+        let has_evidence = history.verdicts.iter().any(|verdict| {
+            verdict.key == key
+                && verdict.fault.is_none()
+                && tools_version(&verdict.toolchain) >= tools
+        });
+        assert!(
+            has_evidence,
+            "1: work is accepted without stored evidence on these files and tools"
+        );
+    }
+}
+
+/// Returns the node that a job runs an agent or a gate for.
+fn node_of(job: &Job) -> Option<&Node> {
     match &job.work {
         Work::Call(order) => Some(&job.plan.nodes[order.node]),
         Work::Gate(order) => Some(&job.plan.nodes[order.subject.node()?]),
@@ -18,271 +347,15 @@ fn worker(job: &Job) -> Option<&Node> {
     }
 }
 
-impl Machine {
-    pub fn check_start(&mut self, job: &Job) {
-        for (other, theirs) in self
-            .jobs
-            .values()
-            .filter_map(|other| Some((other, worker(other)?)))
-        {
-            let is_rival = |ours: &Node| {
-                (&job.goal, &ours.name) != (&other.goal, &theirs.name)
-                    && ours.locks.iter().any(|lock| theirs.locks.contains(lock))
-            };
-            assert!(
-                !worker(job).is_some_and(is_rival),
-                "2: two nodes hold one lock"
-            );
-        }
-        match &job.work {
-            Work::Call(order) => self.check_call(job, order),
-            Work::Review(order) => {
-                let history = &self.stored[&job.goal];
-                assert!(
-                    history.opinions.iter().all(|(key, _)| *key != order.key),
-                    "5: a reviewer is asked twice"
-                );
-                assert!(!history.goal.refresh, "a refresh calls a reviewer");
-            }
-            Work::Gate(order) => {
-                self.count(if matches!(order.extent, Extent::UpTo(_)) {
-                    "partial gates"
-                } else {
-                    "gates"
-                });
-                assert!(
-                    !self.trees.get(order.view.open).contains_key(HIDDEN),
-                    "3: a visible check got a hidden file"
-                );
-                assert_ne!(
-                    self.trees.get(order.view.widest()).get(PROTECTED),
-                    Some(&666),
-                    "3: an agent's test got to a gate"
-                );
-                let passed = self.stored[&job.goal]
-                    .verdicts
-                    .iter()
-                    .any(|verdict| verdict.key == order.key && verdict.fault.is_none());
-                assert!(!passed, "5: a gate that has passed runs again");
-            }
-            Work::Ask(Question::Publish(commit)) => {
-                let verified = self.stored[&job.goal]
-                    .goal
-                    .verified
-                    .clone()
-                    .expect("7: published before it was stored");
-                assert_eq!(
-                    (verified.commit, verified.tree),
-                    (*commit, self.commits[commit]),
-                    "6: another commit than the verified one"
-                );
-                self.check_verified(&job.goal);
-            }
-            _ => {}
-        }
-    }
+fn is_local_gate(job: &Job) -> bool {
+    let Work::Gate(order) = &job.work else {
+        return false;
+    };
+    job.plan.contract(order.subject).sandbox.engine != EngineChoice::Kubernetes
+}
 
-    fn check_call(&mut self, job: &Job, order: &CallOrder) {
-        self.count(if order.call.repair.is_some() {
-            "repairs"
-        } else {
-            "calls"
-        });
-        let (history, node) = (self.stored[&job.goal].clone(), &job.plan.nodes[order.node]);
-        let record = &history.nodes[&node.name];
-        assert_eq!(
-            record.call.as_ref(),
-            Some(&order.call),
-            "7: an agent starts before its call is stored"
-        );
-        assert!(!history.goal.refresh, "a refresh calls an agent");
-
-        let spent = history
-            .charges
-            .iter()
-            .filter(|charge| charge.landings == history.goal.landings)
-            .sum();
-        assert_eq!(
-            job.plan
-                .budget
-                .as_ref()
-                .and_then(|budget| budget.reached(&spent, true)),
-            None,
-            "a call past the budget"
-        );
-        if let Some(parent) = node.parent.map(|parent| &job.plan.nodes[parent]) {
-            let record = &history.nodes[&parent.name];
-            let is_approved = record
-                .approved
-                .contains(&Digest::of(record.plan.as_deref()))
-                || record.landed == parent.delegated;
-            assert!(
-                !parent.approval || is_approved,
-                "a child works on a plan that isn't approved"
-            );
-        }
-
-        let others = self
-            .jobs
-            .values()
-            .filter(|other| other.goal == job.goal && matches!(other.work, Work::Call(_)));
-        assert!(
-            others.clone().count() < job.plan.concurrency,
-            "too many agents at once"
-        );
-        for theirs in others.filter_map(worker) {
-            let both_own = |file: &str| {
-                node.owns.matches(file.as_bytes()) && theirs.owns.matches(file.as_bytes())
-            };
-            assert!(
-                node.name != theirs.name && !both_own("shared0") && !both_own("shared1"),
-                "2: two writers of one file"
-            );
-        }
-        if order.call.repair.is_some() || node.redo_on_stale || node.delegate {
-            return;
-        }
-        for (_, attempt) in history
-            .attempts
-            .iter()
-            .filter(|(name, _)| *name == node.name)
-        {
-            let is_artifact = attempt.fault.is_none()
-                && attempt.call.repair.is_none()
-                && attempt.number() > record.retired
-                && record.refused != Some(attempt.patch)
-                && (node.contract.reviews.is_empty() || !self.trees.is_ugly(attempt.change()));
-            let fitted = self.trees.fit(
-                &job.plan,
-                order.node,
-                order.call.input,
-                attempt.change(),
-                false,
-            );
-            let passes = fitted.is_ok_and(|fitted| {
-                self.trees
-                    .gate(
-                        &job.plan,
-                        Subject::Node(order.node),
-                        fitted.view,
-                        Extent::Whole,
-                    )
-                    .is_none()
-            });
-            assert!(
-                !(is_artifact
-                    && attempt.call.spec_hashes.task == order.call.spec_hashes.task
-                    && passes),
-                "5: a recorded artifact would pass"
-            );
-        }
-    }
-
-    /// What must hold of a goal's records at any moment.
-    pub fn check_stored(&mut self, goal: &GoalId) {
-        let record = self.stored[goal].goal.clone();
-        assert_ne!(record.status.reason.as_deref(), Some(STUCK));
-        if record.status.cause == Some(Cause::Budget) {
-            self.count("spent budgets");
-        }
-        if record.status.state == GoalState::Running {
-            return;
-        }
-        assert!(
-            !self.stored[goal].nodes.values().any(|node| {
-                node.position.is_some()
-                    && matches!(node.status.state, NodeState::Running | NodeState::Verifying)
-            }),
-            "a node is at work in a goal that isn't"
-        );
-        if record.status.state == GoalState::Accepted && record.seen == record.definition {
-            let verified = record.verified.expect("1: accepted with nothing verified");
-            assert_eq!(
-                self.branches.get(goal),
-                Some(&verified.commit),
-                "the branch isn't at the verified commit"
-            );
-            if (verified.definition, verified.base) == (record.definition, record.base) {
-                self.check_verified(goal);
-            }
-        }
-    }
-
-    fn check_verified(&mut self, goal: &GoalId) {
-        let (history, plan) = (self.stored[goal].clone(), self.plan_of(goal));
-        let verified = history.goal.verified.as_ref().unwrap();
-        for (index, node) in plan.nodes.iter().enumerate() {
-            let record = &history.nodes[&node.name];
-            let acceptance = record
-                .acceptance
-                .as_ref()
-                .filter(|_| record.status.state == NodeState::Accepted);
-            let acceptance = acceptance.expect("1: a node of a verified goal isn't accepted");
-            self.check_evidence(goal, &plan, Subject::Node(index), acceptance.change.to);
-            let changed = self.trees.changed(acceptance.change);
-            assert!(
-                changed
-                    .iter()
-                    .all(|path| node.owns.matches(path.as_bytes())),
-                "2: an artifact holds a path that isn't its own"
-            );
-            let is_reviewed = plan
-                .lineage(index)
-                .any(|elder| !plan.nodes[elder].contract.reviews.is_empty());
-            assert!(
-                !is_reviewed || !self.trees.is_ugly(acceptance.change),
-                "1: accepted work fails its review"
-            );
-            assert!(
-                !node.approval || record.has_approved(acceptance),
-                "accepted without approval"
-            );
-        }
-        for fix in history
-            .goal
-            .fixes
-            .iter()
-            .filter(|fix| plan.nodes[plan.find(&fix.node).unwrap()].approval)
-        {
-            let (_, attempt) = history
-                .attempts
-                .iter()
-                .find(|(name, attempt)| (name, attempt.number()) == (&fix.node, fix.attempt))
-                .unwrap();
-            assert!(
-                history.nodes[&fix.node].approved.contains(&attempt.patch),
-                "a fix went in without approval"
-            );
-        }
-        plan.subjects()
-            .for_each(|subject| self.check_evidence(goal, &plan, subject, verified.tree));
-        let changed = self.trees.changed(Change {
-            from: verified.base.tree,
-            to: verified.tree,
-        });
-        assert!(
-            !changed
-                .iter()
-                .any(|path| path == PROTECTED || path == HIDDEN),
-            "3: a protected file changed"
-        );
-    }
-
-    fn check_evidence(&mut self, goal: &GoalId, plan: &Plan, subject: Subject, tree: Oid) {
-        let view = self.trees.view(plan, subject, tree);
-        assert_eq!(
-            self.trees.gate(plan, subject, view, Extent::Whole),
-            None,
-            "1: accepted work fails its contract"
-        );
-        let key = plan.gate_key(subject, view, Extent::Whole);
-        let has_evidence = self.stored[goal]
-            .verdicts
-            .iter()
-            .any(|verdict| verdict.key == key && verdict.fault.is_none());
-        assert!(
-            has_evidence,
-            "1: accepted without stored evidence on these files"
-        );
-    }
+fn find_attempt<'a>(history: &'a History, node: &NodeName, number: u32) -> &'a Attempt {
+    let mut attempts = history.attempts.iter();
+    let found = attempts.find(|(name, attempt)| name == node && attempt.number() == number);
+    &found.unwrap().1
 }

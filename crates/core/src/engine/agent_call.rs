@@ -1,0 +1,176 @@
+//! Calls a node's agent: chooses which one, waits until it may start, and records the call.
+
+use std::sync::Arc;
+
+use super::job_requests::JobKey;
+use super::live_goal::LiveGoal;
+use super::step::{GoalStep, Wait};
+use super::transition::{Transition, transition};
+use super::{HeldLocks, Question, Work};
+use crate::pipeline::Agent;
+use crate::plan::Subject;
+use crate::record::{
+    Attempt, Call, CallBudget, CallOrder, Fault, NodeName, NodeState, Oid, Repair, Role, View,
+};
+
+/// Says what an agent is to work on.
+pub(super) struct CallRequest {
+    pub input: Oid,
+    /// This is the node's view of `input`.
+    pub view: View,
+    /// It is set where the agent is to repair the assembly.
+    pub repair: Option<Repair>,
+    /// The agent goes on from this earlier work.
+    pub start: Option<Arc<Attempt>>,
+    /// These went wrong before. The latest comes first.
+    pub faults: Vec<Fault>,
+}
+
+/// Holds what an agent was given so that it may start.
+struct Admission {
+    call_budget: CallBudget,
+    locks: HeldLocks,
+}
+
+impl GoalStep<'_> {
+    /// Returns `Ok` once the agent has been started. The node must have an attempt left.
+    pub fn call_agent(&mut self, index: usize, request: CallRequest) -> Result<(), Wait> {
+        self.await_answer_to_question(index)?;
+        self.goal
+            .set_needs_agent(index, NodeState::Waiting, request.faults.first());
+
+        let plan = self.plan();
+        let spec = &plan.nodes[index];
+        let attempts_left = self.goal.attempts_left(index);
+        // Each agent has `attempts` of its own, and then the next one takes over.
+        let agents_left = attempts_left.div_ceil(spec.attempts) as usize;
+        let agent = spec.agents.len() - agents_left;
+        let role = match request.repair {
+            Some(_) => Role::Fix,
+            None => Role::Work,
+        };
+        let admission = self.admit_agent(index, &spec.agents[agent], role)?;
+
+        let call = self.record_call(index, &spec.agents[agent], &request);
+        let record = &self.goal.nodes[index].record;
+        let unfinished = record
+            .unfinished
+            .clone()
+            .filter(|work| work.call.repair == request.repair);
+        let order = CallOrder {
+            node: index,
+            call,
+            start: unfinished.or(request.start),
+            agent,
+            call_budget: admission.call_budget,
+            faults: request.faults,
+            children: self.goal.rejected_children(index),
+            objection: record.objection.clone(),
+            plan: record.plan.clone(),
+            attempts_left,
+            upstream: self.goal.attempts_in_input(index, role),
+        };
+        let key = JobKey::Call(spec.name.clone());
+        self.start_job(key, Work::Call(order.into()), admission.locks);
+        Ok(())
+    }
+
+    /// An agent may start once its sandbox is known to work, no rival is running, and it has a slot,
+    /// its locks and a budget.
+    fn admit_agent(&mut self, index: usize, agent: &Agent, role: Role) -> Result<Admission, Wait> {
+        let plan = self.plan();
+        let subject = Subject::Node(index);
+        self.await_job(&JobKey::Call(plan.nodes[index].name.clone()))?;
+        self.ask(Question::Probe(plan.first_with_sandbox_of(subject)))?;
+        self.await_agent_slot()?;
+        if self.has_running_rival(index, role) {
+            self.queue_for_wakeup();
+            return Err(Wait::Others);
+        }
+        let locks = self.take_locks(index)?;
+        let attempt = self.goal.nodes[index].record.attempts + 1;
+        match self.reserve_budget(subject, agent, role, attempt) {
+            Ok(call_budget) => Ok(Admission { call_budget, locks }),
+            Err(wait) => {
+                self.shared.release_locks(locks);
+                Err(wait)
+            }
+        }
+    }
+
+    /// Whether a running agent might write a path that this one will.
+    ///
+    /// The graph keeps the owners of one path apart while a run goes forward. But a rejection, a retry
+    /// or a new plan can send a node back to work while an agent further down is still running.
+    fn has_running_rival(&self, index: usize, role: Role) -> bool {
+        let goal = &*self.goal;
+        goal.running_calls().any(|name| {
+            let Some(other) = goal.plan.find(name) else {
+                return true;
+            };
+            // The graph says nothing of a repair, or of a task that the plan no longer has.
+            let is_outside_graph = goal.nodes[other].record.call.as_ref().is_some_and(|call| {
+                call.repair.is_some() || call.spec_hashes.task != goal.task_hash(other)
+            });
+            role == Role::Fix || is_outside_graph || goal.plan.graph.are_ordered(index, other)
+        })
+    }
+
+    /// The call is stored before the agent starts, so that a later daemon can collect its work.
+    fn record_call(&mut self, index: usize, agent: &Agent, request: &CallRequest) -> Call {
+        let record = &self.goal.nodes[index].record;
+        let call = Call {
+            serial: record.calls + 1,
+            attempt: record.attempts + 1,
+            run: self.goal.record.run,
+            agent: agent.name.clone(),
+            base: self.goal.record.base.commit,
+            input: request.input,
+            view: request.view,
+            spec_hashes: self.goal.plan.spec_hashes(Subject::Node(index)),
+            repair: request.repair,
+            is_over_budget: false,
+        };
+        let record = self.goal.edit(index);
+        record.calls = call.serial;
+        record.agent = call.agent.clone();
+        record.call = Some(call.clone());
+        transition(record, Transition::StartAgent);
+        call
+    }
+}
+
+impl LiveGoal {
+    /// Counts the attempts that the node has left, over all its agents. Attempts at another task, or
+    /// under decisions that have changed since, use none up.
+    pub fn attempts_left(&self, index: usize) -> u32 {
+        let node = &self.nodes[index];
+        let newest_first = node.attempts.iter().rev();
+        let used = newest_first
+            .take_while(|attempt| {
+                attempt.number() > node.record.granted && self.is_for_present_task(index, attempt)
+            })
+            .count();
+        let spec = &self.plan.nodes[index];
+        let allowed = spec.attempts * spec.agents.len() as u32;
+        allowed.saturating_sub(used as u32)
+    }
+
+    /// Lists the accepted attempts of other nodes that a call's input is made of. The input of a
+    /// repair has the work of every node.
+    fn attempts_in_input(&self, index: usize, role: Role) -> Vec<(NodeName, Arc<Attempt>)> {
+        let upstream = &self.plan.graph.upstream[index];
+        let mut found = Vec::new();
+        for (other, spec) in self.plan.nodes.iter().enumerate() {
+            let is_in_input = other != index && (role == Role::Fix || upstream.contains(other));
+            if is_in_input && let Some(attempt) = self.delivered_attempt(other) {
+                found.push((spec.name.clone(), attempt.clone()));
+            }
+        }
+        found
+    }
+
+    pub fn delivered_attempt(&self, index: usize) -> Option<&Arc<Attempt>> {
+        self.nodes[index].attempt(self.delivered(index)?.attempt)
+    }
+}

@@ -1,0 +1,128 @@
+//! Traces a failure of the assembly to the node whose work caused it.
+
+use super::assembly::{Assembled, AssemblyFailure, AssemblyPart};
+use super::step::{GoalStep, Wait};
+use crate::pipeline::Contract;
+use crate::plan::{Plan, Subject};
+use crate::record::{Extent, Fault, NodeName, Oid};
+
+/// A search for the part of the assembly that turns one check from passing to failing.
+struct Bisection<'a> {
+    subject: Subject,
+    /// Each gate of the search stops after the check that failed.
+    extent: Extent,
+    /// The suspects are put onto this tree.
+    start: Oid,
+    suspects: Vec<&'a AssemblyPart>,
+}
+
+impl GoalStep<'_> {
+    /// Returns None if no node is to blame.
+    pub fn find_culprit(
+        &mut self,
+        assembled: &Assembled,
+        failure: &AssemblyFailure,
+    ) -> Result<Option<usize>, Wait> {
+        let plan = self.plan();
+        let contract = plan.contract(failure.subject);
+        if let Some(blamed) = declared_blame(contract, &failure.fault)
+            && let Some(index) = plan.find(blamed)
+        {
+            return Ok(Some(index));
+        }
+        let Fault::Check { index: check, .. } = failure.fault else {
+            // A review isn't bisected, because that would pay a reviewer for each step.
+            return Ok(failure.subject.node());
+        };
+        let base = self.goal.record.base.tree;
+        let bisection = Bisection::new(&plan, base, assembled, failure.subject, check);
+        self.bisect(&bisection)
+    }
+
+    /// Returns None if the check fails even with none of the suspects.
+    fn bisect(&mut self, bisection: &Bisection) -> Result<Option<usize>, Wait> {
+        if bisection.suspects.is_empty() {
+            return Ok(None);
+        }
+        // A node's own gate has passed on the tree that the search starts from.
+        let is_known_to_pass = matches!(bisection.subject, Subject::Node(_));
+        if !is_known_to_pass && !self.passes_with_first(bisection, 0)? {
+            return Ok(None);
+        }
+        let mut passing = 0;
+        let mut failing = bisection.suspects.len();
+        while failing - passing > 1 {
+            let middle = passing.midpoint(failing);
+            if self.passes_with_first(bisection, middle)? {
+                passing = middle;
+            } else {
+                failing = middle;
+            }
+        }
+        Ok(Some(bisection.suspects[failing - 1].node))
+    }
+
+    /// Whether the check passes with the first `count` suspects.
+    fn passes_with_first(&mut self, bisection: &Bisection, count: usize) -> Result<bool, Wait> {
+        let suspects = bisection.suspects[..count].iter().copied();
+        let Ok(tree) = self.compose(bisection.start, suspects)? else {
+            return Ok(false);
+        };
+        let view = self.view(bisection.subject, tree)?;
+        let verdict = self.verdict(bisection.subject, view, bisection.extent, None)?;
+        Ok(verdict.fault.is_none())
+    }
+}
+
+impl<'a> Bisection<'a> {
+    /// A node's check is searched from that node's output, which has the work upstream of it already.
+    /// The assembly's check is searched from the base.
+    fn new(
+        plan: &Plan,
+        base: Oid,
+        assembled: &'a Assembled,
+        subject: Subject,
+        check: usize,
+    ) -> Self {
+        let start = match subject.node() {
+            Some(own) => assembled.artifacts[own].change.to,
+            None => base,
+        };
+        let is_in_start = |artifact: &AssemblyPart| match subject.node() {
+            Some(own) => artifact.node == own || plan.graph.upstream[own].contains(artifact.node),
+            None => false,
+        };
+        let suspects = assembled
+            .artifacts
+            .iter()
+            .filter(|artifact| !is_in_start(artifact))
+            .chain(&assembled.fixes)
+            .filter(|part| !part.change.is_empty())
+            .collect();
+        let is_last_check = check + 1 == plan.contract(subject).checks.len();
+        let extent = if is_last_check {
+            Extent::Whole
+        } else {
+            Extent::UpTo(check)
+        };
+        Self {
+            subject,
+            extent,
+            start,
+            suspects,
+        }
+    }
+}
+
+/// Returns the node that is named by the `blame` of the failed check, or of a failed review.
+fn declared_blame<'a>(contract: &'a Contract, fault: &Fault) -> Option<&'a NodeName> {
+    if let Fault::Check { index, .. } = fault {
+        return contract.checks[*index].blame.as_ref();
+    }
+    contract
+        .reviews
+        .iter()
+        .zip(fault.opinions())
+        .filter(|(_, opinion)| !opinion.pass)
+        .find_map(|(review, _)| review.blame.as_ref())
+}

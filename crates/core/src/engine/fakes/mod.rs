@@ -1,0 +1,10 @@
+//! Stands in for git, the database and the sandboxes, so that the engine can be tested alone. The
+//! simulation and the example tests both use it.
+
+mod checks;
+mod repository;
+mod trees;
+
+pub(super) use checks::{first_failing_check, tools_version, wanted_sum};
+pub(super) use repository::{FakeLookups, FakeRepository, definition};
+pub(super) use trees::{FakeFiles, FakeTrees};
