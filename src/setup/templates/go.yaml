@@ -1,5 +1,5 @@
 intent: Every package builds, and its tests pass.
-# What steers `go test`. Add the tests that no agent may touch, as in "**/*_test.go".
+# No agent may change these files, which control `go test`. Add any tests that must stay as they are, as in "**/*_test.go".
 protect: [go.work, "**/main_test.go"]
 sandbox:
 TOOLCHAIN

@@ -1,5 +1,5 @@
 intent: The test script of package.json passes.
-# What steers the test runner. Add the tests that no agent may touch, as in `test`.
+# No agent may change these files, which control the test runner. Add any tests that must stay as they are, as in `test`.
 protect:
   - "**/{package.json,.npmrc,.mocharc.*,.babelrc,babel.config.*,jest.config.*,vite.config.*,vitest.config.*,vitest.workspace.*}"
   - "{.yarnrc,.yarnrc.yml,pnpm-workspace.yaml}"
@@ -10,7 +10,7 @@ TOOLCHAIN
     inputs: ["**/package.json", "{package-lock.json,pnpm-lock.yaml,pnpm-workspace.yaml,yarn.lock,.npmrc,.yarnrc.yml}", .yarn, patches]
     run: INSTALL
 PASSED
-  # Install scripts run here, since they may want sources, which `prepare` doesn't see.
+  # Install scripts run here, because they may need source files, which `prepare` doesn't see.
   warm: REBUILD
 checks:
   - {name: tests, run: MANAGER test}

@@ -1,5 +1,5 @@
 intent: The whole test suite passes.
-# What steers pytest. Add the tests that no agent may touch, as in `tests`.
+# No agent may change these files, which control pytest. Add any tests that must stay as they are, as in `tests`.
 protect:
   - "{pyproject.toml,setup.cfg,setup.py,tox.ini,pytest.ini,.pytest.ini,pytest.toml,.pytest.toml}"
   - "**/{conftest,sitecustomize,usercustomize}.py"

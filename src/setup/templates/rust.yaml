@@ -1,11 +1,12 @@
 intent: The workspace builds, and its tests pass.
-# What steers cargo. Add the tests that no agent may touch, as in "**/tests/**".
+# No agent may change these files, which control cargo. Add any tests that must stay as they are, as in "**/tests/**".
 protect: [.cargo, .config/nextest.toml, rust-toolchain, rust-toolchain.toml, "**/build.rs"]
 sandbox:
 TOOLCHAIN
   prepare:
     inputs: ["**/Cargo.toml", Cargo.lock, .cargo, rust-toolchain, rust-toolchain.toml]
-    # This sees no source file, and cargo wants one for each target. So it fetches for a copy with one target in each crate.
+    # This step sees no source files, but cargo needs one for each target.
+    # So it fetches in a copy of the manifests, where each crate has one empty library.
     run: |
       set -e
       cp -R . /tmp/manifests && cd /tmp/manifests

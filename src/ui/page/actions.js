@@ -1,4 +1,4 @@
-// The buttons with which a person decides. Each action looks and asks the same wherever it stands.
+// Builds the buttons with which a person decides. An action has the same look and the same dialog in every view.
 
 import { of, post } from "./api.js";
 import { h, plain } from "./dom.js";
@@ -15,7 +15,7 @@ const send = (goal, action) => post(of(goal.id), action).finally(() => dispatchE
 
 function dialog(...children) {
   const place = document.activeElement.closest("aside, main");
-  // The button that opened it may be gone by now.
+  // The focus goes back to the pane if the button that opened the dialog is gone by now.
   const onclose = () => (element.remove(), document.activeElement === document.body && place?.focus());
   const element = h("dialog", { "aria-labelledby": "asked", onclose }, children);
   document.body.append(element);
@@ -23,7 +23,7 @@ function dialog(...children) {
   return element;
 }
 
-/** The dialog stays open on a refusal, so that nothing typed is lost. */
+/** The dialog stays open if the action is refused, so that nothing typed is lost. */
 function ask({ title, words, field, label, run }) {
   const [text, problem, button] = [field && h("textarea", { rows: 5, required: "", autofocus: "" }), h("p.problem", { role: "alert" }), h("button.primary", label)];
   const onsubmit = async (event) => {

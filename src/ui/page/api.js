@@ -1,4 +1,4 @@
-// Requests to the binary that serves this page.
+// Sends requests to the `gatework ui` process that serves this page.
 
 /** Takes the token out of the address, so that it is in no bookmark or screenshot. */
 export function keepToken() {

@@ -10,7 +10,7 @@ import { spendView } from "./spend.js";
 
 const PAGES = new Map([["", inboxView], ["goals", goalsView], ["memory", memoryView], ["spend", spendView]]);
 const THEMES = ["auto", "light", "dark"];
-/** Writes to a board make no event, so the page also asks now and then. */
+/** A write to a board makes no event, so the page also polls at this interval. */
 const POLL_MILLIS = 5000;
 
 const byId = (id) => document.getElementById(id);
@@ -39,7 +39,7 @@ function route() {
   refresh();
 }
 
-/** However often it is called, one refresh runs at a time, and a slow one is followed by a longer rest. */
+/** Fetches the goals and updates the view. Only one refresh runs at a time, and a slow one is followed by a longer pause. */
 async function refresh() {
   isDue = true;
   if (isRefreshing) return;
@@ -63,7 +63,7 @@ async function refresh() {
   isRefreshing = false;
 }
 
-/** A hidden tab holds no stream, since a browser allows only six connections for all of them. */
+/** Follows the events, unless this tab is hidden. A browser allows only six connections to one server, across all its tabs. */
 function listen() {
   if (stream || document.hidden) return;
   const own = (stream = new AbortController());

@@ -1,4 +1,4 @@
-// What a goal's people and agents share.
+// Shows a goal's board, which its people and agents share.
 
 import { get, of } from "./api.js";
 import { badge, counted, h, place, show, table } from "./dom.js";

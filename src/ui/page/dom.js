@@ -7,7 +7,7 @@ export function plain(text) {
   return String(text).replace(ESCAPES, "").replace(/\r\n?/g, "\n").replace(CONTROLS, "\ufffd");
 }
 
-/** `h("a.big", {href, onclick}, "text", [more])`. Null and false are left out. */
+/** Builds an element, as in `h("a.big", {href, onclick}, "text", [more])`. An attribute or a child that is null or false is left out. */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const isDrawn = ["svg", "path", "marker", "title"].includes(tag);
@@ -37,7 +37,7 @@ export function show(element, data, draw) {
   const key = JSON.stringify(data);
   if (drawn.get(element) === key) return;
   drawn.set(element, key);
-  // With its card in its name, so that the focus never lands on the same button of another node.
+  // A control is identified by its card as well as its label, so that the focus never moves to the same button of another node.
   const name = (one) => `${one.closest("[data-key]")?.dataset.key} ${one.getAttribute("href") ?? one.textContent}`;
   const focused = element.contains(document.activeElement) && name(document.activeElement);
   const folds = () => [...element.querySelectorAll("details")].map((fold) => [`${fold.parentElement.id} ${fold.firstChild.textContent}`, fold]);
@@ -49,7 +49,7 @@ export function show(element, data, draw) {
   if (focused) ([...element.querySelectorAll(FOCUSABLE)].find((one) => name(one) === focused) ?? element.closest("aside, main")).focus({ preventScroll: true });
 }
 
-/** A report, as the binary renders it for a file too. */
+/** Turns a report's HTML into an element. The server renders and escapes it just as it does for a report file. */
 export function rendered({ html }) {
   return new DOMParser().parseFromString(html, "text/html").body.firstChild;
 }
@@ -80,7 +80,7 @@ export function duration(millis) {
 
 export const dollars = (usd) => (usd == null ? null : `$${usd.toFixed(usd > 0 && usd < 0.1 ? 4 : 2)}`);
 
-/** Dollars where they are known, else tokens, else null. */
+/** Returns the cost in dollars if that is known, or else in tokens. Returns null if nothing is known to be spent. */
 export function cost({ usd, input_tokens, output_tokens, partial }) {
   const tokens = input_tokens + output_tokens;
   return usd || tokens ? `${partial ? "≥" : ""}${dollars(usd) ?? counted(tokens, "token")}` : null;

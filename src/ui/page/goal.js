@@ -1,4 +1,4 @@
-// One goal: its verdict, a tab of the whole, and beside that the node that is chosen.
+// Shows one goal: its verdict, one of its tabs, and beside that tab the chosen node.
 
 import { goalButtons } from "./actions.js";
 import { get, of } from "./api.js";

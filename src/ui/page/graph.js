@@ -1,4 +1,4 @@
-// The drawn graph. It is laid out again only when its shape changes, so that it holds still while it runs.
+// Draws a goal's graph. The graph is laid out again only when its shape changes, so that it holds still while the goal runs.
 
 import { get, of } from "./api.js";
 import { h, mark, place, plain, show, tone } from "./dom.js";
@@ -6,7 +6,7 @@ import { outcome } from "./home.js";
 import { layout } from "./layout.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
-/** Below this, a name can't be read. */
+/** A node's name can't be read at a smaller scale than this. */
 const LEGIBLE = 0.6;
 
 export function graphPane(id) {
@@ -43,7 +43,7 @@ export function graphPane(id) {
     for (const [edge, element] of edges) element.classList.toggle("lit", edge.first === name || edge.then === name);
   }
 
-  /** One box is in the order of Tab, and the arrow keys go from there to the nearest other. */
+  /** Moves the focus to the nearest box in the direction of an arrow key. The Tab key stops at only one box. */
   function move(event, from) {
     const [dx, dy] = ARROWS[event.key] ?? [];
     if (dx == null) return;

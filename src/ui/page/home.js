@@ -1,4 +1,4 @@
-// The inbox of what waits for a person, and the list of goals.
+// Shows the list of goals, and the inbox of what waits for a person.
 
 import { canLand, canRetry, goalButtons, nodeButtons, readButton } from "./actions.js";
 import { badge, cost, counted, duration, empty, h, place, show, table, tone } from "./dom.js";
@@ -11,7 +11,7 @@ export function outcome({ reason, tests, diff, flaky }) {
   return reason ?? figures.filter(Boolean).join(" · ");
 }
 
-/** What holds work up comes first, and only that is counted. */
+/** Lists what waits for a person. Items that block work come first, and only those count in the page's badge. */
 export function inbox(goals) {
   const items = newestFirst(goals).flatMap((goal) => {
     const paused = Object.entries(goal.nodes).filter(([, node]) => node.state === "paused" && goal.state !== "cancelled");
@@ -21,7 +21,7 @@ export function inbox(goals) {
         ? { what: "has a question", words: node.reason.replace(/^asks: /, "") }
         : { what: "waits for approval", words: node.diff ? `Its gate passed: ${outcome({ ...node, reason: null })}` : node.reason }),
     }));
-    // A goal that is rejected has a card of its own.
+    // A rejected node gets a card only while its goal goes on, because a rejected goal has a card of its own.
     const rejected = Object.entries(goal.nodes).filter(([, node]) => node.state === "rejected" && ["running", "paused"].includes(goal.state));
     nodes.push(...rejected.map(([name, node]) => ({ goal, name, state: "rejected", isBlocking: false, what: WHAT.rejected, words: node.reason, buttons: () => nodeButtons(goal, name) })));
     const own = { goal, state: goal.state, buttons: () => goalButtons(goal) };

@@ -2,10 +2,10 @@
 
 export const BOX = { width: 176, height: 46 };
 const [MARGIN, COLUMN_GAP, WRAP_GAP, ROW_GAP, LANE_HEIGHT] = [16, 56, 14, 12, 4];
-/** Up to this many, an edge that skips a column gets a lane there, and so runs behind no box. */
+/** An edge gets a lane in each column that it skips, so that it runs behind no box. A graph that needs more lanes than this gets none. */
 const MAX_LANES = 150;
 
-/** `nodes` are names in topological order. Returns a box for each, the path of each edge, and the size. */
+/** Returns a box for each node, the path of each edge, and the size of the drawing. `nodes` must be names in topological order. */
 export function layout({ nodes, edges }) {
   const boxes = new Map(nodes.map((name) => [name, { name, rank: 0, before: [], after: [], ...BOX }]));
   const into = Map.groupBy(edges, (edge) => edge.then);

@@ -1,10 +1,10 @@
-// One node: what a person can do about it, its report, and its log as that grows.
+// Shows one node: its buttons, its report and its live log.
 
 import { nodeButtons } from "./actions.js";
 import { follow, get, of } from "./api.js";
 import { badge, empty, h, place, rendered, show } from "./dom.js";
 
-/** Of a longer log only the end is kept on the page. */
+/** The page keeps only about this much of the end of a log. */
 const LOG_CHARACTERS = 1 << 20;
 
 export function logPane(id, name) {
@@ -27,7 +27,7 @@ export function logPane(id, name) {
     close,
     update(goal) {
       if (document.hidden) return close();
-      // A stream ends with the node's work, which may begin again.
+      // The stream ends when the node's work does. That work may begin again, so a change of state opens a new stream.
       const state = JSON.stringify([goal.state, goal.started, goal.nodes[name]]);
       if (stream || state === seen) return;
       seen = state;
@@ -63,7 +63,7 @@ export function nodePane(id, tab, name) {
     },
     async update(goal) {
       const node = Object.hasOwn(goal.nodes, name) && goal.nodes[name];
-      // First, so that no button is for a newer change than the one on show.
+      // The pane is updated before the buttons, so that no button acts on a newer change than the one that is shown.
       if (node) await pane.update(goal);
       const close = h("a.button", { href: place("goals", id, tab), title: "Escape" }, "Close");
       show(head, [node, goal.state], () => (node ? [h("h2", name, " ", badge(node.state)), h("div.buttons", nodeButtons(goal, name), close)] : [empty(`There is no node ${name}.`), close]));

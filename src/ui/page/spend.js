@@ -1,4 +1,4 @@
-// What was spent, and what accepted work has cost.
+// Shows what was spent, and what accepted work has cost.
 
 import { get } from "./api.js";
 import { cost, dollars, duration, h, place, show, table } from "./dom.js";

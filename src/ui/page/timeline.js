@@ -1,4 +1,4 @@
-// When each node worked and waited in the last run.
+// Shows when each node worked and waited in the last run.
 
 import { get, of } from "./api.js";
 import { duration, empty, h, place, show } from "./dom.js";
