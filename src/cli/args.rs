@@ -1,12 +1,16 @@
-//! The command line's grammar and help.
+//! The command line's grammar. The doc comments on its commands and arguments are the help.
 
 use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
-
-use crate::setup::Language;
 use gatework_core::pipeline::{DEFAULTS_FILE, SchemaOf};
 use gatework_daemon::report::Format;
+
+use super::board::BoardArgs;
+use super::help;
+use super::internal::InternalCommand;
+use super::memory::MemoryCommand;
+use crate::setup::Language;
 
 /// Runs coding agents on a work graph, and accepts only what passes a gate that they can't touch
 #[derive(Parser)]
@@ -21,10 +25,10 @@ pub struct Cli {
 
 impl Cli {
     pub fn grammar() -> clap::Command {
-        super::help::complete(Self::command())
+        help::add_to(Self::command())
     }
 
-    /// Exits on a mistake, and after printing help.
+    /// Parses this process's arguments. It exits on a mistake, or after printing help.
     pub fn read() -> Self {
         Self::from_arg_matches(&Self::grammar().get_matches()).unwrap_or_else(|error| error.exit())
     }
@@ -117,10 +121,10 @@ pub enum CliCommand {
     /// Build a goal's commit again from the records, and rerun every gate with no cache
     Reproduce { goal: String },
     /// Read and write what a goal's people and agents share
-    Board(super::board::BoardArgs),
+    Board(BoardArgs),
     /// Search and tend the problems and solutions that all your repositories share
     #[command(subcommand)]
-    Memory(super::memory::MemoryCommand),
+    Memory(MemoryCommand),
     /// For an agent: run your visible checks on your present files, accepting nothing
     #[command(alias = "try_gate")]
     TryGate,
@@ -173,26 +177,8 @@ pub enum CliCommand {
         /// Which shell
         shell: clap_complete::Shell,
     },
-    #[command(name = gatework_sandbox::agent::SUBCOMMAND, hide = true)]
-    Supervise { folder: PathBuf },
-    #[command(name = crate::client::Reaper::SUBCOMMAND, hide = true)]
-    Warden { variable: String },
-    #[command(name = gatework_git::LandingProcess::SUBCOMMAND, hide = true)]
-    Lander { root: PathBuf, git_dir: PathBuf },
-    #[command(name = gatework_sandbox::relay::SUBCOMMAND, hide = true)]
-    Relay { socket: PathBuf },
-    #[command(name = gatework_sandbox::PodExec::SUBCOMMAND, hide = true)]
-    Visit {
-        visit: String,
-        #[arg(last = true)]
-        argv: Vec<String>,
-    },
-    #[command(name = gatework_sandbox::AgentContainer::SUBCOMMAND, hide = true)]
-    Contain {
-        cell: String,
-        #[arg(last = true)]
-        argv: Vec<String>,
-    },
+    #[command(flatten)]
+    Internal(InternalCommand),
 }
 
 #[derive(Subcommand)]
@@ -212,7 +198,7 @@ pub struct PipelineArgs {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub objective: Option<String>,
     /// Replace one of the pipeline's params
-    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_assignment)]
     pub set: Vec<(String, String)>,
 }
 
@@ -221,7 +207,7 @@ pub struct GoalArgs {
     #[command(flatten)]
     pub pipeline: PipelineArgs,
     #[command(flatten)]
-    pub place: PlaceArgs,
+    pub options: GoalOptions,
 }
 
 #[derive(Args)]
@@ -238,11 +224,11 @@ pub struct DoArgs {
     #[arg(long, value_name = "NAME")]
     pub agent: Option<String>,
     #[command(flatten)]
-    pub place: PlaceArgs,
+    pub options: GoalOptions,
 }
 
 #[derive(Args)]
-pub struct PlaceArgs {
+pub struct GoalOptions {
     /// The branch or commit to build on; the default is what is checked out
     #[arg(long, value_name = "REF")]
     pub base: Option<String>,
@@ -263,8 +249,7 @@ pub struct RunArgs {
     pub watch: bool,
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(name, value)| (name.into(), value.into()))
-        .ok_or("expected NAME=VALUE")
+fn parse_assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.into(), value.into()))
 }

@@ -1,19 +1,23 @@
-//! `demo`: makes the repository in `examples/demo`, and runs the real commands on it.
+//! The `demo` command, which makes a repository from `examples/demo` and runs real commands on it.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-
-use super::{CliExit, CommandResult, Out};
 use gatework_core::text::shell_word;
 use gatework_daemon::api::{ErrorKind, Failure};
 use gatework_daemon::report::text::bold;
 use gatework_git::LOCATION_VARIABLES;
 
+use super::{CliExit, CommandResult, Printer};
+
+/// Pairs each path below `examples/demo` with that file's text, which is built into the program.
 macro_rules! embedded {
-    ($($path:literal),* $(,)?) => { &[$(($path, include_str!(concat!("../../examples/demo/", $path)))),*] };
+    ($($path:literal),* $(,)?) => {
+        &[$(($path, include_str!(concat!("../../examples/demo/", $path)))),*]
+    };
 }
 
 const FILES: &[(&str, &str)] = embedded![
@@ -45,39 +49,42 @@ const SECOND_RUN: &str = "\
 Old work goes to the gate before any agent is paid. discount still passes, for free.
 tax doesn't, and only tax is redone.";
 
+pub fn run(printer: &Printer, folder: Option<PathBuf>) -> CommandResult {
+    let demo = Demo {
+        printer,
+        root: choose_root(folder)?,
+    };
+    let result = demo.create_repository().and_then(|()| demo.play());
+    if let Ok(mut gatework) = demo.gatework() {
+        let _ = gatework.args(["daemon", "stop"]).output();
+    }
+    Ok(result?)
+}
+
+/// Returns the folder that the user named, if it is new or empty, or else makes a temporary one.
+fn choose_root(folder: Option<PathBuf>) -> Result<PathBuf, Failure> {
+    let Some(folder) = folder else {
+        let temporary = tempfile::Builder::new().prefix("gatework-demo-").tempdir();
+        return Ok(temporary.context("can't make a folder")?.keep());
+    };
+    let is_empty = fs::read_dir(&folder).is_ok_and(|mut entries| entries.next().is_none());
+    if folder.exists() && !is_empty {
+        let reason = format!(
+            "{} is not an empty folder; name a new one",
+            folder.display()
+        );
+        return Err(Failure::new(ErrorKind::Invalid, reason));
+    }
+    Ok(std::path::absolute(folder).context("can't find the present folder")?)
+}
+
 struct Demo<'a> {
-    out: &'a Out,
+    printer: &'a Printer,
     root: PathBuf,
 }
 
-pub fn run(out: &Out, dir: Option<PathBuf>) -> CommandResult {
-    let root = match dir {
-        Some(dir)
-            if dir.exists()
-                && !fs::read_dir(&dir).is_ok_and(|mut entries| entries.next().is_none()) =>
-        {
-            return Err(Failure::new(
-                ErrorKind::Invalid,
-                format!("{} is not an empty folder; name a new one", dir.display()),
-            ));
-        }
-        Some(dir) => std::path::absolute(dir).context("can't find the present folder")?,
-        None => tempfile::Builder::new()
-            .prefix("gatework-demo-")
-            .tempdir()
-            .context("can't make a folder")?
-            .keep(),
-    };
-    let demo = Demo { out, root };
-    let outcome = demo.create().and_then(|()| demo.play());
-    let _ = demo
-        .gatework()
-        .and_then(|mut command| Ok(command.args(["daemon", "stop"]).output()?));
-    Ok(outcome?)
-}
-
 impl Demo<'_> {
-    fn create(&self) -> Result<()> {
+    fn create_repository(&self) -> Result<()> {
         for (path, text) in FILES {
             let path = self.root.join(path);
             let folder = path.parent().unwrap_or(Path::new("."));
@@ -91,23 +98,21 @@ impl Demo<'_> {
 
     fn play(&self) -> Result<CliExit> {
         let folder = shell_word(&self.root.to_string_lossy());
-        self.say(&format!("A small shell project is now in {folder}.\nIts agents are scripted, so this needs no model, key or network. The gates are real."))?;
-        self.show(&["plan", PIPELINE])?;
+        self.say(&format!(
+            "A small shell project is now in {folder}.\n\
+             Its agents are scripted, so this needs no model, key or network. The gates are real."
+        ))?;
+        self.show_and_run(&["plan", PIPELINE])?;
         self.say(FIRST_RUN)?;
-        let exit = self.show(&["run", PIPELINE])?;
+        let exit = self.show_and_run(&["run", PIPELINE])?;
         if exit != CliExit::Done {
             return Ok(exit);
         }
         self.say(CHANGE)?;
-        fs::write(
-            self.root.join("spec/discount.conf"),
-            "# Agreed with sales.\npercent=10\n",
-        )?;
-        fs::write(self.root.join("spec/tax.conf"), "percent=21\n")?;
-        self.commit("Raise the tax rate")?;
-        self.show(&["status", "till"])?;
+        self.change_the_spec()?;
+        self.show_and_run(&["status", "till"])?;
         self.say(SECOND_RUN)?;
-        let exit = self.show(&["run", PIPELINE])?;
+        let exit = self.show_and_run(&["run", PIPELINE])?;
         self.say(&format!(
             "Try next:\n  cd {folder}\n  \
              gatework report till tax      # what the gate measured, beside what the agent claimed\n  \
@@ -117,7 +122,7 @@ impl Demo<'_> {
              gatework land till            # fast-forward main to the verified commit\n\
              Then, in a repository of yours: gatework init"
         ))?;
-        if self.out.json {
+        if self.printer.json {
             self.gatework()?
                 .args(["status", "till", "--json"])
                 .status()?;
@@ -125,21 +130,28 @@ impl Demo<'_> {
         Ok(exit)
     }
 
-    /// With `--json`, standard output is for the goal alone.
+    fn change_the_spec(&self) -> Result<()> {
+        let discount = "# Agreed with sales.\npercent=10\n";
+        fs::write(self.root.join("spec/discount.conf"), discount)?;
+        fs::write(self.root.join("spec/tax.conf"), "percent=21\n")?;
+        self.commit("Raise the tax rate")
+    }
+
+    /// Prints a paragraph. With `--json`, standard output is kept for the goal alone.
     fn say(&self, text: &str) -> Result<()> {
-        match self.out.json {
-            true => self.out.aside(&format!("{text}\n")),
-            false => drop(self.out.write(format!("{text}\n\n"))?),
+        if self.printer.json {
+            self.printer.message(&format!("{text}\n"));
+        } else {
+            self.printer.write(format!("{text}\n\n"))?;
         }
         Ok(())
     }
 
-    fn show(&self, arguments: &[&str]) -> Result<CliExit> {
-        self.say(&bold(
-            &format!("$ gatework {}", arguments.join(" ")),
-            self.out.colour && !self.out.json,
-        ))?;
-        let stdout = if self.out.json {
+    /// Shows a gatework command as if it were typed, and runs it.
+    fn show_and_run(&self, arguments: &[&str]) -> Result<CliExit> {
+        let prompt = format!("$ gatework {}", arguments.join(" "));
+        self.say(&bold(&prompt, self.printer.colour && !self.printer.json))?;
+        let stdout = if self.printer.json {
             std::io::stderr().into()
         } else {
             Stdio::inherit()
@@ -155,7 +167,7 @@ impl Demo<'_> {
 
     fn gatework(&self) -> Result<Command> {
         let mut command = self.command(std::env::current_exe()?);
-        // That folder is for the user's own repository.
+        // The state folder that this variable names belongs to the user's own repository.
         command.env_remove("GATEWORK_STATE");
         Ok(command)
     }
@@ -174,17 +186,15 @@ impl Demo<'_> {
         ])
     }
 
-    /// Without the user's settings, so that no hook or signer of theirs is asked.
+    /// Runs git without the user's settings, so that no hook or signing program of theirs runs.
     fn git(&self, arguments: &[&str]) -> Result<()> {
-        let mut git = self.command("git");
-        let output = git
+        let output = self
+            .command("git")
             .args(arguments)
-            .envs([
-                ("GIT_CONFIG_GLOBAL", "/dev/null"),
-                ("GIT_CONFIG_NOSYSTEM", "1"),
-            ])
-            .output();
-        let output = output.context("can't run git, which gatework needs on the PATH")?;
+            .env("GIT_CONFIG_GLOBAL", "/dev/null")
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .output()
+            .context("can't run git, which gatework needs on the PATH")?;
         ensure!(
             output.status.success(),
             "git failed: {}",
@@ -193,7 +203,7 @@ impl Demo<'_> {
         Ok(())
     }
 
-    fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+    fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.root).stdin(Stdio::null());
         for name in LOCATION_VARIABLES {

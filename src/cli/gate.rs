@@ -1,11 +1,9 @@
-//! `gate`: a contract on the present files, or a shell in its sandbox.
+//! The `gate` command, which runs a contract on the present files or opens a shell in its sandbox.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, stderr, stdin, stdout};
 
 use anyhow::anyhow;
-
-use super::args::PipelineArgs;
-use super::{CliExit, Client, CommandResult, Out, terminal};
+use futures_util::StreamExt;
 use gatework_core::environment::own_environment;
 use gatework_core::record::CheckEnd;
 use gatework_core::text::{clean, clean_line};
@@ -14,16 +12,20 @@ use gatework_daemon::report::text::{
     Mark, bold, check_line, failure_text, quoted, sandbox_line, symbol,
 };
 
-pub async fn gate(
-    out: &Out,
+use super::args::PipelineArgs;
+use super::{CliExit, CommandResult, Printer, terminal};
+use crate::client::{Client, ReplyLines};
+
+pub async fn run(
+    printer: &Printer,
     client: &Client,
     args: PipelineArgs,
     node: Option<String>,
     shell: bool,
 ) -> CommandResult {
     let submission = args.submission(&client.repo.root)?;
-    let on_terminal = shell && std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
-    let rehearsal = LocalGateRequest {
+    let on_terminal = shell && stdin().is_terminal() && stdout().is_terminal();
+    let request = LocalGateRequest {
         pipeline: submission.pipeline,
         node,
         objective: submission.objective,
@@ -33,88 +35,81 @@ pub async fn gate(
         worktree: client.worktree(),
         environment: Some(own_environment()),
     };
-    let (mut reply, mut unread) = (
-        client.post_for_lines("/v1/gate", &rehearsal).await?,
-        String::new(),
-    );
-    while let Some(lines) = reply.next().await {
-        // A very long line comes in pieces.
-        unread += &lines;
-        let whole = String::from_iter(unread.drain(..unread.rfind('\n').map_or(0, |end| end + 1)));
-        for scene in whole
-            .lines()
-            .filter_map(|line| serde_json::from_str(line).ok())
-        {
-            match scene {
-                LocalGateEvent::Log { text } => out.aside(clean(&text).trim_end_matches('\n')),
-                LocalGateEvent::Trouble { reason } => {
-                    return Err(anyhow!("could not check: {reason}").into());
-                }
-                LocalGateEvent::Result(result) => {
-                    out.result(&result, || text(&result, out.colour))?;
-                    return Ok(if result.passed {
-                        CliExit::Done
-                    } else {
-                        CliExit::Refused
-                    });
-                }
-                LocalGateEvent::Shell { argv } => {
-                    out.aside("This is a throwaway copy of your files. `exit` leaves it.");
-                    let mut shell =
-                        tokio::task::spawn_blocking(move || terminal::run(&argv, on_terminal));
-                    let ended = tokio::select! {
-                        ended = &mut shell => ended,
-                        () = async { while reply.next().await.is_some() {} } => shell.await,
-                    };
-                    std::process::exit(ended.map_err(anyhow::Error::from)??);
-                }
+    let mut events = client.post_for_lines("/v1/gate", &request).await?;
+    while let Some(line) = events.next().await {
+        let Ok(event) = serde_json::from_str(&line) else {
+            continue;
+        };
+        match event {
+            LocalGateEvent::Log { text } => printer.message(clean(&text).trim_end_matches('\n')),
+            LocalGateEvent::Trouble { reason } => {
+                return Err(anyhow!("could not check: {reason}").into());
+            }
+            LocalGateEvent::Result(result) => {
+                printer.result(&result, || result_text(&result, printer.colour))?;
+                return Ok(CliExit::of_verdict(result.passed));
+            }
+            LocalGateEvent::Shell { argv } => {
+                printer.message("This is a throwaway copy of your files. `exit` leaves it.");
+                let code = run_shell(argv, on_terminal, &mut events).await?;
+                std::process::exit(code);
             }
         }
     }
-    Err(client
-        .lost("the daemon went away before the gate had ended")
-        .await)
+    let headline = "the daemon went away before the gate had ended";
+    Err(client.daemon_lost(headline).await)
 }
 
-fn text(result: &LocalGateResult, colour: bool) -> String {
-    let line = |mark, text: &str| format!("  {} {}\n", symbol(mark, colour), clean_line(text));
-    let (mark, word) = if result.passed {
-        (Mark::Good, "passed")
-    } else {
-        (Mark::Bad, "failed")
-    };
-    let mut text = format!(
-        "{} {}\n",
-        symbol(mark, colour),
-        bold(&format!("The gate {word} on your present files"), colour)
-    );
-    // On a terminal, the output has just gone by.
-    let repeats_output = !(std::io::stdout().is_terminal() && std::io::stderr().is_terminal());
-    for check in &result.checks {
-        let has_passed = check.end == CheckEnd::Passed;
-        text += &line(
-            if has_passed { Mark::Good } else { Mark::Bad },
-            &check_line(check),
-        );
-        text.extend((!has_passed && repeats_output).then(|| quoted(&failure_text(check), "    ")));
+/// Returns the shell's exit code. The reply is read meanwhile, because the daemon keeps the
+/// sandbox only while that is open.
+async fn run_shell(
+    argv: Vec<String>,
+    on_terminal: bool,
+    events: &mut ReplyLines,
+) -> anyhow::Result<i32> {
+    let mut shell = tokio::task::spawn_blocking(move || terminal::run(&argv, on_terminal));
+    tokio::select! {
+        code = &mut shell => code?,
+        () = async { while events.next().await.is_some() {} } => shell.await?,
     }
-    text.extend(
-        result
-            .not_run
-            .iter()
-            .map(|name| line(Mark::Plain, &format!("{name}: not run"))),
-    );
-    text.extend(result.flaky.then(|| {
-        line(
-            Mark::Alert,
-            "it is flaky: an earlier run failed on the same files",
-        )
-    }));
-    text.extend(result.vacuous.iter().map(|name| {
-        line(Mark::Alert, &format!("{name} has `fails_before`, so with these files as its base the node would be rejected"))
-    }));
-    text + &line(
-        Mark::Plain,
-        &format!("in {}", sandbox_line(&result.sandbox)),
-    )
+}
+
+fn result_text(result: &LocalGateResult, colour: bool) -> String {
+    let line = |mark, text: &str| format!("  {} {}\n", symbol(mark, colour), clean_line(text));
+    // On a terminal, the checks' output has just gone by.
+    let has_seen_output = stdout().is_terminal() && stderr().is_terminal();
+
+    let mut text = headline(result.passed, colour);
+    for check in &result.checks {
+        if check.end == CheckEnd::Passed {
+            text += &line(Mark::Good, &check_line(check));
+            continue;
+        }
+        text += &line(Mark::Bad, &check_line(check));
+        if !has_seen_output {
+            text += &quoted(&failure_text(check), "    ");
+        }
+    }
+    for name in &result.not_run {
+        text += &line(Mark::Plain, &format!("{name}: not run"));
+    }
+    if result.flaky {
+        let warning = "it is flaky: an earlier run failed on the same files";
+        text += &line(Mark::Alert, warning);
+    }
+    for name in &result.vacuous {
+        let warning = format!(
+            "{name} has `fails_before`, so with these files as its base the node would be rejected"
+        );
+        text += &line(Mark::Alert, &warning);
+    }
+    let sandbox = sandbox_line(&result.sandbox);
+    text + &line(Mark::Plain, &format!("in {sandbox}"))
+}
+
+fn headline(has_passed: bool, colour: bool) -> String {
+    let mark = if has_passed { Mark::Good } else { Mark::Bad };
+    let verdict = if has_passed { "passed" } else { "failed" };
+    let title = bold(&format!("The gate {verdict} on your present files"), colour);
+    format!("{} {title}\n", symbol(mark, colour))
 }

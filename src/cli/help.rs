@@ -1,6 +1,7 @@
-//! What `--help` says beyond the grammar: examples, and the arguments that many commands share.
+//! Adds to `--help` what the grammar doesn't hold: an overview, examples, and the help of the
+//! arguments that many commands share.
 
-use clap::Command;
+use clap::{Arg, Command};
 
 const OVERVIEW: &str = "\
 Start here:
@@ -11,7 +12,7 @@ Start here:
 Exit codes: 0 accepted or done, 1 rejected, stale, cancelled or refused, 2 invalid input,
 3 trouble with the environment, 4 waiting for a person.";
 
-/// Each is shown with the command that it starts with.
+/// Each example is shown in the help of the command that it starts with.
 const EXAMPLES: &[&str] = &[
     "run pipelines/invoices.yaml",
     "run pipelines/invoices.yaml --objective \"Export invoices as CSV\" --set dialect=unix",
@@ -61,8 +62,8 @@ const EXAMPLES: &[&str] = &[
     "completions fish > ~/.config/fish/completions/gatework.fish",
 ];
 
-/// For an argument that has no help of its own, by its name.
-const SHARED: &[(&str, &str)] = &[
+/// An argument with one of these names gets this help, unless it has its own.
+const SHARED_ARGUMENT_HELP: &[(&str, &str)] = &[
     ("goal", "The goal's id, as `gatework status` lists it"),
     ("node", "A node's name"),
     ("key", "Its name on the board"),
@@ -81,75 +82,92 @@ const SHARED: &[(&str, &str)] = &[
     ("solution", "What cures it"),
 ];
 
-pub fn complete(grammar: Command) -> Command {
-    described(grammar)
+pub fn add_to(grammar: Command) -> Command {
+    add_shared_help(grammar)
         .after_help(OVERVIEW)
-        .mut_subcommands(|command| {
-            let own = EXAMPLES
-                .iter()
-                .filter(|example| example.split(' ').next() == Some(command.get_name()));
-            let examples = String::from_iter(own.map(|example| format!("\n  gatework {example}")));
-            if examples.is_empty() {
-                command
-            } else {
-                command.after_help(format!("Examples:{examples}"))
-            }
-        })
+        .mut_subcommands(add_examples)
 }
 
-fn described(command: Command) -> Command {
-    command.mut_subcommands(described).mut_args(|argument| {
-        let shared = SHARED.iter().find(|(name, _)| argument.get_id() == name);
-        match shared.filter(|_| argument.get_help().is_none()) {
-            Some((_, help)) => argument.help(help),
-            None => argument,
+fn add_examples(command: Command) -> Command {
+    let mut lines = String::new();
+    for example in EXAMPLES {
+        if example.split(' ').next() == Some(command.get_name()) {
+            lines += &format!("\n  gatework {example}");
         }
-    })
+    }
+    if lines.is_empty() {
+        return command;
+    }
+    command.after_help(format!("Examples:{lines}"))
+}
+
+fn add_shared_help(command: Command) -> Command {
+    command
+        .mut_subcommands(add_shared_help)
+        .mut_args(add_help_if_missing)
+}
+
+fn add_help_if_missing(argument: Arg) -> Arg {
+    if argument.get_help().is_some() {
+        return argument;
+    }
+    let mut shared = SHARED_ARGUMENT_HELP.iter();
+    match shared.find(|(name, _)| argument.get_id() == name) {
+        Some((_, help)) => argument.help(help),
+        None => argument,
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::args::Cli;
     use super::*;
+    use crate::cli::args::Cli;
+
+    /// Splits an example as a shell would, up to its first pipe or redirection.
+    fn argv(example: &str) -> Vec<&str> {
+        let command = example.split(['|', '>']).next().unwrap();
+        let mut words = vec!["gatework"];
+        for (index, part) in command.split('"').enumerate() {
+            let is_quoted = index % 2 == 1;
+            if is_quoted {
+                words.push(part);
+            } else {
+                words.extend(part.split_whitespace());
+            }
+        }
+        words
+    }
+
+    fn visible_commands(grammar: &Command) -> Vec<&Command> {
+        let commands = grammar.get_subcommands();
+        commands.filter(|command| !command.is_hide_set()).collect()
+    }
 
     #[test]
     fn every_example_parses() {
         for example in EXAMPLES {
-            let own = example.split(['|', '>']).next().unwrap();
-            let parts = own.split('"').enumerate();
-            let words = parts.flat_map(|(at, part)| {
-                if at % 2 == 1 {
-                    vec![part]
-                } else {
-                    part.split_whitespace().collect()
-                }
-            });
-            let parsed = Cli::grammar().try_get_matches_from(["gatework"].into_iter().chain(words));
+            let parsed = Cli::grammar().try_get_matches_from(argv(example));
             assert!(parsed.is_ok(), "{example}: {}", parsed.unwrap_err());
         }
     }
 
     #[test]
-    fn every_command_has_an_example_and_every_argument_has_help() {
-        let (grammar, mut bare) = (Cli::grammar(), Vec::new());
-        let mut commands = Vec::from_iter(
-            grammar
-                .get_subcommands()
-                .filter(|command| !command.is_hide_set()),
-        );
-        bare.extend(
-            commands
-                .iter()
-                .filter(|command| command.get_after_help().is_none())
-                .map(ToString::to_string),
-        );
-        while let Some(command) = commands.pop() {
-            commands.extend(command.get_subcommands());
-            let arguments = command
-                .get_arguments()
-                .filter(|argument| argument.get_help().is_none());
-            bare.extend(arguments.map(|argument| format!("{command} {}", argument.get_id())));
+    fn every_command_has_an_example() {
+        for command in visible_commands(&Cli::grammar()) {
+            assert!(command.get_after_help().is_some(), "{command}");
         }
-        assert_eq!(bare, [""; 0]);
+    }
+
+    #[test]
+    fn every_argument_has_help() {
+        let grammar = Cli::grammar();
+        let mut pending = visible_commands(&grammar);
+        while let Some(command) = pending.pop() {
+            pending.extend(command.get_subcommands());
+            for argument in command.get_arguments() {
+                let name = argument.get_id();
+                assert!(argument.get_help().is_some(), "{command} {name}");
+            }
+        }
     }
 }

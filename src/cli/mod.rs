@@ -1,37 +1,48 @@
-//! The command line: parse, call the API, print. Results go to standard output, all else to
-//! standard error.
+//! The command line. Each command parses its arguments, calls the API and prints the reply. Results
+//! go to standard output, and everything else goes to standard error.
 
 mod args;
 mod board;
 mod daemon;
 mod decide;
 mod demo;
+mod doctor;
 mod gate;
+mod gc;
+mod generate;
 mod help;
-mod look;
+mod init;
+mod inspect;
+mod internal;
+mod logs;
 mod memory;
-mod out;
 mod plan;
+mod printer;
 mod progress;
+mod reproduce;
 mod run;
-mod setup;
 mod stats;
+mod status;
+mod submission;
 mod terminal;
-mod upkeep;
+mod ui;
+mod wait;
+mod why;
 
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use args::{Cli, CliCommand, DaemonCommand, GoalArgs, PipelineArgs, PlaceArgs};
-use out::Out;
-
-use crate::client::{Client, repository};
 use gatework_daemon::api::Failure;
-use gatework_daemon::daemon::Submission;
-use gatework_daemon::report::Format;
-use gatework_sandbox::agent::{CallFolder, supervise};
-use gatework_sandbox::{AgentContainer, PodExec, inheritance, relay};
+use gatework_daemon::daemon::GcRequest;
+use gatework_sandbox::inheritance;
+use tokio::runtime::Runtime;
 
+use crate::client::Client;
+use crate::client::current_repository as repository;
+use args::{Cli, CliCommand, DaemonCommand};
+use printer::Printer;
+use printer::Printer as Out;
+
+/// The exit codes that the help lists.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum CliExit {
     Done = 0,
@@ -46,196 +57,119 @@ type CommandResult = Result<CliExit, Failure>;
 
 pub fn main() -> ExitCode {
     inheritance::stop_ignoring_children();
-    let Cli { json, command } = Cli::read();
-    let out = Out::new(json);
-    let outcome = match command {
-        CliCommand::Supervise { folder } => supervise(&CallFolder(folder))
-            .map(|()| CliExit::Done)
-            .map_err(Failure::from),
-        CliCommand::Warden { variable } => {
-            crate::client::Reaper::serve(&variable);
-            Ok(CliExit::Done)
-        }
-        CliCommand::Lander { root, git_dir } => {
-            gatework_git::LandingProcess::serve(root, git_dir);
-            Ok(CliExit::Done)
-        }
-        CliCommand::Contain { cell, argv } => stand_in(async {
-            serde_json::from_str::<AgentContainer>(&cell)?
-                .run(argv)
-                .await
-        }),
-        CliCommand::Visit { visit, argv } => {
-            stand_in(async { serde_json::from_str::<PodExec>(&visit)?.run(argv).await })
-        }
-        CliCommand::Relay { socket } => {
-            stand_in(async { Ok(relay::serve(&socket).await.map(|()| 0)?) })
-        }
+    let cli = Cli::read();
+    let printer = Printer::new(cli.json);
+    let result = match cli.command {
+        CliCommand::Internal(command) => internal::run(command),
         CliCommand::Daemon {
             command: None,
             detached,
         } => daemon::run(detached),
-        CliCommand::Demo { dir } => demo::run(&out, dir),
-        command => match tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-        {
-            Ok(runtime) => {
-                let outcome = runtime.block_on(dispatch(&out, command));
-                // A thread may still be waiting to read the input.
-                runtime.shutdown_background();
-                outcome
-            }
-            Err(error) => Err(anyhow::Error::from(error).into()),
-        },
+        CliCommand::Demo { dir } => demo::run(&printer, dir),
+        command => run_on_runtime(&printer, command),
     };
-    ExitCode::from(outcome.unwrap_or_else(|failure| out.failure(&failure)) as u8)
+    let exit = result.unwrap_or_else(|failure| printer.failure(&failure));
+    ExitCode::from(exit as u8)
 }
 
-async fn dispatch(out: &Out, command: CliCommand) -> CommandResult {
-    let client = Client::here;
+fn run_on_runtime(printer: &Printer, command: CliCommand) -> CommandResult {
+    let runtime = single_threaded_runtime()?;
+    let result = runtime.block_on(dispatch(printer, command));
+    // An ordinary shutdown would wait for any thread that is still reading standard input.
+    runtime.shutdown_background();
+    result
+}
+
+fn single_threaded_runtime() -> anyhow::Result<Runtime> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    Ok(builder.enable_all().build()?)
+}
+
+async fn dispatch(printer: &Printer, command: CliCommand) -> CommandResult {
+    let client = Client::for_current_folder;
     match command {
-        CliCommand::Run(args) => run::run(out, client()?, args, true).await,
-        CliCommand::Submit(args) => run::run(out, client()?, args, false).await,
-        CliCommand::Do(args) => run::sentence(out, client()?, args).await,
-        CliCommand::Output { goal, node } => look::output(out, &client()?, &goal, &node).await,
-        CliCommand::Wait { goal } => run::wait(out, &client()?, &goal).await,
-        CliCommand::Validate(args) => plan::validate(out, &args),
-        CliCommand::Plan(args) => plan::plan(out, &args).await,
+        CliCommand::Run(args) => run::run(printer, &client()?, args).await,
+        CliCommand::Submit(args) => run::submit(printer, &client()?, args).await,
+        CliCommand::Do(args) => run::ad_hoc_goal(printer, &client()?, args).await,
+        CliCommand::Wait { goal } => wait::run(printer, &client()?, &goal).await,
+        CliCommand::Validate(args) => plan::validate(printer, &args),
+        CliCommand::Plan(args) => plan::plan(printer, &args).await,
         CliCommand::Gate {
             pipeline,
             node,
             shell,
-        } => gate::gate(out, &client()?, pipeline, node, shell).await,
-        CliCommand::Ui { port } => setup::ui(out, client()?, port).await,
-        CliCommand::Init { language, image } => setup::init(out, language, image).await,
-        CliCommand::Doctor => setup::doctor(out).await,
-        CliCommand::Schema { of } => setup::schema(out, of),
-        CliCommand::Completions { shell } => setup::completions(out, shell),
-        CliCommand::Status { goal, all } => {
-            look::status(out, &client()?, goal.as_deref(), all).await
-        }
+        } => gate::run(printer, &client()?, pipeline, node, shell).await,
+        CliCommand::Status { goal, all } => match goal {
+            Some(goal) => status::show_goal(printer, &client()?, &goal).await,
+            None => status::list_goals(printer, &client()?, all).await,
+        },
         CliCommand::Report { goal, node, format } => {
-            look::report(
-                out,
-                &client()?,
-                &goal,
-                node.as_deref(),
-                if out.json { Format::Json } else { format },
-            )
-            .await
+            inspect::report(printer, &client()?, &goal, node.as_deref(), format).await
         }
         CliCommand::Diff { goal, node } => {
-            look::diff(out, &client()?, &goal, node.as_deref()).await
+            inspect::diff(printer, &client()?, &goal, node.as_deref()).await
         }
         CliCommand::Logs { goal, node, follow } => {
-            look::logs(out, &client()?, &goal, node.as_deref(), follow).await
+            logs::run(printer, &client()?, &goal, node.as_deref(), follow).await
         }
-        CliCommand::Why { goal, node } => look::why(out, &client()?, &goal, &node).await,
-        CliCommand::Board(args) => board::run(out, args).await,
-        CliCommand::TryGate => board::run(out, board::BoardArgs::TRY_GATE).await,
-        CliCommand::Mcp => crate::mcp::serve().await.map(|()| CliExit::Done),
-        CliCommand::Memory(command) => memory::run(out, command).await,
-        CliCommand::Stats => stats::stats(out, &client()?).await,
-        CliCommand::Approve { goal, node } => decide::approve(out, &client()?, &goal, node).await,
+        CliCommand::Output { goal, node } => {
+            inspect::output(printer, &client()?, &goal, &node).await
+        }
+        CliCommand::Why { goal, node } => why::run(printer, &client()?, &goal, &node).await,
+        CliCommand::Stats => stats::run(printer, &client()?).await,
+        CliCommand::Ui { port } => ui::run(printer, client()?, port).await,
+        CliCommand::Approve { goal, node } => {
+            decide::approve(printer, &client()?, &goal, node).await
+        }
         CliCommand::Reject { goal, node, reason } => {
-            decide::reject(out, &client()?, &goal, node, reason).await
+            decide::reject(printer, &client()?, &goal, node, reason).await
         }
-        CliCommand::Retry { goal, node } => decide::retry(out, &client()?, &goal, node).await,
-        CliCommand::Cancel { goal } => decide::cancel(out, &client()?, &goal).await,
-        CliCommand::Land { goal, refresh } => decide::land(out, &client()?, &goal, refresh).await,
-        CliCommand::Reproduce { goal } => upkeep::reproduce(out, &client()?, &goal).await,
+        CliCommand::Retry { goal, node } => decide::retry(printer, &client()?, &goal, node).await,
+        CliCommand::Cancel { goal } => decide::cancel(printer, &client()?, &goal).await,
+        CliCommand::Land { goal, refresh } => {
+            decide::land(printer, &client()?, &goal, refresh).await
+        }
+        CliCommand::Reproduce { goal } => reproduce::run(printer, &client()?, &goal).await,
+        CliCommand::Board(args) => board::run(printer, args).await,
+        CliCommand::Memory(command) => memory::run(printer, command).await,
+        CliCommand::TryGate => board::run(printer, board::BoardArgs::TRY_GATE).await,
+        CliCommand::Mcp => crate::mcp::serve().await.map(|()| CliExit::Done),
         CliCommand::Gc {
             dry_run,
             forget,
             older_than,
         } => {
-            upkeep::gc(
-                out,
-                &client()?,
-                gatework_daemon::daemon::GcRequest {
-                    dry_run,
-                    forget,
-                    older_than,
-                },
-            )
-            .await
+            let request = GcRequest {
+                dry_run,
+                forget,
+                older_than,
+            };
+            gc::run(printer, &client()?, request).await
         }
         CliCommand::Daemon {
-            command: Some(DaemonCommand::Status),
+            command: Some(command),
             ..
-        } => daemon::status(out, &client()?).await,
-        CliCommand::Daemon {
-            command: Some(DaemonCommand::Stop),
-            ..
-        } => daemon::stop(out, &client()?).await,
-        CliCommand::Supervise { .. }
-        | CliCommand::Warden { .. }
-        | CliCommand::Lander { .. }
-        | CliCommand::Contain { .. }
-        | CliCommand::Visit { .. }
-        | CliCommand::Relay { .. }
-        | CliCommand::Daemon { .. }
-        | CliCommand::Demo { .. } => {
-            unreachable!("these need no client")
+        } => match command {
+            DaemonCommand::Status => daemon::status(printer, &client()?).await,
+            DaemonCommand::Stop => daemon::stop(printer, &client()?).await,
+        },
+        CliCommand::Init { language, image } => init::run(printer, language, image).await,
+        CliCommand::Doctor => doctor::run(printer).await,
+        CliCommand::Schema { of } => generate::schema(printer, of),
+        CliCommand::Completions { shell } => generate::completions(printer, shell),
+        CliCommand::Internal(_) | CliCommand::Daemon { .. } | CliCommand::Demo { .. } => {
+            unreachable!("`main` runs these itself")
         }
     }
 }
 
-/// Exits at once, since a thread may still be waiting to read the input.
-fn stand_in(work: impl Future<Output = anyhow::Result<i32>>) -> ! {
-    let run = || {
-        let runtime = Box::leak(Box::new(
-            tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build()?,
-        ));
-        runtime.block_on(work)
-    };
-    std::process::exit(run().unwrap_or_else(|error| {
-        eprintln!(
-            "{}{}",
-            AgentContainer::COMPLAINT,
-            format!("{error:#}").replace('\n', " ")
-        );
-        CliExit::Trouble as i32
-    }))
-}
-
-impl PipelineArgs {
-    /// Absolute. A path that leads nowhere from here is tried from the root.
-    fn path(&self, root: &Path) -> PathBuf {
-        let here = std::path::absolute(&self.file).unwrap_or(self.file.clone());
-        if here.exists() || !root.join(&self.file).exists() {
-            here
+impl CliExit {
+    /// Returns the exit of a command that checks something.
+    fn of_verdict(has_passed: bool) -> Self {
+        if has_passed {
+            Self::Done
         } else {
-            root.join(&self.file)
-        }
-    }
-
-    fn submission(&self, root: &Path) -> Result<Submission, Failure> {
-        Ok(Submission {
-            pipeline: gatework_daemon::daemon::locate_pipeline(root, &self.path(root))?,
-            objective: self.objective.clone(),
-            params: self.set.iter().cloned().collect(),
-            ..Submission::default()
-        })
-    }
-}
-
-impl GoalArgs {
-    fn submission(&self, root: &Path) -> Result<Submission, Failure> {
-        Ok(self.place.around(self.pipeline.submission(root)?))
-    }
-}
-
-impl PlaceArgs {
-    fn around(&self, submission: Submission) -> Submission {
-        Submission {
-            base: self.base.clone(),
-            id: self.id.clone(),
-            after: self.after.clone(),
-            ..submission
+            Self::Refused
         }
     }
 }

@@ -1,275 +1,279 @@
-//! Progress while a goal runs: a live display on a terminal, and plain lines elsewhere.
+//! Shows a running goal's progress on standard error: as a live display on a terminal, and as
+//! plain lines elsewhere.
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
 use console::{Alignment, measure_text_width, pad_str, truncate_str};
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-
-use super::Out;
 use gatework_core::record::{Cause, GoalEvent, GoalEventKind, GoalState, NodeState};
 use gatework_core::text::{clean_line, shell_word};
 use gatework_daemon::report::text::{Mark, paint, symbol};
 use gatework_daemon::report::{Summary, cost};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-/// The most nodes that get a live line at once.
-const MAX_LIVE: usize = 16;
+use super::Printer;
+
+/// At most this many nodes have a live line at once.
+const MAX_LIVE_LINES: usize = 16;
+const MAX_NAME_WIDTH: usize = 40;
+/// A live line leaves this many columns for its spinner and its clock.
+const SPINNER_WIDTH: usize = 10;
 
 pub struct ProgressDisplay<'a> {
-    out: &'a Out,
+    printer: &'a Printer,
     goal: String,
-    width: usize,
+    name_width: usize,
     states: HashMap<String, NodeState>,
-    /// What was last said of each node's failure, and of the goal under the empty name.
-    said: HashMap<String, String>,
-    live: Option<Live>,
+    /// The last text that was printed on each topic, which keeps it from being printed twice.
+    last_printed: HashMap<ProgressTopic, String>,
+    live: Option<LiveLines>,
     has_printed: bool,
 }
 
-struct Live {
-    all: MultiProgress,
-    total: ProgressBar,
-    nodes: HashMap<String, ProgressBar>,
+#[derive(PartialEq, Eq, Hash)]
+enum ProgressTopic {
+    Goal,
+    NodeFailure(String),
+    NodeActivity(String),
 }
 
 impl<'a> ProgressDisplay<'a> {
-    pub fn new(out: &'a Out, goal: &Summary) -> Self {
+    pub fn new(printer: &'a Printer, goal: &Summary) -> Self {
         let is_live = std::io::stderr().is_terminal()
             && std::env::var("TERM").is_ok_and(|term| term != "dumb");
-        let live = is_live.then(|| {
-            let all = MultiProgress::new();
-            Live {
-                total: all.add(spinner("{elapsed:>4} {wide_msg}")),
-                all,
-                nodes: HashMap::new(),
-            }
-        });
+        let widths = goal.nodes.keys().map(|name| name_width(name));
         Self {
-            out,
+            printer,
             goal: goal.id.clone(),
-            width: goal
-                .nodes
-                .keys()
-                .map(|name| measure_text_width(name))
-                .max()
-                .unwrap_or(0)
-                .min(40),
+            name_width: widths.max().unwrap_or(0),
             states: HashMap::new(),
-            said: HashMap::new(),
-            live,
+            last_printed: HashMap::new(),
+            live: is_live.then(LiveLines::new),
             has_printed: false,
         }
     }
 
-    /// Catches the live display up with what happened before it began.
-    pub fn goal(&mut self, goal: &Summary) {
+    /// Brings the live display up to date with what happened before it began.
+    pub fn show_summary(&mut self, goal: &Summary) {
         for (name, node) in &goal.nodes {
-            if !self.states.contains_key(name) {
-                self.track(
-                    name,
-                    node.state,
-                    node.attempts + u32::from(node.state == NodeState::Running),
-                );
+            if self.states.contains_key(name) {
+                continue;
             }
+            // The summary counts only the attempts that have ended.
+            let attempt = match node.state {
+                NodeState::Running => node.attempts + 1,
+                _ => node.attempts,
+            };
+            self.set_state(name, node.state, attempt);
         }
-        let paused = goal
-            .nodes
-            .iter()
-            .find(|(_, node)| node.state == NodeState::Paused)
-            .filter(|_| goal.state == GoalState::Paused);
-        let hint = paused.map(|(name, node)| match node.cause {
-            Some(Cause::Question) => format!("waiting for: {}", node.way_on(&goal.id, name)),
-            _ => format!(
-                "waiting for: gatework approve {} {}",
-                goal.id,
-                shell_word(name)
-            ),
-        });
-        self.show_total(hint.or(goal.reason.clone()));
+        self.show_total(awaited_command(goal).or(goal.reason.clone()));
     }
 
-    pub fn news(&mut self, news: &GoalEvent) {
-        let state = news
-            .state
-            .as_ref()
-            .and_then(|state| serde_json::from_value(state.as_str().into()).ok());
-        match (news.kind, &news.node, state) {
-            (GoalEventKind::Node, Some(name), Some(state)) => self.node(name, state, news),
-            (GoalEventKind::Activity, name, _) => {
-                self.activity(name.as_deref().unwrap_or("assembly"), news)
+    pub fn show_event(&mut self, event: &GoalEvent) {
+        match event.kind {
+            GoalEventKind::Node => self.show_node_event(event),
+            GoalEventKind::Activity => self.show_activity(event),
+            GoalEventKind::Goal => self.show_goal_event(event),
+            GoalEventKind::Note => {
+                self.print_line(&clean_line(event.reason.as_deref().unwrap_or_default()));
             }
-            (GoalEventKind::Note, ..) => {
-                self.line(clean_line(news.reason.as_deref().unwrap_or_default()))
-            }
-            (GoalEventKind::Goal, ..)
-                if news.state.as_deref() == Some(GoalState::Running.name()) =>
-            {
-                if let Some(reason) = news
-                    .reason
-                    .as_ref()
-                    .filter(|reason| self.is_new("", reason))
-                {
-                    self.line(format!(
-                        "{} {}",
-                        symbol(Mark::Plain, self.out.colour_aside),
-                        clean_line(reason)
-                    ));
-                }
-            }
-            _ => {}
         }
         self.show_total(None);
     }
 
-    fn node(&mut self, name: &str, state: NodeState, news: &GoalEvent) {
-        let attempt = news.attempt.unwrap_or(0);
-        self.track(name, state, attempt);
-        // A node that is about to try again carries the failure of its last try as its reason.
+    /// Prints a line that stays, above the live lines.
+    pub fn print_line(&mut self, line: &str) {
+        self.has_printed = true;
+        match &self.live {
+            Some(live) => live.all.suspend(|| self.printer.message(line)),
+            None => self.printer.message(line),
+        }
+    }
+
+    fn show_goal_event(&mut self, event: &GoalEvent) {
+        if event.state.as_deref() == Some(GoalState::Running.name())
+            && let Some(reason) = &event.reason
+            && self.record_if_new(ProgressTopic::Goal, reason)
+        {
+            let symbol = symbol(Mark::Plain, self.printer.stderr_colour);
+            self.print_line(&format!("{symbol} {}", clean_line(reason)));
+        }
+    }
+
+    fn show_node_event(&mut self, event: &GoalEvent) {
+        let Some(name) = &event.node else {
+            return;
+        };
+        let Some(state) = node_state(event) else {
+            return;
+        };
+        let attempt = event.attempt.unwrap_or(0);
+        self.set_state(name, state, attempt);
+
+        // A node that is about to try again has the failure of its last try as its reason.
         let is_retry = matches!(state, NodeState::Running | NodeState::Waiting)
             && !matches!(
-                news.cause,
+                event.cause,
                 None | Some(Cause::Lock | Cause::Upstream | Cause::Budget)
             );
-        let failed = attempt - u32::from(state == NodeState::Running && attempt > 0);
-        if let Some(reason) = news
-            .reason
-            .as_ref()
-            .filter(|reason| is_retry && self.is_new(name, &format!("{failed} {reason}")))
-        {
-            self.line(self.row(Mark::Bad, name, "failed", reason));
+        if is_retry && let Some(reason) = &event.reason {
+            let failed_attempt = match state {
+                NodeState::Running => attempt.saturating_sub(1),
+                _ => attempt,
+            };
+            self.show_failure(name, failed_attempt, reason);
         }
+
+        let is_held_back = matches!(event.cause, Some(Cause::Lock | Cause::Budget));
         let detail = match state {
             NodeState::Running => format!("attempt {attempt}"),
-            _ if is_retry => return,
-            NodeState::Waiting if !matches!(news.cause, Some(Cause::Lock | Cause::Budget)) => {
-                return;
-            }
-            _ => news.reason.clone().unwrap_or_default(),
+            NodeState::Waiting if !is_held_back => return,
+            _ => event.reason.clone().unwrap_or_default(),
         };
-        let is_passing = matches!(
+        let is_temporary = matches!(
             state,
             NodeState::Running | NodeState::Verifying | NodeState::Waiting
         );
-        if self.live.is_none() || !is_passing {
-            self.line(self.row(Mark::of_node(state), name, state.name(), &detail));
+        if self.live.is_none() || !is_temporary {
+            self.print_line(&self.row(Mark::of_node(state), name, state.name(), &detail));
         }
     }
 
-    fn activity(&mut self, name: &str, news: &GoalEvent) {
-        let doing = news.reason.as_deref().unwrap_or_default();
-        let state = self.states.get(name).map_or("", |state| state.name());
+    fn show_failure(&mut self, name: &str, attempt: u32, reason: &str) {
+        let topic = ProgressTopic::NodeFailure(name.into());
+        if self.record_if_new(topic, &format!("{attempt} {reason}")) {
+            self.print_line(&self.row(Mark::Bad, name, "failed", reason));
+        }
+    }
+
+    fn show_activity(&mut self, event: &GoalEvent) {
+        let name = event.node.as_deref().unwrap_or("assembly");
+        let activity = event.reason.as_deref().unwrap_or_default();
         let Some(live) = &self.live else {
-            if self.is_new(&format!("{name}\n"), doing) {
-                self.line(self.row(Mark::Plain, name, "", doing));
+            if self.record_if_new(ProgressTopic::NodeActivity(name.into()), activity) {
+                self.print_line(&self.row(Mark::Plain, name, "", activity));
             }
             return;
         };
-        let spent = news
-            .usage
-            .as_ref()
-            .and_then(cost)
-            .map(|cost| format!(", {cost}"))
-            .unwrap_or_default();
-        let row = self.row(
-            Mark::Busy,
-            name,
-            state,
-            &format!("attempt {}{spent}: {doing}", news.attempt.unwrap_or(0)),
-        );
-        let room = usize::from(console::Term::stderr().size().1).saturating_sub(10);
-        live.nodes
-            .get(name)
-            .into_iter()
-            .for_each(|bar| bar.set_message(truncate_str(&row, room, "…").into_owned()));
+        let Some(line) = live.nodes.get(name) else {
+            return;
+        };
+        let attempt = event.attempt.unwrap_or(0);
+        let detail = match event.usage.as_ref().and_then(cost) {
+            Some(cost) => format!("attempt {attempt}, {cost}: {activity}"),
+            None => format!("attempt {attempt}: {activity}"),
+        };
+        let state = self.states.get(name).map_or("", |state| state.name());
+        let row = self.row(Mark::Busy, name, state, &detail);
+        let (_, columns) = console::Term::stderr().size();
+        let width = usize::from(columns).saturating_sub(SPINNER_WIDTH);
+        line.set_message(truncate_str(&row, width, "…").into_owned());
     }
 
-    fn is_new(&mut self, about: &str, text: &str) -> bool {
-        self.said.insert(about.into(), text.into()).as_deref() != Some(text)
+    /// Records the text as the last on its topic. Returns false if it already was.
+    fn record_if_new(&mut self, topic: ProgressTopic, text: &str) -> bool {
+        let previous = self.last_printed.insert(topic, text.into());
+        previous.as_deref() != Some(text)
     }
 
-    fn row(&self, mark: Mark, name: &str, word: &str, detail: &str) -> String {
-        let (colour, name) = (self.out.colour_aside, clean_line(name));
-        let (name, word) = (
-            pad_str(&name, self.width, Alignment::Left, None),
-            paint(mark, &format!("{word:<9}"), colour),
-        );
-        format!(
-            "{} {name}  {word}  {}",
-            symbol(mark, colour),
-            clean_line(detail)
-        )
-        .trim_end()
-        .into()
-    }
-
-    fn track(&mut self, name: &str, state: NodeState, attempt: u32) {
+    fn set_state(&mut self, name: &str, state: NodeState, attempt: u32) {
         self.states.insert(name.into(), state);
-        // Delegation adds nodes.
-        self.width = self.width.max(measure_text_width(name).min(40));
-        let row = self.row(
-            Mark::Busy,
-            name,
-            state.name(),
-            &if attempt > 0 {
-                format!("attempt {attempt}")
-            } else {
-                String::new()
-            },
-        );
-        let Some(live) = &mut self.live else { return };
-        if !matches!(state, NodeState::Running | NodeState::Verifying) {
-            return live
-                .nodes
-                .remove(name)
-                .into_iter()
-                .for_each(|bar| bar.finish_and_clear());
-        }
-        if live.nodes.len() < MAX_LIVE || live.nodes.contains_key(name) {
-            let bar = live.nodes.entry(name.into());
-            let bar = bar.or_insert_with(|| {
-                live.all
-                    .insert_before(&live.total, spinner("{msg}  {spinner} {elapsed}"))
-            });
-            bar.set_message(row);
+        // Delegation adds nodes, whose names may be longer.
+        self.name_width = self.name_width.max(name_width(name));
+
+        let detail = match attempt {
+            0 => String::new(),
+            _ => format!("attempt {attempt}"),
+        };
+        let row = self.row(Mark::Busy, name, state.name(), &detail);
+        let Some(live) = &mut self.live else {
+            return;
+        };
+        match state {
+            NodeState::Running | NodeState::Verifying => live.set_node(name, row),
+            _ => live.remove_node(name),
         }
     }
 
     fn show_total(&self, note: Option<String>) {
-        let Some(live) = &self.live else { return };
-        let accepted = self
-            .states
-            .values()
-            .filter(|state| **state == NodeState::Accepted)
-            .count();
+        let Some(live) = &self.live else {
+            return;
+        };
+        let states = self.states.values();
+        let accepted = states.filter(|state| **state == NodeState::Accepted);
         let note = note.map_or("Ctrl-C detaches".into(), |note| clean_line(&note));
         live.total.set_message(format!(
-            "{}: {accepted} of {} accepted · {note}",
+            "{}: {} of {} accepted · {note}",
             self.goal,
+            accepted.count(),
             self.states.len()
         ));
     }
 
-    pub fn line(&mut self, line: String) {
-        self.has_printed = true;
-        match &self.live {
-            Some(live) => live.all.suspend(|| self.out.aside(&line)),
-            None => self.out.aside(&line),
-        }
+    fn row(&self, mark: Mark, name: &str, state: &str, detail: &str) -> String {
+        let colour = self.printer.stderr_colour;
+        let row = format!(
+            "{} {}  {}  {}",
+            symbol(mark, colour),
+            pad_str(&clean_line(name), self.name_width, Alignment::Left, None),
+            paint(mark, &format!("{state:<9}"), colour),
+            clean_line(detail)
+        );
+        row.trim_end().into()
     }
 }
 
 impl Drop for ProgressDisplay<'_> {
     fn drop(&mut self) {
         if let Some(live) = &self.live {
-            live.nodes
-                .values()
-                .chain([&live.total])
-                .for_each(ProgressBar::finish_and_clear);
+            live.clear();
         }
         if self.has_printed {
-            self.out.aside("");
+            self.printer.message("");
         }
+    }
+}
+
+/// The lines that are redrawn in place: one for each busy node, and below them the goal's total.
+struct LiveLines {
+    all: MultiProgress,
+    nodes: HashMap<String, ProgressBar>,
+    total: ProgressBar,
+}
+
+impl LiveLines {
+    fn new() -> Self {
+        let all = MultiProgress::new();
+        Self {
+            nodes: HashMap::new(),
+            total: all.add(spinner("{elapsed:>4} {wide_msg}")),
+            all,
+        }
+    }
+
+    fn set_node(&mut self, name: &str, row: String) {
+        if self.nodes.len() >= MAX_LIVE_LINES && !self.nodes.contains_key(name) {
+            return;
+        }
+        let line = self.nodes.entry(name.into()).or_insert_with(|| {
+            let line = spinner("{msg}  {spinner} {elapsed}");
+            self.all.insert_before(&self.total, line)
+        });
+        line.set_message(row);
+    }
+
+    fn remove_node(&mut self, name: &str) {
+        if let Some(line) = self.nodes.remove(name) {
+            line.finish_and_clear();
+        }
+    }
+
+    fn clear(&self) {
+        for line in self.nodes.values() {
+            line.finish_and_clear();
+        }
+        self.total.finish_and_clear();
     }
 }
 
@@ -279,4 +283,26 @@ fn spinner(template: &str) -> ProgressBar {
     let bar = ProgressBar::hidden().with_style(style);
     bar.enable_steady_tick(Duration::from_millis(120));
     bar
+}
+
+/// Names the command that a paused goal is waiting for.
+fn awaited_command(goal: &Summary) -> Option<String> {
+    if goal.state != GoalState::Paused {
+        return None;
+    }
+    let mut nodes = goal.nodes.iter();
+    let (name, node) = nodes.find(|(_, node)| node.state == NodeState::Paused)?;
+    let command = match node.cause {
+        Some(Cause::Question) => node.way_on(&goal.id, name),
+        _ => format!("gatework approve {} {}", goal.id, shell_word(name)),
+    };
+    Some(format!("waiting for: {command}"))
+}
+
+fn node_state(event: &GoalEvent) -> Option<NodeState> {
+    serde_json::from_value(event.state.as_deref()?.into()).ok()
+}
+
+fn name_width(name: &str) -> usize {
+    measure_text_width(name).min(MAX_NAME_WIDTH)
 }

@@ -1,27 +1,33 @@
-//! Runs a sandbox's shell on a terminal of its own, so that nothing in there holds the user's.
+//! Runs a sandbox's shell on a pseudo-terminal, so that no process in the sandbox holds the user's
+//! own terminal.
 
 use std::fs::File;
 use std::io::{Write, stdin, stdout};
-use std::os::fd::AsFd;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result};
+use gatework_sandbox::{USER, inheritance};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 
-use gatework_sandbox::{USER, inheritance};
+/// The window's size is passed on at least this often.
+const RESIZE_INTERVAL: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 200_000_000,
+};
 
-/// Returns its exit code. It blocks.
+/// Blocks until the shell ends, and returns its exit code.
 pub fn run(argv: &[String], on_terminal: bool) -> Result<i32> {
     let (program, arguments) = argv.split_first().context("the daemon named no command")?;
     let mut command = Command::new(program);
     command.args(arguments);
     inheritance::reset_all(&mut command);
     let status = if on_terminal {
-        relayed(command)
+        run_on_pseudo_terminal(command)
     } else {
         command.status().map_err(Into::into)
     };
@@ -30,66 +36,75 @@ pub fn run(argv: &[String], on_terminal: bool) -> Result<i32> {
     Ok(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
 }
 
-fn relayed(mut command: Command) -> Result<ExitStatus> {
-    let outer = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?);
-    rustix::io::fcntl_setfd(&outer, rustix::io::FdFlags::CLOEXEC)?;
-    grantpt(&outer).and_then(|()| unlockpt(&outer))?;
-    let inner = rustix::fs::open(
-        ptsname(&outer, Vec::new())?,
-        OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?;
-    if rustix::process::geteuid().is_root() {
-        // So that the sandbox's user can open /dev/stdout.
-        let _ = std::os::unix::fs::fchown(&inner, Some(USER), None);
-    }
-    let usual = tcgetattr(stdin())?;
-    tcsetattr(&inner, OptionalActions::Now, &usual)?;
-    tcsetwinsize(&outer, tcgetwinsize(stdin())?)?;
+fn run_on_pseudo_terminal(mut command: Command) -> Result<ExitStatus> {
+    let our_end = open_pseudo_terminal()?;
+    let shell_end = open_shell_end(&our_end)?;
+    let user_settings = tcgetattr(stdin())?;
+    tcsetattr(&shell_end, OptionalActions::Now, &user_settings)?;
+    tcsetwinsize(&our_end, tcgetwinsize(stdin())?)?;
     let mut child = command
-        .stdin(inner.try_clone()?)
-        .stdout(inner.try_clone()?)
-        .stderr(inner)
+        .stdin(shell_end.try_clone()?)
+        .stdout(shell_end.try_clone()?)
+        .stderr(shell_end)
         .process_group(0)
         .spawn()?;
-    // It holds the inner end, and the outer one ends only once that is closed.
+    // The command holds copies of the shell's end, and our end stays open until all are closed.
     drop(command);
-    let mut raw = usual.clone();
-    raw.make_raw();
-    tcsetattr(stdin(), OptionalActions::Now, &raw)?;
-    let relayed = relay(&outer);
-    tcsetattr(stdin(), OptionalActions::Drain, &usual)?;
-    drop(outer);
+
+    let mut raw_settings = user_settings.clone();
+    raw_settings.make_raw();
+    tcsetattr(stdin(), OptionalActions::Now, &raw_settings)?;
+    let relayed = relay(&our_end);
+    tcsetattr(stdin(), OptionalActions::Drain, &user_settings)?;
+
+    drop(our_end);
     let status = child.wait()?;
-    relayed.map(|()| status)
+    relayed?;
+    Ok(status)
 }
 
-fn relay(mut outer: &File) -> Result<()> {
-    let (keys, mut buffer) = (stdin(), [0; 4096]);
+fn open_pseudo_terminal() -> Result<File> {
+    let our_end = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?);
+    rustix::io::fcntl_setfd(&our_end, rustix::io::FdFlags::CLOEXEC)?;
+    grantpt(&our_end)?;
+    unlockpt(&our_end)?;
+    Ok(our_end)
+}
+
+fn open_shell_end(our_end: &File) -> Result<OwnedFd> {
+    let path = ptsname(our_end, Vec::new())?;
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let shell_end = rustix::fs::open(path, flags, Mode::empty())?;
+    if rustix::process::geteuid().is_root() {
+        // The sandbox's user can open /dev/stdout only if it owns the terminal.
+        let _ = std::os::unix::fs::fchown(&shell_end, Some(USER), None);
+    }
+    Ok(shell_end)
+}
+
+/// Copies keys to the shell and its output to the user, until either side closes.
+fn relay(mut our_end: &File) -> Result<()> {
+    let keyboard = stdin();
+    let mut buffer = [0; 4096];
     loop {
-        let mut ends =
-            [keys.as_fd(), outer.as_fd()].map(|end| PollFd::from_borrowed_fd(end, PollFlags::IN));
-        let _ = poll(
-            &mut ends,
-            Some(&Timespec {
-                tv_sec: 0,
-                tv_nsec: 200_000_000,
-            }),
-        );
-        let [is_typed, is_printed] = ends.map(|end| !end.revents().is_empty());
-        tcsetwinsize(outer, tcgetwinsize(&keys)?)?;
-        if is_printed {
-            let Ok(read @ 1..) = rustix::io::read(outer, &mut buffer) else {
+        let mut sources = [
+            PollFd::new(&keyboard, PollFlags::IN),
+            PollFd::new(our_end, PollFlags::IN),
+        ];
+        let _ = poll(&mut sources, Some(&RESIZE_INTERVAL));
+        let [has_keys, has_output] = sources.map(|source| !source.revents().is_empty());
+        tcsetwinsize(our_end, tcgetwinsize(&keyboard)?)?;
+        if has_output {
+            let Ok(length @ 1..) = rustix::io::read(our_end, &mut buffer) else {
                 return Ok(());
             };
-            stdout()
-                .write_all(&buffer[..read])
-                .and_then(|()| stdout().flush())?;
-        } else if is_typed {
-            let Ok(read @ 1..) = rustix::io::read(&keys, &mut buffer) else {
+            stdout().write_all(&buffer[..length])?;
+            stdout().flush()?;
+        } else if has_keys {
+            let Ok(length @ 1..) = rustix::io::read(&keyboard, &mut buffer) else {
                 return Ok(());
             };
-            outer.write_all(&buffer[..read])?;
+            our_end.write_all(&buffer[..length])?;
         }
     }
 }

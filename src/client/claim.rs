@@ -1,63 +1,84 @@
-//! Runs a command under a `fetch`, `once` or `lock`, as a child of this process.
+//! Takes a `fetch`, `once` or `lock` claim on the board, and prints the result. The command runs
+//! only if the daemon grants the claim. Otherwise the result is what an earlier caller left.
+
+mod holder;
 
 use std::fs::File;
 use std::io::{Read, Seek, Write};
-use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitStatus, Stdio};
-use std::time::Duration;
 
 use anyhow::Context;
-use futures_util::TryStreamExt;
-use http_body_util::{BodyExt, StreamBody};
-use hyper::Method;
-use hyper::body::Frame;
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::io::AsyncReadExt;
-use tokio_util::io::ReaderStream;
-
-use super::{BoardConnection, GONE, Lines, Reaper, payload, pointer};
-use gatework_core::board::{ClaimKind, ClaimRequest, ClaimStatus, MAX_VALUE_BYTES};
+use futures_util::StreamExt;
+use gatework_core::board::{ClaimKind, ClaimRequest, ClaimStatus};
 use gatework_core::pipeline::Command;
 use gatework_core::text::clean_line;
-use gatework_daemon::api::{Ended, ErrorKind, Failure};
+use gatework_daemon::api::{ErrorKind, Failure};
+use http_body_util::BodyExt;
+use hyper::Method;
 
-/// Lists the claims that a command runs under.
-const HELD_VARIABLE: &str = "GATEWORK_CLAIMS";
-/// Of what a `once` printed, for those who come after.
-const ONCE_BYTES: u64 = 1 << 20;
-/// Between asking a command to end and killing it.
-const GRACE: Duration = Duration::from_secs(5);
+use super::connection::{DAEMON_GONE, empty_body, json_body};
+use super::json_pointer::JsonPointer;
+use super::{BoardConnection, ReplyLines, lines};
+use holder::ClaimHolder;
 
-pub struct Claimed {
+/// This variable lists the ids of the claims that a command runs under.
+const HELD_CLAIMS_VARIABLE: &str = "GATEWORK_CLAIMS";
+
+pub struct ClaimedCommand {
     pub kind: ClaimKind,
     pub key: String,
+    /// A `fetch` with no command only reads what is stored.
     pub command: Option<Command>,
+    /// If this isn't empty, no other nodes may read what is fetched.
     pub readers: Vec<String>,
-    /// A JSON Pointer into what was fetched.
+    /// A JSON Pointer to the part of the fetched value that is printed.
     pub select: Option<String>,
 }
 
-pub struct Streams {
-    pub has_input: bool,
-    pub out: File,
-    /// For the command's errors, and for what gatework has to say.
-    pub err: File,
+pub struct ClaimStreams {
+    pub inherits_stdin: bool,
+    pub stdout: File,
+    /// This gets the command's errors and gatework's own messages.
+    pub stderr: File,
 }
 
-impl Claimed {
-    /// Returns the exit code of the command, whenever it ran. None where a person must say whether it did.
+struct ClaimOutcome {
+    exit_code: i32,
+    /// The id of a stored value that is still to be printed.
+    value: Option<u32>,
+}
+
+impl ClaimedCommand {
+    /// Returns the command's exit code, whether it ran now or for an earlier caller. Returns `None`
+    /// if a person must first say whether an earlier run happened.
     pub async fn run(
         &self,
-        door: &BoardConnection,
-        streams: &Streams,
+        board: &BoardConnection,
+        streams: &ClaimStreams,
     ) -> Result<Option<i32>, Failure> {
-        let steps = self
-            .select
-            .as_deref()
-            .map(pointer::parse)
-            .transpose()
-            .map_err(|reason| Failure::new(ErrorKind::Invalid, reason))?;
-        let held = std::env::var(HELD_VARIABLE).unwrap_or_default();
+        let pointer = match &self.select {
+            Some(pointer) => Some(JsonPointer::parse(pointer).map_err(invalid)?),
+            None => None,
+        };
+        // The claim lasts only while this reply stays open.
+        let mut statuses = self.request_claim(board).await?;
+        let Some(outcome) = self.wait_for_outcome(board, streams, &mut statuses).await? else {
+            return Ok(None);
+        };
+        if let Some(id) = outcome.value {
+            let value = download_value(board, id).await?;
+            match pointer {
+                Some(pointer) => {
+                    let selected = pointer.select(value).map_err(invalid)? + "\n";
+                    streams.print(selected.as_bytes())?;
+                }
+                None => streams.print(value)?,
+            }
+        }
+        Ok(Some(outcome.exit_code))
+    }
+
+    async fn request_claim(&self, board: &BoardConnection) -> Result<ReplyLines, Failure> {
+        let held = held_claims();
         let request = ClaimRequest {
             kind: self.kind,
             key: self.key.clone(),
@@ -65,257 +86,110 @@ impl Claimed {
             readers: self.readers.clone(),
             within: held.split(' ').filter_map(|id| id.parse().ok()).collect(),
         };
-        let body = payload(serde_json::to_vec(&request).context("can't write the request")?);
-        let mut lines = Lines::new(door.send(Method::POST, "/board/claims", "", body).await?);
-        let (value, code) = 'turn: loop {
-            let text = lines
-                .next()
-                .await
-                .ok_or_else(|| door.noted(Failure::new(ErrorKind::Trouble, GONE)))?;
-            for turn in text
-                .lines()
-                .filter_map(|line| serde_json::from_str(line).ok())
-            {
-                match turn {
-                    ClaimStatus::Waiting { holder } => {
-                        streams.say(&format!("waiting for `{}`, which {holder} has", self.key))
-                    }
-                    ClaimStatus::Refused { reason } => {
-                        return Err(Failure::new(ErrorKind::Refused, reason));
-                    }
-                    ClaimStatus::Trouble { reason } => {
-                        return Err(door.noted(Failure::new(ErrorKind::Trouble, reason)));
-                    }
-                    ClaimStatus::Unknown { reason } => {
-                        streams.say(&reason);
-                        return Ok(None);
-                    }
-                    ClaimStatus::Kept { value, code, by } => {
-                        if self.kind == ClaimKind::Once && value.is_none() {
-                            streams.say(&format!(
-                                "a person has said that `{}` happened, so it isn't repeated",
-                                self.key
-                            ));
-                        } else if self.kind == ClaimKind::Once {
-                            streams.say(&format!(
-                                "`{}` was run by {by}, with exit code {code}, and isn't repeated",
-                                self.key
-                            ));
-                        }
-                        break 'turn (value, code);
-                    }
-                    ClaimStatus::Yours { claim } => {
-                        break 'turn self
-                            .execute(door, streams, (claim, &held), &mut lines)
-                            .await?;
-                    }
-                }
-            }
-        };
-        if let Some(id) = value {
-            deliver(door, id, steps, streams).await?;
-        }
-        Ok(Some(code))
+        let body = json_body(&request)?;
+        let reply = board.send(Method::POST, "/board/claims", "", body).await?;
+        Ok(lines::split(reply))
     }
 
-    /// Returns the value that is still to be printed, and the exit code.
-    async fn execute(
+    /// Follows the claim's status, and runs the command if the claim is granted.
+    async fn wait_for_outcome(
         &self,
-        door: &BoardConnection,
-        streams: &Streams,
-        (claim, held): (u64, &str),
-        lines: &mut Lines,
-    ) -> Result<(Option<u32>, i32), Failure> {
-        let route = format!("/board/claims/{claim}");
-        let release = async |query| {
-            door.json::<Ended>(Method::DELETE, &route, query, payload(Vec::new()))
-                .await
-        };
-        let spawned = self.spawn(streams, format!("{held} {claim}"));
-        let (mut child, mut output, warden) = match spawned {
-            Ok(spawned) => spawned,
-            Err(error) => {
-                streams.say(&format!("{error:#}"));
-                return release("started=false").await.map(|_| (None, 127));
-            }
-        };
-        let is_lost = tokio::select! {
-            biased;
-            _ = child.wait() => false,
-            () = async { while lines.next().await.is_some() {} } => true,
-        };
-        if is_lost && self.kind == ClaimKind::Lock {
-            let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
-            let _ = pid.map(|pid| kill_process(pid, Signal::TERM));
-            let _ = tokio::time::timeout(GRACE, child.wait()).await;
-            let reason = format!(
-                "the lock `{}` was lost with the daemon, so the command was ended",
-                self.key
-            );
-            return Err(door.noted(Failure::new(ErrorKind::Trouble, reason)));
-        }
-        let status = child.wait().await;
-        if status.as_ref().is_ok_and(|status| status.code().is_some()) {
-            warden.dismiss()
-        } else {
-            drop(warden)
-        }
-        let status: ExitStatus = status.context("can't wait for the command")?;
-        let code = status.code().unwrap_or(128 + status.signal().unwrap_or(0));
-        if is_lost {
-            output.rewind().context("can't read the output")?;
-            if self.select.is_none() {
-                streams.copy(output)?;
-            }
-            let reason = format!(
-                "the command exited with {code}, but the daemon had stopped, so nothing is kept as `{}`",
-                self.key
-            );
-            return Err(door.noted(Failure::new(ErrorKind::Trouble, reason)));
-        }
-        let size = output.metadata().context("can't read the output")?.len();
-        let limit = match (self.kind, status.code()) {
-            (ClaimKind::Fetch, Some(0)) if size > MAX_VALUE_BYTES => {
-                return Err(Failure::new(
-                    ErrorKind::TooLarge,
-                    format!(
-                        "the value is past the limit of {} GiB",
-                        MAX_VALUE_BYTES >> 30
-                    ),
-                ));
-            }
-            (ClaimKind::Fetch, Some(0)) => Some(size),
-            (ClaimKind::Once, Some(_)) => {
-                if size > ONCE_BYTES {
-                    streams.say(&format!(
-                        "later callers get only the first {} MiB of this output",
-                        ONCE_BYTES >> 20
-                    ));
+        board: &BoardConnection,
+        streams: &ClaimStreams,
+        statuses: &mut ReplyLines,
+    ) -> Result<Option<ClaimOutcome>, Failure> {
+        let key = &self.key;
+        while let Some(line) = statuses.next().await {
+            let Ok(status) = serde_json::from_str(&line) else {
+                continue;
+            };
+            match status {
+                ClaimStatus::Waiting { holder } => {
+                    streams.print_message(&format!("waiting for `{key}`, which {holder} has"));
                 }
-                Some(size.min(ONCE_BYTES))
+                ClaimStatus::Refused { reason } => {
+                    return Err(Failure::new(ErrorKind::Refused, reason));
+                }
+                ClaimStatus::Trouble { reason } => return Err(trouble(board, reason)),
+                ClaimStatus::Unknown { reason } => {
+                    streams.print_message(&reason);
+                    return Ok(None);
+                }
+                ClaimStatus::Kept { value, code, by } => {
+                    let outcome = ClaimOutcome {
+                        exit_code: code,
+                        value,
+                    };
+                    if self.kind == ClaimKind::Once {
+                        streams.print_message(&why_not_repeated(key, &outcome, &by));
+                    }
+                    return Ok(Some(outcome));
+                }
+                ClaimStatus::Yours { claim } => {
+                    let holder = ClaimHolder {
+                        id: claim,
+                        claimed: self,
+                        board,
+                        streams,
+                    };
+                    return holder.run_command(statuses).await.map(Some);
+                }
             }
-            _ => None,
-        };
-        let ended = match limit {
-            Some(limit) => {
-                output.rewind().context("can't read the output")?;
-                let file =
-                    tokio::fs::File::from_std(output.try_clone().context("can't read the output")?)
-                        .take(limit);
-                let body = StreamBody::new(
-                    ReaderStream::with_capacity(file, 256 << 10).map_ok(Frame::data),
-                )
-                .boxed_unsync();
-                door.json::<Ended>(Method::PUT, &route, &format!("exit_code={code}"), body)
-                    .await
-            }
-            None => release("").await,
-        };
-        // The first to fetch reads it back, so that it gets the very bytes that the others do.
-        if self.kind == ClaimKind::Fetch && limit.is_some() {
-            return Ok((ended?.value, code));
         }
-        output.rewind().context("can't read the output")?;
-        streams.copy(output)?;
-        ended.map(|_| (None, code))
-    }
-
-    fn spawn(
-        &self,
-        streams: &Streams,
-        held: String,
-    ) -> anyhow::Result<(tokio::process::Child, File, Reaper)> {
-        let argv = self.command.as_ref().map(Command::argv).unwrap_or_default();
-        let (program, arguments) = argv.split_first().context("there is no command")?;
-        let (mut command, output) = (
-            tokio::process::Command::new(program),
-            tempfile::tempfile().context("can't make a temporary file")?,
-        );
-        let warden = Reaper::post()?;
-        let stdout = if self.kind == ClaimKind::Lock {
-            &streams.out
-        } else {
-            &output
-        };
-        command
-            .args(arguments)
-            .env(HELD_VARIABLE, held)
-            .env(&warden.variable, "1")
-            .stdout(stdout.try_clone()?)
-            .stderr(streams.err.try_clone()?);
-        command
-            .stdin(if streams.has_input {
-                Stdio::inherit()
-            } else {
-                Stdio::null()
-            })
-            .kill_on_drop(true);
-        // Sooner than the warden, and also where the command clears its environment.
-        #[cfg(target_os = "linux")]
-        // SAFETY: it makes one system call, and allocates nothing.
-        unsafe {
-            command.pre_exec(|| {
-                Ok(rustix::process::set_parent_process_death_signal(Some(
-                    rustix::process::Signal::KILL,
-                ))?)
-            })
-        };
-        Ok((
-            command
-                .spawn()
-                .with_context(|| format!("can't run `{program}`"))?,
-            output,
-            warden,
-        ))
+        Err(trouble(board, DAEMON_GONE.into()))
     }
 }
 
-/// By way of a file, so that a value that is cut off prints nothing.
-async fn deliver(
-    door: &BoardConnection,
-    id: u32,
-    steps: Option<Vec<String>>,
-    streams: &Streams,
-) -> Result<(), Failure> {
-    let mut body = door
-        .send(
-            Method::GET,
-            &format!("/board/values/{id}"),
-            "",
-            payload(Vec::new()),
-        )
-        .await?;
+impl ClaimStreams {
+    fn print_message(&self, text: &str) {
+        let _ = writeln!(&self.stderr, "gatework: {}", clean_line(text));
+    }
+
+    /// Copies a value to standard output. A reader that has gone away is no error.
+    fn print(&self, mut value: impl Read) -> anyhow::Result<()> {
+        match std::io::copy(&mut value, &mut &self.stdout) {
+            Ok(_) => Ok(()),
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+            Err(error) => Err(error).context("can't write the value"),
+        }
+    }
+}
+
+fn why_not_repeated(key: &str, outcome: &ClaimOutcome, run_by: &str) -> String {
+    match outcome.value {
+        None => format!("a person has said that `{key}` happened, so it isn't repeated"),
+        Some(_) => format!(
+            "`{key}` was run by {run_by}, with exit code {}, and isn't repeated",
+            outcome.exit_code
+        ),
+    }
+}
+
+/// Downloads a stored value into a temporary file, so that nothing is printed if it is cut off.
+async fn download_value(board: &BoardConnection, id: u32) -> Result<File, Failure> {
+    let path = format!("/board/values/{id}");
+    let mut body = board.send(Method::GET, &path, "", empty_body()).await?;
     let mut file = tempfile::tempfile().context("can't make a temporary file")?;
     while let Some(frame) = body.frame().await {
         let frame = frame
-            .context(GONE)
-            .map_err(|error| door.noted(error.into()))?;
+            .context(DAEMON_GONE)
+            .map_err(|error| board.note_if_trouble(error.into()))?;
         file.write_all(&frame.into_data().unwrap_or_default())
             .context("can't write a temporary file")?;
     }
     file.rewind().context("can't read a temporary file")?;
-    match steps.map(|steps| pointer::select(&file, &steps)) {
-        Some(selected) => streams.copy(
-            (selected.map_err(|reason| Failure::new(ErrorKind::Invalid, reason))? + "\n")
-                .as_bytes(),
-        ),
-        None => streams.copy(file),
-    }
+    Ok(file)
 }
 
-impl Streams {
-    fn say(&self, text: &str) {
-        let _ = writeln!(&self.err, "gatework: {}", clean_line(text));
-    }
+/// Returns the ids of the claims that this process runs under, separated by spaces.
+fn held_claims() -> String {
+    std::env::var(HELD_CLAIMS_VARIABLE).unwrap_or_default()
+}
 
-    fn copy(&self, mut from: impl Read) -> Result<(), Failure> {
-        match std::io::copy(&mut from, &mut &self.out) {
-            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-                Err(anyhow::Error::from(error)
-                    .context("can't write the value")
-                    .into())
-            }
-            _ => Ok(()),
-        }
-    }
+fn invalid(reason: String) -> Failure {
+    Failure::new(ErrorKind::Invalid, reason)
+}
+
+fn trouble(board: &BoardConnection, reason: String) -> Failure {
+    board.note_if_trouble(Failure::new(ErrorKind::Trouble, reason))
 }

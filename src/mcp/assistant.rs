@@ -1,100 +1,107 @@
-//! The tools of a person's own assistant. It may submit and look, but a person decides and lands.
+//! Runs the tools of a person's own assistant. It may submit and read goals, but only the person
+//! decides and lands.
 
-use serde::Deserialize;
-use serde_json::{Map, Value};
-
-use super::{Said, Spec, typed};
-use crate::client::{BoardConnection, Client, goal_route};
 use gatework_core::board::BoardRequest;
-use gatework_daemon::daemon::Submission;
-use gatework_daemon::report::board;
+use gatework_daemon::api::Failure;
+use gatework_daemon::report;
+use serde::Deserialize;
+use serde_json::json;
 
-pub const INSTRUCTIONS: &str = "gatework runs coding agents on a work graph, and accepts only what passes a gate that they can't \
-    touch. Submit a pipeline, then ask for its status until it is no longer running. Approving, answering and landing are for the \
-    person, with the `gatework` command.";
+use super::tool::ParameterKind::{Text, TextMap};
+use super::tool::{
+    ToolArguments, ToolParameter, ToolReply, ToolSpec, optional, parse_arguments, required,
+};
+use crate::client::{BoardConnection, Client, goal_route};
 
-const GOAL: (&str, &str, &str) = ("goal", "string", "The goal's id");
-const NODE: (&str, &str, &str) = ("node?", "string", "Only this node");
+pub const INSTRUCTIONS: &str = "\
+    gatework runs coding agents on a work graph, and accepts only what passes a gate that they \
+    can't touch. Submit a pipeline, then ask for its status until it is no longer running. \
+    Approving, answering and landing are for the person, with the `gatework` command.";
 
-pub const TOOLS: &[Spec] = &[
-    Spec(
-        "submit",
-        "Start a pipeline, or run its goal again, without waiting. Its agents may cost money.",
-        &[
-            ("pipeline", "string", "Its file, from the repository's root"),
-            ("objective?", "string", "Replaces the pipeline's"),
-            ("params?", "object", "Each replaces one of the pipeline's"),
-            (
-                "base?",
-                "string",
+const GOAL: ToolParameter = required("goal", Text, "The goal's id");
+const NODE: ToolParameter = optional("node", Text, "Only this node");
+
+pub const TOOLS: &[ToolSpec] = &[
+    ToolSpec {
+        name: "submit",
+        description: "Start a pipeline, or run its goal again, without waiting. Its agents may cost money.",
+        parameters: &[
+            required("pipeline", Text, "Its file, from the repository's root"),
+            optional("objective", Text, "Replaces the pipeline's"),
+            optional("params", TextMap, "Each replaces one of the pipeline's"),
+            optional(
+                "base",
+                Text,
                 "A branch or commit; the default is what is checked out",
             ),
-            (
-                "id?",
-                "string",
+            optional(
+                "id",
+                Text,
                 "The goal's id; the default is the pipeline's name",
             ),
         ],
-    ),
-    Spec(
-        "status",
-        "One goal or all, as JSON.",
-        &[("goal?", "string", "The goal's id")],
-    ),
-    Spec(
-        "report",
-        "What the gates measured, beside what the agents claimed.",
-        &[GOAL, NODE],
-    ),
-    Spec(
-        "diff",
-        "The change of a goal, or of one node.",
-        &[GOAL, NODE],
-    ),
-    Spec(
-        "board",
-        "A goal's tasks, decisions, drafts and open questions.",
-        &[GOAL],
-    ),
+    },
+    ToolSpec {
+        name: "status",
+        description: "One goal or all, as JSON.",
+        parameters: &[optional("goal", Text, "The goal's id")],
+    },
+    ToolSpec {
+        name: "report",
+        description: "What the gates measured, beside what the agents claimed.",
+        parameters: &[GOAL, NODE],
+    },
+    ToolSpec {
+        name: "diff",
+        description: "The change of a goal, or of one node.",
+        parameters: &[GOAL, NODE],
+    },
+    ToolSpec {
+        name: "board",
+        description: "A goal's tasks, decisions, drafts and open questions.",
+        parameters: &[GOAL],
+    },
 ];
 
+/// The arguments of every tool except `submit`.
 #[derive(Deserialize)]
-struct Place {
+struct ReadArguments {
     goal: Option<String>,
     node: Option<String>,
 }
 
-pub async fn call(tool: &str, arguments: Map<String, Value>) -> Said {
-    let client = Client::here()?;
+pub async fn call(tool: &str, arguments: ToolArguments) -> Result<ToolReply, Failure> {
+    let client = Client::for_current_folder()?;
     if tool == "submit" {
-        return Ok((
-            serde_json::json!(client.submit(typed::<Submission>(arguments)?).await?).to_string(),
-            false,
-        ));
+        let goal = client.submit(parse_arguments(arguments)?).await?;
+        return Ok(ToolReply::success(json!(goal).to_string()));
     }
-    let Place { goal, node } = typed(arguments)?;
-    let route = match (tool, goal) {
-        (_, None) => "/v1/goals".into(),
-        ("board", Some(goal)) => {
-            return Ok((
-                board::text(
-                    &BoardConnection::Person { client, goal }
-                        .ask(&BoardRequest::Show {})
-                        .await?,
-                ),
-                false,
-            ));
-        }
-        ("report", Some(goal)) => goal_route(
+    let ReadArguments { goal, node } = parse_arguments(arguments)?;
+    let Some(goal) = goal else {
+        return forward(&client, "/v1/goals").await;
+    };
+    let node = node.as_deref();
+    let route = match tool {
+        "board" => return show_board(client, goal).await,
+        "report" => goal_route(
             &goal,
             "/report",
-            &[("node", node.as_deref()), ("format", Some("text"))],
+            &[("node", node), ("format", Some("text"))],
         ),
-        ("diff", Some(goal)) => goal_route(&goal, "/diff", &[("node", node.as_deref())]),
-        (_, Some(goal)) => goal_route(&goal, "", &[]),
+        "diff" => goal_route(&goal, "/diff", &[("node", node)]),
+        _ => goal_route(&goal, "", &[]),
     };
-    Ok((
-        String::from_utf8_lossy(&client.bytes(&route).await?).into(),
-        false,
-    ))
+    forward(&client, &route).await
+}
+
+/// Replies with what the daemon answers on this route.
+async fn forward(client: &Client, route: &str) -> Result<ToolReply, Failure> {
+    let bytes = client.get_bytes(route).await?;
+    Ok(ToolReply::success(String::from_utf8_lossy(&bytes)))
+}
+
+async fn show_board(client: Client, goal: String) -> Result<ToolReply, Failure> {
+    let board = BoardConnection::Person { client, goal };
+    let reply = board.ask(&BoardRequest::Show {}).await?;
+    Ok(ToolReply::success(report::board::text(&reply)))
 }

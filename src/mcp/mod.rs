@@ -1,69 +1,67 @@
-//! The Model Context Protocol on standard input and output. Inside an attempt it serves the board,
-//! and outside one it serves a person's assistant.
+//! Serves the Model Context Protocol on standard input and output. Inside an attempt it offers the
+//! board to the agent, and elsewhere it offers goals to a person's assistant.
 
 mod agent;
 mod assistant;
 mod memory;
+mod tool;
 
 use anyhow::Context;
+use gatework_daemon::api::{Failure, VERSION};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
-    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
 
 use crate::client::{BoardConnection, MemoryClient};
-use gatework_daemon::api::{ErrorKind, Failure, VERSION};
-
-/// The most that one tool gives back, which is about what agent programs take.
-const RESULT_BYTES: usize = 48 << 10;
-
-/// A tool's name, what it does, and its arguments. Each of those is a name, with `?` if it may be
-/// left out, a JSON type and a description.
-struct Spec(
-    &'static str,
-    &'static str,
-    &'static [(&'static str, &'static str, &'static str)],
-);
-
-/// The text, and whether it tells of a failure.
-type Said = Result<(String, bool), Failure>;
-
-/// With the agent's door, if it is in an attempt.
-struct Server(Option<BoardConnection>, MemoryClient);
+use tool::{ToolArguments, ToolReply, ToolSpec};
 
 pub async fn serve() -> Result<(), Failure> {
-    let service = Server(BoardConnection::of_agent(None), MemoryClient::default())
+    let server = McpServer {
+        agent_board: BoardConnection::of_agent(),
+        memory: MemoryClient::default(),
+    };
+    let service = server
         .serve((tokio::io::stdin(), tokio::io::stdout()))
-        .await;
-    service
-        .context("the MCP client didn't begin")?
-        .waiting()
         .await
-        .context("the MCP server failed")?;
+        .context("the MCP client didn't begin")?;
+    service.waiting().await.context("the MCP server failed")?;
     Ok(())
 }
 
-impl Server {
-    fn specs(&self) -> impl Iterator<Item = &'static Spec> {
-        let (own, shared) = if self.0.is_some() {
-            (agent::TOOLS, memory::TOOLS)
-        } else {
-            (assistant::TOOLS, memory::READING)
-        };
-        own.iter().chain(shared)
+struct McpServer {
+    /// This is `None` outside an attempt, where the client is a person's assistant.
+    agent_board: Option<BoardConnection>,
+    memory: MemoryClient,
+}
+
+impl McpServer {
+    fn tools(&self) -> impl Iterator<Item = &'static ToolSpec> {
+        match self.agent_board {
+            Some(_) => agent::TOOLS.iter().chain(memory::TOOLS),
+            None => assistant::TOOLS.iter().chain(memory::READ_ONLY_TOOLS),
+        }
+    }
+
+    async fn call(&self, tool: &ToolSpec, arguments: ToolArguments) -> Result<ToolReply, Failure> {
+        tool.check_arguments(&arguments)?;
+        if let Some(action) = tool.name.strip_prefix("memory_") {
+            return memory::call(&self.memory, action, arguments).await;
+        }
+        match &self.agent_board {
+            Some(board) => agent::call(board, tool.name, arguments).await,
+            None => assistant::call(tool.name, arguments).await,
+        }
     }
 }
 
-impl ServerHandler for Server {
+impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
-        let instructions = if self.0.is_some() {
-            agent::instructions()
-        } else {
-            assistant::INSTRUCTIONS
+        let instructions = match self.agent_board {
+            Some(_) => agent::instructions(),
+            None => assistant::INSTRUCTIONS,
         };
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("gatework", VERSION))
@@ -75,9 +73,8 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(
-            self.specs().map(Spec::tool).collect(),
-        ))
+        let tools = self.tools().map(ToolSpec::to_protocol).collect();
+        Ok(ListToolsResult::with_all_items(tools))
     }
 
     async fn call_tool(
@@ -85,101 +82,17 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (name, arguments) = (&*request.name, request.arguments.unwrap_or_default());
-        let spec = self.specs().find(|spec| spec.0 == name);
-        let spec = spec
-            .ok_or_else(|| ErrorData::invalid_params(format!("there is no tool `{name}`"), None))?;
-        let called = async {
-            spec.check(&arguments)?;
-            if let Some(deed) = name.strip_prefix("memory_") {
-                return memory::call(&self.1, deed, arguments).await;
-            }
-            match &self.0 {
-                Some(door) => agent::call(door, name, arguments).await,
-                None => assistant::call(name, arguments).await,
-            }
+        let name = &*request.name;
+        let Some(tool) = self.tools().find(|tool| tool.name == name) else {
+            let problem = format!("there is no tool `{name}`");
+            return Err(ErrorData::invalid_params(problem, None));
         };
-        let said = context
-            .ct
-            .run_until_cancelled(called)
-            .await
-            .unwrap_or(Ok(("cancelled".into(), true)));
-        let (mut text, has_failed) = said.unwrap_or_else(|failure| {
-            let mistakes = Vec::from_iter(failure.mistakes.iter().map(|it| it.rendered.as_str()));
-            (
-                if mistakes.is_empty() {
-                    failure.reason
-                } else {
-                    mistakes.join("\n\n")
-                },
-                true,
-            )
-        });
-        if text.len() > RESULT_BYTES {
-            text.truncate(text.floor_char_boundary(RESULT_BYTES));
-            text += "\n[… cut short; the `gatework` command gives all of it …]";
-        }
-        let content = vec![ContentBlock::text(text)];
-        Ok(if has_failed {
-            CallToolResult::error(content)
-        } else {
-            CallToolResult::success(content)
-        }
-        .into())
+        let call = self.call(tool, request.arguments.unwrap_or_default());
+        let reply = match context.ct.run_until_cancelled(call).await {
+            Some(Ok(reply)) => reply,
+            Some(Err(failure)) => ToolReply::of_failure(failure),
+            None => ToolReply::error("cancelled"),
+        };
+        Ok(reply.into_protocol().into())
     }
-}
-
-impl Spec {
-    fn tool(&self) -> Tool {
-        let properties = self.2.iter().map(|(name, kind, description)| {
-            let mut schema = json!({"type": kind, "description": description});
-            match *kind {
-                "array" => schema["items"] = json!({"type": "string"}),
-                "object" => schema["additionalProperties"] = json!({"type": "string"}),
-                _ => {}
-            }
-            (name.trim_end_matches('?'), schema)
-        });
-        let required = self
-            .2
-            .iter()
-            .map(|(name, ..)| *name)
-            .filter(|name| !name.ends_with('?'));
-        let schema = [
-            ("type", json!("object")),
-            ("properties", Value::from_iter(properties)),
-            ("required", Value::from_iter(required)),
-        ];
-        Tool::new(
-            self.0,
-            self.1,
-            Map::from_iter(schema.map(|(key, value)| (key.into(), value))),
-        )
-    }
-
-    fn check(&self, arguments: &Map<String, Value>) -> Result<(), Failure> {
-        let unknown = arguments.keys().find(|key| {
-            self.2
-                .iter()
-                .all(|(name, ..)| name.trim_end_matches('?') != *key)
-        });
-        let missing =
-            self.2.iter().map(|(name, ..)| *name).find(|name| {
-                !name.ends_with('?') && arguments.get(*name).is_none_or(Value::is_null)
-            });
-        let problem = unknown
-            .map(|key| format!("has no argument `{key}`"))
-            .or(missing.map(|name| format!("needs `{name}`")));
-        problem.map_or(Ok(()), |problem| {
-            Err(Failure::new(
-                ErrorKind::Invalid,
-                format!("`{}` {problem}", self.0),
-            ))
-        })
-    }
-}
-
-fn typed<T: DeserializeOwned>(arguments: Map<String, Value>) -> Result<T, Failure> {
-    serde_json::from_value(arguments.into())
-        .map_err(|error| Failure::new(ErrorKind::Invalid, format!("bad arguments: {error}")))
 }

@@ -1,34 +1,50 @@
-//! The first five minutes: what a machine has, and a repository's first files. Neither needs a daemon.
+//! Gets a new user started: `doctor` checks the machine, and `init` writes a repository's first
+//! files. Neither needs a daemon.
 
+mod contract;
 pub mod doctor;
 pub mod init;
-mod stack;
+mod language;
 
-use std::path::Path;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-pub use stack::Language;
+use gatework_core::environment::{Environment, locate};
+use gatework_core::text::decode;
 
-/// What a program prints on standard output, if it runs and succeeds.
-async fn ask(
+pub use language::Language;
+
+const PROGRAM_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Runs a program in a folder. Returns its standard output, trimmed, if it succeeds in time.
+async fn program_output(
     folder: &Path,
-    program: impl AsRef<std::ffi::OsStr>,
+    program: impl AsRef<OsStr>,
     arguments: &[&str],
 ) -> Option<String> {
     let mut command = tokio::process::Command::new(program);
-    let output = command
+    command
         .args(arguments)
         .current_dir(folder)
         .stdin(Stdio::null())
-        .kill_on_drop(true)
-        .output();
-    let output = tokio::time::timeout(Duration::from_secs(20), output)
-        .await
-        .ok()?
-        .ok()?;
-    output
-        .status
-        .success()
-        .then(|| String::from_utf8_lossy(&output.stdout).trim().into())
+        .kill_on_drop(true);
+    match tokio::time::timeout(PROGRAM_TIMEOUT, command.output()).await {
+        Ok(Ok(output)) if output.status.success() => {
+            Some(String::from_utf8_lossy(&output.stdout).trim().into())
+        }
+        _ => None,
+    }
+}
+
+fn find_on_path(program: &str, environment: &Environment) -> Option<PathBuf> {
+    let found = locate(program, Path::new("/"), environment);
+    found.into_iter().next()
+}
+
+/// Reads one of the project's files. A file that is missing or unreadable counts as empty.
+fn read_or_empty(file: &Path) -> String {
+    let bytes = std::fs::read(file).unwrap_or_default();
+    decode(&bytes).text.into_owned()
 }

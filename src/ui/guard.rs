@@ -1,4 +1,5 @@
-//! Who may ask. Other users, agents and any web page that is open can all reach loopback.
+//! Refuses requests that don't come from the page itself. Other users, agents and any open web page
+//! can all reach the loopback address.
 
 use std::sync::Arc;
 
@@ -7,66 +8,73 @@ use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-
-use super::Site;
 use gatework_core::record::Digest;
 use gatework_daemon::api::{ErrorKind, Failure};
 
-const HEADERS: [(&str, &str); 5] = [
-    (
-        "content-security-policy",
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
-    ),
+use super::PageState;
+
+const CONTENT_SECURITY_POLICY: &str = "\
+    default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+const SECURITY_HEADERS: [(&str, &str); 5] = [
+    ("content-security-policy", CONTENT_SECURITY_POLICY),
     ("x-content-type-options", "nosniff"),
     ("referrer-policy", "same-origin"),
     ("cross-origin-resource-policy", "same-origin"),
     ("cache-control", "no-store"),
 ];
 
-/// Another name that leads here is DNS rebinding, and another origin is another site's page.
-pub async fn origin(State(site): State<Arc<Site>>, request: Request, next: Next) -> Response {
-    let mut response = match is_own(request.headers(), site.port) {
-        true => next.run(request).await,
-        false => Failure::new(
-            ErrorKind::Forbidden,
-            format!("this answers only its own page, at 127.0.0.1:{}", site.port),
-        )
-        .into_response(),
+/// Refuses a request from another origin, and adds the security headers to every response.
+pub(super) async fn require_own_origin(
+    State(state): State<Arc<PageState>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let mut response = if is_own_origin(request.headers(), state.port) {
+        next.run(request).await
+    } else {
+        let port = state.port;
+        let reason = format!("this answers only its own page, at 127.0.0.1:{port}");
+        Failure::new(ErrorKind::Forbidden, reason).into_response()
     };
-    for (name, value) in HEADERS {
-        response
-            .headers_mut()
-            .insert(name, HeaderValue::from_static(value));
+    let headers = response.headers_mut();
+    for (name, value) in SECURITY_HEADERS {
+        headers.insert(name, HeaderValue::from_static(value));
     }
     response
 }
 
-fn is_own(headers: &HeaderMap, own_port: u16) -> bool {
-    let header = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
-    header(HOST).is_some_and(|host| {
-        let (name, port) = host.rsplit_once(':').unwrap_or((host, "80"));
-        matches!(name, "127.0.0.1" | "localhost")
-            && port == own_port.to_string()
-            && header(ORIGIN).is_none_or(|origin| origin.strip_prefix("http://") == Some(host))
-    })
+/// The token isn't a cookie, because a browser would send that to this machine's other ports too.
+pub(super) async fn require_token(
+    State(state): State<Arc<PageState>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    if has_token(request.headers(), &state.token) {
+        return next.run(request).await;
+    }
+    let reason = "open the address that `gatework ui` printed, with its token";
+    let failure = Failure::new(ErrorKind::Forbidden, reason);
+    (StatusCode::UNAUTHORIZED, failure).into_response()
 }
 
-/// Not a cookie, which a browser would send to every other port of this machine too.
-pub async fn token(State(site): State<Arc<Site>>, request: Request, next: Next) -> Response {
-    let given = request
-        .headers()
+/// Any other host name that leads here is DNS rebinding, and any other origin is another site.
+fn is_own_origin(headers: &HeaderMap, own_port: u16) -> bool {
+    let Some(host) = headers.get(HOST).and_then(|host| host.to_str().ok()) else {
+        return false;
+    };
+    let (name, port) = host.rsplit_once(':').unwrap_or((host, "80"));
+    let is_own_host = matches!(name, "127.0.0.1" | "localhost") && port == own_port.to_string();
+    let own_origin = format!("http://{host}");
+    let origin = headers.get(ORIGIN);
+    is_own_host && origin.is_none_or(|origin| *origin == own_origin)
+}
+
+fn has_token(headers: &HeaderMap, token: &str) -> bool {
+    let given = headers
         .get(AUTHORIZATION)
         .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    // Hashed, so that the time of the comparison tells nothing.
-    match given.is_some_and(|given| Digest::of([given]) == Digest::of([&site.token])) {
-        true => next.run(request).await,
-        false => (
-            StatusCode::UNAUTHORIZED,
-            Failure::new(
-                ErrorKind::Forbidden,
-                "open the address that `gatework ui` printed, with its token",
-            ),
-        )
-            .into_response(),
-    }
+    // Hashes are compared, so that the time of the comparison reveals nothing of the token.
+    given.is_some_and(|given| Digest::of([given]) == Digest::of([token]))
 }

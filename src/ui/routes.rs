@@ -1,4 +1,5 @@
-//! What the page may read and do. It is less than the daemon's API: the page can't submit a pipeline.
+//! The routes with which the page reads and acts. They allow less than the daemon's API does: the
+//! page can't submit a pipeline.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -6,136 +7,128 @@ use std::sync::Arc;
 use axum::extract::{Path, Query, State};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use serde::Deserialize;
-use serde_json::{Value, json};
-
-use super::Site;
-use crate::client::{Lines, goal_route};
-use gatework_core::board;
+use gatework_core::board::BoardRequest;
 use gatework_core::environment::own_environment;
 use gatework_core::text::clean;
 use gatework_daemon::api::{
     Approval, Body, ErrorKind, Failure, LandRequest, Rejection, RetryRequest,
 };
 use gatework_daemon::report::Report;
-use gatework_memory as memory;
+use gatework_memory::{MemoryReply, MemoryRequest};
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 
-type At = State<Arc<Site>>;
-type Reply = Result<Json<Value>, Failure>;
+use super::PageState;
+use crate::client::{Client, ReplyText, goal_route};
 
-pub fn all() -> Router<Arc<Site>> {
+const MEMORY_HITS: usize = 10;
+
+type SharedPageState = State<Arc<PageState>>;
+/// The daemon's JSON is passed on unparsed, since that keeps a goal's nodes in the plan's order.
+type UnparsedJson = Json<Box<RawValue>>;
+
+pub(super) fn router() -> Router<Arc<PageState>> {
     Router::new()
-        .route(
-            "/api/goals",
-            get(async |State(site): At| site.client.get::<Verbatim>("/v1/goals").await.map(Json)),
-        )
-        .route(
-            "/api/stats",
-            get(async |State(site): At| site.client.get::<Value>("/v1/stats").await.map(Json)),
-        )
-        .route(
-            "/api/repository",
-            get(async |State(site): At| {
-                Json(json!({"root": site.client.repo.root.to_string_lossy()}))
-            }),
-        )
+        .route("/api/goals", get(goals))
+        .route("/api/stats", get(stats))
+        .route("/api/repository", get(repository))
         .route("/api/events", get(events))
-        .route("/api/memory", post(search))
+        .route("/api/memory", post(search_memory))
         .route("/api/goals/{id}", post(act))
         .route("/api/goals/{id}/logs", get(logs))
-        .route("/api/goals/{id}/{part}", get(part))
+        .route("/api/goals/{id}/{part}", get(goal_part))
 }
 
-/// JSON as it came, since the order of a goal's nodes is the plan's.
-type Verbatim = Box<serde_json::value::RawValue>;
-
 #[derive(Deserialize)]
-struct Of {
+struct PageQuery {
     node: Option<String>,
     after: Option<u32>,
 }
 
-async fn part(
-    State(site): At,
-    Path((id, part)): Path<(String, String)>,
-    Query(of): Query<Of>,
-) -> Result<Json<Verbatim>, Failure> {
-    let (client, route) = (&site.client, |below: &str| {
-        goal_route(&id, below, &[("node", of.node.as_deref())])
-    });
-    Ok(Json(match part.as_str() {
-        "graph" | "timeline" | "board" => client.get(&route(&format!("/{part}"))).await?,
-        "log" => {
-            client
-                .post(
-                    &route("/board"),
-                    &board::BoardRequest::Log { after: of.after },
-                )
-                .await?
-        }
-        "report" => {
-            let html = client
-                .get::<Report>(&route("/report"))
-                .await?
-                .embedded(of.node.is_some());
-            serde_json::value::to_raw_value(&json!({"html": html})).map_err(anyhow::Error::from)?
-        }
-        _ => return Err(Failure::new(ErrorKind::NotFound, "there is no such route")),
-    }))
+async fn goals(State(state): SharedPageState) -> Result<UnparsedJson, Failure> {
+    state.reader.get("/v1/goals").await.map(Json)
 }
 
-async fn events(State(site): At, Query(of): Query<Of>) -> Result<axum::body::Body, Failure> {
-    Ok(streamed(
-        site.client
-            .lines(&format!("/v1/events?after={}", of.after.unwrap_or(0)))
-            .await?,
-        str::to_string,
-    ))
+async fn stats(State(state): SharedPageState) -> Result<Json<Value>, Failure> {
+    state.reader.get("/v1/stats").await.map(Json)
+}
+
+async fn repository(State(state): SharedPageState) -> Json<Value> {
+    Json(json!({"root": state.reader.repo.root.to_string_lossy()}))
+}
+
+async fn goal_part(
+    State(state): SharedPageState,
+    Path((id, part)): Path<(String, String)>,
+    Query(query): Query<PageQuery>,
+) -> Result<UnparsedJson, Failure> {
+    let client = &state.reader;
+    let route = |suffix: &str| goal_route(&id, suffix, &[("node", query.node.as_deref())]);
+    let json = match part.as_str() {
+        "graph" | "timeline" | "board" => client.get(&route(&format!("/{part}"))).await?,
+        "log" => {
+            let request = BoardRequest::Log { after: query.after };
+            client.post(&route("/board"), &request).await?
+        }
+        "report" => {
+            let report: Report = client.get(&route("/report")).await?;
+            let html = report.embedded(query.node.is_some());
+            to_raw_value(&json!({"html": html})).map_err(anyhow::Error::from)?
+        }
+        _ => return Err(Failure::new(ErrorKind::NotFound, "there is no such route")),
+    };
+    Ok(Json(json))
+}
+
+async fn events(
+    State(state): SharedPageState,
+    Query(query): Query<PageQuery>,
+) -> Result<axum::body::Body, Failure> {
+    let route = format!("/v1/events?after={}", query.after.unwrap_or(0));
+    let events = state.reader.get_text(&route).await?;
+    Ok(stream_text(events, str::to_string))
 }
 
 async fn logs(
-    State(site): At,
+    State(state): SharedPageState,
     Path(id): Path<String>,
-    Query(of): Query<Of>,
+    Query(query): Query<PageQuery>,
 ) -> Result<axum::body::Body, Failure> {
-    let route = goal_route(
-        &id,
-        "/logs",
-        &[("node", of.node.as_deref()), ("follow", Some("true"))],
-    );
-    Ok(streamed(site.client.lines(&route).await?, clean))
+    let parameters = [("node", query.node.as_deref()), ("follow", Some("true"))];
+    let route = goal_route(&id, "/logs", &parameters);
+    let log = state.reader.get_text(&route).await?;
+    Ok(stream_text(log, clean))
 }
 
-fn streamed(mut lines: Lines, shown: fn(&str) -> String) -> axum::body::Body {
+fn stream_text(mut text: ReplyText, convert: fn(&str) -> String) -> axum::body::Body {
     axum::body::Body::from_stream(async_stream::stream! {
-        while let Some(text) = lines.next().await {
-            yield Ok::<_, Infallible>(shown(&text));
+        while let Some(piece) = text.next().await {
+            yield Ok::<_, Infallible>(convert(&piece));
         }
     })
 }
 
 #[derive(Deserialize)]
-struct Search {
+struct PageSearch {
     text: String,
 }
 
-async fn search(
-    State(site): At,
-    Body(Search { text }): Body<Search>,
-) -> Result<Json<memory::MemoryReply>, Failure> {
-    site.memory
-        .ask(memory::MemoryRequest::Search {
-            text,
-            limit: Some(10),
-        })
-        .await
-        .map(Json)
+async fn search_memory(
+    State(state): SharedPageState,
+    Body(search): Body<PageSearch>,
+) -> Result<Json<MemoryReply>, Failure> {
+    let request = MemoryRequest::Search {
+        text: search.text,
+        limit: Some(MEMORY_HITS),
+    };
+    state.memory.ask(request).await.map(Json)
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "do", rename_all = "snake_case", deny_unknown_fields)]
-enum Action {
-    /// Only of the change that the page showed.
+enum PageAction {
+    /// `pending` names the change that the page showed, so that no newer one is approved unseen.
     Approve {
         node: String,
         pending: String,
@@ -157,59 +150,74 @@ enum Action {
     },
     Cancel {},
     Land {},
-    /// The person's messages, which then count as read.
+    /// Returns the person's messages, which then count as read.
     Read {},
 }
 
 /// As on the command line, a goal gets this process's environment where it needs one.
-async fn act(State(site): At, Path(id): Path<String>, Body(action): Body<Action>) -> Reply {
+async fn act(
+    State(state): SharedPageState,
+    Path(id): Path<String>,
+    Body(action): Body<PageAction>,
+) -> Result<Json<Value>, Failure> {
+    let client = &state.writer;
     let environment = Some(own_environment());
-    let (below, body) = match action {
-        Action::Approve { node, pending } => (
-            "/approve",
-            json!(Approval {
+    match action {
+        PageAction::Approve { node, pending } => {
+            let request = Approval {
                 node,
                 pending: Some(pending),
-                environment
-            }),
-        ),
-        Action::Reject { node, text } => (
-            "/reject",
-            json!(Rejection {
+                environment,
+            };
+            post_to_goal(client, &id, "/approve", request).await
+        }
+        PageAction::Reject { node, text } => {
+            let request = Rejection {
                 node,
                 reason: text,
-                environment
-            }),
-        ),
-        Action::Answer { node, text } => (
-            "/board",
-            json!(board::BoardRequest::Answer {
+                environment,
+            };
+            post_to_goal(client, &id, "/reject", request).await
+        }
+        PageAction::Answer { node, text } => {
+            let request = BoardRequest::Answer {
                 node,
                 text,
-                environment
-            }),
-        ),
-        Action::Resolve { key, happened } => (
-            "/board",
-            json!(board::BoardRequest::Resolve {
+                environment,
+            };
+            post_to_goal(client, &id, "/board", request).await
+        }
+        PageAction::Resolve { key, happened } => {
+            let request = BoardRequest::Resolve {
                 key,
                 happened,
-                environment
-            }),
-        ),
-        Action::Retry { node } => ("/retry", json!(RetryRequest { node, environment })),
-        Action::Cancel {} => ("/cancel", Value::Null),
-        Action::Land {} => (
-            "/land",
-            json!(LandRequest {
+                environment,
+            };
+            post_to_goal(client, &id, "/board", request).await
+        }
+        PageAction::Retry { node } => {
+            post_to_goal(client, &id, "/retry", RetryRequest { node, environment }).await
+        }
+        PageAction::Cancel {} => post_to_goal(client, &id, "/cancel", ()).await,
+        PageAction::Land {} => {
+            let request = LandRequest {
                 refresh: false,
-                environment
-            }),
-        ),
-        Action::Read {} => ("/board", json!(board::BoardRequest::Inbox { all: None })),
-    };
-    site.starter
-        .post(&goal_route(&id, below, &[]), &body)
-        .await
-        .map(Json)
+                environment,
+            };
+            post_to_goal(client, &id, "/land", request).await
+        }
+        PageAction::Read {} => {
+            post_to_goal(client, &id, "/board", BoardRequest::Inbox { all: None }).await
+        }
+    }
+}
+
+async fn post_to_goal(
+    client: &Client,
+    goal: &str,
+    suffix: &str,
+    request: impl Serialize,
+) -> Result<Json<Value>, Failure> {
+    let route = goal_route(goal, suffix, &[]);
+    client.post(&route, &request).await.map(Json)
 }

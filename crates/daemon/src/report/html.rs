@@ -1,137 +1,179 @@
-//! A report as HTML: one file that runs no script and needs no network, or a part of the live page.
+//! Renders a report as HTML: either one file that runs no script and needs no network, or a part of
+//! the live page.
+//!
+//! The `html!` macro escapes every string that is spliced into it, so an agent's text can't become
+//! markup. A line break follows each block, so that the file can be searched and compared by line.
 
 mod diff;
 
-use quick_xml::escape::escape;
+use gatework_core::text::{clean, spelled_out};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::code_spans;
 use super::document::{Block, Mark, ReportDocument, Section, TableRow};
-use gatework_core::text::{clean, spelled_out};
 
-/// The live page shares it.
+/// The style sheet of a report, which the live page uses too.
 pub const STYLE: &str = include_str!("html/report.css");
 
-const HEAD: &str = r#"<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-"#;
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
+/// Renders the report as a file of its own.
 pub fn render(document: &ReportDocument) -> String {
-    let title = text(&document.verdict.title);
-    format!(
-        "{HEAD}<title>{title} · gatework</title>\n<style>\n{STYLE}</style>\n<body class=\"alone\">\n{}</body>\n</html>\n",
-        whole(document)
-    )
+    let page = html! {
+        (DOCTYPE) "\n"
+        html lang="en" {
+            "\n"
+            meta charset="utf-8"; "\n"
+            meta name="viewport" content="width=device-width, initial-scale=1"; "\n"
+            meta http-equiv="Content-Security-Policy" content=(CONTENT_SECURITY_POLICY); "\n"
+            title { (clean(&document.verdict.title)) " · gatework" } "\n"
+            // A browser doesn't unescape the text of a style element.
+            style { "\n" (PreEscaped(STYLE)) } "\n"
+            body class="alone" { "\n" (article(document)) } "\n"
+        }
+        "\n"
+    };
+    page.into_string()
 }
 
+/// Renders the whole report for the live page.
 pub fn whole(document: &ReportDocument) -> String {
-    let ReportDocument {
-        verdict,
-        sections,
-        is_of_one,
-    } = document;
-    let sections = sections.iter().map(|section| {
-        let open = if section.is_urgent() || *is_of_one { " open" } else { "" };
-        // A link to what is inside a fold opens it.
-        let id = section.position.map(|at| format!(r#" id="node-{at}""#)).unwrap_or_default();
-        format!(
-            "<details class=\"section {}\"{open}><summary><h2>{}</h2> <span class=\"gist\">{}</span></summary>\n<div{id}>{}</div></details>\n",
-            class(section.mark),
-            marked(section.mark, &section.title),
-            prose(&section.gist),
-            blocks(&section.blocks),
-        )
-    });
-    format!(
-        "<article class=\"report\">\n<header class=\"section {}\"><h1>{}</h1>\n{}</header>\n{}</article>\n",
-        class(verdict.mark),
-        marked(verdict.mark, &verdict.title),
-        blocks(&verdict.blocks),
-        String::from_iter(sections)
-    )
+    article(document).into_string()
 }
 
-/// Without its title.
+/// Renders one section for the live page, which shows the section's title itself.
 pub fn part(section: &Section) -> String {
-    format!(
-        "<article class=\"report\">\n{}</article>\n",
-        blocks(&section.blocks)
-    )
+    let article = html! {
+        article class="report" { "\n" (blocks(&section.blocks)) } "\n"
+    };
+    article.into_string()
 }
 
-fn blocks(blocks: &[Block]) -> String {
-    blocks.iter().map(block).collect()
-}
-
-fn block(block: &Block) -> String {
-    match block {
-        Block::Facts(rows) if rows.is_empty() => String::new(),
-        Block::Facts(rows) => {
-            let rows = rows
-                .iter()
-                .map(|(label, value)| format!("<dt>{label}</dt><dd>{}</dd>\n", prose(value)));
-            format!("<dl>\n{}</dl>\n", String::from_iter(rows))
+fn article(document: &ReportDocument) -> Markup {
+    let verdict = &document.verdict;
+    html! {
+        article class="report" {
+            "\n"
+            header class={ "section " (mark_class(verdict.mark)) } {
+                h1 { (marked_prose(verdict.mark, &verdict.title)) } "\n"
+                (blocks(&verdict.blocks))
+            }
+            "\n"
+            @for section in &document.sections {
+                (folded_section(section, section.is_urgent() || document.is_of_one)) "\n"
+            }
         }
-        Block::Nodes(rows) => {
-            let titles =
-                String::from_iter(TableRow::TITLES.map(|title| format!("<th>{title}</th>")));
-            format!(
-                "<div class=\"wide\"><table><tr>{titles}</tr>\n{}</table></div>\n",
-                String::from_iter(rows.iter().map(row))
-            )
-        }
-        Block::Label(label) => format!("<h3>{}</h3>\n", text(label)),
-        Block::Item(mark, item) => format!("<p class=\"item\">{}</p>\n", marked(*mark, item)),
-        Block::Code(code) => format!("<pre tabindex=\"0\">{}</pre>\n", text(code)),
-        Block::Diff(patch) => diff::render(&spelled_out(patch)),
-        Block::Beside(left, right) => format!(
-            "<div class=\"beside\"><div>{}</div><div>{}</div></div>\n",
-            blocks(left),
-            blocks(right)
-        ),
-        Block::Fold(title, inner) => format!(
-            "<details class=\"fold\"><summary>{}</summary>\n{}</details>\n",
-            text(title),
-            blocks(inner)
-        ),
+        "\n"
     }
 }
 
-fn row(
-    TableRow {
-        mark,
-        position,
-        cells: [name, state, rest @ ..],
-    }: &TableRow,
-) -> String {
-    let rest = String::from_iter(rest.iter().map(|cell| format!("<td>{}</td>", prose(cell))));
-    format!(
-        "<tr><td><a href=\"#node-{position}\">{}</a></td><td class=\"tight\">{}</td>{rest}</tr>\n",
-        text(name),
-        marked(*mark, state)
-    )
-}
-
-fn text(raw: &str) -> String {
-    escape(clean(raw)).into()
-}
-
-fn prose(raw: &str) -> String {
-    let parts = code_spans(raw).into_iter().map(text).enumerate();
-    parts
-        .map(|(at, part)| {
-            if at % 2 == 1 {
-                format!("<code>{part}</code>")
-            } else {
-                part
+fn folded_section(section: &Section, is_open: bool) -> Markup {
+    // The id is inside the fold, because a browser opens a fold when a link leads into it.
+    let id = section.position.map(node_id);
+    html! {
+        details class={ "section " (mark_class(section.mark)) } open[is_open] {
+            summary {
+                h2 { (marked_prose(section.mark, &section.title)) }
+                " "
+                span class="gist" { (prose(&section.gist)) }
             }
-        })
-        .collect()
+            "\n"
+            div id=[id] { (blocks(&section.blocks)) }
+        }
+    }
 }
 
-fn class(mark: Mark) -> &'static str {
+fn blocks(blocks: &[Block]) -> Markup {
+    html! {
+        @for each in blocks { (block(each)) }
+    }
+}
+
+fn block(block: &Block) -> Markup {
+    match block {
+        Block::Facts(rows) => facts(rows),
+        Block::Nodes(rows) => node_table(rows),
+        Block::Label(label) => html! { h3 { (clean(label)) } "\n" },
+        Block::Item(mark, text) => html! { p class="item" { (marked_prose(*mark, text)) } "\n" },
+        Block::Code(code) => html! { pre tabindex="0" { (clean(code)) } "\n" },
+        Block::Diff(patch) => diff::render(&spelled_out(patch)),
+        Block::Beside(left, right) => html! {
+            div class="beside" {
+                div { (blocks(left)) }
+                div { (blocks(right)) }
+            }
+            "\n"
+        },
+        Block::Fold(title, content) => html! {
+            details class="fold" {
+                summary { (clean(title)) } "\n"
+                (blocks(content))
+            }
+            "\n"
+        },
+    }
+}
+
+fn facts(rows: &[(&str, String)]) -> Markup {
+    html! {
+        @if !rows.is_empty() {
+            dl {
+                "\n"
+                @for (label, value) in rows {
+                    dt { (label) } dd { (prose(value)) } "\n"
+                }
+            }
+            "\n"
+        }
+    }
+}
+
+fn node_table(rows: &[TableRow]) -> Markup {
+    html! {
+        div class="wide" {
+            table {
+                tr { @for title in TableRow::TITLES { th { (title) } } } "\n"
+                @for row in rows { (node_row(row)) "\n" }
+            }
+        }
+        "\n"
+    }
+}
+
+fn node_row(row: &TableRow) -> Markup {
+    let [name, state, other_cells @ ..] = &row.cells;
+    html! {
+        tr {
+            td { a href={ "#" (node_id(row.position)) } { (clean(name)) } }
+            td class="tight" { (marked_prose(row.mark, state)) }
+            @for cell in other_cells { td { (prose(cell)) } }
+        }
+    }
+}
+
+fn node_id(position: usize) -> String {
+    format!("node-{position}")
+}
+
+fn marked_prose(mark: Mark, text: &str) -> Markup {
+    html! {
+        span class={ "mark " (mark_class(mark)) } { (mark.symbol()) }
+        " "
+        span { (prose(text)) }
+    }
+}
+
+/// Renders text in which backticks mark code.
+fn prose(text: &str) -> Markup {
+    html! {
+        @for (index, span) in code_spans(text).into_iter().enumerate() {
+            @let is_code = index % 2 == 1;
+            @if is_code { code { (clean(span)) } } @else { (clean(span)) }
+        }
+    }
+}
+
+fn mark_class(mark: Mark) -> &'static str {
     match mark {
         Mark::Good => "good",
         Mark::Bad => "bad",
@@ -141,11 +183,72 @@ fn class(mark: Mark) -> &'static str {
     }
 }
 
-fn marked(mark: Mark, raw: &str) -> String {
-    format!(
-        r#"<span class="mark {}">{}</span> <span>{}</span>"#,
-        class(mark),
-        mark.symbol(),
-        prose(raw)
-    )
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOSTILE: &str = r#"</title></pre><img src="x" onerror=go()>&amp;"#;
+    const ESCAPED: &str =
+        "&lt;/title&gt;&lt;/pre&gt;&lt;img src=&quot;x&quot; onerror=go()&gt;&amp;amp;";
+
+    /// Makes a report that has this text in every place that can hold an agent's words.
+    fn document_with(text: &str) -> ReportDocument {
+        let section = || Section {
+            mark: Mark::Bad,
+            title: text.into(),
+            gist: text.into(),
+            position: Some(0),
+            blocks: vec![
+                Block::Facts(vec![("Reason", format!("{text} in `{text}`"))]),
+                Block::Nodes(vec![TableRow {
+                    mark: Mark::Bad,
+                    position: 0,
+                    cells: std::array::from_fn(|_| text.into()),
+                }]),
+                Block::Label("Label"),
+                Block::Item(Mark::Alert, text.into()),
+                Block::Beside(
+                    vec![Block::Code(text.into())],
+                    vec![Block::Code(text.into())],
+                ),
+                Block::Fold(text.into(), vec![Block::Code(text.into())]),
+                Block::Diff(format!(
+                    "diff --git a/{text} b/{text}\nrename to {text}\n\
+                     @@ -1,2 +1,2 @@ {text}\n {text}\n-{text} 1 {text}\n+{text} 2{text}2 {text}\n"
+                )),
+            ],
+        };
+        ReportDocument {
+            verdict: section(),
+            sections: vec![section()],
+            is_of_one: false,
+        }
+    }
+
+    #[test]
+    fn hostile_text_stays_text_in_every_part_of_the_page() {
+        let harmless = render(&document_with("HARMLESS"));
+        let hostile = render(&document_with(HOSTILE));
+        assert_eq!(hostile, harmless.replace("HARMLESS", ESCAPED));
+    }
+
+    #[test]
+    fn the_page_loads_nothing_from_elsewhere() {
+        let page = render(&document_with("text"));
+        for loader in ["<script", "<link", "src=", "url(", "@import"] {
+            assert!(!page.contains(loader), "{loader}");
+        }
+    }
+
+    #[test]
+    fn the_style_sheet_is_not_escaped() {
+        assert!(render(&document_with("text")).contains(STYLE));
+    }
+
+    #[test]
+    fn a_row_of_the_table_links_into_the_section_of_its_node() {
+        let article = whole(&document_with("text"));
+        assert!(article.contains(r##"<a href="#node-0">"##));
+        assert!(article.contains("</summary>\n<div id=\"node-0\">"));
+    }
 }

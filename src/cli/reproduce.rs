@@ -1,24 +1,23 @@
-//! `reproduce` and `gc`.
+//! The `reproduce` command, which builds a goal's commit again and reruns its gates.
 
-use indicatif::BinaryBytes;
-
-use super::{CliExit, Client, CommandResult, Out};
-use crate::client::goal_route;
 use gatework_core::environment::own_environment;
-use gatework_core::text::{clean_line, counted};
+use gatework_core::text::clean_line;
 use gatework_daemon::api;
-use gatework_daemon::daemon::{GcRequest, GcResult, Reproduction};
+use gatework_daemon::daemon::Reproduction;
 use gatework_daemon::report::text::{self, Mark, symbol};
 
-pub async fn reproduce(out: &Out, client: &Client, goal: &str) -> CommandResult {
+use super::{CliExit, CommandResult, Printer};
+use crate::client::{Client, goal_route};
+
+pub async fn run(printer: &Printer, client: &Client, goal: &str) -> CommandResult {
     let body = api::ClientEnvironment {
         environment: Some(own_environment()),
     };
     let result: Reproduction = client
         .post(&goal_route(goal, "/reproduce", &[]), &body)
         .await?;
-    let mark = |is_good| symbol(if is_good { Mark::Good } else { Mark::Bad }, out.colour);
-    out.result(&result, || {
+    let mark = |is_good| symbol(if is_good { Mark::Good } else { Mark::Bad }, printer.colour);
+    printer.result(&result, || {
         let (verdict, tree) = (
             if result.reproduced {
                 "reproduces"
@@ -66,37 +65,5 @@ pub async fn reproduce(out: &Out, client: &Client, goal: &str) -> CommandResult 
         CliExit::Done
     } else {
         CliExit::Refused
-    })
-}
-
-pub async fn gc(out: &Out, client: &Client, request: GcRequest) -> CommandResult {
-    let result: GcResult = client.post("/v1/gc", &request).await?;
-    out.warnings(&result.notes);
-    out.result(&result, || {
-        let (freed, forgot) = if result.dry_run {
-            ("Would free", "Would forget")
-        } else {
-            ("Freed", "Forgot")
-        };
-        let parts = [
-            (&result.objects, "object"),
-            (&result.records, "record"),
-            (&result.logs, "log"),
-            (&result.layers, "layer"),
-        ];
-        let rows = parts.map(|(part, noun)| {
-            vec![
-                format!("  {}", counted(part.count as u64, noun)),
-                BinaryBytes(part.bytes).to_string(),
-            ]
-        });
-        let forgotten = (!result.forgotten.is_empty())
-            .then(|| format!("{forgot} {}.\n", result.forgotten.join(", ")));
-        format!(
-            "{freed} {}:\n{}{}",
-            BinaryBytes(result.bytes),
-            text::table(rows.into()),
-            forgotten.unwrap_or_default()
-        )
     })
 }

@@ -1,0 +1,72 @@
+//! The hidden commands, with which gatework starts processes of its own.
+
+use std::path::PathBuf;
+
+use clap::Subcommand;
+use gatework_git::LandingProcess;
+use gatework_sandbox::agent::{self, CallFolder};
+use gatework_sandbox::{AgentContainer, PodExec, relay};
+
+use super::{CliExit, CommandResult, single_threaded_runtime};
+use crate::client::Reaper;
+
+#[derive(Subcommand)]
+pub enum InternalCommand {
+    #[command(name = agent::SUBCOMMAND, hide = true)]
+    Supervise { folder: PathBuf },
+    #[command(name = Reaper::SUBCOMMAND, hide = true)]
+    Reap { variable: String },
+    #[command(name = LandingProcess::SUBCOMMAND, hide = true)]
+    Land { root: PathBuf, git_dir: PathBuf },
+    #[command(name = relay::SUBCOMMAND, hide = true)]
+    Relay { socket: PathBuf },
+    #[command(name = PodExec::SUBCOMMAND, hide = true)]
+    RunInPod {
+        target: String,
+        #[arg(last = true)]
+        argv: Vec<String>,
+    },
+    #[command(name = AgentContainer::SUBCOMMAND, hide = true)]
+    RunInContainer {
+        target: String,
+        #[arg(last = true)]
+        argv: Vec<String>,
+    },
+}
+
+pub fn run(command: InternalCommand) -> CommandResult {
+    match command {
+        InternalCommand::Supervise { folder } => agent::supervise(&CallFolder(folder))?,
+        InternalCommand::Reap { variable } => Reaper::serve(&variable),
+        InternalCommand::Land { root, git_dir } => LandingProcess::serve(root, git_dir),
+        InternalCommand::Relay { socket } => run_and_exit(async {
+            relay::serve(&socket).await?;
+            Ok(0)
+        }),
+        InternalCommand::RunInPod { target, argv } => run_and_exit(async {
+            let pod: PodExec = serde_json::from_str(&target)?;
+            pod.run(argv).await
+        }),
+        InternalCommand::RunInContainer { target, argv } => run_and_exit(async {
+            let container: AgentContainer = serde_json::from_str(&target)?;
+            container.run(argv).await
+        }),
+    }
+    Ok(CliExit::Done)
+}
+
+/// Exits with the code that `work` returns.
+fn run_and_exit(work: impl Future<Output = anyhow::Result<i32>>) -> ! {
+    let result = single_threaded_runtime().and_then(|runtime| {
+        // Dropping the runtime would wait for any thread that is still reading standard input.
+        std::mem::ManuallyDrop::new(runtime).block_on(work)
+    });
+    match result {
+        Ok(code) => std::process::exit(code),
+        Err(error) => {
+            let line = format!("{error:#}").replace('\n', " ");
+            eprintln!("{}{line}", AgentContainer::COMPLAINT);
+            std::process::exit(CliExit::Trouble as i32)
+        }
+    }
+}
