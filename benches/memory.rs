@@ -1,15 +1,18 @@
-//! Imports made-up entries into a scratch memory, and times searches at two sizes. It downloads the model.
+//! Imports made-up entries into a scratch memory, and times searches at two sizes. It downloads
+//! the embedding model.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+/// A made-up problem has one word from each of these lists.
 const WORDS: [&str; 5] = [
-    "parser scheduler cache socket compiler router database queue renderer installer driver logger linker proxy editor daemon",
+    "parser scheduler cache socket compiler router database queue renderer installer driver \
+     logger linker proxy editor daemon",
     "crashes hangs leaks fails stalls panics restarts corrupts drops rejects duplicates truncates",
     "reading writing closing opening merging sorting sending loading saving locking",
     "empty large nested remote signed stale partial binary shared hidden",
@@ -17,77 +20,113 @@ const WORDS: [&str; 5] = [
 ];
 const SEARCHES: usize = 40;
 
-fn problem(rng: &mut fastrand::Rng) -> String {
-    let words = WORDS.map(|words| {
-        rng.choice(Vec::from_iter(words.split(' ')))
-            .unwrap_or_default()
-    });
-    format!("{} {}", words.join(" "), rng.u32(..50_000))
+/// What searches cost at one size of the memory.
+#[derive(Clone, Copy)]
+struct SearchCost {
+    /// The median for a process that starts for one search.
+    one_shot_millis: f64,
+    /// The median for a server that is already running.
+    warm_millis: f64,
+    /// The server's peak memory, with the mapped model.
+    peak_kibibytes: u64,
 }
 
 fn main() -> Result<()> {
-    let (folder, mut rng, mut stored) = (tempfile::tempdir()?, fastrand::Rng::with_seed(1), 0);
-    let gatework = |arguments: &[&str]| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_gatework"));
-        command
-            .args(arguments)
-            .env("GATEWORK_MEMORY", folder.path())
-            .current_dir(folder.path())
-            .stdout(Stdio::piped());
-        command
-    };
-    let timed = |arguments: &[&str]| {
-        let start = Instant::now();
-        let ran = gatework(arguments).output()?;
-        ensure!(
-            ran.status.success() && ran.stderr.is_empty(),
-            "{}",
-            String::from_utf8_lossy(&ran.stderr)
-        );
-        Ok(start.elapsed().as_secs_f64())
-    };
-    timed(&["memory", "search", "anything"])?;
-    let mut first = None;
+    let folder = tempfile::tempdir()?;
+    let folder = folder.path();
+    let mut rng = fastrand::Rng::with_seed(1);
+    // The first search downloads the model, so it doesn't count.
+    seconds_of(folder, &["memory", "search", "anything"])?;
+
+    let mut stored = 0;
+    let mut smallest = None;
     for size in [10_000, 100_000] {
-        let lines = (stored..size).map(|id| {
-            format!(
-                "{}\n",
-                json!({"id": id, "problem": problem(&mut rng), "solution": "Mend it."})
-            )
-        });
-        std::fs::write(folder.path().join("in.jsonl"), String::from_iter(lines))?;
-        let rate = (size - stored) as f64 / timed(&["memory", "import", "in.jsonl"])?;
+        let mut lines = String::new();
+        for id in stored..size {
+            let entry = json!({"id": id, "problem": problem(&mut rng), "solution": "Mend it."});
+            lines += &format!("{entry}\n");
+        }
+        std::fs::write(folder.join("in.jsonl"), lines)?;
+        let rate = (size - stored) as f64 / seconds_of(folder, &["memory", "import", "in.jsonl"])?;
         stored = size;
-        let queries = Vec::from_iter(
-            (0..SEARCHES)
-                .map(|_| format!("Why is it that the {} again and again?", problem(&mut rng))),
-        );
-        let once = queries
-            .iter()
-            .map(|query| timed(&["memory", "search", query]))
-            .collect::<Result<_>>()?;
-        let (warm, peak) = warm(gatework(&["mcp"]), &queries)?;
-        let (once, warm) = (median(once) * 1e3, median(warm) * 1e3);
-        let (first_once, first_warm) = *first.get_or_insert((once, warm));
+        let queries: Vec<_> = (0..SEARCHES)
+            .map(|_| format!("Why is it that the {} again and again?", problem(&mut rng)))
+            .collect();
+        let cost = measure_searches(folder, &queries)?;
+        let smallest = *smallest.get_or_insert(cost);
         println!(
-            "{size} entries: import {rate:.0}/s; one-shot search {once:.0} ms ({:.2}×), warm {warm:.1} ms ({:.2}×); peak memory {} MiB; file {} MiB",
-            once / first_once,
-            warm / first_warm,
-            peak >> 10,
-            folder.path().join("memory.db").metadata()?.len() >> 20
+            "{size} entries: import {rate:.0}/s; \
+             one-shot search {:.0} ms ({:.2}×), warm {:.1} ms ({:.2}×); peak memory {} MiB; \
+             file {} MiB",
+            cost.one_shot_millis,
+            cost.one_shot_millis / smallest.one_shot_millis,
+            cost.warm_millis,
+            cost.warm_millis / smallest.warm_millis,
+            cost.peak_kibibytes >> 10,
+            folder.join("memory.db").metadata()?.len() >> 20
         );
     }
     Ok(())
 }
 
-/// Searches through one MCP server. Also returns its peak memory in KiB, the mapped model included.
-fn warm(mut command: Command, queries: &[String]) -> Result<(Vec<f64>, u64)> {
-    let mut server = command.stdin(Stdio::piped()).spawn()?;
-    let (mut input, mut output) = (
-        server.stdin.take().context("no input")?,
-        BufReader::new(server.stdout.take().context("no output")?).lines(),
+fn problem(rng: &mut fastrand::Rng) -> String {
+    let words = WORDS.map(|list| {
+        let choices: Vec<_> = list.split(' ').collect();
+        rng.choice(choices).unwrap_or_default()
+    });
+    format!("{} {}", words.join(" "), rng.u32(..50_000))
+}
+
+/// Prepares a command on the memory in this folder.
+fn gatework(folder: &Path, arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_gatework"));
+    command
+        .args(arguments)
+        .env("GATEWORK_MEMORY", folder)
+        .current_dir(folder)
+        .stdout(Stdio::piped());
+    command
+}
+
+/// Times a command, which must succeed with no warning.
+fn seconds_of(folder: &Path, arguments: &[&str]) -> Result<f64> {
+    let start = Instant::now();
+    let ran = gatework(folder, arguments).output()?;
+    ensure!(
+        ran.status.success() && ran.stderr.is_empty(),
+        "{}",
+        String::from_utf8_lossy(&ran.stderr)
     );
-    let hello = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "bench", "version": "0"}});
+    Ok(start.elapsed().as_secs_f64())
+}
+
+fn measure_searches(folder: &Path, queries: &[String]) -> Result<SearchCost> {
+    let mut one_shot = Vec::new();
+    for query in queries {
+        one_shot.push(seconds_of(folder, &["memory", "search", query])?);
+    }
+
+    let mut server = gatework(folder, &["mcp"]).stdin(Stdio::piped()).spawn()?;
+    let warm = time_searches_through(&mut server, queries)?;
+    let peak_kibibytes = peak_kibibytes_of(&server)?;
+    // Waiting closes the server's input, which ends it.
+    server.wait()?;
+    Ok(SearchCost {
+        one_shot_millis: median(one_shot) * 1e3,
+        warm_millis: median(warm) * 1e3,
+        peak_kibibytes,
+    })
+}
+
+/// Returns the seconds of each search through one MCP server.
+fn time_searches_through(server: &mut Child, queries: &[String]) -> Result<Vec<f64>> {
+    let input = server.stdin.as_mut().context("no input")?;
+    let mut output = BufReader::new(server.stdout.as_mut().context("no output")?).lines();
+    let hello = json!({
+        "protocolVersion": "2025-06-18",
+        "capabilities": {},
+        "clientInfo": {"name": "bench", "version": "0"},
+    });
     writeln!(
         input,
         "{}",
@@ -101,10 +140,8 @@ fn warm(mut command: Command, queries: &[String]) -> Result<(Vec<f64>, u64)> {
     )?;
     let mut times = Vec::new();
     for (query, id) in queries.iter().zip(1..) {
-        let (start, call) = (
-            Instant::now(),
-            json!({"name": "memory_search", "arguments": {"text": query}}),
-        );
+        let start = Instant::now();
+        let call = json!({"name": "memory_search", "arguments": {"text": query}});
         input.write_all(
             format!(
                 "{}\n",
@@ -118,11 +155,11 @@ fn warm(mut command: Command, queries: &[String]) -> Result<(Vec<f64>, u64)> {
         );
         times.push(start.elapsed().as_secs_f64());
     }
-    let status = std::fs::read_to_string(
-        Path::new("/proc")
-            .join(server.id().to_string())
-            .join("status"),
-    )?;
+    Ok(times)
+}
+
+fn peak_kibibytes_of(server: &Child) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.id()))?;
     let peak = status.lines().find_map(|line| {
         line.strip_prefix("VmHWM:")?
             .split_whitespace()
@@ -130,9 +167,7 @@ fn warm(mut command: Command, queries: &[String]) -> Result<(Vec<f64>, u64)> {
             .parse()
             .ok()
     });
-    drop(input);
-    server.wait()?;
-    Ok((times, peak.context("no peak")?))
+    peak.context("no peak")
 }
 
 fn median(mut values: Vec<f64>) -> f64 {

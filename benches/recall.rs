@@ -1,76 +1,121 @@
-//! Counts the right and the false hits that would reach a brief, with the model and by words alone.
+//! Counts the right and the false hits that would reach a brief, with the embedding model and by
+//! words alone.
 
+use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 #[derive(Deserialize)]
 struct Fixture {
-    known: Vec<Known>,
+    known: Vec<KnownFailure>,
+    /// Failures that no entry cures.
     unrelated: Vec<String>,
 }
 
 #[derive(Deserialize)]
-struct Known {
+struct KnownFailure {
     id: String,
     problem: String,
+    /// The same failure, as it reads when it happens again.
     again: String,
 }
 
 fn main() -> Result<()> {
-    let Fixture { known, unrelated } =
-        serde_json::from_str(include_str!("../tests/fixtures/failures.json"))?;
+    let fixture: Fixture = serde_json::from_str(include_str!("../tests/fixtures/failures.json"))?;
     for (model, by) in [("", "meaning"), ("none", "words")] {
         let folder = tempfile::tempdir()?;
-        let memory = |arguments: &[&str]| -> Result<Value> {
-            let mut command = Command::new(env!("CARGO_BIN_EXE_gatework"));
-            command
-                .args(["--json", "memory"])
-                .args(arguments)
-                .current_dir(folder.path());
-            let ran = command
-                .env("GATEWORK_MEMORY", folder.path())
-                .env("GATEWORK_MODEL", model)
-                .output()?;
-            ensure!(
-                ran.status.success(),
-                "{}",
-                String::from_utf8_lossy(&ran.stderr)
-            );
-            Ok(serde_json::from_slice(&ran.stdout)?)
-        };
-        let records = known.iter().map(|known| {
-            format!(
-                "{}\n",
-                json!({"id": known.id, "problem": known.problem, "solution": "Mend it."})
-            )
-        });
-        std::fs::write(folder.path().join("in.jsonl"), String::from_iter(records))?;
-        memory(&["import", "in.jsonl"])?;
-        let queries = known
-            .iter()
-            .map(|known| (&known.again, Some(known.id.as_str())));
-        let (mut right, mut wrong) = (0, 0);
-        for (query, id) in queries.chain(unrelated.iter().map(|query| (query, None))) {
-            let found = memory(&["search", query])?;
-            ensure!(found["by"] == by, "the search went by {}", found["by"]);
-            let good = Vec::from_iter(
-                found["hits"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter(|hit| hit["good"] == true),
-            );
-            right += usize::from(good.iter().any(|hit| hit["id"].as_str() == id));
-            wrong += usize::from(good.iter().any(|hit| hit["id"].as_str() != id));
-        }
-        println!(
-            "by {by}: {right} of {} recurring failures get their cure; {wrong} of {} queries get a false hit",
-            known.len(),
-            known.len() + unrelated.len()
-        );
+        measure(
+            &fixture,
+            &Memory {
+                folder: folder.path(),
+                model,
+                by,
+            },
+        )?;
     }
     Ok(())
+}
+
+fn measure(fixture: &Fixture, memory: &Memory) -> Result<()> {
+    memory.import(&fixture.known)?;
+    let mut right = 0;
+    let mut wrong = 0;
+    for failure in &fixture.known {
+        let ids = memory.good_hits(&failure.again)?;
+        if ids.contains(&failure.id) {
+            right += 1;
+        }
+        if ids.iter().any(|id| *id != failure.id) {
+            wrong += 1;
+        }
+    }
+    for query in &fixture.unrelated {
+        if !memory.good_hits(query)?.is_empty() {
+            wrong += 1;
+        }
+    }
+
+    let known = fixture.known.len();
+    let queries = known + fixture.unrelated.len();
+    println!(
+        "by {}: {right} of {known} recurring failures get their cure; \
+         {wrong} of {queries} queries get a false hit",
+        memory.by
+    );
+    Ok(())
+}
+
+/// A scratch memory.
+struct Memory<'a> {
+    folder: &'a Path,
+    /// The value of `GATEWORK_MODEL`.
+    model: &'a str,
+    /// How each search must say that it went.
+    by: &'a str,
+}
+
+impl Memory<'_> {
+    fn import(&self, failures: &[KnownFailure]) -> Result<()> {
+        let mut lines = String::new();
+        for failure in failures {
+            let entry =
+                json!({"id": failure.id, "problem": failure.problem, "solution": "Mend it."});
+            lines += &format!("{entry}\n");
+        }
+        std::fs::write(self.folder.join("in.jsonl"), lines)?;
+        self.run(&["import", "in.jsonl"])?;
+        Ok(())
+    }
+
+    /// Returns the ids of the hits that are good enough for a brief.
+    fn good_hits(&self, query: &str) -> Result<Vec<String>> {
+        let found = self.run(&["search", query])?;
+        ensure!(found["by"] == self.by, "the search went by {}", found["by"]);
+        let mut ids = Vec::new();
+        for hit in found["hits"].as_array().context("the search has no hits")? {
+            if hit["good"] == true {
+                ids.push(hit["id"].as_str().context("a hit has no id")?.into());
+            }
+        }
+        Ok(ids)
+    }
+
+    fn run(&self, arguments: &[&str]) -> Result<Value> {
+        let ran = Command::new(env!("CARGO_BIN_EXE_gatework"))
+            .args(["--json", "memory"])
+            .args(arguments)
+            .current_dir(self.folder)
+            .env("GATEWORK_MEMORY", self.folder)
+            .env("GATEWORK_MODEL", self.model)
+            .output()?;
+        ensure!(
+            ran.status.success(),
+            "{}",
+            String::from_utf8_lossy(&ran.stderr)
+        );
+        Ok(serde_json::from_slice(&ran.stdout)?)
+    }
 }

@@ -1,46 +1,121 @@
 //! `approve`, `reject`, `retry` and `cancel`.
 
+use crate::harness::scenarios::commit_collision;
 use crate::harness::*;
 
-#[test]
-fn an_approval_is_of_one_change_and_follows_it_onto_new_inputs() {
+/// Commits a node that needs approval, and whose every attempt makes another change.
+fn project() -> Repo {
     let repo = Repo::new();
-    repo.one_node(
+    repo.commit_one_node(
         "echo $GATEWORK_ATTEMPT > a",
         "test -s a",
         "approval: true\n    attempts: 1",
     );
-    let first = repo.run(4)["nodes"]["a"]["pending"].clone();
+    repo
+}
+
+/// Runs `project`, and approves its first change.
+fn approved() -> Repo {
+    let repo = project();
+    repo.run(4);
+    repo.cli("approve p a", 0);
+    repo.cli("wait p", 0);
+    repo
+}
+
+/// Runs two nodes, `a` and `b`, that each fail their one attempt and would pass a second.
+fn two_rejected_nodes() -> Repo {
+    let repo = Repo::new();
+    let node = |name: &str| {
+        let keys = format!("owns: {name}, attempts: 1, contract: {{checks: grep -qx 2 {name}}}");
+        scripted_node(name, &format!("echo $GATEWORK_ATTEMPT > {name}"), &keys)
+    };
+    repo.commit_pipeline(&format!("nodes:\n{}{}", node("a"), node("b")));
+    repo.run(1);
+    repo
+}
+
+/// Starts a goal whose agent ignores SIGTERM and leaves a process behind.
+fn stubborn_agent_at_work() -> Repo {
+    let repo = Repo::new();
+    repo.commit_one_node(
+        &format!("trap '' TERM; {LEAVE_A_PROCESS} {HOLD}; touch a"),
+        "true",
+        "attempts: 1",
+    );
+    repo.submit_until_held();
+    repo
+}
+
+#[test]
+fn work_that_waits_for_approval_cannot_land() {
+    let repo = project();
+    repo.run(4);
     repo.cli("land p", 1);
+}
+
+#[test]
+fn the_reason_for_a_rejection_reaches_the_agent() {
+    let repo = project();
+    repo.run(4);
     repo.cli("reject p a --reason bigger-please", 0);
     repo.cli("wait p", 4);
-    has(&repo.brief("a", 2), &["bigger-please"]);
+    assert_contains(&repo.brief("a", 2), &["bigger-please"]);
+}
+
+#[test]
+fn an_approval_of_an_earlier_change_is_refused() {
+    let repo = project();
+    let first = repo.run(4)["nodes"]["a"]["pending"].clone();
+    repo.cli("reject p a --reason bigger-please", 0);
+    repo.cli("wait p", 4);
     assert_eq!(
         repo.http(
             "POST /v1/goals/p/approve",
             &format!(r#"{{"node": "a", "pending": {first}}}"#)
         )
-        .0,
+        .status,
         409
     );
+}
+
+#[test]
+fn a_pending_approval_outlasts_the_daemon() {
+    let repo = project();
+    repo.run(4);
+    repo.cli("reject p a --reason bigger-please", 0);
+    repo.cli("wait p", 4);
     repo.kill_daemon();
     repo.cli("approve p a", 0);
     repo.cli("wait p", 0);
-    repo.cli("approve p a", 1);
+}
 
+#[test]
+fn accepted_work_cannot_be_approved_again() {
+    approved().cli("approve p a", 1);
+}
+
+#[test]
+fn an_approval_follows_its_change_onto_new_inputs() {
+    let repo = approved();
     repo.commit("echo more >> README.md");
     repo.run(0);
+}
+
+#[test]
+fn another_change_needs_another_approval() {
+    let repo = approved();
     repo.sh("echo 'objective: More.' >> p.yaml");
     repo.run(4);
-    has(&repo.cli("diff p a", 0).out, &["+3"]);
+    assert_contains(&repo.cli("diff p a", 0).out, &["+2"]);
 }
 
 #[test]
 fn no_decision_stands_in_for_a_gate() {
     let repo = Repo::new();
-    repo.one_node("touch a", "false", "approval: true\n    attempts: 1");
+    repo.commit_one_node("touch a", "false", "approval: true\n    attempts: 1");
     repo.run(1);
-    has(
+    assert_contains(
         &repo.cli("approve p a", 1).err,
         &["a is rejected, not waiting for approval"],
     );
@@ -58,71 +133,84 @@ fn a_fix_needs_its_nodes_approval_too() {
     repo.run(4);
     repo.cli("approve p culprit", 0);
     repo.cli("wait p", 4);
-    has(&repo.cli("diff p culprit", 0).out, &["+peace 2"]);
+    assert_contains(&repo.cli("diff p culprit", 0).out, &["+peace 2"]);
     repo.cli("reject p culprit --reason not-like-that", 0);
     repo.cli("wait p", 4);
-    has(
+    assert_contains(
         &repo.brief("culprit", 3),
         &["not-like-that", "The assembly failed"],
     );
     repo.cli("approve p culprit", 0);
     repo.cli("wait p", 0);
-    assert_eq!(repo.result("culprit"), "peace 3");
+    assert_eq!(repo.goal_file("culprit"), "peace 3");
 }
 
 #[test]
 fn retry_gives_fresh_attempts_to_the_named_node_only() {
-    let repo = Repo::new();
-    let node = |name| {
-        format!(
-            "  {name}:\n    script: echo $GATEWORK_ATTEMPT > {name}\n    owns: {name}\n    attempts: 1\n    contract: {{checks: grep -qx 2 {name}}}\n"
-        )
-    };
-    repo.pipeline(&format!("nodes:\n{}{}", node("a"), node("b")));
-    repo.run(1);
+    let repo = two_rejected_nodes();
     repo.cli("retry p a", 0);
     assert_eq!(
-        states(&repo.json("wait p", 1)),
+        states_of(&repo.json("wait p", 1)),
         "rejected: a accepted, b rejected"
     );
-    repo.cli("retry p a", 1);
-    repo.cli("retry p", 0);
-    repo.cli("wait p", 0);
-    assert_eq!(repo.calls(), "a a b b");
 }
 
 #[test]
-fn cancel_ends_everything_uses_no_attempt_and_can_be_carried_on_from() {
-    let repo = Repo::new();
-    repo.one_node(
-        &format!("trap '' TERM; {LINGER} {HOLD}; touch a"),
-        "true",
-        "attempts: 1",
+fn retry_refuses_an_accepted_node() {
+    let repo = two_rejected_nodes();
+    repo.cli("retry p a", 0);
+    repo.cli("wait p", 1);
+    repo.cli("retry p a", 1);
+}
+
+#[test]
+fn retry_of_a_goal_calls_only_its_rejected_nodes() {
+    let repo = two_rejected_nodes();
+    repo.cli("retry p a", 0);
+    repo.cli("wait p", 1);
+    repo.cli("retry p", 0);
+    repo.cli("wait p", 0);
+    assert_eq!(repo.take_calls(), "a a b b");
+}
+
+#[test]
+fn cancel_ends_every_process_of_the_goal() {
+    let repo = stubborn_agent_at_work();
+    assert_eq!(
+        states_of(&repo.json("cancel p", 0)),
+        "cancelled: a cancelled"
     );
-    repo.cli("submit p.yaml", 0);
-    repo.until_held();
-    assert_eq!(states(&repo.json("cancel p", 0)), "cancelled: a cancelled");
     repo.assert_clean();
     repo.cli("wait p", 1);
+}
+
+#[test]
+fn cancel_uses_no_attempt() {
+    let repo = Repo::new();
+    repo.commit_one_node(&format!("{HOLD}; touch a"), "true", "attempts: 1");
+    repo.submit_until_held();
+    repo.cli("cancel p", 0);
     repo.release();
     assert_eq!(repo.run(0)["nodes"]["a"]["attempts"], 1);
-    repo.cli("cancel p", 1);
+}
+
+#[test]
+fn a_goal_that_has_ended_cannot_be_cancelled() {
+    Repo::with_accepted_goal().cli("cancel p", 1);
 }
 
 #[test]
 fn the_change_that_a_person_rejected_is_not_accepted_again() {
     let repo = Repo::new();
-    repo.one_node("echo $((GATEWORK_ATTEMPT / 4)) > a", "true", "attempts: 2");
+    repo.commit_one_node("echo $((GATEWORK_ATTEMPT / 4)) > a", "true", "attempts: 2");
     repo.run(0);
     repo.cli("reject p a --reason No", 0);
     let goal = repo.json("wait p", 1);
     assert_eq!(
-        (&goal["reason"], &goal["tally"]["calls"]),
-        (
-            &"a: the change is still the one that a person rejected".into(),
-            &2.into()
-        )
+        goal["reason"],
+        "a: the change is still the one that a person rejected"
     );
+    assert_eq!(goal["tally"]["calls"], 2);
     repo.run(0);
-    assert_eq!(repo.result("a"), "1");
+    assert_eq!(repo.goal_file("a"), "1");
 }

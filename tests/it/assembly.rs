@@ -1,85 +1,23 @@
 //! Parts that pass alone and fail together.
 
+use crate::harness::scenarios::commit_collision;
 use crate::harness::*;
 
-/// `culprit` writes a file that breaks `victim`'s contract. Its repair runs `repair`.
-pub fn collision(repo: &Repo, repair: &str, more: &str) {
-    let bystander = |name| {
-        format!(
-            "  {name}:\n    script: touch {name}\n    owns: {name}\n    contract: {{checks: test -f {name}}}\n"
-        )
-    };
-    repo.pipeline(&format!(
-        "nodes:
-  victim:
-    script: touch victim
-    owns: victim
-    contract: {{checks: [{{name: peace, run: '! grep -s war culprit'}}, 'true']}}
-{}  culprit:
-    script: if [ -f victim ]; then {repair}; else echo war $GATEWORK_ATTEMPT > culprit; fi
-    owns: culprit
-    contract: {{checks: test -s culprit}}
-    {more}
-{}",
-        bystander("early"),
-        bystander("late"),
-    ));
-}
-
-#[test]
-fn bisection_finds_the_culprit_and_its_tries_become_one_fix_after_all_else() {
+/// Runs a collision that the culprit fixes at its second try.
+fn fixed_collision() -> Repo {
     let repo = Repo::new();
-    collision(
+    commit_collision(
         &repo,
         "if grep -q truce culprit; then echo peace > culprit; else echo truce >> culprit; fi",
         "",
     );
     repo.run(0);
-    assert_eq!(repo.calls(), "culprit culprit culprit early late victim");
-    has(
-        &repo.brief("culprit", 2),
-        &["The assembly failed", "victim's check `peace`", "war"],
-    );
-    assert_eq!(
-        repo.sh("git log --reverse --format=%s main..gatework/p | cut -d: -f1 | xargs"),
-        "victim early culprit late culprit"
-    );
-    assert_eq!(repo.result("culprit"), "peace");
-
-    repo.commit("echo more >> README.md");
-    repo.run(0);
-    assert_eq!(
-        (repo.calls(), repo.result("culprit")),
-        ("".into(), "peace".into())
-    );
-    repo.cli("reproduce p", 0);
-
-    repo.cli("reject p culprit --reason Again.", 0);
-    repo.cli("wait p", 0);
-    assert!(
-        repo.calls().starts_with("culprit culprit"),
-        "a node that is redone loses its fix"
-    );
+    repo
 }
 
-#[test]
-fn a_culprit_that_cannot_mend_it_is_rejected_and_there_is_no_branch() {
-    let repo = Repo::new();
-    collision(&repo, "touch victim.patch", "attempts: 2");
-    let goal = repo.run(1);
-    assert_eq!(
-        states(&goal),
-        "rejected: culprit rejected, early accepted, late accepted, victim accepted"
-    );
-    has(
-        &repo.cli("report p", 0).out,
-        &["victim.patch (not owned)", "The assembly failed", "│ war"],
-    );
-    assert_eq!(repo.sh("git branch --list 'gatework/*'"), "");
-}
-
-#[test]
-fn the_assemblys_own_check_goes_by_blame_then_bisection_and_else_to_nobody() {
+/// Commits the nodes `a` and `b`, which write the number of their attempt, under an assembly that
+/// has this check.
+fn project_with_assembly_check(check: &str) -> Repo {
     let repo = Repo::new();
     let nodes = "nodes:
   a:
@@ -91,23 +29,100 @@ fn the_assemblys_own_check_goes_by_blame_then_bisection_and_else_to_nobody() {
     owns: b
     contract: {checks: 'true'}
 ";
-    for (id, check, code, calls) in [
-        ("blamed", "{run: grep -qx 2 src/a.py, blame: a}", 0, "a a b"),
-        ("bisected", "'! grep -sx 1 b'", 0, "a b b"),
-        (
-            "nobody",
-            "'echo File \"$PWD/src/a.py\", line 1; false'",
-            1,
-            "a b",
-        ),
-    ] {
-        repo.pipeline(&format!(
-            "{nodes}assembly: {{contract: {{checks: [{check}]}}}}"
-        ));
-        repo.cli(&format!("run p.yaml --id {id}"), code);
-        assert_eq!(repo.calls(), calls, "{id}");
-    }
-    let owners = &repo.json("report nobody", 0)["assembly"]["owners"];
+    repo.commit_pipeline(&format!(
+        "{nodes}assembly: {{contract: {{checks: [{check}]}}}}"
+    ));
+    repo
+}
+
+/// Commits to the branch of the goal `p` in another work tree. Returns that commit.
+fn commit_on_the_goals_branch(repo: &Repo) -> String {
+    repo.sh(
+        "git worktree add -q ../other gatework/p; cd ../other; touch mine; git add mine; \
+         git commit -qm Mine",
+    );
+    repo.sh("git rev-parse gatework/p")
+}
+
+#[test]
+fn bisection_sends_the_failure_to_the_culprit() {
+    let repo = fixed_collision();
+    assert_eq!(
+        repo.take_calls(),
+        "culprit culprit culprit early late victim"
+    );
+    assert_contains(
+        &repo.brief("culprit", 2),
+        &["The assembly failed", "victim's check `peace`", "war"],
+    );
+}
+
+#[test]
+fn the_tries_of_a_fix_become_one_commit_after_all_else() {
+    let repo = fixed_collision();
+    assert_eq!(
+        repo.sh("git log --reverse --format=%s main..gatework/p | cut -d: -f1 | xargs"),
+        "victim early culprit late culprit"
+    );
+    assert_eq!(repo.goal_file("culprit"), "peace");
+}
+
+#[test]
+fn a_fix_is_kept_on_a_new_base() {
+    let repo = fixed_collision();
+    repo.take_calls();
+    repo.commit("echo more >> README.md");
+    repo.run(0);
+    assert_eq!(repo.take_calls(), "");
+    assert_eq!(repo.goal_file("culprit"), "peace");
+    repo.cli("reproduce p", 0);
+}
+
+#[test]
+fn a_node_that_is_redone_loses_its_fix() {
+    let repo = fixed_collision();
+    repo.take_calls();
+    repo.cli("reject p culprit --reason Again.", 0);
+    repo.cli("wait p", 0);
+    assert!(repo.take_calls().starts_with("culprit culprit"));
+}
+
+#[test]
+fn a_culprit_that_cannot_fix_the_assembly_is_rejected() {
+    let repo = Repo::new();
+    commit_collision(&repo, "touch victim.patch", "attempts: 2");
+    let goal = repo.run(1);
+    assert_eq!(
+        states_of(&goal),
+        "rejected: culprit rejected, early accepted, late accepted, victim accepted"
+    );
+    assert_contains(
+        &repo.cli("report p", 0).out,
+        &["victim.patch (not owned)", "The assembly failed", "│ war"],
+    );
+    assert_eq!(repo.sh("git branch --list 'gatework/*'"), "");
+}
+
+#[test]
+fn a_failed_assembly_check_goes_to_the_node_that_it_blames() {
+    let repo = project_with_assembly_check("{run: grep -qx 2 src/a.py, blame: a}");
+    repo.run(0);
+    assert_eq!(repo.take_calls(), "a a b");
+}
+
+#[test]
+fn a_failed_assembly_check_with_no_blame_is_bisected() {
+    let repo = project_with_assembly_check("'! grep -sx 1 b'");
+    repo.run(0);
+    assert_eq!(repo.take_calls(), "a b b");
+}
+
+#[test]
+fn a_failure_with_no_culprit_only_names_the_owners_of_the_paths_in_its_output() {
+    let repo = project_with_assembly_check("'echo File \"$PWD/src/a.py\", line 1; false'");
+    repo.run(1);
+    assert_eq!(repo.take_calls(), "a b");
+    let owners = &repo.json("report p", 0)["assembly"]["owners"];
     assert_eq!(
         *owners,
         serde_json::json!([{"path": "src/a.py", "nodes": ["a"]}])
@@ -117,7 +132,7 @@ fn the_assemblys_own_check_goes_by_blame_then_bisection_and_else_to_nobody() {
 #[test]
 fn one_nodes_file_never_replaces_anothers_folder() {
     let repo = Repo::new();
-    repo.pipeline(
+    repo.commit_pipeline(
         "
         nodes:
           folder:
@@ -130,21 +145,25 @@ fn one_nodes_file_never_replaces_anothers_folder() {
             contract: {checks: 'true'}
         ",
     );
-    has(
+    assert_contains(
         &repo.run(1)["reason"],
         &["a file and a folder of the same name, at x"],
     );
 }
 
 #[test]
-fn the_goals_branch_is_not_moved_under_a_person_and_their_commits_on_it_are_kept() {
-    let repo = Repo::new();
-    repo.one_node("touch a", "true", "");
-    repo.run(0);
-    repo.sh("git worktree add -q ../other gatework/p; cd ../other; touch mine; git add mine; git commit -qm Mine");
-    let theirs = repo.sh("git rev-parse gatework/p");
-    has(&repo.run(3)["reason"], &["gatework/p is checked out"]);
+fn the_goals_branch_is_not_moved_while_it_is_checked_out() {
+    let repo = Repo::with_accepted_goal();
+    let theirs = commit_on_the_goals_branch(&repo);
+    assert_contains(&repo.run(3)["reason"], &["gatework/p is checked out"]);
     assert_eq!(repo.sh("git rev-parse gatework/p"), theirs);
+}
+
+#[test]
+fn a_persons_commit_on_the_goals_branch_is_saved() {
+    let repo = Repo::with_accepted_goal();
+    let theirs = commit_on_the_goals_branch(&repo);
+    repo.run(3);
     repo.sh("git worktree remove ../other");
     assert_eq!(repo.run(0)["commit"], repo.sh("git rev-parse gatework/p"));
     assert_eq!(

@@ -1,161 +1,67 @@
-//! Decisions, messages, questions and roles on the board.
+//! Questions, messages, drafts and trial gates on the board, and what an agent's token allows.
 
 use serde_json::{Value, json};
 
 use crate::harness::*;
 
-fn deciding(repo: &Repo, architect: &str, more: Value) {
-    let agents = json!({"architect": architect, "builder": "gatework board decision style > b", "apart": "touch c"});
-    let nodes = json!({
-        "a": with(making("a", "architect"), with(json!({"decides": "style"}), more)),
-        "b": with(making("b", "builder"), json!({"needs": "a"})),
-        "c": making("c", "apart"),
-    });
-    repo.cast(agents, json!({"nodes": nodes}));
-}
-
-#[test]
-fn a_changed_decision_makes_its_readers_stale_and_one_changed_back_costs_nothing() {
+/// Commits an agent that does half of its work, sends a message and asks a question. Called again,
+/// it does the rest.
+fn project_with_a_question() -> Repo {
     let repo = Repo::new();
-    deciding(
-        &repo,
-        "gatework board decide style rest --why simple; touch a",
-        json!({}),
-    );
-    repo.run(0);
-    has(
-        &repo.brief("builder", 1),
-        &["`style` is decided, by a", "rest", "simple"],
-    );
-    repo.calls();
-    has(
-        &repo.cli("board decide style grpc", 0).out,
-        &["a chose otherwise", "gatework reject"],
-    );
-    assert_eq!(repo.status("p"), "stale: a accepted, b stale, c accepted");
-    has(
-        &repo.cli("why p b", 0).out,
-        &["the decision `style` changed", "was: rest", "now: grpc"],
-    );
-    assert_eq!(
-        repo.json("plan p.yaml", 0)["nodes"]["b"]["would_run"],
-        "agent"
-    );
-    repo.cli("land p --refresh", 1);
-    repo.run(0);
-    assert_eq!(
-        (repo.result("b"), repo.calls()),
-        ("grpc".into(), "builder".into())
-    );
-    has(
-        &repo.brief("builder", 2),
-        &["Bring your earlier work up to date", "by a person"],
-    );
-    repo.cli("board decide style rest --goal p", 0);
-    repo.run(0);
-    assert_eq!((repo.result("b"), repo.calls()), ("rest".into(), "".into()));
-    has(
-        &repo.cli("report p", 0).out,
-        &["Decisions", "style is rest, by a person"],
-    );
-    has(
-        &repo.cli("board log", 0).out,
-        &[
-            "a (attempt 1) decides style: rest",
-            "b (attempt 2) reads decision style v2",
-        ],
-    );
-}
-
-#[test]
-fn a_decision_binds_only_with_its_accepted_work_and_never_over_a_persons() {
-    let repo = Repo::new();
-    deciding(
-        &repo,
-        "gatework board decide style v$GATEWORK_ATTEMPT; touch a",
-        json!({"approval": true}),
-    );
-    repo.run(4);
-    repo.cli("board decision style", 1);
-    has(&repo.cli("report p a", 0).out, &["style is v1"]);
-    repo.cli("approve p a", 0);
-    repo.cli("wait p", 0);
-    assert_eq!(repo.cli("board decision style", 0).out, "v1\n");
-    repo.cli("board decide style mine", 0);
-    repo.cli("reject p a --reason Again", 0);
-    repo.cli("wait p", 4);
-    repo.cli("approve p a", 0);
-    repo.cli("wait p", 0);
-    assert_eq!(repo.result("b"), "mine");
-}
-
-#[test]
-fn a_decision_in_mid_run_sends_its_readers_back_at_no_cost_in_attempts() {
-    let repo = Repo::new();
-    let reader = format!("gatework board decision style > b || echo guess > b; {HOLD}");
-    let agents = json!({"reader": reader, "late": "until [ -e $S/bind ]; do sleep 0.02; done; gatework board decide size 9; touch a", "early": "gatework board decision size > c || :"});
-    let nodes = json!({"a": with(making("a", "late"), json!({"decides": "size"})), "b": with(making("b", "reader"), json!({"attempts": 1})), "c": making("c", "early")});
-    repo.cast(agents, json!({"nodes": nodes}));
-    repo.cli("submit p.yaml", 0);
-    repo.until_held();
-    until("the early reader", || {
-        repo.status("p").contains("c accepted")
-    });
-    repo.cli("board decide style rest", 0);
-    repo.sh("touch $S/go $S/bind");
-    repo.cli("wait p", 0);
-    assert_eq!(
-        [repo.result("b"), repo.result("c"), repo.calls()],
-        ["rest", "9", "early early late reader reader"]
-    );
-}
-
-#[test]
-fn decisions_that_keep_undoing_each_other_come_to_an_end() {
-    let repo = Repo::new();
-    let contrary = |own: &str, other: &str| {
-        format!(
-            "gatework board decision {other}; gatework board decide {own} $GATEWORK_ATTEMPT; touch {own}"
-        )
-    };
-    let nodes = Value::from_iter(
-        ["a", "b"].map(|name| (name, with(making(name, name), json!({"decides": name})))),
-    );
-    repo.cast(
-        json!({"a": contrary("a", "b"), "b": contrary("b", "a")}),
-        json!({"nodes": nodes}),
-    );
-    let reason = repo.run(3)["reason"].to_string();
-    has(&reason, &["keep undoing each other"]);
-    assert!(
-        reason.contains("settle `a`") || reason.contains("settle `b`"),
-        "{reason}"
-    );
-}
-
-#[test]
-fn a_watched_goal_runs_again_for_a_decision() {
-    let repo = Repo::new();
-    deciding(
-        &repo,
-        "gatework board decide style rest; touch a",
-        json!({}),
-    );
-    repo.cli("run p.yaml --watch", 0);
-    repo.cli("board decide style grpc", 0);
-    until("the new result", || repo.result("b") == "grpc");
-}
-
-#[test]
-fn a_question_pauses_the_node_with_its_work_and_its_attempt_until_the_answer() {
-    let repo = Repo::new();
-    let asker = "if [ -e a ]; then echo whole >> a; else echo half > a; gatework board send person Hello; gatework board ask 'Which colour?'; exit 1; fi";
-    repo.cast(
+    let asker = "if [ -e a ]; then echo whole >> a; else echo half > a; \
+        gatework board send person Hello; gatework board ask 'Which colour?'; exit 1; fi";
+    repo.commit_with_agents(
         json!({"asker": asker}),
-        json!({"nodes": {"a": with(making("a", "asker"), json!({"attempts": 1}))}}),
+        json!({"nodes": {"a": with_keys(node_making("a", "asker"), json!({"attempts": 1}))}}),
     );
+    repo
+}
+
+/// Runs `project_with_a_question` until it pauses.
+fn paused_by_a_question() -> Repo {
+    let repo = project_with_a_question();
+    repo.run(4);
+    repo
+}
+
+/// Starts a goal with a hidden check. Its agent runs `script`, and is then held.
+fn held_after(script: &str) -> Repo {
+    let mut repo = Repo::new();
+    repo.set_env("TOKEN", "hunter2-hunter2");
+    let script = format!("{script}; {HOLD}");
+    let contract = json!({
+        "checks": ["ls a", {"name": "holdout", "run": "ls a # secret-answer", "hidden": true}],
+    });
+    repo.commit_with_agents(
+        json!({"maker": {"run": script, "pass_env": "TOKEN"}}),
+        json!({
+            "nodes": {"a": with_keys(node_making("a", "maker"), json!({"contract": contract}))},
+        }),
+    );
+    repo.submit_until_held();
+    repo
+}
+
+/// Runs an agent that tries the gate with no file, with a stray file, and with good work. It then
+/// hands in work that a hidden check fails. Returns the goal.
+fn run_with_trial_gates(repo: &Repo) -> Value {
+    let script = "try() { gatework try-gate; echo exit $?; }; \
+        { try; touch a stray; try; rm stray; try; } > $S/tried; rm a; echo bad > a";
+    let contract =
+        json!({"checks": ["ls a", {"run": "echo secret-answer; ! grep bad a", "hidden": true}]});
+    repo.commit_with_agents(json!({"maker": script}), json!({
+        "nodes": {
+            "a": with_keys(node_making("a", "maker"), json!({"contract": contract, "attempts": 1})),
+        },
+    }));
+    repo.run(1)
+}
+
+#[test]
+fn a_question_pauses_the_goal() {
+    let repo = project_with_a_question();
     let ran = repo.cli("run p.yaml", 4);
-    has(
+    assert_contains(
         &ran.out,
         &[
             "asks: Which colour?",
@@ -163,7 +69,12 @@ fn a_question_pauses_the_node_with_its_work_and_its_attempt_until_the_answer() {
             "1 message for you",
         ],
     );
-    has(&ran.err, &["a says: Hello"]);
+    assert_contains(&ran.err, &["a says: Hello"]);
+}
+
+#[test]
+fn only_an_answer_ends_the_pause_of_a_question() {
+    let repo = paused_by_a_question();
     repo.kill_daemon();
     for (command, code) in [
         ("approve p a", 1),
@@ -174,136 +85,165 @@ fn a_question_pauses_the_node_with_its_work_and_its_attempt_until_the_answer() {
     ] {
         repo.cli(command, code);
     }
-    has(
+    assert_contains(
         &repo.cli("board show", 0).out,
         &["a asks:", "Which colour?"],
     );
-    has(&repo.cli("board inbox", 0).out, &["Hello"]);
-    assert_eq!(repo.cli("board inbox", 0).out, "");
     repo.cli("board answer a Teal", 0);
     assert_eq!(repo.json("wait p", 0)["nodes"]["a"]["attempts"], 1);
-    assert_eq!(
-        (repo.result("a"), repo.calls()),
-        ("half\nwhole".into(), "asker asker".into())
-    );
-    has(&repo.brief("asker", 1), &["Which colour?", "Teal", "Psst"]);
+    assert_eq!(repo.goal_file("a"), "half\nwhole");
+    assert_eq!(repo.take_calls(), "asker asker");
+}
+
+#[test]
+fn an_agent_that_asked_gets_all_that_was_said_meanwhile() {
+    let repo = paused_by_a_question();
+    repo.cli("board send a Psst", 0);
+    repo.kill_daemon();
+    repo.cli("board answer a Teal", 0);
+    repo.cli("wait p", 0);
+    assert_contains(&repo.brief("asker", 1), &["Which colour?", "Teal", "Psst"]);
+}
+
+#[test]
+fn a_question_is_answered_only_once() {
+    let repo = paused_by_a_question();
+    repo.cli("board answer a Teal", 0);
+    repo.cli("wait p", 0);
     repo.cli("board answer a Again", 1);
+}
+
+#[test]
+fn the_inbox_gives_each_message_once() {
+    let repo = paused_by_a_question();
+    repo.kill_daemon();
+    assert_contains(&repo.cli("board inbox", 0).out, &["Hello"]);
+    assert_eq!(repo.cli("board inbox", 0).out, "");
 }
 
 #[test]
 fn an_answer_that_comes_before_the_agent_exits_is_not_lost() {
     let repo = Repo::new();
     let asker = format!(
-        "grep -q Teal $GATEWORK_BRIEF && echo Teal > a && exit; touch a; gatework board ask Colour?; {HOLD}"
+        "grep -q Teal $GATEWORK_BRIEF && echo Teal > a && exit; touch a; \
+         gatework board ask Colour?; {HOLD}"
     );
-    repo.cast(
+    repo.commit_with_agents(
         json!({"asker": asker}),
-        json!({"nodes": {"a": making("a", "asker")}}),
+        json!({"nodes": {"a": node_making("a", "asker")}}),
     );
-    repo.cli("submit p.yaml", 0);
-    repo.until_held();
+    repo.submit_until_held();
     repo.cli("board answer a Teal", 0);
     repo.release();
     repo.cli("wait p", 0);
-    assert_eq!(repo.result("a"), "Teal");
+    assert_eq!(repo.goal_file("a"), "Teal");
 }
 
 #[test]
 fn of_agents_racing_for_one_version_of_a_draft_exactly_one_wins() {
     let repo = Repo::new();
-    let racer = "echo $GATEWORK_NODE | gatework board draft put notes --if-version 0; echo $? > $GATEWORK_NODE";
-    let nodes = Value::from_iter(["a", "b", "c", "d"].map(|name| (name, making(name, "racer"))));
-    repo.cast(json!({"racer": racer}), json!({"nodes": nodes}));
+    let racer = "echo $GATEWORK_NODE | gatework board draft put notes --if-version 0; \
+        echo $? > $GATEWORK_NODE";
+    let nodes =
+        Value::from_iter(["a", "b", "c", "d"].map(|name| (name, node_making(name, "racer"))));
+    repo.commit_with_agents(json!({"racer": racer}), json!({"nodes": nodes}));
     repo.run(0);
     let winner = repo.cli("board draft get notes", 0).out;
-    assert_eq!(
-        ["a", "b", "c", "d"].map(|name| repo.result(name)),
-        ["a\n", "b\n", "c\n", "d\n"].map(|name| if name == winner { "0" } else { "1" })
-    );
-    repo.sh(r"printf '\357\273\277one\r\ntwo' | $GATEWORK board draft put notes; $GATEWORK board draft comment notes -Hm; $GATEWORK board draft promote notes");
+    for name in ["a", "b", "c", "d"] {
+        let exit_code = if winner == format!("{name}\n") {
+            "0"
+        } else {
+            "1"
+        };
+        assert_eq!(repo.goal_file(name), exit_code, "{name}");
+    }
+}
+
+#[test]
+fn a_draft_keeps_its_text_as_written_but_for_a_byte_order_mark() {
+    let repo = Repo::with_accepted_goal();
+    repo.sh(r"printf '\357\273\277one\r\ntwo' | $GATEWORK board draft put notes");
+    assert_eq!(repo.cli("board draft get notes", 0).out, "one\r\ntwo");
+}
+
+#[test]
+fn a_draft_is_shown_with_its_history() {
+    let repo = Repo::with_accepted_goal();
+    repo.sh("for text in one two; do echo $text | $GATEWORK board draft put notes; done");
+    repo.cli("board draft comment notes -Hm", 0);
+    repo.cli("board draft promote notes", 0);
     let got = repo.cli("board draft get notes", 0);
-    assert_eq!(got.out, "one\r\ntwo");
-    has(&got.err, &["Version 2 of 2, final", "-Hm"]);
-    has(
+    assert_contains(&got.err, &["Version 2 of 2, final", "-Hm"]);
+}
+
+#[test]
+fn a_draft_has_a_limit_on_its_size() {
+    let repo = Repo::with_accepted_goal();
+    assert_contains(
         &repo.sh("yes | $GATEWORK board draft put big 2>&1 || :"),
         &["limit of 1024 KiB"],
     );
 }
 
 #[test]
-fn a_token_is_good_for_its_own_goal_and_attempt_and_shows_nothing_hidden() {
-    let mut repo = Repo::new();
-    repo.set("TOKEN", "hunter2-hunter2");
-    let script = format!(
-        "gatework board show --json > $S/shown; gatework board send person $TOKEN; gatework board show --goal other; echo $? > a
-         echo $GATEWORK_SOCKET $GATEWORK_TOKEN > $S/pass; {HOLD}"
-    );
-    let contract = json!({"checks": ["ls a", {"name": "holdout", "run": "ls a # secret-answer", "hidden": true}]});
-    repo.cast(
-        json!({"maker": {"run": script, "pass_env": "TOKEN"}}),
-        json!({"nodes": {"a": with(making("a", "maker"), json!({"contract": contract}))}}),
-    );
-    repo.cli("submit p.yaml", 0);
-    repo.until_held();
+fn the_board_shows_an_agent_no_hidden_check() {
+    let repo = held_after("gatework board show --json > $S/shown");
     let shown = repo.sh("cat $S/shown");
     assert!(
         shown.contains("ls a") && !shown.contains("holdout") && !shown.contains("secret-answer"),
         "{shown}"
     );
+}
+
+#[test]
+fn the_board_shows_how_long_a_running_task_has_left() {
+    let repo = held_after("true");
     assert!(repo.json("board show", 0)["tasks"][0]["millis_left"].as_u64() > Some(0));
-    let request = "import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]); \
-        s.send(f\"{sys.argv[3]} HTTP/1.0\\r\\nAuthorization: Bearer {sys.argv[2]}\\r\\n\\r\\n\".encode()); print(s.recv(12)[9:].decode())";
-    let status = |line: &str| {
-        repo.sh(&format!(
-            "/usr/bin/python3 -c '{request}' $(cat $S/pass) '{line}'"
-        ))
-    };
-    let routes = [
-        "GET /v1/board",
-        "POST /v1/goals",
-        "POST /v1/goals/p/approve",
-        "POST /v1/goals/p/land",
-        "GET /v1/goals/p/report",
-        "GET /v1/goals/p/board",
-    ];
-    assert_eq!(
-        routes.map(status),
-        ["200", "403", "403", "403", "403", "403"]
-    );
-    repo.release();
-    repo.cli("wait p", 0);
-    assert_eq!(
-        (status("GET /v1/board"), repo.result("a")),
-        ("403".into(), "1".into())
-    );
-    has(&repo.cli("board inbox", 0).out, &["$TOKEN"]);
 }
 
 #[test]
-fn an_agent_that_lost_its_board_with_the_daemon_is_called_again_for_free_and_misses_no_message() {
-    let repo = Repo::new();
-    let agents = json!({"first": "gatework board send b Mind-the-gap; touch a", "second": format!("{HOLD}; gatework board show > b")});
-    repo.cast(agents, json!({"nodes": {"a": making("a", "first"), "b": with(making("b", "second"), json!({"needs": "a", "attempts": 1}))}}));
-    repo.cli("submit p.yaml", 0);
-    repo.until_held();
-    repo.kill_daemon();
+fn an_agent_cannot_see_the_board_of_another_goal() {
+    let repo = held_after("gatework board show --goal other; echo $? > a");
     repo.release();
-    until("the agent to end", || repo.survivors().is_empty());
     repo.cli("wait p", 0);
-    assert_eq!(repo.calls(), "first second second");
-    has(&repo.brief("second", 1), &["Mind-the-gap"]);
+    assert_eq!(repo.goal_file("a"), "1");
 }
 
 #[test]
-fn trying_the_gate_runs_the_visible_checks_and_accepts_nothing() {
+fn a_secret_in_a_message_is_masked() {
+    let repo = held_after("gatework board send person $TOKEN");
+    assert_contains(&repo.cli("board inbox", 0).out, &["$TOKEN"]);
+}
+
+#[test]
+fn an_agent_that_lost_its_board_with_the_daemon_starts_over_for_free() {
     let repo = Repo::new();
-    let script = "try() { gatework try-gate; echo exit $?; }; { try; touch a stray; try; rm stray; try; } > $S/tried; rm a; echo bad > a";
-    let contract =
-        json!({"checks": ["ls a", {"run": "echo secret-answer; ! grep bad a", "hidden": true}]});
-    repo.cast(json!({"maker": script}), json!({"nodes": {"a": with(making("a", "maker"), json!({"contract": contract, "attempts": 1}))}}));
-    assert_eq!(repo.run(1)["tally"]["gates"], 1);
+    let agents = json!({
+        "first": "gatework board send b Mind-the-gap; touch a",
+        "second": format!("{HOLD}; gatework board show > b"),
+    });
+    repo.commit_with_agents(
+        agents,
+        json!({
+            "nodes": {
+                "a": node_making("a", "first"),
+                "b": with_keys(node_making("b", "second"), json!({"needs": "a", "attempts": 1})),
+            },
+        }),
+    );
+    repo.submit_until_held();
+    repo.finish_agent_without_daemon();
+    repo.cli("wait p", 0);
+    assert_eq!(repo.take_calls(), "first second second");
+    assert_contains(&repo.brief("second", 1), &["Mind-the-gap"]);
+}
+
+#[test]
+fn a_trial_gate_runs_only_the_visible_checks() {
+    let repo = Repo::new();
+    run_with_trial_gates(&repo);
     let tried = repo.sh("cat $S/tried");
-    has(&tried, &["No such file", "stray (not owned)", "✓ ls a"]);
+    assert_contains(&tried, &["No such file", "stray (not owned)", "✓ ls a"]);
     assert_eq!(
         repo.sh("grep ^exit $S/tried | xargs"),
         "exit 1 exit 1 exit 0"
@@ -313,31 +253,67 @@ fn trying_the_gate_runs_the_visible_checks_and_accepts_nothing() {
 }
 
 #[test]
-fn two_nodes_cannot_decide_one_key() {
+fn a_trial_gate_accepts_nothing() {
     let repo = Repo::new();
-    let nodes = Value::from_iter(["a", "b"].map(|name| {
-        (
-            name,
-            with(making(name, "maker"), json!({"decides": "style"})),
-        )
-    }));
-    repo.cast(json!({"maker": "true"}), json!({"nodes": nodes}));
-    has(
-        &repo.cli("validate p.yaml", 2).err,
-        &["only one node may decide `style`"],
-    );
+    assert_eq!(run_with_trial_gates(&repo)["tally"]["gates"], 1);
 }
 
 #[test]
-fn a_fix_of_the_assembly_tries_the_check_that_it_is_to_mend() {
+fn a_trial_gate_in_a_fix_of_the_assembly_runs_the_check_that_failed() {
     let repo = Repo::new();
     let script =
         format!("if [ -e a ]; then {BINARY} try-gate || echo good > a; else echo bad > a; fi");
     let assembly = json!({"contract": {"checks": [{"run": "grep -q good a", "blame": "a"}]}});
-    repo.cast(
+    repo.commit_with_agents(
         json!({"a": script}),
-        json!({"nodes": {"a": making("a", "a")}, "assembly": assembly}),
+        json!({"nodes": {"a": node_making("a", "a")}, "assembly": assembly}),
     );
     repo.run(0);
-    assert_eq!(repo.result("a"), "good");
+    assert_eq!(repo.goal_file("a"), "good");
+}
+
+mod slow {
+    use super::*;
+
+    /// Starts an agent that leaves the path of its socket, and its token, in `$S/pass`.
+    fn held_with_its_token() -> Repo {
+        held_after("touch a; echo $GATEWORK_SOCKET $GATEWORK_TOKEN > $S/pass")
+    }
+
+    /// Returns the status of a request with the agent's token, at the agent's socket.
+    fn status_with_token(repo: &Repo, line: &str) -> String {
+        let request = r#"
+import socket, sys
+path, token, line = sys.argv[1:]
+client = socket.socket(socket.AF_UNIX)
+client.connect(path)
+client.send(f"{line} HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n".encode())
+print(client.recv(12)[9:].decode())"#;
+        repo.sh(&format!(
+            "/usr/bin/python3 -c '{request}' $(cat $S/pass) '{line}'"
+        ))
+    }
+
+    #[test]
+    fn a_token_opens_only_the_agents_own_routes() {
+        let repo = held_with_its_token();
+        assert_eq!(status_with_token(&repo, "GET /v1/board"), "200");
+        for line in [
+            "POST /v1/goals",
+            "POST /v1/goals/p/approve",
+            "POST /v1/goals/p/land",
+            "GET /v1/goals/p/report",
+            "GET /v1/goals/p/board",
+        ] {
+            assert_eq!(status_with_token(&repo, line), "403", "{line}");
+        }
+    }
+
+    #[test]
+    fn a_token_ends_with_its_attempt() {
+        let repo = held_with_its_token();
+        repo.release();
+        repo.cli("wait p", 0);
+        assert_eq!(status_with_token(&repo, "GET /v1/board"), "403");
+    }
 }

@@ -3,19 +3,20 @@
 use serde_json::{Value, json};
 
 use crate::harness::*;
-use crate::model::{Reply, run};
 
 const LEAD: &str = "touch scribble; cp $S/plan-$GATEWORK_ATTEMPT $GATEWORK_PLAN";
 const WORKER: &str = "mkdir -p src; echo $GATEWORK_ATTEMPT > src/${GATEWORK_NODE##*/}";
 
+/// Returns a node for a plan, which makes the file `src/NAME`.
 fn child(name: &str) -> Value {
-    with(
-        making(&format!("src/{name}"), "worker"),
+    with_keys(
+        node_making(&format!("src/{name}"), "worker"),
         json!({"task": "Make it."}),
     )
 }
 
-fn plan(repo: &Repo, attempt: usize, nodes: Value) {
+/// Sets the plan that the lead gives at this attempt.
+fn write_plan(repo: &Repo, attempt: usize, nodes: Value) {
     std::fs::write(
         repo.scratch.join(format!("plan-{attempt}")),
         json!({"nodes": nodes}).to_string(),
@@ -23,47 +24,110 @@ fn plan(repo: &Repo, attempt: usize, nodes: Value) {
     .unwrap();
 }
 
-fn delegating(repo: &Repo, worker: &str, more: Value) {
-    let node = json!({"agent": "lead", "delegate": true, "owns": "src", "contract": {"checks": "ls src/x src/y"}});
-    repo.cast(
+/// Commits the node `all`, which delegates and needs `src/x` and `src/y`. `more` has other keys.
+fn commit_lead(repo: &Repo, worker: &str, more: Value) {
+    let node = json!({
+        "agent": "lead",
+        "delegate": true,
+        "owns": "src",
+        "contract": {"checks": "ls src/x src/y"},
+    });
+    repo.commit_with_agents(
         json!({"lead": LEAD, "worker": worker}),
-        json!({"concurrency": 1, "nodes": {"all": with(node, more)}}),
+        json!({"concurrency": 1, "nodes": {"all": with_keys(node, more)}}),
     );
 }
 
-#[test]
-fn a_plan_is_stored_and_shown_survives_a_restart_and_outlasts_changed_inputs() {
+/// Commits a lead that plans `x`, and `y` after it. Both run `worker`.
+fn project(worker: &str) -> Repo {
     let repo = Repo::new();
-    plan(
+    write_plan(
         &repo,
         1,
-        json!({"x": child("x"), "y": with(child("y"), json!({"needs": "x"}))}),
+        json!({"x": child("x"), "y": with_keys(child("y"), json!({"needs": "x"}))}),
     );
-    delegating(&repo, &format!("{HOLD}; {WORKER}"), json!({}));
-    repo.cli("submit p.yaml", 0);
-    repo.until_held();
+    commit_lead(&repo, worker, json!({}));
+    repo
+}
+
+fn accepted() -> Repo {
+    let repo = project(WORKER);
+    repo.run(0);
+    repo
+}
+
+/// Commits a lead that needs approval, and whose first plan is wrong.
+fn project_with_approval() -> Repo {
+    let repo = Repo::new();
+    write_plan(&repo, 1, json!({"wrong": child("wrong")}));
+    write_plan(&repo, 2, json!({"x": child("x"), "y": child("y")}));
+    commit_lead(&repo, WORKER, json!({"approval": true}));
+    repo
+}
+
+/// Commits a lead with three calls to spend, whose child keeps touching a protected file.
+fn project_with_a_stubborn_child() -> Repo {
+    let repo = Repo::new();
+    write_plan(
+        &repo,
+        1,
+        json!({"x": with_keys(child("x"), json!({"owns": "src"}))}),
+    );
+    let contract = json!({"checks": "ls src/x", "protect": "src/test"});
+    commit_lead(
+        &repo,
+        "mkdir -p src; touch src/x src/test",
+        json!({"contract": contract, "budget": {"calls": 3}}),
+    );
+    repo
+}
+
+#[test]
+fn a_plan_survives_a_restart() {
+    let repo = project(&format!("{HOLD}; {WORKER}"));
+    repo.submit_until_held();
     repo.kill_daemon();
     assert_eq!(repo.json("status p", 0)["nodes"]["all/y"]["parent"], "all");
     repo.release();
     assert_eq!(
-        states(&repo.json("wait p", 0)),
+        states_of(&repo.json("wait p", 0)),
         "accepted: all accepted, all/x accepted, all/y accepted"
     );
-    assert_eq!(repo.calls().matches("lead").count(), 1);
-    has(
+    assert_eq!(repo.take_calls().matches("lead").count(), 1);
+}
+
+#[test]
+fn a_leads_brief_says_how_to_give_a_plan() {
+    let repo = accepted();
+    assert_contains(
         &repo.brief("lead", 1),
         &["$GATEWORK_PLAN", "accepted alone", "nodes:"],
     );
-    has(
+}
+
+#[test]
+fn the_report_shows_the_plan() {
+    let repo = accepted();
+    assert_contains(
         &repo.cli("report p", 0).out,
         &["Its plan", "Make it.", "dropped: scribble"],
     );
-    has(&repo.cli("diff p all", 0).out, &["src/x", "src/y"]);
+}
+
+#[test]
+fn the_work_of_a_lead_is_only_that_of_its_children() {
+    let repo = accepted();
+    assert_contains(&repo.cli("diff p all", 0).out, &["src/x", "src/y"]);
     assert_eq!(
         repo.sh("git diff --name-only main gatework/p | xargs"),
         "src/x src/y"
     );
+}
 
+#[test]
+fn a_plan_outlasts_changed_inputs() {
+    let repo = accepted();
+    repo.take_calls();
     repo.commit("echo more >> README.md");
     repo.cli("gc", 0);
     assert_eq!(
@@ -76,16 +140,25 @@ fn a_plan_is_stored_and_shown_survives_a_restart_and_outlasts_changed_inputs() {
     );
     repo.run(0);
     repo.cli("reproduce p", 0);
-    repo.cli("land p", 0);
-    repo.cli("gc", 0);
-    repo.run(0);
-    assert_eq!(repo.calls(), "");
+    assert_eq!(repo.take_calls(), "");
 }
 
 #[test]
-fn a_plan_that_breaks_a_rule_fails_the_attempt_and_starts_nobody() {
+fn a_plan_outlasts_its_landing() {
+    let repo = accepted();
+    repo.take_calls();
+    repo.commit("echo more >> README.md");
+    repo.run(0);
+    repo.cli("land p", 0);
+    repo.cli("gc", 0);
+    repo.run(0);
+    assert_eq!(repo.take_calls(), "");
+}
+
+#[test]
+fn a_plan_that_breaks_a_rule_fails_the_attempt() {
     let repo = Repo::new();
-    let broken = |more| json!({"x": with(child("x"), more)});
+    let broken = |more| json!({"x": with_keys(child("x"), more)});
     let plans = [
         (
             broken(json!({"owns": "README.md"})),
@@ -109,93 +182,94 @@ fn a_plan_that_breaks_a_rule_fails_the_attempt_and_starts_nobody() {
         (broken(json!({"needs": "x"})), "cycle"),
         (json!({}), "not 0"),
     ];
-    plans
-        .iter()
-        .enumerate()
-        .for_each(|(at, (nodes, _))| plan(&repo, at + 1, nodes.clone()));
-    delegating(&repo, WORKER, json!({"attempts": plans.len()}));
-    assert_eq!(states(&repo.run(1)), "rejected: all rejected");
+    for (index, (nodes, _)) in plans.iter().enumerate() {
+        write_plan(&repo, index + 1, nodes.clone());
+    }
+    commit_lead(&repo, WORKER, json!({"attempts": plans.len()}));
+    assert_eq!(states_of(&repo.run(1)), "rejected: all rejected");
     let history = &repo.json("report p", 0)["nodes"][0]["history"];
-    plans
-        .iter()
-        .enumerate()
-        .for_each(|(at, (_, why))| has(&history[at]["failure"], &[why]));
-    has(
+    for (index, (_, reason)) in plans.iter().enumerate() {
+        assert_contains(&history[index]["failure"], &[reason]);
+    }
+    assert_contains(
         &repo.brief("lead", 2),
         &["doesn't own README.md", "Your last plan"],
     );
-    assert!(!repo.calls().contains("worker"));
+    assert!(!repo.take_calls().contains("worker"));
 }
 
 #[test]
-fn the_parents_contract_judges_the_children_and_a_new_plan_keeps_what_it_can() {
+fn children_that_fail_the_parents_contract_get_a_new_plan_that_keeps_their_work() {
     let repo = Repo::new();
-    plan(&repo, 1, json!({"x": child("x")}));
-    plan(&repo, 2, json!({"x": child("x"), "y": child("y")}));
-    delegating(&repo, WORKER, json!({}));
+    write_plan(&repo, 1, json!({"x": child("x")}));
+    write_plan(&repo, 2, json!({"x": child("x"), "y": child("y")}));
+    commit_lead(&repo, WORKER, json!({}));
     assert_eq!(repo.run(0)["nodes"]["all"]["usage"]["calls"], 4);
-    assert_eq!(repo.calls(), "lead lead worker worker");
-    has(
+    assert_eq!(repo.take_calls(), "lead lead worker worker");
+    assert_contains(
         &repo.brief("lead", 2),
         &["What failed", "src/y", "Your earlier plan"],
     );
 }
 
 #[test]
-fn a_lead_hears_why_a_child_was_rejected_and_its_new_plan_gives_fresh_attempts() {
+fn a_lead_hears_why_a_child_was_rejected() {
     let repo = Repo::new();
     let checked = |check| {
-        with(
+        with_keys(
             child("x"),
             json!({"attempts": 1, "contract": {"checks": check}}),
         )
     };
-    plan(&repo, 1, json!({"x": checked("echo no-way; false")}));
-    plan(&repo, 2, json!({"x": checked("grep 2 src/x")}));
-    delegating(&repo, WORKER, json!({"contract": {"checks": "ls src/x"}}));
-    has(&repo.cli("run p.yaml", 1).out, &["gatework reject p all"]);
+    write_plan(&repo, 1, json!({"x": checked("echo no-way; false")}));
+    write_plan(&repo, 2, json!({"x": checked("grep 2 src/x")}));
+    commit_lead(&repo, WORKER, json!({"contract": {"checks": "ls src/x"}}));
+    assert_contains(&repo.cli("run p.yaml", 1).out, &["gatework reject p all"]);
     repo.cli("reject p all --reason Again", 0);
     repo.cli("wait p", 0);
-    has(&repo.brief("lead", 2), &["What failed in all/x", "no-way"]);
+    assert_contains(&repo.brief("lead", 2), &["What failed in all/x", "no-way"]);
 }
 
 #[test]
-fn children_cannot_touch_what_the_parent_protects_and_spend_its_budget() {
-    let repo = Repo::new();
-    plan(
-        &repo,
-        1,
-        json!({"x": with(child("x"), json!({"owns": "src"}))}),
-    );
-    let contract = json!({"checks": "ls src/x", "protect": "src/test"});
-    delegating(
-        &repo,
-        "mkdir -p src; touch src/x src/test",
-        json!({"contract": contract, "budget": {"calls": 3}}),
-    );
-    assert_eq!(states(&repo.run(4)), "paused: all waiting, all/x waiting");
-    assert_eq!(repo.calls(), "lead worker worker");
-    has(&repo.brief("worker", 2), &["src/test (protected)"]);
+fn children_cannot_touch_what_the_parent_protects() {
+    let repo = project_with_a_stubborn_child();
+    repo.run(4);
+    assert_contains(&repo.brief("worker", 2), &["src/test (protected)"]);
 }
 
 #[test]
-fn with_approval_the_plan_waits_for_a_person_and_then_the_work_does() {
-    let repo = Repo::new();
-    plan(&repo, 1, json!({"wrong": child("wrong")}));
-    plan(&repo, 2, json!({"x": child("x"), "y": child("y")}));
-    delegating(&repo, WORKER, json!({"approval": true}));
-    has(
+fn children_spend_the_parents_budget() {
+    let repo = project_with_a_stubborn_child();
+    assert_eq!(
+        states_of(&repo.run(4)),
+        "paused: all waiting, all/x waiting"
+    );
+    assert_eq!(repo.take_calls(), "lead worker worker");
+}
+
+#[test]
+fn with_approval_no_child_starts_on_a_plan_that_a_person_rejects() {
+    let repo = project_with_approval();
+    assert_contains(
         &repo.cli("run p.yaml", 4).out,
         &["its plan waits for approval", "src/wrong"],
     );
     repo.cli("reject p all --reason Wrong-files", 0);
     repo.cli("wait p", 4);
-    has(&repo.brief("lead", 2), &["Wrong-files"]);
-    assert_eq!(repo.calls(), "lead lead");
+    assert_contains(&repo.brief("lead", 2), &["Wrong-files"]);
+    assert_eq!(repo.take_calls(), "lead lead");
+}
+
+#[test]
+fn the_work_of_an_approved_plan_needs_approval_too() {
+    let repo = project_with_approval();
+    repo.run(4);
+    repo.cli("reject p all --reason Wrong-files", 0);
+    repo.cli("wait p", 4);
     repo.cli("daemon stop", 0);
     repo.cli("approve p all", 0);
     assert_eq!(
-        states(&repo.json("wait p", 4)),
+        states_of(&repo.json("wait p", 4)),
         "paused: all paused, all/x accepted, all/y accepted"
     );
     repo.cli("approve p all", 0);
@@ -203,42 +277,54 @@ fn with_approval_the_plan_waits_for_a_person_and_then_the_work_does() {
 }
 
 #[test]
-fn plans_nest_three_levels_and_no_more() {
+fn plans_nest_three_levels_at_most() {
     let repo = Repo::new();
-    plan(
+    write_plan(
         &repo,
         1,
-        json!({"x": with(child("x"), json!({"agent": "lead", "delegate": true, "attempts": 2}))}),
+        json!({
+            "x": with_keys(child("x"), json!({"agent": "lead", "delegate": true, "attempts": 2})),
+        }),
     );
-    plan(&repo, 2, json!({"x": child("x")}));
-    delegating(&repo, WORKER, json!({"contract": {"checks": "ls src/x"}}));
+    write_plan(&repo, 2, json!({"x": child("x")}));
+    commit_lead(&repo, WORKER, json!({"contract": {"checks": "ls src/x"}}));
     assert_eq!(
-        states(&repo.run(0)),
+        states_of(&repo.run(0)),
         "accepted: all accepted, all/x accepted, all/x/x accepted, all/x/x/x accepted"
     );
-    has(&repo.brief("lead", 2), &["3 levels at most"]);
+    assert_contains(&repo.brief("lead", 2), &["3 levels at most"]);
 }
 
-#[test]
-fn the_librarys_pipeline_takes_any_objective() {
-    let planned = r#"echo 'nodes: {x: {task: Write x., owns: x, contract: {checks: test -e x}}}' > $GATEWORK_PLAN"#;
-    let (repo, model) = crate::adapters::user(
-        Repo::new(),
-        &[run(planned), Reply::Done, run("touch x"), Reply::Done],
-    );
-    repo.sh(&format!(
-        "mkdir contracts; sed /^sandbox/d '{}' > p.yaml",
-        project_file("pipelines/delegate.yaml").display()
-    ));
-    repo.commit("echo 'checks: test -e x' > contracts/pytest.yaml");
-    has(
-        &repo.cli("run p.yaml --objective Make-an-x --id p", 4).out,
-        &["its plan waits for approval"],
-    );
-    assert_eq!(model.billed(), 2);
-    for code in [4, 0] {
-        repo.cli("approve p all", 0);
-        repo.cli("wait p", code);
+mod slow {
+    use super::*;
+    use crate::harness::scenarios::set_up_real_agents;
+    use crate::harness::scripted_model::{Reply, shell};
+
+    #[test]
+    fn the_librarys_pipeline_takes_any_objective() {
+        let planned = concat!(
+            r#"echo 'nodes: {x: {task: Write x., owns: x, contract: {checks: test -e x}}}' > "#,
+            r#"$GATEWORK_PLAN"#
+        );
+        let mut repo = Repo::new();
+        let model = set_up_real_agents(
+            &mut repo,
+            &[shell(planned), Reply::Done, shell("touch x"), Reply::Done],
+        );
+        repo.sh(&format!(
+            "mkdir contracts; sed /^sandbox/d '{}' > p.yaml",
+            project_file("pipelines/delegate.yaml").display()
+        ));
+        repo.commit("echo 'checks: test -e x' > contracts/pytest.yaml");
+        assert_contains(
+            &repo.cli("run p.yaml --objective Make-an-x --id p", 4).out,
+            &["its plan waits for approval"],
+        );
+        assert_eq!(model.billed(), 2);
+        for code in [4, 0] {
+            repo.cli("approve p all", 0);
+            repo.cli("wait p", code);
+        }
+        assert_contains(&model.requests()[2], &["Make-an-x", "Write x."]);
     }
-    has(&model.requests()[2], &["Make-an-x", "Write x."]);
 }

@@ -2,10 +2,10 @@
 
 use crate::harness::*;
 
-#[test]
-fn accepted_work_becomes_one_commit_for_each_node_and_the_checkout_stays_as_it_was() {
+/// Commits two nodes: `first` writes a file and a handoff, and `second` doubles that file.
+fn two_nodes() -> Repo {
     let repo = Repo::new();
-    repo.pipeline(
+    repo.commit_pipeline(
         r#"
         nodes:
           second:
@@ -19,37 +19,125 @@ fn accepted_work_becomes_one_commit_for_each_node_and_the_checkout_stays_as_it_w
             contract: {checks: grep -qx one first; echo from-the-gate >> first}
         "#,
     );
-    repo.sh("echo stashed > README.md; git stash -q; echo staged > README.md; git add README.md; echo mine > notes");
-    let look = "git status --porcelain --ignored; git rev-parse HEAD; git stash list; cat .git/config; cksum .git/index";
-    let before = repo.sh(look);
-    let ran = repo.cli("run p.yaml", 0);
-    has(
-        &ran.err,
-        &["warning: uncommitted edits are not part of the base: README.md and 1 more"],
-    );
-    assert_eq!(repo.sh(look), before);
-    assert_eq!(
-        (repo.result("second"), repo.result("README.md")),
-        ("one\none".into(), "hello".into())
-    );
-    has(&repo.brief("second", 1), &["made-first"]);
+    repo
+}
 
-    let evidence = &repo.json("report p first", 0)["nodes"][0]["gate"]["evidence"];
-    let trailers = repo.sh("git fsck --strict; git log --reverse --format='%(trailers:only,separator=%x20)' main..gatework/p");
-    let first = format!(
-        "Gatework-Node: first Gatework-Agent: scripted7 Gatework-Evidence: {}\nGatework-Node: second",
-        evidence.as_str().unwrap()
+/// Leaves a stash, a staged edit and a file that git doesn't track.
+const MAKE_EDITS: &str = "echo stashed > README.md; git stash -q
+    echo staged > README.md; git add README.md
+    echo mine > notes";
+
+/// Runs a node that passes at its third attempt. The first leaves a stray file, and the second
+/// fails a test that prints a lot.
+fn repaired_twice() -> Repo {
+    let repo = Repo::new();
+    repo.commit(
+        r#"cat > test.sh <<'END'
+        [ "$(wc -l < a)" = 3 ] || failure='<failure message="too few lines"/>'
+        seq 5000; echo "the end has $(wc -l < a)"
+        test="<testcase classname='lines' name='three'>$failure</testcase>"
+        mkdir -p out; echo "<testsuite>$test</testsuite>" > out/TEST-a.xml
+END"#,
     );
-    assert!(trailers.starts_with(&first), "{trailers}");
+    repo.commit_pipeline(
+        "
+        nodes:
+          a:
+            script: test ! -e stray && echo $GATEWORK_ATTEMPT >> a; \
+                [ $GATEWORK_ATTEMPT != 1 ] || touch stray
+            owns: a
+            contract: {checks: {name: unit, run: sh test.sh, junit: out/TEST-*.xml}}
+        ",
+    );
+    repo.run(0);
+    repo
+}
+
+/// Runs a node that fails a hidden check once. Its agent copies all that it can see to `$S/seen`.
+fn run_with_a_hidden_check() -> Repo {
+    let repo = Repo::new();
+    repo.commit("mkdir held; echo 'echo the-answer; grep -qx 2 a' > held/test.sh");
+    repo.commit_pipeline(
+        "
+        nodes:
+          a:
+            script: { grep -r . . --exclude-dir=.git; git cat-file --batch-all-objects --batch; } \
+                >> $S/seen; echo $GATEWORK_ATTEMPT > a
+            owns: a
+            contract:
+              hidden: held
+              checks:
+                - {name: exam, run: test ! -e left-behind && sh held/test.sh, hidden: true}
+                - test ! -e held && touch left-behind
+        ",
+    );
+    repo.run(0);
+    repo
+}
+
+/// Returns a node with one attempt, whose check passes any work. `keys` are its other keys.
+fn unchecked_node(name: &str, script: &str, keys: &str) -> String {
+    let keys = format!("attempts: 1, timeout: 60s, contract: {{checks: 'true'}}, {keys}");
+    scripted_node(name, script, &keys)
+}
+
+#[test]
+fn a_node_builds_on_the_accepted_work_that_it_needs() {
+    let repo = two_nodes();
+    repo.run(0);
+    assert_eq!(repo.goal_file("second"), "one\none");
     repo.assert_clean();
 }
 
 #[test]
-fn each_way_to_fail_has_its_own_cause_and_blocks_only_what_needs_it() {
-    let repo = Repo::new();
-    repo.commit("echo true > test.sh");
-    repo.pipeline(
-        r#"
+fn a_handoff_reaches_the_brief_of_the_next_node() {
+    let repo = two_nodes();
+    repo.run(0);
+    assert_contains(&repo.brief("second", 1), &["made-first"]);
+}
+
+#[test]
+fn accepted_work_becomes_one_commit_for_each_node() {
+    let repo = two_nodes();
+    repo.run(0);
+    let evidence = &repo.json("report p first", 0)["nodes"][0]["gate"]["evidence"];
+    let trailers = repo.sh(
+        "git fsck --strict; git log --reverse --format='%(trailers:only,separator=%x20)' \
+         main..gatework/p",
+    );
+    let first = format!(
+        "Gatework-Node: first Gatework-Agent: scripted7 Gatework-Evidence: {}\n\
+         Gatework-Node: second",
+        evidence.as_str().unwrap()
+    );
+    assert!(trailers.starts_with(&first), "{trailers}");
+}
+
+#[test]
+fn a_run_leaves_the_checkout_as_it_was() {
+    let repo = two_nodes();
+    repo.sh(MAKE_EDITS);
+    let look = "git status --porcelain --ignored; git rev-parse HEAD; git stash list; \
+        cat .git/config; cksum .git/index";
+    let before = repo.sh(look);
+    repo.run(0);
+    assert_eq!(repo.sh(look), before);
+}
+
+#[test]
+fn uncommitted_edits_are_not_part_of_the_base() {
+    let repo = two_nodes();
+    repo.sh(MAKE_EDITS);
+    let ran = repo.cli("run p.yaml", 0);
+    assert_contains(
+        &ran.err,
+        &["warning: uncommitted edits are not part of the base: README.md and 1 more"],
+    );
+    assert_eq!(repo.goal_file("README.md"), "hello");
+}
+
+/// Each node but `fine` is named after the cause that it fails with.
+const EVERY_WAY_TO_FAIL: &str = r#"
         x-once: &once {attempts: 1, contract: {checks: "true"}}
         nodes:
           check_failed:
@@ -103,63 +191,56 @@ fn each_way_to_fail_has_its_own_cause_and_blocks_only_what_needs_it() {
             script: touch a stray
             owns: a
             strays: drop
-        "#,
-    );
+        "#;
+
+fn project_with_every_failure() -> Repo {
+    let repo = Repo::new();
+    repo.commit("echo true > test.sh");
+    repo.commit_pipeline(EVERY_WAY_TO_FAIL);
+    repo
+}
+
+#[test]
+fn each_way_to_fail_has_its_own_cause() {
+    let repo = project_with_every_failure();
     let goal = repo.run(1);
-    for (name, node) in goal["nodes"]
-        .as_object()
-        .unwrap()
-        .iter()
-        .filter(|(name, _)| *name != "fine")
-    {
-        assert_eq!(
-            (&node["cause"], &node["state"]),
-            (
-                &name.as_str().into(),
-                &if name == "upstream" {
-                    "blocked"
-                } else {
-                    "rejected"
-                }
-                .into()
-            )
-        );
+    for (name, node) in goal["nodes"].as_object().unwrap() {
+        if name != "fine" {
+            assert_eq!(node["cause"], *name);
+        }
     }
-    assert_eq!(
-        (
-            &goal["nodes"]["fine"]["state"],
-            &goal["nodes"]["fails_before"]["attempts"]
-        ),
-        (&"accepted".into(), &0.into())
-    );
-    has(&repo.cli("report p fine", 0).out, &["dropped: stray"]);
-    assert_eq!(repo.sh("git branch --list 'gatework/*'"), "");
+    assert_eq!(goal["nodes"]["fails_before"]["attempts"], 0);
     repo.assert_clean();
 }
 
 #[test]
-fn a_repair_is_told_precisely_what_failed_and_keeps_its_permitted_work() {
+fn a_failure_blocks_only_what_needs_it() {
+    let repo = project_with_every_failure();
+    let goal = repo.run(1);
+    for (name, node) in goal["nodes"].as_object().unwrap() {
+        let state = match name.as_str() {
+            "fine" => "accepted",
+            "upstream" => "blocked",
+            _ => "rejected",
+        };
+        assert_eq!(node["state"], state, "{name}");
+    }
+    assert_eq!(repo.sh("git branch --list 'gatework/*'"), "");
+}
+
+#[test]
+fn the_report_names_a_stray_file_that_was_dropped() {
     let repo = Repo::new();
-    repo.commit(
-        r#"cat > test.sh <<'END'
-        [ "$(wc -l < a)" = 3 ] || failure='<failure message="too few lines"/>'
-        seq 5000; echo "the end has $(wc -l < a)"
-        mkdir -p out; echo "<testsuite><testcase classname='lines' name='three'>$failure</testcase></testsuite>" > out/TEST-a.xml
-END"#,
-    );
-    repo.pipeline(
-        "
-        nodes:
-          a:
-            script: test ! -e stray && echo $GATEWORK_ATTEMPT >> a; [ $GATEWORK_ATTEMPT != 1 ] || touch stray
-            owns: a
-            contract: {checks: {name: unit, run: sh test.sh, junit: out/TEST-*.xml}}
-        ",
-    );
-    assert_eq!(repo.run(0)["nodes"]["a"]["tests"], 1);
-    assert_eq!(repo.result("a"), "1\n2\n3");
-    has(&repo.brief("a", 2), &["stray (not owned)"]);
-    has(
+    repo.commit_one_node("touch a stray", "true", "strays: drop");
+    repo.run(0);
+    assert_contains(&repo.cli("report p a", 0).out, &["dropped: stray"]);
+}
+
+#[test]
+fn a_repair_is_told_precisely_what_failed() {
+    let repo = repaired_twice();
+    assert_contains(&repo.brief("a", 2), &["stray (not owned)"]);
+    assert_contains(
         &repo.brief("a", 3),
         &[
             "Check `unit`: three failed",
@@ -171,7 +252,19 @@ END"#,
 }
 
 #[test]
-fn a_report_must_come_from_this_run_and_count_enough_tests() {
+fn a_repair_keeps_the_permitted_work_of_earlier_attempts() {
+    let repo = repaired_twice();
+    assert_eq!(repo.goal_file("a"), "1\n2\n3");
+}
+
+#[test]
+fn a_node_counts_the_tests_in_its_junit_report() {
+    let repo = repaired_twice();
+    assert_eq!(repo.json("status p", 0)["nodes"]["a"]["tests"], 1);
+}
+
+#[test]
+fn a_junit_report_that_cannot_be_trusted_fails_the_check() {
     let repo = Repo::new();
     repo.commit(r#"echo '<testsuite><testcase name="a"/></testsuite>' > good.xml"#);
     for (script, check, problem) in [
@@ -207,8 +300,10 @@ fn a_report_must_come_from_this_run_and_count_enough_tests() {
         ),
     ] {
         let contract = format!("{{checks: {{run: '{check}', junit: r/out.xml, min_tests: 2}}}}");
-        repo.pipeline(&format!("nodes:\n  a:\n    script: {script}\n    owns: '**'\n    attempts: 1\n    contract: {contract}\n"));
-        has(
+        let keys = format!("owns: '**', attempts: 1, contract: {contract}");
+        let node = scripted_node("a", script, &keys);
+        repo.commit_pipeline(&format!("nodes:\n{node}"));
+        assert_contains(
             &repo.json(&format!("run p.yaml --id {}", fastrand::u64(..)), 1)["reason"],
             &[problem],
         );
@@ -216,149 +311,69 @@ fn a_report_must_come_from_this_run_and_count_enough_tests() {
 }
 
 #[test]
-fn an_agent_learns_only_the_name_and_verdict_of_a_hidden_check() {
-    let repo = Repo::new();
-    repo.commit("mkdir held; echo 'echo the-answer; grep -qx 2 a' > held/test.sh");
-    repo.pipeline(
-        "
-        nodes:
-          a:
-            script: { grep -r . . --exclude-dir=.git; git cat-file --batch-all-objects --batch; } >> $S/seen; echo $GATEWORK_ATTEMPT > a
-            owns: a
-            contract:
-              hidden: held
-              checks:
-                - {name: exam, run: test ! -e left-behind && sh held/test.sh, hidden: true}
-                - test ! -e held && touch left-behind
-        ",
-    );
-    repo.run(0);
+fn an_agent_learns_only_that_a_hidden_check_failed() {
+    let repo = run_with_a_hidden_check();
     assert_eq!(
         repo.sh("cat $S/seen $S/brief-* | grep -ac the-answer || :"),
         "0"
     );
-    has(&repo.brief("a", 2), &["`exam` failed"]);
+    assert_contains(&repo.brief("a", 2), &["`exam` failed"]);
     assert!(!repo.brief("a", 2).contains("held/test.sh"));
-    has(&repo.cli("logs p a", 0).out, &["the-answer"]);
-    has(&repo.result("held/test.sh"), &["the-answer"]);
 }
 
 #[test]
-fn disjoint_nodes_overlap_in_time_and_rivals_never_do() {
+fn a_hidden_check_is_not_hidden_from_a_person() {
+    let repo = run_with_a_hidden_check();
+    assert_contains(&repo.cli("logs p a", 0).out, &["the-answer"]);
+    assert_contains(&repo.goal_file("held/test.sh"), &["the-answer"]);
+}
+
+#[test]
+fn disjoint_nodes_overlap_in_time() {
     let repo = Repo::new();
     let meet =
         |me, other| format!("touch $S/{me} {me}; until [ -e $S/{other} ]; do sleep 0.02; done");
+    let a = unchecked_node("a", &meet("a", "b"), "owns: a");
+    let b = unchecked_node("b", &meet("b", "a"), "owns: b");
+    repo.commit_pipeline(&format!("nodes:\n{a}{b}"));
+    repo.run(0);
+}
+
+#[test]
+fn rival_nodes_never_overlap_in_time_even_across_goals() {
+    let repo = Repo::new();
     let alone = "mkdir $S/busy && sleep 0.3 && echo $GATEWORK_NODE >> log.txt && rmdir $S/busy";
-    let node = |name: &str, script: &str, more: &str| {
-        format!(
-            "  {name}:\n    script: {script}\n    <<: {{attempts: 1, timeout: 60s, contract: {{checks: 'true'}}, {more}}}\n"
-        )
-    };
-    let nodes = [
-        node("a", &meet("a", "b"), "owns: a"),
-        node("b", &meet("b", "a"), "owns: b"),
-        node("c", alone, "owns: 'log.*', locks: db"),
-        node("d", alone, "owns: '*.txt', locks: db"),
-    ];
-    repo.write_pipeline(
-        "q.yaml",
-        &format!("nodes:\n{}", node("e", alone, "owns: log.txt, locks: db")),
-    );
-    repo.pipeline(&format!("nodes:\n{}", nodes.concat()));
+    let c = unchecked_node("c", alone, "owns: 'log.*', locks: db");
+    let d = unchecked_node("d", alone, "owns: '*.txt', locks: db");
+    let e = unchecked_node("e", alone, "owns: log.txt, locks: db");
+    repo.write_pipeline("q.yaml", &format!("nodes:\n{e}"));
+    repo.commit_pipeline(&format!("nodes:\n{c}{d}"));
     repo.cli("submit q.yaml", 0);
-    has(
+    assert_contains(
         &repo.cli("run p.yaml", 0).err,
         &["the open goal q also owns log.txt"],
     );
     repo.cli("wait q", 0);
-    assert_eq!(repo.result("log.txt"), "c\nd");
-}
-
-#[test]
-fn an_agent_gets_only_the_named_variables_and_none_is_stored() {
-    let mut repo = Repo::new();
-    repo.one_node(
-        r#"env | cut -d= -f1 | LC_ALL=C sort | xargs > a; test "${#TOKEN}" = 12 -a -n "$TOKEN""#,
-        "true",
-        "",
-    );
-    repo.set("OTHER", "other-secret");
-    let node = &repo.run(3)["nodes"]["a"];
-    assert_eq!(
-        (&node["state"], &node["attempts"]),
-        (&"error".into(), &0.into())
-    );
-    has(&node["reason"], &["TOKEN is not set"]);
-    repo.set("TOKEN", "token-secret");
-    repo.cli("wait p", 0);
-    let own = "GATEWORK_ATTEMPT GATEWORK_BRIEF GATEWORK_CALL GATEWORK_HANDOFF GATEWORK_NODE GATEWORK_OBJECTIVE";
-    assert_eq!(
-        repo.result("a").replace(" SHLVL", "").replace(" _", ""),
-        format!("{own} GATEWORK_SOCKET GATEWORK_TOKEN GATEWORK_USAGE HOME PATH PWD S TOKEN")
-    );
-    assert_eq!(repo.sh("grep -rlae -secret .git ~ || :"), "");
-}
-
-#[test]
-fn trouble_that_is_not_the_works_fault_uses_no_attempt_and_calls_no_agent() {
-    let mut repo = Repo::new();
-    repo.commit("echo '{agents: {x: {run: ./agent --flag}}, nodes: {a: {agent: x, task: t, owns: a, contract: {checks: [\"true\"]}}}}' > q.yaml");
-    let node = &repo.json("run q.yaml", 3)["nodes"]["a"];
-    assert_eq!(node["attempts"], 0);
-    has(
-        &node["reason"],
-        &["can't start the agent program `./agent`"],
-    );
-
-    repo.one_node("touch a", "true", "");
-    repo.set("GATEWORK_ENGINE", "docker");
-    repo.set(
-        "DOCKER_HOST",
-        &format!("unix://{}/none.sock", repo.scratch.display()),
-    );
-    has(&repo.run(3)["reason"], &["no Docker engine answers"]);
-    assert_eq!(repo.calls(), "");
-    repo.set("GATEWORK_ENGINE", "auto");
-    assert_eq!(repo.run(0)["nodes"]["a"]["attempts"], 1);
-    assert_eq!(
-        repo.json("report p", 0)["nodes"][0]["gate"]["sandbox"]["engine"],
-        "bubblewrap"
-    );
-}
-
-#[test]
-fn a_script_that_cannot_start_is_an_error_that_says_why() {
-    let repo = Repo::new();
-    repo.commit("echo '{agents: {x: {run: ./agent}}, nodes: {a: {agent: x, task: t, owns: a, contract: {checks: x}}}}' > p.yaml");
-    for (first_line, words) in [
-        (r"#!/bin/sh\r", "CRLF"),
-        ("#!/usr/bin/env no-such-shell", "no-such-shell, is missing"),
-    ] {
-        repo.commit(&format!(
-            "printf '{first_line}\\ntouch a\\n' > agent; chmod +x agent"
-        ));
-        has(&repo.run(3)["reason"], &[words]);
-    }
+    assert_eq!(repo.goal_file("log.txt"), "c\nd");
 }
 
 #[test]
 fn a_report_explains_every_attempt() {
     let repo = Repo::new();
     repo.commit("echo '*.log' > .gitignore");
-    repo.one_node(
+    repo.commit_one_node(
         "echo {} > $GATEWORK_HANDOFF; touch a.log; [ $GATEWORK_ATTEMPT = 1 ] || touch a",
         "false",
         "",
     );
     repo.run(1);
     let history = repo.json("report p", 0)["nodes"][0]["history"].clone();
-    let failures = Vec::from_iter(
-        history
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|attempt| attempt["failure"].as_str().unwrap()),
-    );
+    let failures: Vec<_> = history
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|attempt| attempt["failure"].as_str().unwrap())
+        .collect();
     let at_gate = "check `false`: exited with 1";
     assert_eq!(
         failures,
@@ -368,5 +383,5 @@ fn a_report_explains_every_attempt() {
             at_gate
         ]
     );
-    has(&history[0]["bad_handoff"], &["`summary`"]);
+    assert_contains(&history[0]["bad_handoff"], &["`summary`"]);
 }

@@ -1,7 +1,7 @@
 //! Snapshots of what people and their scripts depend on: the help, the JSON of each command, and
 //! the OpenAPI document.
 //!
-//! After a deliberate change, run `INSTA_UPDATE=always cargo test interface::`, and read the
+//! After a deliberate change, run `INSTA_UPDATE=always scripts/test interface::`, and read the
 //! difference in `tests/it/interface/snapshots` before committing it.
 
 mod redact;
@@ -29,10 +29,10 @@ fn the_help_of_every_command_is_unchanged() {
 #[test]
 fn the_json_of_every_command_is_unchanged() {
     let mut transcripts = Transcripts::default();
-    stories::tell_all(&mut transcripts);
+    stories::run_all(&mut transcripts);
 
     let pages = help_pages().into_iter().filter(HelpPage::prints_json);
-    let commands = BTreeSet::from_iter(pages.map(|page| page.command));
+    let commands: BTreeSet<_> = pages.map(|page| page.command).collect();
     let mut by_command = Vec::new();
     for command in &commands {
         let text = transcripts.of(command, &commands);
@@ -50,9 +50,10 @@ fn the_json_of_every_command_is_unchanged() {
 #[test]
 fn the_openapi_document_is_unchanged() {
     let repo = Repo::new();
-    repo.cli("status", 0);
-    let (status, mut document) = repo.http("GET /v1/openapi.json", "");
-    assert_eq!(status, 200);
+    repo.start_daemon();
+    let reply = repo.http("GET /v1/openapi.json", "");
+    assert_eq!(reply.status, 200);
+    let mut document = reply.body;
     assert_eq!(document["info"]["version"], env!("CARGO_PKG_VERSION"));
     document["info"]["version"] = "[version]".into();
     assert_snapshot("openapi", &format!("{document:#}"));
@@ -103,7 +104,8 @@ impl HelpPage {
     }
 }
 
-/// The program's help, and that of every command that it leads to, in the order that they are listed.
+/// The program's help, and that of every command that it leads to, in the order that they are
+/// listed.
 fn help_pages() -> Vec<HelpPage> {
     // Its commands get no terminal and no `COLUMNS`, so lines are wrapped at the default width.
     let repo = Repo::new();

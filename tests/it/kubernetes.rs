@@ -1,19 +1,21 @@
 //! What `engine: kubernetes` does with no cluster. `on_kubernetes` has the rest.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::*;
 
+/// Commits one node with this sandbox.
+fn commit_sandbox(repo: &Repo, sandbox: Value) {
+    repo.commit_with_agents(
+        json!({"maker": "touch a"}),
+        json!({"sandbox": sandbox, "nodes": {"a": node_making("a", "maker")}}),
+    );
+}
+
 #[test]
-fn what_a_cluster_cannot_give_is_refused_with_what_to_do() {
-    let mut repo = Repo::new();
+fn a_sandbox_that_no_cluster_can_give_is_refused_with_what_to_do() {
+    let repo = Repo::new();
     repo.commit("echo FROM x > Dockerfile");
-    let cast = |repo: &Repo, sandbox| {
-        repo.cast(
-            json!({"maker": "touch a"}),
-            json!({"sandbox": sandbox, "nodes": {"a": making("a", "maker")}}),
-        )
-    };
     for (sandbox, said) in [
         (json!({"build": "Dockerfile"}), "push the image"),
         (json!({"mount": "/opt"}), "can't `mount`"),
@@ -35,10 +37,16 @@ fn what_a_cluster_cannot_give_is_refused_with_what_to_do() {
             "`name/key`",
         ),
     ] {
-        cast(&repo, with(sandbox, json!({"engine": "kubernetes"})));
-        has(&repo.cli("validate p.yaml", 2).err, &[said, "p.yaml:"]);
+        commit_sandbox(&repo, with_keys(sandbox, json!({"engine": "kubernetes"})));
+        assert_contains(&repo.cli("validate p.yaml", 2).err, &[said, "p.yaml:"]);
     }
-    repo.set("GATEWORK_ENGINE", "kubernetes");
+}
+
+#[test]
+fn a_cluster_that_is_not_set_up_is_an_error_that_says_what_to_do() {
+    let mut repo = Repo::new();
+    repo.commit("echo FROM x > Dockerfile");
+    repo.set_env("GATEWORK_ENGINE", "kubernetes");
     for (sandbox, said) in [
         (
             json!({"build": "Dockerfile"}),
@@ -47,50 +55,50 @@ fn what_a_cluster_cannot_give_is_refused_with_what_to_do() {
         (json!({}), "GATEWORK_KUBERNETES_IMAGE"),
         (json!({"image": "x"}), "set KUBECONFIG"),
     ] {
-        cast(&repo, sandbox);
-        has(&repo.run(3)["reason"], &[said]);
+        commit_sandbox(&repo, sandbox);
+        assert_contains(&repo.run(3)["reason"], &[said]);
     }
-    assert_eq!(repo.calls(), "");
+    assert_eq!(repo.take_calls(), "");
 }
 
 #[test]
-fn a_cluster_that_does_not_answer_is_an_error_at_once_and_its_placement_makes_nothing_stale() {
+fn a_cluster_that_does_not_answer_is_an_error_at_once() {
     let mut repo = Repo::new();
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let server = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || listener.incoming().for_each(drop));
+    std::thread::spawn(move || {
+        for connection in listener.incoming() {
+            drop(connection);
+        }
+    });
     let config = json!({
         "clusters": [{"name": "c", "cluster": {"server": server}}],
         "contexts": [{"name": "c", "context": {"cluster": "c"}}],
         "current-context": "c",
     });
     repo.sh(&format!("echo '{config}' > $S/config"));
-    let cast = |repo: &Repo, namespace| {
-        let sandbox = json!({"kubernetes": {"namespace": namespace}});
-        repo.cast(
-            json!({"maker": "touch a"}),
-            json!({"sandbox": sandbox, "nodes": {"a": making("a", "maker")}}),
-        )
-    };
-    cast(&repo, "one");
+    commit_sandbox(&repo, json!({"kubernetes": {"namespace": "one"}}));
     for (name, value) in [
         ("KUBECONFIG", "../scratch/config"),
         ("GATEWORK_ENGINE", "kubernetes"),
         ("GATEWORK_KUBERNETES_IMAGE", "x"),
     ] {
-        repo.set(name, value);
+        repo.set_env(name, value);
     }
     let goal = repo.run(3);
-    has(
+    assert_contains(
         &goal["reason"],
         &[&format!("no Kubernetes cluster answers at {server}")],
     );
-    assert_eq!(
-        (&goal["nodes"]["a"]["attempts"], repo.calls()),
-        (&json!(0), "".into())
-    );
-    repo.set("GATEWORK_ENGINE", "bubblewrap");
+    assert_eq!(goal["nodes"]["a"]["attempts"], 0);
+    assert_eq!(repo.take_calls(), "");
+}
+
+#[test]
+fn a_change_of_placement_makes_nothing_stale() {
+    let repo = Repo::new();
+    commit_sandbox(&repo, json!({"kubernetes": {"namespace": "one"}}));
     repo.run(0);
-    cast(&repo, "another");
+    commit_sandbox(&repo, json!({"kubernetes": {"namespace": "another"}}));
     assert_eq!(repo.json("status p", 0)["nodes"]["a"]["state"], "accepted");
 }

@@ -1,23 +1,81 @@
 //! `land`, `--after` and `reproduce`.
 
+use serde_json::Value;
+
 use crate::harness::*;
 
-fn goals(repo: &Repo, checks: &[(&str, &str)]) {
+/// Commits a pipeline `NAME.yaml` for each name and check. Its one node writes the file `NAME`.
+fn commit_goals(repo: &Repo, checks: &[(&str, &str)]) {
     for (name, check) in checks {
-        let yaml = format!(
-            "nodes:\n  {name}:\n    script: echo {name} > {name}\n    owns: {name}\n    contract: {{checks: '{check}'}}\n"
-        );
-        repo.write_pipeline(&format!("{name}.yaml"), &yaml);
+        let keys = format!("owns: {name}, contract: {{checks: '{check}'}}");
+        let node = scripted_node(name, &format!("echo {name} > {name}"), &keys);
+        repo.write_pipeline(&format!("{name}.yaml"), &format!("nodes:\n{node}"));
     }
     repo.commit("");
 }
 
-#[test]
-fn nothing_of_the_users_is_overwritten() {
+/// Runs a goal that edits `a` and adds `d/new`.
+fn accepted_edit() -> Repo {
     let repo = Repo::new();
     repo.commit("echo old > a");
-    repo.pipeline("nodes:\n  a:\n    script: echo new > a; mkdir d; touch d/new\n    owns: [a, d]\n    contract: {checks: 'true'}\n");
-    let commit = repo.run(0)["commit"].clone();
+    repo.commit_pipeline(
+        "
+        nodes:
+          a:
+            script: echo new > a; mkdir d; touch d/new
+            owns: [a, d]
+            contract: {checks: 'true'}
+        ",
+    );
+    repo.run(0);
+    repo
+}
+
+/// Runs a node that needs approval and would be redone, and merges its branch with git.
+fn merged_by_a_person() -> Repo {
+    let repo = Repo::new();
+    repo.commit_one_node(
+        "echo $GATEWORK_ATTEMPT >> a",
+        "test -s a",
+        "approval: true\n    on_stale: redo",
+    );
+    repo.run(4);
+    repo.cli("approve p a", 0);
+    repo.cli("wait p", 0);
+    repo.sh("git merge -q --no-ff gatework/p -m Merge");
+    repo
+}
+
+/// Submits the goal `p`, whose agent is held, and then `x` after it. Returns `x`.
+fn submit_one_after_another(repo: &Repo) -> Value {
+    commit_goals(repo, &[("x", "test -f a")]);
+    repo.commit_one_node(&format!("{HOLD}; touch a"), "true", "approval: true");
+    repo.cli("submit p.yaml", 0);
+    repo.json("submit x.yaml --after p", 0)
+}
+
+/// Runs a goal whose check reads `$S/data/ok`, and then removes its base from the repository.
+fn accepted_on_a_base_that_is_gone() -> Repo {
+    let repo = Repo::new();
+    repo.sh("mkdir -m 755 $S/data; touch $S/data/ok; chmod 755 $S $S/..; git checkout -qb gone");
+    let data = repo.scratch.join("data");
+    repo.commit_one_node(
+        "touch a",
+        &format!("test -f a -a -f {}/ok", data.display()),
+        &format!("\nsandbox: {{mount: {}}}", data.display()),
+    );
+    let base = repo.run(0)["base_commit"].clone();
+    repo.sh(&format!(
+        "git checkout -q main; git branch -qD gone gatework/p; \
+         git reflog expire --expire=now --all; git gc -q --prune=now; \
+         ! git cat-file -e {base}"
+    ));
+    repo
+}
+
+#[test]
+fn nothing_of_the_users_is_overwritten() {
+    let repo = accepted_edit();
     for (edit, words, undo) in [
         (
             "echo mine > a",
@@ -50,10 +108,16 @@ fn nothing_of_the_users_is_overwritten() {
         let look =
             "git rev-parse main; git status --porcelain --ignored; grep -r . --exclude-dir=.git";
         let before = repo.sh(look);
-        has(&repo.cli("land p", 1).err, &[words]);
+        assert_contains(&repo.cli("land p", 1).err, &[words]);
         assert_eq!(repo.sh(look), before);
         repo.sh(undo);
     }
+}
+
+#[test]
+fn an_edit_that_is_not_in_the_way_stays() {
+    let repo = accepted_edit();
+    let commit = repo.json("status p", 0)["commit"].clone();
     repo.sh("touch a; echo mine > README.md");
     assert_eq!(repo.json("land p", 0)["state"], "landed");
     assert_eq!(repo.sh("git rev-parse main"), commit);
@@ -64,14 +128,20 @@ fn nothing_of_the_users_is_overwritten() {
 }
 
 #[test]
-fn the_verified_commit_lands_wherever_the_base_is_checked_out() {
+fn a_goal_lands_on_a_branch_that_is_not_checked_out() {
     let repo = Repo::new();
-    goals(&repo, &[("x", "true"), ("y", "true")]);
+    commit_goals(&repo, &[("x", "true")]);
     let commit = repo.json("run x.yaml", 0)["commit"].clone();
     repo.sh("git checkout -q --detach main");
     repo.cli("land x", 0);
     assert_eq!(repo.sh("test ! -e x; git rev-parse main"), commit);
+}
 
+#[test]
+fn a_goal_lands_in_the_work_tree_that_has_its_base_checked_out() {
+    let repo = Repo::new();
+    commit_goals(&repo, &[("y", "true")]);
+    repo.sh("git checkout -q --detach main");
     repo.sh("git worktree add -q ../linked main; cd ../linked; $GATEWORK run y.yaml");
     repo.cli("land y", 0);
     assert_eq!(
@@ -81,101 +151,110 @@ fn the_verified_commit_lands_wherever_the_base_is_checked_out() {
 }
 
 #[test]
-fn goals_that_land_at_once_are_each_verified_on_the_last_and_no_agent_is_called() {
+fn goals_that_land_at_once_are_each_verified_on_the_last() {
     let repo = Repo::new();
-    goals(
+    commit_goals(
         &repo,
         &[("x", "test ! -e y"), ("y", "test ! -e x"), ("z", "true")],
     );
-    ["x", "y", "z"]
-        .iter()
-        .for_each(|name| drop(repo.cli(&format!("run {name}.yaml"), 0)));
+    for name in ["x", "y", "z"] {
+        repo.cli(&format!("run {name}.yaml"), 0);
+    }
     let landings = ["x", "y", "z"].map(|name| repo.spawn(&format!("land {name} --refresh")));
     let codes = landings.map(|mut landing| landing.wait().unwrap().code().unwrap());
     assert!(codes == [0, 1, 0] || codes == [1, 0, 0], "{codes:?}");
-    assert_eq!(
-        (
-            repo.sh("git status --porcelain; ls ? | wc -l"),
-            repo.calls()
-        ),
-        ("2".into(), "x y z".into())
-    );
+    assert_eq!(repo.sh("git status --porcelain; ls ? | wc -l"), "2");
+    assert_eq!(repo.take_calls(), "x y z");
     let loser = if codes[0] == 1 { "x" } else { "y" };
-    has(
+    assert_contains(
         &repo.cli(&format!("land {loser} --refresh"), 1).err,
         &["needs an agent", "check `test ! -e"],
     );
 }
 
 #[test]
-fn landed_work_is_part_of_the_base_however_it_got_there() {
-    let repo = Repo::new();
-    repo.one_node(
-        "echo $GATEWORK_ATTEMPT >> a",
-        "test -s a",
-        "approval: true\n    on_stale: redo",
-    );
-    repo.run(4);
-    repo.cli("approve p a", 0);
-    repo.cli("wait p", 0);
-    repo.sh("git merge -q --no-ff gatework/p -m Merge");
+fn a_goal_that_a_person_merged_has_landed() {
+    let repo = merged_by_a_person();
     assert_eq!(repo.status("p"), "landed: a accepted");
-    repo.commit("echo person > a");
-    assert_eq!(repo.run(0)["commit"], repo.sh("git rev-parse main"));
-    assert_eq!(repo.calls(), "a");
-    repo.commit("rm a");
-    repo.run(4);
-    assert_eq!(repo.calls(), "a");
 }
 
 #[test]
-fn a_goal_after_another_waits_builds_on_it_and_lands_only_after_it() {
+fn landed_work_is_part_of_the_base_however_it_got_there() {
+    let repo = merged_by_a_person();
+    repo.commit("echo person > a");
+    assert_eq!(repo.run(0)["commit"], repo.sh("git rev-parse main"));
+    assert_eq!(repo.take_calls(), "a");
+}
+
+#[test]
+fn landed_work_that_no_longer_passes_is_done_again() {
+    let repo = merged_by_a_person();
+    repo.commit("echo person > a");
+    repo.run(0);
+    repo.take_calls();
+    repo.commit("rm a");
+    repo.run(4);
+    assert_eq!(repo.take_calls(), "a");
+}
+
+#[test]
+fn a_goal_after_another_waits_for_it() {
     let repo = Repo::new();
-    goals(&repo, &[("x", "test -f p.yaml -a -f a")]);
-    repo.one_node(&format!("{HOLD}; touch a"), "true", "approval: true");
-    repo.sh("sed -i 's/-f p.yaml -a //' x.yaml");
-    repo.cli("submit p.yaml", 0);
-    assert_eq!(repo.json("submit x.yaml --after p", 0)["cause"], "after");
-    has(
-        &repo.cli("submit p.yaml --after x", 2).err,
-        &["wait for itself"],
-    );
+    assert_eq!(submit_one_after_another(&repo)["cause"], "after");
     repo.release();
-    has(
+    assert_contains(
         &repo.json("wait x", 4)["reason"],
         &["after p, which is paused"],
     );
-    repo.cli("approve p a", 0);
-    repo.cli("wait x", 0);
-    has(&repo.cli("land x", 1).err, &["land that first"]);
-    repo.cli("land p", 0);
-    repo.cli("land x", 0);
-    assert_eq!(
-        (repo.sh("ls a x | xargs"), repo.calls()),
-        ("a x".into(), "a x".into())
+}
+
+#[test]
+fn goals_cannot_wait_for_each_other() {
+    let repo = Repo::new();
+    submit_one_after_another(&repo);
+    assert_contains(
+        &repo.cli("submit p.yaml --after x", 2).err,
+        &["wait for itself"],
     );
 }
 
 #[test]
-fn reproduce_needs_nothing_from_the_users_repository_and_uses_no_cache() {
+fn a_goal_after_another_lands_only_after_it() {
     let repo = Repo::new();
-    repo.sh("mkdir -m 755 $S/data; touch $S/data/ok; chmod 755 $S $S/..; git checkout -qb gone");
-    let data = repo.scratch.join("data");
-    repo.one_node(
-        "touch a",
-        &format!("test -f a -a -f {}/ok", data.display()),
-        &format!("\nsandbox: {{mount: {}}}", data.display()),
-    );
-    let base = repo.run(0)["base_commit"].clone();
-    repo.sh(&format!("git checkout -q main; git branch -qD gone gatework/p; git reflog expire --expire=now --all; git gc -q --prune=now; ! git cat-file -e {base}"));
-    has(
+    submit_one_after_another(&repo);
+    repo.release();
+    repo.cli("wait x", 4);
+    repo.cli("approve p a", 0);
+    repo.cli("wait x", 0);
+    assert_contains(&repo.cli("land x", 1).err, &["land that first"]);
+    repo.cli("land p", 0);
+    repo.cli("land x", 0);
+    assert_eq!(repo.sh("ls a x | xargs"), "a x");
+    assert_eq!(repo.take_calls(), "a x");
+}
+
+#[test]
+fn a_goal_whose_base_is_gone_says_so() {
+    let repo = accepted_on_a_base_that_is_gone();
+    assert_contains(
         &repo.json("status p", 0)["reason"],
         &["the base gone no longer exists"],
     );
+}
+
+#[test]
+fn reproduce_needs_nothing_from_the_users_repository() {
+    let repo = accepted_on_a_base_that_is_gone();
     assert_eq!(repo.json("reproduce p", 0)["reproduced"], true);
-    has(&repo.cli("report p a", 0).out, &["new file mode"]);
+    assert_contains(&repo.cli("report p a", 0).out, &["new file mode"]);
+}
+
+#[test]
+fn reproduce_uses_no_cache() {
+    let repo = accepted_on_a_base_that_is_gone();
+    repo.cli("reproduce p", 0);
     repo.sh("rm $S/data/ok");
-    has(
+    assert_contains(
         &repo.cli("reproduce p", 1).out,
         &["does not reproduce", "exited with 1"],
     );
@@ -184,7 +263,7 @@ fn reproduce_needs_nothing_from_the_users_repository_and_uses_no_cache() {
 #[test]
 fn a_landing_that_was_taken_back_is_never_reported_as_done() {
     let repo = Repo::new();
-    repo.one_node("touch a", "true", "");
+    repo.commit_one_node("touch a", "true", "");
     let commit = repo.run(0)["commit"].clone();
     for _ in 0..2 {
         repo.cli("land p", 0);
@@ -194,47 +273,20 @@ fn a_landing_that_was_taken_back_is_never_reported_as_done() {
         );
     }
     repo.commit("touch other");
-    has(&repo.cli("land p", 1).err, &["no longer has that commit"]);
-}
-
-#[test]
-fn a_checkout_that_fails_is_undone_and_one_that_outlives_the_daemon_is_completed() {
-    let repo = Repo::new();
-    repo.commit("echo old > b; echo 'z filter=x' > .gitattributes");
-    repo.pipeline("nodes:\n  a:\n    script: echo new | tee a b z\n    owns: [a, b, z]\n    contract: {checks: 'true'}\n");
-    let commit = repo.run(0)["commit"].clone();
-    repo.sh("git config filter.x.required true; git config filter.x.clean cat; git config filter.x.smudge false");
-    repo.cli("land p", 3);
-    assert_eq!(repo.sh("git status --porcelain; cat b"), "old");
-
-    repo.sh(&format!("git config filter.x.smudge '{HOLD}; cat'"));
-    let mut landing = repo.spawn("land p");
-    repo.until_held();
-    repo.kill_daemon();
-    landing.wait().unwrap();
-    repo.release();
-    until("the branch to move", || {
-        repo.sh("git rev-parse main") == commit
-    });
-    assert_eq!(
-        (repo.sh("git status --porcelain"), repo.status("p")),
-        ("".into(), "landed: a accepted".into())
-    );
+    assert_contains(&repo.cli("land p", 1).err, &["no longer has that commit"]);
 }
 
 #[test]
 fn a_refresh_that_met_a_new_node_leaves_none_behind() {
-    let repo = Repo::new();
-    repo.one_node("touch a", "true", "");
-    repo.run(0);
+    let repo = Repo::with_accepted_goal();
     repo.sh(
         "sed -i 's/^nodes:/&\\n  n: {agent: scripted2, owns: n, contract: {checks: x}}/' p.yaml",
     );
-    has(&repo.cli("why p n", 0).out, &["it is new"]);
+    assert_contains(&repo.cli("why p n", 0).out, &["it is new"]);
     repo.cli("land p --refresh", 1);
     repo.sh("git checkout -q p.yaml");
     assert_eq!(
-        states(&repo.json("land p --refresh", 0)),
+        states_of(&repo.json("land p --refresh", 0)),
         "landed: a accepted"
     );
 }

@@ -1,57 +1,59 @@
-//! The binary from outside, on real repositories and in real sandboxes. Only agents, or
-//! their models, are scripted.
+//! Tests of the binary from outside, on real repositories and in real sandboxes. Only agents, or
+//! their models, are scripted. Read `harness` first.
+//!
+//! `scripts/test quick` runs every test that is not in a module named `slow`. A test belongs in
+//! such a module if it takes more than a few seconds, or if it needs the network or any program
+//! beyond git, bubblewrap, and a shell with its standard tools. A whole file of such tests goes in
+//! the folder `slow`. A few of them go in a `mod slow` at the end of their topic's file.
 
-mod acp;
-mod adapters;
+mod ad_hoc_goals;
+mod advice;
 mod api;
 mod approval;
 mod assembly;
 mod board;
-mod browser;
+mod ci;
 mod claims;
 mod commands;
 mod cost;
 mod crash;
-mod damage;
+mod decisions;
 mod delegation;
-mod docker;
-mod durability;
-mod dying_daemon;
-mod examples;
+mod environment;
 mod failed_landings;
+mod fan_out;
 mod faults;
-mod filters;
+mod flaky_checks;
 mod forecast;
 mod gates;
 mod gc;
 mod git_setups;
 mod harness;
-mod ignored;
+mod ignored_files;
 mod inheritance;
 mod interface;
-mod isolation;
 mod kubernetes;
 mod landing;
-mod layers;
-mod mcp;
+mod local_gate;
+mod manual_merges;
 mod memory;
-mod merged;
-mod model;
-mod moving;
+mod misbehaving_agents;
+mod moved_repository;
 mod notify;
 #[cfg(feature = "test-cluster")]
 mod on_kubernetes;
-mod projects;
-mod rehearsal;
+mod outputs;
 mod reports;
-mod reuse;
 mod reviews;
+mod second_runs;
 mod secrets;
 mod setup;
+mod slow;
 mod staleness;
 mod stored_format;
+mod test_first;
 mod toolchain;
 mod ui;
-mod uncollected;
-mod unruly;
+mod unstored_work;
 mod watching;
+mod workspace_setup;

@@ -4,57 +4,123 @@ use serde_json::json;
 
 use crate::harness::*;
 
-#[test]
-fn a_report_says_what_changed_between_attempts_what_was_consumed_and_what_would_make_it_stale() {
+/// The formats of a report that are written for a person.
+const READABLE_FORMATS: [&str; 3] = ["text", "markdown", "html"];
+
+/// Runs three nodes. `tax` needs `rates` and passes at its second attempt, and `z` takes turns
+/// with it.
+fn accepted() -> Repo {
     let repo = Repo::new();
-    let tax = json!({"agent": "taxer", "needs": "rates", "owns": "tax", "inputs": "README.md", "contract": {"checks": {"name": "sum", "run": "echo got $(cat tax); grep -q 2 tax"}}});
-    let agents = json!({"taxer": "echo $GATEWORK_ATTEMPT > tax", "rater": "echo $GATEWORK_NODE > rates", "other": "touch other"});
-    repo.cast(agents, json!({"nodes": {"rates": making("rates", "rater"), "tax": tax, "z": with(making("other", "other"), json!({"owns": ["other", "tax"]}))}}));
-    repo.run(0);
-    let history = &repo.json("report p tax", 0)["nodes"][0]["history"];
-    assert_eq!(
-        (&history[0]["failed_check"]["output"], &history[0]["delta"]),
-        (&json!("got 1\n"), &json!(null))
+    let tax = json!({
+        "agent": "taxer",
+        "needs": "rates",
+        "owns": "tax",
+        "inputs": "README.md",
+        "contract": {"checks": {"name": "sum", "run": "echo got $(cat tax); grep -q 2 tax"}},
+    });
+    let agents = json!({
+        "taxer": "echo $GATEWORK_ATTEMPT > tax",
+        "rater": "echo $GATEWORK_NODE > rates",
+        "other": "touch other",
+    });
+    repo.commit_with_agents(
+        agents,
+        json!({
+            "nodes": {
+                "rates": node_making("rates", "rater"),
+                "tax": tax,
+                "z": with_keys(node_making("other", "other"), json!({"owns": ["other", "tax"]})),
+            },
+        }),
     );
+    repo.run(0);
+    repo
+}
+
+#[test]
+fn a_report_says_what_changed_between_attempts() {
+    let repo = accepted();
+    let history = &repo.json("report p tax", 0)["nodes"][0]["history"];
+    assert_eq!(history[0]["failed_check"]["output"], "got 1\n");
+    assert_eq!(history[0]["delta"], json!(null));
     assert_eq!(
         history[1]["delta"],
         "diff --git a/tax b/tax\n--- a/tax\n+++ b/tax\n@@ -1 +1 @@\n-1\n+2\n"
     );
-    for format in ["text", "markdown", "html"] {
-        let parts = [
-            "How attempt 1 failed",
-            "got 1",
-            "What attempt 2 changed",
-            "the work of rates",
-            "a change to README.md, tax, rates; its task",
-        ];
-        has(
+    for format in READABLE_FORMATS {
+        let parts = ["How attempt 1 failed", "got 1", "What attempt 2 changed"];
+        assert_contains(
             &repo.cli(&format!("report p tax --format {format}"), 0).out,
             &parts,
         );
-        has(
+    }
+}
+
+#[test]
+fn a_report_says_what_a_node_consumed() {
+    let repo = accepted();
+    for format in READABLE_FORMATS {
+        let parts = ["the work of rates"];
+        assert_contains(
+            &repo.cli(&format!("report p tax --format {format}"), 0).out,
+            &parts,
+        );
+    }
+}
+
+#[test]
+fn a_report_says_what_would_make_the_work_stale() {
+    let repo = accepted();
+    for format in READABLE_FORMATS {
+        let parts = ["a change to README.md, tax, rates; its task"];
+        assert_contains(
+            &repo.cli(&format!("report p tax --format {format}"), 0).out,
+            &parts,
+        );
+        assert_contains(
             &repo.cli(&format!("report p --format {format}"), 0).out,
             &["3 checks passed", "a change to any file"],
         );
     }
+}
 
-    let edges = json!([{"first": "rates", "then": "tax", "kind": "needs", "path": null}, {"first": "tax", "then": "z", "kind": "serialized", "path": "tax"}]);
-    assert_eq!(repo.http("GET /v1/goals/p/graph", "").1["edges"], edges);
-    let timeline = repo.http("GET /v1/goals/p/timeline", "").1;
+#[test]
+fn the_graph_has_both_kinds_of_edge() {
+    let repo = accepted();
+    let edges = json!([
+        {"first": "rates", "then": "tax", "kind": "needs", "path": null},
+        {"first": "tax", "then": "z", "kind": "serialized", "path": "tax"},
+    ]);
+    assert_eq!(repo.http("GET /v1/goals/p/graph", "").body["edges"], edges);
+}
+
+#[test]
+fn the_timeline_has_the_critical_path() {
+    let repo = accepted();
+    let timeline = repo.http("GET /v1/goals/p/timeline", "").body;
     assert_eq!(timeline["critical_path"], json!(["rates", "tax", "z"]));
-    let mut kinds = Vec::from_iter(
-        timeline["nodes"]["tax"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter_map(|span| span["kind"].as_str())
-            .filter(|kind| *kind != "turn"),
-    );
+}
+
+#[test]
+fn the_timeline_has_each_phase_of_a_node() {
+    let repo = accepted();
+    let timeline = repo.http("GET /v1/goals/p/timeline", "").body;
+    let mut kinds: Vec<_> = timeline["nodes"]["tax"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|span| span["kind"].as_str())
+        .filter(|kind| *kind != "turn")
+        .collect();
     kinds.dedup();
     assert_eq!(kinds, ["upstream", "agent", "gate", "agent", "gate"]);
+}
 
+#[test]
+fn a_report_of_stale_work_says_that_it_is_out_of_date() {
+    let repo = accepted();
     repo.commit("echo more >> README.md");
-    has(
+    assert_contains(
         &repo.cli("report p tax", 0).out,
         &[
             "Was verified",
@@ -62,10 +128,12 @@ fn a_report_says_what_changed_between_attempts_what_was_consumed_and_what_would_
             "Measured on inputs that have since changed",
         ],
     );
-    repo.sh("git reset -q --hard HEAD^");
+}
 
-    // What superseded attempts left may go, and the report stays whole.
+#[test]
+fn a_report_stays_whole_when_gc_frees_the_superseded_attempts() {
+    let repo = accepted();
     repo.cli("land p", 0);
     repo.cli("gc", 0);
-    has(&repo.cli("report p tax", 0).out, &["sum: passed"]);
+    assert_contains(&repo.cli("report p tax", 0).out, &["sum: passed"]);
 }

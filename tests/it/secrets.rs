@@ -1,4 +1,4 @@
-//! Values of `pass_env`.
+//! The values of `pass_env` stay out of all that is stored, and off every command line.
 
 use serde_json::json;
 
@@ -6,18 +6,37 @@ use crate::harness::*;
 
 const SECRET: &str = "hunter2-hunter2";
 
-#[test]
-fn a_secret_is_masked_everywhere_and_an_artifact_that_holds_one_fails() {
+/// Commits agents and a check that print the secret wherever they can. The maker's first attempts
+/// put it in a file, in a file's name, and in an error.
+fn leaky_project() -> Repo {
     let mut repo = Repo::new();
-    repo.set("TOKEN", SECRET);
-    let maker = r#"printf hunter2-; sleep 0.1; echo hunter2; echo "{\"summary\": \"$TOKEN\"}" > $GATEWORK_HANDOFF; mkdir -p a
-        case $GATEWORK_ATTEMPT in 1) echo "key=$TOKEN" > a/env;; 2) touch a/$TOKEN;; 3) echo $TOKEN >&2; exit 1;; *) touch a/fine;; esac"#;
+    repo.set_env("TOKEN", SECRET);
+    let maker = r#"printf hunter2-; sleep 0.1; echo hunter2
+        echo "{\"summary\": \"$TOKEN\"}" > $GATEWORK_HANDOFF; mkdir -p a
+        case $GATEWORK_ATTEMPT in 1) echo "key=$TOKEN" > a/env;; 2) touch a/$TOKEN;;
+        3) echo $TOKEN >&2; exit 1;; *) touch a/fine;; esac"#;
     let judge = r#"echo "{\"pass\": true, \"findings\": [\"$TOKEN\"]}" > $GATEWORK_VERDICT"#;
-    let agents = json!({"maker": {"run": maker, "pass_env": "TOKEN"}, "judge": {"run": judge, "pass_env": "TOKEN"}});
+    let agents = json!({
+        "maker": {"run": maker, "pass_env": "TOKEN"},
+        "judge": {"run": judge, "pass_env": "TOKEN"},
+    });
     let checks = json!(["printf hunter2-; echo hunter2", {"review": "judge", "rubric": "Fine?"}]);
-    repo.cast(agents, json!({"nodes": {"a": {"agent": "maker", "owns": "a", "attempts": 4, "contract": {"checks": checks}}}}));
+    repo.commit_with_agents(
+        agents,
+        json!({
+            "nodes": {
+                "a": {"agent": "maker", "owns": "a", "attempts": 4, "contract": {"checks": checks}},
+            },
+        }),
+    );
+    repo
+}
+
+#[test]
+fn an_artifact_that_holds_a_secret_fails() {
+    let repo = leaky_project();
     let ran = repo.cli("run p.yaml", 0);
-    has(
+    assert_contains(
         &ran.err,
         &[
             "a/env holds the secret in TOKEN",
@@ -25,15 +44,22 @@ fn a_secret_is_masked_everywhere_and_an_artifact_that_holds_one_fails() {
         ],
     );
     assert_eq!(repo.sh("git diff --name-only main gatework/p"), "a/fine");
+}
+
+#[test]
+fn a_secret_is_masked_in_the_report() {
+    let repo = leaky_project();
+    repo.run(0);
     let node = &repo.json("report p", 0)["nodes"][0];
-    assert_eq!(
-        [
-            &node["handoff"]["summary"],
-            &node["reviews"][0]["findings"][0],
-            &node["gate"]["checks"][0]["output"]
-        ],
-        ["$TOKEN", "$TOKEN", "$TOKEN\n"]
-    );
+    assert_eq!(node["handoff"]["summary"], "$TOKEN");
+    assert_eq!(node["reviews"][0]["findings"][0], "$TOKEN");
+    assert_eq!(node["gate"]["checks"][0]["output"], "$TOKEN\n");
+}
+
+#[test]
+fn a_secret_is_stored_nowhere() {
+    let repo = leaky_project();
+    repo.run(0);
     let objects = "git --git-dir .git/gatework/objects.git cat-file --batch-all-objects --batch";
     assert_eq!(
         repo.sh(&format!(
@@ -46,13 +72,13 @@ fn a_secret_is_masked_everywhere_and_an_artifact_that_holds_one_fails() {
 #[test]
 fn a_value_that_the_file_had_before_is_no_leak() {
     let mut repo = Repo::new();
-    repo.set("TOKEN", "production");
+    repo.set_env("TOKEN", "production");
     repo.commit("echo production > a");
-    repo.one_node("echo more >> a; echo $TOKEN", "grep more a", "");
+    repo.commit_one_node("echo more >> a; echo $TOKEN", "grep more a", "");
     repo.run(0);
 }
 
-/// The command lines of this machine's processes that hold the text.
+/// Returns the command lines of this machine's processes that hold the text.
 fn command_lines_with(text: &str) -> Vec<String> {
     let processes = std::fs::read_dir("/proc").unwrap().flatten();
     let lines = processes.filter_map(|process| std::fs::read(process.path().join("cmdline")).ok());
@@ -62,19 +88,19 @@ fn command_lines_with(text: &str) -> Vec<String> {
 
 fn no_layer_has_a_secret_on_a_command_line(mut repo: Repo) {
     let secret = format!("canary-{:016x}", fastrand::u64(..));
-    repo.set("TOKEN", &secret);
-    repo.set("HTTPS_PROXY", &format!("http://me:{secret}@localhost"));
+    repo.set_env("TOKEN", &secret);
+    repo.set_env("HTTPS_PROXY", &format!("http://me:{secret}@localhost"));
     for kind in ["prepare", "warm"] {
         let marker = format!("{kind}-{:016x}", fastrand::u64(..));
         // The marker is on a command line only where both variables have arrived.
         let run = format!(r#"sh -c 'sleep 600; :' "{marker}-${{#TOKEN}}-${{#HTTPS_PROXY}}""#);
         let sandbox = json!({kind: {"run": run, "pass_env": "TOKEN"}});
-        repo.cast(
+        repo.commit_with_agents(
             json!({"a": "touch a"}),
-            json!({"sandbox": sandbox, "nodes": {"a": making("a", "a")}}),
+            json!({"sandbox": sandbox, "nodes": {"a": node_making("a", "a")}}),
         );
         let mut gate = repo.spawn("gate p.yaml");
-        until(kind, || {
+        wait_until(kind, || {
             !command_lines_with(&format!("{marker}-23-43")).is_empty()
         });
         let leaks = command_lines_with(&secret);
@@ -89,24 +115,19 @@ fn no_layer_has_a_secret_on_a_command_line_under_bubblewrap() {
     no_layer_has_a_secret_on_a_command_line(Repo::new());
 }
 
-#[test]
-fn no_layer_has_a_secret_on_a_command_line_on_docker() {
-    let Some(repo) = Repo::on_docker() else {
-        return;
-    };
-    no_layer_has_a_secret_on_a_command_line(repo);
-}
-
 fn no_agent_has_its_key_or_token_on_a_command_line(mut repo: Repo, isolation: &str) {
     let secret = format!("canary-{:016x}", fastrand::u64(..));
-    repo.set("TOKEN", &secret);
+    repo.set_env("TOKEN", &secret);
     let marker = format!("agent-{:016x}", fastrand::u64(..));
     let wait = format!(r#"sh -c 'sleep 600; :' {marker}-${{#TOKEN}}"#);
     let run = format!("echo $GATEWORK_TOKEN > token; gatework board lock key -- {wait}");
     let agent = json!({"run": run, "pass_env": "TOKEN", "isolation": isolation});
-    repo.commit_json(&json!({"agents": {"a": agent}, "nodes": {"a": with(making("a", "a"), json!({"task": "Wait."}))}}));
+    repo.commit_json(&json!({
+        "agents": {"a": agent},
+        "nodes": {"a": with_keys(node_making("a", "a"), json!({"task": "Wait."}))},
+    }));
     repo.cli("submit p.yaml", 0);
-    until("the agent", || {
+    wait_until("the agent", || {
         command_lines_with(&format!("{marker}-23")).len() > 1
     });
     let token = repo.sh("cat ~/.cache/gatework/work/*/calls/*/workspace/token");
@@ -121,10 +142,22 @@ fn no_agent_has_its_key_or_token_on_a_command_line_under_bubblewrap() {
     no_agent_has_its_key_or_token_on_a_command_line(Repo::new(), "bubblewrap");
 }
 
-#[test]
-fn no_agent_has_its_key_or_token_on_a_command_line_in_a_container() {
-    let Some(repo) = Repo::on_docker() else {
-        return;
-    };
-    no_agent_has_its_key_or_token_on_a_command_line(repo, "container");
+mod slow {
+    use super::*;
+
+    #[test]
+    fn no_layer_has_a_secret_on_a_command_line_on_docker() {
+        let Some(repo) = Repo::on_docker() else {
+            return;
+        };
+        no_layer_has_a_secret_on_a_command_line(repo);
+    }
+
+    #[test]
+    fn no_agent_has_its_key_or_token_on_a_command_line_in_a_container() {
+        let Some(repo) = Repo::on_docker() else {
+            return;
+        };
+        no_agent_has_its_key_or_token_on_a_command_line(repo, "container");
+    }
 }

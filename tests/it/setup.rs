@@ -1,123 +1,84 @@
-//! `init`, `doctor`, `schema`, `completions`, and manners on a command line.
+//! `init`, `doctor` and `completions`, which need no daemon.
 
 use serde_json::{Value, json};
 
 use crate::harness::*;
 
-/// With this machine's toolchains, and its way to the package registries.
-fn online() -> Repo {
-    let mut repo = Repo::new();
-    let is_passed = |name: &str| {
-        ["PROXY", "CERT", "CA_BUNDLE", "CAINFO", "INDEX_URL"]
-            .iter()
-            .any(|part| name.to_uppercase().contains(part))
-    };
-    repo.env
-        .extend(std::env::vars().filter(|(name, _)| is_passed(name)));
-    let real = |program: &str, args: &[&str]| {
-        ended(
-            std::process::Command::new(program)
-                .args(args)
-                .output()
-                .unwrap(),
-            0,
-            program,
-        )
-        .out
-    };
-    let [rust, python] = [
-        real("rustc", &["--print", "sysroot"]),
-        real("python3", &["-c", "import sys; print(sys.base_prefix)"]),
-    ];
-    repo.set(
-        "PATH",
-        &format!(
-            "{}/bin:{}/bin:{}",
-            rust.trim(),
-            python.trim(),
-            repo.env["PATH"]
-        ),
-    );
-    repo
-}
-
-/// With these programs, and no other, on the PATH.
-fn with_only(repo: &mut Repo, programs: &str) {
+/// Leaves these programs, and no other, on the PATH.
+fn limit_path(repo: &mut Repo, programs: &str) {
     repo.sh(&format!(
         "mkdir -p $S/bin; for program in {programs}; do ln -s $(command -v $program) $S/bin; done"
     ));
-    repo.set("PATH", &format!("{}/bin", repo.scratch.display()));
+    repo.set_env("PATH", &format!("{}/bin", repo.scratch.display()));
 }
 
-/// An agent that runs this, on what `init` wrote.
-fn attempt(repo: &Repo, script: &str, code: i32) -> String {
-    let agents = json!({"scripted": {"run": script}});
-    repo.sh("git checkout gatework.yaml");
-    let text = repo.sh("cat gatework.yaml") + &format!("\n  attempts: 1\nagents: {agents}\n");
-    std::fs::write(repo.root.join("gatework.yaml"), text).unwrap();
-    repo.json(&format!("do try{} --agent scripted", script.len()), code)["reason"].to_string()
-}
-
-#[test]
-fn init_gives_a_rust_crate_a_gate_that_passes_and_that_an_agent_cannot_steer() {
-    let repo = online();
-    repo.commit(
-        r#"mkdir src tests; echo '#[test] fn adds() { assert_eq!(itoa::Buffer::new().format(tiny::two()), "2") }' > tests/sum.rs
-        echo 'pub fn two() -> u8 { 2 }' > src/lib.rs
-        printf '[package]\nname = "tiny"\nedition = "2021"\n[[test]]\nname = "sum"\n[dev-dependencies]\nitoa = "1"\n' > Cargo.toml"#,
-    );
-    assert_eq!(
-        repo.json("init", 0)["written"],
-        json!([
-            "contracts/rust.yaml",
-            "gatework.yaml",
-            "pipelines/change.yaml"
-        ])
-    );
-    has(&repo.cli("gate", 0).err, &["test adds ... ok"]);
-    repo.commit("");
-    has(
-        &attempt(&repo, "sed -i s/2/3/ src/lib.rs", 1),
-        &["check `tests`"],
-    );
-    has(
-        &attempt(&repo, "mkdir .cargo; echo > .cargo/config.toml", 1),
-        &[".cargo/config.toml (protected)"],
-    );
-}
-
-#[test]
-fn init_gives_a_python_project_a_gate_that_passes_and_that_an_agent_cannot_steer() {
-    let repo = online();
-    repo.commit(
-        r#"mkdir -p src/tiny tests; echo 'two = 2' > src/tiny/__init__.py
-        printf 'import six, tiny\ndef test_two(): assert tiny.two == 2\n' > tests/test_two.py
-        printf '[project]\nname = "tiny"\nversion = "1"\n[project.optional-dependencies]\ntest = ["six"]\ndocs = ["no-such-package-at-all"]\n' > pyproject.toml"#,
-    );
-    repo.cli("init", 0);
-    has(
-        &repo.cli("gate pipelines/change.yaml change", 0).out,
-        &["1 test passed"],
-    );
-    repo.commit("");
-    has(
-        &attempt(&repo, "touch conftest.py src/pytest.py", 1),
-        &["conftest.py (protected), src/pytest.py (protected)"],
-    );
-}
-
-#[test]
-fn init_tells_languages_and_agents_apart_and_never_overwrites() {
+/// Makes a repository with no project in it, and no agent program on the PATH.
+fn bare_machine() -> Repo {
     let mut repo = Repo::new();
-    with_only(&mut repo, "git sh cat touch rm ln");
-    let none = repo.json("init", 0);
-    assert_eq!(
-        (&none["language"], &none["written"], &none["agents"]),
-        (&Value::Null, &json!(["gatework.yaml"]), &json!([]))
+    limit_path(&mut repo, "git sh cat touch rm ln");
+    repo
+}
+
+/// Like `bare_machine`, with the files of both Go and Node, and a program named `codex`.
+fn go_project() -> Repo {
+    let repo = bare_machine();
+    repo.sh("touch go.mod pnpm-lock.yaml; echo '{}' > package.json; ln -s sh $S/bin/codex");
+    repo
+}
+
+/// Runs `init` in `go_project`, and then once for each other language.
+fn with_every_language() -> Repo {
+    let repo = go_project();
+    repo.cli("init", 0);
+    for language in ["node", "python", "rust"] {
+        repo.cli(&format!("init --language {language} --image"), 0);
+    }
+    repo
+}
+
+/// Makes a repository with git and bubblewrap, but no Docker and no agent program.
+fn machine_to_examine() -> Repo {
+    let mut repo = Repo::new();
+    repo.set_env(
+        "DOCKER_HOST",
+        &format!("unix://{}/no.sock", repo.scratch.display()),
     );
-    has(&repo.cli("gate", 2).err, &["gatework.yaml has no contract"]);
-    repo.sh("rm gatework.yaml; touch go.mod pnpm-lock.yaml; echo '{}' > package.json; ln -s sh $S/bin/codex");
-    has(
+    limit_path(&mut repo, "git sh rm ln bwrap");
+    repo
+}
+
+/// Runs `doctor`, and asserts that just the faults have a fix. Returns a line for each check.
+#[track_caller]
+fn examine(repo: &Repo, code: i32) -> String {
+    let checks = repo.json("doctor", code)["checks"]
+        .as_array()
+        .unwrap()
+        .clone();
+    let mut lines = String::new();
+    for check in checks {
+        assert_eq!(check["status"] == "ok", check["fix"].is_null(), "{check}");
+        lines += &format!(
+            "{} {}: {} {}\n",
+            check["name"], check["status"], check["detail"], check["fix"]
+        );
+    }
+    lines.replace('"', "")
+}
+
+#[test]
+fn init_writes_only_the_defaults_where_it_finds_no_language() {
+    let repo = bare_machine();
+    let none = repo.json("init", 0);
+    assert_eq!(none["language"], Value::Null);
+    assert_eq!(none["written"], json!(["gatework.yaml"]));
+    assert_eq!(none["agents"], json!([]));
+    assert_contains(&repo.cli("gate", 2).err, &["gatework.yaml has no contract"]);
+}
+
+#[test]
+fn init_sets_up_what_it_finds() {
+    let repo = go_project();
+    assert_contains(
         &repo.cli("init", 0).out,
         &[
             "wrote contracts/go.yaml",
@@ -125,10 +86,16 @@ fn init_tells_languages_and_agents_apart_and_never_overwrites() {
             "names an image",
         ],
     );
-    has(
+    assert_contains(
         &repo.sh("cat gatework.yaml contracts/go.yaml"),
         &["agent: codex", "image: golang:1", "go mod download"],
     );
+}
+
+#[test]
+fn init_never_overwrites() {
+    let repo = go_project();
+    repo.cli("init", 0);
     repo.sh("echo '# mine' >> gatework.yaml");
     let before = repo.sh("cat gatework.yaml pipelines/*");
     for language in ["node", "python", "rust"] {
@@ -139,49 +106,43 @@ fn init_tells_languages_and_agents_apart_and_never_overwrites() {
         );
     }
     assert_eq!(repo.sh("cat gatework.yaml pipelines/*"), before);
-    has(
+}
+
+#[test]
+fn init_says_how_to_use_the_contract_of_another_language() {
+    let repo = with_every_language();
+    assert_contains(
         &repo.cli("init --language rust", 0).out,
         &[
             "put `contract: contracts/rust.yaml` under its `defaults`",
             "No rust project is at the root",
         ],
     );
-    has(
+}
+
+#[test]
+fn init_uses_the_package_manager_of_the_project() {
+    let repo = with_every_language();
+    assert_contains(
         &repo.sh("cat contracts/node.yaml"),
         &["pnpm install --frozen-lockfile"],
     );
-    repo.sh("for contract in contracts/*; do echo \"defaults: {contract: $contract}\" > gatework.yaml; $GATEWORK validate gatework.yaml; done");
+}
+
+#[test]
+fn all_that_init_writes_is_valid() {
+    let repo = with_every_language();
+    repo.sh(
+        "for contract in contracts/*; do echo \"defaults: {contract: $contract}\" > \
+         gatework.yaml; $GATEWORK validate gatework.yaml; done",
+    );
     repo.cli("validate pipelines/change.yaml", 0);
 }
 
 #[test]
-fn doctor_gives_a_fix_for_each_fault_and_fails_only_where_no_goal_can_run() {
-    let mut repo = Repo::new();
-    repo.set(
-        "DOCKER_HOST",
-        &format!("unix://{}/no.sock", repo.scratch.display()),
-    );
-    let examine = |repo: &Repo, code| {
-        let checks = repo.json("doctor", code)["checks"]
-            .as_array()
-            .unwrap()
-            .clone();
-        assert!(
-            checks
-                .iter()
-                .all(|check| (check["status"] == "ok") == check["fix"].is_null()),
-            "{checks:?}"
-        );
-        String::from_iter(checks.iter().map(|check| {
-            format!(
-                "{} {}: {} {}\n",
-                check["name"], check["status"], check["detail"], check["fix"]
-            )
-            .replace('"', "")
-        }))
-    };
-    with_only(&mut repo, "git sh rm ln bwrap");
-    has(
+fn doctor_only_warns_while_a_goal_can_run() {
+    let repo = machine_to_examine();
+    assert_contains(
         &examine(&repo, 0),
         &[
             "git ok",
@@ -193,151 +154,242 @@ fn doctor_gives_a_fix_for_each_fault_and_fails_only_where_no_goal_can_run() {
             "gatework init",
         ],
     );
+}
 
-    repo.sh(&format!(
-        "ln -s {} $S/bin/claude; echo 'agents: {{own: {{run: nowhere}}}}' > gatework.yaml",
-        installed("claude_agent_sdk/_bundled/claude")
-    ));
-    has(
+#[test]
+fn doctor_warns_of_an_agent_that_cannot_start() {
+    let repo = machine_to_examine();
+    repo.sh("echo 'agents: {own: {run: nowhere}}' > gatework.yaml");
+    assert_contains(
         &examine(&repo, 0),
-        &[
-            "claude warning: 2.",
-            "ANTHROPIC_API_KEY",
-            "agent own warning: can't start the agent program `nowhere`",
-        ],
+        &["agent own warning: can't start the agent program `nowhere`"],
     );
-    repo.set("ANTHROPIC_API_KEY", "dummy-key");
+}
+
+#[test]
+fn doctor_fails_where_no_goal_can_run() {
+    let repo = machine_to_examine();
     repo.sh("echo 'agnets: {}' > gatework.yaml; rm $S/bin/bwrap");
     let found = examine(&repo, 3);
-    has(
+    assert_contains(
         &found,
         &[
-            "claude ok",
             "bubblewrap error",
             "apt install bubblewrap",
             "isolation warning",
             "gatework.yaml error",
         ],
     );
-    assert!(!found.contains("dummy-key"));
-    repo.sh("test ! -e .git/gatework; rm $S/bin/git");
-    has(&examine(&repo, 3), &["git error: it is not on the PATH"]);
 }
 
 #[test]
-fn the_schemas_take_every_shipped_file_and_refuse_a_mistyped_key() {
-    let repo = Repo::new();
-    repo.sh("$GATEWORK schema > pipeline.json; $GATEWORK schema contract > contract.json; touch Cargo.toml; $GATEWORK init");
-    repo.sh("echo 'nodes: {a: {contract: {checks: [{run: x, junti: y}]}}}' > bad.yaml");
-    let check = |schema: &str, files: &str| {
-        let (python, script) = (
-            installed("bin/python3"),
-            project_file("tests/agents/check_schema.py"),
-        );
-        repo.sh(&format!(
-            "P='{}'; PYTHONPATH={} {python} {} {schema} {files}",
-            project_file("").display(),
-            installed(""),
-            script.display()
-        ))
-    };
-    assert_eq!(
-        check(
-            "pipeline.json",
-            "gatework.yaml pipelines/* $P/pipelines/* $P/examples/*/*.yaml $P/examples/*/p*/*.yaml"
-        ),
-        ""
-    );
-    assert_eq!(
-        check(
-            "contract.json",
-            "contracts/* $P/contracts/* $P/examples/demo/contracts/*"
-        ),
-        ""
-    );
-    has(
-        &check("pipeline.json", "bad.yaml"),
-        &["'junti' was unexpected"],
-    );
+fn doctor_fails_with_no_git() {
+    let repo = machine_to_examine();
+    repo.sh("rm $S/bin/git");
+    assert_contains(&examine(&repo, 3), &["git error: it is not on the PATH"]);
 }
 
 #[test]
-fn bash_completes_commands_and_flags_but_no_hidden_command() {
+fn doctor_starts_no_daemon() {
+    let repo = machine_to_examine();
+    examine(&repo, 0);
+    repo.sh("test ! -e .git/gatework");
+}
+
+#[test]
+fn bash_completes_all_but_the_hidden_commands() {
     let repo = Repo::new();
     let complete = |words: &str| {
         let script = format!(
-            "source <($GATEWORK completions bash); COMP_WORDS=(gatework {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _gatework gatework ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[*]}}"
+            "source <($GATEWORK completions bash); COMP_WORDS=(gatework {words}); \
+             COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); \
+             _gatework gatework ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[*]}}"
         );
-        ended(
+        expect_exit(
             repo.command("bash").args(["-c", &script]).output().unwrap(),
             0,
             words,
         )
         .out
     };
-    assert_eq!(
-        [
-            complete("su"),
-            complete("gate --sh"),
-            complete("report p --format ma")
-        ],
-        ["submit\n", "--shell\n", "markdown\n"]
-    );
-    has(&repo.cli("completions zsh", 0).out, &["#compdef gatework"]);
-    has(
+    assert_eq!(complete("su"), "submit\n");
+    assert_eq!(complete("gate --sh"), "--shell\n");
+    assert_eq!(complete("report p --format ma"), "markdown\n");
+}
+
+#[test]
+fn zsh_has_completions_too() {
+    let repo = Repo::new();
+    assert_contains(&repo.cli("completions zsh", 0).out, &["#compdef gatework"]);
+}
+
+#[test]
+fn the_help_of_a_command_has_examples() {
+    let repo = Repo::new();
+    assert_contains(
         &repo.cli("land --help", 0).out,
         &["Examples:\n  gatework land invoices"],
     );
 }
 
-#[test]
-fn no_command_minds_a_closed_pipe_or_paints_under_no_color() {
-    let mut repo = Repo::new();
-    repo.one_node("echo said; echo a > a", "true", "");
-    let looks = [
-        "run p.yaml",
-        "status",
-        "status p",
-        "report p a",
-        "diff p",
-        "why p a",
-        "plan p.yaml",
-        "gate p.yaml",
-    ];
-    let others = [
-        "--help",
-        "logs p a",
-        "stats",
-        "schema",
-        "completions fish",
-        "board show",
-        "memory search x",
-        "memory export",
-        "report p --format html",
-    ];
-    for args in looks.iter().chain(&others) {
-        let (_, closed) = std::io::pipe().unwrap();
-        let status = repo
-            .command(BINARY)
-            .args(args.split(' '))
-            .stdout(closed.try_clone().unwrap())
-            .stderr(closed)
-            .status();
-        assert_eq!(status.unwrap().code(), Some(0), "{args}");
-    }
-    repo.set("TERM", "xterm");
-    let colours = regex::Regex::new("\u{1b}\\[[0-9;]*m").unwrap();
-    for args in looks.iter().chain(&["--help", "status nope"]) {
-        let is_painted = |variable: &str| {
-            colours.is_match(&repo.sh(&format!(
-                "{variable} script -qc '{BINARY} {args}' /dev/null"
-            )))
+mod slow {
+    use super::*;
+
+    /// Makes a repository with this machine's toolchains, and its way to the package registries.
+    fn repo_with_toolchains() -> Repo {
+        let mut repo = Repo::new();
+        let is_passed = |name: &str| {
+            ["PROXY", "CERT", "CA_BUNDLE", "CAINFO", "INDEX_URL"]
+                .iter()
+                .any(|part| name.to_uppercase().contains(part))
         };
+        repo.inherit_env(is_passed);
+        let real = |program: &str, args: &[&str]| {
+            expect_exit(
+                std::process::Command::new(program)
+                    .args(args)
+                    .output()
+                    .unwrap(),
+                0,
+                program,
+            )
+            .out
+        };
+        let rust = real("rustc", &["--print", "sysroot"]);
+        let python = real("python3", &["-c", "import sys; print(sys.base_prefix)"]);
+        repo.set_env(
+            "PATH",
+            &format!(
+                "{}/bin:{}/bin:{}",
+                rust.trim(),
+                python.trim(),
+                repo.env["PATH"]
+            ),
+        );
+        repo
+    }
+
+    /// Has an agent run this script under what `init` wrote. Returns the reason that the goal
+    /// gives.
+    fn reason_for_attempt(repo: &Repo, script: &str, code: i32) -> String {
+        let agents = json!({"scripted": {"run": script}});
+        repo.sh("git checkout gatework.yaml");
+        let text = repo.sh("cat gatework.yaml") + &format!("\n  attempts: 1\nagents: {agents}\n");
+        std::fs::write(repo.root.join("gatework.yaml"), text).unwrap();
+        repo.json(&format!("do try{} --agent scripted", script.len()), code)["reason"].to_string()
+    }
+
+    /// Returns what a schema finds wrong with some files. In `files`, `$P` is this project's
+    /// folder.
+    fn check_schema(repo: &Repo, schema: &str, files: &str) -> String {
+        let python = installed_path("bin/python3");
+        let script = project_file("tests/agents/check_schema.py");
+        repo.sh(&format!(
+            "P='{}'; PYTHONPATH={} {python} {} {schema} {files}",
+            project_file("").display(),
+            installed_path(""),
+            script.display()
+        ))
+    }
+
+    #[test]
+    fn init_gives_a_rust_crate_a_working_gate_that_an_agent_cannot_steer() {
+        let repo = repo_with_toolchains();
+        repo.commit(
+        r#"mkdir src tests
+        echo '#[test] fn adds() { assert_eq!(itoa::Buffer::new().format(tiny::two()), "2") }' > tests/sum.rs
+        echo 'pub fn two() -> u8 { 2 }' > src/lib.rs
+        printf '[package]\nname = "tiny"\nedition = "2021"\n[[test]]\nname = "sum"\n[dev-dependencies]\nitoa = "1"\n' > Cargo.toml"#,
+    );
         assert_eq!(
-            (is_painted(""), is_painted("NO_COLOR=1")),
-            (true, false),
-            "{args}"
+            repo.json("init", 0)["written"],
+            json!([
+                "contracts/rust.yaml",
+                "gatework.yaml",
+                "pipelines/change.yaml"
+            ])
+        );
+        assert_contains(&repo.cli("gate", 0).err, &["test adds ... ok"]);
+        repo.commit("");
+        assert_contains(
+            &reason_for_attempt(&repo, "sed -i s/2/3/ src/lib.rs", 1),
+            &["check `tests`"],
+        );
+        assert_contains(
+            &reason_for_attempt(&repo, "mkdir .cargo; echo > .cargo/config.toml", 1),
+            &[".cargo/config.toml (protected)"],
         );
     }
-    has(&repo.cli("status pp", 2).err, &["did you mean `p`?"]);
+
+    #[test]
+    fn init_gives_a_python_project_a_working_gate_that_an_agent_cannot_steer() {
+        let repo = repo_with_toolchains();
+        repo.commit(
+        r#"mkdir -p src/tiny tests; echo 'two = 2' > src/tiny/__init__.py
+        printf 'import six, tiny\ndef test_two(): assert tiny.two == 2\n' > tests/test_two.py
+        printf '[project]\nname = "tiny"\nversion = "1"\n[project.optional-dependencies]\ntest = ["six"]\ndocs = ["no-such-package-at-all"]\n' > pyproject.toml"#,
+    );
+        repo.cli("init", 0);
+        assert_contains(
+            &repo.cli("gate pipelines/change.yaml change", 0).out,
+            &["1 test passed"],
+        );
+        repo.commit("");
+        assert_contains(
+            &reason_for_attempt(&repo, "touch conftest.py src/pytest.py", 1),
+            &["conftest.py (protected), src/pytest.py (protected)"],
+        );
+    }
+
+    #[test]
+    fn doctor_asks_for_a_key_without_showing_it() {
+        let mut repo = machine_to_examine();
+        let claude = installed_path("claude_agent_sdk/_bundled/claude");
+        repo.sh(&format!("ln -s {claude} $S/bin/claude"));
+        assert_contains(
+            &examine(&repo, 0),
+            &["claude warning: 2.", "ANTHROPIC_API_KEY"],
+        );
+        repo.set_env("ANTHROPIC_API_KEY", "dummy-key");
+        let found = examine(&repo, 0);
+        assert_contains(&found, &["claude ok"]);
+        assert!(!found.contains("dummy-key"));
+    }
+
+    #[test]
+    fn the_schemas_take_every_shipped_file() {
+        let repo = Repo::new();
+        repo.sh(
+            "$GATEWORK schema > pipeline.json; $GATEWORK schema contract > contract.json; \
+             touch Cargo.toml; $GATEWORK init",
+        );
+        assert_eq!(
+            check_schema(
+                &repo,
+                "pipeline.json",
+                "gatework.yaml pipelines/* $P/pipelines/* $P/examples/*/*.yaml \
+                 $P/examples/*/p*/*.yaml"
+            ),
+            ""
+        );
+        assert_eq!(
+            check_schema(
+                &repo,
+                "contract.json",
+                "contracts/* $P/contracts/* $P/examples/demo/contracts/*"
+            ),
+            ""
+        );
+    }
+
+    #[test]
+    fn the_schema_refuses_a_mistyped_key() {
+        let repo = Repo::new();
+        repo.sh("$GATEWORK schema > pipeline.json");
+        repo.sh("echo 'nodes: {a: {contract: {checks: [{run: x, junti: y}]}}}' > bad.yaml");
+        assert_contains(
+            &check_schema(&repo, "pipeline.json", "bad.yaml"),
+            &["'junti' was unexpected"],
+        );
+    }
 }

@@ -2,42 +2,13 @@
 
 use serde_json::json;
 
+use crate::harness::scenarios::run_chain;
 use crate::harness::*;
-
-/// `upper` holds the first line of `spec` in capitals, `twice` doubles that, and `apart` reads neither.
-pub fn chain(repo: &Repo, more: &str) {
-    repo.commit(
-        "echo one > spec; echo 'checks: head -1 spec | tr a-z A-Z | cmp - upper' > upper.yaml",
-    );
-    repo.pipeline(&format!(
-        "
-        nodes:
-          upper:
-            script: head -1 spec | tr a-z A-Z > upper
-            owns: upper
-            inputs: spec
-            contract: upper.yaml
-            {more}
-          twice:
-            script: cat upper upper > twice
-            needs: upper
-            owns: twice
-            inputs: []
-            contract: {{checks: cat upper upper | cmp - twice}}
-          apart:
-            script: touch apart
-            owns: apart
-            inputs: []
-            contract: {{checks: test -f apart}}
-        "
-    ));
-    repo.run(0);
-    repo.calls();
-}
 
 const FRESH: &str = "accepted: apart accepted, twice accepted, upper accepted";
 const STALE: &str = "stale: apart accepted, twice stale, upper stale";
 
+/// Returns what `plan` says would run for `upper`, `twice` and `apart`.
 fn forecast(repo: &Repo) -> String {
     let plan = repo.json("plan p.yaml", 0);
     ["upper", "twice", "apart"]
@@ -50,44 +21,53 @@ fn forecast(repo: &Repo) -> String {
         .join(" ")
 }
 
-#[test]
-fn what_means_the_same_costs_nothing() {
+/// Runs a node that appends to the file `a`, of 20 lines.
+fn appended() -> Repo {
     let repo = Repo::new();
-    chain(&repo, "");
-    let commit = repo.sh("git rev-parse gatework/p");
-    repo.sh("touch spec; echo two > spec; sed -i '1i # A comment.' p.yaml upper.yaml; sed -i 's/task: Do it./&, attempts: 9/' p.yaml");
-    assert_eq!(
-        (repo.status("p"), forecast(&repo)),
-        (FRESH.into(), "nothing nothing nothing".into())
-    );
-    let goal = repo.run(0);
-    assert_eq!(
-        (&goal["commit"], &goal["tally"]),
-        (
-            &json!(commit),
-            &json!({"calls": 0, "gates": 0, "reused_calls": 3, "reused_gates": 3})
-        )
-    );
-
-    repo.commit("git checkout -q spec; echo more >> README.md");
-    assert_eq!(repo.status("p"), FRESH.replacen("accepted", "stale", 1));
-    has(
-        &repo.cli("run p.yaml", 0).out,
-        &["Ran 0 agent calls and 0 gates; reused 3 agent calls and 3 gates."],
-    );
-    assert_eq!(repo.result("README.md"), "hello\nmore");
+    repo.commit("seq 20 > a");
+    repo.commit_one_node("echo agent >> a", "tail -1 a | grep agent", "");
+    repo.run(0);
+    repo
 }
 
 #[test]
-fn an_input_that_changes_costs_a_gate_and_only_a_failure_costs_an_agent() {
+fn what_means_the_same_costs_nothing() {
     let repo = Repo::new();
-    chain(&repo, "");
-    repo.commit("echo remark >> spec");
-    assert_eq!(
-        (repo.status("p"), forecast(&repo)),
-        (STALE.into(), "gate upstream nothing".into())
+    run_chain(&repo, "");
+    let commit = repo.sh("git rev-parse gatework/p");
+    repo.sh(
+        "touch spec; echo two > spec; sed -i '1i # A comment.' p.yaml upper.yaml; \
+         sed -i 's/task: Do it./&, attempts: 9/' p.yaml",
     );
-    has(
+    assert_eq!(repo.status("p"), FRESH);
+    assert_eq!(forecast(&repo), "nothing nothing nothing");
+    let goal = repo.run(0);
+    assert_eq!(goal["commit"], json!(commit));
+    assert_eq!(
+        goal["tally"],
+        json!({"calls": 0, "gates": 0, "reused_calls": 3, "reused_gates": 3})
+    );
+}
+
+#[test]
+fn a_change_outside_every_view_only_moves_the_branch() {
+    let repo = Repo::new();
+    run_chain(&repo, "");
+    repo.commit("echo more >> README.md");
+    assert_eq!(repo.status("p"), FRESH.replacen("accepted", "stale", 1));
+    assert_contains(
+        &repo.cli("run p.yaml", 0).out,
+        &["Ran 0 agent calls and 0 gates; reused 3 agent calls and 3 gates."],
+    );
+    assert_eq!(repo.goal_file("README.md"), "hello\nmore");
+}
+
+#[test]
+fn why_follows_staleness_to_its_source() {
+    let repo = Repo::new();
+    run_chain(&repo, "");
+    repo.commit("echo remark >> spec");
+    assert_contains(
         &repo.cli("why p twice", 0).out,
         &[
             "twice is stale",
@@ -96,31 +76,48 @@ fn an_input_that_changes_costs_a_gate_and_only_a_failure_costs_an_agent() {
             "+remark",
         ],
     );
+}
+
+#[test]
+fn an_input_that_changes_costs_a_gate() {
+    let repo = Repo::new();
+    run_chain(&repo, "");
+    repo.commit("echo remark >> spec");
+    assert_eq!(repo.status("p"), STALE);
+    assert_eq!(forecast(&repo), "gate upstream nothing");
     assert_eq!(
         repo.run(0)["tally"],
         json!({"calls": 0, "gates": 1, "reused_calls": 3, "reused_gates": 2})
     );
+}
 
+#[test]
+fn an_input_that_fails_the_old_work_costs_an_agent() {
+    let repo = Repo::new();
+    run_chain(&repo, "");
     repo.commit("echo two > spec");
     repo.run(0);
-    assert_eq!(
-        (repo.calls(), repo.result("twice")),
-        ("twice upper".into(), "TWO\nTWO".into())
-    );
+    assert_eq!(repo.take_calls(), "twice upper");
+    assert_eq!(repo.goal_file("twice"), "TWO\nTWO");
+}
 
+#[test]
+fn an_input_that_changes_back_finds_the_first_artifacts() {
+    let repo = Repo::new();
+    run_chain(&repo, "");
+    repo.commit("echo two > spec");
+    repo.run(0);
+    repo.take_calls();
     repo.commit("echo one > spec");
     repo.run(0);
-    assert_eq!(
-        (repo.calls(), repo.result("twice")),
-        ("".into(), "ONE\nONE".into()),
-        "the first artifacts pass again"
-    );
+    assert_eq!(repo.take_calls(), "");
+    assert_eq!(repo.goal_file("twice"), "ONE\nONE");
 }
 
 #[test]
 fn a_change_that_is_taken_back_leaves_nothing_stale() {
     let repo = Repo::new();
-    chain(&repo, "");
+    run_chain(&repo, "");
     repo.commit("echo two > spec");
     assert_eq!(repo.status("p"), STALE);
     repo.sh("git reset -q --hard HEAD^");
@@ -128,101 +125,111 @@ fn a_change_that_is_taken_back_leaves_nothing_stale() {
 }
 
 #[test]
-fn redo_always_calls_the_agent_and_the_same_output_stops_the_wave() {
+fn redo_calls_only_its_own_agent_when_the_output_is_the_same() {
     let repo = Repo::new();
-    chain(&repo, "on_stale: redo");
+    run_chain(&repo, "on_stale: redo");
     repo.commit("echo remark >> spec");
     assert_eq!(forecast(&repo), "agent upstream nothing");
     repo.run(0);
-    assert_eq!(repo.calls(), "upper");
+    assert_eq!(repo.take_calls(), "upper");
 }
 
-#[test]
-fn why_names_each_kind_of_change_and_only_a_new_task_calls_the_agent() {
+/// Makes an edit to the chain, and asserts what `why` says of it and which agents it then costs.
+#[track_caller]
+fn assert_change(edit: &str, words: &[&str], calls: &str) {
     let repo = Repo::new();
-    chain(&repo, "");
-    for (edit, words, calls) in [
-        (
-            "echo 'checks: test -s upper' > upper.yaml",
-            &[
-                "its contract upper.yaml changed (check 1 run)",
-                "now: test -s upper",
-            ][..],
-            "",
-        ),
-        (
-            "echo 'sandbox: {env: {A: b}}' >> upper.yaml",
-            &["its sandbox changed (env A)"],
-            "",
-        ),
-        (
-            "sed -i 's/inputs: spec/inputs: [spec, README.md]/' p.yaml",
-            &["README.md is new in its view"],
-            "",
-        ),
-        (
-            "sed -i 's/owns: upper/owns: [upper, more]/' p.yaml",
-            &["its owns changed", "was: [upper]", "now: [more, upper]"],
-            "upper",
-        ),
-        (
-            "echo 'objective: Shout.' >> p.yaml",
-            &["its objective changed"],
-            "apart twice upper",
-        ),
-    ] {
-        repo.sh(edit);
-        has(&repo.cli("why p upper", 0).out, words);
-        repo.run(0);
-        assert_eq!(repo.calls(), calls, "{edit}");
-    }
-}
-
-#[test]
-fn old_work_is_merged_onto_a_persons_edit_and_a_conflict_goes_to_its_owner() {
-    let repo = Repo::new();
-    repo.commit("seq 20 > a");
-    repo.one_node("echo agent >> a", "tail -1 a | grep agent", "");
+    run_chain(&repo, "");
+    repo.sh(edit);
+    assert_contains(&repo.cli("why p upper", 0).out, words);
     repo.run(0);
+    assert_eq!(repo.take_calls(), calls, "{edit}");
+}
+
+#[test]
+fn a_new_contract_calls_no_agent() {
+    let words = [
+        "its contract upper.yaml changed (check 1 run)",
+        "now: test -s upper",
+    ];
+    assert_change("echo 'checks: test -s upper' > upper.yaml", &words, "");
+}
+
+#[test]
+fn a_new_sandbox_calls_no_agent() {
+    assert_change(
+        "echo 'sandbox: {env: {A: b}}' >> upper.yaml",
+        &["its sandbox changed (env A)"],
+        "",
+    );
+}
+
+#[test]
+fn a_wider_view_calls_no_agent() {
+    let edit = "sed -i 's/inputs: spec/inputs: [spec, README.md]/' p.yaml";
+    assert_change(edit, &["README.md is new in its view"], "");
+}
+
+#[test]
+fn a_change_to_what_a_node_owns_calls_its_agent() {
+    let edit = "sed -i 's/owns: upper/owns: [upper, more]/' p.yaml";
+    assert_change(
+        edit,
+        &["its owns changed", "was: [upper]", "now: [more, upper]"],
+        "upper",
+    );
+}
+
+#[test]
+fn a_new_objective_calls_every_agent() {
+    assert_change(
+        "echo 'objective: Shout.' >> p.yaml",
+        &["its objective changed"],
+        "apart twice upper",
+    );
+}
+
+#[test]
+fn old_work_is_merged_onto_a_persons_edit() {
+    let repo = appended();
     repo.commit("sed -i 1s/.*/person/ a");
     repo.run(0);
-    assert_eq!(
-        (repo.calls(), repo.result("a | sed -n '1p; $p'")),
-        ("a".into(), "person\nagent".into())
-    );
+    assert_eq!(repo.take_calls(), "a");
+    assert_eq!(repo.goal_file("a | sed -n '1p; $p'"), "person\nagent");
+}
 
+#[test]
+fn a_conflict_with_a_persons_edit_goes_to_its_owner() {
+    let repo = appended();
     repo.commit("echo their-end >> a");
-    has(
+    assert_contains(
         &repo.json("status p", 0)["reason"],
         &["conflicts with the new a"],
     );
     repo.run(0);
-    has(
+    assert_contains(
         &repo.brief("a", 2),
         &["## Conflict", "+agent", "<<<<<<< now\ntheir-end"],
     );
-    assert_eq!(repo.result("a | tail -2"), "their-end\nagent");
+    assert_eq!(repo.goal_file("a | tail -2"), "their-end\nagent");
 }
 
 #[test]
-fn a_mended_contract_accepts_rejected_work_without_its_agent() {
+fn a_corrected_contract_accepts_rejected_work_without_its_agent() {
     let repo = Repo::new();
-    repo.one_node("echo $GATEWORK_ATTEMPT > a", "grep -qx typo a", "");
+    repo.commit_one_node("echo $GATEWORK_ATTEMPT > a", "grep -qx typo a", "");
     repo.run(1);
-    repo.one_node("echo $GATEWORK_ATTEMPT > a", "grep -qx 2 a", "");
+    repo.commit_one_node("echo $GATEWORK_ATTEMPT > a", "grep -qx 2 a", "");
     repo.run(0);
-    assert_eq!(
-        (repo.calls(), repo.result("a")),
-        ("a a a".into(), "2".into())
-    );
+    assert_eq!(repo.take_calls(), "a a a");
+    assert_eq!(repo.goal_file("a"), "2");
 }
 
 #[test]
 fn a_run_keeps_the_base_that_it_began_with() {
     let repo = Repo::new();
-    repo.one_node(&format!("{HOLD}; touch a"), "test ! -e later", "inputs: []");
+    repo.commit_one_node(&format!("{HOLD}; touch a"), "test ! -e later", "inputs: []");
     let base = repo.json("submit p.yaml", 0)["base_commit"].clone();
-    repo.until_held();
+    repo.wait_until_held();
     repo.commit("touch later");
     repo.release();
     assert_eq!(repo.json("wait p", 1)["cause"], "base_moved");
@@ -230,25 +237,40 @@ fn a_run_keeps_the_base_that_it_began_with() {
 }
 
 #[test]
-fn an_id_belongs_to_one_pipeline_and_base_until_it_lands() {
-    let repo = Repo::new();
-    repo.one_node("touch a", "true", "");
-    repo.run(0);
+fn an_id_belongs_to_one_pipeline() {
+    let repo = Repo::with_accepted_goal();
     repo.sh("mkdir sub; cp p.yaml sub");
-    has(
+    assert_contains(
         &repo.cli("run sub/p.yaml", 2).err,
         &["already exists, with the pipeline p.yaml", "--id"],
     );
+}
+
+#[test]
+fn an_id_belongs_to_one_base() {
+    let repo = Repo::with_accepted_goal();
     repo.sh("git checkout -qb other");
-    has(
+    assert_contains(
         &repo.cli("run p.yaml", 2).err,
         &["the base main, not other", "--id"],
     );
+}
+
+#[test]
+fn another_objective_gets_an_id_of_its_own() {
+    let repo = Repo::with_accepted_goal();
     let variant = repo.json("run p.yaml --objective More", 0)["id"].clone();
     assert!(
         variant.as_str().unwrap().starts_with("p-")
             && variant == repo.json("plan p.yaml --objective More", 0)["id"]
     );
+}
+
+#[test]
+fn an_id_is_free_once_its_goal_has_landed() {
+    let repo = Repo::with_accepted_goal();
+    repo.sh("mkdir sub; cp p.yaml sub");
+    repo.sh("git checkout -qb other");
     repo.cli("land p", 0);
     repo.cli("run sub/p.yaml --base main --id p", 0);
 }

@@ -3,6 +3,8 @@
 //!
 //! A later release may ask a gate again, so nothing here counts gates.
 
+mod going_on;
+
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -10,7 +12,7 @@ use crate::harness::*;
 /// The tip of `main`, which is the commit that the goal `landed` verified.
 const MAIN: &str = "f2e55e4efb9cf03729dc37d44d0c50c8b10357ac";
 
-/// A copy of the fixture's repository and memory. Its agents note their calls in `$S`.
+/// Unpacks a copy of the fixture's repository and memory. Its agents note their calls in `$S`.
 fn format_1() -> Repo {
     let repo = Repo::without_commit("shop", "");
     let archive = project_file("tests/fixtures/format-1/state.tar.gz");
@@ -25,11 +27,11 @@ fn format_1() -> Repo {
         "..",
         "--file",
     ]);
-    ended(tar.arg(archive).output().unwrap(), 0, "tar");
+    expect_exit(tar.arg(archive).output().unwrap(), 0, "tar");
     repo
 }
 
-/// The value of one key in each item of a list.
+/// Returns the value of one key in each item of a list.
 fn each(list: &Value, key: &str) -> Value {
     list.as_array()
         .unwrap()
@@ -44,20 +46,7 @@ fn search(repo: &Repo, text: &str) -> Value {
         .args(["memory", "search", text, "--json"])
         .output()
         .unwrap();
-    serde_json::from_str(&ended(output, 0, text).out).unwrap()
-}
-
-/// Lands a goal, and asserts that the checkout then has these files and no other change.
-#[track_caller]
-fn assert_lands(repo: &Repo, goal: &str, files: &[(&str, &str)]) {
-    assert_eq!(
-        repo.json(&format!("land {goal} --refresh"), 0)["state"],
-        "landed"
-    );
-    for (path, text) in files {
-        assert_eq!(repo.sh(&format!("cat {path}")), *text);
-    }
-    assert_eq!(repo.sh("git status --porcelain"), "");
+    serde_json::from_str(&expect_exit(output, 0, text).out).unwrap()
 }
 
 #[test]
@@ -96,7 +85,7 @@ fn every_goal_has_the_state_that_it_was_left_in() {
         repo.json("status question", 0)["reason"],
         "schedule: asks: Which time zone?"
     );
-    assert_eq!(repo.calls(), "");
+    assert_eq!(repo.take_calls(), "");
 }
 
 #[test]
@@ -113,8 +102,8 @@ fn every_goal_has_a_report_in_every_form() {
         ("stopped", "first"),
         ("killed", "first"),
     ] {
-        for format in ["text", "markdown", "html", "junit", "json"] {
-            has(
+        for format in REPORT_FORMATS {
+            assert_contains(
                 &repo.cli(&format!("report {goal} --format {format}"), 0).out,
                 &[node],
             );
@@ -123,7 +112,7 @@ fn every_goal_has_a_report_in_every_form() {
 }
 
 #[test]
-fn reports_keep_attempts_handoffs_evidence_and_reviews() {
+fn a_report_keeps_every_attempt() {
     let repo = format_1();
     let greeting = &repo.json("report landed", 0)["nodes"][0];
     assert_eq!(each(&greeting["history"], "passed"), json!([false, true]));
@@ -131,12 +120,22 @@ fn reports_keep_attempts_handoffs_evidence_and_reviews() {
         greeting["history"][0]["failure"],
         "check `spelling`: exited with 1"
     );
+}
+
+#[test]
+fn a_report_keeps_the_handoff() {
+    let repo = format_1();
+    let greeting = &repo.json("report landed", 0)["nodes"][0];
     assert_eq!(
         greeting["handoff"]["summary"],
         "Spell the greeting with two Ls."
     );
     assert_eq!(greeting["handoff"]["risks"], json!(["English only"]));
+}
 
+#[test]
+fn a_report_keeps_the_evidence() {
+    let repo = format_1();
     let accepted = repo.json("report accepted", 0);
     let prices = &accepted["nodes"][1];
     assert_eq!(accepted["objective"], "Put prices on the shelves");
@@ -151,7 +150,11 @@ fn reports_keep_attempts_handoffs_evidence_and_reviews() {
         accepted["assembly"]["gate"]["checks"][0]["output"],
         "design is done\neuro 19\n"
     );
+}
 
+#[test]
+fn a_report_keeps_the_reviews() {
+    let repo = format_1();
     let reviewed = repo.json("report reviewed", 0);
     assert_eq!(
         each(&reviewed["nodes"][0]["reviews"], "name"),
@@ -168,16 +171,26 @@ fn reports_keep_attempts_handoffs_evidence_and_reviews() {
 }
 
 #[test]
-fn why_diff_and_logs_explain_a_rejection() {
+fn why_explains_a_rejection() {
     let repo = format_1();
     let chain = &repo.json("why rejected manual", 0)["chain"];
     assert_eq!(each(chain, "node"), json!(["manual", "export"]));
     assert_eq!(chain[1]["failed_check"]["output"], "no comma in a;b\n");
-    has(
+}
+
+#[test]
+fn a_rejected_node_keeps_its_diff() {
+    let repo = format_1();
+    assert_contains(
         &repo.cli("diff rejected export", 0).out,
         &["+++ b/export\n@@ -0,0 +1 @@\n+a;b\n"],
     );
-    has(
+}
+
+#[test]
+fn a_rejected_node_keeps_its_log() {
+    let repo = format_1();
+    assert_contains(
         &repo.cli("logs rejected export", 0).out,
         &[
             "attempt 1 failed: changed README.md (not owned)",
@@ -200,13 +213,13 @@ fn the_board_keeps_every_contribution() {
 
     let draft = repo.cli("board --goal accepted draft get pricing --version 1", 0);
     assert_eq!(draft.out, "Prices are whole cents.\n");
-    has(&draft.err, &["Say how to round."]);
+    assert_contains(&draft.err, &["Say how to round."]);
     let inbox = repo.json("board --goal accepted inbox", 0);
     assert_eq!(
         each(&inbox["messages"], "text"),
         json!(["The design is ready."])
     );
-    has(
+    assert_contains(
         &repo.cli("board --goal accepted log", 0).out,
         &[
             "design (attempt 1) to prices: Round half up.",
@@ -239,7 +252,7 @@ fn stats_keep_what_was_spent() {
 }
 
 #[test]
-fn the_memory_keeps_its_entries_and_notes() {
+fn the_memory_keeps_its_entries() {
     let repo = format_1();
     let exported = repo.cli("memory export", 0).out;
     let entries: Value = exported
@@ -255,11 +268,15 @@ fn the_memory_keeps_its_entries_and_notes() {
         json!(["verified", "proposed", "open", "refuted"])
     );
     assert_eq!(entries[1]["solution"], "Install PyYAML.");
-    has(
+    assert_contains(
         &repo.cli("memory show port", 0).out,
         &["Reboot.", "Another port will do."],
     );
+}
 
+#[test]
+fn the_memory_keeps_its_notes() {
+    let repo = format_1();
     let notes = &repo.json("memory notes", 0)["notes"];
     assert_eq!(each(notes, "kind"), json!(["violation", "handoff"]));
     assert_eq!(each(notes, "paths"), json!([["README.md"], ["greeting"]]));
@@ -275,164 +292,24 @@ fn a_stored_cure_is_found_by_its_words() {
         cure["origin"],
         "agent worker, as greeting of landed in shop"
     );
-    has(
+    assert_contains(
         cure["solution"].as_str().unwrap(),
         &["with two Ls.", "-Helo\n+Hello\n"],
     );
 }
 
-#[test]
-fn a_stored_entry_is_found_by_its_meaning() {
-    let mut repo = format_1();
-    repo.set("GATEWORK_MODEL", &crate::memory::model());
-    let found = search(&repo, "cardboard gets stuck inside photocopiers");
-    assert_eq!(found["by"], "meaning");
-    assert_eq!(
-        found["hits"][0]["problem"],
-        "The printer jams on thick paper"
-    );
-}
+mod slow {
+    use super::*;
 
-#[test]
-fn verified_goals_reproduce_before_and_after_gc() {
-    let repo = format_1();
-    let assert_all_reproduce = || {
-        for goal in ["landed", "accepted", "reviewed", "delegated"] {
-            assert_eq!(
-                repo.json(&format!("reproduce {goal}"), 0)["reproduced"],
-                true,
-                "{goal}"
-            );
-        }
-    };
-    assert_all_reproduce();
-    assert_eq!(repo.calls(), "");
-
-    // Objects are collected only while no goal is at work.
-    repo.cli("wait stopped", 0);
-    repo.cli("wait killed", 0);
-    assert_eq!(repo.calls(), "second second third third");
-    let freed = repo.json("gc", 0);
-    assert_eq!(freed["notes"], json!([]));
-    assert_ne!(freed["objects"]["count"], 0);
-    repo.cli("daemon stop", 0);
-
-    assert_all_reproduce();
-    assert_eq!(repo.json("status", 0)["total"], 9);
-    has(&repo.cli("diff rejected export", 0).out, &["+a;b"]);
-    assert_eq!(
-        repo.cli("board --goal accepted fetch rates --select /vat", 0)
-            .out
-            .trim(),
-        "19"
-    );
-    repo.cli("approve approval release", 0);
-    repo.cli("wait approval", 0);
-    assert_eq!(repo.calls(), "");
-}
-
-#[test]
-fn a_landed_goal_runs_again_with_no_call() {
-    let repo = format_1();
-    repo.cli("run pipelines/landed.yaml", 0);
-    assert_eq!(repo.calls(), "");
-    assert_eq!(repo.sh("git rev-parse gatework/landed"), MAIN);
-}
-
-#[test]
-fn an_accepted_goal_runs_again_and_lands_with_no_call() {
-    let repo = format_1();
-    repo.cli("run pipelines/accepted.yaml", 0);
-    assert_lands(
-        &repo,
-        "accepted",
-        &[("design", "design is done"), ("prices", "euro 19")],
-    );
-    assert_eq!(repo.calls(), "");
-}
-
-#[test]
-fn a_stored_review_is_not_asked_for_again() {
-    let repo = format_1();
-    repo.cli("run pipelines/reviewed.yaml", 0);
-    assert_lands(&repo, "reviewed", &[("terms", "terms is done")]);
-    assert_eq!(repo.calls(), "");
-}
-
-#[test]
-fn stored_work_reviews_and_plans_are_merged_onto_a_new_base_with_no_call() {
-    let repo = format_1();
-    repo.commit("echo 'A larger shop.' > README.md");
-    for goal in ["accepted", "reviewed", "delegated"] {
-        assert_eq!(repo.json(&format!("status {goal}"), 0)["state"], "stale");
-        repo.cli(&format!("run pipelines/{goal}.yaml"), 0);
-        repo.cli(&format!("land {goal}"), 0);
-        assert_eq!(repo.calls(), "", "{goal}");
-    }
-    assert_eq!(
-        repo.sh("cat README.md prices terms catalog/books"),
-        "A larger shop.\neuro 19\nterms is done\ncatalog/books is done"
-    );
-}
-
-#[test]
-fn a_changed_decision_calls_only_the_agent_that_had_read_it() {
-    let repo = format_1();
-    repo.cli("board --goal accepted decide currency new-euro", 0);
-    repo.cli("run pipelines/accepted.yaml", 0);
-    assert_lands(&repo, "accepted", &[("prices", "new-euro 19")]);
-    assert_eq!(repo.calls(), "prices");
-}
-
-#[test]
-fn work_that_waits_for_approval_lands_with_no_call() {
-    let repo = format_1();
-    repo.cli("approve approval release", 0);
-    repo.cli("wait approval", 0);
-    assert_lands(&repo, "approval", &[("release", "release is done")]);
-    assert_eq!(repo.calls(), "");
-}
-
-#[test]
-fn an_agent_that_asked_gets_the_answer_and_its_earlier_work() {
-    let repo = format_1();
-    repo.cli("board --goal question answer schedule Lisbon", 0);
-    repo.cli("wait question", 0);
-    has(&repo.brief("schedule", 1), &["Which time zone?", "Lisbon"]);
-    assert_lands(
-        &repo,
-        "question",
-        &[("schedule", "We open at nine.\nThe time zone is settled.")],
-    );
-    assert_eq!(repo.calls(), "schedule");
-}
-
-#[test]
-fn a_retry_calls_only_the_rejected_node_and_what_it_blocked() {
-    let repo = format_1();
-    repo.cli("retry rejected", 0);
-    repo.cli("wait rejected", 0);
-    has(&repo.brief("export", 3), &["no comma in a;b"]);
-    assert_lands(
-        &repo,
-        "rejected",
-        &[("stock", "stock is done"), ("export", "a,b")],
-    );
-    assert_eq!(repo.calls(), "export manual");
-}
-
-#[test]
-fn an_interrupted_goal_goes_on_from_the_node_that_was_cut_off() {
-    for goal in ["stopped", "killed"] {
-        let repo = format_1();
-        let finished = repo.json(&format!("wait {goal}"), 0);
-        assert_eq!(finished["nodes"]["second"]["attempts"], 1, "{goal}");
-        let second = "second has begun\nsecond is done";
-        assert_lands(
-            &repo,
-            goal,
-            &[("first", "first is done"), ("second", second)],
+    #[test]
+    fn a_stored_entry_is_found_by_its_meaning() {
+        let mut repo = format_1();
+        repo.set_env("GATEWORK_MODEL", &embedding_model());
+        let found = search(&repo, "cardboard gets stuck inside photocopiers");
+        assert_eq!(found["by"], "meaning");
+        assert_eq!(
+            found["hits"][0]["problem"],
+            "The printer jams on thick paper"
         );
-        assert_eq!(repo.calls(), "second third", "{goal}");
     }
 }

@@ -1,41 +1,44 @@
 //! What checks run with is part of the evidence: the host's programs, mounts and images.
 
-use std::path::PathBuf;
-
 use crate::harness::*;
 
-/// A goal whose check runs `$S/tools/bin/lint`, which is mounted and on the sandbox's PATH.
-fn linted(repo: &Repo, more: &str) -> PathBuf {
+/// Commits a goal whose check runs `$S/tools/bin/lint`, which is mounted and on the sandbox's PATH.
+fn commit_linted(repo: &Repo, more: &str) {
     repo.sh("chmod 755 $S $S/..; mkdir -p $S/tools/bin $S/tools/lib/deep
-        printf '#!/bin/sh\\nexit 0\\n' > $S/tools/bin/lint; chmod +x $S/tools/bin/lint; echo 1 > $S/tools/lib/deep/rules");
+        printf '#!/bin/sh\\nexit 0\\n' > $S/tools/bin/lint; chmod +x $S/tools/bin/lint; \
+            echo 1 > $S/tools/lib/deep/rules");
     let tools = repo.scratch.join("tools");
-    let sandbox = serde_json::json!({"mount": tools, "env": {"PATH": format!("{}/bin:/usr/bin:/bin", tools.display())}});
-    repo.one_node("touch a", "lint", &format!("{more}\nsandbox: {sandbox}"));
-    tools
+    let sandbox = serde_json::json!({
+        "mount": tools,
+        "env": {"PATH": format!("{}/bin:/usr/bin:/bin", tools.display())},
+    });
+    repo.commit_one_node("touch a", "lint", &format!("{more}\nsandbox: {sandbox}"));
+}
+
+fn assert_changed_tool_stops_the_landing(repo: Repo) {
+    commit_linted(&repo, "");
+    repo.run(0);
+    repo.sh("sed -i s/0/1/ $S/tools/bin/lint");
+    assert_eq!(repo.status("p"), "stale: a stale");
+    assert_contains(
+        &repo.cli("why p a", 0).out,
+        &["tools changed", "programs on its sandbox's PATH"],
+    );
+    assert_contains(
+        &repo.cli("land p --refresh", 1).err,
+        &["needs an agent", "check `lint`"],
+    );
 }
 
 #[test]
 fn a_changed_tool_keeps_work_that_it_would_fail_from_landing() {
-    for repo in on_each_engine() {
-        linted(&repo, "");
-        repo.run(0);
-        repo.sh("sed -i s/0/1/ $S/tools/bin/lint");
-        assert_eq!(repo.status("p"), "stale: a stale");
-        has(
-            &repo.cli("why p a", 0).out,
-            &["tools changed", "programs on its sandbox's PATH"],
-        );
-        has(
-            &repo.cli("land p --refresh", 1).err,
-            &["needs an agent", "check `lint`"],
-        );
-    }
+    assert_changed_tool_stops_the_landing(Repo::new());
 }
 
 #[test]
 fn every_kind_of_change_in_a_mount_is_seen_at_once() {
     let repo = Repo::new();
-    linted(&repo, "");
+    commit_linted(&repo, "");
     for change in [
         "cp -p lib/deep/rules ../old; echo 2 > lib/deep/rules; touch -r ../old lib/deep/rules",
         "chmod 600 lib/deep/rules",
@@ -50,13 +53,13 @@ fn every_kind_of_change_in_a_mount_is_seen_at_once() {
         repo.sh(&format!("cd $S/tools; {change}"));
         assert_eq!(repo.status("p"), "stale: a stale", "{change}");
     }
-    assert_eq!(repo.calls(), "a");
+    assert_eq!(repo.take_calls(), "a");
 }
 
 #[test]
 fn a_change_while_no_daemon_runs_is_seen() {
     let repo = Repo::new();
-    linted(&repo, "");
+    commit_linted(&repo, "");
     repo.run(0);
     repo.cli("daemon stop", 0);
     assert_eq!(repo.status("p"), "accepted: a accepted");
@@ -72,13 +75,13 @@ fn a_change_while_no_daemon_runs_is_seen() {
 #[test]
 fn a_program_that_is_a_link_counts_as_what_it_leads_to() {
     let repo = Repo::new();
-    linted(&repo, "");
+    commit_linted(&repo, "");
     repo.sh(
         "mkdir $S/elsewhere; echo 1 > $S/elsewhere/cc; ln -s ../../elsewhere/cc $S/tools/bin/cc",
     );
     repo.run(0);
     repo.sh("echo 2 > $S/elsewhere/cc");
-    has(
+    assert_contains(
         &repo.json("status p", 0)["reason"],
         &["programs on its sandbox's PATH changed"],
     );
@@ -87,9 +90,12 @@ fn a_program_that_is_a_link_counts_as_what_it_leads_to() {
 #[test]
 fn using_the_tools_makes_nothing_stale() {
     let repo = Repo::new();
-    linted(&repo, "");
+    commit_linted(&repo, "");
     repo.run(0);
-    repo.sh("cd $S/tools; bin/lint; cat lib/deep/rules; mkdir lib/__pycache__; touch lib/__pycache__/x.pyc");
+    repo.sh(
+        "cd $S/tools; bin/lint; cat lib/deep/rules; mkdir lib/__pycache__; \
+         touch lib/__pycache__/x.pyc",
+    );
     assert_eq!(repo.run(0)["tally"]["gates"], 0);
 }
 
@@ -97,18 +103,18 @@ fn using_the_tools_makes_nothing_stale() {
 fn a_mount_that_holds_the_repository_leaves_that_out() {
     let mut repo = Repo::at("outer/repo", "");
     let outer = repo.root.parent().unwrap().display().to_string();
-    repo.set("GATEWORK_STATE", &format!("{outer}/state"));
+    repo.set_env("GATEWORK_STATE", &format!("{outer}/state"));
     repo.sh("chmod 755 $S/..");
-    repo.one_node("touch a", "true", &format!("\nsandbox: {{mount: {outer}}}"));
+    repo.commit_one_node("touch a", "true", &format!("\nsandbox: {{mount: {outer}}}"));
     repo.run(0);
     repo.sh("touch untracked");
     assert_eq!(repo.status("p"), "accepted: a accepted");
 }
 
 #[test]
-fn a_new_toolchain_costs_a_gate_even_with_redo_and_approval() {
+fn a_new_toolchain_costs_only_a_gate_even_for_approved_work_with_redo() {
     let repo = Repo::new();
-    linted(&repo, "on_stale: redo\n    approval: true");
+    commit_linted(&repo, "on_stale: redo\n    approval: true");
     repo.run(4);
     repo.cli("approve p a", 0);
     repo.cli("wait p", 0);
@@ -118,7 +124,7 @@ fn a_new_toolchain_costs_a_gate_even_with_redo_and_approval() {
         "gate"
     );
     assert_eq!(repo.run(0)["tally"]["gates"], 1);
-    assert_eq!(repo.calls(), "a");
+    assert_eq!(repo.take_calls(), "a");
 }
 
 #[test]
@@ -127,7 +133,7 @@ fn the_assemblys_own_toolchain_counts() {
     repo.sh("chmod 755 $S $S/..; mkdir $S/data; touch $S/data/ok");
     let data = repo.scratch.join("data").display().to_string();
     let contract = format!("{{checks: test -e {data}/ok, sandbox: {{mount: {data}}}}}");
-    repo.one_node(
+    repo.commit_one_node(
         "touch a",
         "true",
         &format!("\nassembly: {{contract: {contract}}}"),
@@ -135,7 +141,7 @@ fn the_assemblys_own_toolchain_counts() {
     repo.run(0);
     repo.sh("rm $S/data/ok");
     assert_eq!(repo.status("p"), "stale: a accepted");
-    has(
+    assert_contains(
         &repo.json("status p", 0)["reason"],
         &["the assembly: its mount", "changed"],
     );
@@ -148,7 +154,7 @@ fn a_layer_is_made_again_with_the_new_tools() {
     repo.sh("chmod 755 $S $S/..; mkdir $S/data; echo good > $S/data/template");
     let data = repo.scratch.join("data").display().to_string();
     let sandbox = format!("sandbox: {{mount: {data}, warm: cp {data}/template built}}");
-    repo.one_node(
+    repo.commit_one_node(
         "touch a",
         "grep good built",
         &format!("attempts: 1\n{sandbox}"),
@@ -161,8 +167,35 @@ fn a_layer_is_made_again_with_the_new_tools() {
 #[test]
 fn a_landing_sees_a_tool_that_was_changed_through_another_link() {
     let repo = Repo::new();
-    linted(&repo, "");
+    commit_linted(&repo, "");
     repo.run(0);
     repo.sh("ln $S/tools/bin/lint $S/link; echo 'exit 1' > $S/link");
-    has(&repo.cli("land p", 1).err, &["is stale"]);
+    assert_contains(&repo.cli("land p", 1).err, &["is stale"]);
+}
+
+#[test]
+fn bubblewrap_refuses_services_before_any_agent_is_called() {
+    let repo = Repo::new();
+    repo.commit_one_node(
+        "touch a",
+        "true",
+        "\nsandbox: {services: {db: {image: postgres}}}",
+    );
+    assert_contains(
+        &repo.run(3)["reason"],
+        &["bubblewrap can't run `services`", "engine: docker"],
+    );
+    assert_eq!(repo.take_calls(), "");
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_changed_tool_keeps_work_from_landing_on_docker_too() {
+        let Some(repo) = Repo::on_docker() else {
+            return;
+        };
+        assert_changed_tool_stops_the_landing(repo);
+    }
 }

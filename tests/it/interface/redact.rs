@@ -45,7 +45,11 @@ static PATTERNS: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
 pub fn redact(value: &mut Value, repo: &Repo) {
     match value {
         Value::String(text) => *text = redact_text(text, repo),
-        Value::Array(items) => items.iter_mut().for_each(|item| redact(item, repo)),
+        Value::Array(items) => {
+            for item in items {
+                redact(item, repo);
+            }
+        }
         Value::Object(fields) => {
             for (key, field) in fields {
                 match NUMBERS.iter().find(|(name, _)| name == key) {

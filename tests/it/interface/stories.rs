@@ -10,9 +10,9 @@ use super::redact::{hide_progress, hide_sizes, keep_first_line_of_script};
 use super::transcript::Transcripts;
 use crate::harness::*;
 
-pub fn tell_all(transcripts: &mut Transcripts) {
+pub fn run_all(transcripts: &mut Transcripts) {
     a_goal_from_its_plan_to_its_landing(transcripts);
-    goals_that_are_set_going(transcripts);
+    commands_that_do_not_wait(transcripts);
     a_goal_that_goes_stale(transcripts);
     a_board(transcripts);
     a_memory(transcripts);
@@ -24,7 +24,7 @@ pub fn tell_all(transcripts: &mut Transcripts) {
 /// A repository with these files committed. Unlike the harness's own pipelines, they hold no path.
 fn repo_with(files: &[(&str, &str)]) -> Repo {
     let mut repo = Repo::new();
-    repo.set("GATEWORK_MODEL", "none");
+    repo.set_env("GATEWORK_MODEL", "none");
     for (path, text) in files {
         fs::write(repo.root.join(path), text).unwrap();
     }
@@ -141,7 +141,7 @@ nodes:
 ";
 
 /// These commands answer without waiting. Another goal holds a lock, so that no agent gets ahead.
-fn goals_that_are_set_going(transcripts: &mut Transcripts) {
+fn commands_that_do_not_wait(transcripts: &mut Transcripts) {
     let repo = repo_with(&[
         ("failing.yaml", FAILING),
         ("pausing.yaml", PAUSING),
@@ -154,7 +154,7 @@ fn goals_that_are_set_going(transcripts: &mut Transcripts) {
     repo.cli("run pausing.yaml --id disliked", 4);
 
     repo.cli("submit blocking.yaml", 0);
-    until("the call to be counted", || {
+    wait_until("the call to be counted", || {
         repo.json("status blocking", 0)["usage"]["calls"] == 1
     });
     transcripts.run(&repo, "status blocking", 0);
@@ -342,8 +342,8 @@ fn setting_up(transcripts: &mut Transcripts) {
     // With git alone on the PATH, and no Docker, what else this machine has makes no difference.
     repo.sh("mkdir $S/bin; ln -s $(command -v git) $S/bin");
     let scratch = repo.scratch.display().to_string();
-    repo.set("PATH", &format!("{scratch}/bin"));
-    repo.set("DOCKER_HOST", &format!("unix://{scratch}/no-docker"));
+    repo.set_env("PATH", &format!("{scratch}/bin"));
+    repo.set_env("DOCKER_HOST", &format!("unix://{scratch}/no-docker"));
     transcripts.run(&repo, "init --image", 0);
     transcripts.run(&repo, "init --image", 0);
     transcripts.run(&repo, "doctor", 3);

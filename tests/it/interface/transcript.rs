@@ -37,13 +37,15 @@ impl Transcripts {
             .args(["-c", &script])
             .output()
             .unwrap();
-        self.record(repo, arguments, code, &ended(output, code, arguments).out);
-        self.runs
-            .last_mut()
-            .unwrap()
-            .output
-            .iter_mut()
-            .for_each(hide);
+        self.record(
+            repo,
+            arguments,
+            code,
+            &expect_exit(output, code, arguments).out,
+        );
+        for value in &mut self.runs.last_mut().unwrap().output {
+            hide(value);
+        }
     }
 
     /// Records a command that was run in another way. Its output must be JSON alone.

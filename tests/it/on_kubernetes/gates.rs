@@ -6,11 +6,13 @@ use super::{HOLD_POD, Tenant};
 use crate::harness::*;
 
 #[test]
-fn a_gate_is_one_job_with_the_sandboxs_limits_and_placement_and_none_of_its_words() {
+fn a_gate_is_one_job_that_shows_only_the_sandboxs_settings() {
     let tenant = Tenant::new("open");
     tenant.kubectl("create serviceaccount checks");
     let placement = json!({
-        "service_account": "checks", "node_selector": {"kubernetes.io/os": "linux"}, "tolerations": "gates",
+        "service_account": "checks", "node_selector": {
+            "kubernetes.io/os": "linux",
+        }, "tolerations": "gates",
         "pull_secrets": "login", "secrets": {"ANTHROPIC_API_KEY": "keys"}, "patience": "5m",
     });
     let check = format!(
@@ -18,13 +20,13 @@ fn a_gate_is_one_job_with_the_sandboxs_limits_and_placement_and_none_of_its_word
     );
     // From the host, an agent could use the kubeconfig to get into its own gate.
     let agent = json!("ls -A ~/.kube > a");
-    tenant.goal(
+    tenant.commit_goal(
         agent,
         &check,
         json!({"cpus": 0.5, "env": {"WORD": "hunter2"}, "kubernetes": placement}),
     );
     tenant.cli("submit p.yaml", 0);
-    let pod = tenant.held("gate", "");
+    let pod = tenant.wait_for_held_pod("gate", "");
     let text = tenant.kubectl(&format!(
         "get job {} -o json",
         pod.rsplit_once('-').unwrap().0
@@ -61,26 +63,40 @@ fn a_gate_is_one_job_with_the_sandboxs_limits_and_placement_and_none_of_its_word
     ] {
         assert_eq!(job["spec"].pointer(pointer), Some(&value), "{pointer}");
     }
-    tenant.let_go(&pod);
-    let sandbox = tenant.accepted();
-    assert_eq!(
-        (&sandbox["engine"], &sandbox["image"]),
-        (&json!("kubernetes"), &json!("gatework.test/work:1"))
-    );
-    has(&sandbox["image_id"], &["sha256:"]);
-    assert_eq!(tenant.result("a"), "");
+    tenant.release_pod(&pod);
+    let sandbox = tenant.wait_until_accepted();
+    assert_eq!(sandbox["engine"], "kubernetes");
+    assert_eq!(sandbox["image"], "gatework.test/work:1");
+    assert_contains(&sandbox["image_id"], &["sha256:"]);
+    assert_eq!(tenant.goal_file("a"), "");
     assert_eq!(tenant.run(0)["tally"]["gates"], 0);
     tenant.assert_no_jobs();
+}
+
+#[test]
+fn a_shell_opens_in_a_pod() {
+    let tenant = Tenant::new("open");
+    tenant.commit_goal(
+        json!("touch a"),
+        "true",
+        json!({"env": {"WORD": "hunter2"}}),
+    );
     assert_eq!(
         tenant.sh("echo 'echo $WORD $PWD' | $GATEWORK gate p.yaml --shell"),
         "hunter2 /gatework/view"
     );
-    has(
+    tenant.assert_no_jobs();
+}
+
+#[test]
+fn doctor_starts_a_pod() {
+    let tenant = Tenant::new("open");
+    assert_contains(
         &tenant.sh("$GATEWORK doctor || :"),
         &["a pod of gatework.test/work:1 starts"],
     );
     let missing = "! GATEWORK_KUBERNETES_IMAGE=localhost:1/missing:1 $GATEWORK doctor";
-    has(
+    assert_contains(
         &tenant.sh(missing),
         &["can't pull the image localhost:1/missing:1"],
     );
@@ -88,9 +104,9 @@ fn a_gate_is_one_job_with_the_sandboxs_limits_and_placement_and_none_of_its_word
 }
 
 #[test]
-fn the_evidence_says_what_came_of_the_network_policy_and_never_more() {
+fn the_evidence_says_no_more_of_the_network_policy_than_was_measured() {
     let measured = |tenant: &Tenant| {
-        tenant.goal(json!("touch a"), "true", json!({}));
+        tenant.commit_goal(json!("touch a"), "true", json!({}));
         let sandbox = tenant.json("gate p.yaml", 0)["sandbox"].clone();
         (
             sandbox["network_policy"].as_str().unwrap().to_string(),
@@ -109,7 +125,7 @@ fn the_evidence_says_what_came_of_the_network_policy_and_never_more() {
         "{report}"
     );
     open.kubectl("delete networkpolicy gatework-gates");
-    has(
+    assert_contains(
         &open.cli("gate p.yaml", 3).err,
         &["has no NetworkPolicy", "network-policy.yaml"],
     );
@@ -124,11 +140,20 @@ fn the_evidence_says_what_came_of_the_network_policy_and_never_more() {
 
     let sealed = Tenant::new("sealed");
     assert_eq!(measured(&sealed), ("enforced".into(), json!(["pids"])));
-    let policy = |spec| json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "other"}, "spec": spec});
+    let policy = |spec| {
+        json!({
+            "apiVersion": "networking.k8s.io/v1",
+            "kind": "NetworkPolicy",
+            "metadata": {"name": "other"},
+            "spec": spec,
+        })
+    };
     let hole = |selector| {
-        policy(
-            json!({"podSelector": selector, "policyTypes": ["Egress"], "egress": [{"ports": [{"port": 53}]}]}),
-        )
+        policy(json!({
+            "podSelector": selector,
+            "policyTypes": ["Egress"],
+            "egress": [{"ports": [{"port": 53}]}],
+        }))
     };
     sealed.apply(hole(json!({"matchLabels": {"app": "web"}})));
     assert_eq!(measured(&sealed).0, "enforced");
@@ -141,72 +166,118 @@ fn the_evidence_says_what_came_of_the_network_policy_and_never_more() {
 
     // Where no pod gets through, a gate that doesn't either shows nothing.
     sealed.kubectl("delete networkpolicy other");
-    sealed.apply(policy(json!({"podSelector": {"matchLabels": {"app.kubernetes.io/managed-by": "gatework"}}, "policyTypes": ["Ingress", "Egress"]})));
+    sealed.apply(policy(json!({
+        "podSelector": {"matchLabels": {"app.kubernetes.io/managed-by": "gatework"}},
+        "policyTypes": ["Ingress", "Egress"],
+    })));
     sealed.cli("daemon stop", 0);
     assert_eq!(measured(&sealed).0, "unknown");
 }
 
 #[test]
-fn layers_are_made_once_and_nothing_can_be_installed_where_a_layer_would_lose_it() {
+fn each_layer_is_made_once() {
     let tenant = Tenant::new("sealed");
     tenant.commit("echo left > deps; echo old > a");
-    let prepare = json!({"run": "cp deps installed; cp deps ~/cache; grep -q eth0 /proc/net/route", "inputs": "deps"});
-    let check = "cmp deps installed && cmp deps ~/cache && grep old built && test a -nt built -a ! README.md -nt built";
-    tenant.goal(
+    let prepare = json!({
+        "run": "cp deps installed; cp deps ~/cache; grep -q eth0 /proc/net/route",
+        "inputs": "deps",
+    });
+    let check = "cmp deps installed && cmp deps ~/cache && grep old built && \
+        test a -nt built -a ! README.md -nt built";
+    tenant.commit_goal(
         json!("echo new > a"),
         check,
         json!({"prepare": prepare, "warm": "cp a built"}),
     );
     let err = tenant.cli("run p.yaml", 0).err;
+    assert_eq!(err.matches("prepare: ").count(), 1);
+    assert_eq!(err.matches("warm: ").count(), 1);
     assert_eq!(
-        (
-            err.matches("prepare: ").count(),
-            err.matches("warm: ").count()
-        ),
-        (1, 1)
+        tenant.wait_until_accepted()["layers"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
     );
-    assert_eq!(tenant.accepted()["layers"].as_array().unwrap().len(), 2);
     tenant.cli("land p", 0);
     assert_eq!(tenant.json("gc", 0)["layers"]["count"], 2);
     assert_eq!(tenant.sh("ls .git/gatework/layers"), "");
+}
 
-    tenant.goal(json!("touch a"), "touch /open/x", json!({}));
+#[test]
+fn nothing_can_be_installed_where_a_layer_would_lose_it() {
+    let tenant = Tenant::new("sealed");
+    tenant.commit_goal(json!("touch a"), "touch /open/x", json!({}));
     tenant.cli("gate p.yaml", 0);
-    tenant.goal(
+    tenant.commit_goal(
         json!("touch a"),
         "true",
         json!({"prepare": "touch /open/x"}),
     );
-    has(
+    assert_contains(
         &tenant.cli("gate p.yaml", 3).err,
         &["Read-only file system"],
     );
 }
 
+/// Commits a goal whose check asks the service `web` for a word. `service` has more keys for it.
+fn commit_service(tenant: &Tenant, service: Value) {
+    let web = with_keys(
+        json!({"image": "busybox:1.37", "env": {"WORD": "$(HOME) $$"}, "user": 999}),
+        service,
+    );
+    let check = concat!(
+        r#"python3 -c "import urllib.request as web; "#,
+        r#"assert web.urlopen('http://localhost:8000/word').read() == b'999 \x24(HOME) "#,
+        r#"\x24\x24\n'""#
+    );
+    tenant.commit_goal(json!("touch a"), check, json!({"services": {"web": web}}));
+}
+
 #[test]
-fn services_are_sidecars_and_one_that_fails_says_how() {
+fn a_service_is_a_sidecar() {
     let tenant = Tenant::new("sealed");
-    let goal = |service: Value| {
-        let web = with(
-            json!({"image": "busybox:1.37", "env": {"WORD": "$(HOME) $$"}, "user": 999}),
-            service,
-        );
-        let check = r#"python3 -c "import urllib.request as web; assert web.urlopen('http://localhost:8000/word').read() == b'999 \x24(HOME) \x24\x24\n'""#;
-        tenant.goal(json!("touch a"), check, json!({"services": {"web": web}}));
-    };
-    goal(
-        json!({"run": r#"echo "$(id -u) $WORD" > /dev/shm/word; sleep 2; httpd -f -p 8000 -h /dev/shm"#, "ready": "nc localhost 8000 < /dev/null"}),
+    commit_service(
+        &tenant,
+        json!({
+            "run": r#"echo "$(id -u) $WORD" > /dev/shm/word; sleep 2; httpd -f -p 8000 -h /dev/shm"#,
+            "ready": "nc localhost 8000 < /dev/null",
+        }),
     );
     tenant.run(0);
-    has(&tenant.accepted()["services"]["web"], &["sha256:"]);
-    goal(json!({"run": "echo no disk; exit 7", "ready": "false"}));
-    has(
+    assert_contains(
+        &tenant.wait_until_accepted()["services"]["web"],
+        &["sha256:"],
+    );
+    assert_eq!(tenant.take_calls(), "maker");
+    tenant.assert_no_jobs();
+}
+
+#[test]
+fn a_service_that_fails_says_how() {
+    let tenant = Tenant::new("sealed");
+    commit_service(
+        &tenant,
+        json!({
+            "run": r#"echo "$(id -u) $WORD" > /dev/shm/word; sleep 2; httpd -f -p 8000 -h /dev/shm"#,
+            "ready": "nc localhost 8000 < /dev/null",
+        }),
+    );
+    tenant.run(0);
+    commit_service(
+        &tenant,
+        json!({"run": "echo no disk; exit 7", "ready": "false"}),
+    );
+    assert_contains(
         &tenant.run(3)["reason"],
         &["service `web`", "exited with 7", "no disk"],
     );
-    goal(json!({"run": "sleep 600", "ready": "false", "timeout": "2s"}));
-    has(&tenant.run(3)["reason"], &["`false` didn't pass within 2s"]);
-    assert_eq!(tenant.calls(), "maker");
+    commit_service(
+        &tenant,
+        json!({"run": "sleep 600", "ready": "false", "timeout": "2s"}),
+    );
+    assert_contains(&tenant.run(3)["reason"], &["`false` didn't pass within 2s"]);
+    assert_eq!(tenant.take_calls(), "maker");
     tenant.assert_no_jobs();
 }
 
@@ -217,19 +288,19 @@ fn as_many_gates_run_at_once_as_the_goals_concurrency_whatever_the_cores() {
     let nodes = Value::from_iter((0..count).map(|n| {
         (
             format!("n{n}"),
-            with(
-                making(&format!("n{n}"), "maker"),
+            with_keys(
+                node_making(&format!("n{n}"), "maker"),
                 json!({"inputs": [], "contract": {"checks": "sleep 600"}}),
             ),
         )
     }));
     let sandbox = json!({"memory": "64MiB", "cpus": 0.05});
-    tenant.cast(
+    tenant.commit_with_agents(
         json!({"maker": "touch $GATEWORK_NODE"}),
         json!({"concurrency": count, "sandbox": sandbox, "nodes": nodes}),
     );
     tenant.cli("submit p.yaml", 0);
-    until("every gate", || {
+    wait_until("every gate", || {
         tenant
             .kubectl("get jobs -l app.kubernetes.io/component=gate -o name")
             .lines()
@@ -243,17 +314,31 @@ fn as_many_gates_run_at_once_as_the_goals_concurrency_whatever_the_cores() {
 #[test]
 fn a_daemon_in_a_pod_uses_its_own_account() {
     let tenant = Tenant::new("open");
-    let security = json!({"runAsUser": 1000, "runAsNonRoot": true, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}});
+    let security = json!({
+        "runAsUser": 1000,
+        "runAsNonRoot": true,
+        "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    });
     let container = json!({
-        "name": "daemon", "image": "gatework.test/work:1", "command": ["sleep", "600"], "securityContext": security,
+        "name": "daemon", "image": "gatework.test/work:1", "command": [
+            "sleep",
+            "600",
+        ], "securityContext": security,
         "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
     });
-    let spec = json!({"serviceAccountName": "gatework", "terminationGracePeriodSeconds": 0, "containers": [container], "volumes": [{"name": "tmp", "emptyDir": {}}]});
+    let spec = json!({
+        "serviceAccountName": "gatework",
+        "terminationGracePeriodSeconds": 0,
+        "containers": [container],
+        "volumes": [{"name": "tmp", "emptyDir": {}}],
+    });
     tenant.apply(
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "daemon"}, "spec": spec}),
     );
     tenant.kubectl("wait --for condition=Ready --timeout 90s pod/daemon");
-    tenant.goal(
+    tenant.commit_goal(
         super::in_pod("touch a"),
         "test -e a",
         json!({"engine": "kubernetes", "image": "gatework.test/work:1"}),
@@ -261,11 +346,12 @@ fn a_daemon_in_a_pod_uses_its_own_account() {
     tenant.kubectl(
         "exec -i daemon -- sh -c 'cat > /tmp/gatework; chmod +x /tmp/gatework' < $GATEWORK",
     );
-    let run = "export HOME=/tmp HF_HUB_OFFLINE=1; mkdir ~/repo; cd ~/repo; cat > p.yaml; git init -q; git add .; \
-               git -c user.name=t -c user.email=t@t commit -qm t; ../gatework run p.yaml --json";
+    let run = "export HOME=/tmp HF_HUB_OFFLINE=1; mkdir ~/repo; cd ~/repo; cat > p.yaml; \
+               git init -q; git add .; \
+        git -c user.name=t -c user.email=t@t commit -qm t; ../gatework run p.yaml --json";
     let goal = tenant.kubectl(&format!("exec -i daemon -- sh -ec '{run}' < p.yaml"));
     assert_eq!(
-        states(&serde_json::from_str(&goal).unwrap()),
+        states_of(&serde_json::from_str(&goal).unwrap()),
         "accepted: a accepted"
     );
     tenant.kubectl("delete pod daemon");
@@ -275,8 +361,8 @@ fn a_daemon_in_a_pod_uses_its_own_account() {
 fn a_moved_tag_keeps_a_goal_from_landing_until_its_gate_has_run_again() {
     let tenant = Tenant::alone();
     let tag = format!("gatework.test/{}:1", tenant.namespace);
-    tenant.upset(&format!("tag gatework.test/work:1 {tag}"));
-    tenant.goal(
+    tenant.disturb_cluster(&format!("tag gatework.test/work:1 {tag}"));
+    tenant.commit_goal(
         json!("touch a"),
         "test -e /usr/bin/python3",
         json!({"image": tag}),
@@ -284,12 +370,12 @@ fn a_moved_tag_keeps_a_goal_from_landing_until_its_gate_has_run_again() {
     tenant.run(0);
     assert_eq!(tenant.run(0)["tally"]["gates"], 0);
 
-    tenant.upset(&format!("tag docker.io/library/busybox:1.37 {tag}"));
-    has(
+    tenant.disturb_cluster(&format!("tag docker.io/library/busybox:1.37 {tag}"));
+    assert_contains(
         &tenant.cli("land p", 1).err,
         &["is stale", "its image was replaced"],
     );
-    has(
+    assert_contains(
         &tenant.cli("land p --refresh", 1).err,
         &["needs an agent", "test -e"],
     );

@@ -1,5 +1,6 @@
-//! On the cluster of `scripts/test-kubernetes`. Each test has a namespace of its own, which enforces
-//! the restricted standard, and gatework has only the account of `deploy/kubernetes` there.
+//! On the cluster of `scripts/test-kubernetes`. Each test has a namespace of its own, which
+//! enforces the restricted standard, and gatework has only the account of `deploy/kubernetes`
+//! there.
 
 mod agents;
 mod gates;
@@ -13,12 +14,13 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-/// Shell that waits in a pod for `Tenant::let_go`.
+/// A script that waits in a pod until the test calls `Tenant::release_pod`.
 const HOLD_POD: &str = "touch /tmp/held; until [ -e /tmp/go ]; do sleep 0.1; done";
 
-/// A test that upsets the whole cluster has it to itself.
+/// A test that disturbs the whole cluster holds this for writing, and every other one for reading.
 static CLUSTER: RwLock<()> = RwLock::new(());
 
+/// A repository whose gates run in a namespace of its own.
 struct Tenant {
     repo: Repo,
     namespace: String,
@@ -48,6 +50,7 @@ impl Tenant {
         )
     }
 
+    /// Waits until no other test uses the cluster, and keeps it so.
     fn alone() -> Self {
         Self::sharing(
             "alone",
@@ -56,15 +59,17 @@ impl Tenant {
     }
 
     fn sharing(prefix: &str, _share: Box<dyn std::any::Any>) -> Self {
-        let (mut repo, namespace) = (Repo::new(), format!("{prefix}-{:08x}", fastrand::u32(..)));
-        let (admin, tenant) = (admin_config(), project_file("tests/cluster/tenant"));
+        let mut repo = Repo::new();
+        let namespace = format!("{prefix}-{:08x}", fastrand::u32(..));
+        let admin = admin_config();
+        let tenant = project_file("tests/cluster/tenant");
         repo.sh(&format!(
             "mkdir ~/.kube; GATEWORK_TEST_CLUSTER={} {} {namespace} > ~/.kube/config",
             admin.display(),
             tenant.display()
         ));
-        repo.set("GATEWORK_ENGINE", "kubernetes");
-        repo.set("GATEWORK_KUBERNETES_IMAGE", "gatework.test/work:1");
+        repo.set_env("GATEWORK_ENGINE", "kubernetes");
+        repo.set_env("GATEWORK_KUBERNETES_IMAGE", "gatework.test/work:1");
         Self {
             repo,
             namespace,
@@ -72,7 +77,7 @@ impl Tenant {
         }
     }
 
-    /// As the cluster's administrator. `rest` is shell.
+    /// Runs `kubectl` as the cluster's administrator. `rest` goes through the shell.
     fn kubectl(&self, rest: &str) -> String {
         self.sh(&format!(
             "kubectl --kubeconfig {} -n {} {rest}",
@@ -86,35 +91,38 @@ impl Tenant {
         self.kubectl("apply -f $S/object.json");
     }
 
-    /// An order for `tests/cluster/node.sh`.
-    fn upset(&self, order: &str) {
+    /// Sends an order to `tests/cluster/node.sh`, which disturbs the whole cluster.
+    fn disturb_cluster(&self, order: &str) {
         std::fs::write(
             admin_config().with_file_name("control"),
             format!("{order}\n"),
         )
         .unwrap();
-        // So that the test's own next command isn't caught by it.
+        // The order must take effect first, or it would catch the test's own next command.
         std::thread::sleep(std::time::Duration::from_secs(1));
     }
 
-    /// A pipeline of one node, `a`, that owns `a`. An agent that is not in a pod notes its calls.
-    fn goal(&self, agent: Value, check: &str, sandbox: Value) {
-        let node = with(
-            making("a", "maker"),
+    /// Commits one node, `a`, that owns `a`. An agent that is not in a pod notes its calls.
+    fn commit_goal(&self, agent: Value, check: &str, sandbox: Value) {
+        let node = with_keys(
+            node_making("a", "maker"),
             json!({"task": "Do it.", "attempts": 1, "contract": {"checks": check}}),
         );
-        let pipeline =
-            json!({"sandbox": with(json!({"memory": "256MiB"}), sandbox), "nodes": {"a": node}});
-        match agent.is_string() {
-            true => self.cast(json!({"maker": agent}), pipeline),
-            false => self.commit_json(&with(pipeline, json!({"agents": {"maker": agent}}))),
+        let pipeline = json!({
+            "sandbox": with_keys(json!({"memory": "256MiB"}), sandbox),
+            "nodes": {"a": node},
+        });
+        if agent.is_string() {
+            self.commit_with_agents(json!({"maker": agent}), pipeline);
+        } else {
+            self.commit_json(&with_keys(pipeline, json!({"agents": {"maker": agent}})));
         }
     }
 
     /// Waits for a pod of this kind to be at `HOLD_POD`, and returns its name.
-    fn held(&self, kind: &str, other_than: &str) -> String {
+    fn wait_for_held_pod(&self, kind: &str, other_than: &str) -> String {
         let mut found = None;
-        until("a pod to be held", || {
+        wait_until("a pod to be held", || {
             let pods = self.kubectl(&format!(
                 "get pods -l app.kubernetes.io/component={kind} -o name"
             ));
@@ -133,22 +141,22 @@ impl Tenant {
         found.unwrap()
     }
 
-    fn let_go(&self, pod: &str) {
+    fn release_pod(&self, pod: &str) {
         self.kubectl(&format!("exec {pod} -- touch /tmp/go || :"));
     }
 
-    fn until_reason(&self, part: &str) -> Value {
+    fn wait_for_reason(&self, part: &str) -> Value {
         let mut goal = Value::Null;
-        until(part, || {
+        wait_until(part, || {
             goal = self.json("status p", 0);
             goal["nodes"]["a"]["reason"].to_string().contains(part)
         });
         goal
     }
 
-    /// Waits for the goal, which must be accepted at its first attempt. Returns what its gate ran in.
-    fn accepted(&self) -> Value {
-        until("the goal to end", || {
+    /// Waits for the goal, which must be accepted at its first attempt. Returns its gate's sandbox.
+    fn wait_until_accepted(&self) -> Value {
+        wait_until("the goal to end", || {
             self.json("status p", 0)["state"] != "running"
         });
         assert_eq!(self.json("wait p", 0)["nodes"]["a"]["attempts"], 1);
@@ -156,21 +164,26 @@ impl Tenant {
     }
 
     fn assert_no_jobs(&self) {
-        until("the Jobs and pods to go", || {
+        wait_until("the Jobs and pods to go", || {
             self.kubectl("get jobs,pods -o name").is_empty()
         });
     }
 }
 
+/// Returns an agent that runs this script in a pod.
 fn in_pod(script: &str) -> Value {
     json!({"run": script, "isolation": "container"})
 }
 
-/// Stands in for Claude Code. It is held at its first start, and ends well if it finds its own work.
-fn resuming() -> Value {
-    let events = r#"echo '{"type": "system", "subtype": "init", "session_id": "s"}'; echo '{"type": "result", "subtype": "success"}'"#;
+/// Returns a stand-in for Claude Code. It is held at its first start, and succeeds once it finds
+/// its own work.
+fn resuming_agent() -> Value {
+    let events = concat!(
+        r#"echo '{"type": "system", "subtype": "init", "session_id": "s"}'; "#,
+        r#"echo '{"type": "result", "subtype": "success"}'"#
+    );
     let script = format!(
         "if [ -e a ]; then echo second >> a; {events}; else echo first > a; {HOLD_POD}; fi; :"
     );
-    with(in_pod(&script), json!({"use": "claude"}))
+    with_keys(in_pod(&script), json!({"use": "claude"}))
 }

@@ -1,0 +1,17 @@
+//! The tests that `scripts/test quick` leaves out. They take long, or they need the network or
+//! other programs, such as Docker, Python, Chromium or the real agent programs.
+
+mod acp;
+mod adapters;
+mod damage;
+mod docker;
+mod durability;
+mod dying_daemon;
+mod embedding_model;
+mod examples;
+mod filters;
+mod isolation;
+mod layers;
+mod mcp;
+mod page;
+mod workspace_reuse;
