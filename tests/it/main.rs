@@ -14,6 +14,7 @@ mod assembly;
 mod board;
 mod ci;
 mod claims;
+mod command_reference;
 mod commands;
 mod cost;
 mod crash;
