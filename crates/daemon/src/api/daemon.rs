@@ -7,9 +7,12 @@ use axum::extract::State;
 use axum::response::Response;
 use utoipa::OpenApi;
 
-use super::wire::{Body, JsonReply, json_lines};
-use super::{ApiDocument, DaemonInfo, Failure, VERSION};
-use crate::daemon::{Daemon, GcRequest, GcResult, LocalGateEvent, LocalGateRequest};
+use super::ApiDocument;
+use super::extract::{Body, JsonReply, json_lines};
+use crate::Daemon;
+use crate::wire::{
+    DaemonInfo, Failure, GcRequest, GcResult, LocalGateEvent, LocalGateRequest, VERSION,
+};
 
 /// The daemon's process id, socket and version.
 #[utoipa::path(get, path = "/v1/daemon", operation_id = "show_daemon", responses((status = 200, body = DaemonInfo)))]
@@ -20,15 +23,15 @@ pub async fn info(State(daemon): State<Arc<Daemon>>) -> Json<DaemonInfo> {
         pid: Some(address.pid),
         socket: Some(address.socket.display().to_string()),
         version: Some(VERSION.into()),
-        state_dir: daemon.state_folder().display().to_string(),
+        state_dir: daemon.project.layout().folder.display().to_string(),
     })
 }
 
 /// Asks the daemon to stop. Running agents are ended, which uses no attempt.
 #[utoipa::path(post, path = "/v1/daemon/stop", operation_id = "stop_daemon", responses((status = 200, body = DaemonInfo)))]
 pub async fn stop(State(daemon): State<Arc<Daemon>>) -> Json<DaemonInfo> {
-    daemon.until_notified().await;
-    daemon.stopping.cancel();
+    daemon.notifier.until_delivered().await;
+    daemon.lifetime.stopping.cancel();
     info(State(daemon)).await
 }
 
@@ -45,7 +48,7 @@ pub async fn gc(
     State(daemon): State<Arc<Daemon>>,
     Body(request): Body<GcRequest>,
 ) -> JsonReply<GcResult> {
-    Ok(Json(daemon.gc(request).await?))
+    Ok(Json(daemon.gc.collect_garbage(&request).await?))
 }
 
 /// Runs a contract on the work tree's present files, with no agent. The reply is lines of JSON, with
@@ -54,7 +57,7 @@ pub async fn gc(
     responses((status = 200, body = LocalGateEvent, content_type = "application/x-ndjson"), (status = "4XX", body = Failure)))]
 pub async fn gate(
     State(daemon): State<Arc<Daemon>>,
-    Body(rehearsal): Body<LocalGateRequest>,
+    Body(request): Body<LocalGateRequest>,
 ) -> Result<Response, Failure> {
-    Ok(json_lines(daemon.rehearse(rehearsal).await?))
+    Ok(json_lines(daemon.local_gates.start(request).await?))
 }

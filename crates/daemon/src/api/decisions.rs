@@ -2,10 +2,11 @@
 
 use axum::Json;
 
-use super::wire::{Body, FoundGoal, JsonReply};
-use super::{Approval, ClientEnvironment, Failure, LandRequest, Rejection, RetryRequest};
-use crate::daemon::Reproduction;
+use super::extract::{Body, FoundGoal, JsonReply};
 use crate::report::Summary;
+use crate::wire::{
+    Approval, ClientEnvironment, Failure, LandRequest, Rejection, Reproduction, RetryRequest,
+};
 
 /// Gives a goal an environment if it has none, and tries again what was in trouble.
 #[utoipa::path(post, path = "/v1/goals/{id}/attach", operation_id = "attach_goal", params(("id" = String, Path)), request_body = ClientEnvironment,
@@ -14,16 +15,21 @@ pub async fn attach(
     FoundGoal(daemon, id): FoundGoal,
     Body(client): Body<ClientEnvironment>,
 ) -> JsonReply<Summary> {
-    daemon.attach(&id, client.environment).await?;
-    Ok(Json(daemon.summary(&id).await?))
+    daemon
+        .goals
+        .lock(&id)
+        .await
+        .attach(client.environment)
+        .await?;
+    Ok(Json(daemon.queries.summary(&id, false).await?))
 }
 
 /// Stops a goal's agents and gates, and answers once they have ended.
 #[utoipa::path(post, path = "/v1/goals/{id}/cancel", operation_id = "cancel_goal", params(("id" = String, Path)),
     responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
 pub async fn cancel(FoundGoal(daemon, id): FoundGoal) -> JsonReply<Summary> {
-    daemon.cancel(&id).await?;
-    Ok(Json(daemon.summary(&id).await?))
+    daemon.goals.lock(&id).await.cancel().await?;
+    Ok(Json(daemon.queries.summary(&id, false).await?))
 }
 
 /// Approves the change that a paused node waits with.
@@ -33,15 +39,8 @@ pub async fn approve(
     FoundGoal(daemon, id): FoundGoal,
     Body(approval): Body<Approval>,
 ) -> JsonReply<Summary> {
-    daemon
-        .approve(
-            &id,
-            &approval.node,
-            approval.pending.as_deref(),
-            approval.environment,
-        )
-        .await?;
-    Ok(Json(daemon.summary(&id).await?))
+    daemon.goals.lock(&id).await.approve(approval).await?;
+    Ok(Json(daemon.queries.summary(&id, false).await?))
 }
 
 /// Sends a paused or accepted node back to its owner, with a reason and fresh attempts.
@@ -51,15 +50,8 @@ pub async fn reject(
     FoundGoal(daemon, id): FoundGoal,
     Body(rejection): Body<Rejection>,
 ) -> JsonReply<Summary> {
-    daemon
-        .reject(
-            &id,
-            &rejection.node,
-            &rejection.reason,
-            rejection.environment,
-        )
-        .await?;
-    Ok(Json(daemon.summary(&id).await?))
+    daemon.goals.lock(&id).await.reject(rejection).await?;
+    Ok(Json(daemon.queries.summary(&id, false).await?))
 }
 
 /// Runs a goal again as it was submitted, with fresh attempts.
@@ -69,10 +61,8 @@ pub async fn retry(
     FoundGoal(daemon, id): FoundGoal,
     Body(retry): Body<RetryRequest>,
 ) -> JsonReply<Summary> {
-    daemon
-        .retry(&id, retry.node.as_deref(), retry.environment)
-        .await?;
-    Ok(Json(daemon.summary(&id).await?))
+    daemon.goals.lock(&id).await.retry(retry).await?;
+    Ok(Json(daemon.queries.summary(&id, false).await?))
 }
 
 /// Fast-forwards the base branch to the verified commit.
@@ -82,8 +72,8 @@ pub async fn land(
     FoundGoal(daemon, id): FoundGoal,
     Body(land): Body<LandRequest>,
 ) -> JsonReply<Summary> {
-    daemon.land(&id, land.refresh, land.environment).await?;
-    Ok(Json(daemon.summary(&id).await?))
+    daemon.lander.land(&id, land).await?;
+    Ok(Json(daemon.queries.summary(&id, false).await?))
 }
 
 /// Builds the verified commit again from the records, and runs every gate again.
@@ -93,5 +83,7 @@ pub async fn reproduce(
     FoundGoal(daemon, id): FoundGoal,
     Body(client): Body<ClientEnvironment>,
 ) -> JsonReply<Reproduction> {
-    Ok(Json(daemon.reproduce(&id, client.environment).await?))
+    Ok(Json(
+        daemon.reproducer.reproduce(&id, client.environment).await?,
+    ))
 }

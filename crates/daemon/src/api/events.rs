@@ -10,9 +10,9 @@ use futures_util::Stream;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::wire::Params;
-use super::{ErrorKind, Failure};
-use crate::daemon::Daemon;
+use super::extract::Params;
+use crate::Daemon;
+use crate::wire::{ErrorKind, Failure};
 use gatework_core::record::GoalEvent;
 
 #[derive(Deserialize, IntoParams)]
@@ -42,18 +42,23 @@ pub async fn stream(
     });
     let mut after = resumed.transpose()?.or(params.after).unwrap_or(0);
     let events = async_stream::stream! {
-        let (_busy, mut stored) = (daemon.activity.subscribe(), daemon.news.subscribe());
-        while !daemon.stopping.is_cancelled() {
-            let Ok(batch) = daemon.db.news(params.goal.as_deref(), after).await else { break };
+        let _busy = daemon.lifetime.keep_awake();
+        let stopping = &daemon.lifetime.stopping;
+        let mut commits = daemon.scheduler.watch_commits();
+        while !stopping.is_cancelled() {
+            let Ok(batch) = daemon.project.db.events_after(params.goal.as_deref(), after).await else {
+                break;
+            };
             if batch.is_empty() {
-                daemon.stopping.run_until_cancelled(stored.changed()).await;
+                stopping.run_until_cancelled(commits.changed()).await;
             }
-            for news in batch {
-                after = news.id;
-                yield Ok(Event::default().id(news.id.to_string()).data(serde_json::to_string(&news).unwrap_or_default()));
+            for event in batch {
+                after = event.id;
+                let data = serde_json::to_string(&event).unwrap_or_default();
+                yield Ok(Event::default().id(event.id.to_string()).data(data));
             }
         }
-        if daemon.stopping.is_cancelled() {
+        if stopping.is_cancelled() {
             yield Ok(Event::default().event("stopping").data("{}"));
         }
     };

@@ -12,10 +12,13 @@ use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use utoipa::IntoParams;
 
-use super::wire::{Body, FoundGoal, JsonReply, Params};
-use super::{Failure, Goals, Outputs};
-use crate::daemon::{Daemon, Explanation, Submission};
+use super::extract::{Body, FoundGoal, JsonReply, Params};
+use crate::Daemon;
 use crate::report::{Format, GraphReport, Report, Stats, Summary, Timeline};
+use crate::wire::{Explanation, Failure, GoalList, Outputs, Submission};
+
+const LOG_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const LOG_CHUNK_BYTES: u64 = 256 << 10;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -33,11 +36,15 @@ pub async fn submit(
     Params(params): Params<GoalParams>,
     Body(submission): Body<Submission>,
 ) -> JsonReply<Summary> {
-    let last_event = daemon.db.last_news().await?;
-    let (id, warnings) = daemon.submit(submission).await?;
-    let summary = daemon.summary_as(&id, params.abridged).await?;
+    // This is read first, so that a client which follows the events from here sees the whole run.
+    let last_event = daemon.project.db.last_event_id().await?;
+    let submitted = daemon.goals.submit(submission).await?;
+    let summary = daemon
+        .queries
+        .summary(&submitted.id, params.abridged)
+        .await?;
     Ok(Json(Summary {
-        warnings: warnings.all().await,
+        warnings: submitted.warnings.finish().await,
         last_event,
         ..summary
     }))
@@ -51,22 +58,19 @@ pub struct ListParams {
 }
 
 /// Every goal.
-#[utoipa::path(get, path = "/v1/goals", operation_id = "list_goals", params(ListParams), responses((status = 200, body = Goals)))]
+#[utoipa::path(get, path = "/v1/goals", operation_id = "list_goals", params(ListParams), responses((status = 200, body = GoalList)))]
 pub async fn list(
     State(daemon): State<Arc<Daemon>>,
     Params(params): Params<ListParams>,
-) -> JsonReply<Goals> {
-    let total = daemon.db.count_goals().await?;
-    Ok(Json(Goals {
-        goals: daemon.summaries(params.closed.unwrap_or(u32::MAX)).await?,
-        total,
-    }))
+) -> JsonReply<GoalList> {
+    let closed = params.closed.unwrap_or(u32::MAX);
+    Ok(Json(daemon.queries.list(closed).await?))
 }
 
 /// What accepted work has cost, by agent and by pipeline.
 #[utoipa::path(get, path = "/v1/stats", operation_id = "show_stats", responses((status = 200, body = Stats)))]
 pub async fn stats(State(daemon): State<Arc<Daemon>>) -> JsonReply<Stats> {
-    Ok(Json(daemon.stats().await?))
+    Ok(Json(daemon.queries.stats().await?))
 }
 
 /// One goal, held against its files as they are now.
@@ -76,21 +80,21 @@ pub async fn show(
     FoundGoal(daemon, id): FoundGoal,
     Params(params): Params<GoalParams>,
 ) -> JsonReply<Summary> {
-    Ok(Json(daemon.summary_as(&id, params.abridged).await?))
+    Ok(Json(daemon.queries.summary(&id, params.abridged).await?))
 }
 
 /// A goal's nodes and edges.
 #[utoipa::path(get, path = "/v1/goals/{id}/graph", operation_id = "show_graph", params(("id" = String, Path)),
     responses((status = 200, body = GraphReport), (status = "4XX", body = Failure)))]
 pub async fn graph(FoundGoal(daemon, id): FoundGoal) -> JsonReply<GraphReport> {
-    Ok(Json(daemon.graph(&id).await?))
+    Ok(Json(daemon.queries.graph(&id).await?))
 }
 
 /// When each node worked and waited in the last run, and the critical path.
 #[utoipa::path(get, path = "/v1/goals/{id}/timeline", operation_id = "show_timeline", params(("id" = String, Path)),
     responses((status = 200, body = Timeline), (status = "4XX", body = Failure)))]
 pub async fn timeline(FoundGoal(daemon, id): FoundGoal) -> JsonReply<Timeline> {
-    Ok(Json(daemon.timeline(&id).await?))
+    Ok(Json(daemon.queries.timeline(&id).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -116,7 +120,7 @@ pub async fn report(
         Format::Junit => "application/xml",
         Format::Json => "application/json",
     };
-    let report = daemon.report(&id, params.node.as_deref()).await?;
+    let report = daemon.queries.report(&id, params.node.as_deref()).await?;
     Ok(([(CONTENT_TYPE, kind)], report.render(format, false)?).into_response())
 }
 
@@ -135,7 +139,7 @@ pub async fn diff(
 ) -> Result<Response, Failure> {
     Ok((
         [(CONTENT_TYPE, "text/x-diff")],
-        daemon.diff(&id, params.node.as_deref()).await?,
+        daemon.queries.diff(&id, params.node.as_deref()).await?,
     )
         .into_response())
 }
@@ -156,25 +160,28 @@ pub async fn logs(
     FoundGoal(daemon, id): FoundGoal,
     Params(params): Params<LogParams>,
 ) -> Result<Response, Failure> {
-    let path = daemon.log_file(&id, params.node.as_deref()).await?;
+    let path = daemon.queries.log_file(&id, params.node.as_deref()).await?;
     let chunks = async_stream::stream! {
-        let (mut offset, mut news) = (0, daemon.news.subscribe());
-        let (mut goes_on, mut has_news) = (false, params.follow == Some(true));
+        let node = params.node.as_deref();
+        let mut commits = daemon.scheduler.watch_commits();
+        let mut must_ask = params.follow == Some(true);
+        let mut may_grow = false;
+        let mut offset = 0;
         loop {
-            // Asked before reading, so that the last read is of the whole.
-            if has_news {
-                goes_on = daemon.is_at_work(&id, params.node.as_deref()).await.unwrap_or(false);
+            // This is asked before reading, so that the last read gets all of the log.
+            if must_ask {
+                may_grow = daemon.queries.may_log_grow(&id, node).await.unwrap_or(false);
             }
             while let Ok(chunk @ [_, ..]) = read_at(&path, offset).await.as_deref() {
                 offset += chunk.len() as u64;
                 yield Ok::<_, std::convert::Infallible>(Bytes::copy_from_slice(chunk));
             }
-            if !goes_on || daemon.stopping.is_cancelled() {
+            if !may_grow || daemon.lifetime.stopping.is_cancelled() {
                 break;
             }
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            has_news = news.has_changed().unwrap_or(true);
-            news.mark_unchanged();
+            tokio::time::sleep(LOG_POLL_INTERVAL).await;
+            must_ask = commits.has_changed().unwrap_or(true);
+            commits.mark_unchanged();
         }
     };
     Ok((
@@ -185,9 +192,10 @@ pub async fn logs(
 }
 
 async fn read_at(path: &std::path::Path, offset: u64) -> std::io::Result<Vec<u8>> {
-    let (mut file, mut chunk) = (tokio::fs::File::open(path).await?, Vec::new());
+    let mut file = tokio::fs::File::open(path).await?;
+    let mut chunk = Vec::new();
     file.seek(std::io::SeekFrom::Start(offset)).await?;
-    file.take(256 << 10).read_to_end(&mut chunk).await?;
+    file.take(LOG_CHUNK_BYTES).read_to_end(&mut chunk).await?;
     Ok(chunk)
 }
 
@@ -204,7 +212,7 @@ pub async fn why(
     FoundGoal(daemon, id): FoundGoal,
     Params(params): Params<NodeParams>,
 ) -> JsonReply<Explanation> {
-    Ok(Json(daemon.why(&id, &params.node).await?))
+    Ok(Json(daemon.queries.why(&id, &params.node).await?))
 }
 
 /// The files that a node passes on without committing them.
@@ -215,6 +223,6 @@ pub async fn output(
     Params(params): Params<NodeParams>,
 ) -> JsonReply<Outputs> {
     Ok(Json(Outputs {
-        files: daemon.outputs(&id, &params.node).await?,
+        files: daemon.queries.outputs(&id, &params.node).await?,
     }))
 }

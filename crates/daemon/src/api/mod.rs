@@ -1,30 +1,24 @@
-//! HTTP and JSON on the daemon's socket: routes, wire types and the OpenAPI document.
+//! Serves HTTP and JSON on the daemon's sockets. Each route only calls a service.
+//!
+//! The doc comments of the routes are the text of the OpenAPI document.
 
 mod board;
 mod daemon;
 mod decisions;
 mod events;
+mod extract;
 mod goals;
 mod server;
-mod wire;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::{get, post};
-pub use board::Ended;
-pub use server::serve;
 use utoipa::OpenApi;
-pub use wire::{
-    Approval, Body, ClientEnvironment, DaemonInfo, ErrorKind, Failure, Goals, LandRequest, Outputs,
-    Rejection, RetryRequest,
-};
 
-use crate::daemon::Daemon;
-
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// Sent with every reply. A client that sends it must be of the daemon's version.
-pub const VERSION_HEADER: &str = "gatework-version";
+use crate::Daemon;
+pub use extract::Body;
+pub use server::serve;
 
 #[derive(OpenApi)]
 #[openapi(

@@ -17,12 +17,13 @@ use tokio::net::UnixListener;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use super::{ErrorKind, Failure, VERSION, VERSION_HEADER, board, routes};
-use crate::daemon::{Daemon, DaemonInstance, RequestError};
+use super::{board, routes};
+use crate::wire::{ErrorKind, Failure, VERSION, VERSION_HEADER};
+use crate::{Daemon, DaemonInstance, RequestError};
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
-/// How long a client may take to send its request.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// A client may take this long to send its request, and a stopping daemon waits as long for requests.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Serves until the daemon is asked to stop, then stops it.
 pub async fn serve(daemon: Arc<Daemon>, people: UnixListener, agents: UnixListener) -> Result<()> {
@@ -49,21 +50,20 @@ pub async fn serve(daemon: Arc<Daemon>, people: UnixListener, agents: UnixListen
         ErrorKind::Forbidden,
         "an agent's socket serves only /v1/board and /v1/memory",
     );
-    let sockets = (
-        &daemon.instance.address.socket,
-        &daemon.instance.agents_socket(),
-    );
+    let agents_socket = daemon.instance.agents_socket();
+    let accept_both = async {
+        tokio::join!(
+            accept(people, &daemon.instance.address.socket, all),
+            accept(agents, &agents_socket, board)
+        )
+    };
     daemon
+        .lifetime
         .stopping
-        .run_until_cancelled(async {
-            tokio::join!(
-                accept(people, sockets.0, all),
-                accept(agents, sockets.1, board)
-            )
-        })
+        .run_until_cancelled(accept_both)
         .await;
     requests.close();
-    let _ = timeout(PATIENCE, requests.wait()).await;
+    let _ = timeout(CLIENT_TIMEOUT, requests.wait()).await;
     daemon.stop().await;
     Ok(())
 }
@@ -76,7 +76,7 @@ async fn accept(mut listener: UnixListener, socket: &Path, router: Router) {
                 // A request that has arrived whole is carried out, even if its sender has gone.
                 http.half_close(true)
                     .timer(TokioTimer::new())
-                    .header_read_timeout(PATIENCE);
+                    .header_read_timeout(CLIENT_TIMEOUT);
                 tokio::spawn(http.serve_connection(
                     TokioIo::new(stream),
                     TowerToHyperService::new(router.clone()),
@@ -100,15 +100,17 @@ async fn guard(
     request: Request,
     next: Next,
 ) -> Response {
-    let mut response = match admit(request).await {
+    let mut response = match read_whole(request).await {
         Err(failure) => failure.into_response(),
         Ok(_) if !daemon.keep_address() => Failure::from(RequestError::stopping()).into_response(),
         Ok(request) => {
-            daemon.activity.send_replace(());
-            let busy = daemon.activity.subscribe();
-            // In a task of its own, so that a client who hangs up cancels nothing.
+            let busy = daemon.lifetime.keep_awake();
+            // The request gets a task of its own, so that a client who hangs up cancels nothing.
             let handled = requests
-                .spawn(async move { (next.run(request).await, drop(busy)).0 })
+                .spawn(async move {
+                    let _busy = busy;
+                    next.run(request).await
+                })
                 .await;
             handled.unwrap_or_else(|error| {
                 Failure::new(ErrorKind::Trouble, format!("a bug in gatework: {error}"))
@@ -123,7 +125,7 @@ async fn guard(
 }
 
 /// Reads the whole request before anything is done about it.
-async fn admit(request: Request) -> Result<Request, Failure> {
+async fn read_whole(request: Request) -> Result<Request, Failure> {
     let (parts, body) = request.into_parts();
     // Any version may ask after the daemon and stop it, since that is the way out.
     if let Some(theirs) = parts
@@ -157,7 +159,7 @@ async fn admit(request: Request) -> Result<Request, Failure> {
         let _ = timeout(Duration::from_millis(500), drain).await;
         return Err(too_large());
     }
-    let bytes = timeout(PATIENCE, to_bytes(body, MAX_REQUEST_BYTES)).await;
+    let bytes = timeout(CLIENT_TIMEOUT, to_bytes(body, MAX_REQUEST_BYTES)).await;
     let bytes = bytes.map_err(|_| {
         Failure::new(
             ErrorKind::Invalid,

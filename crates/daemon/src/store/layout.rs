@@ -1,4 +1,4 @@
-//! The files in a repository's state folder.
+//! Names the files in a repository's state folder.
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
@@ -16,8 +16,8 @@ pub struct StateLayout {
 }
 
 impl StateLayout {
-    /// `$GATEWORK_STATE`, from the root of the work tree if it is relative, or else a folder in
-    /// the git folder.
+    /// The folder is `$GATEWORK_STATE`, from the root of the work tree if that is relative. Without the
+    /// variable, it is in the git folder.
     pub fn new(root: &Path, git_dir: &Path) -> Self {
         let chosen = std::env::var_os("GATEWORK_STATE").filter(|path| !path.is_empty());
         Self {
@@ -48,12 +48,12 @@ impl StateLayout {
         self.folder.join(OBJECTS)
     }
 
-    /// Locked by the daemon for as long as it lives.
+    /// The daemon keeps this file locked for as long as it lives.
     pub fn lock(&self) -> PathBuf {
         self.folder.join("daemon.lock")
     }
 
-    /// Where the daemon that last ran keeps its socket and workspaces.
+    /// This file says where the daemon that last ran keeps its socket and workspaces.
     pub fn address(&self) -> PathBuf {
         self.folder.join("daemon.json")
     }
@@ -66,7 +66,7 @@ impl StateLayout {
         self.folder.join("layers")
     }
 
-    /// What `fetch` and `once` have kept.
+    /// This folder holds the outputs that `fetch` and `once` have kept.
     pub fn values(&self, goal: &GoalId) -> PathBuf {
         self.folder.join("board").join(goal.as_str())
     }
@@ -75,7 +75,7 @@ impl StateLayout {
         self.folder.join("logs").join(goal.as_str())
     }
 
-    /// The output of a node's agent and checks, or with None of the assembly's checks.
+    /// A node's log has the output of its agent and its checks. With None, this is the assembly's log.
     pub fn log(&self, goal: &GoalId, node: Option<&NodeName>) -> PathBuf {
         let name = node.map_or("assembly".into(), |node| {
             Digest::of([node.as_str()]).short()

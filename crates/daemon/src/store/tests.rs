@@ -6,7 +6,7 @@ use gatework_core::record::{GoalEvent, GoalId, NodeRecord, Row};
 async fn database_with_events(file: &Path, count: usize) {
     let (mut writer, db) = open(file).await.unwrap();
     let note = |_| {
-        Write::News(GoalEvent::note(
+        Write::Event(GoalEvent::note(
             &GoalId::from_name("g", None),
             "'; DROP TABLE events; --".into(),
             0,
@@ -90,7 +90,7 @@ async fn rows_that_share_a_statement_keep_their_order_and_the_last_of_a_node_win
                 ..Default::default()
             };
             [
-                Write::News(GoalEvent::note(&goal, attempts.to_string(), 0)),
+                Write::Event(GoalEvent::note(&goal, attempts.to_string(), 0)),
                 Write::Row(goal.clone(), Row::Node("a".into(), node.into())),
             ]
         });

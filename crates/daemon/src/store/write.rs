@@ -1,4 +1,4 @@
-//! The one connection that writes.
+//! Writes records, through the one connection that may.
 
 use anyhow::Result;
 use serde::Serialize;
@@ -9,26 +9,26 @@ use gatework_core::record::{Contribution, Digest, GoalEvent, GoalId, Row};
 
 pub struct Writer {
     pub(super) connection: SqliteConnection,
-    pub(super) recent: GoalCache,
-    /// What the connection is set to at present.
+    pub(super) cache: GoalCache,
+    /// The connection is set to this at present.
     pub(super) durability: Durability,
 }
 
 pub enum Write {
     Row(GoalId, Row),
-    /// JSON that a hash in the goal's records stands for.
+    /// The JSON that a hash in the goal's records stands for.
     Document(GoalId, Digest, String),
-    News(GoalEvent),
+    Event(GoalEvent),
     Contribution(GoalId, Box<Contribution>),
 }
 
-/// What a commit outlasts. Waiting for the disk takes far longer than the rest of a commit.
+/// What a commit must survive. Waiting for the disk takes far longer than the rest of a commit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Durability {
-    /// The end of the daemon. That is enough for what can be worked out again.
+    /// The commit survives the end of the daemon. That is enough for what can be worked out again.
     #[default]
     Crash,
-    /// A power cut too, as do all the commits before it.
+    /// The commit survives a power cut too, and so do all the commits before it.
     PowerCut,
 }
 
@@ -36,15 +36,15 @@ impl Writer {
     /// Stores all or nothing.
     pub async fn commit(&mut self, writes: &[Write], durability: Durability) -> Result<()> {
         self.set_durability(durability).await?;
-        let recent = self.recent.clone();
-        let writing = recent.begin(|id| {
+        let cache = self.cache.clone();
+        let writing = cache.begin_write(|id| {
             writes
                 .iter()
                 .any(|write| matches!(write, Write::Row(goal, _) if goal == id))
         });
         let mut transaction = self.begin().await?;
-        let mut nodes = Rows::new("REPLACE INTO nodes (goal, name, record) ");
-        let mut events = Rows::new("INSERT INTO events (goal, record) ");
+        let mut nodes = BatchedInsert::new("REPLACE INTO nodes (goal, name, record) ");
+        let mut events = BatchedInsert::new("INSERT INTO events (goal, record) ");
         for write in writes {
             let statement = match write {
                 Write::Row(goal, Row::Goal(record)) => {
@@ -68,11 +68,12 @@ impl Writer {
                         .bind(json(attempt)?)
                 }
                 Write::Row(goal, Row::Evidence(evidence)) => {
-                    query("REPLACE INTO evidence VALUES (NULL, ?, ?, ?, ?)")
+                    query("REPLACE INTO evidence VALUES (NULL, ?, ?, ?, ?, ?)")
                         .bind(goal.as_str())
                         .bind(evidence.verdict.id.as_str())
                         .bind(json(&evidence.verdict)?)
                         .bind(json(evidence)?)
+                        .bind(evidence.verdict.key.to_string())
                 }
                 Write::Row(goal, Row::Proof(proof)) => query("REPLACE INTO proofs VALUES (?, ?)")
                     .bind(goal.as_str())
@@ -101,9 +102,9 @@ impl Writer {
                         .bind(record.id)
                         .bind(json(record)?)
                 }
-                Write::News(news) => {
+                Write::Event(event) => {
                     events
-                        .add([news.goal.to_string(), json(news)?], &mut transaction)
+                        .add([event.goal.to_string(), json(event)?], &mut transaction)
                         .await?;
                     continue;
                 }
@@ -142,14 +143,15 @@ impl Writer {
     }
 }
 
-/// Rows of one table that share statements, since waking SQLite's thread takes longer than a row does.
-struct Rows<const COLUMNS: usize> {
+/// Inserts several rows with each statement, since waking SQLite's thread takes longer than a row does.
+struct BatchedInsert<const COLUMNS: usize> {
     insert: &'static str,
     waiting: Vec<[String; COLUMNS]>,
 }
 
-impl<const COLUMNS: usize> Rows<COLUMNS> {
-    /// Each smaller count is a prepared statement too, and the connection keeps a hundred.
+impl<const COLUMNS: usize> BatchedInsert<COLUMNS> {
+    /// This is small because each smaller count is a prepared statement too, and the connection keeps
+    /// only a hundred of those.
     const AT_ONCE: usize = 16;
 
     fn new(insert: &'static str) -> Self {

@@ -1,0 +1,429 @@
+//! Runs one agent's program in its folder, for an owner and a reviewer alike. It starts the program
+//! again after a rate limit, or after the loss of the machine that it ran on.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use gatework_core::environment::Environment;
+use gatework_core::pipeline::{Adapter, Agent, Command, Isolation};
+use gatework_core::plan::Subject;
+use gatework_core::record::{CallBudget, Charge, Usage};
+use gatework_sandbox::agent::{
+    self, AgentIsolation, CallFolder, ExchangeFile, Invocation, ProcessEnding, ProcessExit,
+    ProcessOrder, Purpose, SOCKET_VARIABLE, TOKEN_VARIABLE,
+};
+use gatework_sandbox::disk::ensure_room;
+use gatework_sandbox::log::Log;
+use gatework_sandbox::{SandboxRequest, Stopped, WorkspaceReader};
+use tokio::time::Instant;
+
+use super::isolation::{IsolationRequest, engine_secret_names};
+use super::{AgentRunner, progress};
+use crate::scheduler::JobContext;
+
+pub struct AgentProcess<'a> {
+    runner: &'a AgentRunner,
+    job: JobContext<'a>,
+    agent: &'a Agent,
+    folder: CallFolder,
+    exchange_files: Vec<ExchangeFile>,
+    /// The variables that the agent gets.
+    environment: Environment,
+    /// The goal's environment, which those were taken from.
+    submitter: Arc<Environment>,
+    isolation: AgentIsolation,
+    /// The dollars that the program may spend, if it has to stop by itself.
+    allowance: Option<f64>,
+    /// What every start of the program has in common.
+    order: ProcessOrder,
+}
+
+/// Which agent to run, and on what terms.
+pub struct ProcessSpec<'a> {
+    pub subject: Subject,
+    pub agent: &'a Agent,
+    pub budget: CallBudget,
+    pub timeout: Duration,
+    pub folder: CallFolder,
+    pub exchange_files: Vec<ExchangeFile>,
+    /// The token for the board. A reviewer gets none, since the words of the work's owner are there.
+    pub token: Option<&'a str>,
+}
+
+impl<'a> AgentProcess<'a> {
+    /// Sets up the agent's variables and its isolation. The program is not started yet.
+    pub async fn new(
+        runner: &'a AgentRunner,
+        job: JobContext<'a>,
+        spec: ProcessSpec<'a>,
+    ) -> Result<Self> {
+        let agent = spec.agent;
+        let mut sandbox = runner
+            .services
+            .gates
+            .sandbox_request(job, spec.subject)
+            .await?;
+        // `setup` has as long as the agent has.
+        sandbox.task_context.time = spec.timeout.saturating_mul(2);
+        sandbox.task_context.stop = job.stop.clone();
+        let engine_secrets = engine_secret_names(agent, &sandbox);
+        let mut environment = variables_for(job, &spec, &sandbox, &engine_secrets)?;
+
+        let request = IsolationRequest {
+            agent,
+            sandbox: &sandbox,
+            folder: &spec.folder,
+            environment: &environment,
+        };
+        let isolating = job.stop.run_until_cancelled(runner.isolate(job, request));
+        let mut isolation = isolating.await.ok_or(Stopped)??;
+        if let Some(token) = spec.token {
+            let socket = runner.paths.socket.clone();
+            environment.insert(SOCKET_VARIABLE.into(), socket.display().to_string());
+            environment.insert(TOKEN_VARIABLE.into(), token.into());
+            isolation.let_in(socket, &spec.folder, &mut environment)?;
+        }
+        if let AgentIsolation::Pod(pod) = &isolation {
+            let secrets = pod.open().await?;
+            runner
+                .environments
+                .add_engine_secrets(job.goal, secrets.clone());
+            environment.extend(secrets);
+            environment.extend([pod.access()?]);
+        }
+
+        let charge = Charge {
+            usage: Usage {
+                calls: 1,
+                ..Usage::default()
+            },
+            isolation: Some(isolation.kind().name().into()),
+            ..spec.budget.charge
+        };
+        let order = ProcessOrder {
+            goal: job.goal.clone(),
+            purpose: Purpose::Setup,
+            argv: Vec::new(),
+            adapter: agent.adapter,
+            isolation: isolation.kind(),
+            model: agent.model.clone(),
+            mcp: spec.token.map(|_| spec.folder.gatework()),
+            price: agent.price,
+            timeout: spec.timeout,
+            silence: agent.silence,
+            log: runner
+                .project
+                .layout()
+                .log(job.goal, job.plan.name_of(spec.subject)),
+            secrets: [agent::secret_names(agent, &environment), engine_secrets].concat(),
+            is_remote: matches!(isolation, AgentIsolation::Pod(_)),
+            charge,
+        };
+        Ok(Self {
+            runner,
+            job,
+            agent,
+            folder: spec.folder,
+            exchange_files: spec.exchange_files,
+            environment,
+            submitter: sandbox.environment,
+            isolation,
+            allowance: spec.budget.allowance,
+            order,
+        })
+    }
+
+    pub fn log(&self) -> Log {
+        Log::open(&self.log_file())
+    }
+
+    /// Returns a way to read the workspace, if the agent works on another machine.
+    pub fn workspace_reader(&self) -> Option<WorkspaceReader> {
+        match &self.isolation {
+            AgentIsolation::Pod(pod) => Some(pod.window()),
+            _ => None,
+        }
+    }
+
+    /// Records, with the call's cost, whether its brief has a solution from the memory.
+    pub fn set_had_hit(&mut self, had_hit: bool) {
+        self.order.charge.had_hit = had_hit;
+    }
+
+    /// Returns the end of the brief, which tells a model where its exchange files are.
+    pub fn directions(&self) -> String {
+        match self.agent.adapter {
+            Adapter::Script => String::new(),
+            _ => self.folder.directions(&self.exchange_files),
+        }
+    }
+
+    /// A node's `setup` may run files that its agent wrote, so it is isolated as the agent is.
+    pub async fn run_setup(&self, setup: &Command) -> Result<ProcessExit> {
+        let order = ProcessOrder {
+            argv: setup.argv(),
+            adapter: Adapter::Script,
+            silence: None,
+            ..self.order.clone()
+        };
+        loop {
+            let exit = self.run_once(order.clone()).await?;
+            match &exit.ending {
+                ProcessEnding::Lost(why) => self.replace_lost_place(why).await?,
+                ProcessEnding::Refused(why) => bail!(why.clone()),
+                _ => return Ok(exit),
+            }
+        }
+    }
+
+    /// Returns how the last start ended. The cost of each start is reported to the engine.
+    pub async fn run_with_restarts(&self, purpose: Purpose) -> Result<ProcessExit> {
+        if self.agent.adapter != Adapter::Script || matches!(self.agent.run, Command::Exec(_)) {
+            self.check_program()?;
+        }
+        let mut charge = self.order.charge.clone();
+        let mut waited = Duration::ZERO;
+        loop {
+            waited += self.wait_for_backoff().await?;
+            // Meanwhile a person may have mended the cause, and run the goal with other variables.
+            if waited > progress::POLL_INTERVAL
+                && self.submitter != self.runner.environments.of(self.job.goal)
+            {
+                return Err(Stopped.into());
+            }
+            let began = Instant::now();
+            let exit = self
+                .run_and_follow(self.agent_order(&purpose, &charge))
+                .await?;
+            match &exit.ending {
+                ProcessEnding::NoSession if charge.session.is_some() => {
+                    self.log()
+                        .title("the conversation can't be continued, so it starts afresh");
+                }
+                ProcessEnding::Lost(why) => self.replace_lost_place(why).await?,
+                ProcessEnding::Throttled(why) if waited < self.order.timeout => {
+                    self.back_off(began, why)
+                }
+                _ => {
+                    self.check_exit(&exit)?;
+                    return Ok(exit);
+                }
+            }
+            charge = exit.charge;
+        }
+    }
+
+    /// Says why a call that didn't come to its own end needs a person. Returns None if it may just go on.
+    pub fn trouble(&self, exit: &ProcessExit) -> Option<String> {
+        let has_spent_our_allowance =
+            self.allowance.is_some() && exit.charge.usage.usd.is_some_and(|usd| usd > 0.0);
+        let why = match &exit.ending {
+            ProcessEnding::Refused(why) => why.clone(),
+            ProcessEnding::Throttled(why) => {
+                let timeout = humantime::format_duration(self.order.timeout);
+                format!("its API has limited it or failed for more than {timeout} ({why})")
+            }
+            ProcessEnding::NoSession => "its program can't begin a conversation".into(),
+            // To go on would repeat this for ever.
+            ProcessEnding::Overspent if !has_spent_our_allowance => {
+                "it stopped at a spending limit of its own".into()
+            }
+            _ => return None,
+        };
+        Some(format!("agent `{}`: {why}", self.agent.name))
+    }
+
+    /// The path is looked up each time, since the repository may have been moved since the call began.
+    fn log_file(&self) -> PathBuf {
+        self.runner
+            .project
+            .layout()
+            .log(self.job.goal, self.order.charge.node.as_ref())
+    }
+
+    /// Returns how long it waited.
+    async fn wait_for_backoff(&self) -> Result<Duration> {
+        let began = Instant::now();
+        let waiting = self.runner.services.backoff.wait(&self.agent.name);
+        self.job
+            .stop
+            .run_until_cancelled(waiting)
+            .await
+            .ok_or(Stopped)?;
+        Ok(began.elapsed())
+    }
+
+    fn back_off(&self, began: Instant, why: &str) {
+        let name = &self.agent.name;
+        let pause = self.runner.services.backoff.slow_down(name, began, why);
+        let pause =
+            humantime::format_duration(Duration::from_secs(pause.as_secs_f64().ceil() as u64));
+        let text = format!("agent `{name}` backs off for {pause}, which uses no attempt: {why}");
+        self.log().title(&text);
+        self.runner.scheduler.note(self.job.goal, text);
+    }
+
+    async fn replace_lost_place(&self, why: &str) -> Result<()> {
+        let AgentIsolation::Pod(pod) = &self.isolation else {
+            bail!("{why}")
+        };
+        pod.replace(why).await
+    }
+
+    /// `charge` is what the call has cost so far, with the conversation to continue.
+    fn agent_order(&self, purpose: &Purpose, charge: &Charge) -> ProcessOrder {
+        let invocation = Invocation {
+            agent: self.agent,
+            folder: &self.folder,
+            session: charge.session.as_ref().map(|session| session.id.as_str()),
+            allowance: self
+                .allowance
+                .map(|usd| usd - charge.usage.usd.unwrap_or(0.0)),
+            isolation: self.order.isolation,
+            mcp: self.order.mcp.as_deref(),
+            environment: &self.environment,
+        };
+        ProcessOrder {
+            purpose: purpose.clone(),
+            argv: invocation.argv(),
+            charge: charge.clone(),
+            ..self.order.clone()
+        }
+    }
+
+    async fn run_and_follow(&self, order: ProcessOrder) -> Result<ProcessExit> {
+        let scheduler = &self.runner.scheduler;
+        let exit = tokio::select! {
+            exit = self.run_once(order) => exit,
+            never = progress::follow(self.job, &self.folder, scheduler) => match never {},
+        };
+        if let Some(charge) = self.folder.charge() {
+            scheduler.charge(self.job.goal, charge);
+        }
+        exit
+    }
+
+    async fn run_once(&self, order: ProcessOrder) -> Result<ProcessExit> {
+        let order = ProcessOrder {
+            argv: self.isolation.wrap(order.argv, &self.folder)?,
+            log: self.log_file(),
+            ..order
+        };
+        let stop = self.job.stop;
+        let mut tries_left = AgentIsolation::TRIES;
+        loop {
+            if stop.is_cancelled() {
+                return Err(Stopped.into());
+            }
+            self.folder.place(&order)?;
+            self.folder.run(&self.environment, stop).await?;
+            tries_left -= 1;
+            let exit = self.folder.exit();
+            match exit.as_ref().map(|exit| &exit.ending) {
+                Some(ProcessEnding::NotConfined(_))
+                    if tries_left > 0 && order.isolation == Isolation::Bubblewrap => {}
+                Some(ProcessEnding::NotConfined(why)) => {
+                    bail!("can't start the agent in its isolation: {why}")
+                }
+                Some(ProcessEnding::NotStarted(why)) => bail!(why.clone()),
+                None | Some(ProcessEnding::Stopped) if !stop.is_cancelled() => {
+                    bail!("the agent's supervisor was ended from outside")
+                }
+                _ => return exit.ok_or(Stopped.into()),
+            }
+        }
+    }
+
+    /// Fails if the agent's failure was not its own, as with a full disk or a missing program.
+    fn check_exit(&self, exit: &ProcessExit) -> Result<()> {
+        match &exit.ending {
+            ProcessEnding::Code(0) => {
+                self.note_uncounted_usage(&exit.charge);
+                self.runner.services.backoff.succeeded(&self.agent.name);
+            }
+            ProcessEnding::Stopped => {}
+            ending => {
+                ensure_room(&self.folder.0)?;
+                // A shell exits with these when it can't find or can't execute a program.
+                if matches!(ending, ProcessEnding::Code(126 | 127)) {
+                    self.check_program()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn note_uncounted_usage(&self, charge: &Charge) {
+        let plan = self.job.plan;
+        let node = charge.node.as_ref().and_then(|name| plan.find(name));
+        let lineage = node.into_iter().flat_map(|node| plan.lineage(node));
+        let mut budgets = lineage
+            .filter_map(|node| plan.nodes[node].budget.as_ref())
+            .chain(&plan.budget);
+        let is_uncounted = budgets.any(|budget| {
+            let lacks_dollars = budget.usd.is_some() && charge.usage.usd.is_none();
+            let lacks_tokens = budget.tokens.is_some() && charge.usage.tokens().is_none();
+            lacks_dollars || lacks_tokens
+        });
+        if is_uncounted {
+            let name = &self.agent.name;
+            let text = format!(
+                "agent `{name}` didn't report what it used, so the budget can't count that"
+            );
+            self.runner.scheduler.note(self.job.goal, text);
+        }
+    }
+
+    fn check_program(&self) -> Result<()> {
+        // In a container, only the image knows which programs it has.
+        if self.order.isolation == Isolation::Container {
+            return Ok(());
+        }
+        let is_hidden = |path: &Path| self.isolation.hides(path, &self.folder);
+        match agent::why_it_cannot_start(
+            &self.agent.run,
+            &self.folder.workspace(),
+            &self.environment,
+            &is_hidden,
+        ) {
+            Some(problem) => bail!(problem),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Returns the agent's variables. Those in `engine_secrets` are empty until the engine supplies them.
+fn variables_for(
+    job: JobContext<'_>,
+    spec: &ProcessSpec,
+    sandbox: &SandboxRequest,
+    engine_secrets: &[String],
+) -> Result<Environment> {
+    let agent = spec.agent;
+    let mut offered = Environment::clone(&sandbox.environment);
+    for name in engine_secrets {
+        offered.insert(name.clone(), String::new());
+    }
+    for name in &agent.pass_env {
+        if sandbox.spec.kubernetes.secrets.contains_key(name) && !offered.contains_key(name) {
+            bail!(
+                "{name} is not set, and agent `{}` gets it from `secrets` only in a pod, with \
+                 `isolation: container`",
+                agent.name
+            );
+        }
+    }
+    let mut variables = agent::environment(agent, &offered)?;
+    variables.extend(job.plan.variables(spec.subject));
+    variables.extend(spec.folder.variables(&spec.exchange_files));
+    if let Some(node) = job.plan.name_of(spec.subject) {
+        variables.insert("GATEWORK_NODE".into(), node.to_string());
+    }
+    variables.insert(
+        "GATEWORK_ATTEMPT".into(),
+        spec.budget.charge.attempt.to_string(),
+    );
+    Ok(variables)
+}

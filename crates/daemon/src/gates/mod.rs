@@ -1,0 +1,263 @@
+//! Runs gates for the engine, and turns what they measured into evidence.
+
+mod local_gate;
+mod probe;
+mod reproduce;
+mod wait_reasons;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use gatework_core::clock::now;
+use gatework_core::engine::GateOrder;
+use gatework_core::pipeline::Contract;
+use gatework_core::plan::{Plan, Subject};
+use gatework_core::record::{
+    CheckEnd, CheckResult, Digest, Evidence, Extent, GoalId, GoalRecord, Oid, Verdict, View,
+};
+use gatework_sandbox::gate::{Checked, Gate};
+use gatework_sandbox::log::Log;
+use gatework_sandbox::{SandboxRequest, Stopped};
+use tokio_util::sync::CancellationToken;
+
+use crate::Project;
+use crate::environments::Environments;
+use crate::scheduler::{JobContext, SchedulerHandle};
+pub use local_gate::LocalGates;
+pub use reproduce::Reproducer;
+pub use wait_reasons::WaitReasons;
+
+pub struct GateRunner {
+    project: Arc<Project>,
+    environments: Arc<Environments>,
+    scheduler: SchedulerHandle,
+    wait_reasons: WaitReasons,
+}
+
+/// The runs of one gate, each of which had a fresh sandbox.
+struct GateRuns {
+    last: Checked,
+    /// The checks of the runs before the last, all of which failed.
+    earlier: Vec<Vec<CheckResult>>,
+}
+
+impl GateRunner {
+    pub fn new(
+        project: Arc<Project>,
+        environments: Arc<Environments>,
+        scheduler: SchedulerHandle,
+        wait_reasons: WaitReasons,
+    ) -> Self {
+        Self {
+            project,
+            environments,
+            scheduler,
+            wait_reasons,
+        }
+    }
+
+    /// Returns the evidence for an order. An error means that nothing could be checked.
+    pub async fn run(&self, job: JobContext<'_>, order: &GateOrder) -> Result<Evidence> {
+        let node = job.plan.name_of(order.subject);
+        let secrets = self.environments.secrets(job.goal, job.plan);
+        let log = self.project.open_log(job.goal, node).masking(secrets);
+        let latest = self.project.db.latest_evidence(order.key).await?;
+        if let Some(evidence) = latest.and_then(|evidence| order.adopt(job.plan, evidence)) {
+            log.title("the gate has passed on these very files in another goal");
+            return Ok(evidence);
+        }
+        let evidence = self.measure(job, order, log).await?;
+        if evidence.verdict.flaky {
+            let whose = node.map_or("the assembly", |node| node.as_str());
+            let text =
+                format!("the gate of {whose} is flaky: it failed, then passed on the same files");
+            self.scheduler.note(job.goal, text);
+        }
+        Ok(evidence)
+    }
+
+    async fn measure(&self, job: JobContext<'_>, order: &GateOrder, log: Log) -> Result<Evidence> {
+        let started = now();
+        let contract = job.plan.contract(order.subject);
+        let gate = Gate {
+            log,
+            ..self.open(job, order.subject).await?
+        };
+        gate.log.title(title_of(order));
+        // To bisect on a failure that was chance would blame a node that did nothing wrong.
+        let least_retries = if order.assembled { 1 } else { 0 };
+        let runs = run_with_retries(&gate, contract, order.view, order.extent, least_retries).await;
+        let GateRuns { last, earlier } =
+            runs.inspect_err(|error| gate.log.title(&format!("could not check: {error:#}")))?;
+
+        let node = job.plan.name_of(order.subject).cloned();
+        let id = Digest::of([
+            order.key.as_ref(),
+            job.goal.as_str().as_bytes(),
+            &started.to_le_bytes(),
+        ])
+        .short();
+        let fault = last.fault(contract, order.extent, &id);
+        let verdict = Verdict {
+            id,
+            key: order.key,
+            run: order.run,
+            offered: node.clone().zip(order.attempt),
+            image: last.facts.image_id.clone(),
+            toolchain: last.facts.toolchain(),
+            tests: last.tests_passed(),
+            flaky: fault.is_none() && !earlier.is_empty(),
+            fault,
+        };
+        let hashes = job.plan.spec_hashes(order.subject);
+        Ok(Evidence {
+            verdict,
+            node,
+            view: order.view,
+            extent: order.extent,
+            contract: hashes.contract,
+            sandbox: hashes.sandbox,
+            ran_in: last.facts,
+            checks: last.results,
+            earlier,
+            started,
+            ended: now(),
+        })
+    }
+
+    /// Makes a subject's gate ready, on the base of the goal's present run. It writes no log.
+    pub async fn open(&self, job: JobContext<'_>, subject: Subject) -> Result<Gate> {
+        let base = self.goal(job.goal).await?.base.tree;
+        self.open_on(job, subject, base).await
+    }
+
+    /// `base` is the tree that the gate's layers are made from.
+    async fn open_on(&self, job: JobContext<'_>, subject: Subject, base: Oid) -> Result<Gate> {
+        let request = self.sandbox_request(job, subject).await?;
+        let red = match subject {
+            Subject::Node(_) => None,
+            Subject::Assembly => Some(Vec::new()),
+            Subject::Green(node) => Some(self.checks_of_acceptance(job, node).await?),
+        };
+        let log = Log::default().masking(self.environments.secrets(job.goal, job.plan));
+        let scheduler = self.scheduler.clone();
+        let goal = job.goal.clone();
+        let progress = Box::new(move |text| scheduler.note(&goal, text));
+        let gate = new_gate(&self.project, request, job.plan, base, job.stop).await?;
+        Ok(Gate {
+            progress,
+            log,
+            red,
+            ..gate
+        })
+    }
+
+    /// Describes a subject's sandbox. If the sandbox has to wait, the reason is shown and logged.
+    pub async fn sandbox_request(
+        &self,
+        job: JobContext<'_>,
+        subject: Subject,
+    ) -> Result<SandboxRequest> {
+        let origin = self.goal(job.goal).await?.origin;
+        let environment = self.environments.of(job.goal);
+        let mut request = self
+            .project
+            .sandbox_request(&origin, environment, job.plan, subject);
+
+        let name = request.task_context.name.clone();
+        request.task_context.name = format!("{} {name}", job.goal);
+        let goal = job.goal.clone();
+        let node = job.plan.name_of(subject).cloned();
+        let log_file = self.project.layout().log(&goal, node.as_ref());
+        let scheduler = self.scheduler.clone();
+        let wait_reasons = self.wait_reasons.clone();
+        request.task_context.listener = Some(Arc::new(move |reason: Option<String>| {
+            if let Some(reason) = &reason {
+                Log::open(&log_file).title(reason);
+                scheduler.note(&goal, format!("{name}: {reason}"));
+            }
+            wait_reasons.set(&goal, node.as_ref(), reason);
+        }));
+        Ok(request)
+    }
+
+    /// Returns the checks that a node was accepted on. Once the node has landed, its tests are the
+    /// user's to change, and there are none.
+    async fn checks_of_acceptance(
+        &self,
+        job: JobContext<'_>,
+        node: usize,
+    ) -> Result<Vec<CheckResult>> {
+        let db = &self.project.db;
+        if let Some((_, records)) = db.snapshot(job.goal).await?
+            && let Some(record) = records.get(&job.plan.nodes[node].name)
+            && let Some(acceptance) = &record.acceptance
+            && record.landed != Some(acceptance.attempt)
+        {
+            return Ok(db.evidence(job.goal, &acceptance.verdict.id).await?.checks);
+        }
+        Ok(Vec::new())
+    }
+
+    async fn goal(&self, id: &GoalId) -> Result<GoalRecord> {
+        self.project.db.goal(id).await?.context("the goal is gone")
+    }
+}
+
+/// Chooses the backend for a sandbox, and returns a gate that tells nobody what it does.
+async fn new_gate(
+    project: &Project,
+    request: SandboxRequest,
+    plan: &Plan,
+    base: Oid,
+    stop: &CancellationToken,
+) -> Result<Gate> {
+    let choosing = project.backends.choose(&request.spec, &request.environment);
+    let backend = stop.run_until_cancelled(choosing).await.ok_or(Stopped)??;
+    let mut gate = Gate::new(backend, request, stop.clone());
+    gate.fingerprints = project.backends.fingerprints(&gate.request).await?;
+    let spec = &gate.request.spec;
+    if spec.prepare.is_some() || spec.warm.is_some() {
+        gate.base = gate
+            .request
+            .store
+            .objects()
+            .filter(base, &plan.base_scope())?;
+        gate.guarded = plan.guarded().into();
+    }
+    Ok(gate)
+}
+
+async fn run_with_retries(
+    gate: &Gate,
+    contract: &Contract,
+    view: View,
+    extent: Extent,
+    least_retries: u32,
+) -> Result<GateRuns> {
+    let mut earlier = Vec::new();
+    loop {
+        let last = gate.run(contract, view, extent).await?;
+        let has_failed = extent != Extent::Before && !all_passed(&last.results);
+        let retries = last.retries(contract).max(least_retries);
+        if !has_failed || earlier.len() as u32 >= retries {
+            return Ok(GateRuns { last, earlier });
+        }
+        earlier.push(last.results);
+        gate.log.title("the gate again, in a fresh sandbox");
+    }
+}
+
+pub fn all_passed(checks: &[CheckResult]) -> bool {
+    checks.iter().all(|check| check.end == CheckEnd::Passed)
+}
+
+fn title_of(order: &GateOrder) -> &'static str {
+    if order.extent == Extent::Before {
+        "gate, without this node's work: `fails_before` checks must fail here"
+    } else if order.assembled {
+        "gate, with the work of other nodes"
+    } else {
+        "gate"
+    }
+}

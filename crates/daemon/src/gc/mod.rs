@@ -1,0 +1,183 @@
+//! Frees disk: the records, logs, layers and git objects that nothing needs.
+//!
+//! It runs in the task of its request, so goals that are at work go on meanwhile.
+
+mod files;
+mod forgetting;
+mod layers;
+mod objects;
+mod records;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gatework_core::record::{GoalId, Oid};
+use gatework_git::remove_folder;
+use tokio::time::Instant;
+
+use crate::agents::AgentRunner;
+use crate::blocking::blocking;
+use crate::environments::Environments;
+use crate::goals::{AllGoalsGuard, Goals};
+use crate::scheduler::SchedulerHandle;
+use crate::wire::{GcRequest, GcResult};
+use crate::{Project, RequestError};
+use records::SortedRows;
+
+/// `gc` waits this long for other requests to end, before it goes on without objects and layers.
+const WAIT_FOR_REQUESTS: Duration = Duration::from_secs(2);
+const WAIT_POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+pub struct GarbageCollector {
+    project: Arc<Project>,
+    environments: Arc<Environments>,
+    scheduler: SchedulerHandle,
+    goals: Arc<Goals>,
+    agents: Arc<AgentRunner>,
+}
+
+/// What the goals that are kept still need of what all goals share.
+#[derive(Default)]
+struct StillNeeded {
+    objects: HashSet<Oid>,
+    layers: HashSet<String>,
+    /// A workspace that is not captured yet refers to trees that no record names.
+    has_uncaptured_call: bool,
+}
+
+impl GarbageCollector {
+    pub fn new(
+        project: Arc<Project>,
+        environments: Arc<Environments>,
+        scheduler: SchedulerHandle,
+        goals: Arc<Goals>,
+        agents: Arc<AgentRunner>,
+    ) -> Self {
+        Self {
+            project,
+            environments,
+            scheduler,
+            goals,
+            agents,
+        }
+    }
+
+    pub async fn collect_garbage(&self, request: &GcRequest) -> Result<GcResult, RequestError> {
+        let all_goals = self.lock_all_if_idle().await?;
+        let ids = self.project.db.goal_ids().await?;
+        let mut goals = self.project.db.goals().await?;
+        let busy = self.scheduler.busy_goals().await?;
+        let to_forget = forgetting::choose(request, &ids, &goals, &busy)?;
+
+        let mut result = GcResult {
+            dry_run: request.dry_run,
+            ..GcResult::default()
+        };
+        let mut needed = StillNeeded::default();
+        for id in ids.iter().filter(|id| !busy.contains(id)) {
+            // Unless all goals are locked, this one may have been started since.
+            let mut _guard = None;
+            if all_goals.is_none() {
+                _guard = Some(self.goals.lock(id).await);
+                if self.scheduler.busy_goals().await?.contains(id) {
+                    continue;
+                }
+            }
+            if to_forget.contains(id) {
+                self.forget_goal(id, &mut result).await?;
+            } else {
+                self.trim_goal(id, &mut needed, &mut result).await?;
+            }
+        }
+
+        if all_goals.is_some() && !needed.has_uncaptured_call {
+            self.prune_layers(&needed.layers, &mut result).await;
+            goals.retain(|goal| !to_forget.contains(&goal.id));
+            result.objects = self
+                .prune_objects(needed.objects, goals, request.dry_run)
+                .await?;
+        } else {
+            result
+                .notes
+                .push("objects and layers are collected only while no goal is at work".into());
+        }
+        if all_goals.is_some() && !request.dry_run {
+            self.scheduler.shrink_database().await?;
+        }
+        result.bytes =
+            result.objects.bytes + result.records.bytes + result.logs.bytes + result.layers.bytes;
+        Ok(result)
+    }
+
+    /// Returns a guard only if no goal is at work and no other request is under way.
+    async fn lock_all_if_idle(&self) -> Result<Option<AllGoalsGuard>, RequestError> {
+        let deadline = Instant::now() + WAIT_FOR_REQUESTS;
+        while Instant::now() < deadline {
+            if let Some(guard) = self.goals.try_lock_all() {
+                let is_idle = self.scheduler.busy_goals().await?.is_empty();
+                return Ok(if is_idle { Some(guard) } else { None });
+            }
+            tokio::time::sleep(WAIT_POLL_INTERVAL).await;
+        }
+        Ok(None)
+    }
+
+    /// Removes all that is stored of a goal. Its branch stays.
+    async fn forget_goal(&self, id: &GoalId, result: &mut GcResult) -> Result<(), RequestError> {
+        let rows = SortedRows::all_dead(self.project.db.rows(id).await?);
+        self.remove_dead(id, rows, result).await?;
+        result.forgotten.push(id.to_string());
+
+        let values = self.project.layout().values(id);
+        let agents = self.agents.clone();
+        let goal = id.clone();
+        let dry_run = result.dry_run;
+        let value_bytes = blocking(move || {
+            let bytes = files::folder_bytes(&values);
+            if !dry_run {
+                agents.remove_calls_of(&goal);
+                remove_folder(&values)?;
+            }
+            Ok(bytes)
+        });
+        result.records.bytes += value_bytes.await?;
+        if !dry_run {
+            self.goals.forget(id);
+        }
+        Ok(())
+    }
+
+    /// Removes what a goal no longer needs, and adds the rest to `needed`.
+    async fn trim_goal(
+        &self,
+        id: &GoalId,
+        needed: &mut StillNeeded,
+        result: &mut GcResult,
+    ) -> Result<(), RequestError> {
+        let mut rows = self.sort_rows(id, &mut result.notes).await?;
+        needed.objects.extend(rows.references.objects.drain());
+        needed.layers.extend(rows.layers.drain(..));
+        needed.has_uncaptured_call |= rows.has_uncaptured_call;
+        self.remove_dead(id, rows, result).await
+    }
+
+    async fn remove_dead(
+        &self,
+        id: &GoalId,
+        rows: SortedRows,
+        result: &mut GcResult,
+    ) -> Result<(), RequestError> {
+        let dry_run = result.dry_run;
+        let logs = self.project.layout().logs(id);
+        let trimmed = blocking(move || files::trim_logs(&logs, rows.log_bytes, dry_run)).await?;
+        result.logs.count += trimmed.count;
+        result.logs.bytes += trimmed.bytes;
+        result.records.count += rows.dead.len();
+        result.records.bytes += rows.dead_bytes;
+        if !dry_run && !rows.dead.is_empty() {
+            self.scheduler.delete_rows(rows.dead).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,95 @@
+//! What people decide about a goal that exists. `environment` is always that of the client.
+
+use gatework_core::engine::{Event, FreshAttempts};
+use gatework_core::environment::Environment;
+use gatework_core::record::{Cause, GoalState, NodeName};
+
+use super::GoalGuard;
+use super::runs::RunKind;
+use crate::RequestError;
+use crate::project::find_node;
+use crate::wire::{Approval, Rejection, RetryRequest};
+
+impl GoalGuard<'_> {
+    /// A client has come to wait. A goal that was held up by trouble, or for want of an environment,
+    /// goes on with this client's.
+    pub async fn attach(&self, environment: Option<Environment>) -> Result<(), RequestError> {
+        let status = self.record().await?.status;
+        let environments = &self.goals.environments;
+        match status.state {
+            GoalState::Landed => return Ok(()),
+            GoalState::Error if environment.is_some() => environments.set(&self.id, environment),
+            _ => environments.set_if_missing(&self.id, environment),
+        }
+        if status.state == GoalState::Error || status.cause == Some(Cause::Client) {
+            self.send_event(Event::Resume).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns once the goal's agents and gates have stopped.
+    pub async fn cancel(&self) -> Result<(), RequestError> {
+        self.send_event(Event::Cancel).await?;
+        self.goals.until_not_running(&self.id).await
+    }
+
+    pub async fn approve(&self, approval: Approval) -> Result<(), RequestError> {
+        let node = self.find_node(&approval.node).await?;
+        let patch = approval.pending.as_deref().map(str::parse).transpose();
+        let patch = patch.map_err(|_| RequestError::Invalid("`patch` is not a hash".into()))?;
+        self.goals
+            .environments
+            .set_if_missing(&self.id, approval.environment);
+        self.send_event(Event::Approve { node, patch }).await
+    }
+
+    pub async fn reject(&self, rejection: Rejection) -> Result<(), RequestError> {
+        let reason = rejection.reason.trim().to_string();
+        if reason.is_empty() {
+            return Err(RequestError::Invalid(
+                "give a reason: it is all that the agent has to go on".into(),
+            ));
+        }
+        let node = self.find_node(&rejection.node).await?;
+        self.goals
+            .environments
+            .set_if_missing(&self.id, rejection.environment);
+        let examined = self.update_staleness().await?;
+        let goal = self.record().await?;
+        self.send_event(Event::Reject { node, reason }).await?;
+
+        // A rejection begins a new run of a finished goal, and that should be on what is there now.
+        if let Some(examined) = examined
+            && !goal.status.state.is_mid_run()
+            && !examined.current.run.match_last_run(&goal)
+        {
+            self.begin_run(goal.origin, examined.current, RunKind::Automatic)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Runs the goal again as it was submitted, on the pipeline and base as they are now.
+    pub async fn retry(&self, request: RetryRequest) -> Result<(), RequestError> {
+        let fresh = match &request.node {
+            Some(node) => FreshAttempts::Only(self.find_node(node).await?),
+            None => FreshAttempts::All,
+        };
+        let environments = &self.goals.environments;
+        if request.environment.is_some() || !environments.has(&self.id) {
+            environments.set(&self.id, request.environment);
+        }
+        let project = &self.goals.project;
+        project.backends.doubt_cluster_images();
+        self.update_staleness().await?;
+        let goal = self.record().await?;
+        let current = project.inputs(&goal, &environments.of(&self.id)).await?;
+        self.begin_run(goal.origin, current, RunKind::Requested(fresh))
+            .await
+    }
+
+    async fn find_node(&self, name: &str) -> Result<NodeName, RequestError> {
+        let (_, nodes) = self.goals.project.snapshot(&self.id).await?;
+        find_node(&nodes, name)
+    }
+}

@@ -1,0 +1,171 @@
+//! Turns a submission into a run.
+
+use gatework_core::engine::FreshAttempts;
+use gatework_core::record::{GoalId, GoalRecord, GoalState, Origin};
+use gatework_core::text::shell_word;
+use gatework_git::Repo;
+
+use super::runs::RunKind;
+use super::warnings::{UncommittedEdits, Warnings};
+use super::{GoalGuard, Goals};
+use crate::RequestError;
+use crate::wire::Submission;
+
+pub struct Submitted {
+    pub id: GoalId,
+    pub warnings: Warnings,
+}
+
+impl Goals {
+    /// Returns once the run is stored, without waiting for it.
+    pub async fn submit(&self, submission: Submission) -> Result<Submitted, RequestError> {
+        let _objects = self.use_objects().await;
+        let repo = self.project.work_tree(submission.worktree.clone()).await?;
+        let origin = submission.origin(&repo)?;
+        self.project.backends.doubt_cluster_images();
+        // This is begun first, since git has to look at every file.
+        let edits = UncommittedEdits::start_looking(repo.clone());
+
+        if let Some((id, plan)) = self.try_noop_run(&submission, &repo, &origin).await? {
+            let environment = self.environments.of(&id);
+            let warnings =
+                Warnings::find(&self.project, &id, &origin, plan, environment, edits).await?;
+            return Ok(Submitted { id, warnings });
+        }
+        self.submit_real_run(submission, &repo, origin, edits).await
+    }
+
+    async fn submit_real_run(
+        &self,
+        submission: Submission,
+        repo: &Repo,
+        mut origin: Origin,
+        edits: UncommittedEdits,
+    ) -> Result<Submitted, RequestError> {
+        let project = &self.project;
+        let wanted = submission.definition(&origin.pipeline);
+        let mut read = project
+            .read_pipeline(&origin, wanted, submission.revision().into())
+            .await?;
+        let id = submission.goal_id(&read.pipeline.name)?;
+        let (mut commit, base_ref) = submission.find_base(repo).await?;
+        origin.base_ref = base_ref;
+
+        let guard = self.lock(&id).await;
+        let last_run = project.db.goal(&id).await?;
+        let predecessor = self.predecessor(&id, &origin).await?;
+        if let Some(earlier) = &predecessor
+            && submission.base.is_none()
+        {
+            commit = earlier.base.commit;
+            origin.base_ref = earlier.origin.base_ref.clone();
+        }
+        if let Some(goal) = &last_run {
+            guard.check_id_can_be_reused(goal, &origin).await?;
+        }
+
+        let current_base = project.base(&origin, commit).await?;
+        let base = current_base.base;
+        // A `for_each` must see the folders of the real base, which may be another goal's commit.
+        if read.definition.folders.is_some() {
+            read = project
+                .read_pipeline(&origin, read.definition, base.commit.to_string())
+                .await?;
+        }
+        if read.pipeline.nodes.is_empty() {
+            return Err(RequestError::Invalid(format!(
+                "{} has no nodes; it is for `gatework do`",
+                origin.pipeline
+            )));
+        }
+        let loaded = project
+            .make_plan(&origin, read, base, last_run.as_ref())
+            .await?;
+        let plan = loaded.plan.clone();
+        let environment = self.environments.or_own(submission.environment.clone());
+        let current = project
+            .inputs_from(&id, &origin, loaded, current_base, &environment)
+            .await?;
+
+        let mut warnings = Warnings::find(project, &id, &origin, plan, environment, edits).await?;
+        if let Some(earlier) = predecessor
+            && earlier.status.state == GoalState::Landed
+            && !project
+                .lost_work(&earlier)
+                .await
+                .is_ok_and(|lost| lost.is_empty())
+        {
+            warnings.push(format!(
+                "{} landed, but its base no longer has that commit",
+                earlier.id
+            ));
+        }
+        self.environments.set(&id, submission.environment);
+        guard
+            .begin_run(origin, current, RunKind::Requested(FreshAttempts::All))
+            .await?;
+        Ok(Submitted { id, warnings })
+    }
+
+    /// Returns the goal that `--after` names, unless that would make a circle.
+    async fn predecessor(
+        &self,
+        id: &GoalId,
+        origin: &Origin,
+    ) -> Result<Option<GoalRecord>, RequestError> {
+        let Some(after) = &origin.after else {
+            return Ok(None);
+        };
+        let goals = self.project.db.goals().await?;
+        let find = |id: &GoalId| goals.iter().find(|goal| goal.id == *id);
+        let chain = std::iter::successors(Some(after), |link| find(link)?.origin.after.as_ref());
+        if chain.take(goals.len() + 1).any(|link| link == id) {
+            return Err(RequestError::Invalid(format!(
+                "--after {after} would make {id} wait for itself"
+            )));
+        }
+        match self.project.db.goal(after).await? {
+            Some(earlier) => Ok(Some(earlier)),
+            None => Err(RequestError::not_found(
+                "goal",
+                after.as_str(),
+                goals.iter().map(|goal| goal.id.as_str()),
+            )),
+        }
+    }
+}
+
+impl GoalGuard<'_> {
+    /// Until a goal has landed, its id can't be used for another pipeline or another base.
+    async fn check_id_can_be_reused(
+        &self,
+        goal: &GoalRecord,
+        new: &Origin,
+    ) -> Result<(), RequestError> {
+        // The base that it had may be gone, and then nothing was merged into that.
+        if let Ok(old) = self
+            .goals
+            .project
+            .base(&goal.origin, goal.base.commit)
+            .await
+        {
+            self.record_merges(goal, old.base).await?;
+        }
+        if self.record().await?.status.state == GoalState::Landed {
+            return Ok(());
+        }
+        let difference = if goal.origin.pipeline != new.pipeline {
+            format!("the pipeline {}", shell_word(&goal.origin.pipeline))
+        } else if let (Some(old_base), Some(new_base)) = (goal.origin.base_name(), new.base_name())
+            && old_base != new_base
+        {
+            format!("the base {old_base}, not {new_base}")
+        } else {
+            return Ok(());
+        };
+        Err(RequestError::Invalid(format!(
+            "the goal {} already exists, with {difference}; name this one with --id",
+            goal.id
+        )))
+    }
+}

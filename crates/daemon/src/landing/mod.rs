@@ -1,0 +1,159 @@
+//! Lands goals on their base branch: one goal at a time, and only ever its verified commit.
+//!
+//! The engine's `LandingAttempt` decides each step, and this module carries it out.
+
+mod publishing;
+
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use gatework_core::engine::{LandingAttempt, LandingStep, landing_waits_for};
+use gatework_core::record::{GoalId, GoalRecord, GoalState};
+use gatework_git::{Landing, LeftBehind};
+use tokio::sync::Mutex;
+
+use crate::goals::Goals;
+use crate::wire::LandRequest;
+use crate::{Project, RequestError};
+pub use publishing::BranchPublisher;
+
+pub struct Lander {
+    project: Arc<Project>,
+    goals: Arc<Goals>,
+    /// Whoever holds this is the one that lands now. It is taken before any goal's guard.
+    queue: Mutex<()>,
+}
+
+impl Lander {
+    pub fn new(project: Arc<Project>, goals: Arc<Goals>) -> Self {
+        Self {
+            project,
+            goals,
+            queue: Mutex::new(()),
+        }
+    }
+
+    pub async fn land(&self, id: &GoalId, request: LandRequest) -> Result<(), RequestError> {
+        let _first_in_queue = self.queue.lock().await;
+        let _objects = self.goals.use_objects().await;
+        self.project.backends.doubt_toolchains().await;
+        let mut attempt = LandingAttempt::new(request.refresh);
+        loop {
+            self.goals
+                .update_predecessor(&self.project.goal(id).await?)
+                .await?;
+            let guard = self.goals.lock(id).await;
+            let current = guard
+                .update_staleness()
+                .await?
+                .map(|examined| examined.current);
+            let goal = guard.record().await?;
+            if goal.status.state != GoalState::Landed {
+                self.check_predecessor_has_landed(&goal).await?;
+                self.check_no_commit_is_left_behind(&goal).await?;
+            }
+            match attempt.next_step(&goal, current.as_ref().map(|current| &current.run)) {
+                LandingStep::FastForward => match self.fast_forward(&goal).await? {
+                    Landing::Done => return guard.record_landing().await,
+                    Landing::Refused(why) => {
+                        return Err(RequestError::Refused(format!("{id} was not landed: {why}")));
+                    }
+                    Landing::BaseMoved => {}
+                },
+                LandingStep::Refresh => {
+                    if let Some(current) = current {
+                        guard.refresh(current, request.environment.clone()).await?;
+                    }
+                    drop(guard);
+                    self.goals.until_not_running(id).await?;
+                }
+                LandingStep::LandAgain => return self.land_again(&goal).await,
+                LandingStep::Refuse(reason) => return Err(RequestError::Refused(reason)),
+                LandingStep::Fail(reason) => return Err(anyhow!(reason).into()),
+            }
+        }
+    }
+
+    /// A landing that was taken back can be made again, on the very base that it was verified on.
+    async fn land_again(&self, goal: &GoalRecord) -> Result<(), RequestError> {
+        let lost = self.project.lost_work(goal).await?;
+        let Some(node) = lost.first() else {
+            return Ok(());
+        };
+        self.check_no_commit_is_left_behind(goal).await?;
+        if self.fast_forward(goal).await? == Landing::Done {
+            return Ok(());
+        }
+        Err(RequestError::Refused(format!(
+            "{} landed, but its base no longer has that commit, or has reverted the work of \
+             {node}; run it again",
+            goal.id
+        )))
+    }
+
+    async fn check_predecessor_has_landed(&self, goal: &GoalRecord) -> Result<(), RequestError> {
+        if let Some(after) = &goal.origin.after
+            && let Some(earlier) = self.project.db.goal(after).await?
+            && let Some(reason) = landing_waits_for(goal, &earlier)
+        {
+            return Err(RequestError::Refused(reason));
+        }
+        Ok(())
+    }
+
+    /// Only the verified commit lands, so a person's own commit on the goal's branch would be lost.
+    async fn check_no_commit_is_left_behind(&self, goal: &GoalRecord) -> Result<(), RequestError> {
+        let Some(verified) = goal.verified_result() else {
+            return Ok(());
+        };
+        let mut kept = vec![verified.commit];
+        let repo = self.project.repo();
+        let branch = goal.id.branch();
+        let base_ref = goal.origin.base_ref.clone();
+        let left_behind = self.project.with_objects(move |objects| {
+            if let Some(name) = base_ref
+                && let Some(tip) = repo.tip(&name)?
+            {
+                kept.push(tip);
+            }
+            repo.left_behind(objects, &branch, &kept)
+        });
+        let Some(LeftBehind { branch, tip }) = left_behind.await? else {
+            return Ok(());
+        };
+        let tip = tip.short();
+        Err(RequestError::Refused(format!(
+            "{} was not landed: {branch} has a commit of yours, {tip}, which no gate has verified \
+             and which would be left behind. To take it along, use `git merge {branch}`. To land \
+             without it, first use `git branch -m {branch} mine-{tip}`",
+            goal.id
+        )))
+    }
+
+    async fn fast_forward(&self, goal: &GoalRecord) -> Result<Landing, RequestError> {
+        let branch = goal
+            .origin
+            .base_ref
+            .clone()
+            .filter(|name| name.starts_with("refs/heads/"));
+        let (Some(branch), Some(verified)) = (branch, goal.verified.clone()) else {
+            let reason = format!(
+                "its base is not a local branch; merge {} yourself",
+                goal.id.branch()
+            );
+            return Ok(Landing::Refused(reason));
+        };
+        let repo = self.project.repo();
+        let landing = self.project.with_objects(move |objects| {
+            let base = verified.base.commit;
+            objects.export(&repo, base, verified.commit)?;
+            repo.land(
+                &branch,
+                base,
+                verified.commit,
+                &objects.diff(verified.change())?,
+            )
+        });
+        Ok(landing.await?)
+    }
+}

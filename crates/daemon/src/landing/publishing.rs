@@ -1,0 +1,59 @@
+//! Points a goal's branch, in the user's repository, at its verified commit.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use gatework_core::record::{GoalId, Oid};
+use gatework_sandbox::Stopped;
+use tokio::sync::Mutex;
+
+use crate::Project;
+use crate::scheduler::SchedulerHandle;
+
+pub struct BranchPublisher {
+    project: Arc<Project>,
+    scheduler: SchedulerHandle,
+    /// Goals take turns, so that they don't fail on each other's locks in the user's repository.
+    turn: Mutex<()>,
+}
+
+impl BranchPublisher {
+    pub fn new(project: Arc<Project>, scheduler: SchedulerHandle) -> Self {
+        Self {
+            project,
+            scheduler,
+            turn: Mutex::new(()),
+        }
+    }
+
+    /// Fails with `Stopped` if the commit is no longer the one that the goal has verified.
+    pub async fn publish(&self, goal: &GoalId, commit: Oid) -> Result<()> {
+        let verified = self
+            .project
+            .db
+            .goal(goal)
+            .await?
+            .and_then(|record| record.verified);
+        let base = match verified {
+            Some(verified) if verified.commit == commit => verified.base.commit,
+            _ => return Err(Stopped.into()),
+        };
+        let _turn = self.turn.lock().await;
+        let repo = self.project.repo();
+        let branch = goal.branch();
+        let saved_branch = self.project.with_objects(move |objects| {
+            if repo.tip(&format!("refs/heads/{branch}"))? != Some(commit) {
+                objects.export(&repo, base, commit)?;
+            }
+            repo.publish(objects, &branch, commit)
+        });
+        if let Some(saved) = saved_branch.await? {
+            let text = format!(
+                "your own commits on {} are kept on the branch {saved}",
+                goal.branch()
+            );
+            self.scheduler.note(goal, text);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,176 @@
+//! Finds out what a goal would run on now: its base, its pipeline and its toolchains.
+
+use std::sync::Arc;
+
+use gatework_core::engine::{Predecessor, RunInputs};
+use gatework_core::environment::Environment;
+use gatework_core::record::{Base, GoalId, GoalRecord, GoalState, Oid, Origin, Status};
+
+use super::{LoadedPlan, Project, ReadPipeline};
+use crate::RequestError;
+use crate::blocking::blocking;
+
+/// What a run that began now would work from.
+pub struct CurrentInputs {
+    pub run: RunInputs,
+    /// The plan of `run`, with the source that must be stored for it.
+    pub loaded: Arc<LoadedPlan>,
+    /// Why the pipeline on disk can't be used. The plan is then the last one that could.
+    pub broken: Option<String>,
+}
+
+pub struct CurrentBase {
+    pub base: Base,
+    /// The status to wait in, if the goal that this one comes after has no commit to build on yet.
+    pub hold: Option<Status<GoalState>>,
+}
+
+impl Project {
+    /// Reads the goal's inputs anew. A pipeline with mistakes is an error.
+    pub(crate) async fn inputs(
+        &self,
+        goal: &GoalRecord,
+        environment: &Arc<Environment>,
+    ) -> Result<CurrentInputs, RequestError> {
+        let current = self.base(&goal.origin, goal.base.commit).await?;
+        let loaded = self.plan_on_disk(goal, current.base).await?;
+        self.inputs_from(&goal.id, &goal.origin, loaded, current, environment)
+            .await
+    }
+
+    /// Reads the goal's inputs anew. A pipeline with mistakes is replaced by the last good one,
+    /// since a person may be halfway through an edit.
+    pub(crate) async fn last_good_inputs(
+        &self,
+        goal: &GoalRecord,
+        environment: &Arc<Environment>,
+    ) -> Result<CurrentInputs, RequestError> {
+        let current = self.base(&goal.origin, goal.base.commit).await?;
+        let mut broken = None;
+        let loaded = match self.plan_on_disk(goal, current.base).await {
+            Err(RequestError::Pipeline(mistakes)) => {
+                broken = Some(why_broken(&goal.origin, mistakes.to_string()));
+                self.last_good_plan(goal, current.base).await?
+            }
+            loaded => loaded?,
+        };
+        let inputs = self
+            .inputs_from(&goal.id, &goal.origin, loaded, current, environment)
+            .await?;
+        Ok(CurrentInputs { broken, ..inputs })
+    }
+
+    /// Adds the toolchains to a plan and a base.
+    pub(crate) async fn inputs_from(
+        &self,
+        goal: &GoalId,
+        origin: &Origin,
+        loaded: Arc<LoadedPlan>,
+        current: CurrentBase,
+        environment: &Arc<Environment>,
+    ) -> Result<CurrentInputs, RequestError> {
+        let run = RunInputs {
+            definition: loaded.digest,
+            plan: loaded.plan.clone(),
+            base: current.base,
+            toolchains: self
+                .toolchains(goal, origin, &loaded.plan, environment)
+                .await?,
+            hold: current.hold,
+        };
+        Ok(CurrentInputs {
+            run,
+            loaded,
+            broken: None,
+        })
+    }
+
+    /// Finds the commit to build on, and copies it into gatework's object store. If the origin follows
+    /// no ref, `known` is that commit. Otherwise it is an earlier one, which shortens the copy.
+    pub(crate) async fn base(
+        &self,
+        origin: &Origin,
+        known: Oid,
+    ) -> Result<CurrentBase, RequestError> {
+        let mut hold = None;
+        if let Some(after) = &origin.after {
+            let Some(earlier) = self.db.goal(after).await? else {
+                return Err(RequestError::Invalid(format!("there is no goal `{after}`")));
+            };
+            match Predecessor::of(&earlier) {
+                Predecessor::Landed => {}
+                Predecessor::Verified(base) => return Ok(CurrentBase { base, hold: None }),
+                Predecessor::NotReady(status) => hold = Some(status),
+            }
+        }
+        let repo = self.repo();
+        let base_ref = origin.base_ref.clone();
+        let imported = self.with_objects(move |objects| {
+            let commit = match &base_ref {
+                Some(name) => repo.tip(name)?,
+                None => Some(known),
+            };
+            commit
+                .map(|commit| objects.import(&repo, commit, known))
+                .transpose()
+        });
+        let Some(base) = imported.await? else {
+            let name = origin.base_name().unwrap_or_default();
+            return Err(RequestError::Invalid(format!(
+                "the base {name} no longer exists"
+            )));
+        };
+        Ok(CurrentBase { base, hold })
+    }
+
+    async fn plan_on_disk(
+        &self,
+        goal: &GoalRecord,
+        base: Base,
+    ) -> Result<Arc<LoadedPlan>, RequestError> {
+        let seen = self.stored_plan(&goal.id, goal.seen).await?;
+        if !seen.source.depends_on_base() && self.is_on_disk(&goal.origin, seen.clone()).await? {
+            return Ok(seen);
+        }
+        let wanted = seen.source.definition.clone();
+        let read = self
+            .read_pipeline(&goal.origin, wanted, base.commit.to_string())
+            .await?;
+        self.make_plan(&goal.origin, read, base, Some(goal)).await
+    }
+
+    async fn is_on_disk(&self, origin: &Origin, loaded: Arc<LoadedPlan>) -> anyhow::Result<bool> {
+        let root = self.root_of(origin);
+        blocking(move || Ok(loaded.source.definition.is_on_disk(&root))).await
+    }
+
+    /// Makes the last good pipeline into a plan for the present base. If even that fails, as when
+    /// its Dockerfile is gone too, the plan stays as it was.
+    async fn last_good_plan(
+        &self,
+        goal: &GoalRecord,
+        base: Base,
+    ) -> Result<Arc<LoadedPlan>, RequestError> {
+        let seen = self.stored_plan(&goal.id, goal.seen).await?;
+        let definition = seen.source.definition.clone();
+        let read = ReadPipeline {
+            pipeline: definition.parse()?,
+            definition,
+        };
+        Ok(self
+            .make_plan(&goal.origin, read, base, Some(goal))
+            .await
+            .unwrap_or(seen))
+    }
+}
+
+fn why_broken(origin: &Origin, mistakes: String) -> String {
+    let problem = match &origin.worktree {
+        Some(root) if !root.exists() => format!(
+            "the work tree {}, which its pipeline was read from, is gone",
+            root.display()
+        ),
+        _ => mistakes,
+    };
+    format!("{problem}; the last good pipeline stands")
+}

@@ -1,0 +1,89 @@
+//! Describes a plan's sandboxes to the backends, and asks which toolchains they would hold now.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::Project;
+use gatework_core::environment::Environment;
+use gatework_core::pipeline::Image;
+use gatework_core::plan::{Plan, Subject};
+use gatework_core::record::{GoalId, Origin, Toolchains};
+use gatework_sandbox::{Backends, SandboxRequest, TaskContext};
+
+impl Project {
+    pub(crate) fn sandbox_request(
+        &self,
+        origin: &Origin,
+        environment: Arc<Environment>,
+        plan: &Plan,
+        subject: Subject,
+    ) -> SandboxRequest {
+        let sandbox = &plan.contract(subject).sandbox;
+        SandboxRequest {
+            spec: sandbox.clone(),
+            context: match &sandbox.image {
+                Image::Built(path) => plan.resolved.builds.get(path).map(|build| build.context),
+                _ => None,
+            },
+            variables: plan.variables(subject),
+            environment,
+            secret: self.secret_folders(origin),
+            store: self.object_store(),
+            layers: self.layout().layers(),
+            diff: plan.diff(subject),
+            task_context: TaskContext {
+                name: plan
+                    .name_of(subject)
+                    .map_or("assembly".into(), ToString::to_string),
+                time: plan
+                    .contract(subject)
+                    .checks
+                    .iter()
+                    .map(|check| check.timeout)
+                    .sum(),
+                ..TaskContext::default()
+            },
+        }
+    }
+
+    /// Lists the folders that no sandbox may see.
+    fn secret_folders(&self, origin: &Origin) -> Arc<[PathBuf]> {
+        let repo = self.repo();
+        let own = [repo.root, repo.common, self.layout().folder];
+        own.iter()
+            .chain(&origin.worktree)
+            .chain(&self.daemon_folders)
+            .cloned()
+            .collect()
+    }
+
+    pub(crate) async fn toolchains(
+        &self,
+        goal: &GoalId,
+        origin: &Origin,
+        plan: &Plan,
+        environment: &Arc<Environment>,
+    ) -> Result<Toolchains> {
+        let mut toolchains = Toolchains::new();
+        for subject in plan.sandboxes() {
+            let request = self.sandbox_request(origin, environment.clone(), plan, subject);
+            let toolchain = if !Backends::is_kubernetes(&request.spec, environment) {
+                self.backends.local_toolchain(&request).await
+            } else if self.has_passed_a_gate(goal).await? {
+                self.backends.cluster_toolchain(&request).await
+            } else {
+                // Asking a cluster starts a pod, and there is no verdict to hold its answer against.
+                continue;
+            };
+            toolchains.insert(plan.spec_hashes(subject).sandbox, toolchain);
+        }
+        Ok(toolchains)
+    }
+
+    async fn has_passed_a_gate(&self, goal: &GoalId) -> Result<bool> {
+        let snapshot = self.db.snapshot(goal).await?;
+        Ok(snapshot.is_some_and(|(_, nodes)| nodes.values().any(|node| node.acceptance.is_some())))
+    }
+}

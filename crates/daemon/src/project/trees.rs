@@ -1,0 +1,85 @@
+//! Answers the engine's questions about trees, from gatework's object store. All of it blocks.
+
+use anyhow::Result;
+use gatework_core::engine::{Answer, Fitted, TreeQuestion};
+use gatework_core::plan::{Plan, Subject};
+use gatework_core::record::{Change, Fault, Oid, View};
+use gatework_git::Objects;
+
+/// `base` is the tree that the goal builds on.
+pub fn answer(objects: &Objects, plan: &Plan, base: Oid, question: TreeQuestion) -> Result<Answer> {
+    let view_of = |subject, tree| {
+        view(
+            objects,
+            plan,
+            subject,
+            Change {
+                from: base,
+                to: tree,
+            },
+        )
+    };
+    match question {
+        TreeQuestion::Compose { onto, changes } => {
+            let merged = objects.merge(onto, &changes, &|_| true)?;
+            if merged.conflicts.is_empty() {
+                return Ok(Answer::Composed(Ok(merged.tree)));
+            }
+            let paths = merged.conflicting_paths();
+            Ok(Answer::Composed(Err(Fault::Collision { paths })))
+        }
+        TreeQuestion::Fit {
+            node,
+            input,
+            artifact,
+            repair,
+            landed,
+        } => {
+            let output = match objects.fit(input, artifact, &plan.rules(node, repair), landed)? {
+                Ok(output) => output,
+                Err(fault) => return Ok(Answer::Fitted(Err(fault))),
+            };
+            let subject = if landed {
+                plan.finished(node)
+            } else {
+                Subject::Node(node)
+            };
+            let view = view_of(subject, output)?;
+            Ok(Answer::Fitted(Ok(Fitted { output, view })))
+        }
+        TreeQuestion::View { subject, tree } => Ok(Answer::View(view_of(subject, tree)?)),
+        TreeQuestion::Views { tree } => {
+            let views = plan
+                .assembled()
+                .into_iter()
+                .map(|subject| view_of(subject, tree));
+            Ok(Answer::Views(views.collect::<Result<_>>()?))
+        }
+    }
+}
+
+/// Returns the files that a subject's gate gets. `work` leads from the goal's base to the tree to check.
+pub fn view(objects: &Objects, plan: &Plan, subject: Subject, work: Change) -> Result<View> {
+    let (open, full) = plan.view_scopes(subject);
+    let has_warm = plan.contract(subject).sandbox.warm.is_some();
+    Ok(View {
+        open: objects.filter(work.to, &open)?,
+        full: full
+            .map(|full| objects.filter(work.to, &full))
+            .transpose()?,
+        removed: if has_warm {
+            objects.removed_by(work)?
+        } else {
+            None
+        },
+    })
+}
+
+/// Returns the changes, one after the other, as a unified diff.
+pub fn patch(objects: &Objects, changes: &[Change]) -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    for change in changes {
+        text.extend(objects.patch(&objects.diff(*change)?, usize::MAX)?);
+    }
+    Ok(text)
+}

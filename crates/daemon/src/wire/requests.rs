@@ -1,0 +1,89 @@
+//! The bodies of requests about goals.
+//!
+//! An `environment` is the client's own. It is used by a goal that has had none since the daemon
+//! restarted, and it is never stored.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use gatework_core::environment::Environment;
+use gatework_core::pipeline::AdHocGoal;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Submission {
+    /// The pipeline file, from the root of the work tree.
+    pub pipeline: String,
+    /// A goal of one node. `pipeline` is then the file of its defaults, usually `gatework.yaml`.
+    pub sentence: Option<AdHocGoal>,
+    /// Replaces the pipeline's objective.
+    pub objective: Option<String>,
+    /// Each replaces one of the pipeline's params.
+    #[serde(default)]
+    pub params: BTreeMap<String, String>,
+    /// A branch or commit. The default is what is checked out.
+    pub base: Option<String>,
+    pub id: Option<String>,
+    /// A goal to wait for and build on.
+    pub after: Option<String>,
+    /// Run again whenever the goal goes stale.
+    #[serde(default)]
+    pub watch: bool,
+    /// The absolute path of a linked work tree. The default is the main one.
+    #[schema(value_type = Option<String>)]
+    pub worktree: Option<PathBuf>,
+    /// What agents get their variables from. It is never stored. The default is the daemon's.
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    pub environment: Option<Environment>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Client)]
+pub struct ClientEnvironment {
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    pub environment: Option<Environment>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Approval {
+    pub node: String,
+    /// The node's `pending` as you saw it. If another change waits by now, nothing is approved.
+    pub pending: Option<String>,
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    pub environment: Option<Environment>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rejection {
+    pub node: String,
+    /// It goes into the agent's next brief.
+    pub reason: String,
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    pub environment: Option<Environment>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Retry)]
+pub struct RetryRequest {
+    /// Only this node gets fresh attempts.
+    pub node: Option<String>,
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    pub environment: Option<Environment>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Land)]
+pub struct LandRequest {
+    /// First verify a stale goal again, calling no agent.
+    #[serde(default)]
+    pub refresh: bool,
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    pub environment: Option<Environment>,
+}
