@@ -236,12 +236,11 @@ impl Client {
 
 /// Finds the repository that the current folder is in.
 pub fn current_repository() -> Result<Repo, Failure> {
-    Repo::discover(Path::new(".")).map_err(|error| match format!("{error:#}") {
-        text if text.contains("not a git repository") || text.contains("work tree") => {
-            Failure::new(
-                ErrorKind::Invalid,
-                "this folder is not in the work tree of a git repository",
-            )
+    Repo::discover(Path::new(".")).map_err(|error| {
+        if error.is::<NotInWorkTree>() {
+            Failure::new(ErrorKind::Invalid, error.to_string())
+        } else {
+            error.into()
         }
     })
 }
