@@ -9,8 +9,8 @@ use anyhow::Context;
 use gatework_core::board::{BoardReply, BoardRequest, ClaimKind};
 use gatework_core::environment::own_environment;
 use gatework_core::text::{clean, decode};
-use gatework_daemon::api::{ErrorKind, Failure};
 use gatework_daemon::report;
+use gatework_daemon::wire::{ErrorKind, Failure};
 
 use super::{CliExit, CommandResult, Printer};
 use crate::client::{BoardConnection, ClaimedCommand};

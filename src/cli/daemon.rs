@@ -14,9 +14,10 @@ use tracing_subscriber::fmt::writer::MakeWriterExt;
 use tracing_subscriber::prelude::*;
 
 use super::{CliExit, Client, CommandResult, Out, repository};
-use gatework_daemon::api::{self, DaemonInfo, ErrorKind, Failure};
-use gatework_daemon::daemon::{Address, AlreadyRunning, Daemon, DaemonInstance, limit_heaps};
+use gatework_daemon::api;
 use gatework_daemon::store::StateLayout;
+use gatework_daemon::wire::{DaemonInfo, ErrorKind, Failure};
+use gatework_daemon::{Address, AlreadyRunning, Daemon, DaemonInstance, limit_heaps};
 use gatework_git::Repo;
 
 /// The log and two older ones, each of about this size.
@@ -56,7 +57,7 @@ async fn serve(repo: Repo, layout: StateLayout, instance: DaemonInstance) -> Res
     let daemon = Daemon::start(repo, layout, instance).await?;
     let (listener, stopping) = (
         DaemonInstance::listen(&daemon.instance.address.socket)?,
-        daemon.stopping.clone(),
+        daemon.lifetime.stopping.clone(),
     );
     tokio::spawn(async move {
         tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} }
@@ -64,7 +65,7 @@ async fn serve(repo: Repo, layout: StateLayout, instance: DaemonInstance) -> Res
     });
     tracing::info!(
         "gatework {} listens on {}",
-        api::VERSION,
+        gatework_daemon::wire::VERSION,
         daemon.instance.address.socket.display()
     );
     api::serve(daemon, listener, agents).await

@@ -3,8 +3,8 @@
 use gatework_core::environment::own_environment;
 use gatework_core::record::GoalState;
 use gatework_core::text::{clean_line, short};
-use gatework_daemon::api::{Approval, LandRequest, Rejection, RetryRequest};
 use gatework_daemon::report::Summary;
+use gatework_daemon::wire::{Approval, LandRequest, Rejection, RetryRequest};
 
 use super::{CommandResult, Printer};
 use crate::client::{Client, goal_route};

@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use gatework_core::text::shell_word;
-use gatework_daemon::api::{ErrorKind, Failure};
 use gatework_daemon::report::text::bold;
+use gatework_daemon::wire::{ErrorKind, Failure};
 use gatework_git::LOCATION_VARIABLES;
 
 use super::{CliExit, CommandResult, Printer};

@@ -2,8 +2,8 @@
 
 use gatework_core::environment::own_environment;
 use gatework_core::text::clean_line;
-use gatework_daemon::api::{DaemonInfo, VERSION};
 use gatework_daemon::report::text::{Mark, paint, symbol};
+use gatework_daemon::wire::{DaemonInfo, VERSION};
 use hyper::Method;
 use serde_json::json;
 

@@ -7,10 +7,10 @@ use futures_util::StreamExt;
 use gatework_core::environment::own_environment;
 use gatework_core::record::CheckEnd;
 use gatework_core::text::{clean, clean_line};
-use gatework_daemon::daemon::{LocalGateEvent, LocalGateRequest, LocalGateResult};
 use gatework_daemon::report::text::{
     Mark, bold, check_line, failure_text, quoted, sandbox_line, symbol,
 };
+use gatework_daemon::wire::{LocalGateEvent, LocalGateRequest, LocalGateResult};
 
 use super::args::PipelineArgs;
 use super::{CliExit, CommandResult, Printer, terminal};

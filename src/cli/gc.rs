@@ -1,8 +1,8 @@
 //! The `gc` command, which frees disk space.
 
 use gatework_core::text::counted;
-use gatework_daemon::daemon::{GcRequest, GcResult};
 use gatework_daemon::report::text::table;
+use gatework_daemon::wire::{GcRequest, GcResult};
 use indicatif::BinaryBytes;
 
 use super::{CommandResult, Printer};

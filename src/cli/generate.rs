@@ -1,7 +1,7 @@
 //! The commands that generate files for editors and shells: `schema` and `completions`.
 
 use gatework_core::pipeline::SchemaOf;
-use gatework_daemon::api::VERSION;
+use gatework_daemon::wire::VERSION;
 use serde_json::json;
 
 use super::args::Cli;

@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 
 use gatework_core::record::NodeState;
 use gatework_core::text::clean;
-use gatework_daemon::api::Outputs;
 use gatework_daemon::report::{Format, Report, Summary, text};
+use gatework_daemon::wire::Outputs;
 use serde_json::json;
 
 use super::{CliExit, CommandResult, Printer};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Subcommand;
 use gatework_git::LandingProcess;
 use gatework_sandbox::agent::{self, CallFolder};
-use gatework_sandbox::{AgentContainer, PodExec, relay};
+use gatework_sandbox::proxy;
 
 use super::{CliExit, CommandResult, single_threaded_runtime};
 use crate::client::Reaper;
@@ -18,15 +18,15 @@ pub enum InternalCommand {
     Reap { variable: String },
     #[command(name = LandingProcess::SUBCOMMAND, hide = true)]
     Land { root: PathBuf, git_dir: PathBuf },
-    #[command(name = relay::SUBCOMMAND, hide = true)]
+    #[command(name = proxy::RELAY_SUBCOMMAND, hide = true)]
     Relay { socket: PathBuf },
-    #[command(name = PodExec::SUBCOMMAND, hide = true)]
+    #[command(name = proxy::REMOTE_SUBCOMMAND, hide = true)]
     RunInPod {
         target: String,
         #[arg(last = true)]
         argv: Vec<String>,
     },
-    #[command(name = AgentContainer::SUBCOMMAND, hide = true)]
+    #[command(name = proxy::LOCAL_SUBCOMMAND, hide = true)]
     RunInContainer {
         target: String,
         #[arg(last = true)]
@@ -39,18 +39,13 @@ pub fn run(command: InternalCommand) -> CommandResult {
         InternalCommand::Supervise { folder } => agent::supervise(&CallFolder(folder))?,
         InternalCommand::Reap { variable } => Reaper::serve(&variable),
         InternalCommand::Land { root, git_dir } => LandingProcess::serve(root, git_dir),
-        InternalCommand::Relay { socket } => run_and_exit(async {
-            relay::serve(&socket).await?;
-            Ok(0)
-        }),
-        InternalCommand::RunInPod { target, argv } => run_and_exit(async {
-            let pod: PodExec = serde_json::from_str(&target)?;
-            pod.run(argv).await
-        }),
-        InternalCommand::RunInContainer { target, argv } => run_and_exit(async {
-            let container: AgentContainer = serde_json::from_str(&target)?;
-            container.run(argv).await
-        }),
+        InternalCommand::Relay { socket } => run_and_exit(proxy::run_relay(&socket)),
+        InternalCommand::RunInPod { target, argv } => {
+            run_and_exit(proxy::run_remote(&target, &argv))
+        }
+        InternalCommand::RunInContainer { target, argv } => {
+            run_and_exit(proxy::run_local(&target, &argv))
+        }
     }
     Ok(CliExit::Done)
 }
@@ -65,7 +60,7 @@ fn run_and_exit(work: impl Future<Output = anyhow::Result<i32>>) -> ! {
         Ok(code) => std::process::exit(code),
         Err(error) => {
             let line = format!("{error:#}").replace('\n', " ");
-            eprintln!("{}{line}", AgentContainer::COMPLAINT);
+            eprintln!("{}{line}", proxy::FAILURE_PREFIX);
             std::process::exit(CliExit::Trouble as i32)
         }
     }

@@ -4,9 +4,9 @@ mod args;
 mod exchange;
 
 use gatework_core::text::clean_line;
-use gatework_daemon::api::{ErrorKind, Failure};
 use gatework_daemon::report;
 use gatework_daemon::report::text::quoted;
+use gatework_daemon::wire::{ErrorKind, Failure};
 use gatework_memory::{MemoryNote, MemoryReply, MemoryRequest};
 use serde_json::json;
 

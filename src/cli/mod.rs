@@ -31,8 +31,7 @@ mod why;
 
 use std::process::ExitCode;
 
-use gatework_daemon::api::Failure;
-use gatework_daemon::daemon::GcRequest;
+use gatework_daemon::wire::{Failure, GcRequest};
 use gatework_sandbox::inheritance;
 use tokio::runtime::Runtime;
 

@@ -15,10 +15,10 @@ use gatework_core::plan::advice::{Advice, advise};
 use gatework_core::plan::{Plan, Resolved};
 use gatework_core::record::{Cause, GoalId};
 use gatework_core::text::{clean_line, counted};
-use gatework_daemon::api::Failure;
-use gatework_daemon::daemon::{Address, Forecast, Project, RequestError, Submission};
 use gatework_daemon::report::text::{bold, table};
 use gatework_daemon::store::Db;
+use gatework_daemon::wire::{Failure, Submission};
+use gatework_daemon::{Address, Forecast, Project, RequestError};
 use gatework_git::Repo;
 use gatework_memory::{self as memory, Memory, MemoryNote, NoteKind};
 use gatework_sandbox::Backends;
@@ -204,7 +204,7 @@ async fn forecast(
         client.repo.main(),
         client.layout,
         db.clone(),
-        Backends::for_looking(),
+        Backends::for_queries(),
         address.as_ref(),
     )?;
     let forecast = project

@@ -2,11 +2,11 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use gatework_core::pipeline::MAX_LISTED;
+use gatework_core::pipeline::MAX_DIAGNOSTICS;
 use gatework_core::record::GoalState;
 use gatework_core::text::{clean, clean_line, counted};
-use gatework_daemon::api::{ErrorKind, Failure};
 use gatework_daemon::report::text::{Mark, paint};
+use gatework_daemon::wire::{ErrorKind, Failure};
 use serde::{Deserialize, Serialize};
 
 use super::{CliExit, CommandResult};
@@ -103,7 +103,9 @@ impl Printer {
         }
         match failure.mistakes.len() {
             0 => self.error(&clean(&failure.reason)),
-            MAX_LISTED => self.message("Only the first mistakes are listed. Nothing was started."),
+            MAX_DIAGNOSTICS => {
+                self.message("Only the first mistakes are listed. Nothing was started.")
+            }
             count => {
                 let mistakes = counted(count as u64, "mistake");
                 self.message(&format!("{mistakes}. Nothing was started."));

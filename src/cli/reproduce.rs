@@ -2,15 +2,15 @@
 
 use gatework_core::environment::own_environment;
 use gatework_core::text::clean_line;
-use gatework_daemon::api;
-use gatework_daemon::daemon::Reproduction;
 use gatework_daemon::report::text::{self, Mark, symbol};
+use gatework_daemon::wire::ClientEnvironment;
+use gatework_daemon::wire::Reproduction;
 
 use super::{CliExit, CommandResult, Printer};
 use crate::client::{Client, goal_route};
 
 pub async fn run(printer: &Printer, client: &Client, goal: &str) -> CommandResult {
-    let body = api::ClientEnvironment {
+    let body = ClientEnvironment {
         environment: Some(own_environment()),
     };
     let result: Reproduction = client

@@ -1,8 +1,8 @@
 //! The commands that start a goal: `run`, `do` and `submit`.
 
 use gatework_core::record::GoalState;
-use gatework_daemon::daemon::Submission;
 use gatework_daemon::report::Summary;
+use gatework_daemon::wire::Submission;
 
 use super::args::{DoArgs, RunArgs};
 use super::{CliExit, CommandResult, Printer, wait};

@@ -2,9 +2,9 @@
 
 use gatework_core::record::NodeState;
 use gatework_core::text::{clean_line, counted};
-use gatework_daemon::api::Goals;
 use gatework_daemon::report::text::{self, Mark, paint, symbol};
 use gatework_daemon::report::{Summary, cost, next_steps};
+use gatework_daemon::wire::GoalList;
 
 use super::{CliExit, CommandResult, Printer};
 use crate::client::{Client, goal_route, parse_reply};
@@ -30,7 +30,7 @@ pub async fn list_goals(printer: &Printer, client: &Client, all: bool) -> Comman
     } else {
         LISTED_CLOSED_GOALS
     };
-    let list: Goals = client.get(&format!("/v1/goals?closed={closed}")).await?;
+    let list: GoalList = client.get(&format!("/v1/goals?closed={closed}")).await?;
     for goal in &list.goals {
         printer.warnings(&goal.warnings);
     }
@@ -60,7 +60,7 @@ pub fn goal_text(goal: &Summary, note: Option<String>, colour: bool) -> String {
     }
 }
 
-fn list_text(list: &Goals, colour: bool) -> String {
+fn list_text(list: &GoalList, colour: bool) -> String {
     if list.goals.is_empty() {
         return "No goals yet. Start one: gatework run FILE\n".into();
     }

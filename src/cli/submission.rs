@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use gatework_core::pipeline::{AdHocGoal, DEFAULTS_FILE};
-use gatework_daemon::api::Failure;
-use gatework_daemon::daemon::{Submission, locate_pipeline};
+use gatework_daemon::locate_pipeline;
+use gatework_daemon::wire::{Failure, Submission};
 
 use super::args::{DoArgs, GoalArgs, GoalOptions, PipelineArgs, RunArgs};
 

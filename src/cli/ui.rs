@@ -1,6 +1,6 @@
 //! The `ui` command, which serves the live page until Ctrl-C.
 
-use gatework_daemon::api::DaemonInfo;
+use gatework_daemon::wire::DaemonInfo;
 use serde_json::json;
 
 use super::{CliExit, CommandResult, Printer};

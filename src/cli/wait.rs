@@ -9,8 +9,8 @@ use futures_util::StreamExt;
 use gatework_core::environment::own_environment;
 use gatework_core::record::{Cause, GoalEvent, GoalEventKind, GoalState};
 use gatework_core::text::counted;
-use gatework_daemon::api::{ClientEnvironment, ErrorKind, Failure};
 use gatework_daemon::report::Summary;
+use gatework_daemon::wire::{ClientEnvironment, ErrorKind, Failure};
 
 use super::progress::ProgressDisplay;
 use super::{CliExit, CommandResult, Printer, status};

@@ -2,8 +2,8 @@
 
 use gatework_core::record::NodeState;
 use gatework_core::text::clean_line;
-use gatework_daemon::daemon::Explanation;
 use gatework_daemon::report::text::{self, Mark, bold, paint};
+use gatework_daemon::wire::Explanation;
 
 use super::{CommandResult, Printer};
 use crate::client::{Client, goal_route};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use gatework_core::board::{BoardReply, BoardRequest};
-use gatework_daemon::api::{ErrorKind, Failure, Goals};
+use gatework_daemon::wire::{ErrorKind, Failure, GoalList};
 use gatework_sandbox::agent::{SOCKET_VARIABLE, TOKEN_VARIABLE, note_lost_daemon};
 use hyper::body::Incoming;
 use hyper::http::request;
@@ -136,7 +136,7 @@ impl AgentConnection {
 
 /// Returns the id of the repository's only goal, or else of its only open goal.
 async fn only_goal(client: &Client) -> Result<String, Failure> {
-    let mut goals = client.get::<Goals>("/v1/goals?closed=2").await?.goals;
+    let mut goals = client.get::<GoalList>("/v1/goals?closed=2").await?.goals;
     if goals.len() > 1 {
         goals.retain(|goal| goal.state.is_open());
     }

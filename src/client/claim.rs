@@ -11,7 +11,7 @@ use futures_util::StreamExt;
 use gatework_core::board::{ClaimKind, ClaimRequest, ClaimStatus};
 use gatework_core::pipeline::Command;
 use gatework_core::text::clean_line;
-use gatework_daemon::api::{ErrorKind, Failure};
+use gatework_daemon::wire::{ErrorKind, Failure};
 use http_body_util::BodyExt;
 use hyper::Method;
 

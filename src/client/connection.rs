@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use bytes::Bytes;
-use gatework_daemon::api::{ErrorKind, Failure, VERSION, VERSION_HEADER};
+use gatework_daemon::wire::{ErrorKind, Failure, VERSION, VERSION_HEADER};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use gatework_core::text::clean;
-use gatework_daemon::daemon::AlreadyRunning;
+use gatework_daemon::AlreadyRunning;
 use gatework_git::LOCATION_VARIABLES;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStderr, Command};

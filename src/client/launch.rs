@@ -3,8 +3,8 @@
 
 use std::time::{Duration, Instant};
 
-use gatework_daemon::api::{ErrorKind, Failure};
-use gatework_daemon::daemon::Address;
+use gatework_daemon::Address;
+use gatework_daemon::wire::{ErrorKind, Failure};
 
 use super::Client;
 use super::connection::DaemonConnection;

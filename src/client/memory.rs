@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use gatework_core::environment::own_environment;
 use gatework_core::text::clean_line;
-use gatework_daemon::api::{ErrorKind, Failure};
-use gatework_daemon::daemon::RequestError;
+use gatework_daemon::RequestError;
+use gatework_daemon::wire::{ErrorKind, Failure};
 use gatework_memory::{
     self as memory, Memory, MemoryAuthor, MemoryReply, MemoryRequest, MemoryWithModel, Model,
     ModelSource,

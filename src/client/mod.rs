@@ -18,10 +18,10 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use gatework_core::environment::own_environment;
-use gatework_daemon::api::{ErrorKind, Failure};
-use gatework_daemon::daemon::{Address, Submission};
+use gatework_daemon::Address;
 use gatework_daemon::report::Summary;
 use gatework_daemon::store::StateLayout;
+use gatework_daemon::wire::{ErrorKind, Failure, Submission};
 use gatework_git::{NotInWorkTree, Repo};
 use gatework_sandbox::agent::CALL_VARIABLE;
 use hyper::Method;

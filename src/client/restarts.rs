@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use gatework_daemon::api::Failure;
+use gatework_daemon::wire::Failure;
 
 use super::Client;
 

@@ -9,8 +9,8 @@ use anyhow::Context;
 use gatework_core::board::{BoardReply, ClaimKind};
 use gatework_core::pipeline::Command;
 use gatework_core::record::Handoff;
-use gatework_daemon::api::{ErrorKind, Failure};
 use gatework_daemon::report;
+use gatework_daemon::wire::{ErrorKind, Failure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

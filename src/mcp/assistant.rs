@@ -2,8 +2,8 @@
 //! decides and lands.
 
 use gatework_core::board::BoardRequest;
-use gatework_daemon::api::Failure;
 use gatework_daemon::report;
+use gatework_daemon::wire::Failure;
 use serde::Deserialize;
 use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! Runs the tools that search and change the memory.
 
-use gatework_daemon::api::Failure;
 use gatework_daemon::report;
+use gatework_daemon::wire::Failure;
 use gatework_memory::MemoryReply;
 
 use super::tool::ParameterKind::{Integer, Text};

@@ -7,7 +7,7 @@ mod memory;
 mod tool;
 
 use anyhow::Context;
-use gatework_daemon::api::{Failure, VERSION};
+use gatework_daemon::wire::{Failure, VERSION};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig,

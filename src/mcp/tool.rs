@@ -1,6 +1,6 @@
 //! Describes a tool and its arguments, checks a call against that, and shapes the reply.
 
-use gatework_daemon::api::{ErrorKind, Failure};
+use gatework_daemon::wire::{ErrorKind, Failure};
 use rmcp::model::{CallToolResult, ContentBlock, Tool};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};

@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use gatework_core::record::Digest;
-use gatework_daemon::api::{ErrorKind, Failure};
+use gatework_daemon::wire::{ErrorKind, Failure};
 
 use super::PageState;
 

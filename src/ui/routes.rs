@@ -10,10 +10,9 @@ use axum::{Json, Router};
 use gatework_core::board::BoardRequest;
 use gatework_core::environment::own_environment;
 use gatework_core::text::clean;
-use gatework_daemon::api::{
-    Approval, Body, ErrorKind, Failure, LandRequest, Rejection, RetryRequest,
-};
+use gatework_daemon::api::Body;
 use gatework_daemon::report::Report;
+use gatework_daemon::wire::{Approval, ErrorKind, Failure, LandRequest, Rejection, RetryRequest};
 use gatework_memory::{MemoryReply, MemoryRequest};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};

@@ -125,7 +125,7 @@ fn no_decision_stands_in_for_a_gate() {
 #[test]
 fn a_fix_needs_its_nodes_approval_too() {
     let repo = Repo::new();
-    crate::assembly::collision(
+    commit_collision(
         &repo,
         "echo peace $GATEWORK_ATTEMPT > culprit",
         "approval: true",

@@ -101,7 +101,7 @@ fn assert_keeps_out_of_memory(check: Value, more: Value) {
 /// forget it. The agent `two` then confirms it. Returns the id of the entry.
 fn answer_by_two_agents(repo: &mut Repo) -> String {
     repo.set_env("TOKEN", "hunter2hunter2");
-    let id = memory(&repo, &["add", "--problem", LOCKED], 0)
+    let id = memory(repo, &["add", "--problem", LOCKED], 0)
         .out
         .trim()
         .to_string();

@@ -66,7 +66,9 @@ pub fn locate(program: &str, working_folder: &Path, environment: &Environment) -
         // An empty entry stands for the working folder.
         ""
     } else {
-        environment.get("PATH").map_or("/usr/bin:/bin", String::as_str)
+        environment
+            .get("PATH")
+            .map_or("/usr/bin:/bin", String::as_str)
     };
     std::env::split_paths(search_path)
         .map(|folder| working_folder.join(folder).join(program))

@@ -142,7 +142,11 @@ mod tests {
 
     #[test]
     fn decoding_drops_the_byte_order_mark() {
-        for bytes in [&b"\xef\xbb\xbf\xc3\xa9"[..], b"\xff\xfe\xe9\0", b"\xfe\xff\0\xe9"] {
+        for bytes in [
+            &b"\xef\xbb\xbf\xc3\xa9"[..],
+            b"\xff\xfe\xe9\0",
+            b"\xfe\xff\0\xe9",
+        ] {
             assert_eq!(decode(bytes).text, "é");
         }
     }

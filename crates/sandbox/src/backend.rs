@@ -19,6 +19,9 @@ use crate::{Sandbox, SandboxRequest};
 /// A connection to one engine, which starts sandboxes.
 #[async_trait]
 pub trait Backend: Send + Sync {
+    /// The engine's name, as evidence records it.
+    fn name(&self) -> &'static str;
+
     /// Makes the image ready. This may take long, and may be cancelled.
     async fn prepare(
         &self,

@@ -8,7 +8,7 @@ use anyhow::Context;
 use gatework_core::board::ClaimKind;
 use gatework_core::pipeline::Command;
 use gatework_core::text::clean;
-use gatework_daemon::daemon::OutputFile;
+use gatework_daemon::wire::OutputFile;
 use serde_json::json;
 
 use crate::cli::{CliExit, CommandResult, Printer};

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Context;
 use gatework_core::pipeline::decode;
 use gatework_core::text::counted;
-use gatework_daemon::api::{ErrorKind, Failure};
+use gatework_daemon::wire::{ErrorKind, Failure};
 use gatework_memory::{self as memory, EntryStatus, Memory, MemoryEntry};
 use serde_json::json;
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Context;
 use futures_util::{StreamExt, TryStreamExt};
 use gatework_core::board::{ClaimKind, MAX_VALUE_BYTES};
-use gatework_daemon::api::{Ended, ErrorKind, Failure};
+use gatework_daemon::wire::{EndedClaim, ErrorKind, Failure};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::Method;
 use hyper::body::Frame;
@@ -190,11 +190,16 @@ impl ClaimHolder<'_> {
     }
 
     /// Ends the claim without storing anything.
-    async fn release(&self, query: &str) -> Result<Ended, Failure> {
+    async fn release(&self, query: &str) -> Result<EndedClaim, Failure> {
         self.send(Method::DELETE, query, empty_body()).await
     }
 
-    async fn send(&self, method: Method, query: &str, body: RequestBody) -> Result<Ended, Failure> {
+    async fn send(
+        &self,
+        method: Method,
+        query: &str,
+        body: RequestBody,
+    ) -> Result<EndedClaim, Failure> {
         let path = format!("/board/claims/{}", self.id);
         self.board.send_for_json(method, &path, query, body).await
     }

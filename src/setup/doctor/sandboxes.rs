@@ -8,7 +8,9 @@ use gatework_core::environment::Environment;
 use gatework_core::pipeline::{EngineChoice, Image, SandboxSpec};
 use gatework_git::ObjectStore;
 use gatework_sandbox::gate::Gate;
-use gatework_sandbox::{Backends, IMAGE_VARIABLE, SandboxRequest, TaskContext, agent};
+use gatework_sandbox::{
+    Backends, BubblewrapIsolation, IMAGE_VARIABLE, SandboxRequest, TaskContext,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{DoctorFinding, DoctorStatus};
@@ -46,7 +48,7 @@ pub async fn check_engines(environment: &Arc<Environment>) -> Vec<DoctorFinding>
 
 pub fn check_isolation(environment: &Environment) -> DoctorFinding {
     const NAME: &str = "isolation";
-    match agent::bubblewrap(environment) {
+    match BubblewrapIsolation::working_program(environment) {
         Ok(_) => DoctorFinding::ok(NAME, "agents run under bubblewrap, away from your checkout"),
         Err(error) => {
             let detail = format!("{error:#}, so agents can reach your checkout");
@@ -148,12 +150,12 @@ async fn start_sandbox(engine: EngineChoice, environment: &Arc<Environment>) -> 
     };
     // The label is unique, so that cleaning up removes no container of a daemon or another doctor.
     let label = format!("doctor-{:016x}", fastrand::u64(..));
-    let backends = Backends::new(label, folder.path().join("sandboxes"));
+    let backends = Backends::new(&label, &label, folder.path().join("sandboxes"));
     let backend = backends.choose(&request.spec, environment).await?;
     let probed = Gate::new(backend, request, CancellationToken::new())
         .probe(&[])
         .await;
-    backends.settle().await;
+    backends.shut_down().await;
     probed?;
     Ok(())
 }

@@ -149,9 +149,9 @@ impl Engine {
         self.goals.values().all(|goal| !goal.has_jobs())
     }
 
-    /// Says whether `engine: auto` means Kubernetes for a goal.
-    pub fn place(&mut self, id: &GoalId, on_cluster: bool) {
-        if on_cluster {
+    /// Says whether `engine: auto` means a cluster for a goal, so that its gates need no local core.
+    pub fn set_auto_engine_remote(&mut self, id: &GoalId, is_remote: bool) {
+        if is_remote {
             self.shared.goals_on_cluster.insert(id.clone());
         } else {
             self.shared.goals_on_cluster.remove(id);

@@ -28,7 +28,12 @@ const ADAPTERS: &[(&str, Adapter)] = &[
     ("codex", Adapter::Codex),
     ("acp", Adapter::Acp),
 ];
-const ISOLATIONS: [Isolation; 4] = [Isolation::Auto, Isolation::None, Isolation::Bubblewrap, Isolation::Container];
+const ISOLATIONS: [Isolation; 4] = [
+    Isolation::Auto,
+    Isolation::None,
+    Isolation::Bubblewrap,
+    Isolation::Container,
+];
 /// gatework itself sets these variables for an agent, each with the prefix `GATEWORK_`.
 const RESERVED_VARIABLES: &[&str] = &[
     "NODE",
@@ -186,13 +191,17 @@ fn read_agent(reader: &mut Reader, entry: &YamlEntry) -> Option<Agent> {
     let adapter = read_adapter(reader, &entry.key, &fields);
     let isolations = ISOLATIONS.map(|isolation| (isolation.name(), isolation));
     let isolation = reader.choice(fields.get("isolation"), &isolations);
-    let model = fields.get("model").and_then(|value| reader.non_blank(value, "`model`"));
+    let model = fields
+        .get("model")
+        .and_then(|value| reader.non_blank(value, "`model`"));
     let args = reader.each(fields.get("args"), Reader::argument);
     let env = reader.env(fields.get("env"));
     let pass_env = reader.variable_names(fields.get("pass_env"));
     check_variables(reader, entry.span, &env, &pass_env);
     warn_of_unsplit_args(reader, &entry.key, &args);
-    let price = fields.get("price").and_then(|value| Price::read(reader, value));
+    let price = fields
+        .get("price")
+        .and_then(|value| Price::read(reader, value));
     let silence = reader.duration(fields.get("silence"));
     let adapter = adapter?;
     let run = read_run(reader, entry, &fields, adapter)?;
@@ -267,7 +276,9 @@ fn read_run(
         let default = default_command(adapter);
         if default.is_none() {
             let hint = match adapter {
-                Adapter::Acp => "give the command that speaks the protocol, as in `run: gemini --acp`",
+                Adapter::Acp => {
+                    "give the command that speaks the protocol, as in `run: gemini --acp`"
+                }
                 _ => "give a command, or `use: claude`, `codex` or `acp`",
             };
             let message = format!("agent `{}` has no `run`", entry.key);

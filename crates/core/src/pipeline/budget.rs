@@ -94,7 +94,8 @@ impl Price {
         let input = millions(usage.input_tokens);
         let cached = millions(usage.cached_input_tokens).min(input);
         let output = millions(usage.output_tokens);
-        let cost = (input - cached) * self.input + cached * self.cached_input + output * self.output;
+        let cost =
+            (input - cached) * self.input + cached * self.cached_input + output * self.output;
         Some(rounded(cost))
     }
 }

@@ -12,7 +12,9 @@ use super::yaml::{Value, ValueKind};
 use super::{Check, Contract, Review, SandboxSpec};
 use crate::record::NodeName;
 
-pub const KEYS: &[&str] = &["intent", "protect", "hidden", "sandbox", "handoff", "checks"];
+pub const KEYS: &[&str] = &[
+    "intent", "protect", "hidden", "sandbox", "handoff", "checks",
+];
 pub const CHECK_KEYS: &[&str] = &[
     "name",
     "run",
@@ -107,7 +109,12 @@ impl<'a> ContractReader<'a> {
         }
         let (contract, expanded_bytes) =
             reader.measure(|reader| self.read_contract(reader, value, file));
-        let contract = contract.map(|contract| Arc::new(Contract { expanded_bytes, ..contract }));
+        let contract = contract.map(|contract| {
+            Arc::new(Contract {
+                expanded_bytes,
+                ..contract
+            })
+        });
         self.cache.insert(key, contract.clone());
         contract
     }
@@ -129,7 +136,9 @@ impl<'a> ContractReader<'a> {
         Some(Contract {
             file: file.map(Into::into),
             item: reader.item.clone(),
-            intent: fields.get("intent").and_then(|value| reader.template(value, "`intent`")),
+            intent: fields
+                .get("intent")
+                .and_then(|value| reader.template(value, "`intent`")),
             protect: reader.paths(fields.get("protect")),
             hidden: reader.paths(fields.get("hidden")),
             sandbox: match fields.get("sandbox") {
@@ -161,12 +170,16 @@ impl<'a> ContractReader<'a> {
     fn read_check_list(&self, reader: &mut Reader, contract: &Fields) -> CheckList {
         let checks = contract.get("checks");
         if checks.is_none_or(Value::is_empty_list) {
-            let span = contract.get_even_null("checks").map_or(contract.span, |it| it.span);
+            let span = contract
+                .get_even_null("checks")
+                .map_or(contract.span, |it| it.span);
             let hint = "a contract needs at least one check";
             reader.report_with_hint(span, "this contract has no `checks`", hint);
         }
         let mut list = CheckList::default();
-        reader.each(checks, |reader, item| self.add_to_list(reader, item, &mut list));
+        reader.each(checks, |reader, item| {
+            self.add_to_list(reader, item, &mut list)
+        });
         list.checks.sort_by_key(|check| check.hidden);
         list
     }
@@ -199,8 +212,12 @@ impl<'a> ContractReader<'a> {
                 reader.report(value.span, format!("this review has no `{key}`"));
             }
         }
-        let name = fields.get("name").and_then(|value| reader.non_blank(value, "`name`"));
-        let rubric = fields.get("rubric").and_then(|value| reader.non_blank(value, "`rubric`"));
+        let name = fields
+            .get("name")
+            .and_then(|value| reader.non_blank(value, "`name`"));
+        let rubric = fields
+            .get("rubric")
+            .and_then(|value| reader.non_blank(value, "`rubric`"));
         let timeout = reader.duration(fields.get("timeout"));
         let blame = self.read_blame(reader, &fields);
         let reviewer = fields.get("review")?;
@@ -248,9 +265,14 @@ impl<'a> ContractReader<'a> {
         if let Some(min_tests) = fields.get("min_tests")
             && fields.get("junit").is_none()
         {
-            reader.report(min_tests.span, "`min_tests` needs a `junit` report to count in");
+            reader.report(
+                min_tests.span,
+                "`min_tests` needs a `junit` report to count in",
+            );
         }
-        let name = fields.get("name").and_then(|value| reader.non_blank(value, "`name`"));
+        let name = fields
+            .get("name")
+            .and_then(|value| reader.non_blank(value, "`name`"));
         let hidden = reader.flag(fields.get("hidden")).unwrap_or(false);
         let blame = self.read_blame(reader, fields);
         let junit = fields.get("junit").map(|value| reader.paths(Some(value)));

@@ -36,7 +36,11 @@ pub fn report_cycles(reader: &mut Reader, instances: &[NodeInstance], needs: &[V
         let Some(cycle) = shortest_cycle(&members, needs) else {
             continue;
         };
-        let names: Vec<_> = cycle.nodes.iter().map(|node| instances[*node].name.as_str()).collect();
+        let names: Vec<_> = cycle
+            .nodes
+            .iter()
+            .map(|node| instances[*node].name.as_str())
+            .collect();
         let message = format!("`needs` form a cycle: {}", names.join(" -> "));
         reader.report_with_hint(cycle.closed_at, message, "this closes the cycle");
     }

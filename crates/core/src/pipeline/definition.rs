@@ -106,7 +106,10 @@ impl Definition {
         let digest_of_map = |map: &BTreeMap<String, String>| {
             Digest::of(map.iter().flat_map(|(key, value)| [key, value]))
         };
-        let ad_hoc_json = self.sentence.as_ref().map(|goal| serde_json::json!(goal).to_string());
+        let ad_hoc_json = self
+            .sentence
+            .as_ref()
+            .map(|goal| serde_json::json!(goal).to_string());
         Digest::of([
             Digest::of([&self.file].into_iter().chain(&self.objective)),
             digest_of_map(&self.params),

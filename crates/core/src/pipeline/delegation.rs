@@ -217,7 +217,13 @@ fn insert_children(
     let first_child = parent_index;
     let count = children.len();
     for node in nodes.iter_mut() {
-        node.renumber(|index| if index >= first_child { index + count } else { index });
+        node.renumber(|index| {
+            if index >= first_child {
+                index + count
+            } else {
+                index
+            }
+        });
     }
     let parent = &mut nodes[parent_index];
     for child in &mut children {

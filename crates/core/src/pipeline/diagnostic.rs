@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 /// The file name of YAML that gatework generates itself. Its diagnostics have no line to show.
 pub(super) const GENERATED_FILE: &str = "(the command line)";
-const MAX_LISTED: usize = 1000;
+pub const MAX_DIAGNOSTICS: usize = 1000;
 /// A longer line, as in generated JSON, isn't quoted.
 const MAX_QUOTED_BYTES: usize = 1000;
 const MAX_MESSAGE_BYTES: usize = 4000;
@@ -92,7 +92,7 @@ impl Diagnostics {
         let total = raw.len();
         let line_starts: Vec<_> = files.iter().map(|file| line_starts(&file.text)).collect();
         let mut listed = Vec::new();
-        for diagnostic in raw.into_iter().take(MAX_LISTED) {
+        for diagnostic in raw.into_iter().take(MAX_DIAGNOSTICS) {
             let line = diagnostic
                 .span
                 .filter(|span| files[span.file].name != GENERATED_FILE)

@@ -44,10 +44,15 @@ impl DeclaredNodes {
         let mut declared = Self::default();
         let folders = BaseFolders::new(list_folders);
         for entry in entries {
-            let for_each = entry.value.get("for_each").or_else(|| defaults?.get("for_each"));
+            let for_each = entry
+                .value
+                .get("for_each")
+                .or_else(|| defaults?.get("for_each"));
             let first = declared.instances.len();
             let added = match for_each {
-                Some(value) if !value.is_null() => declared.add_each(reader, entry, value, &folders),
+                Some(value) if !value.is_null() => {
+                    declared.add_each(reader, entry, value, &folders)
+                }
                 _ => declared.add_single(reader, entry),
             };
             if added.is_none() {
@@ -95,12 +100,16 @@ impl DeclaredNodes {
         for_each: &Value,
         folders: &BaseFolders,
     ) -> Option<()> {
-        let items = self.read_items(reader, for_each, folders).unwrap_or_default();
+        let items = self
+            .read_items(reader, for_each, folders)
+            .unwrap_or_default();
         let items = valid_items(reader, items, for_each.span);
         if self.instances.len() + items.len() > MAX_NODES {
             return too_many_nodes(reader, for_each.span);
         }
-        let name_bytes = items.iter().map(|item| weight(entry.key.len() + item.len()));
+        let name_bytes = items
+            .iter()
+            .map(|item| weight(entry.key.len() + item.len()));
         reader.count(for_each.span, name_bytes.sum())?;
         for item in items {
             self.add_instance(entry, Some(item));
@@ -131,7 +140,9 @@ impl DeclaredNodes {
         if value.is_empty_list() {
             return reader.fail(value.span, "`for_each` has no item");
         }
-        Some(reader.each(Some(value), |reader, item| reader.non_blank(item, "an item")))
+        Some(reader.each(Some(value), |reader, item| {
+            reader.non_blank(item, "an item")
+        }))
     }
 
     fn read_dirs(
@@ -168,7 +179,11 @@ impl DeclaredNodes {
 }
 
 /// A folder that matches is one item, whatever lies below it.
-fn topmost_matches(folders: &[String], patterns: &PathSet, ends_in_slash: bool) -> BTreeSet<String> {
+fn topmost_matches(
+    folders: &[String],
+    patterns: &PathSet,
+    ends_in_slash: bool,
+) -> BTreeSet<String> {
     // `packages/*/` matches only what is inside those folders, so a child is tried too.
     let matches = |folder: &str| {
         patterns.matches(folder.as_bytes())
@@ -191,9 +206,15 @@ fn valid_items(reader: &mut Reader, items: Vec<String>, span: Span) -> Vec<Strin
     let mut seen = HashSet::new();
     for item in items {
         if item.contains(char::is_control) || item.len() > MAX_ITEM_BYTES {
-            reader.report(span, format!("the item {item:?} can't be part of a node's name"));
+            reader.report(
+                span,
+                format!("the item {item:?} can't be part of a node's name"),
+            );
         } else if !seen.insert(item.clone()) {
-            reader.report(span, format!("the item {item:?} stands twice in `for_each`"));
+            reader.report(
+                span,
+                format!("the item {item:?} stands twice in `for_each`"),
+            );
         } else {
             valid.push(item);
         }

@@ -42,7 +42,7 @@ pub use self::command::Command;
 pub use self::contract::{Check, Contract, Review};
 pub use self::definition::{Definition, ListFolders, decode};
 use self::diagnostic::Span;
-pub use self::diagnostic::{Diagnostic, Diagnostics};
+pub use self::diagnostic::{Diagnostic, Diagnostics, MAX_DIAGNOSTICS};
 use self::glob::PathSet;
 pub use self::names::{key_problem, nearest};
 pub use self::placement::Placement;

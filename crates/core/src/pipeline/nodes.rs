@@ -149,19 +149,25 @@ fn read_node(
     needs: &[Need],
     contracts: &mut ContractReader,
 ) -> Option<Node> {
-    let task = fields.required(reader, "task").and_then(|value| reader.template(value, "`task`"));
+    let task = fields
+        .required(reader, "task")
+        .and_then(|value| reader.template(value, "`task`"));
     let agents = fields
         .required(reader, "agent")
         .and_then(|value| read_agents(reader, value, contracts.agents));
     let outputs = reader.paths(fields.get("outputs"));
     let owns = read_owns(reader, fields, &outputs);
-    let contract = fields.required(reader, "contract").and_then(|value| contracts.read(reader, value));
+    let contract = fields
+        .required(reader, "contract")
+        .and_then(|value| contracts.read(reader, value));
     let locks = read_locks(reader, fields.get("locks"));
     let drop_strays = reader.choice(fields.get("strays"), &[("fail", false), ("drop", true)]);
     let redo_on_stale = reader.choice(fields.get("on_stale"), &[("verify", false), ("redo", true)]);
     let inputs = fields.get("inputs").map(|value| reader.paths(Some(value)));
     let setup = fields.get("setup").and_then(|value| reader.command(value));
-    let diff_from = fields.get("diff_from").and_then(|value| reader.non_blank(value, "`diff_from`"));
+    let diff_from = fields
+        .get("diff_from")
+        .and_then(|value| reader.non_blank(value, "`diff_from`"));
     let attempts = reader.number(fields.get("attempts"), 1..=1000);
     let timeout = reader.duration(fields.get("timeout"));
     let approval = reader.flag(fields.get("approval"));
@@ -225,7 +231,9 @@ fn read_owns(reader: &mut Reader, fields: &NodeFields, outputs: &PathSet) -> Opt
 }
 
 fn read_locks(reader: &mut Reader, value: Option<&Value>) -> Vec<String> {
-    let mut locks = reader.each(value, |reader, item| reader.non_blank(item, "a lock's name"));
+    let mut locks = reader.each(value, |reader, item| {
+        reader.non_blank(item, "a lock's name")
+    });
     locks.sort();
     locks.dedup();
     locks

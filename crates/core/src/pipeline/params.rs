@@ -32,11 +32,17 @@ fn read_declared(reader: &mut Reader, value: Option<&Value>) -> BTreeMap<String,
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
         if name.is_empty() || !name.chars().all(is_allowed) {
             let rule = "use ASCII letters, digits, `_` and `-`";
-            reader.report(entry.span, format!("bad name for a param, `{name}`: {rule}"));
+            reader.report(
+                entry.span,
+                format!("bad name for a param, `{name}`: {rule}"),
+            );
         }
         let variable = variable_name(name);
         if let Some(other) = names_by_variable.insert(variable.clone(), name.clone()) {
-            reader.report(entry.span, format!("`{other}` and `{name}` are both {variable}"));
+            reader.report(
+                entry.span,
+                format!("`{other}` and `{name}` are both {variable}"),
+            );
         }
         let text = reader.argument(&entry.value).unwrap_or_default();
         params.insert(name.to_string(), text);

@@ -34,8 +34,12 @@ pub const KEYS: &[&str] = &[
     EXTENSION_PREFIX,
 ];
 pub const NOTIFY_KEYS: &[&str] = &["run", "timeout"];
-const MEMORY_CHOICES: &[(&str, bool)] =
-    &[("on", true), ("off", false), ("true", true), ("false", false)];
+const MEMORY_CHOICES: &[(&str, bool)] = &[
+    ("on", true),
+    ("off", false),
+    ("true", true),
+    ("false", false),
+];
 const DEFAULT_CONCURRENCY: usize = 4;
 const DEFAULT_NOTIFY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -119,7 +123,9 @@ fn read_settings(reader: &mut Reader, fields: &Fields, definition: &Definition) 
     let concurrency = reader.number(fields.get("concurrency"), 1..=10_000);
     let budget = Budget::read(reader, fields.get("budget"));
     let memory = reader.choice(fields.get("memory"), MEMORY_CHOICES);
-    let notify = fields.get("notify").and_then(|value| read_notify(reader, value));
+    let notify = fields
+        .get("notify")
+        .and_then(|value| read_notify(reader, value));
     Pipeline {
         name,
         objective,
@@ -137,7 +143,9 @@ fn read_settings(reader: &mut Reader, fields: &Fields, definition: &Definition) 
 }
 
 fn read_name(reader: &mut Reader, fields: &Fields, definition: &Definition) -> String {
-    let written = fields.get("name").and_then(|value| reader.non_blank(value, "`name`"));
+    let written = fields
+        .get("name")
+        .and_then(|value| reader.non_blank(value, "`name`"));
     if let Some(goal) = &definition.sentence {
         return goal.name();
     }
@@ -146,7 +154,9 @@ fn read_name(reader: &mut Reader, fields: &Fields, definition: &Definition) -> S
 }
 
 fn read_objective(reader: &mut Reader, fields: &Fields, definition: &Definition) -> Option<String> {
-    let written = fields.get("objective").and_then(|value| reader.argument(value));
+    let written = fields
+        .get("objective")
+        .and_then(|value| reader.argument(value));
     match &definition.objective {
         Some(given) => reader.check_argument(given.clone(), None, "the objective"),
         None => written.map(|text| text.trim().into()),
@@ -209,7 +219,9 @@ fn node_entries(
         (None, None) => Rc::default(),
     };
     if entries.is_empty() && definition.file != DEFAULTS_FILE {
-        let span = fields.get_even_null("nodes").map_or(fields.span, |nodes| nodes.span);
+        let span = fields
+            .get_even_null("nodes")
+            .map_or(fields.span, |nodes| nodes.span);
         reader.report(span, "the pipeline has no `nodes`");
     }
     Some(entries)

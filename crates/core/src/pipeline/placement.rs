@@ -115,7 +115,10 @@ fn is_object_name(text: &str) -> bool {
 
 fn read_labels(reader: &mut Reader, value: &Value) -> BTreeMap<String, String> {
     let mut labels = BTreeMap::new();
-    for entry in reader.entries_or_empty(Some(value), "`node_selector`").iter() {
+    for entry in reader
+        .entries_or_empty(Some(value), "`node_selector`")
+        .iter()
+    {
         if let Some(text) = reader.argument(&entry.value) {
             labels.insert(entry.key.to_string(), text);
         }
@@ -147,7 +150,9 @@ fn read_secret(reader: &mut Reader, entry: &YamlEntry) -> Option<(String, String
     let variable = &*entry.key;
     let text = reader.text(&entry.value)?;
     let is_identifier = variable.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && variable.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        && variable
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '_');
     if !is_identifier {
         let rule = "use letters, digits and `_`";
         let message = format!("`{variable}` can't come from a Secret: {rule}");

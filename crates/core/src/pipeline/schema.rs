@@ -60,7 +60,9 @@ mod tests {
             ("/definitions/check", contract_reader::CHECK_KEYS),
             ("/definitions/review", contract_reader::REVIEW_KEYS),
         ] {
-            let properties = schema.pointer(pointer).unwrap()["properties"].as_object().unwrap();
+            let properties = schema.pointer(pointer).unwrap()["properties"]
+                .as_object()
+                .unwrap();
             let described: BTreeSet<_> = properties.keys().map(String::as_str).collect();
             let taken = keys.iter().copied().filter(|key| *key != EXTENSION_PREFIX);
             assert_eq!(described, taken.collect(), "{pointer}");

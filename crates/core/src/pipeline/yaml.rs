@@ -32,7 +32,10 @@ pub struct Value {
 #[derive(Clone)]
 pub enum ValueKind {
     /// A scalar is plain if it is neither quoted nor a block.
-    Scalar { text: Rc<str>, is_plain: bool },
+    Scalar {
+        text: Rc<str>,
+        is_plain: bool,
+    },
     List(Rc<[Value]>),
     Map(Rc<[YamlEntry]>),
 }
@@ -110,7 +113,10 @@ pub fn parse(
         root = Some(document);
     }
     let Some(root) = root else {
-        return Err(RawDiagnostic::new(Span::point(file, 0), "the file is empty"));
+        return Err(RawDiagnostic::new(
+            Span::point(file, 0),
+            "the file is empty",
+        ));
     };
     Ok(YamlDocument {
         root,

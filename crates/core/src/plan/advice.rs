@@ -75,7 +75,10 @@ pub fn advise(plan: &Plan, files: Option<&[String]>) -> Vec<Advice> {
         }
     };
     add("lock_file", shared_manifests(plan));
-    add("steering", unprotected_test_config(plan, files.unwrap_or_default()));
+    add(
+        "steering",
+        unprotected_test_config(plan, files.unwrap_or_default()),
+    );
     if let Some(files) = files {
         add("unmatched", unmatched_patterns(plan, files));
         add("committed_output", committed_outputs(plan, files));
@@ -113,7 +116,10 @@ fn shared_manifests(plan: &Plan) -> Vec<String> {
         if let Some(path) = &pair.path
             && is_manifest(path)
         {
-            owners.entry(path).or_default().extend([pair.first, pair.then]);
+            owners
+                .entry(path)
+                .or_default()
+                .extend([pair.first, pair.then]);
         }
     }
     let messages = owners.iter().map(|(path, nodes)| {

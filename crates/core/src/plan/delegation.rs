@@ -29,12 +29,19 @@ pub fn expand(
     Ok((pipeline, refused))
 }
 
-fn validate(pipeline: &Pipeline, parent: &Node, plan: &Delegated, children: &[Node]) -> Vec<String> {
+fn validate(
+    pipeline: &Pipeline,
+    parent: &Node,
+    plan: &Delegated,
+    children: &[Node],
+) -> Vec<String> {
     let task = SpecValues::of_task(parent, pipeline.objective.as_deref(), &pipeline.params);
     if task.digest() != plan.task {
         return vec!["it was made for another task".into()];
     }
-    let problems = children.iter().filter_map(|child| ownership_problem(child, parent));
+    let problems = children
+        .iter()
+        .filter_map(|child| ownership_problem(child, parent));
     problems.collect()
 }
 

@@ -96,7 +96,11 @@ impl Plan {
     /// Hashes what the shape covers of a node beside its [`SpecHashes`].
     fn node_shape(&self, node: &Node) -> Digest {
         let approval = if node.approval { "approval" } else { "" };
-        let mut needs: Vec<_> = node.needs.iter().map(|need| self.nodes[*need].name.as_str()).collect();
+        let mut needs: Vec<_> = node
+            .needs
+            .iter()
+            .map(|need| self.nodes[*need].name.as_str())
+            .collect();
         needs.sort_unstable();
         let inputs = node.inputs.as_ref().map(|set| Digest::of(set.patterns()));
         Digest::of([

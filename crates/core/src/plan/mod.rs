@@ -152,7 +152,9 @@ impl Plan {
 
     /// Returns the node whose `decides` has this key.
     pub fn decider(&self, key: &str) -> Option<&Node> {
-        self.nodes.iter().find(|node| node.decides.contains_key(key))
+        self.nodes
+            .iter()
+            .find(|node| node.decides.contains_key(key))
     }
 
     /// Returns the node, the one that delegated it, and so on up.
@@ -215,7 +217,10 @@ impl Plan {
     pub fn contract(&self, subject: Subject) -> &Contract {
         match self.node_of(subject) {
             Some(node) => &node.contract,
-            None => self.assembly.as_ref().expect("only an assembly with a contract is a subject"),
+            None => self
+                .assembly
+                .as_ref()
+                .expect("only an assembly with a contract is a subject"),
         }
     }
 
@@ -236,14 +241,19 @@ fn node_indices(nodes: &[Node]) -> HashMap<NodeName, usize> {
 }
 
 fn literal_paths<'a>(paths: impl IntoIterator<Item = &'a String>) -> PathSet {
-    paths.into_iter().map(|path| Pattern::literal(path)).collect()
+    paths
+        .into_iter()
+        .map(|path| Pattern::literal(path))
+        .collect()
 }
 
 fn build_files(pipeline: &Pipeline, resolved: &Resolved) -> PathSet {
-    let dockerfiles = pipeline.contracts().filter_map(|contract| match &contract.sandbox.image {
-        Image::Built(path) => Some(path),
-        _ => None,
-    });
+    let dockerfiles = pipeline
+        .contracts()
+        .filter_map(|contract| match &contract.sandbox.image {
+            Image::Built(path) => Some(path),
+            _ => None,
+        });
     let copied = resolved.builds.values().flat_map(|build| &build.sources);
     literal_paths(dockerfiles.chain(copied))
 }

@@ -37,14 +37,18 @@ pub fn overlap(left: &PathSet, right: &PathSet) -> Overlap {
 
 /// Quickly compares how two globs begin and how they end. Only the answer "no" is certain.
 fn could_overlap(a: &Glob, b: &Glob) -> bool {
-    let are_single = |(a, b): &(&Segment, &Segment)| **a != Segment::AnyDepth && **b != Segment::AnyDepth;
+    let are_single =
+        |(a, b): &(&Segment, &Segment)| **a != Segment::AnyDepth && **b != Segment::AnyDepth;
     let from_start = a.segments.iter().zip(&b.segments);
     let from_end = a.segments.iter().rev().zip(b.segments.iter().rev());
-    let mut aligned = from_start.take_while(are_single).chain(from_end.take_while(are_single));
+    let mut aligned = from_start
+        .take_while(are_single)
+        .chain(from_end.take_while(are_single));
     aligned.all(|pair| match pair {
         (Segment::Literal(a), Segment::Literal(b)) => a == b,
         (Segment::Wildcard(a), Segment::Wildcard(b)) => {
-            agree_up_to_star(a.iter().zip(b)) && agree_up_to_star(a.iter().rev().zip(b.iter().rev()))
+            agree_up_to_star(a.iter().zip(b))
+                && agree_up_to_star(a.iter().rev().zip(b.iter().rev()))
         }
         _ => true,
     })
@@ -190,7 +194,10 @@ impl Automaton {
 
     fn next_state(&self, state: &WalkState, c: char) -> Option<WalkState> {
         let name = state.name.after(c)?;
-        let moved = state.positions.iter().filter_map(|position| self.next_position(*position, c));
+        let moved = state
+            .positions
+            .iter()
+            .filter_map(|position| self.next_position(*position, c));
         let positions = self.with_empty_matches(moved);
         Some(WalkState { positions, name })
     }

@@ -73,7 +73,9 @@ fn nodes_sharing_prefix(
     key: &String,
     node_count: usize,
 ) -> FixedBitSet {
-    let shorter = key.char_indices().filter_map(|(end, _)| table.get(&key[..end]));
+    let shorter = key
+        .char_indices()
+        .filter_map(|(end, _)| table.get(&key[..end]));
     let equal_or_longer = table
         .range::<String, _>(key..)
         .take_while(|(other, _)| other.starts_with(key))

@@ -55,7 +55,10 @@ impl Plan {
             }
         }
         Rules {
-            owns: self.lineage(node).map(|index| &self.nodes[index].owns).collect(),
+            owns: self
+                .lineage(node)
+                .map(|index| &self.nodes[index].owns)
+                .collect(),
             protected,
             hidden: &self.hidden,
             outputs: &self.nodes[node].outputs,

@@ -69,7 +69,12 @@ impl Plan {
         }
         let mut visible = full.clone();
         visible.drop.extend(&self.hidden);
-        if self.contract(subject).checks.iter().any(|check| check.hidden) {
+        if self
+            .contract(subject)
+            .checks
+            .iter()
+            .any(|check| check.hidden)
+        {
             (visible, Some(full))
         } else {
             (visible, None)
@@ -85,7 +90,9 @@ impl Plan {
         // A file may stand where a folder must, and the other way round.
         let owns = &self.nodes[index].owns;
         declared.any(|set| set.matches(path) || set.reach(path) != Reach::Nothing)
-            || path.find_iter("/").any(|slash| owns.matches(&path[..slash]))
+            || path
+                .find_iter("/")
+                .any(|slash| owns.matches(&path[..slash]))
     }
 
     /// Returns the sets that make up the view of a node with `inputs`. It returns None for a

@@ -24,7 +24,11 @@ impl SpecValues {
     pub const DIFF: &str = "diff_from";
 
     /// Lists what an agent is asked to do. After a change here, the agent is called again.
-    pub fn of_task(node: &Node, objective: Option<&str>, params: &BTreeMap<String, String>) -> Self {
+    pub fn of_task(
+        node: &Node,
+        objective: Option<&str>,
+        params: &BTreeMap<String, String>,
+    ) -> Self {
         let mut values = Self::default();
         values.set("task", &node.task);
         values.set_paths("owns", &node.owns);

@@ -57,7 +57,9 @@ fn owners_of_a_common_path_take_turns_unless_needs_order_them() {
 
 #[test]
 fn a_file_that_thousands_own_makes_a_chain_not_a_square() {
-    let nodes: String = (0..3000).map(|n| format!("  n{n}: {{owns: lock}}\n")).collect();
+    let nodes: String = (0..3000)
+        .map(|n| format!("  n{n}: {{owns: lock}}\n"))
+        .collect();
     let plan = plan(&nodes);
     assert!((1..3000).all(|index| plan.graph.before[index] == [index - 1]));
     assert!(plan.graph.serialized.len() < 13_200);
@@ -81,23 +83,35 @@ assembly: {contract: {checks: ok, protect: all}}",
 
 #[test]
 fn protection_exempts_a_node_that_the_protector_needs() {
-    assert_eq!(breaches("tests", false), [None, PROTECTED, PROTECTED, PROTECTED, None]);
+    assert_eq!(
+        breaches("tests", false),
+        [None, PROTECTED, PROTECTED, PROTECTED, None]
+    );
 }
 
 #[test]
 fn protection_exempts_no_node_in_a_repair() {
-    assert_eq!(breaches("tests", true), [PROTECTED, PROTECTED, PROTECTED, PROTECTED, None]);
+    assert_eq!(
+        breaches("tests", true),
+        [PROTECTED, PROTECTED, PROTECTED, PROTECTED, None]
+    );
 }
 
 #[test]
 fn protection_applies_to_the_protector() {
-    assert_eq!(breaches("code", false), [PROTECTED, PROTECTED, PROTECTED, PROTECTED, None]);
+    assert_eq!(
+        breaches("code", false),
+        [PROTECTED, PROTECTED, PROTECTED, PROTECTED, None]
+    );
 }
 
 #[test]
 fn protection_applies_to_an_unrelated_owner() {
     let not_owned = Some(Breach::NotOwned);
-    assert_eq!(breaches("other", false), [PROTECTED, PROTECTED, PROTECTED, PROTECTED, not_owned]);
+    assert_eq!(
+        breaches("other", false),
+        [PROTECTED, PROTECTED, PROTECTED, PROTECTED, not_owned]
+    );
 }
 
 fn plan_with_inputs() -> Plan {
@@ -151,7 +165,10 @@ fn changed_values(nodes: &str) -> Vec<String> {
     for (old, new) in old.facets(subject).iter().zip(&new.facets(subject)) {
         names.extend(old.changes(new).iter().map(|change| change.0.to_string()));
     }
-    assert_eq!(old.spec_hashes(subject) == new.spec_hashes(subject), names.is_empty());
+    assert_eq!(
+        old.spec_hashes(subject) == new.spec_hashes(subject),
+        names.is_empty()
+    );
     assert_eq!(old.shape == new.shape, names.is_empty());
     names
 }
@@ -168,8 +185,7 @@ fn another_spelling_changes_no_hash() {
 
 #[test]
 fn how_the_work_is_run_changes_no_hash() {
-    let nodes =
-        "  n: {owns: [a, b], contract: {checks: one}, agent: y, attempts: 9, timeout: 1s, locks: l}";
+    let nodes = "  n: {owns: [a, b], contract: {checks: one}, agent: y, attempts: 9, timeout: 1s, locks: l}";
     assert!(changed_values(nodes).is_empty());
 }
 

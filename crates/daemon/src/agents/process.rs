@@ -11,15 +11,14 @@ use gatework_core::pipeline::{Adapter, Agent, Command, Isolation};
 use gatework_core::plan::Subject;
 use gatework_core::record::{CallBudget, Charge, Usage};
 use gatework_sandbox::agent::{
-    self, AgentIsolation, CallFolder, ExchangeFile, Invocation, ProcessEnding, ProcessExit,
-    ProcessOrder, Purpose, SOCKET_VARIABLE, TOKEN_VARIABLE,
+    self, AgentIsolation, CallFolder, ContainerRequest, ExchangeFile, Invocation, ProcessEnding,
+    ProcessExit, ProcessOrder, Purpose, TOKEN_VARIABLE, WorkspaceReader, connect_board,
 };
 use gatework_sandbox::disk::ensure_room;
 use gatework_sandbox::log::Log;
-use gatework_sandbox::{SandboxRequest, Stopped, WorkspaceReader};
+use gatework_sandbox::{SandboxRequest, Stopped};
 use tokio::time::Instant;
 
-use super::isolation::{IsolationRequest, engine_secret_names};
 use super::{AgentRunner, progress};
 use crate::scheduler::JobContext;
 
@@ -33,7 +32,7 @@ pub struct AgentProcess<'a> {
     environment: Environment,
     /// The goal's environment, which those were taken from.
     submitter: Arc<Environment>,
-    isolation: AgentIsolation,
+    isolation: Box<dyn AgentIsolation>,
     /// The dollars that the program may spend, if it has to stop by itself.
     allowance: Option<f64>,
     /// What every start of the program has in common.
@@ -68,31 +67,30 @@ impl<'a> AgentProcess<'a> {
         // `setup` has as long as the agent has.
         sandbox.task_context.time = spec.timeout.saturating_mul(2);
         sandbox.task_context.stop = job.stop.clone();
-        let engine_secrets = engine_secret_names(agent, &sandbox);
+        let engine_secrets = runner.project.backends.supplied_secrets(agent, &sandbox)?;
         let mut environment = variables_for(job, &spec, &sandbox, &engine_secrets)?;
 
-        let request = IsolationRequest {
+        let request = ContainerRequest {
             agent,
             sandbox: &sandbox,
             folder: &spec.folder,
-            environment: &environment,
+            variables: &environment,
         };
         let isolating = job.stop.run_until_cancelled(runner.isolate(job, request));
         let mut isolation = isolating.await.ok_or(Stopped)??;
         if let Some(token) = spec.token {
-            let socket = runner.paths.socket.clone();
-            environment.insert(SOCKET_VARIABLE.into(), socket.display().to_string());
             environment.insert(TOKEN_VARIABLE.into(), token.into());
-            isolation.let_in(socket, &spec.folder, &mut environment)?;
+            let socket = &runner.paths.socket;
+            connect_board(&mut *isolation, socket, &spec.folder, &mut environment)?;
         }
-        if let AgentIsolation::Pod(pod) = &isolation {
-            let secrets = pod.open().await?;
+        let supplied = isolation.open().await?;
+        if isolation.is_remote() {
             runner
                 .environments
-                .add_engine_secrets(job.goal, secrets.clone());
-            environment.extend(secrets);
-            environment.extend([pod.access()?]);
+                .add_engine_secrets(job.goal, supplied.secrets.clone());
         }
+        environment.extend(supplied.secrets);
+        environment.extend(supplied.for_proxy);
 
         let charge = Charge {
             usage: Usage {
@@ -118,7 +116,7 @@ impl<'a> AgentProcess<'a> {
                 .layout()
                 .log(job.goal, job.plan.name_of(spec.subject)),
             secrets: [agent::secret_names(agent, &environment), engine_secrets].concat(),
-            is_remote: matches!(isolation, AgentIsolation::Pod(_)),
+            is_remote: isolation.is_remote(),
             charge,
         };
         Ok(Self {
@@ -140,11 +138,8 @@ impl<'a> AgentProcess<'a> {
     }
 
     /// Returns a way to read the workspace, if the agent works on another machine.
-    pub fn workspace_reader(&self) -> Option<WorkspaceReader> {
-        match &self.isolation {
-            AgentIsolation::Pod(pod) => Some(pod.window()),
-            _ => None,
-        }
+    pub fn workspace_reader(&self) -> Option<Box<dyn WorkspaceReader>> {
+        self.isolation.workspace_reader()
     }
 
     /// Records, with the call's cost, whether its brief has a solution from the memory.
@@ -171,7 +166,7 @@ impl<'a> AgentProcess<'a> {
         loop {
             let exit = self.run_once(order.clone()).await?;
             match &exit.ending {
-                ProcessEnding::Lost(why) => self.replace_lost_place(why).await?,
+                ProcessEnding::Lost(why) => self.isolation.replace(why).await?,
                 ProcessEnding::Refused(why) => bail!(why.clone()),
                 _ => return Ok(exit),
             }
@@ -202,7 +197,7 @@ impl<'a> AgentProcess<'a> {
                     self.log()
                         .title("the conversation can't be continued, so it starts afresh");
                 }
-                ProcessEnding::Lost(why) => self.replace_lost_place(why).await?,
+                ProcessEnding::Lost(why) => self.isolation.replace(why).await?,
                 ProcessEnding::Throttled(why) if waited < self.order.timeout => {
                     self.back_off(began, why)
                 }
@@ -265,13 +260,6 @@ impl<'a> AgentProcess<'a> {
         self.runner.scheduler.note(self.job.goal, text);
     }
 
-    async fn replace_lost_place(&self, why: &str) -> Result<()> {
-        let AgentIsolation::Pod(pod) = &self.isolation else {
-            bail!("{why}")
-        };
-        pod.replace(why).await
-    }
-
     /// `charge` is what the call has cost so far, with the conversation to continue.
     fn agent_order(&self, purpose: &Purpose, charge: &Charge) -> ProcessOrder {
         let invocation = Invocation {
@@ -307,12 +295,12 @@ impl<'a> AgentProcess<'a> {
 
     async fn run_once(&self, order: ProcessOrder) -> Result<ProcessExit> {
         let order = ProcessOrder {
-            argv: self.isolation.wrap(order.argv, &self.folder)?,
+            argv: self.isolation.wrap(order.argv)?,
             log: self.log_file(),
             ..order
         };
         let stop = self.job.stop;
-        let mut tries_left = AgentIsolation::TRIES;
+        let mut tries_left = self.isolation.start_tries();
         loop {
             if stop.is_cancelled() {
                 return Err(Stopped.into());
@@ -322,8 +310,7 @@ impl<'a> AgentProcess<'a> {
             tries_left -= 1;
             let exit = self.folder.exit();
             match exit.as_ref().map(|exit| &exit.ending) {
-                Some(ProcessEnding::NotConfined(_))
-                    if tries_left > 0 && order.isolation == Isolation::Bubblewrap => {}
+                Some(ProcessEnding::NotConfined(_)) if tries_left > 0 => {}
                 Some(ProcessEnding::NotConfined(why)) => {
                     bail!("can't start the agent in its isolation: {why}")
                 }
@@ -381,7 +368,7 @@ impl<'a> AgentProcess<'a> {
         if self.order.isolation == Isolation::Container {
             return Ok(());
         }
-        let is_hidden = |path: &Path| self.isolation.hides(path, &self.folder);
+        let is_hidden = |path: &Path| self.isolation.hides(path);
         match agent::why_it_cannot_start(
             &self.agent.run,
             &self.folder.workspace(),
@@ -405,15 +392,6 @@ fn variables_for(
     let mut offered = Environment::clone(&sandbox.environment);
     for name in engine_secrets {
         offered.insert(name.clone(), String::new());
-    }
-    for name in &agent.pass_env {
-        if sandbox.spec.kubernetes.secrets.contains_key(name) && !offered.contains_key(name) {
-            bail!(
-                "{name} is not set, and agent `{}` gets it from `secrets` only in a pod, with \
-                 `isolation: container`",
-                agent.name
-            );
-        }
     }
     let mut variables = agent::environment(agent, &offered)?;
     variables.extend(job.plan.variables(spec.subject));

@@ -153,7 +153,10 @@ fn write_review_brief(
         diff: &diff.to_str_lossy(),
     };
     folder.create(&format!("{brief}{directions}"))?;
-    Ok(std::fs::write(folder.paper(ExchangeFile::Diff), diff)?)
+    Ok(std::fs::write(
+        folder.exchange_file(ExchangeFile::Diff),
+        diff,
+    )?)
 }
 
 /// No agent may instruct its own reviewer, so files such as CLAUDE.md are put back as the base has them.

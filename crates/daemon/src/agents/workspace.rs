@@ -46,7 +46,10 @@ pub fn write_brief(
     };
     folder.create(&format!("{brief}{directions}"))?;
     if let Some(diff) = plan.diff(Subject::Node(order.node)) {
-        std::fs::write(folder.paper(ExchangeFile::Diff), objects.read(diff)?)?;
+        std::fs::write(
+            folder.exchange_file(ExchangeFile::Diff),
+            objects.read(diff)?,
+        )?;
     }
     let scope = plan.workspace_scope();
     let trees = WorkspaceTrees {

@@ -10,8 +10,8 @@ use gatework_core::plan::Plan;
 use gatework_core::record::{Author, Call, GoalId, GoalRecord};
 use gatework_core::secrets::{Secrets, new_token};
 use gatework_core::sync::lock;
-use gatework_sandbox::WorkspaceReader;
 use gatework_sandbox::agent::CallFolder;
+use gatework_sandbox::agent::WorkspaceReader;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -48,7 +48,7 @@ pub struct AgentCall {
     /// The agent holds this while it tries its gate.
     pub trial: tokio::sync::Mutex<()>,
     /// This is set for an agent on another machine. Its folder here has only the files it began with.
-    pub remote_workspace: OnceLock<WorkspaceReader>,
+    pub remote_workspace: OnceLock<Box<dyn WorkspaceReader>>,
     next_write: Mutex<Instant>,
     time_used: Mutex<Option<TimeUsed>>,
 }

@@ -25,7 +25,7 @@ use crate::scheduler::SchedulerHandle;
 use crate::store::Nodes;
 use crate::{Project, RequestError};
 use claims::OpenClaims;
-pub use client::{AgentCall, BoardClient, BoardPass, author_of};
+pub use client::{AgentCall, BoardClient, author_of};
 use shared_board::SharedBoard;
 
 pub struct BoardService {

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use gatework_core::environment::locate;
 use gatework_core::pipeline::{Adapter, Image, SandboxSpec};
 use gatework_core::plan::{Plan, Subject};
-use gatework_sandbox::{Backends, SandboxRequest, agent};
+use gatework_sandbox::{SandboxRequest, agent};
 
 use super::GateRunner;
 use crate::scheduler::JobContext;
@@ -21,16 +21,20 @@ impl GateRunner {
             return Ok(());
         };
         let pipeline = self.goal(job.goal).await?.origin.pipeline;
-        let advice = advice_for(&missing, &gate.request, &pipeline);
+        let request = &gate.request;
+        let is_remote = self
+            .project
+            .backends
+            .is_remote(&request.spec, &request.environment);
+        let advice = advice_for(&missing, request, is_remote, &pipeline);
         bail!(
             "a check runs `{missing}`, which its sandbox doesn't have, so no agent was paid; {advice}"
         )
     }
 }
 
-fn advice_for(missing: &str, request: &SandboxRequest, pipeline: &str) -> String {
-    let can_mount = request.spec.image == Image::Host
-        && !Backends::is_kubernetes(&request.spec, &request.environment);
+fn advice_for(missing: &str, request: &SandboxRequest, is_remote: bool, pipeline: &str) -> String {
+    let can_mount = request.spec.image == Image::Host && !is_remote;
     let on_host: Vec<PathBuf> = locate(missing, Path::new("/"), &request.environment);
     if can_mount
         && let Some(bin) = on_host.first().and_then(|file| file.parent())

@@ -80,7 +80,7 @@ impl GoalGuard<'_> {
             environments.set(&self.id, request.environment);
         }
         let project = &self.goals.project;
-        project.backends.doubt_cluster_images();
+        project.backends.expire_image_ids();
         self.update_staleness().await?;
         let goal = self.record().await?;
         let current = project.inputs(&goal, &environments.of(&self.id)).await?;

@@ -22,7 +22,7 @@ impl Goals {
         let _objects = self.use_objects().await;
         let repo = self.project.work_tree(submission.worktree.clone()).await?;
         let origin = submission.origin(&repo)?;
-        self.project.backends.doubt_cluster_images();
+        self.project.backends.expire_image_ids();
         // This is begun first, since git has to look at every file.
         let edits = UncommittedEdits::start_looking(repo.clone());
 

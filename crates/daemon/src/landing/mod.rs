@@ -36,7 +36,7 @@ impl Lander {
     pub async fn land(&self, id: &GoalId, request: LandRequest) -> Result<(), RequestError> {
         let _first_in_queue = self.queue.lock().await;
         let _objects = self.goals.use_objects().await;
-        self.project.backends.doubt_toolchains().await;
+        self.project.backends.expire_toolchains().await;
         let mut attempt = LandingAttempt::new(request.refresh);
         loop {
             self.goals

@@ -180,8 +180,9 @@ impl DaemonInstance {
         self.address.scratch.join("calls")
     }
 
-    /// Copies of one machine image may share the id, and a cluster is shared between machines.
-    pub fn id_in_cluster(&self) -> String {
+    /// Returns a label for sandboxes on other machines. Copies of one machine image may share the
+    /// plain id, and must not remove each other's sandboxes.
+    pub fn id_across_machines(&self) -> String {
         let born = self.lock.metadata().and_then(|lock| lock.created()).ok();
         let host = rustix::system::uname()
             .nodename()

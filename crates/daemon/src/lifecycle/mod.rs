@@ -64,8 +64,11 @@ impl Daemon {
         instance: DaemonInstance,
     ) -> Result<Arc<Self>> {
         let (writer, db) = store::open(&layout.database()).await?;
-        let backends = Backends::new(instance.id.clone(), instance.sandboxes())
-            .known_in_clusters_as(&instance.id_in_cluster());
+        let backends = Backends::new(
+            &instance.id,
+            &instance.id_across_machines(),
+            instance.sandboxes(),
+        );
         let project = Arc::new(Project::open(
             repo,
             layout,
@@ -204,7 +207,7 @@ impl Daemon {
         self.lifetime.chores.close();
         let _ = tokio::time::timeout(CHORES_TIMEOUT, self.lifetime.chores.wait()).await;
         self.scheduler.halt().await;
-        self.project.backends.settle().await;
+        self.project.backends.shut_down().await;
         self.memory.close().await;
         self.instance.tidy();
     }

@@ -17,7 +17,11 @@ pub async fn recover(daemon: &Daemon, environment: Arc<Environment>) -> Result<(
     remove_folder(&daemon.instance.sandboxes())?;
     let follows_crash = daemon.instance.follows_crash;
     if follows_crash {
-        daemon.project.backends.recover(&environment).await;
+        daemon
+            .project
+            .backends
+            .remove_local_leftovers(&environment)
+            .await;
     }
     for goal in &goals {
         daemon.notifier.notify_if_due(goal).await;
@@ -49,12 +53,12 @@ async fn remove_old_sandboxes(
     let Ok(plan) = project.plan_of(&goal).await else {
         return;
     };
-    let mut sandboxes: Vec<_> = plan
+    let sandboxes: Vec<_> = plan
         .subjects()
-        .map(|subject| &plan.contract(subject).sandbox)
+        .map(|subject| &*plan.contract(subject).sandbox)
         .collect();
-    sandboxes.dedup_by(|a, b| a.engine == b.engine && a.kubernetes == b.kubernetes);
-    for sandbox in sandboxes {
-        project.backends.recover_jobs(sandbox, &environment).await;
-    }
+    project
+        .backends
+        .remove_remote_leftovers(&sandboxes, &environment)
+        .await;
 }

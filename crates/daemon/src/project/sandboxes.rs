@@ -10,7 +10,7 @@ use gatework_core::environment::Environment;
 use gatework_core::pipeline::Image;
 use gatework_core::plan::{Plan, Subject};
 use gatework_core::record::{GoalId, Origin, Toolchains};
-use gatework_sandbox::{Backends, SandboxRequest, TaskContext};
+use gatework_sandbox::{SandboxRequest, TaskContext};
 
 impl Project {
     pub(crate) fn sandbox_request(
@@ -69,14 +69,12 @@ impl Project {
         let mut toolchains = Toolchains::new();
         for subject in plan.sandboxes() {
             let request = self.sandbox_request(origin, environment.clone(), plan, subject);
-            let toolchain = if !Backends::is_kubernetes(&request.spec, environment) {
-                self.backends.local_toolchain(&request).await
-            } else if self.has_passed_a_gate(goal).await? {
-                self.backends.cluster_toolchain(&request).await
-            } else {
-                // Asking a cluster starts a pod, and there is no verdict to hold its answer against.
+            let is_remote = self.backends.is_remote(&request.spec, environment);
+            if is_remote && !self.has_passed_a_gate(goal).await? {
+                // Asking a remote engine starts a sandbox, and there is no verdict to compare with.
                 continue;
-            };
+            }
+            let toolchain = self.backends.toolchain(&request).await;
             toolchains.insert(plan.spec_hashes(subject).sandbox, toolchain);
         }
         Ok(toolchains)

@@ -7,7 +7,6 @@ use gatework_core::engine::{Effect, Event};
 use gatework_core::pipeline::SandboxSpec;
 use gatework_core::plan::Plan;
 use gatework_core::record::{GoalId, History};
-use gatework_sandbox::Backends;
 
 use super::handle::{Message, ReplySender, respond};
 use super::{BoardWrite, EventLoop};
@@ -125,10 +124,11 @@ impl EventLoop {
 
     async fn step(&mut self, goal: &GoalId, event: Event) -> Result<Vec<Effect>, RequestError> {
         let environment = self.environments.of(goal);
-        self.engine.place(
-            goal,
-            Backends::is_kubernetes(&SandboxSpec::default(), &environment),
-        );
+        let is_remote = self
+            .project
+            .backends
+            .is_remote(&SandboxSpec::default(), &environment);
+        self.engine.set_auto_engine_remote(goal, is_remote);
         // The sender of such an event has just read these records, so they are in the cache.
         if !self.engine.has(goal)
             && event.needs_no_history()

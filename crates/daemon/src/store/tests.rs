@@ -17,7 +17,7 @@ async fn database_with_events(file: &Path, count: usize) {
         .await
         .unwrap();
     assert_eq!(
-        db.news(Some("g"), count as i64 - 1).await.unwrap()[0]
+        db.events_after(Some("g"), count as i64 - 1).await.unwrap()[0]
             .reason
             .as_deref(),
         Some("'; DROP TABLE events; --")
@@ -41,7 +41,7 @@ async fn a_newer_format_is_refused_and_left_alone() {
     let mut connection = SqliteConnection::connect_with(&options(&file))
         .await
         .unwrap();
-    assert_eq!(stored_version(&mut connection).await.unwrap(), 1);
+    assert_eq!(inspect::stored_format(&mut connection).await.unwrap(), 2);
     sqlx::query("PRAGMA user_version = 99")
         .execute(&mut connection)
         .await
@@ -50,7 +50,7 @@ async fn a_newer_format_is_refused_and_left_alone() {
     assert!(
         refusal(&file)
             .await
-            .contains("format version 99, from a newer gatework; this one reads up to 1")
+            .contains("format version 99, from a newer gatework; this one reads up to 2")
     );
 }
 
@@ -99,7 +99,7 @@ async fn rows_that_share_a_statement_keep_their_order_and_the_last_of_a_node_win
             .await
             .unwrap();
         let notes = db
-            .news(None, 0)
+            .events_after(None, 0)
             .await
             .unwrap()
             .into_iter()
@@ -109,6 +109,6 @@ async fn rows_that_share_a_statement_keep_their_order_and_the_last_of_a_node_win
             Vec::from_iter((0..count).map(|at| at.to_string()))
         );
         let stored = sqlx::query_scalar::<_, u32>("SELECT record ->> 'attempts' FROM nodes");
-        assert_eq!(stored.fetch_all(&db.0).await.unwrap(), [count - 1]);
+        assert_eq!(stored.fetch_all(&db.pool).await.unwrap(), [count - 1]);
     }
 }

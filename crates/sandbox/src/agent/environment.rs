@@ -42,7 +42,7 @@ pub fn environment(agent: &Agent, submitter: &Environment) -> Result<Environment
             );
         }
     }
-    let mut variables = agent.adapter.variables();
+    let mut variables = super::adapter::default_variables(agent.adapter);
     for (name, value) in submitter {
         if is_passed(agent, name) {
             variables.insert(name.clone(), value.clone());

@@ -53,8 +53,8 @@ impl ExchangeFile {
 }
 
 impl CallFolder {
-    pub fn paper(&self, file: ExchangeFile) -> PathBuf {
-        self.papers().join(file.file_name())
+    pub fn exchange_file(&self, file: ExchangeFile) -> PathBuf {
+        self.exchange_folder().join(file.file_name())
     }
 
     /// The variables that name these files and the two that every agent has, and the variable that
@@ -65,7 +65,7 @@ impl CallFolder {
             .iter()
             .chain(files)
         {
-            let path = self.paper(file).display().to_string();
+            let path = self.exchange_file(file).display().to_string();
             variables.insert(file.variable().into(), path);
         }
         variables
@@ -83,7 +83,7 @@ impl CallFolder {
             text += &format!(
                 "- `${}` is {}\n",
                 file.variable(),
-                self.paper(file).display()
+                self.exchange_file(file).display()
             );
         }
         // A login shell may reset the PATH.
@@ -114,7 +114,7 @@ impl CallFolder {
         file: ExchangeFile,
         limit: usize,
     ) -> Option<Result<Vec<u8>, String>> {
-        let path = self.paper(file);
+        let path = self.exchange_file(file);
         path.symlink_metadata().ok()?;
         Some(match read_file(&path, limit + 1) {
             Ok(bytes) if bytes.len() <= limit => Ok(bytes),
@@ -128,7 +128,7 @@ impl CallFolder {
 
     /// Whether the agent called [`note_lost_daemon`].
     pub fn has_lost_daemon(&self) -> bool {
-        self.papers().join(LOST_DAEMON_FILE).exists()
+        self.exchange_folder().join(LOST_DAEMON_FILE).exists()
     }
 }
 

@@ -56,7 +56,7 @@ impl CallFolder {
         fs::create_dir_all(self.program_links())?;
         std::os::unix::fs::symlink(executable::installed_path()?, self.gatework())?;
         fs::write(self.git_barrier(), "not a repository\n")?;
-        fs::write(self.paper(ExchangeFile::Brief), brief)?;
+        fs::write(self.exchange_file(ExchangeFile::Brief), brief)?;
         Ok(())
     }
 
@@ -72,13 +72,13 @@ impl CallFolder {
 
     /// The folder of the exchange files. An isolated agent sees this and its workspace, and nothing
     /// else of the call's folder.
-    pub fn papers(&self) -> PathBuf {
+    pub fn exchange_folder(&self) -> PathBuf {
         self.0.join("papers")
     }
 
     /// The folder of links to the programs that gatework provides.
     pub(crate) fn program_links(&self) -> PathBuf {
-        self.papers().join("bin")
+        self.exchange_folder().join("bin")
     }
 
     /// The agent's link to this program.

@@ -38,7 +38,8 @@ pub fn unfenced(text: &str) -> &str {
 /// is parsed and written again before it is masked.
 pub fn masked_json(bytes: &[u8], secrets: &Secrets) -> Result<Value, String> {
     let parse = |text: &str| {
-        serde_json::from_str::<Value>(text).map_err(|error| format!("it is not valid JSON: {error}"))
+        serde_json::from_str::<Value>(text)
+            .map_err(|error| format!("it is not valid JSON: {error}"))
     };
     let unmasked = parse(unfenced(&decode(bytes).text))?;
     parse(&secrets.mask(&unmasked.to_string()))

@@ -9,7 +9,7 @@ use gatework_core::environment::{Environment, locate};
 use gatework_core::pipeline::{Agent, Isolation};
 use serde::Serialize;
 
-use super::{CallFolder, SOCKET_VARIABLE, bare_program, executable};
+use super::{CallFolder, SOCKET_VARIABLE, bare_program, executable, own_files};
 use crate::SandboxRequest;
 
 /// This starts the one line in which a proxy says why its container didn't run.
@@ -111,7 +111,7 @@ impl ContainerRequest<'_> {
 
     /// Where the agent's program keeps its login and conversations. The folder comes first.
     pub(crate) fn login_files(&self) -> Vec<PathBuf> {
-        self.agent.adapter.own_files(self.variables)
+        own_files(self.agent.adapter, self.variables)
     }
 }
 

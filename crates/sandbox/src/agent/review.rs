@@ -91,7 +91,10 @@ impl ReviewBrief<'_> {
         } else {
             "It is also"
         };
-        writeln!(f, "{whole_diff_is} in the file that `$GATEWORK_DIFF` names.\n")
+        writeln!(
+            f,
+            "{whole_diff_is} in the file that `$GATEWORK_DIFF` names.\n"
+        )
     }
 }
 
@@ -99,7 +102,9 @@ impl ReviewBrief<'_> {
 pub fn instructs_agents(path: &[u8]) -> bool {
     let path = String::from_utf8_lossy(path).to_lowercase();
     path.starts_with(".github/instructions/")
-        || path.split('/').any(|name| INSTRUCTION_NAMES.contains(&name))
+        || path
+            .split('/')
+            .any(|name| INSTRUCTION_NAMES.contains(&name))
 }
 
 /// Reads the verdict that a reviewer wrote. The error completes "it gave no verdict: …".
@@ -112,7 +117,9 @@ pub(super) fn verdict(folder: &CallFolder, secrets: &Secrets) -> Result<Reviewer
 
 fn parse_verdict(bytes: &[u8], secrets: &Secrets) -> Result<ReviewerVerdict, String> {
     let json = masked_json(bytes, secrets)?;
-    let pass = json["pass"].as_bool().ok_or("its `pass` is neither true nor false")?;
+    let pass = json["pass"]
+        .as_bool()
+        .ok_or("its `pass` is neither true nor false")?;
     let mut findings = text_list(&json["findings"]);
     findings.truncate(MAX_FINDINGS);
     Ok(ReviewerVerdict { pass, findings })
@@ -141,7 +148,14 @@ mod tests {
 
     #[test]
     fn a_verdict_without_a_boolean_pass_is_refused() {
-        for text in ["", "LGTM", "true", "{}", r#"{"pass": "false"}"#, r#"{"pass": 1}"#] {
+        for text in [
+            "",
+            "LGTM",
+            "true",
+            "{}",
+            r#"{"pass": "false"}"#,
+            r#"{"pass": 1}"#,
+        ] {
             assert!(read(text).is_err(), "{text}");
         }
     }

@@ -176,7 +176,7 @@ impl MountRules {
             }
         }
         mounts.push(AgentMount::bind("--bind", &folder.workspace()));
-        mounts.push(AgentMount::bind("--bind", &folder.papers()));
+        mounts.push(AgentMount::bind("--bind", &folder.exchange_folder()));
         // An inner mount goes after the one that holds it.
         mounts.sort_by(|a, b| a.target.cmp(&b.target));
 

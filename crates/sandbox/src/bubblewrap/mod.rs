@@ -71,6 +71,10 @@ struct BubblewrapBackend {
 
 #[async_trait]
 impl Backend for BubblewrapBackend {
+    fn name(&self) -> &'static str {
+        "bubblewrap"
+    }
+
     async fn prepare(
         &self,
         request: &SandboxRequest,
@@ -85,7 +89,7 @@ impl Backend for BubblewrapBackend {
         }
         Ok(SandboxFacts {
             unenforced,
-            ..request.basic_facts("bubblewrap")
+            ..request.basic_facts(self.name())
         })
     }
 

@@ -49,7 +49,7 @@ impl AgentContainer {
             container.add_mount(mount);
         }
         container.mount_writable(&request.folder.workspace());
-        container.mount_writable(&request.folder.papers());
+        container.mount_writable(&request.folder.exchange_folder());
         container.mount_certificates(request.variables);
         container.mount_login_files(request);
         if let Some(program) = request.program_to_lend() {

@@ -126,6 +126,10 @@ impl DockerBackend {
 
 #[async_trait]
 impl Backend for DockerBackend {
+    fn name(&self) -> &'static str {
+        "docker"
+    }
+
     async fn prepare(
         &self,
         request: &SandboxRequest,
@@ -149,7 +153,7 @@ impl Backend for DockerBackend {
             image_id: Some(image_id),
             services,
             unenforced: self.unenforced_limits(spec),
-            ..request.basic_facts("docker")
+            ..request.basic_facts(self.name())
         })
     }
 

@@ -11,7 +11,11 @@ use super::{Gate, KEPT_OUTPUT_BYTES};
 use crate::{End, Sandbox};
 
 impl Gate {
-    pub(super) async fn run_check(&self, sandbox: &mut dyn Sandbox, check: &Check) -> Result<CheckResult> {
+    pub(super) async fn run_check(
+        &self,
+        sandbox: &mut dyn Sandbox,
+        check: &Check,
+    ) -> Result<CheckResult> {
         self.log.title(&format!("check `{}`", check.name));
         let started = Instant::now();
         let mut output = self.log.output(KEPT_OUTPUT_BYTES, KEPT_OUTPUT_BYTES);
@@ -19,7 +23,9 @@ impl Gate {
             Some(junit) => reports::remove(sandbox, junit, &mut output).await?,
             None => true,
         };
-        let end = sandbox.run(&check.run.argv(), check.timeout, &mut output).await?;
+        let end = sandbox
+            .run(&check.run.argv(), check.timeout, &mut output)
+            .await?;
         let mut result = CheckResult {
             name: check.name.clone(),
             command: check.run.to_string(),
@@ -149,7 +155,9 @@ fn problem_if_must_fail(report: &JunitReport, min_tests: usize) -> Option<String
     } else if tests.failed == 0 {
         Some("no test failed, but one must until the work that it tests is done".into())
     } else if ran < min_tests {
-        Some(format!("only {ran} of the {min_tests} tests in `min_tests` ran"))
+        Some(format!(
+            "only {ran} of the {min_tests} tests in `min_tests` ran"
+        ))
     } else {
         None
     }
@@ -160,13 +168,17 @@ fn problem_if_tests_are_lost(earlier: &Tests, now: &Tests) -> Option<String> {
     for test in &earlier.failures {
         if !now.passes.contains(&test.full_name()) {
             let name = &test.name;
-            return Some(format!("{name}, which failed when it was written, is skipped or gone"));
+            return Some(format!(
+                "{name}, which failed when it was written, is skipped or gone"
+            ));
         }
     }
     let written = earlier.passed + earlier.failed;
     let passed = now.passed;
     if passed < written {
-        return Some(format!("only {passed} of the {written} tests that were written passed"));
+        return Some(format!(
+            "only {passed} of the {written} tests that were written passed"
+        ));
     }
     None
 }

@@ -20,12 +20,18 @@ pub fn add_report(tests: &mut Tests, report: &[u8]) -> Result<(), String> {
     reader.config_mut().expand_empty_elements = true;
     let mut counter = TestCounter::new(tests);
     loop {
-        let event = reader.read_event().map_err(|error| format!("is not valid XML: {error}"))?;
+        let event = reader
+            .read_event()
+            .map_err(|error| format!("is not valid XML: {error}"))?;
         match event {
             Event::Start(tag) => counter.start_element(&tag),
             Event::End(_) => counter.end_element(),
-            Event::Text(text) if counter.is_in_message => counter.add_to_message(&text.xml10_content()),
-            Event::CData(text) if counter.is_in_message => counter.add_to_message(&text.xml10_content()),
+            Event::Text(text) if counter.is_in_message => {
+                counter.add_to_message(&text.xml10_content())
+            }
+            Event::CData(text) if counter.is_in_message => {
+                counter.add_to_message(&text.xml10_content())
+            }
             Event::GeneralRef(name) if counter.is_in_message => {
                 let entity = format!("&{};", name.xml10_content());
                 counter.add_to_message(&quick_xml::escape::unescape(&entity).unwrap_or_default());
@@ -113,7 +119,11 @@ impl<'a> TestCounter<'a> {
             message: String::new(),
         };
         let depth = self.depth;
-        self.open_case = Some(OpenCase { test, outcome, depth });
+        self.open_case = Some(OpenCase {
+            test,
+            outcome,
+            depth,
+        });
     }
 
     /// Only a direct child of a test case gives its outcome, and the worst one wins.
@@ -230,7 +240,7 @@ mod tests {
         ] {
             let tests = read(report).unwrap();
             assert_eq!(tests.passed, 2, "{name}");
-assert_eq!(tests.failed, 1, "{name}");
+            assert_eq!(tests.failed, 1, "{name}");
             assert_eq!(tests.failures[0].full_name(), name);
             assert!(
                 tests.failures[0].message.contains(message),
@@ -257,7 +267,10 @@ assert_eq!(tests.failed, 1, "{name}");
     #[test]
     fn only_a_direct_child_of_a_case_gives_its_outcome() {
         let case = "<testcase><flakyFailure/><system-out><error/></system-out></testcase>";
-        assert_eq!(counts(format!("<testsuite>{case}</testsuite>")), [1, 0, 0, 0]);
+        assert_eq!(
+            counts(format!("<testsuite>{case}</testsuite>")),
+            [1, 0, 0, 0]
+        );
     }
 
     #[test]

@@ -98,8 +98,11 @@ impl Listing {
         base: Oid,
         guarded: &[PathSet],
     ) -> Result<Overlay> {
-        let layer: BTreeMap<_, _> =
-            self.files.iter().map(|(key, version)| (path_of_key(key), *version)).collect();
+        let layer: BTreeMap<_, _> = self
+            .files
+            .iter()
+            .map(|(key, version)| (path_of_key(key), *version))
+            .collect();
         let view = files_of(objects, view)?;
         let base = files_of(objects, base)?;
 
@@ -116,7 +119,10 @@ impl Listing {
                 && (base.contains_key(path) || guarded.iter().any(|set| set.matches(path)))
         };
         let (going, staying): (Vec<_>, Vec<_>) = layer.keys().partition(|path| must_go(path));
-        let kept_folders: BTreeSet<_> = staying.into_iter().flat_map(|path| folders_of(path)).collect();
+        let kept_folders: BTreeSet<_> = staying
+            .into_iter()
+            .flat_map(|path| folders_of(path))
+            .collect();
         let mut removals = BTreeSet::new();
         for path in going {
             // A folder that would be left empty goes too.

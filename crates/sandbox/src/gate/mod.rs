@@ -49,7 +49,11 @@ pub struct Gate {
 
 impl Gate {
     /// Makes a gate with an empty base, which logs nothing and reports no progress.
-    pub fn new(engine: Arc<dyn Backend>, mut request: SandboxRequest, stop: CancellationToken) -> Self {
+    pub fn new(
+        engine: Arc<dyn Backend>,
+        mut request: SandboxRequest,
+        stop: CancellationToken,
+    ) -> Self {
         request.task_context.stop = stop.clone();
         let base = request.store.objects().empty_tree();
         Self {
@@ -80,7 +84,8 @@ impl Gate {
             Ok(layer) => layer,
             Err(failed) => bail!("`prepare` {}", failed.problem.unwrap_or_default()),
         };
-        self.start_sandbox(&self.request, &facts, layer.as_ref(), view.widest()).await
+        self.start_sandbox(&self.request, &facts, layer.as_ref(), view.widest())
+            .await
     }
 
     async fn run_once(&self, contract: &Contract, view: View, extent: Extent) -> Result<Checked> {
@@ -89,7 +94,10 @@ impl Gate {
         if checks.is_empty() {
             return Ok(result);
         }
-        let layer = match self.top_layer(view.open, view.removed, &mut result.facts).await? {
+        let layer = match self
+            .top_layer(view.open, view.removed, &mut result.facts)
+            .await?
+        {
             Ok(layer) => layer,
             Err(failed) => {
                 result.results.push(failed);
@@ -101,7 +109,8 @@ impl Gate {
         let (visible, hidden) = checks.split_at(checks.partition_point(|check| !check.hidden));
         for (checks, tree) in [(visible, view.open), (hidden, view.widest())] {
             if !checks.is_empty() && !result.is_decided(extent) {
-                self.run_in_new_sandbox(checks, layer.as_ref(), tree, extent, &mut result).await?;
+                self.run_in_new_sandbox(checks, layer.as_ref(), tree, extent, &mut result)
+                    .await?;
             }
         }
         Ok(result)
@@ -116,11 +125,15 @@ impl Gate {
         result: &mut Checked,
     ) -> Result<()> {
         // Starting is never cancelled, since then nobody would know what to remove.
-        let mut sandbox = self.start_sandbox(&self.request, &result.facts, layer, tree).await?;
+        let mut sandbox = self
+            .start_sandbox(&self.request, &result.facts, layer, tree)
+            .await?;
         sandbox.observe(&mut result.facts);
         let run_checks = async {
             for check in checks {
-                result.results.push(self.run_check(&mut *sandbox, check).await?);
+                result
+                    .results
+                    .push(self.run_check(&mut *sandbox, check).await?);
                 if result.is_decided(extent) {
                     break;
                 }
@@ -134,7 +147,11 @@ impl Gate {
 
     async fn prepare_image(&self) -> Result<SandboxFacts> {
         let prepare = self.engine.prepare(&self.request, &self.progress);
-        let mut facts = self.stop.run_until_cancelled(prepare).await.ok_or(Stopped)??;
+        let mut facts = self
+            .stop
+            .run_until_cancelled(prepare)
+            .await
+            .ok_or(Stopped)??;
         facts.fingerprints = self.fingerprints.clone();
         Ok(facts)
     }

@@ -32,7 +32,10 @@ impl Gate {
         let overlay = self.compute_overlay(layer, view).await?;
         self.log_guarded_removals(&overlay);
         let empty = request.store.objects().empty_tree();
-        let mut sandbox = self.engine.start(request, facts, Some(&layer.id), empty).await?;
+        let mut sandbox = self
+            .engine
+            .start(request, facts, Some(&layer.id), empty)
+            .await?;
         if let Err(error) = apply(&mut *sandbox, &overlay).await {
             sandbox.remove().await;
             return Err(error);
@@ -50,7 +53,8 @@ impl Gate {
     }
 
     fn log_guarded_removals(&self, overlay: &Overlay) {
-        let covers = |set: &PathSet, path: &[u8]| set.matches(path) || set.reach(path) == Reach::All;
+        let covers =
+            |set: &PathSet, path: &[u8]| set.matches(path) || set.reach(path) == Reach::All;
         let paths: Vec<_> = overlay
             .removals
             .iter()
@@ -60,7 +64,9 @@ impl Gate {
             .collect();
         if !paths.is_empty() {
             let paths = paths.join(", ");
-            self.log.title(&format!("taken out of the layer, as protected or hidden: {paths}"));
+            self.log.title(&format!(
+                "taken out of the layer, as protected or hidden: {paths}"
+            ));
         }
     }
 }
@@ -80,7 +86,10 @@ async fn apply(sandbox: &mut dyn Sandbox, overlay: &Overlay) -> Result<()> {
         let mut output = no_log.output(500, 0);
         if sandbox.run(&argv, REMOVE_TIMEOUT, &mut output).await? != End::Exit(0) {
             let printed = output.finish();
-            bail!("can't remove what the layer left in the view's place: {}", printed.trim());
+            bail!(
+                "can't remove what the layer left in the view's place: {}",
+                printed.trim()
+            );
         }
     }
     sandbox.put(overlay.files).await

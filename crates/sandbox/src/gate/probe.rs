@@ -17,8 +17,8 @@ impl Gate {
     /// Shows that a sandbox starts and can run a command, and makes the base's layers. Returns the
     /// first of the programs that the sandbox doesn't have.
     pub async fn probe(&self, programs: &[String]) -> Result<Option<String>> {
-        RetryBudget::default()
-            .outlast(&self.request, || self.probe_once(programs))
+        RetryBudget::new(&self.request)
+            .retry(|| self.probe_once(programs))
             .await
     }
 
@@ -29,7 +29,10 @@ impl Gate {
             let _layer = self.top_layer(self.base, None, &mut facts).await?;
         }
         let empty = self.request.store.objects().empty_tree();
-        let mut sandbox = self.engine.start(&self.request, &facts, None, empty).await?;
+        let mut sandbox = self
+            .engine
+            .start(&self.request, &facts, None, empty)
+            .await?;
         let argv = argv(&["/bin/sh", "-c", FIND_MISSING, "sh"], programs);
         let no_log = Log::default();
         let mut output = no_log.output(1024, 0);

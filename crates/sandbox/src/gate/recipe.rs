@@ -33,9 +33,13 @@ impl Gate {
         (self.progress)(format!("{}: {summary}", spec.kind.name()));
         let request = self.recipe_request(spec.recipe)?;
         let started = Instant::now();
-        let mut sandbox = self.start_sandbox(&request, facts, spec.below, spec.files).await?;
+        let mut sandbox = self
+            .start_sandbox(&request, facts, spec.below, spec.files)
+            .await?;
         let make = async {
-            let result = self.run_recipe(&mut *sandbox, &request, spec, started).await?;
+            let result = self
+                .run_recipe(&mut *sandbox, &request, spec, started)
+                .await?;
             if let Some(problem) = &result.problem {
                 if spec.kind == LayerKind::Prepare {
                     return Ok(Err(result));
@@ -43,7 +47,8 @@ impl Gate {
                 (self.progress)(format!("warm {problem}; gates start from what it left"));
             }
             let succeeded = result.end == CheckEnd::Passed;
-            let mut listing = Listing::of(&mut *sandbox, &request.store, spec.files, succeeded).await?;
+            let mut listing =
+                Listing::of(&mut *sandbox, &request.store, spec.files, succeeded).await?;
             if facts.engine == EngineChoice::Docker.name() {
                 listing.docker = Endpoint::find(&request.environment).ok();
             }
@@ -68,10 +73,13 @@ impl Gate {
         // The output is logged only afterwards, once the recipe's own secrets are masked in it.
         let masking = Log::default().masking(secrets_of(request));
         let mut output = masking.output(KEPT_OUTPUT_BYTES, KEPT_OUTPUT_BYTES);
-        let end = sandbox.run(&recipe.run.argv(), recipe.timeout, &mut output).await?;
+        let end = sandbox
+            .run(&recipe.run.argv(), recipe.timeout, &mut output)
+            .await?;
         let output = output.finish();
         let problem = self.end_problem(end, recipe.timeout);
-        self.log.title(&format!("the output of {}", spec.kind.name()));
+        self.log
+            .title(&format!("the output of {}", spec.kind.name()));
         self.log.copy(&output);
         self.log.title(problem.as_deref().unwrap_or("done"));
         Ok(CheckResult {
@@ -110,9 +118,9 @@ impl Gate {
             variables.insert(name.to_string(), value.clone());
         }
         for name in &recipe.pass_env {
-            let value = submitter
-                .get(name)
-                .with_context(|| format!("{name} is not set, and the sandbox has it in `pass_env`"))?;
+            let value = submitter.get(name).with_context(|| {
+                format!("{name} is not set, and the sandbox has it in `pass_env`")
+            })?;
             variables.insert(name.clone(), value.clone());
         }
         let mut request = self.request.clone();
@@ -125,7 +133,7 @@ impl Gate {
     }
 
     fn can_mount(&self, path: &Path) -> bool {
-        self.engine.is_local() && path.is_absolute() && path.exists()
+        self.engine.can_mount_host_folders() && path.is_absolute() && path.exists()
     }
 }
 
@@ -139,8 +147,14 @@ fn summarize(command: &Command) -> String {
 
 /// A proxy's address may hold a password. A certificate's path and a list of hosts don't.
 fn secrets_of(request: &SandboxRequest) -> Secrets {
-    let is_public = |name: &str| CERTIFICATES.contains(&name) || name.eq_ignore_ascii_case("no_proxy");
-    Secrets::new(request.variables.iter().filter(|(name, _)| !is_public(name)))
+    let is_public =
+        |name: &str| CERTIFICATES.contains(&name) || name.eq_ignore_ascii_case("no_proxy");
+    Secrets::new(
+        request
+            .variables
+            .iter()
+            .filter(|(name, _)| !is_public(name)),
+    )
 }
 
 /// Time stamps travel in whole seconds, and a changed file must be newer than all in the layer.

@@ -22,7 +22,11 @@ const PATHS_PER_REMOVAL: usize = 100;
 pub type JunitReport = Result<Tests, String>;
 
 /// Removes whatever could be mistaken for this run's report. Returns false if something stays.
-pub async fn remove(sandbox: &mut dyn Sandbox, junit: &PathSet, output: &mut Output<'_>) -> Result<bool> {
+pub async fn remove(
+    sandbox: &mut dyn Sandbox,
+    junit: &PathSet,
+    output: &mut Output<'_>,
+) -> Result<bool> {
     let old = fetch(sandbox, junit, 0).await?;
     if old.is_empty() {
         return Ok(true);

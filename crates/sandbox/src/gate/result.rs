@@ -61,7 +61,9 @@ impl Checked {
     }
 
     fn first_failure(&self) -> Option<usize> {
-        self.results.iter().position(|result| result.end != CheckEnd::Passed)
+        self.results
+            .iter()
+            .position(|result| result.end != CheckEnd::Passed)
     }
 
     /// A `fails_before` check that passes without the change shows nothing about the change.

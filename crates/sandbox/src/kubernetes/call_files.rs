@@ -106,7 +106,7 @@ fn write_call_files(
 
     let workspace = folder.workspace();
     archive.append_dir_all(workspace.strip_prefix("/")?, &workspace)?;
-    for entry in fs::read_dir(folder.papers())?.flatten() {
+    for entry in fs::read_dir(folder.exchange_folder())?.flatten() {
         let file = entry.path();
         if file.is_file() {
             archive.append_path_with_name(&file, file.strip_prefix("/")?)?;
@@ -150,7 +150,7 @@ async fn download_once(pod: &Pod, folder: &CallFolder) -> Result<()> {
     let workspace = folder.workspace();
     tokio::try_join!(
         download_workspace(pod, &workspace, incoming.clone()),
-        download_exchange_files(pod, folder.papers()),
+        download_exchange_files(pod, folder.exchange_folder()),
     )?;
     rustix::fs::renameat_with(CWD, &incoming, CWD, &workspace, RenameFlags::EXCHANGE)?;
     remove_folder(&incoming)?;

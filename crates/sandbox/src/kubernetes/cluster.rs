@@ -190,6 +190,10 @@ impl Cluster {
 
 #[async_trait]
 impl Backend for Cluster {
+    fn name(&self) -> &'static str {
+        "kubernetes"
+    }
+
     async fn prepare(
         &self,
         request: &SandboxRequest,
@@ -200,7 +204,7 @@ impl Backend for Cluster {
             image_id: Some(self.probe(request).await?.image_id),
             // Only a kubelet's own settings can limit a pod's processes.
             unenforced: vec!["pids".into()],
-            ..request.basic_facts("kubernetes")
+            ..request.basic_facts(self.name())
         })
     }
 

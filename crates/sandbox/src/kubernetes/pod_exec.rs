@@ -179,7 +179,10 @@ impl PodExec {
         let script = format!(r#"PATH=$PATH:{BIN}; trap : INT TERM; (exec "$@"); {clean_up}"#);
         let folder = self.call_folder();
         let workspace = folder.workspace().display().to_string();
-        let brief = folder.paper(ExchangeFile::Brief).display().to_string();
+        let brief = folder
+            .exchange_file(ExchangeFile::Brief)
+            .display()
+            .to_string();
         let mut line = ShellLine {
             folder: &workspace,
             variables: &self.command_variables(),

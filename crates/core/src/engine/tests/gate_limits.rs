@@ -61,7 +61,7 @@ fn four_gates_may_run_in_a_cluster_however_low_the_concurrency_is() {
 #[test]
 fn engine_auto_counts_as_a_cluster_for_a_goal_that_is_placed_on_one() {
     let mut story = Story::accepted(FIVE_NODES);
-    story.engine.place(&story.goal, true);
+    story.engine.set_auto_engine_remote(&story.goal, true);
     start_all_gates(&mut story);
     assert_eq!(story.effects().len(), 5);
 }

@@ -340,7 +340,11 @@ mod tests {
     #[test]
     fn two_stars_match_any_number_of_folders() {
         assert_matches(&["**/*.py"], &["a.py", "a/b/c.py"], &["a.pyc", "a.py/b"]);
-        assert_matches(&["**/conftest.py"], &["conftest.py", "a/conftest.py"], &["aconftest.py"]);
+        assert_matches(
+            &["**/conftest.py"],
+            &["conftest.py", "a/conftest.py"],
+            &["aconftest.py"],
+        );
         assert_matches(&["a/**/b"], &["a/b", "a/x/y/b", "a/b/c"], &["a/xb"]);
     }
 
@@ -357,7 +361,11 @@ mod tests {
 
     #[test]
     fn a_class_or_a_question_mark_matches_one_character() {
-        assert_matches(&["?.[a-c]", "[!a]x"], &["é.b", "bx"], &["ab.b", "a.d", "ax"]);
+        assert_matches(
+            &["?.[a-c]", "[!a]x"],
+            &["é.b", "bx"],
+            &["ab.b", "a.d", "ax"],
+        );
     }
 
     #[test]

@@ -12,7 +12,9 @@ const MAX_ALTERNATIVES: usize = 1024;
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self, String> {
         if text.len() > MAX_PATTERN_BYTES {
-            return Err(format!("a pattern may have {MAX_PATTERN_BYTES} bytes at most"));
+            return Err(format!(
+                "a pattern may have {MAX_PATTERN_BYTES} bytes at most"
+            ));
         }
         let excluded = text.strip_prefix('!');
         let globs = expand_braces(excluded.unwrap_or(text))?
@@ -52,7 +54,9 @@ fn expand_braces(text: &str) -> Result<Vec<String>, String> {
             expanded.push(text);
         }
         if expanded.len() + pending.len() > MAX_ALTERNATIVES {
-            return Err(format!("its braces make more than {MAX_ALTERNATIVES} patterns"));
+            return Err(format!(
+                "its braces make more than {MAX_ALTERNATIVES} patterns"
+            ));
         }
     }
     Ok(expanded)
@@ -235,7 +239,10 @@ mod tests {
 
     #[test]
     fn three_spellings_of_a_folder_are_one_pattern() {
-        assert_eq!(PathSet::of(&["src", "src/", "./src/**"]).patterns(), ["src"]);
+        assert_eq!(
+            PathSet::of(&["src", "src/", "./src/**"]).patterns(),
+            ["src"]
+        );
     }
 
     #[test]

@@ -63,7 +63,10 @@ impl Reader<'_> {
                 &entry.key
             };
             if !allowed.contains(&key) {
-                let known = allowed.iter().copied().filter(|key| *key != EXTENSION_PREFIX);
+                let known = allowed
+                    .iter()
+                    .copied()
+                    .filter(|key| *key != EXTENSION_PREFIX);
                 self.report_unknown(entry.span, "key", &entry.key, known);
             }
         }

@@ -111,6 +111,9 @@ fn strip_item(inside: &str) -> Option<&str> {
 
 /// If the text after a `${{` starts with the prefix, a name and `}}`, returns the name and the rest.
 fn strip_param<'a>(inside: &'a str, prefix: &str) -> Option<(&'a str, &'a str)> {
-    let (name, rest) = inside.trim_start().strip_prefix(prefix)?.split_once(CLOSE)?;
+    let (name, rest) = inside
+        .trim_start()
+        .strip_prefix(prefix)?
+        .split_once(CLOSE)?;
     Some((name.trim(), rest))
 }

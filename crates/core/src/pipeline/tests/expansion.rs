@@ -57,7 +57,7 @@ fn a_need_counts_for_each_node_that_it_stands_for() {
 #[test]
 fn a_default_counts_for_each_node() {
     let task = kibibytes(1024);
-let nodes = plain_nodes(1000);
+    let nodes = plain_nodes(1000);
     let text = format!(
         "defaults:\n  agent: claude\n  task: {task}\n  owns: a\n  contract: {{checks: ok}}\nnodes:\n{nodes}"
     );
@@ -89,7 +89,7 @@ fn a_contract_file_counts_for_each_node_or_item() {
             DEFAULTS.replace("{checks: ok}", "c.yaml")
         );
         let checkout = Checkout::new(text).with_file("c.yaml", &contract);
-assert_eq!(refused_at(checkout.pipeline()), "c.yaml:1");
+        assert_eq!(refused_at(checkout.pipeline()), "c.yaml:1");
     }
 }
 
@@ -102,8 +102,11 @@ fn the_aliases_of_all_contract_files_count_together() {
     );
     let text =
         format!("{DEFAULTS}nodes:\n  n: {{for_each: [a, b, c], contract: '${{{{ item }}}}'}}");
-    let checkout = Checkout::new(text).with_file("a", &contract).with_file("b", &contract).with_file("c", &contract);
-assert_eq!(refused_at(checkout.pipeline()), "p.yaml:3");
+    let checkout = Checkout::new(text)
+        .with_file("a", &contract)
+        .with_file("b", &contract)
+        .with_file("c", &contract);
+    assert_eq!(refused_at(checkout.pipeline()), "p.yaml:3");
 }
 
 #[test]
@@ -119,7 +122,7 @@ fn an_item_counts_each_time_that_it_is_filled_in() {
 #[test]
 fn a_param_counts_each_time_that_it_is_filled_in() {
     let param = kibibytes(100);
-let task = "${{params.p}}".repeat(200);
+    let task = "${{params.p}}".repeat(200);
     let each = items(20);
     let text = format!(
         "{DEFAULTS}params: {{p: {param}}}\nnodes:\n  n:\n    for_each: {each}\n    task: {task}\n"
@@ -138,7 +141,7 @@ fn a_pattern_counts_with_its_braces_written_out() {
 #[test]
 fn an_error_that_every_item_repeats_is_listed_beside_the_limit() {
     let each = items(5000);
-let agent = kibibytes(1024);
+    let agent = kibibytes(1024);
     let text = format!("{DEFAULTS}nodes:\n  n: {{for_each: {each}, agent: {agent}}}\n");
     let diagnostics = read(&text).unwrap_err();
     assert_eq!(diagnostics.total, 2);
@@ -161,7 +164,7 @@ fn plain_nodes_after_a_for_each_count_towards_the_limit_on_nodes() {
 #[test]
 fn one_node_may_need_ten_thousand_ordinary_ones() {
     let each = items(10_000);
-let task = kibibytes(4);
+    let task = kibibytes(4);
     let text = format!(
         "{DEFAULTS}objective: {task}\nnodes:\n  a: {{for_each: {each}, task: {task}, owns: 'src/${{{{ item }}}}/**/*.rs'}}\n  b: {{needs: a}}\n"
     );

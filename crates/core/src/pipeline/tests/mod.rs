@@ -28,7 +28,9 @@ impl Checkout {
                 file: "p.yaml".into(),
                 ..Definition::default()
             },
-            folders: ["p", "p/a", "p/a/src", "p/[id], {x}"].map(String::from).into(),
+            folders: ["p", "p/a", "p/a/src", "p/[id], {x}"]
+                .map(String::from)
+                .into(),
         };
         checkout.with_file("p.yaml", pipeline)
     }
@@ -45,7 +47,9 @@ impl Checkout {
 
     fn read(&self) -> Result<(Definition, Pipeline), Diagnostics> {
         let list_folders = || Ok(self.folders.clone());
-        self.definition.clone().read(self.root.path(), &list_folders)
+        self.definition
+            .clone()
+            .read(self.root.path(), &list_folders)
     }
 
     fn pipeline(&self) -> Result<Pipeline, Diagnostics> {
@@ -58,6 +62,10 @@ fn read(text: &str) -> Result<Pipeline, Diagnostics> {
 }
 
 fn rendered(diagnostics: Diagnostics) -> String {
-    let texts: Vec<_> = diagnostics.listed.into_iter().map(|it| it.rendered).collect();
+    let texts: Vec<_> = diagnostics
+        .listed
+        .into_iter()
+        .map(|it| it.rendered)
+        .collect();
     texts.join("\n\n")
 }

@@ -24,7 +24,10 @@ x-more: &more {attempts: 1, approval: yes}
 agents: {x: {run: [a, b c]}}
 defaults: {agent: x, task: t, timeout: 1m, inputs: docs, locks: [a, b], contract: {checks: ok}}
 ";
-    read(&format!("{head}nodes: {{n: {node}}}")).unwrap().nodes.remove(0)
+    read(&format!("{head}nodes: {{n: {node}}}"))
+        .unwrap()
+        .nodes
+        .remove(0)
 }
 
 #[test]
@@ -83,13 +86,19 @@ nodes:
 #[test]
 fn a_param_is_filled_into_a_task_once() {
     let pipeline = checkout_with_a_param().pipeline().unwrap();
-    assert_eq!(pipeline.nodes[0].task, "${{ params.a-b }}! ${{ github.sha }}");
+    assert_eq!(
+        pipeline.nodes[0].task,
+        "${{ params.a-b }}! ${{ github.sha }}"
+    );
 }
 
 #[test]
 fn a_param_reaches_commands_as_a_variable() {
     let pipeline = checkout_with_a_param().pipeline().unwrap();
-    assert_eq!(pipeline.environment()["GATEWORK_PARAM_A_B"], "${{ params.a-b }}!");
+    assert_eq!(
+        pipeline.environment()["GATEWORK_PARAM_A_B"],
+        "${{ params.a-b }}!"
+    );
 }
 
 #[test]
@@ -148,7 +157,16 @@ fn for_each_writes_out_a_node_for_each_item() {
     for pipeline in pipelines_with_for_each() {
         let describe = |node: &Node| format!("{} {:?}", node.name, node.needs);
         let nodes: Vec<_> = pipeline.nodes.iter().map(describe).collect();
-        assert_eq!(nodes, ["a/p/[id], {x} []", "a/p/a []", "b/1.10 [1]", "b/x [1]", "c/x [0, 1, 3]"]);
+        assert_eq!(
+            nodes,
+            [
+                "a/p/[id], {x} []",
+                "a/p/a []",
+                "b/1.10 [1]",
+                "b/x [1]",
+                "c/x [0, 1, 3]"
+            ]
+        );
     }
 }
 

@@ -60,7 +60,9 @@ struct OpenSession {
 impl Conversation {
     /// Returns once the turn has ended or the program is gone. The program's input is then closed.
     pub fn run(self, input: ChildStdin, output: ChildStdout) -> anyhow::Result<()> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         runtime.block_on(self.connect(input, output))
     }
 
@@ -73,7 +75,11 @@ impl Conversation {
             let monitor = self.monitor.clone();
             Client.v1().on_receive_notification(
                 async move |notification: SessionNotification, _| {
-                    on_update(notification.update, &mut lock(&partial_line), &mut monitor.lock());
+                    on_update(
+                        notification.update,
+                        &mut lock(&partial_line),
+                        &mut monitor.lock(),
+                    );
                     Ok(())
                 },
                 on_receive_notification!(),
@@ -93,7 +99,9 @@ impl Conversation {
             self.monitor.lock().account = ending;
             Ok(())
         };
-        let result = client.connect_with(ByteStreams::new(input, output), take_turn).await;
+        let result = client
+            .connect_with(ByteStreams::new(input, output), take_turn)
+            .await;
         self.monitor.lock().say(&lock(&partial_line));
         Ok(result?)
     }
@@ -107,7 +115,8 @@ impl Conversation {
                 let reason = "its program offers no choice of `model`; choose it in `args`";
                 return Ok(ProcessEnding::Refused(reason.into()));
             };
-            let request = SetSessionConfigOptionRequest::new(session.id.clone(), option.id, model.as_str());
+            let request =
+                SetSessionConfigOptionRequest::new(session.id.clone(), option.id, model.as_str());
             agent.send_request(request).block_task().await?;
         }
         self.monitor.lock().begin(&session.id.0);
@@ -120,19 +129,31 @@ impl Conversation {
     /// a new one.
     async fn open_session(&self, agent: &ConnectionTo<Agent>) -> Result<OpenSession, Error> {
         let request = InitializeRequest::new(ProtocolVersion::V1);
-        let capabilities = agent.send_request(request).block_task().await?.agent_capabilities;
+        let capabilities = agent
+            .send_request(request)
+            .block_task()
+            .await?
+            .agent_capabilities;
         let folder = self.workspace.clone();
         let servers = self.mcp_servers();
         let earlier = self.monitor.lock().earlier.clone();
         match earlier.map(|session| SessionId::new(session.id)) {
             Some(id) if capabilities.session_capabilities.resume.is_some() => {
                 let request = ResumeSessionRequest::new(id.clone(), folder).mcp_servers(servers);
-                let options = agent.send_request(request).block_task().await?.config_options;
+                let options = agent
+                    .send_request(request)
+                    .block_task()
+                    .await?
+                    .config_options;
                 Ok(OpenSession { id, options })
             }
             Some(id) if capabilities.load_session => {
                 let request = LoadSessionRequest::new(id.clone(), folder).mcp_servers(servers);
-                let options = agent.send_request(request).block_task().await?.config_options;
+                let options = agent
+                    .send_request(request)
+                    .block_task()
+                    .await?
+                    .config_options;
                 Ok(OpenSession { id, options })
             }
             _ => {
@@ -182,7 +203,8 @@ impl Conversation {
 /// Nobody is there to ask. What the agent may do is settled by its isolation and by the gate.
 fn grant_permission(request: &RequestPermissionRequest) -> RequestPermissionResponse {
     let find = |kind| request.options.iter().find(|option| option.kind == kind);
-    let allowing = find(PermissionOptionKind::AllowOnce).or(find(PermissionOptionKind::AllowAlways));
+    let allowing =
+        find(PermissionOptionKind::AllowOnce).or(find(PermissionOptionKind::AllowAlways));
     let outcome = match allowing {
         Some(option) => {
             let selected = SelectedPermissionOutcome::new(option.option_id.clone());

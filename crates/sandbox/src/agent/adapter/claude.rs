@@ -43,7 +43,7 @@ pub fn arguments(invocation: &Invocation) -> Vec<String> {
     arguments.add_words("--strict-mcp-config --setting-sources user --permission-mode dontAsk");
     arguments.add_option("--allowedTools", ALLOWED_TOOLS);
     arguments.add_option("--add-dir", invocation.folder.workspace().display());
-    arguments.add_option("--add-dir", invocation.folder.papers().display());
+    arguments.add_option("--add-dir", invocation.folder.exchange_folder().display());
     if let Some(program) = invocation.mcp {
         let server = json!({"command": program, "args": ["mcp"], "alwaysLoad": true});
         arguments.add_option("--mcp-config", json!({"mcpServers": {"gatework": server}}));
@@ -117,7 +117,11 @@ impl ClaudeListener {
     fn record_reply_usage(&mut self, id: String, usage: &Value, monitor: &mut Monitor) {
         let reply = self.replies.entry(id).or_default();
         *reply = max_usage(*reply, parse_tokens(usage, API_TOKEN_KEYS));
-        let total = self.replies.values().copied().fold(Usage::default(), Usage::and);
+        let total = self
+            .replies
+            .values()
+            .copied()
+            .fold(Usage::default(), Usage::and);
         monitor.usage = max_usage(monitor.usage, total);
     }
 
@@ -143,7 +147,11 @@ impl ClaudeListener {
         if monitor.session.is_none() {
             return ending_before_session(&message, monitor);
         }
-        let reason = if message.is_empty() { subtype } else { &message };
+        let reason = if message.is_empty() {
+            subtype
+        } else {
+            &message
+        };
         ProcessEnding::Failed(format!("gave up ({reason})"))
     }
 
@@ -184,7 +192,10 @@ fn on_tool_results(message: &Value, monitor: &mut Monitor) {
         if let Some(output) = content.as_str() {
             monitor.quote(output);
         } else {
-            let parts: Vec<_> = items(content).iter().map(|part| text(&part["text"])).collect();
+            let parts: Vec<_> = items(content)
+                .iter()
+                .map(|part| text(&part["text"]))
+                .collect();
             monitor.quote(&parts.join("\n"));
         }
     }
@@ -192,7 +203,11 @@ fn on_tool_results(message: &Value, monitor: &mut Monitor) {
 
 fn error_message(result: &Value) -> String {
     let errors = items(&result["errors"]).iter().map(text);
-    let parts: Vec<_> = result["result"].as_str().into_iter().chain(errors).collect();
+    let parts: Vec<_> = result["result"]
+        .as_str()
+        .into_iter()
+        .chain(errors)
+        .collect();
     parts.join("; ")
 }
 
@@ -202,7 +217,9 @@ fn describe_block(block: &Value) -> String {
     if tool.is_empty() {
         return text(&block["text"]).into();
     }
-    let subject = TOOL_SUBJECT_KEYS.iter().find_map(|key| block["input"][key].as_str());
+    let subject = TOOL_SUBJECT_KEYS
+        .iter()
+        .find_map(|key| block["input"][key].as_str());
     if tool == "Bash"
         && let Some(command) = subject
     {

@@ -20,7 +20,15 @@ const LOGIN_HINT: &str = "run `codex login`, or set CODEX_API_KEY";
 const SESSION_FOLDER_DEPTH: usize = 3;
 /// Each HTTP status, with the phrases by which an error message implies it.
 const STATUS_PHRASES: &[(u64, &[&str])] = &[
-    (401, &["unauthorized", "sign in", "log in", "missing environment variable"]),
+    (
+        401,
+        &[
+            "unauthorized",
+            "sign in",
+            "log in",
+            "missing environment variable",
+        ],
+    ),
     (402, &["quota"]),
     (429, &["rate limit", "usage limit"]),
     (
@@ -45,7 +53,7 @@ pub fn arguments(invocation: &Invocation) -> Vec<String> {
     // Codex's own sandbox is read-only unless told otherwise, and doesn't work inside another.
     if invocation.isolation == Isolation::None {
         arguments.add_words("-s workspace-write -c sandbox_workspace_write.network_access=true");
-        arguments.add_option("--add-dir", invocation.folder.papers().display());
+        arguments.add_option("--add-dir", invocation.folder.exchange_folder().display());
     } else {
         arguments.add_words("--dangerously-bypass-approvals-and-sandbox");
     }

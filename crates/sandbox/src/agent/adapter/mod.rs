@@ -73,7 +73,9 @@ pub(super) fn default_variables(adapter: Adapter) -> Environment {
         Adapter::Claude => claude::VARIABLES,
         Adapter::Codex | Adapter::Acp | Adapter::Script => &[],
     };
-    let owned = variables.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+    let owned = variables
+        .iter()
+        .map(|(name, value)| (name.to_string(), value.to_string()));
     owned.collect()
 }
 
@@ -123,12 +125,16 @@ pub(super) fn judge(
 fn judge_unexplained(observed: ProcessEnding, monitor: &Monitor, output: &str) -> ProcessEnding {
     let has_begun = monitor.session.is_some();
     match observed {
-        ProcessEnding::Code(_) if !has_begun && monitor.earlier.is_some() => ProcessEnding::NoSession,
+        ProcessEnding::Code(_) if !has_begun && monitor.earlier.is_some() => {
+            ProcessEnding::NoSession
+        }
         ProcessEnding::Code(code) if !has_begun => {
             let lines = output.lines().filter(|line| !line.trim().is_empty());
             let first_lines: Vec<_> = lines.take(3).collect();
             let printed = last_words(&first_lines.join("\n"));
-            ProcessEnding::Refused(format!("its program exited with {code} before it began ({printed})"))
+            ProcessEnding::Refused(format!(
+                "its program exited with {code} before it began ({printed})"
+            ))
         }
         ProcessEnding::Code(0) => ProcessEnding::Failed("exited in the middle of its turn".into()),
         other => other,
@@ -136,7 +142,12 @@ fn judge_unexplained(observed: ProcessEnding, monitor: &Monitor, output: &str) -
 }
 
 /// Says what an HTTP status from a model's API means for the call.
-fn ending_for_status(status: u64, message: &str, login_hint: &str, monitor: &Monitor) -> ProcessEnding {
+fn ending_for_status(
+    status: u64,
+    message: &str,
+    login_hint: &str,
+    monitor: &Monitor,
+) -> ProcessEnding {
     match status {
         401 | 403 => ProcessEnding::Refused(format!(
             "its API key or login was refused ({message}); {login_hint}"
@@ -175,12 +186,14 @@ fn request_in(input: &Value) -> Option<(ToolKind, String)> {
         ("url", ToolKind::Url),
         ("query", ToolKind::Query),
     ];
-    keys.into_iter().find_map(|(key, kind)| Some((kind, input[key].as_str()?.into())))
+    keys.into_iter()
+        .find_map(|(key, kind)| Some((kind, input[key].as_str()?.into())))
 }
 
 /// Shortens a path in the agent's workspace to a relative one.
 fn workspace_relative(path: &str) -> &str {
-    path.split_once("/workspace/").map_or(path, |(_, relative)| relative)
+    path.split_once("/workspace/")
+        .map_or(path, |(_, relative)| relative)
 }
 
 /// Returns a JSON string. Any other value, or a missing one, is empty.

@@ -18,7 +18,7 @@ pub struct ScriptListener {
 impl ScriptListener {
     pub fn new(folder: &CallFolder) -> Self {
         Self {
-            usage_file: folder.paper(ExchangeFile::Usage),
+            usage_file: folder.exchange_file(ExchangeFile::Usage),
         }
     }
 }

@@ -14,7 +14,11 @@ impl Brief<'_> {
             writeln!(f, "What they are for: {intent}\n")?;
         }
         if !contract.checks.is_empty() {
-            let network = if contract.sandbox.network { "" } else { ", with no network" };
+            let network = if contract.sandbox.network {
+                ""
+            } else {
+                ", with no network"
+            };
             writeln!(
                 f,
                 "They run in this order from the root{network}. Files that git ignores don't reach \
@@ -26,7 +30,8 @@ impl Brief<'_> {
         }
         for review in &contract.reviews {
             let name = &review.name;
-            let intro = format!("Last, another agent reviews the change, as `{name}`, by this rubric:");
+            let intro =
+                format!("Last, another agent reviews the change, as `{name}`, by this rubric:");
             write_block(f, &intro, &review.rubric)?;
         }
         Ok(())
@@ -37,7 +42,10 @@ fn write_check(f: &mut Formatter<'_>, number: usize, check: &Check) -> fmt::Resu
     let command = check.run.to_string();
     if check.hidden {
         let name = hidden_check_name(&check.name, &command);
-        return writeln!(f, "{number}. {name} is hidden: you learn only whether it passed.\n");
+        return writeln!(
+            f,
+            "{number}. {name} is hidden: you learn only whether it passed.\n"
+        );
     }
     let name = if check.name == command {
         "This".into()
@@ -61,7 +69,10 @@ fn write_check(f: &mut Formatter<'_>, number: usize, check: &Check) -> fmt::Resu
     } else {
         format!("no test failed and at least {} passed", check.min_tests)
     };
-    writeln!(f, "It must write a JUnit report at {paths}, with {content}.\n")
+    writeln!(
+        f,
+        "It must write a JUnit report at {paths}, with {content}.\n"
+    )
 }
 
 /// A check with no name of its own is named by its command, which may give its answer away.

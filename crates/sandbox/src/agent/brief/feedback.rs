@@ -118,7 +118,10 @@ fn write_fault(
 fn write_failed_check(f: &mut Formatter<'_>, fault: &Fault, check: &CheckResult) -> fmt::Result {
     if check.hidden {
         let name = hidden_check_name(&check.name, &check.command);
-        return writeln!(f, "{name} failed. It is hidden, so its output isn't shown.\n");
+        return writeln!(
+            f,
+            "{name} failed. It is hidden, so its output isn't shown.\n"
+        );
     }
     writeln!(f, "{}.\n", capitalized(fault))?;
     write_block(f, "The command:", &check.command)?;

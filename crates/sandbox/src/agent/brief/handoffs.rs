@@ -37,7 +37,11 @@ impl Brief<'_> {
     }
 
     pub(super) fn write_handoff_request(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let verb = if self.node().contract.needs_handoff { "must" } else { "may" };
+        let verb = if self.node().contract.needs_handoff {
+            "must"
+        } else {
+            "may"
+        };
         writeln!(f, "## Handoff\n")?;
         let request = format!(
             "Before you exit you {verb} write JSON to the file that `$GATEWORK_HANDOFF` names, for \

@@ -99,7 +99,10 @@ impl Brief<'_> {
         }
         writeln!(f, "## Task\n\n{}\n", self.node().task)?;
         if let Some(from) = &self.node().diff_from {
-            writeln!(f, "The changes since `{from}` are in the file that `$GATEWORK_DIFF` names.\n")?;
+            writeln!(
+                f,
+                "The changes since `{from}` are in the file that `$GATEWORK_DIFF` names.\n"
+            )?;
         }
         Ok(())
     }

@@ -28,7 +28,11 @@ impl Brief<'_> {
         let intro = if self.is_lead() {
             "You own these, and may share them out:".into()
         } else {
-            let consequence = if node.drop_strays { "is discarded" } else { "fails the attempt" };
+            let consequence = if node.drop_strays {
+                "is discarded"
+            } else {
+                "fails the attempt"
+            };
             format!(
                 "You own these. A change anywhere else {consequence}, so clean up any scratch files."
             )
@@ -79,7 +83,10 @@ impl Brief<'_> {
             patterns.extend(self.plan.nodes[*need].owns.patterns());
         }
         if patterns.is_empty() {
-            return writeln!(f, "The checks see only what you own, so rely on no other file.\n");
+            return writeln!(
+                f,
+                "The checks see only what you own, so rely on no other file.\n"
+            );
         }
         let intro = "These are your trusted inputs. The checks see only them and what you own:";
         write_list(f, intro, &patterns)

@@ -23,7 +23,11 @@ nodes:
 impl Brief<'_> {
     pub(super) fn write_planning(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "## Your plan\n")?;
-        write_block(f, "Write YAML to the file that `$GATEWORK_PLAN` names:", PLAN_EXAMPLE)?;
+        write_block(
+            f,
+            "Write YAML to the file that `$GATEWORK_PLAN` names:",
+            PLAN_EXAMPLE,
+        )?;
         let workers = self.possible_workers().join(", ");
         let owner = &self.order.call.agent;
         let delegation = if self.plan.lineage(self.order.node).count() < MAX_LEVELS {
@@ -52,7 +56,9 @@ impl Brief<'_> {
     /// do any of it.
     fn possible_workers(&self) -> Vec<&str> {
         let plan = self.plan;
-        let contracts = plan.lineage(self.order.node).map(|index| &plan.nodes[index].contract);
+        let contracts = plan
+            .lineage(self.order.node)
+            .map(|index| &plan.nodes[index].contract);
         let reviewers: Vec<_> = contracts
             .chain(&plan.assembly)
             .flat_map(|contract| contract.reviewers())

@@ -5,7 +5,9 @@ use gatework_core::record::Millis;
 
 use super::Supervisor;
 use crate::agent::monitor::Monitor;
-use crate::agent::{ProcessEnding, ProcessExit, Purpose, RemoteFailure, isolation, review};
+use crate::agent::{
+    ProcessEnding, ProcessExit, Purpose, RemoteFailure, adapter, isolation, review,
+};
 
 const MAX_REASON_CHARS: usize = 1000;
 
@@ -63,7 +65,7 @@ impl Supervisor<'_> {
                 ProcessEnding::Refused(failure.reason)
             };
         }
-        self.order.adapter.judge(observed, monitor, output)
+        adapter::judge(self.order.adapter, observed, monitor, output)
     }
 }
 

@@ -17,7 +17,7 @@ use gatework_core::secrets::Secrets;
 use gatework_core::sync::lock;
 use tokio_util::sync::CancellationToken;
 
-use super::adapter::Listener;
+use super::adapter::{self, Listener};
 use super::monitor::Shared;
 use super::{CallFolder, ProcessEnding, ProcessOrder};
 
@@ -65,7 +65,11 @@ impl<'a> Supervisor<'a> {
         Self {
             folder,
             monitor: Shared::new(&order, secrets, folder.tools_file()),
-            listener: Arc::new(Mutex::new(order.adapter.listener(folder, &environment))),
+            listener: Arc::new(Mutex::new(adapter::listener(
+                order.adapter,
+                folder,
+                &environment,
+            ))),
             end_turn: CancellationToken::new(),
             order,
         }
@@ -74,7 +78,7 @@ impl<'a> Supervisor<'a> {
     /// Lets the adapter read what the program keeps in files, such as its usage.
     fn read_agent_files(&self) {
         if let Some(listener) = lock(&self.listener).as_mut() {
-            listener.look(&mut self.monitor.lock());
+            listener.poll_files(&mut self.monitor.lock());
         }
     }
 }

@@ -31,7 +31,7 @@ impl Supervisor<'_> {
         let argv = &self.order.argv;
         let (program, arguments) = argv.split_first().context("there is no command")?;
         let (text_reader, text_writer) = std::io::pipe()?;
-        let brief_path = self.folder.paper(ExchangeFile::Brief);
+        let brief_path = self.folder.exchange_file(ExchangeFile::Brief);
         let mut brief_file = File::open(brief_path).context("the brief is gone")?;
         let mut brief = String::new();
 
@@ -85,7 +85,7 @@ impl Supervisor<'_> {
             stop: self.end_turn.clone(),
         };
         spawn_reader(guard, move || {
-            let _ = conversation.hold(input, output);
+            let _ = conversation.run(input, output);
         });
     }
 }
@@ -120,7 +120,7 @@ fn read_events(events: impl Read, listener: &Mutex<Option<Box<dyn Listener>>>, m
         {
             let mut monitor = monitor.lock();
             monitor.heard = Instant::now();
-            listener.hear(&event, &mut monitor);
+            listener.on_event(&event, &mut monitor);
         } else if length as u64 == MAX_EVENT_BYTES {
             let _ = events.skip_until(b'\n');
         } else {
