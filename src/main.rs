@@ -1,5 +1,7 @@
 //! gatework: a build system whose compilers are coding agents that nobody trusts.
-//! `docs/architecture.md` has the map of these modules.
+//!
+//! This package is the program's front: the command line, the daemon's client, the MCP server and
+//! the page. `CONTRIBUTING.md` has the map of the whole workspace.
 
 mod cli;
 mod client;

@@ -7,82 +7,84 @@ use anyhow::{Context, Result};
 use file_rotate::compression::Compression;
 use file_rotate::suffix::AppendCount;
 use file_rotate::{ContentLimit, FileRotate};
+use gatework_daemon::store::StateLayout;
+use gatework_daemon::wire::{DaemonInfo, ErrorKind, Failure, VERSION};
+use gatework_daemon::{Address, AlreadyRunning, Daemon, DaemonInstance, api, limit_heaps};
+use gatework_git::Repo;
 use hyper::Method;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::writer::MakeWriterExt;
 use tracing_subscriber::prelude::*;
 
-use super::{CliExit, Client, CommandResult, Out, repository};
-use gatework_daemon::api;
-use gatework_daemon::store::StateLayout;
-use gatework_daemon::wire::{DaemonInfo, ErrorKind, Failure};
-use gatework_daemon::{Address, AlreadyRunning, Daemon, DaemonInstance, limit_heaps};
-use gatework_git::Repo;
+use super::{CliExit, CommandResult, Printer};
+use crate::client::{Client, current_repository};
 
-/// The log and two older ones, each of about this size.
+/// The daemon keeps its log and two older ones, each of about this size.
 const LOG_BYTES: usize = 2 << 20;
+const STOP_TIMEOUT: Duration = Duration::from_secs(90);
+const STOP_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
+/// Runs the daemon in this process, until it is stopped.
 pub fn run(detached: bool) -> CommandResult {
     if detached {
         detach();
     }
-    let Client {
-        repo, mut layout, ..
-    } = Client::new(repository()?);
-    let repo = repo.main();
+    let client = Client::new(current_repository()?);
+    let repo = client.repo.main();
+    let mut layout = client.layout;
     layout.create()?;
-    let instance = DaemonInstance::claim(&repo, &layout).map_err(|error| {
-        match error.is::<AlreadyRunning>() {
-            true => Failure::new(ErrorKind::Refused, error.to_string()),
-            false => error.into(),
+    let instance = match DaemonInstance::claim(&repo, &layout) {
+        Ok(instance) => instance,
+        Err(error) if error.is::<AlreadyRunning>() => {
+            return Err(Failure::new(ErrorKind::Refused, error.to_string()));
         }
-    })?;
+        Err(error) => return Err(error.into()),
+    };
     start_logging(&layout, detached);
     std::env::set_current_dir("/").context("can't leave the repository's folder")?;
     limit_heaps();
     let runtime = tokio::runtime::Runtime::new().context("can't start the daemon")?;
     let served = runtime.block_on(serve(repo, layout, instance));
     runtime.shutdown_timeout(Duration::from_secs(1));
-    Ok(served.map(|()| CliExit::Done)?)
+    served?;
+    Ok(CliExit::Done)
 }
 
 async fn serve(repo: Repo, layout: StateLayout, instance: DaemonInstance) -> Result<()> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
-    // Before recovery, which may start agents.
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    // The daemon may resume agents as it starts, so their socket must exist first.
     let agents = DaemonInstance::listen(&instance.agents_socket())?;
     let daemon = Daemon::start(repo, layout, instance).await?;
-    let (listener, stopping) = (
-        DaemonInstance::listen(&daemon.instance.address.socket)?,
-        daemon.lifetime.stopping.clone(),
-    );
+    let socket = &daemon.instance.address.socket;
+    let clients = DaemonInstance::listen(socket)?;
+    let stopping = daemon.lifetime.stopping.clone();
     tokio::spawn(async move {
-        tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} }
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
         stopping.cancel();
     });
-    tracing::info!(
-        "gatework {} listens on {}",
-        gatework_daemon::wire::VERSION,
-        daemon.instance.address.socket.display()
-    );
-    api::serve(daemon, listener, agents).await
+    tracing::info!("gatework {VERSION} listens on {}", socket.display());
+    api::serve(daemon, clients, agents).await
 }
 
 /// Leaves the client's terminal, and lets go of any pipe or lock that the client had inherited.
 fn detach() {
     let _ = rustix::process::setsid();
-    let open = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
-    let inherited =
-        Vec::from_iter(open.filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok()));
-    for fd in inherited
-        .into_iter()
-        .filter(|fd| *fd > 2 && std::fs::symlink_metadata(format!("/dev/fd/{fd}")).is_ok())
-    {
-        // SAFETY: the descriptor is open, and nothing in this process has taken or opened it.
-        unsafe { rustix::io::close(fd) };
+    let entries = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let descriptors: Vec<i32> = entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
+    for fd in descriptors {
+        // The list also has the descriptor that it was read through, which is closed by now.
+        let is_open = std::fs::symlink_metadata(format!("/dev/fd/{fd}")).is_ok();
+        if fd > 2 && is_open {
+            // SAFETY: the descriptor is open, and nothing in this process has taken or opened it.
+            unsafe { rustix::io::close(fd) };
+        }
     }
 }
 
@@ -105,12 +107,12 @@ fn start_logging(layout: &StateLayout, detached: bool) {
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
 }
 
-pub async fn status(out: &Out, client: &Client) -> CommandResult {
+pub async fn status(printer: &Printer, client: &Client) -> CommandResult {
     let info = client
         .if_running(Method::GET, "/v1/daemon")
         .await?
         .unwrap_or_else(|| not_running(client));
-    out.result(&info, || match (&info.pid, &info.socket, &info.version) {
+    printer.result(&info, || match (&info.pid, &info.socket, &info.version) {
         (Some(pid), Some(socket), Some(version)) => {
             format!(
                 "running: gatework {version}, pid {pid}\nsocket:  {socket}\nstate:   {}\n",
@@ -122,31 +124,33 @@ pub async fn status(out: &Out, client: &Client) -> CommandResult {
 }
 
 /// Returns once the daemon has ended. One that is still starting is waited for, and then stopped.
-pub async fn stop(out: &Out, client: &Client) -> CommandResult {
-    let (started, mut stopped) = (Instant::now(), None::<DaemonInfo>);
-    let is_another = |stopped: &DaemonInfo| {
-        Address::read(&client.layout).map(|address| address.pid) != stopped.pid
-    };
-    while Address::is_held(&client.layout) && !stopped.as_ref().is_some_and(is_another) {
-        if stopped.is_none() {
-            stopped = client.if_running(Method::POST, "/v1/daemon/stop").await?;
+pub async fn stop(printer: &Printer, client: &Client) -> CommandResult {
+    let started = Instant::now();
+    let mut stopped: Option<DaemonInfo> = None;
+    while Address::is_held(&client.layout) {
+        match &stopped {
+            None => stopped = client.if_running(Method::POST, "/v1/daemon/stop").await?,
+            Some(daemon) if has_been_replaced(daemon, client) => break,
+            Some(_) => {}
         }
-        if started.elapsed() > Duration::from_secs(90) {
-            return Err(Failure::new(
-                ErrorKind::Trouble,
-                "the daemon has not stopped after 90s",
-            ));
+        if started.elapsed() > STOP_TIMEOUT {
+            let reason = format!(
+                "the daemon has not stopped after {}s",
+                STOP_TIMEOUT.as_secs()
+            );
+            return Err(Failure::new(ErrorKind::Trouble, reason));
         }
-        tokio::time::sleep(Duration::from_millis(5)).await;
+        tokio::time::sleep(STOP_POLL_INTERVAL).await;
     }
-    out.result(&not_running(client), || {
-        if stopped.is_some() {
-            "stopped\n"
-        } else {
-            "not running\n"
-        }
-        .into()
+    printer.result(&not_running(client), || match stopped {
+        Some(_) => "stopped\n".into(),
+        None => "not running\n".into(),
     })
+}
+
+/// Another client may start a new daemon as soon as the old one has ended.
+fn has_been_replaced(daemon: &DaemonInfo, client: &Client) -> bool {
+    Address::read(&client.layout).map(|address| address.pid) != daemon.pid
 }
 
 fn not_running(client: &Client) -> DaemonInfo {

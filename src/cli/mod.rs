@@ -36,10 +36,9 @@ use gatework_sandbox::inheritance;
 use tokio::runtime::Runtime;
 
 use crate::client::Client;
-use crate::client::current_repository as repository;
+
 use args::{Cli, CliCommand, DaemonCommand};
 use printer::Printer;
-use printer::Printer as Out;
 
 /// The exit codes that the help lists.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -8,9 +8,11 @@ use serde::Serialize;
 
 use super::live_goal::LiveGoal;
 use super::queues::Actor;
-use super::{Answer, Effect, Engine, Event, Job, JobOutcome, Question, TreeQuestion, Work};
+use super::{
+    Answer, Effect, Engine, Event, GateOrder, Job, JobOutcome, Question, TreeQuestion, Work,
+};
 use crate::plan::Plan;
-use crate::record::{Cause, Digest, Evidence, History, NodeState};
+use crate::record::{Cause, Evidence, History, NodeState};
 
 /// Gives the events to a stored goal. The last of them must begin a run. Returns what each node of
 /// that run's plan would do, in the plan's order.
@@ -61,8 +63,8 @@ pub trait Lookups {
 
     fn answer(&mut self, question: TreeQuestion) -> Result<Answer, Self::Error>;
 
-    /// Returns the repository's latest evidence for a gate's key, from any goal.
-    fn latest_evidence(&mut self, key: Digest) -> Result<Option<Evidence>, Self::Error>;
+    /// Returns another goal's evidence, if the order can adopt it.
+    fn shared_evidence(&mut self, order: &GateOrder) -> Result<Option<Evidence>, Self::Error>;
 }
 
 /// Returns None for a job that would really have to run. The forecast goes no further than that job.
@@ -71,8 +73,7 @@ fn look_up_outcome<L: Lookups>(job: Job, lookups: &mut L) -> Result<Option<JobOu
         Work::Ask(Question::Tree(question)) => Some(JobOutcome::Answer(lookups.answer(question)?)),
         Work::Ask(Question::Probe(_)) => Some(JobOutcome::Answer(Answer::Done)),
         Work::Gate(order) => lookups
-            .latest_evidence(order.key)?
-            .and_then(|evidence| order.adopt(&job.plan, evidence))
+            .shared_evidence(&order)?
             .map(|evidence| JobOutcome::Evidence(evidence.into())),
         _ => None,
     })

@@ -61,7 +61,14 @@ impl GateRunner {
         let node = job.plan.name_of(order.subject);
         let secrets = self.environments.secrets(job.goal, job.plan);
         let log = self.project.open_log(job.goal, node).masking(secrets);
-        if let Some(evidence) = self.shared_evidence(job, order).await? {
+        let environment = self.environments.of(job.goal);
+        let looking = self.project.shared_evidence(job.plan, order, &environment);
+        if let Some(evidence) = job
+            .stop
+            .run_until_cancelled(looking)
+            .await
+            .ok_or(Stopped)??
+        {
             log.title("the gate has passed on these very files in another goal");
             return Ok(evidence);
         }
@@ -73,28 +80,6 @@ impl GateRunner {
             self.scheduler.note(job.goal, text);
         }
         Ok(evidence)
-    }
-
-    /// Returns evidence of another goal's that answers the order. It must come from the engine that
-    /// this gate would run on, since engines differ in the limits that they enforce.
-    async fn shared_evidence(
-        &self,
-        job: JobContext<'_>,
-        order: &GateOrder,
-    ) -> Result<Option<Evidence>> {
-        let latest = self.project.db.latest_evidence(order.key).await?;
-        let Some(evidence) = latest.and_then(|evidence| order.adopt(job.plan, evidence)) else {
-            return Ok(None);
-        };
-        let spec = &job.plan.contract(order.subject).sandbox;
-        let environment = self.environments.of(job.goal);
-        let choosing = self.project.backends.choose(spec, &environment);
-        let backend = job
-            .stop
-            .run_until_cancelled(choosing)
-            .await
-            .ok_or(Stopped)??;
-        Ok((backend.name() == evidence.ran_in.engine).then_some(evidence))
     }
 
     async fn measure(&self, job: JobContext<'_>, order: &GateOrder, log: Log) -> Result<Evidence> {

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use gatework_core::engine::{
-    Answer, Event, FreshAttempts, Lookups, Run, RunInputs, TreeQuestion, WouldRun, forecast,
+    Answer, Event, FreshAttempts, GateOrder, Lookups, Run, RunInputs, TreeQuestion, WouldRun,
+    forecast,
 };
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::Definition;
 use gatework_core::plan::Plan;
-use gatework_core::record::{Digest, Evidence, GoalId, Oid, Origin};
+use gatework_core::record::{Evidence, GoalId, Oid, Origin};
 use gatework_git::Objects;
 use tokio::runtime::Handle;
 
 use super::{Project, trees};
 use crate::RequestError;
-use crate::store::Db;
 
 pub struct Forecast {
     /// It includes the delegated plans that still fit.
@@ -28,7 +28,7 @@ pub struct Forecast {
 impl Project {
     /// Returns None for a goal that has never run. `commit` is what the submission's base resolves to.
     pub async fn forecast(
-        &self,
+        self: &Arc<Self>,
         id: &GoalId,
         origin: &Origin,
         wanted: Definition,
@@ -79,12 +79,14 @@ impl Project {
             return Ok(None);
         };
         let last_plan = self.plan_of(&goal).await?;
-        let db = self.db.clone();
+        let project = self.clone();
+        let environment = environment.clone();
         let nodes = self.with_objects(move |objects| {
             let mut lookups = StoredFacts {
                 objects,
                 inputs: &inputs,
-                db: &db,
+                project: &project,
+                environment: &environment,
             };
             forecast(history, last_plan, events, &mut lookups)
         });
@@ -100,7 +102,8 @@ impl Project {
 struct StoredFacts<'a> {
     objects: &'a Objects,
     inputs: &'a RunInputs,
-    db: &'a Db,
+    project: &'a Project,
+    environment: &'a Environment,
 }
 
 impl Lookups for StoredFacts<'_> {
@@ -115,7 +118,8 @@ impl Lookups for StoredFacts<'_> {
         )
     }
 
-    fn latest_evidence(&mut self, key: Digest) -> Result<Option<Evidence>> {
-        Handle::current().block_on(self.db.latest_evidence(key))
+    fn shared_evidence(&mut self, order: &GateOrder) -> Result<Option<Evidence>> {
+        let plan = &self.inputs.plan;
+        Handle::current().block_on(self.project.shared_evidence(plan, order, self.environment))
     }
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::Project;
+use gatework_core::engine::GateOrder;
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::Image;
 use gatework_core::plan::{Plan, Subject};
-use gatework_core::record::{GoalId, Origin, Toolchains};
+use gatework_core::record::{Evidence, GoalId, Origin, Toolchains};
 use gatework_sandbox::{SandboxRequest, TaskContext};
 
 impl Project {
@@ -78,6 +79,25 @@ impl Project {
             toolchains.insert(plan.spec_hashes(subject).sandbox, toolchain);
         }
         Ok(toolchains)
+    }
+
+    /// Returns evidence of another goal's that answers the order. It must come from the engine that
+    /// this gate would run on, since engines differ in the limits that they enforce.
+    pub(crate) async fn shared_evidence(
+        &self,
+        plan: &Plan,
+        order: &GateOrder,
+        environment: &Environment,
+    ) -> Result<Option<Evidence>> {
+        let latest = self.db.latest_evidence(order.key).await?;
+        let Some(evidence) = latest.and_then(|evidence| order.adopt(plan, evidence)) else {
+            return Ok(None);
+        };
+        let spec = &plan.contract(order.subject).sandbox;
+        // An engine that can't be reached is the gate's trouble to report.
+        let backend = self.backends.choose(spec, environment).await;
+        let is_same_engine = backend.is_ok_and(|backend| backend.name() == evidence.ran_in.engine);
+        Ok(is_same_engine.then_some(evidence))
     }
 
     async fn has_passed_a_gate(&self, goal: &GoalId) -> Result<bool> {

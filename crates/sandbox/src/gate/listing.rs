@@ -26,11 +26,11 @@ pub struct Listing {
     pub docker: Option<Endpoint>,
     /// Each file, by the [`path_key`] of its path. Only a file that is still as it was given has a
     /// version.
-    files: BTreeMap<String, Option<FileVersion>>,
+    files: BTreeMap<String, Option<ListedFile>>,
 }
 
 /// A file's blob, and whether the file is executable. It is stored as a pair.
-type FileVersion = (Oid, bool);
+type ListedFile = (Oid, bool);
 
 /// What turns a copy of a layer into a view over that layer.
 pub(super) struct Overlay {
@@ -162,7 +162,7 @@ fn folders_of(path: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// A symlink has no version, so it is always written again.
-fn version_of(entry: &TreeEntry) -> Option<FileVersion> {
+fn version_of(entry: &TreeEntry) -> Option<ListedFile> {
     match entry.mode {
         Mode::Link => None,
         mode => Some((entry.id, mode == Mode::BlobExecutable)),

@@ -300,7 +300,8 @@ impl Lookups for FakeLookups<'_> {
         Ok(self.repository.trees.answer(&self.plan, question))
     }
 
-    fn latest_evidence(&mut self, key: Digest) -> Result<Option<Evidence>, Infallible> {
-        Ok(self.repository.evidence.get(&key).cloned())
+    fn shared_evidence(&mut self, order: &GateOrder) -> Result<Option<Evidence>, Infallible> {
+        let latest = self.repository.evidence.get(&order.key).cloned();
+        Ok(latest.and_then(|evidence| order.adopt(&self.plan, evidence)))
     }
 }
