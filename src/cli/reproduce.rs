@@ -3,8 +3,7 @@
 use gatework_core::environment::own_environment;
 use gatework_core::text::clean_line;
 use gatework_daemon::report::text::{self, Mark, symbol};
-use gatework_daemon::wire::ClientEnvironment;
-use gatework_daemon::wire::Reproduction;
+use gatework_daemon::wire::{ClientEnvironment, Reproduction, Rerun};
 
 use super::{CliExit, CommandResult, Printer};
 use crate::client::{Client, goal_route};
@@ -16,54 +15,48 @@ pub async fn run(printer: &Printer, client: &Client, goal: &str) -> CommandResul
     let result: Reproduction = client
         .post(&goal_route(goal, "/reproduce", &[]), &body)
         .await?;
-    let mark = |is_good| symbol(if is_good { Mark::Good } else { Mark::Bad }, printer.colour);
-    printer.result(&result, || {
-        let (verdict, tree) = (
-            if result.reproduced {
-                "reproduces"
-            } else {
-                "does not reproduce"
-            },
-            if result.same_tree { "the" } else { "another" },
-        );
-        let mut text = format!(
-            "{} {verdict}\n\n  {} the records give {tree} tree of {:.10}\n",
-            result.goal,
-            mark(result.same_tree),
-            result.commit
-        );
-        for gate in &result.gates {
-            let name = match (&gate.node, gate.assembled) {
-                (Some(node), true) => format!("{node}, once assembled"),
-                (Some(node), false) => node.clone(),
-                (None, _) => "the assembly".into(),
-            };
-            let outcome = match (&gate.failed_check, gate.same_view) {
-                (Some(check), _) => format!(
-                    "check `{}`: {}",
-                    check.name,
-                    check.problem.as_deref().unwrap_or_default()
-                ),
-                (None, false) => "passed, but on another view than its evidence has".into(),
-                (None, true) => "passed again".into(),
-            };
-            let notes = String::from_iter(gate.notes.iter().map(|note| format!("; {note}")));
-            text += &format!(
-                "  {} {}\n",
-                mark(gate.passed && gate.same_view),
-                clean_line(&format!("{name}: {outcome}{notes}"))
-            );
-            text.extend(
-                gate.failed_check
-                    .iter()
-                    .map(|check| text::quoted(&text::failure_text(check), "    ")),
-            );
-        }
-        text
-    })?;
-    Ok(if result.reproduced {
-        CliExit::Done
+    printer.result(&result, || describe(&result, printer.colour))?;
+    Ok(CliExit::of_verdict(result.reproduced))
+}
+
+fn describe(result: &Reproduction, colour: bool) -> String {
+    let mark = |is_good| symbol(if is_good { Mark::Good } else { Mark::Bad }, colour);
+    let verdict = if result.reproduced {
+        "reproduces"
     } else {
-        CliExit::Refused
-    })
+        "does not reproduce"
+    };
+    let which_tree = if result.same_tree { "the" } else { "another" };
+    let mut text = format!(
+        "{} {verdict}\n\n  {} the records give {which_tree} tree of {:.10}\n",
+        result.goal,
+        mark(result.same_tree),
+        result.commit
+    );
+    for gate in &result.gates {
+        let line = clean_line(&describe_gate(gate));
+        text += &format!("  {} {line}\n", mark(gate.passed && gate.same_view));
+        if let Some(check) = &gate.failed_check {
+            text += &text::quoted(&text::failure_text(check), "    ");
+        }
+    }
+    text
+}
+
+fn describe_gate(gate: &Rerun) -> String {
+    let name = match &gate.node {
+        Some(node) if gate.assembled => format!("{node}, once assembled"),
+        Some(node) => node.clone(),
+        None => "the assembly".into(),
+    };
+    let outcome = match &gate.failed_check {
+        Some(check) => {
+            let problem = check.problem.as_deref().unwrap_or_default();
+            format!("check `{}`: {problem}", check.name)
+        }
+        None if gate.same_view => "passed again".into(),
+        None => "passed, but on another view than its evidence has".into(),
+    };
+    let notes: String = gate.notes.iter().map(|note| format!("; {note}")).collect();
+    format!("{name}: {outcome}{notes}")
 }

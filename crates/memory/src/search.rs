@@ -24,7 +24,7 @@ const ALWAYS_LISTED_WORD_SIMILARITY: f32 = 0.1;
 /// An entry that was in this many briefs and never helped gets into no more.
 const MAX_UNHELPFUL_USES: u32 = 5;
 
-/// `docs/memory.md` has the calibration of these thresholds.
+/// `docs/tested.md` has the calibration of these thresholds.
 const WITH_MODEL: SimilarityThresholds = SimilarityThresholds {
     listed: 0.12,
     good: 0.5,

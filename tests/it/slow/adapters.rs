@@ -370,7 +370,7 @@ fn a_back_off_ends_when_the_goal_is_run_with_better_settings() {
 fn mini_swe_agent_works_as_the_manual_has_it() {
     let mut repo = Repo::new();
     let model = set_up_real_agents(&mut repo, &[shell("echo good > a"), Done]);
-    let manual = std::fs::read_to_string(project_file("docs/agents.md")).unwrap();
+    let manual = std::fs::read_to_string(project_file("docs/guides/agents.md")).unwrap();
     let agents = manual
         .split("```yaml\n")
         .find(|block| block.contains("  mini:"))

@@ -95,12 +95,13 @@ fn sqlparse_is_upgraded_until_it_passes_the_newer_releases_tests() {
 fn every_pipeline_that_people_copy_is_valid() {
     let repo = copy_of_the_library();
     let readme = yaml_blocks("README.md");
-    let reference = yaml_blocks("docs/pipelines.md");
+    let reference = yaml_blocks("docs/reference/pipelines.md");
+    let contract = &reference[3];
     for (file, text) in [
         ("pipelines/readme.yaml", &readme[0]),
         ("pipelines/reference.yaml", &reference[0]),
-        ("contracts/model.yaml", &reference[1]),
-        ("contracts/system.yaml", &reference[1]),
+        ("contracts/model.yaml", contract),
+        ("contracts/system.yaml", contract),
     ] {
         std::fs::write(repo.root.join(file), text).unwrap();
     }

@@ -10,6 +10,7 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt};
 use gatework_core::record::GoalId;
+use gatework_core::text::decode;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -46,8 +47,8 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
         let bytes = Bytes::from_request(request, state)
             .await
             .map_err(|error| invalid(error.body_text()))?;
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        serde_json::from_slice(if text.is_empty() { b"{}" } else { text })
+        let text = decode(&bytes).strict().map_err(invalid)?;
+        serde_json::from_str(if text.is_empty() { "{}" } else { &text })
             .map(Self)
             .map_err(|error| invalid(error.to_string()))
     }
