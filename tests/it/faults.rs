@@ -81,15 +81,31 @@ fn clients_that_stall_or_hang_up_disturb_nobody() {
     repo.cli("daemon stop", 0);
 }
 
+/// Returns a repository below this many folders, each of whose names has 100 bytes.
+fn deep_repository(depth: usize) -> Repo {
+    let folders = format!("{}/", "d".repeat(100)).repeat(depth);
+    Repo::at(&format!("{folders}it's a: größe?%20#"), "")
+}
+
 #[test]
-fn a_very_long_odd_path_works() {
-    let repo = Repo::at(
-        &format!(
-            "{}it's a: größe?%20#",
-            format!("{}/", "d".repeat(100)).repeat(9)
-        ),
-        "",
+fn a_state_folder_too_deep_for_sqlite_works_once_it_is_moved_as_the_error_says() {
+    let repo = deep_repository(9);
+    repo.commit_one_node("touch a", "test -f a", "");
+    assert_contains(
+        &repo.run(3)["reason"].to_string(),
+        &["too long for SQLite", "GATEWORK_STATE"],
     );
+    let landed = repo.sh(
+        "export GATEWORK_STATE=$HOME/state; mv .git/gatework $GATEWORK_STATE; \
+         $GATEWORK run p.yaml > /dev/null && $GATEWORK land p > /dev/null; \
+         $GATEWORK daemon stop > /dev/null; git ls-files a",
+    );
+    assert_eq!(landed, "a");
+}
+
+#[test]
+fn a_long_odd_path_works() {
+    let repo = deep_repository(3);
     repo.commit_one_node("touch a", "test -f a", "");
     repo.run(0);
     repo.cli("gc", 0);

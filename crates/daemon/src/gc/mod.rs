@@ -91,7 +91,10 @@ impl GarbageCollector {
             }
         }
 
-        if all_goals.is_some() && !needed.has_uncaptured_call {
+        if let Some(all_goals) = &all_goals
+            && !needed.has_uncaptured_call
+        {
+            self.goals.forget_staleness(all_goals);
             self.prune_layers(&needed.layers, &mut result).await;
             goals.retain(|goal| !to_forget.contains(&goal.id));
             result.objects = self

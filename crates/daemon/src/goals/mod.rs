@@ -112,6 +112,11 @@ impl Goals {
         lock(&self.known_staleness).remove(id);
     }
 
+    /// What is known of staleness names views that no record does, so it ends when `gc` removes objects.
+    pub fn forget_staleness(&self, _all_goals: &AllGoalsGuard) {
+        lock(&self.known_staleness).clear();
+    }
+
     /// Returns once the goal's run has paused or ended.
     pub async fn until_not_running(&self, id: &GoalId) -> Result<(), RequestError> {
         let mut commits = self.scheduler.watch_commits();

@@ -43,7 +43,7 @@ impl SimulatedUser {
             daemon.send(&self.goal, Event::Approve { node, patch: None });
             return;
         }
-        match daemon.rng.u8(..20) {
+        match daemon.rng.u8(..24) {
             0..2 => self.land_sooner_or_later(daemon),
             2..5 => {
                 self.pipeline.edit(&mut daemon.rng);
@@ -66,10 +66,16 @@ impl SimulatedUser {
             13 => self.retry_some_node(daemon),
             14 => daemon.send(&self.goal, Event::Resume),
             15 => daemon.crash(),
-            16 => {
+            16..19 => {
                 daemon.finish_all_jobs();
                 self.move_base(daemon);
                 self.land(daemon, true);
+            }
+            // The person runs the goal before the daemon has noticed the change.
+            19..21 => {
+                daemon.finish_all_jobs();
+                self.move_base(daemon);
+                self.submit(daemon);
             }
             _ => self.submit(daemon),
         }
