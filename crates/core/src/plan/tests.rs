@@ -250,5 +250,5 @@ sandbox:
 
 #[test]
 fn the_hash_of_every_key_stays_the_same_from_release_to_release() {
-    insta::assert_snapshot!(plan_with_every_key().shape.to_string(), @"SHAPE");
+    insta::assert_snapshot!(plan_with_every_key().shape.to_string(), @"28ee2d091a8998097bc1a1898604a0ec7ba841c61d568e1cc712d131e94f99c8");
 }
