@@ -6,11 +6,11 @@ mod claim;
 use std::io::{IsTerminal, Read};
 
 use anyhow::Context;
-use gatework_core::board::{BoardReply, BoardRequest, ClaimKind};
+use gatework_core::board::ClaimKind;
 use gatework_core::environment::own_environment;
 use gatework_core::text::{clean, decode};
 use gatework_daemon::report;
-use gatework_daemon::wire::{ErrorKind, Failure};
+use gatework_daemon::wire::{BoardReply, BoardRequest, ErrorKind, Failure};
 
 use super::{CliExit, CommandResult, Printer};
 use crate::client::{BoardConnection, ClaimedCommand};

@@ -6,10 +6,11 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use console::{Alignment, measure_text_width, pad_str, truncate_str};
-use gatework_core::record::{Cause, GoalEvent, GoalEventKind, GoalState, NodeState};
+use gatework_core::record::{Cause, GoalEventKind, GoalState, NodeState};
 use gatework_core::text::{clean_line, shell_word};
 use gatework_daemon::report::text::{Mark, paint, symbol};
 use gatework_daemon::report::{Summary, cost};
+use gatework_daemon::wire::GoalEvent;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::Printer;
@@ -293,7 +294,7 @@ fn awaited_command(goal: &Summary) -> Option<String> {
     let mut nodes = goal.nodes.iter();
     let (name, node) = nodes.find(|(_, node)| node.state == NodeState::Paused)?;
     let command = match node.cause {
-        Some(Cause::Question) => node.way_on(&goal.id, name),
+        Some(Cause::Question) => node.answer_command(&goal.id, name),
         _ => format!("gatework approve {} {}", goal.id, shell_word(name)),
     };
     Some(format!("waiting for: {command}"))

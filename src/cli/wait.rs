@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use gatework_core::environment::own_environment;
-use gatework_core::record::{Cause, GoalEvent, GoalEventKind, GoalState};
+use gatework_core::record::{Cause, GoalEventKind, GoalState};
 use gatework_core::text::counted;
 use gatework_daemon::report::Summary;
-use gatework_daemon::wire::{ClientEnvironment, ErrorKind, Failure};
+use gatework_daemon::wire::{ClientEnvironment, ErrorKind, Failure, GoalEvent};
 
 use super::progress::ProgressDisplay;
 use super::{CliExit, CommandResult, Printer, status};

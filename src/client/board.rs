@@ -4,8 +4,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use gatework_core::board::{BoardReply, BoardRequest};
-use gatework_daemon::wire::{ErrorKind, Failure, GoalList};
+use gatework_daemon::wire::{BoardReply, BoardRequest, ErrorKind, Failure, GoalList};
 use gatework_sandbox::agent::{SOCKET_VARIABLE, TOKEN_VARIABLE, note_lost_daemon};
 use hyper::body::Incoming;
 use hyper::http::request;

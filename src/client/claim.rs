@@ -8,10 +8,10 @@ use std::io::{Read, Seek, Write};
 
 use anyhow::Context;
 use futures_util::StreamExt;
-use gatework_core::board::{ClaimKind, ClaimRequest, ClaimStatus};
+use gatework_core::board::ClaimKind;
 use gatework_core::pipeline::Command;
 use gatework_core::text::clean_line;
-use gatework_daemon::wire::{ErrorKind, Failure};
+use gatework_daemon::wire::{ClaimRequest, ClaimStatus, ErrorKind, Failure};
 use http_body_util::BodyExt;
 use hyper::Method;
 

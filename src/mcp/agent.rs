@@ -6,11 +6,11 @@ use std::fs::File;
 use std::io::{Read, Seek};
 
 use anyhow::Context;
-use gatework_core::board::{BoardReply, ClaimKind};
+use gatework_core::board::ClaimKind;
 use gatework_core::pipeline::Command;
 use gatework_core::record::Handoff;
 use gatework_daemon::report;
-use gatework_daemon::wire::{ErrorKind, Failure};
+use gatework_daemon::wire::{BoardReply, ErrorKind, Failure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -1,9 +1,8 @@
 //! Runs the tools of a person's own assistant. It may submit and read goals, but only the person
 //! decides and lands.
 
-use gatework_core::board::BoardRequest;
 use gatework_daemon::report;
-use gatework_daemon::wire::Failure;
+use gatework_daemon::wire::{BoardRequest, Failure};
 use serde::Deserialize;
 use serde_json::json;
 

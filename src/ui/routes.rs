@@ -7,12 +7,13 @@ use std::sync::Arc;
 use axum::extract::{Path, Query, State};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use gatework_core::board::BoardRequest;
 use gatework_core::environment::own_environment;
 use gatework_core::text::clean;
 use gatework_daemon::api::Body;
 use gatework_daemon::report::Report;
-use gatework_daemon::wire::{Approval, ErrorKind, Failure, LandRequest, Rejection, RetryRequest};
+use gatework_daemon::wire::{
+    Approval, BoardRequest, ErrorKind, Failure, LandRequest, Rejection, RetryRequest,
+};
 use gatework_memory::{MemoryReply, MemoryRequest};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};

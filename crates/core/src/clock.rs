@@ -1,4 +1,4 @@
-//! The wall clock. The engine never reads it: each event comes with its time.
+//! Reads the wall clock. The engine never does, since each event comes with its time.
 
 use crate::record::Millis;
 

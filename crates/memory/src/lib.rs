@@ -22,7 +22,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use gatework_core::environment::{Environment, MEMORY_VARIABLE, user_folder};
 
-pub use entry::{EntryStatus, MemoryAction, MemoryAuthor, MemoryEntry};
+pub use entry::{EntryEvent, EntryStatus, MemoryAction, MemoryAuthor, MemoryEntry};
 pub use failure::failure;
 pub use import_export::read_records;
 pub use model::{Model, ModelSource};

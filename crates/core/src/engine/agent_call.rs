@@ -6,12 +6,10 @@ use super::job_requests::JobKey;
 use super::live_goal::LiveGoal;
 use super::step::{GoalStep, Wait};
 use super::transition::{Transition, transition};
-use super::{HeldLocks, Question, Work};
+use super::{CallBudget, CallOrder, HeldLocks, Question, Work};
 use crate::pipeline::Agent;
 use crate::plan::Subject;
-use crate::record::{
-    Attempt, Call, CallBudget, CallOrder, Fault, NodeName, NodeState, Oid, Repair, Role, View,
-};
+use crate::record::{Attempt, Call, Fault, NodeName, NodeState, Oid, Repair, Role, View};
 
 /// Says what an agent is to work on.
 pub(super) struct CallRequest {
@@ -148,7 +146,8 @@ impl LiveGoal {
         let newest_first = node.attempts.iter().rev();
         let used = newest_first
             .take_while(|attempt| {
-                attempt.number() > node.record.granted && self.is_for_present_task(index, attempt)
+                attempt.number() > node.record.attempts_at_reset
+                    && self.is_for_present_task(index, attempt)
             })
             .count();
         let spec = &self.plan.nodes[index];

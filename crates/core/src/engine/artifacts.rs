@@ -136,7 +136,7 @@ impl LiveGoal {
         let is_usable = |attempt: &Attempt| {
             attempt.fault.is_none()
                 && attempt.call.repair.is_none()
-                && node.record.may_offer(attempt.number())
+                && node.record.may_verify(attempt.number())
                 && self.is_for_present_task(index, attempt)
         };
         // To try an older plan would set its children to work.
@@ -164,6 +164,6 @@ impl LiveGoal {
     /// Whether a person has rejected this very patch. With `approval` the person is asked again, since
     /// they may have changed their mind.
     pub fn is_refused(&self, index: usize, patch: Digest) -> bool {
-        !self.plan.nodes[index].approval && self.nodes[index].record.refused == Some(patch)
+        !self.plan.nodes[index].approval && self.nodes[index].record.rejected_patch == Some(patch)
     }
 }

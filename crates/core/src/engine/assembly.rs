@@ -194,7 +194,7 @@ impl GoalStep<'_> {
         };
         let delivered = self.goal.delivered(node);
         delivered.is_some_and(|acceptance| acceptance.attempt == repair.over)
-            && attempt.number() > self.goal.nodes[node].record.retired
+            && attempt.number() > self.goal.nodes[node].record.retired_up_to
             && reads_still_hold(&self.goal.record, &attempt.call_activity.reads)
     }
 

@@ -1,10 +1,10 @@
 //! Keeps to the budgets: decides whether an agent may start, and when a running one must stop.
 
-use super::Effect;
 use super::step::{GoalStep, Wait};
+use super::{CallBudget, Effect};
 use crate::pipeline::{Adapter, Agent, Budget};
 use crate::plan::{Plan, Subject};
-use crate::record::{CallBudget, Charge, NodeName, Role, Row, Session, Usage};
+use crate::record::{Charge, NodeName, Role, Row, Session, Usage};
 
 /// Fewer dollars than this are only an error of rounding.
 const NEGLIGIBLE_USD: f64 = 1e-9;

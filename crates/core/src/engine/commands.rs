@@ -80,7 +80,7 @@ impl GoalStep<'_> {
         }
         let record = self.goal.edit(index);
         record.objection = Some(reason);
-        record.granted = record.attempts;
+        record.attempts_at_reset = record.attempts;
 
         if !self.goal.record.status.state.is_mid_run() {
             self.count_new_run();
@@ -134,12 +134,12 @@ fn retire_rejected_work(record: &mut NodeRecord) {
         record.head = None;
     }
     record.landed = None;
-    record.retired = record.attempts;
+    record.retired_up_to = record.attempts;
     record.delivered = false;
     record.approved.clear();
-    record.refused = None;
+    record.rejected_patch = None;
     if let Some(acceptance) = &record.acceptance {
-        record.refused = Some(acceptance.patch);
+        record.rejected_patch = Some(acceptance.patch);
         record.passed.retain(|passed| *passed != acceptance.attempt);
     }
 }

@@ -123,6 +123,6 @@ fn declared_blame<'a>(contract: &'a Contract, fault: &Fault) -> Option<&'a NodeN
         .reviews
         .iter()
         .zip(fault.opinions())
-        .filter(|(_, opinion)| !opinion.pass)
+        .filter(|(_, opinion)| !opinion.passed)
         .find_map(|(review, _)| review.blame.as_ref())
 }

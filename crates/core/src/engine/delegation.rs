@@ -47,7 +47,7 @@ impl GoalStep<'_> {
         let Some(attempt) = node.attempt(number) else {
             return true;
         };
-        !node.record.may_offer(number)
+        !node.record.may_verify(number)
             || self.plan_needs_approval(index, attempt)
             || !reads_still_hold(&self.goal.record, &attempt.call_activity.reads)
     }
@@ -105,7 +105,7 @@ impl GoalStep<'_> {
             }
             let record = &mut self.goal.edit_named(&spec.name).record;
             if record.status.state == NodeState::Rejected {
-                record.granted = record.attempts;
+                record.attempts_at_reset = record.attempts;
             }
         }
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use crate::pipeline::delegation::Delegated;
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Attempt, Base, Call, CallBudget, CallOrder, Change, Digest, Evidence, Extent, Fault, GoalId,
-    Oid, Opinion, Step, Toolchain, View,
+    Attempt, Base, Call, Change, Charge, Digest, Evidence, Extent, Fault, GoalId, NodeName, Oid,
+    Opinion, Step, Toolchain, View,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -113,6 +113,37 @@ pub struct GateOrder {
     pub assembled: bool,
     /// The sandbox held this when the run began, as far as that is known.
     pub toolchain: Toolchain,
+}
+
+/// A call, and what its agent is to be told. Only the call is stored.
+#[derive(Debug)]
+pub struct CallOrder {
+    pub node: usize,
+    pub call: Call,
+    /// This earlier work is put into the workspace.
+    pub start: Option<Arc<Attempt>>,
+    /// This is the agent's place among the node's agents.
+    pub agent: usize,
+    pub call_budget: CallBudget,
+    /// This is what went wrong before, the latest first.
+    pub faults: Vec<Fault>,
+    /// A lead is told why these nodes of its last plan were rejected.
+    pub children: Vec<(NodeName, Fault)>,
+    pub objection: Option<String>,
+    /// This is the last delegated plan that broke no rule.
+    pub plan: Option<Arc<str>>,
+    pub attempts_left: u32,
+    /// The input is made of these accepted attempts.
+    pub upstream: Vec<(NodeName, Arc<Attempt>)>,
+}
+
+/// What a call is charged to, and what it may spend.
+#[derive(Clone, Debug)]
+pub struct CallBudget {
+    /// The charge has no usage yet. Its session is the conversation to continue.
+    pub charge: Charge,
+    /// A program that tells its cost only at the end must stop by itself at this many dollars.
+    pub allowance: Option<f64>,
 }
 
 #[derive(Debug)]

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::queues::Actor;
 use super::step::{GoalStep, Wait};
-use super::{Answer, Effect, HeldLocks, Job, JobId, Question, TreeQuestion, Work};
+use super::{Answer, CallBudget, Effect, HeldLocks, Job, JobId, Question, TreeQuestion, Work};
 use crate::plan::Subject;
-use crate::record::{CallBudget, Digest, NodeName, Oid, View};
+use crate::record::{Digest, NodeName, Oid, View};
 
 /// Identifies what a job finds out.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -15,7 +15,7 @@ impl GoalStep<'_> {
         };
         let whole_change = verified.change();
         goal.status = Status::plain(GoalState::Landed);
-        goal.broken = None;
+        goal.pipeline_error = None;
         goal.revision += 1;
         goal.landings += 1;
         goal.fixes.clear();
@@ -56,13 +56,13 @@ impl GoalStep<'_> {
         record.acceptance = None;
         record.delivered = false;
         record.approved.clear();
-        record.granted = record.attempts;
+        record.attempts_at_reset = record.attempts;
         transition(record, Transition::To(Status::plain(NodeState::Waiting)));
     }
 }
 
 fn count_as_landed(record: &mut NodeRecord, landed_in: Change) {
-    record.retired = record.attempts;
+    record.retired_up_to = record.attempts;
     let Some(acceptance) = &record.acceptance else {
         return;
     };

@@ -82,7 +82,7 @@ impl LiveGoal {
             id,
             origin: run.origin.clone(),
             definition: run.inputs.definition,
-            seen: run.inputs.definition,
+            last_valid_definition: run.inputs.definition,
             base: run.inputs.base,
             toolchains: run.inputs.toolchains.clone(),
             run: 0,
@@ -90,7 +90,7 @@ impl LiveGoal {
             cancelling: false,
             status: Default::default(),
             fault: None,
-            broken: None,
+            pipeline_error: None,
             fixes: Vec::new(),
             verified: None,
             revision: 0,
@@ -290,7 +290,7 @@ impl LiveNode {
 }
 
 pub(super) fn is_goal_news(old: &GoalRecord, new: &GoalRecord) -> bool {
-    old.status != new.status || old.broken != new.broken || old.run != new.run
+    old.status != new.status || old.pipeline_error != new.pipeline_error || old.run != new.run
 }
 
 fn is_node_news(old: Option<&NodeRecord>, new: &NodeRecord) -> bool {

@@ -164,7 +164,7 @@ impl GoalStep<'_> {
         }
         // Work that has passed once, and has gone stale since, gets fresh attempts.
         let record = self.goal.edit(index);
-        record.granted = record.granted.max(record.settled);
+        record.attempts_at_reset = record.attempts_at_reset.max(record.attempts_at_last_pass);
         if self.goal.attempts_left(index) == 0 {
             return Ok(self.reject(index, faults.first()));
         }
@@ -251,16 +251,16 @@ fn record_acceptance(record: &mut NodeRecord, new: Acceptance) {
     if !record.passed.contains(&new.attempt) {
         record.passed.push(new.attempt);
     } else if was_stale {
-        record.saved += 1;
+        record.calls_saved += 1;
     }
     if is_other_artifact {
         record.objection = None;
-        record.refused = None;
+        record.rejected_patch = None;
     }
     // An unfinished repair of the assembly may still be needed, but unfinished work on the task is not.
     record.unfinished.take_if(|work| work.call.repair.is_none());
     record.head = Some(new.attempt);
-    record.settled = record.attempts;
+    record.attempts_at_last_pass = record.attempts;
     record.fault = None;
     record.acceptance = Some(new);
 }

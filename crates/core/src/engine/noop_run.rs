@@ -35,7 +35,7 @@ impl NoopRun {
             ..goal.origin.clone()
         };
         let is_recorded_so = goal.status.state == GoalState::Accepted
-            && goal.broken.is_none()
+            && goal.pipeline_error.is_none()
             && old_origin == origin
             && inputs.definition == goal.definition
             && inputs.base == goal.base;

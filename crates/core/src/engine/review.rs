@@ -35,7 +35,7 @@ impl GoalStep<'_> {
         if let Some(wait) = reported_wait {
             return Err(wait);
         }
-        if opinions.iter().all(|opinion| opinion.pass) {
+        if opinions.iter().all(|opinion| opinion.passed) {
             return Ok(Ok(opinions));
         }
         Ok(Err(Fault::Review {

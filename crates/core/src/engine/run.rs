@@ -75,8 +75,8 @@ impl GoalStep<'_> {
         record.base = run.inputs.base;
         record.refresh = run.refresh;
         record.definition = run.inputs.definition;
-        record.seen = run.inputs.definition;
-        record.broken = None;
+        record.last_valid_definition = run.inputs.definition;
+        record.pipeline_error = None;
         record.toolchains = run.inputs.toolchains;
         self.goal.earlier_durations = run.durations;
         self.restart();
@@ -112,12 +112,12 @@ impl GoalStep<'_> {
             let record = self.goal.edit(index);
             match record.status.state {
                 NodeState::Rejected | NodeState::Cancelled if fresh.include(&spec.name) => {
-                    record.granted = record.attempts;
+                    record.attempts_at_reset = record.attempts;
                     self.goal
                         .set_status(index, Status::plain(NodeState::Waiting));
                 }
                 NodeState::Accepted | NodeState::Stale if has_last_run_ended => {
-                    record.granted = record.attempts;
+                    record.attempts_at_reset = record.attempts;
                 }
                 _ => {}
             }
@@ -129,7 +129,7 @@ impl GoalStep<'_> {
         self.release_all_kept_locks();
         self.replace_plan(replanned.plan, RunningGates::Keep);
         self.goal.record.definition = replanned.definition;
-        self.goal.record.seen = replanned.definition;
+        self.goal.record.last_valid_definition = replanned.definition;
         self.restart();
     }
 

@@ -18,7 +18,7 @@ impl GateOrder {
         let node = plan.name_of(self.subject).cloned();
         let verdict = Verdict {
             run: NO_RUN,
-            offered: node.clone().zip(self.attempt),
+            artifact_of: node.clone().zip(self.attempt),
             ..evidence.verdict
         };
         Some(Evidence {

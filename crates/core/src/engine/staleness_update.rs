@@ -16,9 +16,9 @@ pub struct StalenessUpdate {
     /// The goal's revision when it was examined. An update of an earlier revision is ignored.
     pub revision: u32,
     /// The definition that was found on disk.
-    pub seen: Digest,
+    pub last_valid_definition: Digest,
     /// Why the pipeline on disk can't be used, if it can't.
-    pub broken: Option<String>,
+    pub pipeline_error: Option<String>,
     /// Only the nodes whose status changes are listed.
     pub nodes: Vec<(NodeName, Status<NodeState>)>,
     pub goal: Status<GoalState>,
@@ -33,8 +33,8 @@ impl StalenessUpdate {
         }
         Some(Self {
             revision: goal.revision,
-            seen: goal.seen,
-            broken: None,
+            last_valid_definition: goal.last_valid_definition,
+            pipeline_error: None,
             nodes: Vec::new(),
             goal: status,
         })
@@ -44,8 +44,8 @@ impl StalenessUpdate {
     pub fn changes(&self, goal: &GoalRecord) -> bool {
         !self.nodes.is_empty()
             || self.goal != goal.status
-            || self.seen != goal.seen
-            || self.broken != goal.broken
+            || self.last_valid_definition != goal.last_valid_definition
+            || self.pipeline_error != goal.pipeline_error
     }
 
     /// Returns the new statuses of the nodes. An update of an earlier revision changes nothing.
@@ -54,8 +54,8 @@ impl StalenessUpdate {
             return Vec::new();
         }
         goal.status = self.goal;
-        goal.seen = self.seen;
-        goal.broken = self.broken;
+        goal.last_valid_definition = self.last_valid_definition;
+        goal.pipeline_error = self.pipeline_error;
         self.nodes
     }
 }
@@ -101,7 +101,7 @@ impl StalenessReport<'_> {
     pub fn update(
         &self,
         mut reasons: BTreeMap<usize, String>,
-        broken: Option<String>,
+        pipeline_error: Option<String>,
     ) -> StalenessUpdate {
         let plan = &self.inputs.plan;
         let mut changed_nodes = Vec::new();
@@ -127,8 +127,8 @@ impl StalenessReport<'_> {
         }
         StalenessUpdate {
             revision: self.goal.revision,
-            seen: self.inputs.definition,
-            broken,
+            last_valid_definition: self.inputs.definition,
+            pipeline_error,
             nodes: changed_nodes,
             goal: self.goal_status(first_reason.or_else(|| self.assembly_reason())),
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::diagnostic::Span;
 use super::reader::Reader;
 use super::yaml::Value;
-use crate::record::{Usage, dollars, rounded};
+use crate::record::{Usage, dollars, round_usd};
 
 /// The most that a goal or a node may spend.
 #[derive(Clone, Debug)]
@@ -96,7 +96,7 @@ impl Price {
         let output = millions(usage.output_tokens);
         let cost =
             (input - cached) * self.input + cached * self.cached_input + output * self.output;
-        Some(rounded(cost))
+        Some(round_usd(cost))
     }
 }
 

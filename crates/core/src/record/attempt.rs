@@ -1,37 +1,38 @@
-//! One call of an agent, and what came of it.
+//! Records one call of an agent, and what came of it.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
-use super::{CallActivity, Charge, Digest, Fault, Millis, NodeName, Oid, SpecHashes, View};
+use super::{CallActivity, Digest, Fault, Millis, Oid, SpecHashes, View};
 use crate::text::counted;
 
-/// A finished agent call. Without a fault its change is an artifact; with one, the change is
-/// only what the next attempt starts from.
+/// A finished agent call. If it has no fault, its change is an artifact. If it has one, the change
+/// is only what the next attempt starts from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub call: Call,
-    /// The input tree with the permitted changes.
+    /// This is the input tree with the permitted changes applied.
     pub output: Oid,
-    /// Identifies the change itself, whatever tree it was made on. An approval is of this.
+    /// This hash identifies the change itself, whatever tree it was made on. An approval refers to
+    /// it.
     pub patch: Digest,
     pub stat: DiffStat,
     pub fault: Option<Fault>,
     pub handoff: Option<Handoff>,
-    /// Why the handoff that was written can't be used.
+    /// This says why the handoff that the agent wrote can't be used.
     pub bad_handoff: Option<String>,
-    /// Paths that `strays: drop` discarded.
+    /// These are the paths that `strays: drop` discarded.
     pub dropped: Vec<String>,
-    /// New files that git ignores.
+    /// These are the new files that git ignores.
     #[serde(default)]
     pub left_out: Vec<LeftOut>,
-    /// The YAML that a node which delegates gives in place of a change. `patch` is then its hash.
+    /// A node that delegates gives this YAML in place of a change. `patch` is then its hash.
     pub plan: Option<Arc<str>>,
     #[serde(rename = "conduct")]
     pub call_activity: CallActivity,
-    pub recall: MemoryUse,
+    #[serde(rename = "recall")]
+    pub memory_use: MemoryUse,
     pub started: Millis,
     pub ended: Millis,
 }
@@ -50,13 +51,13 @@ impl Attempt {
 }
 
 /// The new files in and below one folder that aren't part of the work, since git ignores them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LeftOut {
-    /// From the root of the repository, which is `.`.
+    /// The path starts at the root of the repository, which is itself `.`.
     pub folder: String,
-    /// Some of them, from the root. One that ends with a slash is a whole folder.
+    /// These are some of the files, from the root. A path that ends with a slash is a whole folder.
     pub paths: Vec<String>,
-    /// How many others there are.
+    /// This counts the files that `paths` doesn't list.
     pub more: usize,
 }
 
@@ -70,73 +71,43 @@ impl std::fmt::Display for LeftOut {
     }
 }
 
-/// What the memory had to do with a call.
+/// How a call used the memory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MemoryUse {
-    /// The ids of the entries in its brief.
+    /// These are the ids of the memory's entries in the call's brief.
     pub hits: Vec<String>,
-    /// The failure of a visible check that it was to cure, and the tree that had it.
+    /// This is the failure of a visible check that the call was to fix, with the tree that had it.
     pub failure: Option<(String, Oid)>,
 }
 
-/// The intent to call an agent, and all that the call consumes. It is stored before the agent
-/// starts, so that the next daemon can collect the result.
+/// The intent to call an agent, with everything that the call consumes. It is stored before the
+/// agent starts, so that the next daemon can collect the result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Call {
-    /// Counts every start, those that used no attempt too.
+    /// This counts every start of the node's agent, including those that used no attempt.
     pub serial: u32,
     pub attempt: u32,
     pub run: u32,
     pub agent: String,
     pub base: Oid,
     pub input: Oid,
-    /// The node's view of the input tree.
+    /// This is the node's view of the input tree.
     pub view: View,
     #[serde(rename = "basis")]
     pub spec_hashes: SpecHashes,
     pub repair: Option<Repair>,
-    /// A budget stopped the agent, and its work couldn't be stored then. It is kept once it can be.
+    /// A budget stopped the agent, and its work couldn't be stored then. The work is kept as soon
+    /// as it can be.
     #[serde(default)]
     pub is_over_budget: bool,
 }
 
-/// A call, and what its agent is to be told. Only the call is stored.
-#[derive(Debug)]
-pub struct CallOrder {
-    pub node: usize,
-    pub call: Call,
-    /// Earlier work to put into the workspace.
-    pub start: Option<Arc<Attempt>>,
-    /// Which of the node's agents.
-    pub agent: usize,
-    pub call_budget: CallBudget,
-    /// What went wrong before, the latest first.
-    pub faults: Vec<Fault>,
-    /// For a lead: why nodes of its last plan were rejected.
-    pub children: Vec<(NodeName, Fault)>,
-    pub objection: Option<String>,
-    /// The last delegated plan that broke no rule.
-    pub plan: Option<Arc<str>>,
-    pub attempts_left: u32,
-    /// The accepted attempts that the input is made of.
-    pub upstream: Vec<(NodeName, Arc<Attempt>)>,
-}
-
-/// What a call is charged to, and what it may spend.
-#[derive(Clone, Debug)]
-pub struct CallBudget {
-    /// With no usage yet. Its session is the conversation to continue.
-    pub charge: Charge,
-    /// Dollars, for a program that tells its cost only at the end and so must stop by itself.
-    pub allowance: Option<f64>,
-}
-
-/// Marks a call that mends the assembly.
+/// Marks a call that is to fix the assembly.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Repair {
-    /// The attempt whose artifact the node had in the assembly.
+    /// This is the attempt whose artifact the node had in the assembly.
     pub over: u32,
-    /// The earlier fix that this one continues and replaces.
+    /// This is the earlier fix that the call continues and replaces.
     pub replaces: Option<u32>,
 }
 
@@ -153,37 +124,11 @@ impl Change {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DiffStat {
     pub files: usize,
     pub added: usize,
     pub removed: usize,
-}
-
-/// What an agent says of its work. It is a claim: nothing is accepted on it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Handoff {
-    pub summary: String,
-    pub interfaces: Vec<String>,
-    pub checks: Vec<String>,
-    pub risks: Vec<String>,
-    pub evidence: Vec<String>,
-}
-
-impl Handoff {
-    /// The lists that aren't empty, with their titles.
-    pub fn lists(&self) -> Vec<(&'static str, &[String])> {
-        let lists: [(_, &[String]); 4] = [
-            ("Interfaces", &self.interfaces),
-            ("Checks", &self.checks),
-            ("Risks", &self.risks),
-            ("Evidence", &self.evidence),
-        ];
-        lists
-            .into_iter()
-            .filter(|(_, items)| !items.is_empty())
-            .collect()
-    }
 }
 
 impl std::fmt::Display for DiffStat {
@@ -195,5 +140,31 @@ impl std::fmt::Display for DiffStat {
             self.added,
             self.removed
         )
+    }
+}
+
+/// What an agent says of its work. It is only a claim, so no work is accepted because of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Handoff {
+    pub summary: String,
+    pub interfaces: Vec<String>,
+    pub checks: Vec<String>,
+    pub risks: Vec<String>,
+    pub evidence: Vec<String>,
+}
+
+impl Handoff {
+    /// Returns the lists that aren't empty, with their titles.
+    pub fn lists(&self) -> Vec<(&'static str, &[String])> {
+        let lists: [(_, &[String]); 4] = [
+            ("Interfaces", &self.interfaces),
+            ("Checks", &self.checks),
+            ("Risks", &self.risks),
+            ("Evidence", &self.evidence),
+        ];
+        lists
+            .into_iter()
+            .filter(|(_, items)| !items.is_empty())
+            .collect()
     }
 }

@@ -1,34 +1,37 @@
-//! What people and agents have written on a goal's board, and read from it.
+//! Records what people and agents have written on a goal's board, and what they have read from it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// One entry of the board's log. The board is what these add up to.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+/// A person goes by this name wherever a node's name could stand.
+pub const PERSON: &str = "person";
+
+/// One entry of the board's log. Replaying the log gives the board's present state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Contribution {
-    /// From 1, in each goal.
+    /// The ids of each goal start at 1.
     pub id: u32,
-    /// Milliseconds since the Unix epoch.
+    /// The time is in milliseconds since the Unix epoch.
     pub time: u64,
-    /// Null is a person.
+    /// This is None for a person.
     pub by: Option<Author>,
     #[serde(flatten)]
-    pub act: BoardAction,
+    pub action: BoardAction,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+/// One call of a node's agent.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Author {
     pub node: String,
     pub attempt: u32,
-    /// Counts the starts of the node's agent, those that used no attempt too.
+    /// This counts every start of the node's agent, including those that used no attempt.
     pub call: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-#[schema(as = Act)]
 pub enum BoardAction {
     Decide {
         key: String,
@@ -49,12 +52,12 @@ pub enum BoardAction {
         name: String,
         version: u32,
     },
-    /// `to` is null for the person.
+    /// `to` is None in a message for a person.
     Message {
         to: Option<String>,
         text: String,
     },
-    /// `once` is the key whose unknown outcome this is about.
+    /// `once` is set if the question asks whether the `once` with that key happened.
     Question {
         text: String,
         once: Option<String>,
@@ -63,7 +66,7 @@ pub enum BoardAction {
         node: String,
         text: String,
     },
-    /// With no `readers`, it is for all.
+    /// Every node may read the entry if `readers` is empty.
     Fetch {
         key: String,
         command: String,
@@ -98,43 +101,41 @@ pub enum BoardAction {
 }
 
 /// What a command printed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[schema(as = Kept)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredOutput {
     pub file: String,
     pub bytes: u64,
-    /// How long the command took.
+    /// This is how long the command took.
     pub millis: u64,
 }
 
 /// The version of each thing that was read. Only decisions and entries can make work stale.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Reads {
-    /// Null where it wasn't decided yet.
-    #[schema(value_type = Object)]
+    /// The value is None if the key wasn't decided yet.
     pub decisions: BTreeMap<String, Option<Decision>>,
-    /// The id of the contribution that fetched each.
+    /// The value is the id of the contribution that fetched the entry.
     pub entries: BTreeMap<String, u32>,
     pub drafts: BTreeMap<String, u32>,
     pub messages: BTreeSet<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
     pub value: String,
     pub why: Option<String>,
-    /// The node that made it. Null is a person.
+    /// This is the node that made the decision, or None for a person.
     pub by: Option<String>,
-    /// Goes up with each new value. It is 0 until the decision binds.
+    /// The version goes up with each new value. It is 0 until the decision binds.
     pub version: u32,
 }
 
-/// The part of the board that work can go stale by.
+/// The part of the board whose changes can make work stale.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BindingDecisions {
     pub decisions: BTreeMap<String, Decision>,
-    /// The ids of the entries that a person has expired.
+    /// These are the ids of the entries that a person has expired.
     pub expired: BTreeSet<u32>,
 }
 
@@ -155,9 +156,9 @@ pub enum Outdated {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CallActivity {
     pub reads: Reads,
-    /// These bind once the attempt is accepted.
+    /// These decisions bind once the attempt is accepted.
     pub decisions: BTreeMap<String, Decision>,
-    /// The id of its last question, and the text of all that are open.
+    /// This holds the id of the call's last question, and the text of all its open ones.
     pub question: Option<(u32, String)>,
     pub tools: Vec<ToolUse>,
 }
@@ -179,12 +180,64 @@ pub enum ToolKind {
     Query,
 }
 
+impl Contribution {
+    /// Returns the node that wrote it, or None if a person did.
+    pub fn node(&self) -> Option<&str> {
+        self.by.as_ref().map(|by| by.node.as_str())
+    }
+
+    /// Returns the node that wrote it, or `person`.
+    pub fn author_name(&self) -> &str {
+        self.node().unwrap_or(PERSON)
+    }
+}
+
+impl BoardAction {
+    /// Returns the action's free text, which is empty if it has none.
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Draft { text, .. }
+            | Self::Comment { text, .. }
+            | Self::Message { text, .. }
+            | Self::Question { text, .. }
+            | Self::Answer { text, .. } => text,
+            Self::Decide { value, .. } => value,
+            Self::Fetch { command, .. }
+            | Self::Begin { command, .. }
+            | Self::Lock { command, .. } => command,
+            Self::Expire { .. }
+            | Self::Promote { .. }
+            | Self::End { .. }
+            | Self::Resolve { .. }
+            | Self::Read { .. } => "",
+        }
+    }
+}
+
 impl Reads {
+    /// Names each thing that was read, as in `decision style v2`.
+    pub fn versions(&self) -> impl Iterator<Item = String> {
+        let decisions = self.decisions.iter().map(|(key, read)| match read {
+            Some(read) => format!("decision {key} v{}", read.version),
+            None => format!("decision {key} (open)"),
+        });
+        let drafts = self
+            .drafts
+            .iter()
+            .map(|(name, version)| format!("draft {name} v{version}"));
+        let entries = self
+            .entries
+            .iter()
+            .map(|(key, id)| format!("entry {key} #{id}"));
+        let messages = self.messages.iter().map(|id| format!("message #{id}"));
+        decisions.chain(drafts).chain(entries).chain(messages)
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
-    /// A later reading replaces an earlier one.
+    /// Adds later reads. Each replaces an earlier read of the same thing.
     pub fn extend(&mut self, later: Self) {
         self.decisions.extend(later.decisions);
         self.entries.extend(later.entries);
@@ -194,11 +247,12 @@ impl Reads {
 }
 
 impl BindingDecisions {
-    /// By value, so that a decision which is changed back makes its old readers fresh again.
+    /// Lists what was read and no longer holds. Decisions are compared by value, so one that is
+    /// changed back makes its old readers fresh again.
     pub fn outdated(&self, reads: &Reads) -> impl Iterator<Item = Outdated> {
         let decisions = reads.decisions.iter().filter_map(|(key, read)| {
-            let [old, new] = [read.as_ref(), self.decisions.get(key)]
-                .map(|decision| decision.map(|decision| &decision.value));
+            let old = read.as_ref().map(|decision| &decision.value);
+            let new = self.decisions.get(key).map(|decision| &decision.value);
             (old != new).then(|| Outdated::Decision {
                 key: key.clone(),
                 old: old.cloned(),
@@ -212,11 +266,8 @@ impl BindingDecisions {
         decisions.chain(entries.map(|(key, _)| Outdated::Entry { key: key.clone() }))
     }
 
-    pub fn uphold(&self, reads: &Reads) -> bool {
-        self.outdated(reads).next().is_none()
-    }
-
-    /// Returns whether the value is new. No node's decision replaces a person's.
+    /// Makes a decision binding, and returns whether its value is new. A node's decision never
+    /// replaces a person's.
     pub fn bind(&mut self, key: &str, decision: &Decision) -> bool {
         let old = self.decisions.get(key);
         if decision.by.is_some() && old.is_some_and(|old| old.by.is_none()) {

@@ -1,15 +1,17 @@
-//! What a gate measured.
+//! Records what a gate measured.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Digest, Fault, Millis, NodeName, Oid, Toolchain};
 
-/// The record of one gate that ran to a verdict. "Could not check" leaves none.
+/// The record of one gate that reached a verdict. A gate that could not check leaves none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
     pub verdict: Verdict,
-    /// Whose contract ran. None is the assembly's.
+    /// This is the node whose contract ran, or None for the assembly's contract.
     pub node: Option<NodeName>,
     pub view: View,
     pub extent: Extent,
@@ -17,41 +19,42 @@ pub struct Evidence {
     pub sandbox: Digest,
     pub ran_in: SandboxFacts,
     pub checks: Vec<CheckResult>,
-    /// The checks of each run before this one, all of which failed.
+    /// These are the checks of each earlier run on the same files. All those runs failed.
     pub earlier: Vec<Vec<CheckResult>>,
     pub started: Millis,
     pub ended: Millis,
 }
 
-/// The little of the evidence that decisions rest on.
+/// The small part of the evidence that the engine's decisions rest on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
     pub id: String,
-    /// Hashes the view, contract, sandbox and extent.
+    /// This is the hash of the view, the contract, the sandbox and the extent.
     pub key: Digest,
     pub run: u32,
-    /// The node and attempt whose artifact was put to its own gate, if that is what this was.
-    pub offered: Option<(NodeName, u32)>,
-    /// The id of its image.
+    /// If the gate checked a node's new artifact against that node's contract, these are the node
+    /// and the attempt.
+    #[serde(rename = "offered")]
+    pub artifact_of: Option<(NodeName, u32)>,
+    /// This is the id of the image that the gate ran in.
     pub image: Option<String>,
-    /// The rest of what it ran with.
+    /// This has everything else that the gate ran with.
     #[serde(default)]
     pub toolchain: Toolchain,
-    /// Tests that passed, where a check has a JUnit report.
+    /// This counts the tests that passed, if a check has a JUnit report.
     pub tests: Option<usize>,
-    /// It passed, but only after failing on the same files.
+    /// The gate passed, but only after it had failed on the same files.
     pub flaky: bool,
     pub fault: Option<Fault>,
 }
 
 /// What a reviewer said of one diff, for one task and under one rubric.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Opinion {
-    /// The check's.
+    /// This is the name of the check that asked for the review.
     pub name: String,
     pub reviewer: String,
-    #[serde(rename = "passed")]
-    pub pass: bool,
+    pub passed: bool,
     pub findings: Vec<String>,
     pub millis: u64,
 }
@@ -59,12 +62,12 @@ pub struct Opinion {
 /// The files that a gate gets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct View {
-    /// For the visible checks.
+    /// The visible checks run on this tree.
     pub open: Oid,
-    /// With the hidden files too, where the contract has hidden checks.
+    /// This tree has the hidden files too. It is None if the contract has no hidden checks.
     pub full: Option<Oid>,
-    /// A tree of the base's files that the goal's work has removed, in or outside the view. `warm`
-    /// must not see them, so this is None for a sandbox without `warm`.
+    /// This tree has the base's files that the goal's work removed, in or outside the view. It is
+    /// only there to hide them from `warm`, so it is None for a sandbox without `warm`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub removed: Option<Oid>,
 }
@@ -73,6 +76,8 @@ impl View {
     pub fn has_same_files(&self, other: &Self) -> bool {
         self.open == other.open && self.full == other.full
     }
+
+    /// Returns the tree with the hidden files if there is one, and else the visible tree.
     pub fn widest(&self) -> Oid {
         self.full.unwrap_or(self.open)
     }
@@ -83,39 +88,41 @@ impl View {
 #[serde(rename_all = "snake_case")]
 pub enum Extent {
     Whole,
-    /// As far as the check with this index, to bisect.
+    /// The gate stops after the check with this index, as when it bisects a failure.
     UpTo(usize),
-    /// Past failures, as far as the last `fails_before` check. It passes when all of those fail.
+    /// The gate runs as far as the last `fails_before` check, and doesn't stop at a failure. It
+    /// passes if every `fails_before` check fails.
     Before,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+/// The sandbox that a gate ran in.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SandboxFacts {
     pub engine: String,
-    /// The image as the pipeline names it, or `host` for the host's system folders.
+    /// This is the image as the pipeline names it, or `host` for the host's system folders.
     pub image: String,
     pub image_id: Option<String>,
     pub network: bool,
-    /// On Kubernetes, what came of the deny-all policy of a sandbox that is to have no network.
+    /// On Kubernetes, this says whether the deny-all policy of a sandbox without network held.
     pub network_policy: Option<NetworkPolicy>,
-    /// Host folders that the checks could read. `fingerprints` has their files' sizes and change
-    /// times, and their content is not hashed.
+    /// The checks could read these host folders. Their content is not hashed, but `fingerprints`
+    /// covers their files' sizes and change times.
     pub unhashed_mounts: Vec<String>,
-    /// For the host's `programs`, and for each `mount FOLDER`.
+    /// There is one fingerprint for the host's `programs`, and one for each `mount FOLDER`.
     #[serde(default)]
-    pub fingerprints: std::collections::BTreeMap<String, String>,
-    /// Limits that the engine could not enforce.
+    pub fingerprints: BTreeMap<String, String>,
+    /// The sandbox could not enforce these limits.
     pub unenforced: Vec<String>,
-    /// What the gate started from: the `prepare` layer, then the `warm` one.
+    /// The gate started from these layers: that of `prepare`, and then that of `warm`.
     pub layers: Vec<LayerFacts>,
-    /// Inputs of `prepare` that differ from the base's, and so were changed by an agent.
+    /// These inputs of `prepare` differ from the base's, so an agent changed them.
     pub changed_inputs: Vec<String>,
-    /// The id of each service's image, by its name.
-    pub services: std::collections::BTreeMap<String, String>,
+    /// This maps each service's name to the id of its image.
+    pub services: BTreeMap<String, String>,
 }
 
 impl SandboxFacts {
-    /// All but the image, which a verdict has by itself.
+    /// Returns every part but the image, for which a verdict has a field of its own.
     pub fn toolchain(&self) -> Toolchain {
         let services = self
             .services
@@ -135,32 +142,33 @@ impl SandboxFacts {
 pub enum NetworkPolicy {
     /// The pod couldn't make a connection that a pod without the policy could.
     Enforced,
-    /// It made none, but that shows nothing, or another policy lets some traffic through.
+    /// The pod made no connection but that proves nothing, or another policy lets some traffic
+    /// through.
     Unknown,
-    /// It made the connection.
+    /// The pod made a connection that the policy forbids.
     NotEnforced,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LayerFacts {
-    /// `prepare` or `warm`.
+    /// The kind is `prepare` or `warm`.
     pub kind: String,
     pub id: String,
-    /// Only a `warm` that failed still makes a layer.
+    /// This can be false only for `warm`, which makes a layer even if it fails.
     pub succeeded: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CheckResult {
     pub name: String,
     pub command: String,
     pub hidden: bool,
     pub end: CheckEnd,
     pub exit_code: Option<i32>,
-    /// Why it didn't pass, in a few words.
+    /// This says in a few words why the check didn't pass.
     pub problem: Option<String>,
     pub tests: Option<Tests>,
-    /// Standard output and error together. A long one keeps its head and tail.
+    /// This has standard output and error together. A long output keeps its head and tail.
     pub output: String,
     pub millis: u64,
 }
@@ -174,20 +182,21 @@ pub enum CheckEnd {
     OutOfMemory,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tests {
     pub passed: usize,
     pub failed: usize,
     pub errors: usize,
     pub skipped: usize,
-    /// The first of the tests that failed or erred.
+    /// These are the first few tests that failed or had an error.
     pub failures: Vec<FailedTest>,
-    /// The full names of those that passed, while the report is being judged.
+    /// These are the full names of the tests that passed. They are known only while the gate judges
+    /// the report, and are never stored.
     #[serde(skip)]
-    pub passes: std::collections::BTreeSet<String>,
+    pub passes: BTreeSet<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FailedTest {
     pub class: String,
     pub name: String,

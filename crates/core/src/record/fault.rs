@@ -1,4 +1,4 @@
-//! Why work wasn't accepted. Trouble with the environment is never a fault.
+//! Records why work wasn't accepted. Trouble with the environment is never a fault.
 
 use std::fmt;
 
@@ -11,72 +11,46 @@ use crate::text::first_line;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Fault {
-    /// `how` completes "the agent …".
-    Exit {
-        how: String,
-        output: String,
-    },
-    Timeout {
-        limit: String,
-        output: String,
-    },
-    Silent {
-        limit: String,
-        output: String,
-    },
-    /// A file holds the value of this variable.
-    Secret {
-        path: String,
-        variable: String,
-    },
+    /// The agent failed. `how` completes the sentence "the agent …".
+    Exit { how: String, output: String },
+    /// The agent ran for longer than its limit.
+    Timeout { limit: String, output: String },
+    /// The agent printed nothing for longer than its limit.
+    Silent { limit: String, output: String },
+    /// A file holds the value of a secret variable.
+    Secret { path: String, variable: String },
     /// A delegated plan breaks a rule. `details` has every mistake, with its line.
-    Plan {
-        problem: String,
-        details: String,
-    },
+    Plan { problem: String, details: String },
     /// The commands passed, as `evidence` shows, and then some of these reviews didn't.
     Review {
         evidence: String,
         opinions: Vec<Opinion>,
     },
+    /// The agent changed files that it may not. `more` counts those that aren't listed.
     Ownership {
         violations: Vec<Violation>,
         more: usize,
     },
-    /// `ignored` names new files of its own that git ignores.
-    Empty {
-        ignored: Vec<String>,
-    },
-    /// The very change that a person rejected.
+    /// The agent changed nothing. `ignored` names the new files that it owns but git ignores.
+    Empty { ignored: Vec<String> },
+    /// The change is the very one that a person rejected.
     Refused,
-    Handoff {
-        problem: String,
-    },
-    /// The workspace is past a limit, or gone.
-    Unusable {
-        problem: String,
-    },
+    /// A handoff is required, and there is none that can be used.
+    Handoff { problem: String },
+    /// The workspace exceeds a limit, or is gone.
+    Unusable { problem: String },
     /// These files were made from what a filter had stored, such as ciphertext or an LFS pointer.
-    StoredForm {
-        paths: Vec<String>,
-    },
-    /// Attributes that aren't the base's put files under Git LFS or git-crypt. These are those files,
-    /// and the attribute files that the agent changed.
-    NewFilter {
-        paths: Vec<String>,
-    },
+    StoredForm { paths: Vec<String> },
+    /// Attributes that aren't the base's put files under Git LFS or git-crypt. `paths` has those
+    /// files, and the attribute files that the agent changed.
+    NewFilter { paths: Vec<String> },
     /// These files of an old artifact have another filter in the new inputs.
-    Refiltered {
-        paths: Vec<String>,
-    },
+    Refiltered { paths: Vec<String> },
     /// An old artifact doesn't merge onto new inputs.
-    Conflict {
-        paths: Vec<String>,
-    },
+    Conflict { paths: Vec<String> },
     /// One node's file is in the place of another's folder.
-    Collision {
-        paths: Vec<String>,
-    },
+    Collision { paths: Vec<String> },
+    /// A check failed. `index` is its place in the contract.
     Check {
         evidence: String,
         index: usize,
@@ -85,11 +59,9 @@ pub enum Fault {
         end: CheckEnd,
         problem: String,
     },
-    Vacuous {
-        evidence: String,
-        name: String,
-    },
-    /// A failure on the assembled tree, in the contract of `node` or else the assembly's.
+    /// A check with `fails_before` passes without the node's work.
+    Vacuous { evidence: String, name: String },
+    /// The assembled tree failed the contract of `node`, or the assembly's own if that is None.
     Assembly {
         node: Option<String>,
         fault: Box<Fault>,
@@ -146,13 +118,13 @@ pub enum Cause {
 }
 
 impl Fault {
-    /// The most violations that a fault names.
-    const NAMED: usize = 50;
+    /// A fault names at most this many violations.
+    const MAX_VIOLATIONS: usize = 50;
 
-    /// None where there is no violation.
+    /// Returns None if there is no violation.
     pub fn ownership(mut violations: Vec<Violation>) -> Option<Self> {
-        let more = violations.len().saturating_sub(Self::NAMED);
-        violations.truncate(Self::NAMED);
+        let more = violations.len().saturating_sub(Self::MAX_VIOLATIONS);
+        violations.truncate(Self::MAX_VIOLATIONS);
         (!violations.is_empty()).then_some(Self::Ownership { violations, more })
     }
 
@@ -187,7 +159,7 @@ impl Fault {
         }
     }
 
-    /// The id of the evidence that shows this fault, if a gate found it.
+    /// Returns the id of the evidence that shows this fault, if a gate found it.
     pub fn evidence(&self) -> Option<&str> {
         match self {
             Self::Check { evidence, .. }
@@ -198,7 +170,7 @@ impl Fault {
         }
     }
 
-    /// All the reviews of the work, if one of them is what failed.
+    /// Returns all the reviews of the work, if one of them is what failed.
     pub fn opinions(&self) -> &[Opinion] {
         match self {
             Self::Review { opinions, .. } => opinions,
@@ -207,7 +179,7 @@ impl Fault {
         }
     }
 
-    /// The end of what the agent printed, if the agent itself failed.
+    /// Returns the end of what the agent printed, if the agent itself failed.
     pub fn agent_output(&self) -> Option<&str> {
         match self {
             Self::Exit { output, .. }
@@ -218,7 +190,8 @@ impl Fault {
     }
 }
 
-/// One line for a person. It may tell what a hidden check found, so briefs don't use it for checks.
+/// Writes one line for a person. The line may reveal what a hidden check found, so a brief doesn't
+/// use it for a failed check.
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -233,32 +206,16 @@ impl fmt::Display for Fault {
             }
             Self::Plan { problem, .. } => write!(f, "its plan can't be used: {problem}"),
             Self::Review { opinions, .. } => {
-                let failed = opinions
-                    .iter()
-                    .filter(|opinion| !opinion.pass)
-                    .map(|opinion| {
-                        let finding = opinion
-                            .findings
-                            .first()
-                            .map_or("it did not pass", String::as_str);
-                        let more = Some(opinion.findings.len().saturating_sub(1))
-                            .filter(|more| *more > 0)
-                            .map(|more| format!(" (and {more} more)"));
-                        format!(
-                            "review `{}`: {:.200}{}",
-                            first_line(&opinion.name),
-                            first_line(finding),
-                            more.unwrap_or_default()
-                        )
-                    });
-                f.write_str(&some_of(&Vec::from_iter(failed), 0))
+                let failed = opinions.iter().filter(|opinion| !opinion.passed);
+                let failures: Vec<_> = failed.map(review_failure).collect();
+                f.write_str(&first_few(&failures, 0))
             }
             Self::Ownership { violations, more } => {
                 let all = violations
                     .iter()
                     .map(Violation::to_string)
                     .collect::<Vec<_>>();
-                write!(f, "changed {}", some_of(&all, *more))
+                write!(f, "changed {}", first_few(&all, *more))
             }
             Self::Empty { ignored } if ignored.is_empty() => {
                 f.write_str("the agent changed nothing")
@@ -267,7 +224,7 @@ impl fmt::Display for Fault {
                 write!(
                     f,
                     "the agent changed nothing but what git ignores: {}",
-                    some_of(ignored, 0)
+                    first_few(ignored, 0)
                 )
             }
             Self::Refused => f.write_str("the change is still the one that a person rejected"),
@@ -275,28 +232,33 @@ impl fmt::Display for Fault {
             Self::Unusable { problem } => f.write_str(problem),
             Self::StoredForm { paths } => write!(
                 f,
-                "the change to {} was left out: it was made from what a git filter had stored, such as \
-                 ciphertext or an LFS pointer, and such a file can only be written anew, whole",
-                some_of(paths, 0)
+                "the change to {} was left out: it was made from what a git filter had \
+                 stored, such as ciphertext or an LFS pointer, and such a file can only be \
+                 written anew, whole",
+                first_few(paths, 0)
             ),
             Self::NewFilter { paths } => write!(
                 f,
-                "the change to {} was left out: only the base's .gitattributes can put a path under \
-                 Git LFS or git-crypt, so a person must commit that line first",
-                some_of(paths, 0)
+                "the change to {} was left out: only the base's .gitattributes can put a path \
+                 under Git LFS or git-crypt, so a person must commit that line first",
+                first_few(paths, 0)
             ),
             Self::Refiltered { paths } => write!(
                 f,
                 "the git filter of {} has changed since it was written, so it must be written anew",
-                some_of(paths, 0)
+                first_few(paths, 0)
             ),
             Self::Conflict { paths } => {
-                write!(f, "its change conflicts with the new {}", some_of(paths, 0))
+                write!(
+                    f,
+                    "its change conflicts with the new {}",
+                    first_few(paths, 0)
+                )
             }
             Self::Collision { paths } => write!(
                 f,
                 "two nodes made a file and a folder of the same name, at {}",
-                some_of(paths, 0)
+                first_few(paths, 0)
             ),
             Self::Check { name, problem, .. } => {
                 write!(f, "check `{}`: {problem}", first_line(name))
@@ -310,11 +272,8 @@ impl fmt::Display for Fault {
                 node: Some(node),
                 fault,
             } => {
-                write!(
-                    f,
-                    "once assembled, {node}'{} {fault}",
-                    if node.ends_with('s') { "" } else { "s" }
-                )
+                let possessive = if node.ends_with('s') { "'" } else { "'s" };
+                write!(f, "once assembled, {node}{possessive} {fault}")
             }
             Self::Assembly { node: None, fault } => write!(f, "the assembly's {fault}"),
         }
@@ -332,7 +291,25 @@ impl fmt::Display for Violation {
     }
 }
 
-fn some_of(items: &[String], more: usize) -> String {
+/// Names a review that failed, with its first finding.
+fn review_failure(opinion: &Opinion) -> String {
+    let finding = opinion
+        .findings
+        .first()
+        .map_or("it did not pass", String::as_str);
+    let mut text = format!(
+        "review `{}`: {:.200}",
+        first_line(&opinion.name),
+        first_line(finding)
+    );
+    if opinion.findings.len() > 1 {
+        text += &format!(" (and {} more)", opinion.findings.len() - 1);
+    }
+    text
+}
+
+/// Joins the first few items, and counts the rest together with `more` that aren't listed.
+fn first_few(items: &[String], more: usize) -> String {
     const SHOWN: usize = 8;
     let shown = items[..items.len().min(SHOWN)].join(", ");
     match items.len().saturating_sub(SHOWN) + more {

@@ -1,4 +1,4 @@
-//! Where a goal stands.
+//! Records where a goal stands.
 
 use std::path::PathBuf;
 
@@ -14,39 +14,45 @@ use super::{
 pub struct GoalRecord {
     pub id: GoalId,
     pub origin: Origin,
-    /// The pipeline and contracts that the present run works from.
+    /// This is the hash of the pipeline and contracts that the present run works from.
     pub definition: Digest,
-    /// The last ones that were found on disk without a mistake.
-    pub seen: Digest,
-    /// The base that the present run began with.
+    /// This is the hash of the last pipeline and contracts that were found on disk without a
+    /// mistake.
+    #[serde(rename = "seen")]
+    pub last_valid_definition: Digest,
+    /// The present run began with this base.
     pub base: Base,
-    /// What its sandboxes held at that time.
+    /// This is what the goal's sandboxes held when the present run began.
     #[serde(default)]
     pub toolchains: Toolchains,
     pub run: u32,
-    /// This run verifies again, and calls no agent.
+    /// The present run only verifies again, and calls no agent.
     pub refresh: bool,
     pub cancelling: bool,
     #[serde(rename = "standing")]
     pub status: Status<GoalState>,
-    /// A failure of the assembly.
+    /// This is set if the assembly failed.
     pub fault: Option<Fault>,
-    /// Why the pipeline on disk can't be used, while that lasts.
-    pub broken: Option<String>,
+    /// This says why the pipeline on disk can't be used, for as long as it can't.
+    #[serde(rename = "broken")]
+    pub pipeline_error: Option<String>,
     pub fixes: Vec<Fix>,
     pub verified: Option<Verified>,
-    /// Goes up whenever work begins again, so that a survey of the time before is known as such.
+    /// This goes up whenever work begins again, so that an older staleness update can be recognised
+    /// and dropped.
     pub revision: u32,
+    /// This counts how often the goal has landed.
     pub landings: u32,
-    /// The id of the last charge.
+    /// This is the id of the last charge.
     pub charges: u32,
     #[serde(rename = "rulings")]
     pub binding_decisions: BindingDecisions,
-    /// A person has changed those since the last run began.
+    /// A person has changed the binding decisions since the last run began.
     pub is_overruled: bool,
     pub tally: Tally,
-    /// How often it has paused or ended with a `notify` to run, and for which of those that has run.
+    /// This counts how often the goal has paused or ended with a `notify` command to run.
     pub notices: u32,
+    /// This is the last of those notices for which the command has run.
     pub notified: u32,
     pub started: Millis,
     pub ended: Option<Millis>,
@@ -55,21 +61,22 @@ pub struct GoalRecord {
 /// What was submitted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
-    /// From the root of the work tree, or absolute if it lies outside.
+    /// The path starts at the root of the work tree, or is absolute if the file lies outside.
     pub pipeline: String,
-    /// The linked work tree that the pipeline is read from. None is the main one.
+    /// The pipeline is read from this linked work tree, or from the main one if this is None.
     pub worktree: Option<PathBuf>,
-    /// The full name of the ref that the base follows. None for a fixed commit.
+    /// This is the full name of the ref that the base follows, or None for a fixed commit.
     pub base_ref: Option<String>,
     pub after: Option<GoalId>,
     pub watch: bool,
-    /// A hash of the submitter's ordinary settings, such as PATH. A later daemon whose own are the
-    /// same can carry on without a client. None where the goal uses the daemon's environment.
+    /// This is a hash of the submitter's ordinary settings, such as PATH. A later daemon with the
+    /// same settings can carry on without a client. It is None if the goal uses the daemon's
+    /// environment.
     pub environment: Option<Digest>,
 }
 
 impl Origin {
-    /// The base ref as people write it.
+    /// Returns the base ref as people write it.
     pub fn base_name(&self) -> Option<&str> {
         let name = self.base_ref.as_deref()?;
         ["refs/heads/", "refs/remotes/", "refs/"]
@@ -112,23 +119,23 @@ impl GoalState {
         }
     }
 
-    /// Whether a run is under way, though it may be held up.
+    /// Returns whether a run is under way, even if it is held up.
     pub fn is_mid_run(self) -> bool {
         matches!(self, Self::Running | Self::Paused | Self::Error)
     }
 
-    /// Whether it may still land without being given fresh attempts.
+    /// Returns whether the goal may still land without being given fresh attempts.
     pub fn is_open(self) -> bool {
         self.is_mid_run() || matches!(self, Self::Accepted | Self::Stale)
     }
 
-    /// Whether the goal's verified commit is its result.
+    /// Returns whether the goal's verified commit is its result.
     pub fn has_commit(self) -> bool {
         matches!(self, Self::Accepted | Self::Stale | Self::Landed)
     }
 }
 
-/// An artifact that mends the assembly. Fixes apply in order, after all other artifacts.
+/// An artifact that fixes the assembly. Fixes apply in order, after all other artifacts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fix {
     pub node: NodeName,
@@ -143,17 +150,17 @@ pub struct Verified {
     pub tree: Oid,
     pub base: Base,
     pub definition: Digest,
-    /// Hashes what the plan demands and which artifact each node gave.
+    /// This is the hash of what the plan demands and of which artifact each node gave.
     pub key: Digest,
-    /// That of `assembly.contract`.
+    /// This is the verdict of `assembly.contract`, if the pipeline has one.
     pub verdict: Option<Verdict>,
     pub opinions: Vec<Opinion>,
-    /// How many different gates it rests on.
+    /// This counts the different gates that the result rests on.
     pub gates: u32,
 }
 
 impl Verified {
-    /// What the goal does to its base.
+    /// Returns what the goal does to its base.
     pub fn change(&self) -> Change {
         Change {
             from: self.base.tree,
@@ -162,28 +169,29 @@ impl Verified {
     }
 }
 
-/// What a verified commit is made of, and rests on: enough to build and check it again.
+/// What a verified commit is made of and rests on, which is enough to build and check it again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Proof {
     pub steps: Vec<Step>,
-    /// The evidence on the assembled tree: each node's in the plan's order, then the assembly's.
+    /// These are the ids of the evidence on the assembled tree: each node's in the plan's order,
+    /// and then the assembly's.
     pub evidence: Vec<String>,
 }
 
-/// One artifact of an assembly, and so one commit unless its change is empty.
+/// One artifact of an assembly. It becomes one commit, unless its change is empty.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Step {
     pub node: NodeName,
     pub attempt: u32,
     pub fix: bool,
-    /// Its artifact was in the base already.
+    /// The artifact was in the base already.
     pub landed: bool,
     pub change: Change,
     pub evidence: String,
 }
 
-/// What the last run did, and what it didn't have to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+/// How many agent calls and gates the last run made, and how many it could reuse.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
     pub calls: u32,
     pub gates: u32,
@@ -192,7 +200,7 @@ pub struct Tally {
 }
 
 impl GoalRecord {
-    /// What was verified, while the goal's state says that it has a commit.
+    /// Returns what was verified, if the goal's state says that it has a commit.
     pub fn verified_result(&self) -> Option<&Verified> {
         self.verified
             .as_ref()

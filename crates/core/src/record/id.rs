@@ -1,4 +1,4 @@
-//! Names and hashes.
+//! Defines the types of names and hashes.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
+use unicode_normalization::UnicodeNormalization;
 
-/// Milliseconds since the Unix epoch. Shown to people, never compared to decide anything.
+/// A time in milliseconds since the Unix epoch. It is shown to people, and never compared to decide
+/// anything.
 pub type Millis = u64;
 
 /// A goal's id. It is safe as one part of a branch name and as a file name.
@@ -18,14 +20,14 @@ impl GoalId {
     const MAX_BYTES: usize = 120;
 
     pub fn parse(text: &str) -> Result<Self, String> {
-        let plain = text
+        let is_plain = text
             .chars()
             .all(|c| c.is_alphanumeric() || "._-".contains(c));
-        let git_takes_it = !text.starts_with(['.', '-'])
+        let is_valid_in_ref = !text.starts_with(['.', '-'])
             && !text.ends_with('.')
             && !text.ends_with(".lock")
             && !text.contains("..");
-        if plain && git_takes_it && (1..=Self::MAX_BYTES).contains(&text.len()) {
+        if is_plain && is_valid_in_ref && (1..=Self::MAX_BYTES).contains(&text.len()) {
             return Ok(Self(text.into()));
         }
         Err(format!(
@@ -35,11 +37,16 @@ impl GoalId {
         ))
     }
 
-    /// The id nearest to a pipeline's name, which may be any text.
+    /// Makes the id that is nearest to a pipeline's name, which may be any text. The start of
+    /// `variant` is added to it.
     pub fn from_name(name: &str, variant: Option<Digest>) -> Self {
         // macOS spells an accent in a file name as a character of its own.
-        let name = &String::from_iter(unicode_normalization::UnicodeNormalization::nfc(name));
-        let mut id = Self::parse(name).map_or_else(|_| slug(name), |id| id.0.to_string());
+        let name: String = name.nfc().collect();
+        let mut id = if Self::parse(&name).is_ok() {
+            name
+        } else {
+            slug(&name)
+        };
         if let Some(variant) = variant {
             id.truncate(id.floor_char_boundary(Self::MAX_BYTES - 9));
             id = format!("{id}-{}", &variant.to_string()[..8]);
@@ -65,9 +72,10 @@ fn slug(name: &str) -> String {
 pub struct NodeName(Arc<str>);
 
 impl NodeName {
-    pub fn is_below(&self, elder: &Self) -> bool {
+    /// Returns whether this name continues the other's after a slash, as `api/users` does `api`.
+    pub fn is_below(&self, ancestor: &Self) -> bool {
         self.0
-            .strip_prefix(&*elder.0)
+            .strip_prefix(&*ancestor.0)
             .is_some_and(|rest| rest.starts_with('/'))
     }
 }
@@ -78,7 +86,7 @@ impl From<&str> for NodeName {
     }
 }
 
-macro_rules! text_like {
+macro_rules! impl_as_text {
     ($name:ty) => {
         impl $name {
             pub fn as_str(&self) -> &str {
@@ -93,8 +101,8 @@ macro_rules! text_like {
         }
     };
 }
-text_like!(GoalId);
-text_like!(NodeName);
+impl_as_text!(GoalId);
+impl_as_text!(NodeName);
 
 /// The id of a git object.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -127,7 +135,8 @@ impl fmt::Display for Oid {
 pub struct Digest([u8; 32]);
 
 impl Digest {
-    /// Each part is prefixed with its length, so that no two lists hash the same bytes.
+    /// Hashes a list. Each part is prefixed with its length, so that no two lists hash the same
+    /// bytes.
     pub fn of<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> Self {
         let mut hasher = Sha256::new();
         for part in parts {
@@ -194,7 +203,6 @@ mod tests {
 
     #[test]
     fn any_name_becomes_an_id_that_git_takes() {
-        let long = "é".repeat(200);
         for (name, id) in [
             ("v1.2", "v1.2"),
             ("my plan (2)", "my-plan-2"),
@@ -204,7 +212,16 @@ mod tests {
         ] {
             assert_eq!(GoalId::from_name(name, None).as_str(), id);
         }
-        assert!(GoalId::parse(GoalId::from_name(&long, Some(Digest::default())).as_str()).is_ok());
+    }
+
+    #[test]
+    fn a_long_name_is_cut_to_leave_room_for_its_variant() {
+        let id = GoalId::from_name(&"é".repeat(200), Some(Digest::default()));
+        assert_eq!(id.as_str(), format!("{}-00000000", "é".repeat(55)));
+    }
+
+    #[test]
+    fn an_id_that_cannot_be_part_of_a_branch_name_is_refused() {
         for bad in ["", "a/b", "-a", "a..b", "a.lock", "a b", "a\n"] {
             assert!(GoalId::parse(bad).is_err(), "{bad:?}");
         }

@@ -1,27 +1,30 @@
-//! The facts that outlive a daemon: goals, nodes, attempts and evidence.
+//! Defines the facts that outlive a daemon: goals, nodes, attempts and evidence.
 //!
-//! These types are the stored format. A field may be added with a default; any other change
-//! needs a migration. Whatever can be derived again, such as a job in flight, is not here.
+//! These types are the stored format. A field may be added with a default; any other change needs a
+//! migration. Whatever can be derived again, such as a running job, is not here.
+//!
+//! The API has types of its own, in the daemon's `wire` module. It shares only the enums without
+//! fields, which are a vocabulary. Those derive `ToSchema`, and the doc comment on each is part of
+//! the OpenAPI document.
 
 mod attempt;
 mod board;
+mod event;
 mod evidence;
 mod fault;
 mod goal;
 mod id;
-mod news;
 mod node;
 mod references;
 mod toolchain;
 mod usage;
 
-pub use attempt::{
-    Attempt, Call, CallBudget, CallOrder, Change, DiffStat, Handoff, LeftOut, MemoryUse, Repair,
-};
+pub use attempt::{Attempt, Call, Change, DiffStat, Handoff, LeftOut, MemoryUse, Repair};
 pub use board::{
-    Author, BindingDecisions, BoardAction, CallActivity, Contribution, Decision, Outdated, Reads,
-    StoredOutput, ToolKind, ToolUse,
+    Author, BindingDecisions, BoardAction, CallActivity, Contribution, Decision, Outdated, PERSON,
+    Reads, StoredOutput, ToolKind, ToolUse,
 };
+pub use event::{GoalEvent, GoalEventKind};
 pub use evidence::{
     CheckEnd, CheckResult, Evidence, Extent, FailedTest, LayerFacts, NetworkPolicy, Opinion,
     SandboxFacts, Tests, Verdict, View,
@@ -29,18 +32,17 @@ pub use evidence::{
 pub use fault::{Breach, Cause, Fault, Violation};
 pub use goal::{Base, Fix, GoalRecord, GoalState, Origin, Proof, Step, Tally, Verified};
 pub use id::{Digest, GoalId, Millis, NodeName, Oid};
-pub use news::{GoalEvent, GoalEventKind};
 pub use node::{Acceptance, NodeRecord, NodeState, SpecHashes};
 pub use references::References;
 pub use toolchain::{ChangedTool, Toolchain, Toolchains};
-pub use usage::{Charge, Role, Session, Usage, dollars, rounded};
+pub use usage::{Charge, Role, Session, Usage, dollars, round_usd};
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// One fact to store. A goal's, a node's, a proof's and a charge's replace the one before.
+/// One fact to store. The row of a goal, a node, a proof or a charge replaces its earlier row.
 #[derive(Clone, Debug)]
 pub enum Row {
     Goal(Box<GoalRecord>),
@@ -52,34 +54,33 @@ pub enum Row {
     Opinion(Digest, Opinion),
 }
 
-/// What the rows of one goal add up to, as far as decisions need it.
+/// The stored rows of one goal, as far as the engine needs them.
 #[derive(Clone, Debug)]
 pub struct History {
     pub goal: GoalRecord,
     pub nodes: BTreeMap<NodeName, NodeRecord>,
-    /// Oldest first, as are the verdicts.
+    /// The attempts and the verdicts are listed oldest first.
     pub attempts: Vec<(NodeName, Arc<Attempt>)>,
     pub verdicts: Vec<Verdict>,
     pub charges: Vec<Charge>,
-    /// By the hash of all that the reviewer was asked.
+    /// Each opinion comes with the hash of everything that its reviewer was asked.
     pub opinions: Vec<(Digest, Opinion)>,
 }
 
 impl History {
     pub fn new(goal: GoalRecord) -> Self {
-        let (nodes, attempts, verdicts, charges, opinions) = Default::default();
         Self {
             goal,
-            nodes,
-            attempts,
-            verdicts,
-            charges,
-            opinions,
+            nodes: BTreeMap::new(),
+            attempts: Vec::new(),
+            verdicts: Vec::new(),
+            charges: Vec::new(),
+            opinions: Vec::new(),
         }
     }
 }
 
-/// A state and, unless it is a good one, why.
+/// The state of a goal or a node, with the reason for it if something is wrong.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status<S> {
     pub state: S,

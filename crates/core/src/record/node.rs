@@ -1,4 +1,4 @@
-//! Where one node of a goal stands.
+//! Records where one node of a goal stands.
 
 use std::sync::Arc;
 
@@ -12,65 +12,85 @@ use super::{
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeRecord {
-    /// Its place in the plan. None once the pipeline no longer has it; its artifacts stay.
+    /// This is the node's place in the plan. It is None once the pipeline no longer has the node,
+    /// whose artifacts stay.
     pub position: Option<usize>,
-    /// The node whose plan has this one.
+    /// This is the node whose delegated plan has this one.
     pub parent: Option<NodeName>,
-    /// Its owner at present.
+    /// This agent owns the node at present.
     pub agent: String,
     #[serde(rename = "standing")]
     pub status: Status<NodeState>,
-    /// The failure behind the standing.
+    /// This is the failure behind the status.
     pub fault: Option<Fault>,
-    /// Attempts made. It never goes down.
+    /// This counts the attempts that were made. It never goes down.
     pub attempts: u32,
-    /// Attempts made before the node last got fresh ones.
-    pub granted: u32,
-    /// Attempts made when it last passed its gate. Work that goes stale starts with fresh ones.
-    pub settled: u32,
-    /// Agents started, whether or not that used an attempt.
+    /// This was the value of `attempts` when the node last got fresh attempts. Only later ones
+    /// count against its limit.
+    #[serde(rename = "granted")]
+    pub attempts_at_reset: u32,
+    /// This was the value of `attempts` when the node last passed its gate. If that work goes
+    /// stale, the limit is counted from here.
+    #[serde(rename = "settled")]
+    pub attempts_at_last_pass: u32,
+    /// This counts every start of an agent, including those that used no attempt.
     pub calls: u32,
-    /// The agent that is running, or has ended and isn't collected yet.
+    /// This call is running, or it has ended and its work isn't captured yet.
     pub call: Option<Call>,
-    /// Work that a budget, an outage or a question cut short. It used no attempt, and the next call goes on with it.
+    /// A budget, an outage or a question cut this work short. It used no attempt, and the next call
+    /// goes on with it.
     pub unfinished: Option<Arc<Attempt>>,
-    /// The id of its last question that a person has answered.
+    /// A person has answered all the node's questions up to this id.
     pub answered: u32,
-    /// The attempt that the next one starts from.
+    /// The next attempt starts from the work of this one.
     pub head: Option<u32>,
-    /// Artifacts up to this attempt are never offered again: they landed, or a person said no.
-    pub retired: u32,
-    /// The attempt whose artifact counts as part of the base.
+    /// The artifacts up to this attempt are never verified again, because they landed or a person
+    /// rejected them.
+    #[serde(rename = "retired")]
+    pub retired_up_to: u32,
+    /// The artifact of this attempt counts as part of the base.
     pub landed: Option<u32>,
-    /// The change of the whole goal that this artifact landed in.
+    /// This is the change of the whole goal in which that artifact landed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub landed_in: Option<Change>,
-    /// A person's reason for rejecting, until the owner's next work is accepted.
+    /// This is a person's reason for rejecting the work. It stays until the node's next work is
+    /// accepted.
     pub objection: Option<String>,
-    /// The patch that they rejected, for as long.
-    pub refused: Option<Digest>,
-    /// The last artifact that passed its gate.
+    /// This is the patch that the person rejected. It stays as long as the objection does.
+    #[serde(rename = "refused")]
+    pub rejected_patch: Option<Digest>,
+    /// This is the last artifact that passed its gate.
     pub acceptance: Option<Acceptance>,
-    /// Whether what is downstream builds on that artifact.
+    /// This is true while downstream nodes build on that artifact.
     pub delivered: bool,
-    /// The patch that waits for a person.
+    /// This patch waits for a person's approval.
     pub pending: Option<Digest>,
+    /// A person has approved each of these patches.
     pub approved: Vec<Digest>,
-    /// The last delegated plan that broke no rule.
+    /// This is the last delegated plan that broke no rule.
     pub plan: Option<Arc<str>>,
-    /// The attempts whose work was accepted, and not rejected by a person since.
+    /// The work of these attempts was accepted, and no person has rejected it since.
     pub passed: Vec<u32>,
-    /// How often its work went stale and was accepted again with no agent.
-    pub saved: u32,
+    /// This counts how often the node's work went stale and was accepted again with no agent.
+    #[serde(rename = "saved")]
+    pub calls_saved: u32,
 }
 
 impl NodeRecord {
-    /// Whether that attempt's artifact may still be put to the gate.
-    pub fn may_offer(&self, attempt: u32) -> bool {
-        attempt > self.retired || self.landed == Some(attempt)
+    /// Returns the number of the attempt that is running, or else of the last one.
+    pub fn latest_attempt(&self) -> u32 {
+        self.call
+            .as_ref()
+            .map_or(self.attempts, |call| call.attempt)
     }
 
-    /// Whether it waits for a person with work that passed its gate, not with a plan or a question.
+    /// Returns whether that attempt's artifact may still be put to the gate.
+    pub fn may_verify(&self, attempt: u32) -> bool {
+        attempt > self.retired_up_to || self.landed == Some(attempt)
+    }
+
+    /// Returns whether the node waits for a person with work that passed its gate, rather than with
+    /// a plan or a question.
     pub fn is_paused_on_work(&self) -> bool {
         self.status.state == NodeState::Paused
             && self.status.cause != Some(Cause::Question)
@@ -80,14 +100,14 @@ impl NodeRecord {
                 .is_none_or(|plan| self.pending != Some(Digest::of([&**plan])))
     }
 
-    /// The acceptance, if its artifact counts as part of the base.
+    /// Returns the acceptance, if its artifact counts as part of the base.
     pub fn landed_work(&self) -> Option<&Acceptance> {
         self.acceptance
             .as_ref()
             .filter(|acceptance| self.landed == Some(acceptance.attempt))
     }
 
-    /// To land work is to approve of it.
+    /// Returns whether a person approved the artifact. Landing it counts as an approval.
     pub fn has_approved(&self, acceptance: &Acceptance) -> bool {
         self.landed == Some(acceptance.attempt) || self.approved.contains(&acceptance.patch)
     }
@@ -126,14 +146,14 @@ impl NodeState {
     }
 }
 
-/// An artifact, the inputs that it was put on, and the evidence that it passed there.
+/// An artifact that passed its gate, with the inputs that it was applied to and the verdict.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Acceptance {
     pub attempt: u32,
-    /// The change as the agent made it.
+    /// This is the change as the agent made it.
     pub artifact: Change,
     pub patch: Digest,
-    /// From the input tree of the time, to that tree with the artifact merged in.
+    /// This goes from the input tree that was checked to that tree with the artifact merged in.
     pub change: Change,
     pub stat: DiffStat,
     pub view: View,
@@ -144,7 +164,7 @@ pub struct Acceptance {
     pub reads: Reads,
 }
 
-/// What the pipeline says of a node, by meaning.
+/// The hashes of what the pipeline says of a node. They depend on its meaning, not its spelling.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SpecHashes {
     pub task: Digest,

@@ -10,13 +10,13 @@ use super::{
     NodeRecord, Oid, Proof, SpecHashes, Step, Verdict, Verified, View,
 };
 
-/// All that some records of one goal refer to.
+/// Everything that some records of one goal refer to.
 #[derive(Debug, Default)]
 pub struct References {
     pub objects: HashSet<Oid>,
-    /// The hashes of stored definitions, tasks, contracts and sandboxes.
+    /// These are the hashes of stored definitions, tasks, contracts and sandboxes.
     pub documents: HashSet<Digest>,
-    /// The ids of evidence.
+    /// These are the ids of evidence.
     pub evidence: HashSet<String>,
 }
 
@@ -24,7 +24,7 @@ impl References {
     pub fn add_goal(&mut self, goal: &GoalRecord) {
         let GoalRecord {
             definition,
-            seen,
+            last_valid_definition,
             base,
             fault,
             verified,
@@ -35,7 +35,7 @@ impl References {
             refresh: _,
             cancelling: _,
             status: _,
-            broken: _,
+            pipeline_error: _,
             fixes: _,
             revision: _,
             landings: _,
@@ -48,7 +48,7 @@ impl References {
             started: _,
             ended: _,
         } = goal;
-        self.documents.extend([definition, seen]);
+        self.documents.extend([definition, last_valid_definition]);
         self.add_base(base);
         self.add_fault(fault);
         if let Some(verified) = verified {
@@ -68,21 +68,21 @@ impl References {
             agent: _,
             status: _,
             attempts: _,
-            granted: _,
-            settled: _,
+            attempts_at_reset: _,
+            attempts_at_last_pass: _,
             calls: _,
             answered: _,
             head: _,
-            retired: _,
+            retired_up_to: _,
             landed: _,
             objection: _,
-            refused: _,
+            rejected_patch: _,
             delivered: _,
             pending: _,
             approved: _,
             plan: _,
             passed: _,
-            saved: _,
+            calls_saved: _,
         } = node;
         self.add_fault(fault);
         if let Some(call) = call {
@@ -104,7 +104,7 @@ impl References {
             call,
             output,
             fault,
-            recall,
+            memory_use,
             patch: _,
             stat: _,
             handoff: _,
@@ -119,7 +119,7 @@ impl References {
         self.add_call(call);
         self.objects.insert(*output);
         self.add_fault(fault);
-        let MemoryUse { failure, hits: _ } = recall;
+        let MemoryUse { failure, hits: _ } = memory_use;
         if let Some((_, tree)) = failure {
             self.objects.insert(*tree);
         }
@@ -224,7 +224,7 @@ impl References {
             fault,
             key: _,
             run: _,
-            offered: _,
+            artifact_of: _,
             image: _,
             toolchain: _,
             tests: _,
@@ -240,34 +240,32 @@ impl References {
         }
     }
 
-    fn add_view(
-        &mut self,
-        View {
+    fn add_view(&mut self, view: &View) {
+        let View {
             open,
             full,
             removed,
-        }: &View,
-    ) {
+        } = view;
         self.objects.insert(*open);
         self.objects.extend(full.iter().chain(removed));
     }
 
-    fn add_spec_hashes(
-        &mut self,
-        SpecHashes {
+    fn add_spec_hashes(&mut self, hashes: &SpecHashes) {
+        let SpecHashes {
             task,
             contract,
             sandbox,
-        }: &SpecHashes,
-    ) {
+        } = hashes;
         self.documents.extend([task, contract, sandbox]);
     }
 
-    fn add_change(&mut self, Change { from, to }: &Change) {
+    fn add_change(&mut self, change: &Change) {
+        let Change { from, to } = change;
         self.objects.extend([from, to]);
     }
 
-    fn add_base(&mut self, Base { commit, tree }: &Base) {
+    fn add_base(&mut self, base: &Base) {
+        let Base { commit, tree } = base;
         self.objects.extend([commit, tree]);
     }
 }

@@ -1,4 +1,5 @@
-//! What checks run with, beside their view: an image, the host's programs, mounts and services.
+//! Records what checks run with besides their view: an image, the host's programs, mounts and
+//! services.
 //!
 //! The pipeline only names these. What a name stands for can change at any time, so each verdict
 //! keeps a fingerprint of what it was reached with.
@@ -43,7 +44,8 @@ impl Toolchain {
         self.0.contains_key(Self::IMAGE)
     }
 
-    /// Whether the verdict is known to have been reached with these very parts, and with no others.
+    /// Returns whether the verdict is known to have been reached with these very parts, and with no
+    /// others.
     pub fn is_exactly_that_of(&self, verdict: &Verdict) -> bool {
         let has_same_image = self
             .0
@@ -53,7 +55,8 @@ impl Toolchain {
         !self.0.is_empty() && has_same_image && other_parts.eq(verdict.toolchain.0.iter())
     }
 
-    /// Only a part that is known on both sides can differ.
+    /// Lists the parts that have changed since the verdict. A part must be known on both sides to
+    /// count.
     pub fn changes_since(&self, verdict: &Verdict) -> impl Iterator<Item = ChangedTool> {
         self.0.iter().filter_map(|(part, new)| {
             let old = match part.as_str() {

@@ -1,45 +1,45 @@
-//! What agents cost.
+//! Records what agents cost.
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 use super::{Digest, NodeName};
 
-/// A figure that no agent reported is null, never 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+/// What one or more calls used. A figure that no agent reported is None, never 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
-    /// All that the model read, from a cache or not.
+    /// This counts all that the model read, whether from a cache or not.
     pub input_tokens: Option<u64>,
-    /// The part of `input_tokens` that came from a cache.
+    /// This is the part of `input_tokens` that came from a cache.
     pub cached_input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
     pub usd: Option<f64>,
     pub calls: u32,
-    /// The time that agents ran, summed.
+    /// This is the sum of the times that the agents ran.
     pub millis: u64,
-    /// Some call lacks a figure that others have, so that sum is too low.
+    /// Some call lacks a figure that others have, so the sum of that figure is too low.
     pub partial: bool,
 }
 
-/// What one call has cost so far. A later one with the same id replaces it.
+/// What one call has cost so far. A later charge with the same id replaces it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Charge {
-    /// Counts the goal's calls, from 1.
+    /// The ids count the goal's calls, from 1.
     pub id: u32,
-    /// None for a review of the assembly.
+    /// This is None for a review of the assembly.
     pub node: Option<NodeName>,
     pub agent: String,
     pub role: Role,
-    /// The attempt that it was part of, or that it reviewed.
+    /// This is the attempt that the call was part of, or that it reviewed.
     pub attempt: u32,
     pub task: Digest,
     pub run: u32,
-    /// How often the goal had landed before. Budgets count only what was spent since.
+    /// This is how often the goal had landed before. A budget counts only what was spent since the
+    /// last landing.
     pub landings: u32,
     pub usage: Usage,
     pub isolation: Option<String>,
-    /// Whether its brief had a solution from the memory.
+    /// The call's brief had a solution from the memory.
     pub had_hit: bool,
     pub session: Option<Session>,
 }
@@ -48,7 +48,7 @@ pub struct Charge {
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     Work,
-    /// It mends the assembly.
+    /// The call fixes the assembly.
     Fix,
     Review,
 }
@@ -57,57 +57,64 @@ pub enum Role {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Session {
     pub id: String,
-    /// What the program last gave as the cost of all of it.
+    /// This is what the program last gave as the cost of the whole conversation.
     pub total: Usage,
 }
 
 impl Usage {
+    /// Returns the input and output tokens together, if either is known.
     pub fn tokens(&self) -> Option<u64> {
-        either(self.input_tokens, self.output_tokens, u64::saturating_add)
+        add_tokens(self.input_tokens, self.output_tokens)
     }
 
-    /// The figures of both. Unlike `+`, it is for two parts of one call.
-    pub fn and(self, more: Self) -> Self {
-        let count = |a, b| either(a, b, u64::saturating_add);
+    /// Adds another part of the same call. Unlike with `+`, a figure that only one part has doesn't
+    /// make the sum partial.
+    pub fn plus_part(self, part: Self) -> Self {
+        let usd = match (self.usd, part.usd) {
+            (Some(own), Some(more)) => Some(round_usd(own + more)),
+            (own, more) => own.or(more),
+        };
         Self {
-            input_tokens: count(self.input_tokens, more.input_tokens),
-            cached_input_tokens: count(self.cached_input_tokens, more.cached_input_tokens),
-            output_tokens: count(self.output_tokens, more.output_tokens),
-            usd: either(self.usd, more.usd, |a, b| rounded(a + b)),
-            calls: self.calls + more.calls,
-            millis: self.millis + more.millis,
-            partial: self.partial || more.partial,
+            input_tokens: add_tokens(self.input_tokens, part.input_tokens),
+            cached_input_tokens: add_tokens(self.cached_input_tokens, part.cached_input_tokens),
+            output_tokens: add_tokens(self.output_tokens, part.output_tokens),
+            usd,
+            calls: self.calls + part.calls,
+            millis: self.millis + part.millis,
+            partial: self.partial || part.partial,
         }
     }
 
-    /// What a running total has grown by. One that went down has started again.
+    /// Returns how much a running total has grown. A figure that went down has started again from
+    /// 0.
     pub fn since(self, earlier: Self) -> Self {
-        let count = |now: Option<u64>, then: Option<u64>| {
-            now.map(|now| now.checked_sub(then.unwrap_or(0)).unwrap_or(now))
+        let usd = match (self.usd, earlier.usd.unwrap_or(0.0)) {
+            (Some(now), then) if now >= then => Some(round_usd(now - then)),
+            (now, _) => now,
         };
-        let usd = earlier.usd.unwrap_or(0.0);
         Self {
-            input_tokens: count(self.input_tokens, earlier.input_tokens),
-            cached_input_tokens: count(self.cached_input_tokens, earlier.cached_input_tokens),
-            output_tokens: count(self.output_tokens, earlier.output_tokens),
-            usd: self
-                .usd
-                .map(|now| if now >= usd { rounded(now - usd) } else { now }),
+            input_tokens: tokens_since(self.input_tokens, earlier.input_tokens),
+            cached_input_tokens: tokens_since(
+                self.cached_input_tokens,
+                earlier.cached_input_tokens,
+            ),
+            output_tokens: tokens_since(self.output_tokens, earlier.output_tokens),
+            usd,
             ..self
         }
     }
 }
 
+/// Adds the usage of different calls.
 impl std::ops::Add for Usage {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        let known = |usage: Self| (usage.tokens().is_some(), usage.usd.is_some());
-        let (sum, differ) = (self.and(other), known(self) != known(other));
-        Self {
-            partial: sum.partial || differ && self.calls > 0 && other.calls > 0,
-            ..sum
-        }
+        let know_different_figures = self.tokens().is_some() != other.tokens().is_some()
+            || self.usd.is_some() != other.usd.is_some();
+        let mut sum = self.plus_part(other);
+        sum.partial |= know_different_figures && self.calls > 0 && other.calls > 0;
+        sum
     }
 }
 
@@ -117,15 +124,25 @@ impl<'a> std::iter::Sum<&'a Charge> for Usage {
     }
 }
 
-fn either<T: Copy>(a: Option<T>, b: Option<T>, add: impl Fn(T, T) -> T) -> Option<T> {
-    a.zip(b).map(|(a, b)| add(a, b)).or(a).or(b)
+/// The sum is unknown only if both counts are.
+fn add_tokens(a: Option<u64>, b: Option<u64>) -> Option<u64> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(a.saturating_add(b)),
+        _ => a.or(b),
+    }
 }
 
-/// To a billionth of a dollar, so that 0.1 and 0.2 spend a budget of 0.3 and no more.
-pub fn rounded(usd: f64) -> f64 {
+fn tokens_since(now: Option<u64>, then: Option<u64>) -> Option<u64> {
+    let now = now?;
+    Some(now.checked_sub(then.unwrap_or(0)).unwrap_or(now))
+}
+
+/// Rounds to a billionth of a dollar, so that 0.1 and 0.2 spend a budget of 0.3 and no more.
+pub fn round_usd(usd: f64) -> f64 {
     (usd * 1e9).round() / 1e9
 }
 
+/// Writes an amount for a person. One below ten cents gets four decimals.
 pub fn dollars(usd: f64) -> String {
     if usd > 0.0 && usd < 0.1 {
         format!("${usd:.4}")
@@ -138,38 +155,56 @@ pub fn dollars(usd: f64) -> String {
 mod tests {
     use super::*;
 
-    #[test]
-    fn an_unknown_figure_stays_unknown_and_a_sum_that_lacks_one_says_so() {
-        let silent = Usage {
+    fn call(usd: Option<f64>) -> Usage {
+        Usage {
+            usd,
             calls: 1,
             ..Usage::default()
-        };
-        let cost = |usd| Usage {
-            usd: Some(usd),
-            ..silent
-        };
+        }
+    }
+
+    #[test]
+    fn a_figure_that_no_call_reports_stays_unknown() {
         assert_eq!(
-            ((silent + silent).usd, (silent + silent).partial),
-            (None, false)
-        );
-        assert_eq!(
-            Usage::default() + cost(0.1) + cost(0.2),
+            call(None) + call(None),
             Usage {
                 calls: 2,
-                ..cost(0.3)
+                ..Usage::default()
             }
         );
+    }
+
+    #[test]
+    fn dollars_add_up_without_a_rounding_error() {
+        let sum = Usage::default() + call(Some(0.1)) + call(Some(0.2));
         assert_eq!(
-            silent + cost(0.1),
+            sum,
+            Usage {
+                calls: 2,
+                ..call(Some(0.3))
+            }
+        );
+    }
+
+    #[test]
+    fn a_sum_is_partial_if_one_call_lacks_a_figure() {
+        assert_eq!(
+            call(None) + call(Some(0.1)),
             Usage {
                 calls: 2,
                 partial: true,
-                ..cost(0.1)
+                ..call(Some(0.1))
             }
         );
-        assert_eq!(
-            [0.1, 0.5].map(|then| cost(0.3).since(cost(then))),
-            [cost(0.2), cost(0.3)]
-        );
+    }
+
+    #[test]
+    fn a_running_total_counts_for_what_it_grew_by() {
+        assert_eq!(call(Some(0.3)).since(call(Some(0.1))), call(Some(0.2)));
+    }
+
+    #[test]
+    fn a_running_total_that_went_down_counts_in_full() {
+        assert_eq!(call(Some(0.3)).since(call(Some(0.5))), call(Some(0.3)));
     }
 }

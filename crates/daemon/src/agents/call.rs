@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use gatework_core::engine::JobOutcome;
+use gatework_core::engine::{CallOrder, JobOutcome};
 use gatework_core::pipeline::Command;
 use gatework_core::plan::Subject;
-use gatework_core::record::{Call, CallOrder, Change, MemoryUse, Oid};
+use gatework_core::record::{Call, Change, MemoryUse, Oid};
 use gatework_core::text::last_words;
 use gatework_git::{CaptureRules, UserGit, Workspace};
 use gatework_sandbox::Stopped;
@@ -279,7 +279,7 @@ async fn run_agent(process: &AgentProcess<'_>, call: &Call, purpose: Purpose) ->
 fn first_sight_of(failure: String, order: &CallOrder, tree: Oid) -> (String, Oid) {
     if let Some(earlier) = &order.start
         && earlier.call.input == order.call.input
-        && let Some((old_failure, old_tree)) = &earlier.recall.failure
+        && let Some((old_failure, old_tree)) = &earlier.memory_use.failure
         && *old_failure == failure
     {
         return (failure, *old_tree);

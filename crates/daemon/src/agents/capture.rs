@@ -291,7 +291,7 @@ impl FinishedCall {
             left_out: captured.left_out,
             plan: None,
             call_activity: CallActivity::default(),
-            recall,
+            memory_use: recall,
             started: exit.as_ref().map_or_else(now, |exit| exit.started),
             ended: exit.as_ref().map_or_else(now, |exit| exit.ended),
         };

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use gatework_core::engine::CallBudget;
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::{Adapter, Agent, Command, Isolation};
 use gatework_core::plan::Subject;
-use gatework_core::record::{CallBudget, Charge, Usage};
+use gatework_core::record::{Charge, Usage};
 use gatework_sandbox::agent::{
     self, AgentIsolation, CallFolder, ContainerRequest, ExchangeFile, Invocation, ProcessEnding,
     ProcessExit, ProcessOrder, Purpose, TOKEN_VARIABLE, WorkspaceReader, connect_board,

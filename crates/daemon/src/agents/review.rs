@@ -114,7 +114,7 @@ pub fn opinion_in(folder: &CallFolder) -> Option<(Digest, Opinion)> {
     let opinion = Opinion {
         name,
         reviewer: exit.charge.agent,
-        pass: verdict.pass,
+        passed: verdict.pass,
         findings: verdict.findings,
         millis: exit.charge.usage.millis,
     };
@@ -131,7 +131,7 @@ fn why_no_verdict(folder: &CallFolder, exit: ProcessExit) -> String {
 }
 
 fn log_opinion(opinion: &Opinion, log: &Log) {
-    let result = if opinion.pass { "passed" } else { "failed" };
+    let result = if opinion.passed { "passed" } else { "failed" };
     log.title(&format!("review `{}` {result}", opinion.name));
     for finding in &opinion.findings {
         log.copy(&format!("- {finding}\n"));

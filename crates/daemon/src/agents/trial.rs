@@ -2,7 +2,6 @@
 //! accepted on it.
 
 use anyhow::{Context, Result};
-use gatework_core::board::Trial;
 use gatework_core::plan::{Plan, Subject};
 use gatework_core::record::{Change, CheckResult, Extent, Fault, View};
 use gatework_git::{CaptureRules, Workspace};
@@ -15,6 +14,7 @@ use crate::board::{AgentCall, BoardClient};
 use crate::gates::all_passed;
 use crate::project::trees;
 use crate::scheduler::JobContext;
+use crate::wire::{Trial, from_records};
 
 /// The agent's files at this moment.
 struct WorkSoFar {
@@ -69,7 +69,7 @@ impl AgentRunner {
         Ok(Trial {
             passed: all_passed(&checks),
             problem: None,
-            checks,
+            checks: from_records(checks),
         })
     }
 

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use bstr::ByteSlice;
+use gatework_core::engine::CallOrder;
 use gatework_core::pipeline::Node;
 use gatework_core::plan::{Plan, Subject};
-use gatework_core::record::{Call, CallOrder, Oid};
+use gatework_core::record::{Call, Oid};
 use gatework_git::{Mode, Objects, WorkspaceTrees, show_path};
 use gatework_sandbox::agent::{Brief, BriefContext, CallFolder, ExchangeFile};
 

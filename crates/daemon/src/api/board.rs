@@ -16,9 +16,10 @@ use utoipa::IntoParams;
 
 use super::extract::{Body, JsonReply, Params, json_lines};
 use crate::board::BoardClient;
-use crate::wire::{EndedClaim, ErrorKind, Failure};
+use crate::wire::{
+    BoardReply, BoardRequest, ClaimRequest, ClaimStatus, EndedClaim, ErrorKind, Failure,
+};
 use crate::{Daemon, RequestError};
-use gatework_core::board::{BoardReply, BoardRequest, ClaimRequest, ClaimStatus};
 use gatework_memory::{MemoryReply, MemoryRequest};
 
 const VALUE_CHUNK_BYTES: usize = 256 << 10;

@@ -12,8 +12,7 @@ use utoipa::IntoParams;
 
 use super::extract::Params;
 use crate::Daemon;
-use crate::wire::{ErrorKind, Failure};
-use gatework_core::record::GoalEvent;
+use crate::wire::{ErrorKind, Failure, GoalEvent};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -53,6 +52,7 @@ pub async fn stream(
                 stopping.run_until_cancelled(commits.changed()).await;
             }
             for event in batch {
+                let event = GoalEvent::from(event);
                 after = event.id;
                 let data = serde_json::to_string(&event).unwrap_or_default();
                 yield Ok(Event::default().id(event.id.to_string()).data(data));

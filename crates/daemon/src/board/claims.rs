@@ -5,9 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::Stream;
-use gatework_core::board::{
-    Board, ClaimKind, ClaimRequest, ClaimStatus, Claims, RESOLVE, Resource, may_read, name_of,
-};
+use gatework_core::board::{Board, ClaimKind, Claims, RESOLVE_COMMAND, Resource, may_read};
 use gatework_core::record::{BoardAction, Contribution, GoalId};
 use gatework_core::sync::lock;
 use gatework_core::text::shell_word;
@@ -17,6 +15,7 @@ use tokio::time::Instant;
 use super::{BoardClient, BoardService};
 use crate::RequestError;
 use crate::scheduler::BorrowedLocks;
+use crate::wire::{ClaimRequest, ClaimStatus};
 
 /// A client is written to this often, to learn whether it is still there.
 const PULSE: Duration = Duration::from_millis(200);
@@ -125,13 +124,16 @@ impl BoardService {
         let requester = client.requester(&goal, &plan);
         let shorten_and_mask =
             |command: String| format!("{:.MAX_COMMAND_CHARS$}", client.secrets.mask(&command));
-        let readers = request.readers.iter().map(|name| requester.reader(name));
+        let readers = request
+            .readers
+            .iter()
+            .map(|name| requester.checked_reader(name));
         let mut within = request.within;
         if let Some(call) = &client.call {
             within.extend(&call.lock_claims);
         }
         Ok(ClaimRequest {
-            key: requester.key(&request.key)?,
+            key: requester.checked_key(&request.key)?,
             command: request.command.map(shorten_and_mask),
             readers: readers.collect::<Result<_, _>>()?,
             within,
@@ -146,7 +148,7 @@ impl OpenClaims {
         let mut queue = lock(&self.queue);
         locks
             .iter()
-            .map(|name| queue.given(name, holder.into()))
+            .map(|name| queue.add_held_lock(name, holder.into()))
             .collect()
     }
 
@@ -159,8 +161,7 @@ impl OpenClaims {
     }
 
     pub fn is_once_running(&self, goal: &GoalId, key: &str) -> bool {
-        let resource = Resource::Of(goal.clone(), ClaimKind::Once, key.into());
-        lock(&self.queue).holder(&resource).is_some()
+        lock(&self.queue).is_once_running(goal, key)
     }
 
     pub fn held_by(&self, client: &BoardClient, id: u64) -> Result<HeldClaim, RequestError> {
@@ -230,7 +231,7 @@ impl ClaimTicket {
     /// Returns who is in the way, or None once the claim is held.
     async fn try_to_hold(&self) -> Result<Option<String>, RequestError> {
         let claims = &self.service.claims;
-        if let Some(holder) = lock(&claims.queue).ahead(self.id) {
+        if let Some(holder) = lock(&claims.queue).waits_for(self.id) {
             return Ok(Some(holder.into()));
         }
         let mut engine_lock = None;
@@ -283,9 +284,9 @@ impl ClaimTicket {
         let kept = |value, code| ClaimStatus::Kept {
             value,
             code,
-            by: name_of(&earlier.by).into(),
+            by: earlier.author_name().into(),
         };
-        Ok(match &earlier.act {
+        Ok(match &earlier.action {
             BoardAction::Fetch { .. } => (kept(Some(earlier.id), 0), None),
             BoardAction::End { code, .. } => (kept(Some(earlier.id), *code), None),
             BoardAction::Resolve { .. } => (kept(None, 0), None),
@@ -304,7 +305,7 @@ impl ClaimTicket {
             ClaimKind::Lock => BoardAction::Lock { name: key, command },
             ClaimKind::Once | ClaimKind::Fetch => BoardAction::Begin { key, command },
         };
-        board.has_room(self.client.author(), &action)?;
+        board.check_room(self.client.author(), &action)?;
         let status = ClaimStatus::Yours { claim: self.id };
         // A `fetch` is safe to repeat, so it is recorded only once it has a value.
         if self.request.kind == ClaimKind::Fetch {
@@ -321,9 +322,9 @@ impl ClaimTicket {
     ) -> (ClaimStatus, Option<BoardAction>) {
         let key = &self.request.key;
         let text = format!(
-            "did `{key}` happen? {} began it, and was cut off. Say so with `{RESOLVE} {} done \
-             --goal {}`, or with `again` in place of `done`",
-            name_of(&begun.by),
+            "did `{key}` happen? {} began it, and was cut off. Say so with `{RESOLVE_COMMAND} {} \
+             done --goal {}`, or with `again` in place of `done`",
+            begun.author_name(),
             shell_word(key),
             self.client.goal
         );
@@ -359,9 +360,9 @@ fn resource(client: &BoardClient, request: &ClaimRequest) -> Resource {
     match (request.kind, &client.call) {
         // The node holds this lock already, so only the processes of its own agent take turns.
         (ClaimKind::Lock, Some(call)) if call.node().locks.contains(&key) => {
-            Resource::Inner(goal, call.author.clone(), key)
+            Resource::LockOfCall(goal, call.author.clone(), key)
         }
         (ClaimKind::Lock, _) => Resource::Lock(key),
-        (kind, _) => Resource::Of(goal, kind, key),
+        (kind, _) => Resource::Key(goal, kind, key),
     }
 }

@@ -2,6 +2,8 @@
 
 mod claims;
 mod client;
+mod overview;
+mod replies;
 mod requests;
 mod shared_board;
 mod values;
@@ -137,7 +139,7 @@ impl BoardService {
             id: client.board.read().next_id(),
             time: now(),
             by: client.author().cloned(),
-            act: action,
+            action,
         };
         self.scheduler
             .contribute(&client.goal, writer.write(contribution), for_engine)

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use gatework_core::board::{BoardReply, BoardRequest};
-use gatework_core::record::{BoardAction, CallOrder, GoalRecord};
+use gatework_core::engine::CallOrder;
+use gatework_core::record::{BoardAction, GoalRecord};
 use gatework_core::sync::lock;
 
+use super::overview::overview;
+use super::replies::reply_to;
 use super::{BoardClient, BoardService, GoalSnapshot};
 use crate::RequestError;
 use crate::goals::GoalGuard;
 use crate::store::Nodes;
+use crate::wire::{BoardReply, BoardRequest};
 
 impl BoardService {
     /// Answers any request but an agent's trial of its gate. A person's overview from here shows the
@@ -31,12 +34,12 @@ impl BoardService {
         };
         let reply = self.contribute(client, |board| {
             let requester = client.requester(&snapshot.goal, &snapshot.plan);
-            Ok(board.respond(&requester, &request)?)
+            Ok(reply_to(board, &requester, &request)?)
         });
         let reply = reply.await?;
 
         if let Some(entry) = expired_entry
-            && let BoardAction::Fetch { value, .. } = entry.act
+            && let BoardAction::Fetch { value, .. } = entry.action
         {
             // A file that stays does no harm, and goes when the goal is forgotten.
             let _ =
@@ -74,9 +77,15 @@ impl BoardService {
             return Ok(String::new());
         };
         let goal = self.project.goal(&client.goal).await?;
+        let earlier = order
+            .start
+            .as_ref()
+            .map(|start| start.call_activity.reads.clone());
+        let earlier = earlier.unwrap_or_default();
         self.contribute(client, |board| {
-            let (text, reads) = board.digest(&client.requester(&goal, &call.plan), order);
-            Ok((text, board.reading(client.author(), reads)))
+            let requester = client.requester(&goal, &call.plan);
+            let section = board.brief_section(&requester, order.node, &earlier);
+            Ok((section.value, section.action))
         })
         .await
     }
@@ -121,12 +130,10 @@ impl BoardService {
         self.contribute(client, |board| {
             let requester = client.requester(&snapshot.goal, &snapshot.plan);
             let claims = lock(&self.claims.queue);
-            Ok(board.overview(
-                &requester,
-                (&client.goal, &snapshot.nodes),
-                &claims,
-                &millis_left,
-            ))
+            let overview = overview(board, requester.by, snapshot, &claims, &millis_left);
+            // The overview shows the decisions, so it counts as reading them.
+            let action = board.record_read_of_all_decisions(&requester);
+            Ok((BoardReply::Board(Box::new(overview)), action))
         })
         .await
     }

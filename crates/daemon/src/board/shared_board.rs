@@ -70,7 +70,7 @@ impl BoardWriter {
 /// What an agent says on the board gets to the disk with its attempt. A `once` can't wait for that,
 /// since its command has effects outside, and neither can what a person writes.
 fn durability_of(contribution: &Contribution) -> Durability {
-    match contribution.act {
+    match contribution.action {
         BoardAction::Read { .. } => Durability::Crash,
         BoardAction::Begin { .. } | BoardAction::End { .. } | BoardAction::Resolve { .. } => {
             Durability::PowerCut

@@ -6,7 +6,7 @@ use std::pin::pin;
 use anyhow::Context;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use gatework_core::board::{Board, ClaimKind, ClaimRequest, MAX_VALUE_BYTES, may_read};
+use gatework_core::board::{Board, ClaimKind, MAX_VALUE_BYTES, may_read};
 use gatework_core::record::{BoardAction, Reads, StoredOutput};
 use gatework_git::sync_all;
 use gatework_sandbox::disk::create_in_state;
@@ -18,6 +18,7 @@ use super::claims::HeldClaim;
 use super::{BoardClient, BoardService};
 use crate::RequestError;
 use crate::blocking::blocking;
+use crate::wire::ClaimRequest;
 
 const CANT_STORE: &str = "can't store the value";
 
@@ -103,7 +104,7 @@ fn read_value(
     id: u32,
 ) -> Result<(String, Option<BoardAction>), RequestError> {
     let readable = board.get(id).filter(|kept| may_read(kept, client.author()));
-    match readable.map(|kept| &kept.act) {
+    match readable.map(|kept| &kept.action) {
         Some(BoardAction::Fetch { key, value, .. })
             if board.entry(key).is_some_and(|entry| entry.id == id) =>
         {
@@ -111,7 +112,10 @@ fn read_value(
                 entries: [(key.clone(), id)].into(),
                 ..Reads::default()
             };
-            Ok((value.file.clone(), board.reading(client.author(), reads)))
+            Ok((
+                value.file.clone(),
+                board.record_reads(client.author(), reads),
+            ))
         }
         Some(BoardAction::End { value, .. }) => Ok((value.file.clone(), None)),
         _ => Err(RequestError::Refused(

@@ -24,7 +24,7 @@ use crate::environments::Environments;
 use crate::goals::Goals;
 use crate::lifecycle::Lifetime;
 use crate::project::{ReadPipeline, trees};
-use crate::wire::{LocalGateEvent, LocalGateRequest, LocalGateResult, Submission};
+use crate::wire::{LocalGateEvent, LocalGateRequest, LocalGateResult, Submission, from_records};
 use crate::{Project, RequestError};
 
 const SHELL: &str = r#"[ -t 0 ] && export PS1='gate:$PWD\$ '; command -v bash > /dev/null && exec bash --norc; exec sh"#;
@@ -241,8 +241,8 @@ impl LocalGate {
             flaky: passed && !earlier.is_empty(),
             not_run: checks_not_run.chain(reviews).cloned().collect(),
             vacuous,
-            checks: last.results,
-            sandbox: last.facts,
+            checks: from_records(last.results),
+            sandbox: last.facts.into(),
         };
         let _ = events.send(LocalGateEvent::Result(Box::new(result)));
         Ok(())

@@ -108,7 +108,7 @@ impl GateRunner {
             id,
             key: order.key,
             run: order.run,
-            offered: node.clone().zip(order.attempt),
+            artifact_of: node.clone().zip(order.attempt),
             image: last.facts.image_id.clone(),
             toolchain: last.facts.toolchain(),
             tests: last.tests_passed(),

@@ -149,7 +149,7 @@ impl Reproducer {
             same_view: old.view == view,
             passed: failed_check.is_none(),
             notes,
-            failed_check,
+            failed_check: failed_check.map(Into::into),
         })
     }
 

@@ -90,7 +90,7 @@ impl GarbageCollector {
             if let RowContent::Attempt(_, attempt) = &mut row.content
                 && state == GoalState::Landed
             {
-                attempt.recall = MemoryUse::default();
+                attempt.memory_use = MemoryUse::default();
             }
             sorted.keep(&row.content);
         }

@@ -31,7 +31,7 @@ struct StalenessKey {
     definition: Digest,
     base: Oid,
     toolchains: Toolchains,
-    broken: Option<String>,
+    pipeline_error: Option<String>,
 }
 
 impl Goals {
@@ -155,14 +155,14 @@ impl GoalGuard<'_> {
             );
             reasons.insert(node, summarize_changes(&changes.await?));
         }
-        let update = report.update(reasons, current.broken.clone());
+        let update = report.update(reasons, current.pipeline_error.clone());
         // While these are held, the cache would have to copy all of them to change one.
         drop(nodes);
         if !update.changes(goal) {
             return Ok(());
         }
         let mut documents = Vec::new();
-        if update.seen != goal.seen {
+        if update.last_valid_definition != goal.last_valid_definition {
             documents = current.loaded.documents(&self.id)?;
         }
         let event = Event::StalenessUpdated(Box::new(update));
@@ -192,7 +192,7 @@ impl StalenessKey {
             definition: current.run.definition,
             base: current.run.base.commit,
             toolchains: current.run.toolchains.clone(),
-            broken: current.broken.clone(),
+            pipeline_error: current.pipeline_error.clone(),
         }
     }
 }

@@ -151,7 +151,7 @@ impl GoalWatcher {
             self.watched.remove(id);
             return Ok(());
         };
-        let seen = project.stored_plan(id, goal.seen).await?;
+        let seen = project.stored_plan(id, goal.last_valid_definition).await?;
         let files = self.files_of(&goal, &seen.source);
         self.watched.insert(
             id.clone(),

@@ -44,7 +44,7 @@ impl GoalMemory<'_> {
             else {
                 return Ok(());
             };
-            if attempt.recall == MemoryUse::default() && attempt.handoff.is_none() {
+            if attempt.memory_use == MemoryUse::default() && attempt.handoff.is_none() {
                 return Ok(());
             }
             self.record_use(attempt, passed).await?;
@@ -94,7 +94,7 @@ impl GoalMemory<'_> {
         let offered = Some((node.clone(), attempt));
         Ok(verdicts
             .iter()
-            .any(|verdict| verdict.fault.is_none() && verdict.offered == offered))
+            .any(|verdict| verdict.fault.is_none() && verdict.artifact_of == offered))
     }
 
     async fn keep_violation(&self, node: usize, attempt: &Attempt, fault: &Fault) -> Result<()> {
@@ -140,7 +140,7 @@ impl GoalMemory<'_> {
 
     /// Keeps the failure that an attempt was to cure, with the change that cured it.
     async fn keep_cure(&self, node: usize, attempt: &Attempt) -> Result<()> {
-        let Some((problem, failing_tree)) = &attempt.recall.failure else {
+        let Some((problem, failing_tree)) = &attempt.memory_use.failure else {
             return Ok(());
         };
         let cure = Change {
@@ -179,7 +179,7 @@ impl GoalMemory<'_> {
 
     /// Records whether the entries in an attempt's brief led to work that passed.
     async fn record_use(&self, attempt: &Attempt, passed: bool) -> Result<()> {
-        if !attempt.recall.hits.is_empty()
+        if !attempt.memory_use.hits.is_empty()
             && let Some(memory) = self.open_if_it_exists().await?
         {
             let key = Digest::of([
@@ -189,7 +189,7 @@ impl GoalMemory<'_> {
                 attempt.output.to_string(),
             ]);
             memory
-                .record_use(&attempt.recall.hits, &key.short(), passed)
+                .record_use(&attempt.memory_use.hits, &key.short(), passed)
                 .await?;
         }
         Ok(())

@@ -16,7 +16,7 @@ pub struct CurrentInputs {
     /// The plan of `run`, with the source that must be stored for it.
     pub loaded: Arc<LoadedPlan>,
     /// Why the pipeline on disk can't be used. The plan is then the last one that could.
-    pub broken: Option<String>,
+    pub pipeline_error: Option<String>,
 }
 
 pub struct CurrentBase {
@@ -46,10 +46,10 @@ impl Project {
         environment: &Arc<Environment>,
     ) -> Result<CurrentInputs, RequestError> {
         let current = self.base(&goal.origin, goal.base.commit).await?;
-        let mut broken = None;
+        let mut pipeline_error = None;
         let loaded = match self.plan_on_disk(goal, current.base).await {
             Err(RequestError::Pipeline(mistakes)) => {
-                broken = Some(why_broken(&goal.origin, mistakes.to_string()));
+                pipeline_error = Some(why_broken(&goal.origin, mistakes.to_string()));
                 self.last_good_plan(goal, current.base).await?
             }
             loaded => loaded?,
@@ -57,7 +57,10 @@ impl Project {
         let inputs = self
             .inputs_from(&goal.id, &goal.origin, loaded, current, environment)
             .await?;
-        Ok(CurrentInputs { broken, ..inputs })
+        Ok(CurrentInputs {
+            pipeline_error,
+            ..inputs
+        })
     }
 
     /// Adds the toolchains to a plan and a base.
@@ -81,7 +84,7 @@ impl Project {
         Ok(CurrentInputs {
             run,
             loaded,
-            broken: None,
+            pipeline_error: None,
         })
     }
 
@@ -128,7 +131,9 @@ impl Project {
         goal: &GoalRecord,
         base: Base,
     ) -> Result<Arc<LoadedPlan>, RequestError> {
-        let seen = self.stored_plan(&goal.id, goal.seen).await?;
+        let seen = self
+            .stored_plan(&goal.id, goal.last_valid_definition)
+            .await?;
         if !seen.source.depends_on_base() && self.is_on_disk(&goal.origin, seen.clone()).await? {
             return Ok(seen);
         }
@@ -151,7 +156,9 @@ impl Project {
         goal: &GoalRecord,
         base: Base,
     ) -> Result<Arc<LoadedPlan>, RequestError> {
-        let seen = self.stored_plan(&goal.id, goal.seen).await?;
+        let seen = self
+            .stored_plan(&goal.id, goal.last_valid_definition)
+            .await?;
         let definition = seen.source.definition.clone();
         let read = ReadPipeline {
             pipeline: definition.parse()?,

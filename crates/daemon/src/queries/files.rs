@@ -23,7 +23,8 @@ impl Queries {
         let changes = if let Some(node) = node {
             let name = find_node(&nodes, node)?;
             let attempts = self.project.db.attempts(id, Some(&name)).await?;
-            report::changes_of(&goal, &name, &nodes, &attempts)
+            let attempts = attempts.iter().map(|(_, attempt)| attempt.as_ref());
+            report::changes_of(&goal, &name, &nodes, attempts)
         } else if let Some(verified) = goal.verified_result() {
             vec![verified.change()]
         } else {

@@ -127,7 +127,7 @@ impl Queries {
             _ => now(),
         };
         let events = self.project.db.node_events(id, goal.started).await?;
-        Ok(Timeline::new(&plan, (goal.started, ended), &events))
+        Ok(Timeline::new(&plan, goal.started, ended, &events))
     }
 
     async fn summarize(

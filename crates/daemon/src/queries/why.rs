@@ -75,7 +75,7 @@ impl Queries {
             state: record.status.state,
             reason: record.status.reason.clone(),
             changes: Vec::new(),
-            failed_check,
+            failed_check: failed_check.map(Into::into),
             attempt: acceptance.map(|acceptance| acceptance.attempt),
             evidence: acceptance.map(|acceptance| acceptance.verdict.id.clone()),
         })

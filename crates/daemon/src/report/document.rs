@@ -1,4 +1,4 @@
-//! What a report says and in what order, apart from how text, Markdown or HTML show it.
+//! Decides what a report says and in what order. It knows nothing of text, Markdown or HTML.
 
 mod gate;
 mod goal;
@@ -10,57 +10,57 @@ use super::Report;
 use gatework_core::record::{GoalState, NodeState};
 
 pub struct ReportDocument {
-    /// What a reviewer needs to trust the goal, or not to.
+    /// This section has what a reviewer needs to decide whether to trust the goal.
     pub verdict: Section,
-    /// What went wrong comes first.
+    /// The sections about what went wrong come first.
     pub sections: Vec<Section>,
-    /// Whether it is about a single node, and so has room for everything.
-    pub is_of_one: bool,
+    /// A report of a single node has room for everything, so nothing in it is left out.
+    pub is_of_one_node: bool,
 }
 
 pub struct Section {
     pub mark: Mark,
     pub title: String,
-    /// Stands for the whole while that is folded away.
+    /// This line stands for the section while it is folded away.
     pub gist: String,
-    /// For a node's, its place in the plan, which `Row::position` refers to.
+    /// In a node's section, this is the node's place in the plan, as in `TableRow::position`.
     pub position: Option<usize>,
     pub blocks: Vec<Block>,
 }
 
 pub enum Block {
-    /// Rows of a label and a value.
+    /// Each row has a label and a value.
     Facts(Vec<(&'static str, String)>),
     Nodes(Vec<TableRow>),
     Label(&'static str),
     Item(Mark, String),
     Code(String),
     Diff(String),
-    /// Two columns, where there is room.
+    /// These two lists are shown side by side if there is room.
     Beside(Vec<Block>, Vec<Block>),
-    /// Detail that is one click away.
+    /// This is a title with details that are one click away.
     Fold(String, Vec<Block>),
 }
 
 impl Block {
-    /// All of them, or else all but the folds and a label that has nothing more under it.
-    pub fn shown(all: &[Self], has_folds: bool) -> impl Iterator<Item = &Self> {
-        let is_folded = |at: usize| {
+    /// Lists the blocks to show. Without folds, a label that stands right before a fold goes too.
+    pub fn shown(blocks: &[Self], with_folds: bool) -> impl Iterator<Item = &Self> {
+        let is_folded = |index: usize| {
             matches!(
-                all[at..],
+                blocks[index..],
                 [Self::Fold(..), ..] | [Self::Label(_), Self::Fold(..), ..]
             )
         };
-        (0..all.len())
-            .filter(move |at| has_folds || !is_folded(*at))
-            .map(|at| &all[at])
+        (0..blocks.len())
+            .filter(move |index| with_folds || !is_folded(*index))
+            .map(|index| &blocks[index])
     }
 }
 
 pub struct TableRow {
     pub mark: Mark,
     pub position: usize,
-    /// As `Row::TITLES` names them.
+    /// `TableRow::TITLES` names the cells.
     pub cells: [String; 6],
 }
 
@@ -72,7 +72,7 @@ impl TableRow {
 pub enum Mark {
     Good,
     Bad,
-    /// Needs a person, or can't be told.
+    /// A person is needed, or the outcome is unknown.
     Alert,
     Busy,
     Plain,
@@ -89,6 +89,7 @@ impl Mark {
         }
     }
 
+    /// Returns whether a person has to read what has this mark.
     pub fn is_urgent(self) -> bool {
         matches!(self, Self::Bad | Self::Alert)
     }
@@ -116,80 +117,95 @@ impl Mark {
 
 impl ReportDocument {
     pub fn new(report: &Report) -> Self {
-        let nodes = report
-            .nodes
-            .iter()
-            .map(|node| node::section(node, &report.goal));
-        let mut sections = Vec::from_iter(nodes.chain(report.assembly.iter().map(goal::assembly)));
-        sections.sort_by_key(|section| {
-            (
-                section.mark != Mark::Bad,
-                !section.is_urgent(),
-                section.is_urgent() && section.position.is_some(),
-            )
+        let mut sections = Vec::new();
+        for node in &report.nodes {
+            sections.push(node::section(node, &report.goal));
+        }
+        sections.extend(report.assembly.as_ref().map(goal::assembly));
+        // Failures come first, and then alerts. Within each, the assembly comes before the nodes.
+        sections.sort_by_key(|section| match section.mark {
+            Mark::Bad => (0, section.position.is_some()),
+            Mark::Alert => (1, section.position.is_some()),
+            _ => (2, false),
         });
-        sections.extend(
-            goal::decisions(report)
-                .into_iter()
-                .chain(goal::redundancy(report)),
-        );
+        sections.extend(goal::decisions(report));
+        sections.extend(goal::redundancy(report));
         Self {
             verdict: goal::verdict(report),
             sections,
-            is_of_one: report.nodes.len() == 1,
+            is_of_one_node: report.nodes.len() == 1,
         }
+    }
+
+    /// Returns whether a section is shown without a click.
+    pub fn is_unfolded(&self, section: &Section) -> bool {
+        section.mark.is_urgent() || self.is_of_one_node
     }
 }
 
 impl Section {
+    /// Makes a section that needs nobody's attention. Returns None if there are no blocks.
     fn plain(title: &str, blocks: Vec<Block>) -> Option<Self> {
-        let (title, gist) = (title.into(), String::new());
-        (!blocks.is_empty()).then_some(Self {
+        if blocks.is_empty() {
+            return None;
+        }
+        Some(Self {
             mark: Mark::Plain,
-            title,
-            gist,
+            title: title.into(),
+            gist: String::new(),
             position: None,
             blocks,
         })
     }
+}
 
-    /// Whether a person has to read it.
-    pub fn is_urgent(&self) -> bool {
-        self.mark.is_urgent()
+/// Splits a line at its backticks, so that every second part is code. A line whose backticks don't
+/// pair up safely stays whole.
+pub fn code_spans(line: &str) -> Vec<&str> {
+    let parts: Vec<_> = line.split('`').collect();
+    let are_paired = parts.len() % 2 == 1 && !line.contains("``");
+    let mut code = parts.iter().skip(1).step_by(2);
+    let is_safe = code.all(|code| !code.contains(['|', '\n']));
+    if are_paired && is_safe {
+        parts
+    } else {
+        vec![line]
     }
 }
 
+/// Makes a block of the rows that have a value.
 fn facts<const N: usize>(rows: [(&'static str, Option<String>); N]) -> Block {
-    Block::Facts(
-        rows.into_iter()
-            .filter_map(|(label, value)| Some((label, value?)))
-            .collect(),
-    )
-}
-
-/// Nothing, where there are no blocks.
-fn labelled(label: &'static str, blocks: impl IntoIterator<Item = Block>) -> Vec<Block> {
-    let mut blocks = blocks.into_iter().peekable();
-    blocks
-        .peek()
-        .map(|_| Block::Label(label))
+    let known = rows
         .into_iter()
-        .chain(blocks)
-        .collect()
+        .filter_map(|(label, value)| Some((label, value?)));
+    Block::Facts(known.collect())
 }
 
-/// The first few, joined.
-fn some_of<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> Option<String> {
+/// Puts a label before the blocks, if there are any.
+fn labelled(label: &'static str, blocks: impl IntoIterator<Item = Block>) -> Vec<Block> {
+    let mut blocks = Vec::from_iter(blocks);
+    if !blocks.is_empty() {
+        blocks.insert(0, Block::Label(label));
+    }
+    blocks
+}
+
+/// Makes a labelled list whose items all have the same mark. It is empty if there are no lines.
+fn list(label: &'static str, mark: Mark, lines: impl IntoIterator<Item = String>) -> Vec<Block> {
+    labelled(label, lines.into_iter().map(|line| Block::Item(mark, line)))
+}
+
+/// Joins the first few items, and counts the rest. Returns None if there are no items.
+fn first_few<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> Option<String> {
     const SHOWN: usize = 12;
     let mut items = items.into_iter();
-    let shown = Vec::from_iter(
-        items
-            .by_ref()
-            .take(SHOWN)
-            .map(|item| item.as_ref().to_string()),
-    );
-    let more = Some(items.count())
-        .filter(|more| *more > 0)
-        .map(|more| format!(" and {more} more"));
-    (!shown.is_empty()).then(|| shown.join(", ") + &more.unwrap_or_default())
+    let mut text = items.next()?.as_ref().to_string();
+    for item in items.by_ref().take(SHOWN - 1) {
+        text += &format!(", {}", item.as_ref());
+    }
+    let more = items.count();
+    if more > 0 {
+        text += &format!(" and {more} more");
+    }
+    Some(text)
 }

@@ -1,4 +1,4 @@
-//! A goal's edges, for drawing.
+//! Lists a goal's nodes and edges, so that its graph can be drawn.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -31,35 +31,33 @@ pub enum EdgeKind {
 
 impl GraphReport {
     pub fn new(plan: &Plan) -> Self {
-        let (name, pairs) = (
-            |index: usize| plan.nodes[index].name.to_string(),
-            &plan.graph.serialized,
-        );
-        let edges = plan
-            .graph
-            .before
-            .iter()
-            .enumerate()
-            .flat_map(|(then, before)| {
-                before.iter().map(move |&first| {
-                    let is_need = plan.nodes[then].needs.binary_search(&first).is_ok();
-                    let pair =
-                        pairs.binary_search_by_key(&(first, then), |pair| (pair.first, pair.then));
-                    Edge {
-                        first: name(first),
-                        then: name(then),
-                        kind: if is_need {
-                            EdgeKind::Needs
-                        } else {
-                            EdgeKind::Serialized
-                        },
-                        path: pair.ok().and_then(|at| pairs[at].path.clone()),
-                    }
-                })
-            });
+        let mut edges = Vec::new();
+        for (then, earlier) in plan.graph.before.iter().enumerate() {
+            edges.extend(earlier.iter().map(|first| Edge::new(plan, *first, then)));
+        }
+        let nodes = plan.nodes.iter().map(|node| node.name.to_string());
         Self {
-            nodes: (0..plan.nodes.len()).map(name).collect(),
-            edges: edges.collect(),
+            nodes: nodes.collect(),
+            edges,
+        }
+    }
+}
+
+impl Edge {
+    /// `first` and `then` are places in the plan.
+    fn new(plan: &Plan, first: usize, then: usize) -> Self {
+        let is_needed = plan.nodes[then].needs.binary_search(&first).is_ok();
+        let pairs = &plan.graph.serialized;
+        let pair = pairs.binary_search_by_key(&(first, then), |pair| (pair.first, pair.then));
+        Self {
+            first: plan.nodes[first].name.to_string(),
+            then: plan.nodes[then].name.to_string(),
+            kind: if is_needed {
+                EdgeKind::Needs
+            } else {
+                EdgeKind::Serialized
+            },
+            path: pair.ok().and_then(|index| pairs[index].path.clone()),
         }
     }
 }

@@ -9,8 +9,7 @@ mod diff;
 use gatework_core::text::{clean, spelled_out};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::code_spans;
-use super::document::{Block, Mark, ReportDocument, Section, TableRow};
+use super::document::{Block, Mark, ReportDocument, Section, TableRow, code_spans};
 
 /// The style sheet of a report, which the live page uses too.
 pub const STYLE: &str = include_str!("html/report.css");
@@ -60,7 +59,7 @@ fn article(document: &ReportDocument) -> Markup {
             }
             "\n"
             @for section in &document.sections {
-                (folded_section(section, section.is_urgent() || document.is_of_one)) "\n"
+                (folded_section(section, document.is_unfolded(section))) "\n"
             }
         }
         "\n"
@@ -221,7 +220,7 @@ mod tests {
         ReportDocument {
             verdict: section(),
             sections: vec![section()],
-            is_of_one: false,
+            is_of_one_node: false,
         }
     }
 

@@ -1,211 +1,204 @@
-//! A report as Markdown that fits the body of a pull request.
+//! Renders a report as Markdown that fits the body of a pull request.
 
-use super::code_spans;
-use super::document::{Block, Mark, ReportDocument, Section, TableRow};
 use gatework_core::text::{clean, clean_line, fenced, spelled_out};
+
+use super::document::{Block, Mark, ReportDocument, TableRow, code_spans};
 
 /// GitHub takes 65,536 characters, and a person may want to add some.
 const MAX_BYTES: usize = 60_000;
+const CUT_NOTE: &str = "\nThis is cut to fit a pull request. `gatework report` has the rest.\n";
 
-/// How much is shown. A failure's output is the last to go.
+/// How much of a report is shown.
 #[derive(Clone, Copy)]
-struct Room {
-    /// For an output, a diff or a line.
-    bytes: usize,
-    has_folds: bool,
-    /// Whether the sections that need nobody's attention are there.
-    has_all: bool,
-    /// Sections, rows of a table, and items of a list.
-    count: usize,
+struct Limits {
+    /// An output, a diff or a line is cut to this size.
+    max_bytes: usize,
+    /// This limits the sections, the rows of a table and the items of a list.
+    max_items: usize,
+    with_folds: bool,
+    /// The sections that need nobody's attention are left out.
+    only_urgent: bool,
 }
 
+/// These are tried in order until the report fits. A failure's output is the last thing to go.
+const EVER_TIGHTER: [Limits; 7] = [
+    Limits::cut_to(12_000),
+    Limits::cut_to(4000),
+    Limits {
+        with_folds: false,
+        ..Limits::cut_to(4000)
+    },
+    Limits::only_urgent(4000, 200),
+    Limits::only_urgent(1500, 30),
+    Limits::only_urgent(600, 10),
+    Limits::only_urgent(200, 3),
+];
+
 pub fn render(document: &ReportDocument) -> String {
-    let whole = Room {
-        bytes: usize::MAX,
-        has_folds: true,
-        has_all: true,
-        count: usize::MAX,
-    };
-    let brief = Room {
-        bytes: 4000,
-        has_folds: false,
-        ..whole
-    };
-    let urgent = |bytes, count| Room {
-        bytes,
-        count,
-        has_all: false,
-        has_folds: false,
-    };
-    let rooms = [
-        whole,
-        Room {
-            bytes: 12_000,
-            ..whole
-        },
-        Room {
-            bytes: 4000,
-            ..whole
-        },
-        brief,
-        urgent(4000, 200),
-        urgent(1500, 30),
-        urgent(600, 10),
-        urgent(200, 3),
-    ];
-    let mut text = String::new();
-    for (tries, room) in rooms.into_iter().enumerate() {
-        text = room.document(document);
-        text.extend(
-            (tries > 0).then_some(
-                "\nThis is cut to fit a pull request. `gatework report` has the rest.\n",
-            ),
-        );
+    let mut text = Limits::cut_to(usize::MAX).document(document);
+    for limits in EVER_TIGHTER {
         if text.len() <= MAX_BYTES {
             break;
         }
+        text = limits.document(document) + CUT_NOTE;
     }
     text
 }
 
-impl Room {
+impl Limits {
+    const fn cut_to(max_bytes: usize) -> Self {
+        Self {
+            max_bytes,
+            max_items: usize::MAX,
+            with_folds: true,
+            only_urgent: false,
+        }
+    }
+
+    const fn only_urgent(max_bytes: usize, max_items: usize) -> Self {
+        Self {
+            max_bytes,
+            max_items,
+            with_folds: false,
+            only_urgent: true,
+        }
+    }
+
     fn document(self, document: &ReportDocument) -> String {
-        let heading =
-            |section: &Section| format!("{} {}", section.mark.symbol(), self.line(&section.title));
-        let shown = document
-            .sections
-            .iter()
-            .filter(|section| self.has_all || section.is_urgent() || document.is_of_one);
-        let sections = shown.take(self.count).map(|section| {
-            let body = self.blocks(&section.blocks);
-            match section.is_urgent() || document.is_of_one {
-                true => format!("\n### {}\n{body}", heading(section)),
-                false => fold(
-                    &format!("{} {}", section.mark.symbol(), section.title),
-                    &body,
-                ),
-            }
-        });
         let verdict = &document.verdict;
-        format!(
-            "## {}\n{}{}",
-            heading(verdict),
-            self.blocks(&verdict.blocks),
-            String::from_iter(sections)
-        )
+        let mut text = format!(
+            "## {} {}\n",
+            verdict.mark.symbol(),
+            self.line(&verdict.title)
+        );
+        text += &self.blocks(&verdict.blocks);
+        let sections = document.sections.iter();
+        let shown = sections.filter(|section| !self.only_urgent || document.is_unfolded(section));
+        for section in shown.take(self.max_items) {
+            let mark = section.mark.symbol();
+            let body = self.blocks(&section.blocks);
+            if document.is_unfolded(section) {
+                text += &format!("\n### {mark} {}\n{body}", self.line(&section.title));
+            } else {
+                text += &fold(&format!("{mark} {}", section.title), &body);
+            }
+        }
+        text
     }
 
     fn blocks(self, blocks: &[Block]) -> String {
-        let mut items = 0;
-        let parts = Block::shown(blocks, self.has_folds).map(|block| {
-            items = if matches!(block, Block::Label(_)) {
-                0
-            } else {
-                items
-            };
+        let mut text = String::new();
+        let mut items_in_list = 0;
+        for block in Block::shown(blocks, self.with_folds) {
             match block {
-                Block::Facts(rows) if rows.is_empty() => String::new(),
-                Block::Facts(rows) => {
-                    let rows = rows
-                        .iter()
-                        .map(|(label, value)| format!("**{label}:** {}", self.line(value)));
-                    format!("\n{}\n", Vec::from_iter(rows).join("\\\n"))
+                Block::Facts(rows) => text += &self.facts(rows),
+                Block::Nodes(rows) => text += &self.table(rows),
+                Block::Label(label) => {
+                    items_in_list = 0;
+                    text += &format!("\n{label}:\n\n");
                 }
-                Block::Nodes(rows) => self.table(rows),
-                Block::Label(label) => format!("\n{label}:\n\n"),
                 Block::Item(mark, item) => {
-                    items += 1;
-                    let is_shown = items <= self.count || *mark == Mark::Bad && !self.is_least();
-                    if is_shown {
-                        format!("- {} {}\n", mark.symbol(), self.line(item))
-                    } else {
-                        String::new()
+                    items_in_list += 1;
+                    if self.shows_item(items_in_list, *mark) {
+                        text += &format!("- {} {}\n", mark.symbol(), self.line(item));
                     }
                 }
-                Block::Code(code) => format!("\n{}\n", fenced(&self.cut(&clean(code)))),
-                Block::Diff(patch) => format!(
-                    "\n{}\n",
-                    fenced(&self.cut(&spelled_out(patch))).replacen('\n', "diff\n", 1)
-                ),
-                Block::Beside(left, right) => self.blocks(left) + &self.blocks(right),
-                Block::Fold(title, inner) => fold(title, &self.blocks(inner)) + "\n",
+                Block::Code(code) => text += &format!("\n{}\n", fenced(&self.cut(&clean(code)))),
+                Block::Diff(patch) => {
+                    let code = fenced(&self.cut(&spelled_out(patch)));
+                    text += &format!("\n{}\n", code.replacen('\n', "diff\n", 1));
+                }
+                Block::Beside(left, right) => {
+                    text += &self.blocks(left);
+                    text += &self.blocks(right);
+                }
+                Block::Fold(title, inner) => {
+                    text += &fold(title, &self.blocks(inner));
+                    text.push('\n');
+                }
             }
-        });
-        parts.collect()
+        }
+        text
     }
 
-    fn is_least(self) -> bool {
-        self.count <= 10
+    /// A failure is shown wherever it stands in its list, except under the tightest limits.
+    fn shows_item(self, number: usize, mark: Mark) -> bool {
+        number <= self.max_items || (mark == Mark::Bad && self.max_items > 10)
+    }
+
+    fn facts(self, rows: &[(&str, String)]) -> String {
+        if rows.is_empty() {
+            return String::new();
+        }
+        let lines: Vec<_> = rows
+            .iter()
+            .map(|(label, value)| format!("**{label}:** {}", self.line(value)))
+            .collect();
+        format!("\n{}\n", lines.join("\\\n"))
     }
 
     fn table(self, rows: &[TableRow]) -> String {
         let mut shown = Vec::from_iter(rows);
-        if shown.len() > self.count {
+        if shown.len() > self.max_items {
             shown.sort_by_key(|row| !row.mark.is_urgent());
-            shown.truncate(self.count);
+            shown.truncate(self.max_items);
         }
-        let lines = shown.iter().map(|row| {
-            let cells = row.cells.each_ref().map(|cell| self.line(cell));
-            format!("| {} | {} |\n", row.mark.symbol(), cells.join(" | "))
-        });
+        let titles = TableRow::TITLES.join(" | ");
         let rule = "---|".repeat(TableRow::TITLES.len() + 1);
-        format!(
-            "\n| | {} |\n|{rule}\n{}",
-            TableRow::TITLES.join(" | "),
-            String::from_iter(lines)
-        )
+        let mut text = format!("\n| | {titles} |\n|{rule}\n");
+        for row in shown {
+            let cells = row.cells.each_ref().map(|cell| self.line(cell));
+            text += &format!("| {} | {} |\n", row.mark.symbol(), cells.join(" | "));
+        }
+        text
     }
 
+    /// Makes one line in which only what stood between backticks is markup.
     fn line(self, text: &str) -> String {
         let line = clean_line(&self.cut(text));
-        code_spans(&line)
-            .into_iter()
-            .enumerate()
-            .map(|(at, part)| {
-                if at % 2 == 1 {
-                    format!("`{part}`")
-                } else {
-                    escaped(part)
-                }
-            })
-            .collect()
+        let mut markdown = String::new();
+        for (index, span) in code_spans(&line).into_iter().enumerate() {
+            let is_code = index % 2 == 1;
+            if is_code {
+                markdown += &format!("`{span}`");
+            } else {
+                markdown += &escaped(span);
+            }
+        }
+        markdown
     }
 
-    /// A failure is as often at the end as at the start, so the middle goes.
+    /// Cuts out the middle of a long text, since a failure is as often at the end as at the start.
     fn cut(self, text: &str) -> String {
-        if text.len() <= self.bytes {
+        if text.len() <= self.max_bytes {
             return text.into();
         }
-        let (head, tail) = (
-            text.floor_char_boundary(self.bytes / 2),
-            text.ceil_char_boundary(text.len() - self.bytes / 2),
-        );
-        format!("{}\n[…]\n{}", &text[..head], &text[tail..])
+        let head_end = text.floor_char_boundary(self.max_bytes / 2);
+        let tail_start = text.ceil_char_boundary(text.len() - self.max_bytes / 2);
+        format!("{}\n[…]\n{}", &text[..head_end], &text[tail_start..])
     }
 }
 
-/// A summary is HTML, where Markdown's escapes mean nothing.
+/// The title is escaped as HTML, since Markdown's escapes mean nothing in a `summary` element.
 fn fold(title: &str, body: &str) -> String {
     let title = quick_xml::escape::escape(clean_line(title)).replace('@', "@\u{200b}");
     format!("\n<details><summary>{title}</summary>\n{body}\n</details>\n")
 }
 
-/// No link, image, tag, emphasis or mention can come of it.
+/// Escapes text so that no link, image, tag, emphasis or mention can come of it.
 fn escaped(text: &str) -> String {
-    let (text, mut escaped) = (clean_line(text), String::new());
-    let chars = Vec::from_iter(text.chars());
-    for (at, c) in chars.iter().enumerate() {
-        let is_in_word = at > 0
-            && [at - 1, at + 1]
-                .iter()
-                .all(|at| chars.get(*at).is_some_and(|c| c.is_alphanumeric()));
+    let chars: Vec<_> = clean_line(text).chars().collect();
+    let is_alphanumeric = |index: usize| chars.get(index).is_some_and(|c| c.is_alphanumeric());
+    let mut escaped = String::new();
+    for (index, c) in chars.iter().enumerate() {
+        let is_in_word = index > 0 && is_alphanumeric(index - 1) && is_alphanumeric(index + 1);
         match c {
             '<' => escaped.push_str("&lt;"),
             '&' => escaped.push_str("&amp;"),
             '@' => escaped.push_str("@\u{200b}"),
             '_' if is_in_word => escaped.push('_'),
             '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '$' => {
-                escaped.extend(['\\', *c])
+                escaped.extend(['\\', *c]);
             }
             c => escaped.push(*c),
         }

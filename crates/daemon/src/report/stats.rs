@@ -1,13 +1,12 @@
-//! What accepted work has cost, over all goals. Work that nobody accepted earns nothing here.
+//! Works out what accepted work has cost, over all goals. Work that failed counts only as a cost.
 
 use std::collections::{BTreeMap, HashMap};
 
+use gatework_core::record::{Charge, GoalRecord, NodeName, NodeRecord, NodeState, Role, round_usd};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use gatework_core::record::{
-    Charge, GoalRecord, NodeName, NodeRecord, NodeState, Role, Usage, rounded,
-};
+use crate::wire::Usage;
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Stats {
@@ -50,132 +49,163 @@ pub struct Attempts {
     pub usage: Usage,
 }
 
+/// An attempt that was either accepted or failed. A fix of the assembly is never one.
+struct JudgedAttempt<'a> {
+    /// An attempt that was cut short has several charges. This is the last, of the call that ended
+    /// it.
+    last_charge: &'a Charge,
+    was_accepted: bool,
+}
+
 impl Stats {
+    /// Counts one goal.
     pub fn add(
         &mut self,
         goal: &GoalRecord,
         nodes: &BTreeMap<NodeName, NodeRecord>,
         charges: &[Charge],
     ) {
-        let mut count = |agent: &str, is_only_agents: bool, change: &dyn Fn(&mut Figures)| {
-            let shared = [
-                &mut self.total,
-                self.pipelines
-                    .entry(goal.origin.pipeline.clone())
-                    .or_default(),
-            ];
-            for figures in shared
-                .into_iter()
-                .filter(|_| !is_only_agents)
-                .chain([self.agents.entry(agent.into()).or_default()])
-            {
-                change(figures);
-                figures.derive();
-            }
-        };
-        // An attempt that was cut short has several charges, and the last is its maker's.
-        let mut makers = HashMap::<&NodeName, BTreeMap<u32, &Charge>>::new();
-        for charge in charges.iter().filter(|charge| charge.role != Role::Review) {
-            if let Some(name) = &charge.node {
-                makers
-                    .entry(name)
-                    .or_default()
-                    .insert(charge.attempt, charge);
-            }
-        }
-        let fate = |name: &NodeName, attempt: u32| {
-            let is_work = makers.get(name)?.get(&attempt)?.role == Role::Work;
-            was_accepted(nodes.get(name)?, attempt).filter(|_| is_work)
-        };
+        let pipeline = &goal.origin.pipeline;
+        let judged = judged_attempts(nodes, charges);
         for charge in charges {
-            let has_failed = charge
-                .node
-                .as_ref()
-                .and_then(|name| fate(name, charge.attempt))
-                == Some(false);
-            let judged = charge
-                .node
-                .as_ref()
-                .filter(|name| charge.role == Role::Work && fate(name, charge.attempt).is_some());
-            let made = judged.and_then(|name| makers.get(name)?.get(&charge.attempt));
-            count(&charge.agent, false, &|figures| {
-                figures.usage = figures.usage + charge.usage;
-                if let Some(made) = made {
-                    let side = figures.side(made.had_hit);
-                    side.usage = side.usage + charge.usage;
-                }
-                figures.rejected = figures.rejected
-                    + if has_failed {
-                        charge.usage
-                    } else {
-                        Usage::default()
-                    };
+            let attempts = charge.node.as_ref().and_then(|node| judged.get(node));
+            let attempt = attempts.and_then(|attempts| attempts.get(&charge.attempt));
+            self.update(pipeline, &charge.agent, |figures| {
+                figures.add_charge(charge, attempt)
             });
         }
-        for (name, attempts) in &makers {
-            let mut failed = None::<&Charge>;
-            for (made, has_passed) in attempts
-                .values()
-                .filter_map(|made| Some((*made, fate(name, made.attempt)?)))
-            {
-                count(&made.agent, false, &|figures| {
-                    figures.accepted += u32::from(has_passed);
-                    let side = figures.side(made.had_hit);
-                    (side.attempts, side.accepted) =
-                        (side.attempts + 1, side.accepted + u32::from(has_passed));
+        for attempts in judged.values() {
+            self.add_attempts_of_node(pipeline, attempts.values());
+        }
+        for node in nodes.values() {
+            if node.calls_saved > 0 && node.plan.is_none() {
+                self.update(pipeline, &node.agent, |figures| {
+                    figures.calls_saved += node.calls_saved;
                 });
-                if failed.is_none_or(|failed| failed.agent != made.agent) {
-                    count(&made.agent, failed.is_some(), &|figures| {
-                        figures.first_attempts += 1;
-                        figures.first_passes += u32::from(has_passed);
-                    });
-                }
-                failed = (!has_passed).then_some(made);
             }
         }
-        for node in nodes
-            .values()
-            .filter(|node| node.saved > 0 && node.plan.is_none())
-        {
-            count(&node.agent, false, &|figures| {
-                figures.calls_saved += node.saved
-            });
+    }
+
+    fn add_attempts_of_node<'a>(
+        &mut self,
+        pipeline: &str,
+        attempts: impl Iterator<Item = &'a JudgedAttempt<'a>>,
+    ) {
+        let mut agent_that_just_failed = None;
+        for attempt in attempts {
+            let agent = &attempt.last_charge.agent;
+            self.update(pipeline, agent, |figures| figures.add_attempt(attempt));
+            let add_as_first = |figures: &mut Figures| figures.add_first_attempt(attempt);
+            match agent_that_just_failed {
+                None => self.update(pipeline, agent, add_as_first),
+                // After a takeover, the attempt is a first one only for the agent that took over.
+                Some(earlier) if earlier != agent => self.update_agent(agent, add_as_first),
+                Some(_) => {}
+            }
+            agent_that_just_failed = (!attempt.was_accepted).then_some(agent);
         }
+    }
+
+    /// Changes the total, and the figures of one pipeline and of one agent.
+    fn update(&mut self, pipeline: &str, agent: &str, change: impl Fn(&mut Figures)) {
+        let of_pipeline = self.pipelines.entry(pipeline.into()).or_default();
+        for figures in [&mut self.total, of_pipeline] {
+            change(figures);
+            figures.update_ratios();
+        }
+        self.update_agent(agent, change);
+    }
+
+    fn update_agent(&mut self, agent: &str, change: impl Fn(&mut Figures)) {
+        let figures = self.agents.entry(agent.into()).or_default();
+        change(figures);
+        figures.update_ratios();
     }
 }
 
-/// None while that is open.
-fn was_accepted(node: &NodeRecord, attempt: u32) -> Option<bool> {
-    let is_last = attempt == node.attempts;
-    match node.passed.contains(&attempt) {
-        true => (!is_last || node.pending.is_none() || node.delivered).then_some(true),
-        false if attempt > node.attempts => None,
-        false => {
-            let is_refused = node.fault.is_some()
-                || node.objection.is_some()
-                || node.status.state == NodeState::Rejected;
-            (!is_last || is_refused).then_some(false)
+/// Returns each node's judged attempts by their numbers.
+fn judged_attempts<'a>(
+    nodes: &BTreeMap<NodeName, NodeRecord>,
+    charges: &'a [Charge],
+) -> HashMap<&'a NodeName, BTreeMap<u32, JudgedAttempt<'a>>> {
+    let mut last_charges = HashMap::new();
+    for charge in charges.iter().filter(|charge| charge.role != Role::Review) {
+        if let Some(name) = &charge.node {
+            last_charges.insert((name, charge.attempt), charge);
         }
     }
+    let mut judged = HashMap::<_, BTreeMap<_, _>>::new();
+    for ((name, number), last_charge) in last_charges {
+        if last_charge.role == Role::Work
+            && let Some(node) = nodes.get(name)
+            && let Some(was_accepted) = was_accepted(node, number)
+        {
+            let attempt = JudgedAttempt {
+                last_charge,
+                was_accepted,
+            };
+            judged.entry(name).or_default().insert(number, attempt);
+        }
+    }
+    judged
+}
+
+/// Returns None while the attempt is still to be judged.
+fn was_accepted(node: &NodeRecord, attempt: u32) -> Option<bool> {
+    let is_last = attempt == node.attempts;
+    if node.passed.contains(&attempt) {
+        let awaits_approval = is_last && node.pending.is_some() && !node.delivered;
+        return if awaits_approval { None } else { Some(true) };
+    }
+    let is_refused = node.fault.is_some()
+        || node.objection.is_some()
+        || node.status.state == NodeState::Rejected;
+    let has_failed = attempt < node.attempts || (is_last && is_refused);
+    if has_failed { Some(false) } else { None }
 }
 
 impl Figures {
-    fn side(&mut self, had_hit: bool) -> &mut Attempts {
-        if had_hit {
+    /// `attempt` is the one that the call was part of or reviewed, if that was judged.
+    fn add_charge(&mut self, charge: &Charge, attempt: Option<&JudgedAttempt>) {
+        self.usage += charge.usage;
+        let Some(attempt) = attempt else { return };
+        if charge.role == Role::Work {
+            self.group_of(attempt).usage += charge.usage;
+        }
+        if !attempt.was_accepted {
+            self.rejected += charge.usage;
+        }
+    }
+
+    fn add_attempt(&mut self, attempt: &JudgedAttempt) {
+        self.accepted += u32::from(attempt.was_accepted);
+        let group = self.group_of(attempt);
+        group.attempts += 1;
+        group.accepted += u32::from(attempt.was_accepted);
+    }
+
+    fn add_first_attempt(&mut self, attempt: &JudgedAttempt) {
+        self.first_attempts += 1;
+        self.first_passes += u32::from(attempt.was_accepted);
+    }
+
+    fn group_of(&mut self, attempt: &JudgedAttempt) -> &mut Attempts {
+        if attempt.last_charge.had_hit {
             &mut self.with_hit
         } else {
             &mut self.without_hit
         }
     }
 
-    fn derive(&mut self) {
-        self.first_pass_rate = (self.first_attempts > 0)
-            .then(|| f64::from(self.first_passes) / f64::from(self.first_attempts));
-        self.usd_per_accepted = self
-            .usage
-            .usd
-            .filter(|_| self.accepted > 0)
-            .map(|usd| rounded(usd / f64::from(self.accepted)));
-        self.millis_per_accepted = self.usage.millis.checked_div(self.accepted.into());
+    fn update_ratios(&mut self) {
+        if self.first_attempts > 0 {
+            let rate = f64::from(self.first_passes) / f64::from(self.first_attempts);
+            self.first_pass_rate = Some(rate);
+        }
+        if self.accepted > 0 {
+            let accepted = f64::from(self.accepted);
+            self.usd_per_accepted = self.usage.usd.map(|usd| round_usd(usd / accepted));
+            self.millis_per_accepted = Some(self.usage.millis / u64::from(self.accepted));
+        }
     }
 }

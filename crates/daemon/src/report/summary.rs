@@ -1,20 +1,20 @@
-//! A goal at a glance. This is the goal's JSON in the API and on the command line.
+//! Sums up a goal at a glance. This is the goal's JSON in the API and on the command line.
 
 use std::collections::{BTreeMap, HashMap};
 use std::iter::successors;
 
+use gatework_core::board::RESOLVE_COMMAND;
+use gatework_core::record::{
+    self, Cause, Charge, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, NodeState,
+};
+use gatework_core::text::shell_word;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use gatework_core::board::RESOLVE;
-use gatework_core::record::{
-    Cause, Charge, DiffStat, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, NodeState, Tally,
-    Usage,
-};
-use gatework_core::text::shell_word;
+use crate::wire::{DiffStat, Tally, Usage};
 
-/// Of a goal with more nodes, a person is only told how many are accepted.
+/// If a goal has more nodes than this, its accepted nodes are counted instead of listed.
 const MAX_LISTED: usize = 200;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -83,7 +83,7 @@ pub struct NodeSummary {
 }
 
 impl Summary {
-    /// For a goal of which only the id can be read.
+    /// Makes the summary of a goal of which only the id can be read.
     pub fn blank(id: &GoalId) -> Self {
         Self {
             id: id.to_string(),
@@ -92,44 +92,29 @@ impl Summary {
         }
     }
 
+    /// An abridged summary of a large verified goal leaves out the nodes that need no attention.
     pub fn new(
         goal: &GoalRecord,
         records: &BTreeMap<NodeName, NodeRecord>,
         charges: &[Charge],
         abridged: bool,
     ) -> Self {
-        let placed = records
+        let mut nodes: Vec<_> = records
             .iter()
-            .filter_map(|(name, node)| Some((node.position?, name, node)));
-        let mut nodes = Vec::from_iter(placed);
+            .filter(|(_, node)| node.position.is_some())
+            .collect();
         let count = nodes.len();
         if abridged && goal.status.state.has_commit() {
-            nodes.retain(|(_, _, node)| {
-                let is_flaky = node
-                    .acceptance
-                    .as_ref()
-                    .is_some_and(|passed| passed.verdict.flaky);
+            nodes.retain(|(_, node)| {
+                let acceptance = node.acceptance.as_ref();
+                let is_flaky = acceptance.is_some_and(|acceptance| acceptance.verdict.flaky);
                 is_listed(count, node.status.state, is_flaky)
             });
         }
-        nodes.sort_unstable_by_key(|(position, ..)| *position);
+        nodes.sort_unstable_by_key(|(_, node)| node.position);
 
-        let mut agents = BTreeMap::<&str, Usage>::new();
-        let mut spent = HashMap::<&NodeName, Usage>::from_iter(
-            nodes.iter().map(|(_, name, _)| (*name, Usage::default())),
-        );
-        let parents = HashMap::<_, _>::from_iter(
-            records
-                .iter()
-                .filter_map(|(name, node)| Some((name, node.parent.as_ref()?))),
-        );
-        for charge in charges {
-            let add = |sum: &mut Usage| *sum = *sum + charge.usage;
-            add(agents.entry(&charge.agent).or_default());
-            for name in successors(charge.node.as_ref(), |name| parents.get(name).copied()) {
-                spent.get_mut(name).map(add);
-            }
-        }
+        let unlisted = count - nodes.len();
+        let spent = usage_by_node(nodes.iter().map(|(name, _)| *name), records, charges);
         let verified = goal.verified_result();
         Self {
             id: goal.id.to_string(),
@@ -145,38 +130,72 @@ impl Summary {
             watch: goal.origin.watch,
             started: goal.started,
             ended: goal.ended,
-            tally: goal.tally,
-            usage: charges.iter().sum(),
-            agents: agents
-                .into_iter()
-                .map(|(name, usage)| (name.into(), usage))
-                .collect(),
-            warnings: goal.broken.iter().cloned().collect(),
+            tally: goal.tally.into(),
+            usage: charges.iter().sum::<record::Usage>().into(),
+            agents: usage_by_agent(charges),
+            warnings: goal.pipeline_error.iter().cloned().collect(),
             unread: 0,
             last_event: 0,
-            unlisted: Some(count - nodes.len()).filter(|unlisted| *unlisted > 0),
+            unlisted: (unlisted > 0).then_some(unlisted),
             nodes: nodes
                 .into_iter()
-                .map(|(_, name, node)| (name.as_str().into(), NodeSummary::new(node, spent[name])))
+                .map(|(name, node)| {
+                    (
+                        name.as_str().into(),
+                        NodeSummary::new(node, spent[name].into()),
+                    )
+                })
                 .collect(),
         }
     }
 
-    /// The nodes to show a person, and how many others there are.
+    /// Returns the nodes to show a person, and how many others there are.
     pub fn listed(&self) -> (Vec<(&String, &NodeSummary)>, usize) {
         let count = self.nodes.len() + self.unlisted.unwrap_or(0);
-        let listed = self
+        let listed: Vec<_> = self
             .nodes
             .iter()
-            .filter(|(_, node)| is_listed(count, node.state, node.flaky));
-        let listed = Vec::from_iter(listed);
+            .filter(|(_, node)| is_listed(count, node.state, node.flaky))
+            .collect();
         let others = count - listed.len();
         (listed, others)
     }
 
+    /// Returns how long the last run took, if it has ended.
     pub fn millis(&self) -> Option<u64> {
         Some(self.ended?.saturating_sub(self.started))
     }
+}
+
+/// Sums what each of the named nodes has cost, together with the nodes below it.
+fn usage_by_node<'a>(
+    names: impl Iterator<Item = &'a NodeName>,
+    records: &BTreeMap<NodeName, NodeRecord>,
+    charges: &'a [Charge],
+) -> HashMap<&'a NodeName, record::Usage> {
+    let mut sums: HashMap<_, _> = names.map(|name| (name, record::Usage::default())).collect();
+    let parents: HashMap<_, _> = records
+        .iter()
+        .filter_map(|(name, node)| Some((name, node.parent.as_ref()?)))
+        .collect();
+    for charge in charges {
+        for name in successors(charge.node.as_ref(), |name| parents.get(name).copied()) {
+            if let Some(sum) = sums.get_mut(name) {
+                *sum = *sum + charge.usage;
+            }
+        }
+    }
+    sums
+}
+
+fn usage_by_agent(charges: &[Charge]) -> BTreeMap<String, Usage> {
+    let mut sums = BTreeMap::<&str, Usage>::new();
+    for charge in charges {
+        *sums.entry(&charge.agent).or_default() += charge.usage;
+    }
+    sums.into_iter()
+        .map(|(agent, sum)| (agent.into(), sum))
+        .collect()
 }
 
 fn is_listed(count: usize, state: NodeState, is_flaky: bool) -> bool {
@@ -184,10 +203,13 @@ fn is_listed(count: usize, state: NodeState, is_flaky: bool) -> bool {
 }
 
 impl NodeSummary {
-    /// The command that settles its question.
-    pub fn way_on(&self, goal: &str, name: &str) -> String {
+    /// Returns the command that answers the node's question.
+    pub fn answer_command(&self, goal: &str, name: &str) -> String {
         match &self.once {
-            Some(key) => format!("{RESOLVE} {} done|again --goal {goal}", shell_word(key)),
+            Some(key) => format!(
+                "{RESOLVE_COMMAND} {} done|again --goal {goal}",
+                shell_word(key)
+            ),
             None => format!(
                 "gatework board answer {} TEXT --goal {goal}",
                 shell_word(name)
@@ -208,7 +230,7 @@ impl NodeSummary {
             tests: acceptance.and_then(|acceptance| acceptance.verdict.tests),
             diff: acceptance
                 .filter(|_| node.plan.is_none())
-                .map(|acceptance| acceptance.stat),
+                .map(|acceptance| acceptance.stat.into()),
             flaky: acceptance.is_some_and(|acceptance| acceptance.verdict.flaky),
             pending: node.pending.map(|patch| patch.to_string()),
             once: None,

@@ -1,12 +1,12 @@
-//! Reports and summaries for a terminal.
+//! Renders reports and summaries for a terminal.
 
 use console::{Alignment, Style, measure_text_width, pad_str};
+use gatework_core::record::NodeState;
+use gatework_core::text::{clean, clean_line, counted, spelled_out};
 
 use super::document::{Block, ReportDocument, TableRow};
 pub use super::document::{Mark, check_line, failure_text, sandbox_line};
 use super::{NodeSummary, Summary, cost, duration};
-use gatework_core::record::NodeState;
-use gatework_core::text::{clean, clean_line, counted, spelled_out};
 
 pub fn paint(mark: Mark, text: &str, colour: bool) -> String {
     let style = Style::new().force_styling(colour);
@@ -32,197 +32,207 @@ pub fn bold(text: &str, colour: bool) -> String {
         .to_string()
 }
 
-/// What is folded away is shown only where the report is of one node.
+/// Folded details are shown only in the report of a single node.
 pub(super) fn render(document: &ReportDocument, colour: bool) -> String {
-    let sections = [&document.verdict]
-        .into_iter()
-        .chain(&document.sections)
-        .map(|section| {
-            let title = bold(&clean_line(&section.title), colour);
-            format!(
-                "{} {title}\n{}",
-                symbol(section.mark, colour),
-                blocks(&section.blocks, document.is_of_one, colour)
-            )
-        });
-    let hint = (!document.is_of_one).then(|| {
-        paint(
-            Mark::Plain,
-            "Name a node to see its diff and its earlier attempts too.",
-            colour,
-        ) + "\n"
-    });
-    Vec::from_iter(sections.chain(hint)).join("\n")
+    let mut parts = Vec::new();
+    for section in std::iter::once(&document.verdict).chain(&document.sections) {
+        let mark = symbol(section.mark, colour);
+        let title = bold(&clean_line(&section.title), colour);
+        let body = blocks_text(&section.blocks, document.is_of_one_node, colour);
+        parts.push(format!("{mark} {title}\n{body}"));
+    }
+    if !document.is_of_one_node {
+        let hint = "Name a node to see its diff and its earlier attempts too.";
+        parts.push(paint(Mark::Plain, hint, colour) + "\n");
+    }
+    parts.join("\n")
 }
 
-fn blocks(all: &[Block], has_folds: bool, colour: bool) -> String {
-    let inner = |inner| blocks(inner, has_folds, colour);
-    let parts = Block::shown(all, has_folds).map(|block| match block {
-        Block::Facts(rows) => String::from_iter(rows.iter().map(|(label, value)| {
-            format!(
-                "  {} {}\n",
-                paint(Mark::Plain, &format!("{label:<12}"), colour),
-                clean_line(value)
-            )
-        })),
-        Block::Nodes(rows) => {
-            let titles = TableRow::TITLES.map(|title| paint(Mark::Plain, title, colour));
-            let titles = [" ".repeat(3)].into_iter().chain(titles).collect();
-            let rows = rows.iter().map(|row| {
-                let cells = row.cells.iter().map(|cell| clean_line(cell));
-                [format!("  {}", symbol(row.mark, colour))]
-                    .into_iter()
-                    .chain(cells)
-                    .collect()
-            });
-            format!("\n{}", table([titles].into_iter().chain(rows).collect()))
-        }
-        Block::Label(label) => format!("  {label}:\n"),
-        Block::Item(mark, item) => format!("    {} {}\n", symbol(*mark, colour), clean_line(item)),
-        Block::Code(code) => quoted(code, "      "),
-        Block::Diff(patch) => String::from_iter(
-            diff(patch, colour)
-                .lines()
-                .map(|line| format!("      │ {line}\n")),
-        ),
-        Block::Beside(left, right) => inner(left) + &inner(right),
-        Block::Fold(title, folded) => format!("      {}:\n{}", clean_line(title), inner(folded)),
-    });
-    parts.collect()
-}
-
-/// Behind a bar, so that no line of it can pass for one of gatework's.
-pub fn quoted(text: &str, indent: &str) -> String {
-    clean(text)
-        .lines()
-        .map(|line| format!("{}\n", format!("{indent}│ {line}").trim_end()))
-        .collect()
-}
-
-pub fn diff(patch: &str, colour: bool) -> String {
-    let lines = spelled_out(patch);
-    let lines = lines.lines().map(|line| match line.as_bytes() {
-        _ if line.starts_with("diff --git") => bold(line, colour),
-        [b'+', ..] => paint(Mark::Good, line, colour),
-        [b'-', ..] => paint(Mark::Bad, line, colour),
-        [b'@', ..] => paint(Mark::Busy, line, colour),
-        _ => line.into(),
-    });
-    lines.map(|line| line + "\n").collect()
-}
-
-/// A goal's verdict, then a line for each node.
-pub fn summary(goal: &Summary, colour: bool) -> String {
-    let state = paint(Mark::of_goal(goal.state), goal.state.name(), colour);
-    let time = String::from_iter(
-        goal.millis()
-            .map(duration)
-            .into_iter()
-            .chain(cost(&goal.usage))
-            .map(|figure| format!("  {figure}")),
-    );
-    let (listed, left_out) = goal.listed();
-    let rows = listed.into_iter().map(|(name, node)| {
-        let mark = Mark::of_node(node.state);
-        let has_worked = node.attempts > 0 || node.state != NodeState::Blocked;
-        vec![
-            format!("  {} {}", symbol(mark, colour), clean_line(name)),
-            paint(mark, node.state.name(), colour),
-            if has_worked {
-                clean_line(&node.agent)
-            } else {
-                String::new()
-            },
-            if node.attempts > 0 {
-                counted(node.attempts, "attempt")
-            } else {
-                String::new()
-            },
-            cost(&node.usage).unwrap_or_default(),
-            outcome(node),
-        ]
-    });
-    let mut text = format!(
-        "{}  {state}{time}\n\n{}",
-        bold(&goal.id, colour),
-        table(rows.collect())
-    );
-    text.extend((left_out > 0).then(|| {
-        format!(
-            "  {} {} accepted\n",
-            symbol(Mark::Good, colour),
-            counted(left_out as u64, "node")
-        )
-    }));
-    let is_a_nodes = |reason: &&String| {
-        goal.nodes.iter().any(|(name, node)| {
-            node.reason
-                .as_ref()
-                .is_some_and(|own| *reason == own || **reason == format!("{name}: {own}"))
-        })
-    };
-    text.extend(
-        goal.reason
-            .iter()
-            .filter(|reason| !is_a_nodes(reason))
-            .map(|reason| format!("\n{}\n", clean_line(reason))),
-    );
-    // Once a plan is at work, its nodes show it.
-    for (name, node) in goal.nodes.iter().filter(|(_, node)| node.pending.is_some()) {
-        if let Some(plan) = node.plan.as_ref().filter(|_| {
-            goal.nodes
-                .values()
-                .all(|other| other.parent.as_ref() != Some(name))
-        }) {
-            text += &format!(
-                "\nThe plan of {}:\n{}",
-                clean_line(name),
-                quoted(plan, "  ")
-            );
+fn blocks_text(blocks: &[Block], with_folds: bool, colour: bool) -> String {
+    let mut text = String::new();
+    for block in Block::shown(blocks, with_folds) {
+        match block {
+            Block::Facts(rows) => {
+                for (label, value) in rows {
+                    let label = paint(Mark::Plain, &format!("{label:<12}"), colour);
+                    text += &format!("  {label} {}\n", clean_line(value));
+                }
+            }
+            Block::Nodes(rows) => text += &format!("\n{}", node_table(rows, colour)),
+            Block::Label(label) => text += &format!("  {label}:\n"),
+            Block::Item(mark, item) => {
+                text += &format!("    {} {}\n", symbol(*mark, colour), clean_line(item));
+            }
+            Block::Code(code) => text += &quoted(code, "      "),
+            Block::Diff(patch) => {
+                for line in diff(patch, colour).lines() {
+                    text += &format!("      │ {line}\n");
+                }
+            }
+            Block::Beside(left, right) => {
+                text += &blocks_text(left, with_folds, colour);
+                text += &blocks_text(right, with_folds, colour);
+            }
+            Block::Fold(title, folded) => {
+                text += &format!("      {}:\n", clean_line(title));
+                text += &blocks_text(folded, with_folds, colour);
+            }
         }
     }
     text
 }
 
-pub(super) fn outcome(node: &NodeSummary) -> String {
-    let tests = node.tests.map(|tests| counted(tests as u64, "test"));
-    let lines = node
-        .diff
-        .map(|diff| format!("+{} -{}", diff.added, diff.removed));
-    match &node.reason {
-        Some(reason) => clean_line(reason),
-        None => Vec::from_iter(
-            tests
-                .into_iter()
-                .chain(lines)
-                .chain(node.flaky.then(|| "flaky".into())),
-        )
-        .join("  "),
+fn node_table(rows: &[TableRow], colour: bool) -> String {
+    let mut titles = vec![" ".repeat(3)];
+    titles.extend(TableRow::TITLES.map(|title| paint(Mark::Plain, title, colour)));
+    let mut lines = vec![titles];
+    for row in rows {
+        let mut cells = vec![format!("  {}", symbol(row.mark, colour))];
+        cells.extend(row.cells.iter().map(|cell| clean_line(cell)));
+        lines.push(cells);
     }
+    table(lines)
 }
 
-/// Columns lined up. One that is empty in every row takes no room.
+/// Puts a bar before each line, so that none can pass for a line of gatework's own.
+pub fn quoted(text: &str, indent: &str) -> String {
+    let mut quote = String::new();
+    for line in clean(text).lines() {
+        quote += format!("{indent}│ {line}").trim_end();
+        quote.push('\n');
+    }
+    quote
+}
+
+pub fn diff(patch: &str, colour: bool) -> String {
+    let mut text = String::new();
+    for line in spelled_out(patch).lines() {
+        text += &match line.chars().next() {
+            Some('+') => paint(Mark::Good, line, colour),
+            Some('-') => paint(Mark::Bad, line, colour),
+            Some('@') => paint(Mark::Busy, line, colour),
+            _ if line.starts_with("diff --git") => bold(line, colour),
+            _ => line.into(),
+        };
+        text.push('\n');
+    }
+    text
+}
+
+/// Writes a goal's verdict, and then a line for each node.
+pub fn summary(goal: &Summary, colour: bool) -> String {
+    let mut headline = vec![
+        bold(&goal.id, colour),
+        paint(Mark::of_goal(goal.state), goal.state.name(), colour),
+    ];
+    headline.extend(goal.millis().map(duration));
+    headline.extend(cost(&goal.usage));
+    let (listed, unlisted) = goal.listed();
+    let rows = listed
+        .into_iter()
+        .map(|(name, node)| summary_row(name, node, colour));
+    let mut text = format!("{}\n\n{}", headline.join("  "), table(rows.collect()));
+    if unlisted > 0 {
+        let nodes = counted(unlisted as u64, "node");
+        text += &format!("  {} {nodes} accepted\n", symbol(Mark::Good, colour));
+    }
+    if let Some(reason) = &goal.reason
+        && !is_reason_of_a_node(goal, reason)
+    {
+        text += &format!("\n{}\n", clean_line(reason));
+    }
+    text + &pending_plans(goal)
+}
+
+fn summary_row(name: &str, node: &NodeSummary, colour: bool) -> Vec<String> {
+    let mark = Mark::of_node(node.state);
+    let agent = match (node.state, node.attempts) {
+        (NodeState::Blocked, 0) => String::new(),
+        _ => clean_line(&node.agent),
+    };
+    let attempts = match node.attempts {
+        0 => String::new(),
+        count => counted(count, "attempt"),
+    };
+    vec![
+        format!("  {} {}", symbol(mark, colour), clean_line(name)),
+        paint(mark, node.state.name(), colour),
+        agent,
+        attempts,
+        cost(&node.usage).unwrap_or_default(),
+        outcome(node),
+    ]
+}
+
+fn is_reason_of_a_node(goal: &Summary, reason: &str) -> bool {
+    goal.nodes.iter().any(|(name, node)| match &node.reason {
+        Some(own) => reason == own || reason == format!("{name}: {own}"),
+        None => false,
+    })
+}
+
+/// Quotes each delegated plan that waits for approval. One that already has nodes is shown by
+/// those.
+fn pending_plans(goal: &Summary) -> String {
+    let has_children = |name| {
+        goal.nodes
+            .values()
+            .any(|node| node.parent.as_ref() == Some(name))
+    };
+    let mut text = String::new();
+    for (name, node) in &goal.nodes {
+        if let Some(plan) = &node.plan
+            && node.pending.is_some()
+            && !has_children(name)
+        {
+            text += &format!("\nThe plan of {}:\n", clean_line(name));
+            text += &quoted(plan, "  ");
+        }
+    }
+    text
+}
+
+/// Says why a node isn't accepted, or else gives the size of its work.
+pub(super) fn outcome(node: &NodeSummary) -> String {
+    if let Some(reason) = &node.reason {
+        return clean_line(reason);
+    }
+    let mut parts = Vec::new();
+    if let Some(tests) = node.tests {
+        parts.push(counted(tests as u64, "test"));
+    }
+    if let Some(diff) = node.diff {
+        parts.push(format!("+{} -{}", diff.added, diff.removed));
+    }
+    if node.flaky {
+        parts.push("flaky".into());
+    }
+    parts.join("  ")
+}
+
+/// Lines up the columns. A column that is empty in every row takes no room.
 pub fn table(rows: Vec<Vec<String>>) -> String {
     let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let width = |column: usize| {
-        rows.iter()
-            .filter_map(|row| row.get(column))
-            .map(|cell| measure_text_width(cell))
-            .max()
-    };
-    let widths = Vec::from_iter((0..columns).filter_map(width));
-    let lines = rows.iter().map(|row| {
-        let cells = row
-            .iter()
-            .zip(&widths)
-            .enumerate()
-            .filter(|(_, (_, width))| **width > 0);
-        let cells = Vec::from_iter(cells.map(|(column, (cell, width))| {
-            // One very long cell at the end of a row would otherwise be paid for in every row.
-            let width = if column + 1 == columns { 0 } else { *width };
-            pad_str(cell, width, Alignment::Left, None)
-        }));
-        format!("{}\n", cells.join("  ").trim_end())
-    });
-    lines.collect()
+    let mut widths = vec![0; columns];
+    for row in &rows {
+        for (cell, width) in row.iter().zip(&mut widths) {
+            *width = measure_text_width(cell).max(*width);
+        }
+    }
+    let mut text = String::new();
+    for row in &rows {
+        let mut cells = Vec::new();
+        for (column, cell) in row.iter().enumerate() {
+            if widths[column] == 0 {
+                continue;
+            }
+            // The last column isn't padded, or one very long cell would make every row as long.
+            let is_last = column + 1 == columns;
+            let width = if is_last { 0 } else { widths[column] };
+            cells.push(pad_str(cell, width, Alignment::Left, None));
+        }
+        text += cells.join("  ").trim_end();
+        text.push('\n');
+    }
+    text
 }

@@ -1,8 +1,10 @@
-//! The reply of `why`.
+//! Defines the reply of `why`.
 
-use gatework_core::record::{CheckResult, NodeState};
+use gatework_core::record::NodeState;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use super::CheckResult;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Explanation {

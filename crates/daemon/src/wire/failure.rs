@@ -1,4 +1,4 @@
-//! The body of a reply that is not a success.
+//! Defines the body of a reply that is not a success.
 
 use axum::Json;
 use axum::http::StatusCode;

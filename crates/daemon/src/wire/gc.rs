@@ -1,4 +1,4 @@
-//! The request and the reply of `gc`.
+//! Defines the request and the reply of `gc`.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

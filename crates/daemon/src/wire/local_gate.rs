@@ -1,12 +1,13 @@
-//! The request and the reply of `gatework gate`.
+//! Defines the request and the reply of `gatework gate`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use gatework_core::environment::Environment;
-use gatework_core::record::{CheckResult, SandboxFacts};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use super::{CheckResult, SandboxFacts};
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

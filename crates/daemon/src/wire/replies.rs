@@ -1,4 +1,4 @@
-//! The bodies of small replies.
+//! Defines the bodies of small replies.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use gatework_git::show_path;

@@ -1,8 +1,9 @@
-//! The reply of `reproduce`.
+//! Defines the reply of `reproduce`.
 
-use gatework_core::record::CheckResult;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use super::CheckResult;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Reproduction {

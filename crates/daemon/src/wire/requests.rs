@@ -1,4 +1,4 @@
-//! The bodies of requests about goals.
+//! Defines the bodies of requests about goals.
 //!
 //! An `environment` is the client's own. It is used by a goal that has had none since the daemon
 //! restarted, and it is never stored.

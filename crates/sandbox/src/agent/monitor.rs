@@ -170,7 +170,7 @@ impl Monitor {
             ..self.usage
         };
         let mut charge = order.charge.clone();
-        charge.usage = charge.usage.and(usage);
+        charge.usage = charge.usage.plus_part(usage);
         if self.session.is_some() {
             charge.session = self.session.clone();
         }

@@ -29,7 +29,7 @@ pub fn run_gate(
         id,
         key: order.key,
         run: order.run,
-        offered: node.clone().zip(order.attempt),
+        artifact_of: node.clone().zip(order.attempt),
         image: image_id(plan, order.subject, tools),
         toolchain: [programs].into_iter().collect(),
         tests: None,

@@ -256,7 +256,7 @@ impl FakeRepository {
             left_out: Vec::new(),
             plan: None,
             call_activity: Default::default(),
-            recall: Default::default(),
+            memory_use: Default::default(),
             started: 0,
             ended: 0,
         }

@@ -5,10 +5,10 @@ use serde_json::json;
 
 use super::daemon::SimulatedDaemon;
 use super::pipelines::{HIDDEN_FILE, PROTECTED_FILE, SECOND_CHILD_OFFSET, SHARED_FILES, files_of};
-use crate::engine::Job;
 use crate::engine::fakes::{FakeFiles, FakeTrees, wanted_sum};
+use crate::engine::{CallOrder, Job};
 use crate::pipeline::Node;
-use crate::record::{Attempt, CallOrder, Change, Fault};
+use crate::record::{Attempt, Change, Fault};
 
 const MAX_MISTAKES: u32 = 2;
 /// No `sum` check ever wants this number.

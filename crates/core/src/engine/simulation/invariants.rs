@@ -7,12 +7,11 @@ use super::daemon::{LOCAL_GATES, SimulatedDaemon};
 use super::pipelines::{HIDDEN_FILE, PROTECTED_FILE};
 use crate::engine::conclusion::STUCK;
 use crate::engine::fakes::{first_failing_check, tools_version};
-use crate::engine::{GateOrder, Job, Question, ReviewOrder, Work};
+use crate::engine::{CallOrder, GateOrder, Job, Question, ReviewOrder, Work};
 use crate::pipeline::{EngineChoice, Node};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Attempt, CallOrder, Cause, Evidence, Extent, GoalId, GoalState, History, NodeName, NodeState,
-    Oid, Usage,
+    Attempt, Cause, Evidence, Extent, GoalId, GoalState, History, NodeName, NodeState, Oid, Usage,
 };
 
 /// These methods check what must hold when a job starts.
@@ -196,8 +195,8 @@ impl SimulatedDaemon {
                 && attempt.fault.is_none()
                 && attempt.call.repair.is_none()
                 && attempt.call.spec_hashes.task == order.call.spec_hashes.task
-                && attempt.number() > record.retired
-                && record.refused != Some(attempt.patch)
+                && attempt.number() > record.retired_up_to
+                && record.rejected_patch != Some(attempt.patch)
                 && (node.contract.reviews.is_empty() || !is_ugly(trees, attempt.change()));
             if !is_usable {
                 continue;
@@ -223,7 +222,9 @@ impl SimulatedDaemon {
             self.count(Milestone::SpentBudget);
         }
         self.check_node_statuses(goal);
-        if record.status.state != GoalState::Accepted || record.seen != record.definition {
+        if record.status.state != GoalState::Accepted
+            || record.last_valid_definition != record.definition
+        {
             return;
         }
         let verified = record.verified.expect("1: accepted with nothing verified");

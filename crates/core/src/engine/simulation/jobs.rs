@@ -3,8 +3,10 @@
 use super::agents::is_ugly;
 use super::coverage::Milestone;
 use super::daemon::{SimulatedDaemon, WorkspaceKey};
-use crate::engine::{Answer, Event, GateOrder, Job, JobOutcome, Question, ReviewOrder, Work};
-use crate::record::{CallOrder, Charge, Evidence, GoalState, Opinion, Usage};
+use crate::engine::{
+    Answer, CallOrder, Event, GateOrder, Job, JobOutcome, Question, ReviewOrder, Work,
+};
+use crate::record::{Charge, Evidence, GoalState, Opinion, Usage};
 
 /// A goal that needs more moves than this is taken to be in a loop.
 const MAX_MOVES: usize = 20_000;
@@ -119,8 +121,8 @@ impl SimulatedDaemon {
 
     fn review(&mut self, order: &ReviewOrder) -> Opinion {
         let trees = &self.repository.trees;
-        let pass = !order.changes.iter().any(|change| is_ugly(trees, *change));
-        if pass {
+        let passed = !order.changes.iter().any(|change| is_ugly(trees, *change));
+        if passed {
             self.count(Milestone::PassedReview);
         } else {
             self.count(Milestone::FailedReview);
@@ -128,7 +130,7 @@ impl SimulatedDaemon {
         Opinion {
             name: "judge".into(),
             reviewer: "judge".into(),
-            pass,
+            passed,
             findings: Vec::new(),
             millis: 0,
         }

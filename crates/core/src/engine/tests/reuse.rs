@@ -24,7 +24,7 @@ fn an_edited_contract_is_tried_on_the_recorded_artifact() {
     story.edit("has a", "a is 1");
     story.run();
     assert_eq!(story.effects(), ["gate a", "publish"]);
-    assert_eq!(story.node("a").saved, 1);
+    assert_eq!(story.node("a").calls_saved, 1);
 }
 
 #[test]

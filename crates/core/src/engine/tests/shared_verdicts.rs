@@ -40,7 +40,10 @@ fn the_copy_of_a_shared_verdict_names_the_node_that_takes_it() {
     story.run();
     story.fails("z");
     story.writes("z", "a", 1);
-    assert_eq!(story.history().verdicts[0].offered, Some(("z".into(), 2)));
+    assert_eq!(
+        story.history().verdicts[0].artifact_of,
+        Some(("z".into(), 2))
+    );
 }
 
 #[test]

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::engine::fakes::{FakeRepository, definition};
 use crate::engine::{
-    Effect, Engine, Event, FreshAttempts, Job, JobId, JobOutcome, PersonAction, Question, Run,
-    RunInputs, Staleness, StalenessReport, StalenessUpdate, Work,
+    CallOrder, Effect, Engine, Event, FreshAttempts, Job, JobId, JobOutcome, PersonAction,
+    Question, Run, RunInputs, Staleness, StalenessReport, StalenessUpdate, Work,
 };
 use crate::record::{
-    Attempt, Base, CallOrder, Decision, Extent, Fault, GoalId, GoalRecord, GoalState, History,
-    NodeRecord, NodeState, Opinion, Origin, Status,
+    Attempt, Base, Decision, Extent, Fault, GoalId, GoalRecord, GoalState, History, NodeRecord,
+    NodeState, Opinion, Origin, Status,
 };
 
 /// Every pipeline of a story begins with this.
@@ -460,11 +460,11 @@ pub fn start_of(order: &CallOrder) -> Option<u32> {
     order.start.as_ref().map(|start| start.number())
 }
 
-pub fn opinion(pass: bool) -> Opinion {
+pub fn opinion(passed: bool) -> Opinion {
     Opinion {
         name: "judge".into(),
         reviewer: "judge".into(),
-        pass,
+        passed,
         findings: Vec::new(),
         millis: 0,
     }

@@ -35,7 +35,7 @@ fn a_watch_waits_while_the_pipeline_is_broken() {
     let mut story = watched_and_accepted();
     story.commit("news", 1);
     let mut update = story.staleness_update();
-    update.broken = Some("a syntax error".into());
+    update.pipeline_error = Some("a syntax error".into());
     story.send(Event::StalenessUpdated(update.into()));
     let last_plan = story.repository.plan_of(&story.goal);
     assert!(!story.with_report(|report| watch_reruns(report, &last_plan)));

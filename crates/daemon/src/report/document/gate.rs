@@ -1,189 +1,154 @@
-//! What a gate measured, and where.
+//! Says what a gate measured, and in which sandbox.
 
-use super::{Block, Mark, facts, labelled, some_of};
-use crate::report::{GateReport, duration};
-use gatework_core::record::{CheckEnd, CheckResult, NetworkPolicy, Opinion, SandboxFacts};
+use gatework_core::record::{CheckEnd, NetworkPolicy};
 use gatework_core::text::{counted, first_line, short};
 
-/// Of a long output, this many lines are shown at each end. The JSON form has all that was kept.
+use super::{Block, Mark, facts, first_few, labelled};
+use crate::report::{GateReport, duration};
+use crate::wire::{CheckResult, Opinion, SandboxFacts};
+
+/// This many lines are shown at each end of a long output. The JSON form has all that was kept.
 const OUTPUT_LINES: usize = 80;
 
-/// The checks, then the reviews.
-pub fn measured(gate: Option<&GateReport>, opinions: &[Opinion]) -> Vec<Block> {
-    let reviews = opinions.iter().flat_map(|opinion| {
-        let (mark, word) = if opinion.pass {
-            (Mark::Good, "passed")
-        } else {
-            (Mark::Bad, "failed")
-        };
-        let Opinion {
-            name,
-            reviewer,
-            findings,
-            millis,
-            ..
-        } = opinion;
-        let line = Block::Item(
-            mark,
-            format!("{name}: {word}, by {reviewer}, {}", duration(*millis)),
-        );
-        [line]
-            .into_iter()
-            .chain((!findings.is_empty()).then(|| Block::Code(findings.join("\n"))))
-    });
-    gate.into_iter()
-        .flat_map(checks)
-        .chain(labelled("Judged by other agents", reviews))
-        .collect()
+/// Lists the results of the checks, and then those of the reviews.
+pub fn results(gate: Option<&GateReport>, reviews: &[Opinion]) -> Vec<Block> {
+    let mut blocks = gate.map(check_blocks).unwrap_or_default();
+    let reviews = reviews.iter().flat_map(review_blocks);
+    blocks.extend(labelled("Judged by other agents", reviews));
+    blocks
 }
 
-fn checks(gate: &GateReport) -> Vec<Block> {
+fn review_blocks(review: &Opinion) -> Vec<Block> {
+    let mark = if review.passed { Mark::Good } else { Mark::Bad };
+    let outcome = if review.passed { "passed" } else { "failed" };
+    let time = duration(review.millis);
+    let line = format!("{}: {outcome}, by {}, {time}", review.name, review.reviewer);
+    let mut blocks = vec![Block::Item(mark, line)];
+    if !review.findings.is_empty() {
+        blocks.push(Block::Code(review.findings.join("\n")));
+    }
+    blocks
+}
+
+fn check_blocks(gate: &GateReport) -> Vec<Block> {
     let mut blocks = Vec::new();
     for check in &gate.checks {
-        let has_passed = check.end == CheckEnd::Passed;
-        blocks.push(Block::Item(
-            if has_passed { Mark::Good } else { Mark::Bad },
-            check_line(check),
-        ));
-        if !has_passed {
+        if check.end == CheckEnd::Passed {
+            blocks.push(Block::Item(Mark::Good, check_line(check)));
+        } else {
+            blocks.push(Block::Item(Mark::Bad, check_line(check)));
             blocks.push(Block::Code(failure_text(check)));
         }
     }
-    blocks.extend(
-        gate.not_run
-            .iter()
-            .map(|name| Block::Item(Mark::Plain, format!("{}: not run", first_line(name)))),
-    );
-    for check in &gate.earlier_failures {
-        let (mark, word) = if gate.passed {
-            (Mark::Alert, "flaky: in an earlier run")
-        } else {
-            (Mark::Bad, "in an earlier run too")
-        };
-        blocks.push(Block::Item(mark, format!("{word}, {}", check_line(check))));
-        blocks.extend(gate.passed.then(|| Block::Code(failure_text(check))));
+    for name in &gate.not_run {
+        let line = format!("{}: not run", first_line(name));
+        blocks.push(Block::Item(Mark::Plain, line));
     }
-    labelled(
-        if gate.before {
-            "Measured without this node's work"
+    for check in &gate.earlier_failures {
+        if gate.passed {
+            let line = format!("flaky: in an earlier run, {}", check_line(check));
+            blocks.push(Block::Item(Mark::Alert, line));
+            blocks.push(Block::Code(failure_text(check)));
         } else {
-            "Measured"
-        },
-        blocks,
-    )
+            let line = format!("in an earlier run too, {}", check_line(check));
+            blocks.push(Block::Item(Mark::Bad, line));
+        }
+    }
+    if gate.before {
+        labelled("Measured without this node's work", blocks)
+    } else {
+        labelled("Measured", blocks)
+    }
 }
 
-pub fn setting(gate: Option<&GateReport>) -> Option<Block> {
+/// Describes the sandbox and names the evidence. Returns None if no check ran.
+pub fn sandbox_facts(gate: Option<&GateReport>) -> Option<Block> {
     let gate = gate.filter(|gate| !gate.checks.is_empty())?;
     let sandbox = &gate.sandbox;
     let layers = sandbox.layers.iter().map(|layer| {
-        format!(
-            "{} {}{}",
-            layer.kind,
-            layer.id,
-            if layer.succeeded {
-                ""
-            } else {
-                " (which failed)"
-            }
-        )
+        let failure = if layer.succeeded {
+            ""
+        } else {
+            " (which failed)"
+        };
+        format!("{} {}{failure}", layer.kind, layer.id)
     });
     let services = sandbox
         .services
         .iter()
         .map(|(name, image)| format!("{name} ({image})"));
-    let changed = some_of(&sandbox.changed_inputs);
+    let prepared = first_few(&sandbox.changed_inputs)
+        .map(|paths| format!("from inputs that an agent changed: {paths}"));
+    let evidence = format!("{}, on the tree {}", gate.evidence, short(&gate.view));
     Some(facts([
         ("Sandbox", Some(sandbox_line(sandbox))),
-        ("Mounts", some_of(&sandbox.unhashed_mounts)),
-        ("Layers", some_of(layers)),
-        (
-            "Prepared",
-            changed.map(|paths| format!("from inputs that an agent changed: {paths}")),
-        ),
-        ("Services", some_of(services)),
-        ("Not enforced", some_of(&sandbox.unenforced)),
-        (
-            "Evidence",
-            Some(format!(
-                "{}, on the tree {}",
-                gate.evidence,
-                short(&gate.view)
-            )),
-        ),
+        ("Mounts", first_few(&sandbox.unhashed_mounts)),
+        ("Layers", first_few(layers)),
+        ("Prepared", prepared),
+        ("Services", first_few(services)),
+        ("Not enforced", first_few(&sandbox.unenforced)),
+        ("Evidence", Some(evidence)),
     ]))
 }
 
 pub fn check_line(check: &CheckResult) -> String {
+    let name = first_line(&check.name);
     let hidden = if check.hidden { " (hidden)" } else { "" };
-    let mut line = format!(
-        "{}{hidden}: {}, {}",
-        first_line(&check.name),
-        check.problem.as_deref().unwrap_or("passed"),
-        duration(check.millis)
-    );
+    let outcome = check.problem.as_deref().unwrap_or("passed");
+    let mut line = format!("{name}{hidden}: {outcome}, {}", duration(check.millis));
     if let Some(tests) = &check.tests {
         line += &format!(", {} passed", counted(tests.passed as u64, "test"));
-        let others = [
-            (tests.failed + tests.errors, "failed"),
-            (tests.skipped, "skipped"),
-        ];
-        line.extend(
-            others
-                .iter()
-                .filter(|(count, _)| *count > 0)
-                .map(|(count, word)| format!(", {count} {word}")),
-        );
+        let failed = tests.failed + tests.errors;
+        if failed > 0 {
+            line += &format!(", {failed} failed");
+        }
+        if tests.skipped > 0 {
+            line += &format!(", {} skipped", tests.skipped);
+        }
     }
     line
 }
 
-/// The command, its failed tests and its output.
+/// Writes a check's command, its output and its failed tests.
 pub fn failure_text(check: &CheckResult) -> String {
-    let mut lines = Vec::from_iter(check.output.lines().map(String::from));
+    let mut lines: Vec<_> = check.output.lines().map(String::from).collect();
     if lines.len() > 2 * OUTPUT_LINES + 1 {
         let middle = OUTPUT_LINES..lines.len() - OUTPUT_LINES;
-        let note = format!(
-            "[… {} lines left out; `gatework logs` has them …]",
-            middle.len()
-        );
+        let count = middle.len();
+        let note = format!("[… {count} lines left out; `gatework logs` has them …]");
         lines.splice(middle, [note]);
     }
-    let failures = check.tests.iter().flat_map(|tests| &tests.failures);
-    lines.extend(failures.map(|test| {
-        format!(
-            "failed test {}: {}",
-            test.full_name(),
-            first_line(&test.message)
-        )
-    }));
-    format!("$ {}\n{}", check.command, lines.join("\n"))
-        .trim_end()
-        .into()
+    for test in check.tests.iter().flat_map(|tests| &tests.failures) {
+        let message = first_line(&test.message);
+        lines.push(format!("failed test {}: {message}", test.full_name()));
+    }
+    let text = format!("$ {}\n{}", check.command, lines.join("\n"));
+    text.trim_end().into()
 }
 
 pub fn sandbox_line(sandbox: &SandboxFacts) -> String {
-    let image = if sandbox.image == "host" {
-        "the host's programs"
-    } else {
-        &sandbox.image
+    let mut image = match sandbox.image.as_str() {
+        "host" => "the host's programs".to_string(),
+        image => image.to_string(),
     };
-    let id = sandbox
-        .image_id
-        .as_ref()
-        .map(|id| format!(" ({id})"))
-        .unwrap_or_default();
-    format!(
-        "{}, {image}{id}, {}",
-        sandbox.engine,
-        match sandbox.network_policy {
-            _ if sandbox.network => "with network",
-            None => "no network",
-            Some(NetworkPolicy::Enforced) =>
-                "behind a deny-all NetworkPolicy that the cluster enforced",
-            Some(NetworkPolicy::Unknown) => "behind a deny-all NetworkPolicy that may not hold",
-            Some(NetworkPolicy::NotEnforced) =>
-                "with network, since the cluster didn't enforce its NetworkPolicy",
+    if let Some(id) = &sandbox.image_id {
+        image += &format!(" ({id})");
+    }
+    format!("{}, {image}, {}", sandbox.engine, network_text(sandbox))
+}
+
+fn network_text(sandbox: &SandboxFacts) -> &'static str {
+    if sandbox.network {
+        return "with network";
+    }
+    match sandbox.network_policy {
+        None => "no network",
+        Some(NetworkPolicy::Enforced) => {
+            "behind a deny-all NetworkPolicy that the cluster enforced"
         }
-    )
+        Some(NetworkPolicy::Unknown) => "behind a deny-all NetworkPolicy that may not hold",
+        Some(NetworkPolicy::NotEnforced) => {
+            "with network, since the cluster didn't enforce its NetworkPolicy"
+        }
+    }
 }

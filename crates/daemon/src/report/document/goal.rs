@@ -1,288 +1,253 @@
-//! The parts of a report that are about the goal as a whole.
+//! Writes the sections of a report that are about the goal as a whole.
 
-use super::{Block, Mark, Section, TableRow, facts, gate, labelled, some_of};
-use crate::report::text::outcome;
-use crate::report::{AssemblyReport, NodeReport, Report, cost, duration, next_steps, spending};
-use gatework_core::record::{CheckEnd, Decision, GoalState, NodeState};
+use gatework_core::record::{CheckEnd, GoalState, NodeState};
 use gatework_core::text::{counted, first_line, short};
 
-const MAX_CAUTIONS: usize = 15;
+use super::{Block, Mark, Section, TableRow, facts, first_few, gate, list};
+use crate::report::text::outcome;
+use crate::report::{
+    AssemblyReport, NodeReport, Report, Summary, cost, duration, next_steps, spending,
+};
+use crate::wire::Decision;
+
+const MAX_RISKS: usize = 15;
 
 pub fn verdict(report: &Report) -> Section {
-    let (goal, is_whole) = (&report.goal, report.is_whole());
-    let accepted = goal
-        .nodes
-        .values()
-        .filter(|node| node.state == NodeState::Accepted)
-        .count();
-    let base = goal.base.as_deref().unwrap_or("detached");
-    let mut blocks = vec![facts([
-        ("Why", goal.reason.clone()),
-        ("Verified", verified(report)),
-        ("Warning", goal.warnings.first().cloned()),
-        ("Objective", report.objective.as_deref().map(first_line)),
-        (
-            if goal.state == GoalState::Stale {
-                "Was verified"
-            } else {
-                "Result"
-            },
-            goal.commit
-                .as_ref()
-                .map(|commit| format!("{} at {}", goal.branch, short(commit))),
-        ),
-        (
-            "Base",
-            Some(format!("{base} at {}", short(&goal.base_commit))),
-        ),
-        ("Pipeline", Some(goal.pipeline.clone())),
-        (
-            "Nodes",
-            Some(format!("{accepted} of {} accepted", goal.nodes.len())),
-        ),
-        ("Last run", goal.millis().map(duration)),
-        (
-            "Spent",
-            (goal.usage.calls > 0).then(|| spending(&goal.usage)),
-        ),
-    ])];
-    let steps = next_steps(goal)
-        .filter(|_| goal.state != GoalState::Landed)
-        .unwrap_or_default();
-    let steps = steps.lines().filter(|step| {
-        step.contains(": git")
-            || step.contains(": gatework ") && !step.contains(": gatework report ")
-    });
-    blocks.extend(labelled(
-        "Next",
-        steps.map(|step| Block::Item(Mark::Plain, step.trim().into())),
-    ));
+    let goal = &report.goal;
+    let mut blocks = vec![main_facts(report)];
+    blocks.extend(list("Next", Mark::Plain, next_commands(goal)));
     if goal.agents.len() > 1 && cost(&goal.usage).is_some() {
         let agents = goal
             .agents
             .iter()
             .map(|(name, usage)| format!("{name}: {}", spending(usage)));
-        blocks.extend(labelled(
-            "By agent",
-            agents.map(|line| Block::Item(Mark::Plain, line)),
-        ));
+        blocks.extend(list("By agent", Mark::Plain, agents));
     }
-    if is_whole {
-        blocks.extend(labelled(
-            "Open risks",
-            cautions(report)
-                .into_iter()
-                .map(|line| Block::Item(Mark::Alert, line)),
-        ));
+    if report.has_all_nodes() {
+        blocks.extend(list("Open risks", Mark::Alert, open_risks(report)));
+        if goal.nodes.len() > 1 {
+            blocks.push(node_table(goal));
+        }
     }
-    if is_whole && goal.nodes.len() > 1 {
-        let rows = goal
-            .nodes
-            .iter()
-            .enumerate()
-            .map(|(position, (name, node))| {
-                let (state, spent) = (
-                    node.state.name().into(),
-                    cost(&node.usage).unwrap_or_default(),
-                );
-                let cells = [
-                    name.clone(),
-                    state,
-                    node.agent.clone(),
-                    node.attempts.to_string(),
-                    spent,
-                    outcome(node),
-                ];
-                TableRow {
-                    mark: Mark::of_node(node.state),
-                    position,
-                    cells,
-                }
-            });
-        blocks.push(Block::Nodes(rows.collect()));
-    }
-    let title = format!("{}: {}", goal.id, goal.state.name());
     Section {
         mark: Mark::of_goal(goal.state),
-        title,
+        title: format!("{}: {}", goal.id, goal.state.name()),
         gist: String::new(),
         position: None,
         blocks,
     }
 }
 
-/// How much an acceptance rests on. Tests are counted for each gate, since gates may share them.
-fn verified(report: &Report) -> Option<String> {
-    if !report.is_whole() || !matches!(report.goal.state, GoalState::Accepted | GoalState::Landed) {
+fn main_facts(report: &Report) -> Block {
+    let goal = &report.goal;
+    let result_label = match goal.state {
+        GoalState::Stale => "Was verified",
+        _ => "Result",
+    };
+    let result = goal
+        .commit
+        .as_ref()
+        .map(|commit| format!("{} at {}", goal.branch, short(commit)));
+    let base_name = goal.base.as_deref().unwrap_or("detached");
+    let base = format!("{base_name} at {}", short(&goal.base_commit));
+    let accepted = goal
+        .nodes
+        .values()
+        .filter(|node| node.state == NodeState::Accepted);
+    let nodes = format!("{} of {} accepted", accepted.count(), goal.nodes.len());
+    let spent = (goal.usage.calls > 0).then(|| spending(&goal.usage));
+    facts([
+        ("Why", goal.reason.clone()),
+        ("Verified", what_passed(report)),
+        ("Warning", goal.warnings.first().cloned()),
+        ("Objective", report.objective.as_deref().map(first_line)),
+        (result_label, result),
+        ("Base", Some(base)),
+        ("Pipeline", Some(goal.pipeline.clone())),
+        ("Nodes", Some(nodes)),
+        ("Last run", goal.millis().map(duration)),
+        ("Spent", spent),
+    ])
+}
+
+/// Returns the next steps that name a command, except for reading this very report.
+fn next_commands(goal: &Summary) -> Vec<String> {
+    if goal.state == GoalState::Landed {
+        return Vec::new();
+    }
+    let is_command = |step: &&str| {
+        step.contains(": git")
+            || (step.contains(": gatework ") && !step.contains(": gatework report "))
+    };
+    let steps = next_steps(goal).unwrap_or_default();
+    let commands = steps.lines().filter(is_command);
+    commands.map(|step| step.trim().into()).collect()
+}
+
+fn node_table(goal: &Summary) -> Block {
+    let mut rows = Vec::new();
+    for (position, (name, node)) in goal.nodes.iter().enumerate() {
+        rows.push(TableRow {
+            mark: Mark::of_node(node.state),
+            position,
+            cells: [
+                name.clone(),
+                node.state.name().into(),
+                node.agent.clone(),
+                node.attempts.to_string(),
+                cost(&node.usage).unwrap_or_default(),
+                outcome(node),
+            ],
+        });
+    }
+    Block::Nodes(rows)
+}
+
+/// Says how much an accepted goal rests on. Gates may run the same tests, so those aren't summed.
+fn what_passed(report: &Report) -> Option<String> {
+    let is_accepted = matches!(report.goal.state, GoalState::Accepted | GoalState::Landed);
+    if !report.has_all_nodes() || !is_accepted {
         return None;
     }
-    let nodes = report.nodes.iter().map(|node| (&node.gate, &node.reviews));
-    let parts = nodes.chain(
-        report
-            .assembly
-            .iter()
-            .map(|assembly| (&assembly.gate, &assembly.reviews)),
-    );
-    let reviews = parts
-        .clone()
-        .map(|(_, reviews)| reviews.len() as u64)
-        .sum::<u64>();
-    let checks = parts
-        .flat_map(|(gate, _)| gate)
-        .flat_map(|gate| &gate.checks)
-        .filter(|check| check.end == CheckEnd::Passed);
-    let most = checks
-        .clone()
-        .filter_map(|check| Some(check.tests.as_ref()?.passed as u64))
-        .max();
-    let mut text = counted(checks.count() as u64, "check");
-    text.extend((reviews > 0).then(|| format!(" and {}", counted(reviews, "review"))));
+    let mut gates: Vec<_> = report.nodes.iter().flat_map(|node| &node.gate).collect();
+    let mut reviews: usize = report.nodes.iter().map(|node| node.reviews.len()).sum();
+    if let Some(assembly) = &report.assembly {
+        gates.extend(&assembly.gate);
+        reviews += assembly.reviews.len();
+    }
+    let checks = gates.iter().flat_map(|gate| &gate.checks);
+    let passed: Vec<_> = checks
+        .filter(|check| check.end == CheckEnd::Passed)
+        .collect();
+
+    let mut text = counted(passed.len() as u64, "check");
+    if reviews > 0 {
+        text += &format!(" and {}", counted(reviews as u64, "review"));
+    }
     text += " passed, out of the agents' reach";
-    text.extend(most.map(|tests| format!("; the largest suite has {}", counted(tests, "test"))));
+    let suites = passed.iter().flat_map(|check| &check.tests);
+    if let Some(largest) = suites.map(|tests| tests.passed as u64).max() {
+        text += &format!("; the largest suite has {}", counted(largest, "test"));
+    }
     Some(text)
 }
 
-/// What weakens the evidence, and then what the agents themselves warn of.
-fn cautions(report: &Report) -> Vec<String> {
-    let named = |test: &dyn Fn(&NodeReport) -> bool, what: &str| {
-        let names = some_of(
-            report
-                .nodes
-                .iter()
-                .filter(|node| test(node))
-                .map(|node| &node.name),
-        )?;
-        Some(format!("{names}: {what}"))
-    };
-    let is_unconfined = |node: &NodeReport| {
-        node.history
-            .iter()
-            .any(|attempt| attempt.isolation.as_deref() == Some("none"))
-    };
-    let shared = [
-        named(
-            &|node| node.summary.flaky,
-            "passed only after failing on the same files",
-        ),
-        named(&is_unconfined, "the agent ran with no isolation"),
-        named(
-            &|node| node.gate.iter().any(|gate| gate.sandbox.network),
-            "the checks had the network",
-        ),
-        named(
-            &|node| {
-                node.gate
-                    .iter()
-                    .any(|gate| !gate.sandbox.changed_inputs.is_empty())
-            },
-            "the checks ran on dependencies that an agent changed",
-        ),
-    ];
-    let flags = report.nodes.iter().flat_map(|node| {
-        node.flags
-            .iter()
-            .map(|flag| format!("{} {flag}", node.name))
-    });
-    let risks = report.nodes.iter().flat_map(|node| {
-        let risks = node.handoff.iter().flat_map(|handoff| &handoff.risks);
-        risks.map(|risk| format!("{}'s agent warns: {}", node.name, first_line(risk)))
-    });
-    let mut all = Vec::from_iter(shared.into_iter().flatten().chain(flags).chain(risks));
-    if all.len() > MAX_CAUTIONS + 1 {
-        let more = all.drain(MAX_CAUTIONS..).count();
-        all.push(format!("and {more} more, each with its node"));
+/// Lists what weakens the evidence, and then what the agents themselves warn of.
+fn open_risks(report: &Report) -> Vec<String> {
+    let mut risks = weaknesses_of_evidence(&report.nodes);
+    for node in &report.nodes {
+        for flag in &node.flags {
+            risks.push(format!("{} {flag}", node.name));
+        }
     }
-    all
+    for node in &report.nodes {
+        for risk in node.handoff.iter().flat_map(|handoff| &handoff.risks) {
+            risks.push(format!("{}'s agent warns: {}", node.name, first_line(risk)));
+        }
+    }
+    if risks.len() > MAX_RISKS + 1 {
+        let more = risks.drain(MAX_RISKS..).count();
+        risks.push(format!("and {more} more, each with its node"));
+    }
+    risks
+}
+
+/// Returns a line for each weakness that some nodes have, which starts with their names.
+fn weaknesses_of_evidence(nodes: &[NodeReport]) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut add = |weakness: &str, has_it: fn(&NodeReport) -> bool| {
+        let affected = nodes.iter().filter(|node| has_it(node));
+        if let Some(names) = first_few(affected.map(|node| &node.name)) {
+            lines.push(format!("{names}: {weakness}"));
+        }
+    };
+    add("passed only after failing on the same files", |node| {
+        node.summary.flaky
+    });
+    add("the agent ran with no isolation", |node| {
+        let mut attempts = node.history.iter();
+        attempts.any(|attempt| attempt.isolation.as_deref() == Some("none"))
+    });
+    add("the checks had the network", |node| {
+        node.gate.as_ref().is_some_and(|gate| gate.sandbox.network)
+    });
+    add(
+        "the checks ran on dependencies that an agent changed",
+        |node| {
+            let gate = node.gate.as_ref();
+            gate.is_some_and(|gate| !gate.sandbox.changed_inputs.is_empty())
+        },
+    );
+    lines
 }
 
 pub fn assembly(assembly: &AssemblyReport) -> Section {
-    let (mark, word) = if assembly.failure.is_some() {
-        (Mark::Bad, "failed")
-    } else {
-        (Mark::Good, "passed")
-    };
-    let owners = assembly.owners.iter().map(|owner| {
-        Block::Item(
-            Mark::Plain,
-            format!("{}: {}", owner.path, owner.nodes.join(", ")),
-        )
-    });
     let mut blocks = vec![facts([("Why", assembly.failure.clone())])];
-    blocks.extend(gate::measured(assembly.gate.as_ref(), &assembly.reviews));
-    blocks.extend(labelled(
-        "Owners of the files that the output names",
-        owners,
-    ));
-    blocks.extend(gate::setting(assembly.gate.as_ref()));
-    let gist = assembly.failure.clone().unwrap_or_default();
+    blocks.extend(gate::results(assembly.gate.as_ref(), &assembly.reviews));
+    let owners = assembly
+        .owners
+        .iter()
+        .map(|owner| format!("{}: {}", owner.path, owner.nodes.join(", ")));
+    let label = "Owners of the files that the output names";
+    blocks.extend(list(label, Mark::Plain, owners));
+    blocks.extend(gate::sandbox_facts(assembly.gate.as_ref()));
+    let has_failed = assembly.failure.is_some();
+    let outcome = if has_failed { "failed" } else { "passed" };
     Section {
-        mark,
-        title: format!("The assembly {word}"),
-        gist,
+        mark: if has_failed { Mark::Bad } else { Mark::Good },
+        title: format!("The assembly {outcome}"),
+        gist: assembly.failure.clone().unwrap_or_default(),
         position: None,
         blocks,
     }
 }
 
 pub fn decisions(report: &Report) -> Option<Section> {
-    let decisions = report.decisions.iter().filter(|_| report.is_whole());
-    Section::plain("Decisions", decisions.map(decision).collect())
+    if !report.has_all_nodes() {
+        return None;
+    }
+    let items = report
+        .decisions
+        .iter()
+        .map(|(key, decision)| Block::Item(Mark::Plain, decision_line(key, decision)));
+    Section::plain("Decisions", items.collect())
 }
 
-pub fn decision((key, decision): (&String, &Decision)) -> Block {
-    let why = decision
-        .why
-        .as_deref()
-        .map(|why| format!(": {}", first_line(why)))
-        .unwrap_or_default();
+pub fn decision_line(key: &str, decision: &Decision) -> String {
     let by = decision.by.as_deref().unwrap_or("a person");
-    Block::Item(
-        Mark::Plain,
-        format!("{key} is {}, by {by}{why}", first_line(&decision.value)),
-    )
+    let mut line = format!("{key} is {}, by {by}", first_line(&decision.value));
+    if let Some(why) = &decision.why {
+        line += &format!(": {}", first_line(why));
+    }
+    line
 }
 
 pub fn redundancy(report: &Report) -> Option<Section> {
     let redundancy = &report.redundancy;
-    let repeated = redundancy.repeated.iter().map(|same| {
-        let saving = format!(
-            "{} and {}",
-            counted(same.spare_runs as u64, "run"),
-            duration(same.spare_millis)
+    let mut items = Vec::new();
+    for repeated in &redundancy.repeated {
+        let nodes = repeated.nodes.join(", ");
+        let lookup = first_line(&repeated.text);
+        let saving = saving(repeated.spare_runs, repeated.spare_millis);
+        let line = format!("{nodes} each did `{lookup}`: one `fetch` would have saved {saving}");
+        items.push(Block::Item(Mark::Alert, line));
+    }
+    for unlocked in &redundancy.unlocked {
+        let nodes = unlocked.nodes.join(", ");
+        let resource = &unlocked.resource;
+        let overlaps = counted(unlocked.overlaps as u64, "overlap");
+        let line = format!(
+            "{nodes} touched {resource} with no lock: a `lock` would have prevented {overlaps}"
         );
-        (
-            Mark::Alert,
-            format!(
-                "{} each did `{}`: one `fetch` would have saved {saving}",
-                same.nodes.join(", "),
-                first_line(&same.text)
-            ),
-        )
-    });
-    let unlocked = redundancy.unlocked.iter().map(|shared| {
-        let overlaps = counted(shared.overlaps as u64, "overlap");
-        (
-            Mark::Alert,
-            format!(
-                "{} touched {} with no lock: a `lock` would have prevented {overlaps}",
-                shared.nodes.join(", "),
-                shared.resource
-            ),
-        )
-    });
-    let saved = (redundancy.fetches_saved > 0).then(|| {
-        (
-            Mark::Good,
-            format!(
-                "`fetch` saved {} and {}",
-                counted(redundancy.fetches_saved as u64, "run"),
-                duration(redundancy.millis_saved)
-            ),
-        )
-    });
-    let items = repeated
-        .chain(unlocked)
-        .chain(saved)
-        .map(|(mark, text)| Block::Item(mark, text));
-    Section::plain("Redundancy", items.collect())
+        items.push(Block::Item(Mark::Alert, line));
+    }
+    if redundancy.fetches_saved > 0 {
+        let saving = saving(redundancy.fetches_saved, redundancy.millis_saved);
+        items.push(Block::Item(Mark::Good, format!("`fetch` saved {saving}")));
+    }
+    Section::plain("Redundancy", items)
+}
+
+fn saving(runs: usize, millis: u64) -> String {
+    format!("{} and {}", counted(runs as u64, "run"), duration(millis))
 }

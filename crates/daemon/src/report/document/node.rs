@@ -1,137 +1,57 @@
-//! A node's part of a report.
+//! Writes a node's section of a report.
 
-use super::{Block, Mark, Section, facts, failure_text, gate, goal, labelled, some_of};
-use crate::report::text::outcome;
-use crate::report::{AttemptReport, NodeReport, Summary, cost, duration, spending};
-use gatework_core::record::{Handoff, NodeState};
+use gatework_core::record::NodeState;
 use gatework_core::text::{counted, first_line, short};
+
+use super::goal::decision_line;
+use super::{Block, Mark, Section, facts, failure_text, first_few, gate, list};
+use crate::report::text::outcome;
+use crate::report::{AttemptReport, Consumed, NodeReport, Summary, cost, duration, spending};
+use crate::wire::{Contribution, Handoff};
 
 pub fn section(node: &NodeReport, goal: &Summary) -> Section {
     let summary = &node.summary;
-    let could_not = if summary.state == NodeState::Error {
-        "could not check: "
-    } else {
-        ""
-    };
-    let mut blocks = vec![facts([
-        (
-            "Why",
-            summary
-                .reason
-                .as_ref()
-                .map(|reason| format!("{could_not}{reason}")),
-        ),
-        ("Task", Some(first_line(&node.task))),
-        (
-            "Owner",
-            Some(format!(
-                "{}, {}",
-                summary.agent,
-                counted(summary.attempts, "attempt")
-            )),
-        ),
-        ("Planned by", summary.parent.clone()),
-        ("Owns", Some(node.owns.join(", "))),
-        (
-            "Contract",
-            Some(
-                node.contract
-                    .clone()
-                    .unwrap_or(format!("in {}", goal.pipeline)),
-            ),
-        ),
-        ("Intent", node.intent.as_deref().map(first_line)),
-        (
-            "Approved",
-            node.approved
-                .then(|| "by a person, for this very change".into()),
-        ),
-        (
-            "Sent back",
-            node.objection
-                .as_deref()
-                .map(|reason| format!("by a person: {}", first_line(reason))),
-        ),
-    ])];
-    if first_line(&node.task) != node.task.trim_end() {
-        blocks.extend([
-            Block::Label("The task"),
-            Block::Fold(
-                "All of it".into(),
-                vec![Block::Code(node.task.trim_end().into())],
-            ),
-        ]);
+    let mut blocks = vec![main_facts(node, goal)];
+    let task = node.task.trim_end();
+    if first_line(&node.task) != task {
+        blocks.push(Block::Label("The task"));
+        blocks.push(fold("All of it".into(), Block::Code(task.into())));
     }
-    let exchanges = node.exchanges.iter().map(|entry| {
-        let who = if entry.by.is_some() {
-            "The agent asked"
-        } else {
-            "A person answered"
-        };
-        Block::Item(
-            Mark::Plain,
-            format!("{who}: {}", gatework_core::board::words(&entry.act)),
-        )
-    });
-    blocks.extend(labelled("Questions", exchanges));
-    let flags = node.flags.iter().map(|flag| format!("This change {flag}"));
-    let risks = node
-        .handoff
-        .iter()
-        .flat_map(|handoff| &handoff.risks)
-        .map(|risk| format!("The agent warns: {risk}"));
-    let output = node.agent_output.iter().filter(|output| !output.is_empty());
-    blocks.extend(labelled(
-        "The end of the agent's output",
-        output.cloned().map(Block::Code),
-    ));
-    blocks.extend(labelled(
-        "Its plan",
-        summary
-            .plan
-            .iter()
-            .map(|plan| Block::Code(plan.trim_end().into())),
-    ));
-    let mut measured = gate::measured(node.gate.as_ref(), &node.reviews);
-    if let Some(Block::Label(label)) = measured
-        .first_mut()
-        .filter(|_| summary.state == NodeState::Stale && node.gate.iter().any(|gate| gate.passed))
+    let exchanges = node.exchanges.iter().map(exchange_line);
+    blocks.extend(list("Questions", Mark::Plain, exchanges));
+    if let Some(output) = &node.agent_output
+        && !output.is_empty()
     {
-        *label = "Measured on inputs that have since changed";
+        blocks.push(Block::Label("The end of the agent's output"));
+        blocks.push(Block::Code(output.clone()));
     }
-    match &node.handoff {
-        Some(handoff) if !measured.is_empty() => {
-            blocks.push(Block::Beside(measured, claims(handoff)))
-        }
-        handoff => blocks.extend(measured.into_iter().chain(handoff.iter().flat_map(claims))),
+    if let Some(plan) = &summary.plan {
+        blocks.push(Block::Label("Its plan"));
+        blocks.push(Block::Code(plan.trim_end().into()));
     }
-    blocks.extend(labelled(
-        "Open risks",
-        flags
-            .chain(risks)
-            .map(|line| Block::Item(Mark::Alert, line)),
-    ));
-    let left_out = node
-        .left_out()
-        .into_iter()
-        .map(|line| Block::Item(Mark::Plain, line));
-    blocks.extend(labelled("Left out, as git ignores it", left_out));
-    blocks.extend(labelled(
-        "Decided with this work",
-        node.decides.iter().map(goal::decision),
-    ));
+    blocks.extend(results_and_claims(node));
+    blocks.extend(list("Open risks", Mark::Alert, open_risks(node)));
+    let left_out = node.left_out();
+    blocks.extend(list("Left out, as git ignores it", Mark::Plain, left_out));
+    let decisions = node
+        .decides
+        .iter()
+        .map(|(key, decision)| decision_line(key, decision));
+    blocks.extend(list("Decided with this work", Mark::Plain, decisions));
     if !node.patch.is_empty() {
-        let title = summary
-            .diff
-            .map_or("Its last try".into(), |diff| diff.to_string());
-        blocks.extend([
-            Block::Label("The diff"),
-            Block::Fold(title, vec![Block::Diff(node.patch.clone())]),
-        ]);
+        let title = match summary.diff {
+            Some(diff) => diff.to_string(),
+            None => "Its last try".into(),
+        };
+        blocks.push(Block::Label("The diff"));
+        blocks.push(fold(title, Block::Diff(node.patch.clone())));
     }
-    blocks.extend(labelled("Attempts", node.history.iter().flat_map(attempt)));
-    blocks.push(basis(node));
-    blocks.extend(gate::setting(node.gate.as_ref()));
+    if !node.history.is_empty() {
+        blocks.push(Block::Label("Attempts"));
+        blocks.extend(node.history.iter().flat_map(attempt_blocks));
+    }
+    blocks.push(input_facts(node));
+    blocks.extend(gate::sandbox_facts(node.gate.as_ref()));
     Section {
         mark: Mark::of_node(summary.state),
         title: format!("{}: {}", node.name, summary.state.name()),
@@ -141,106 +61,173 @@ pub fn section(node: &NodeReport, goal: &Summary) -> Section {
     }
 }
 
-fn claims(handoff: &Handoff) -> Vec<Block> {
-    let lists = handoff
-        .lists()
-        .into_iter()
-        .filter(|(title, _)| *title != "Risks");
-    let items =
-        lists.flat_map(|(title, items)| items.iter().map(move |item| format!("{title}: {item}")));
-    let all = [handoff.summary.clone()].into_iter().chain(items);
-    labelled(
-        "Claimed by the agent, not verified",
-        all.map(|claim| Block::Item(Mark::Plain, claim)),
-    )
+fn fold(title: String, content: Block) -> Block {
+    Block::Fold(title, vec![content])
 }
 
-fn attempt(attempt: &AttemptReport) -> Vec<Block> {
-    let AttemptReport {
-        number,
-        agent,
-        diff,
-        ..
-    } = attempt;
-    let mut line = format!("{number}. {agent}, {}, {diff}", duration(attempt.millis));
-    line.extend(cost(&attempt.usage).map(|cost| format!(", {cost}")));
-    line.extend(
-        attempt
-            .bad_handoff
-            .iter()
-            .map(|problem| format!(" (no handoff: {problem})")),
-    );
-    line.extend(attempt.repair.then_some(", to mend the assembly"));
-    line.extend((attempt.delta.as_deref() == Some("")).then_some(", the same as the one before"));
-    line.extend(attempt.failure.iter().map(|failure| format!(": {failure}")));
-    line.extend(
-        (!attempt.dropped.is_empty())
-            .then(|| format!(" (dropped: {})", attempt.dropped.join(", "))),
-    );
-    let delta = attempt
-        .delta
-        .iter()
-        .filter(|delta| !delta.is_empty())
-        .map(|delta| {
-            Block::Fold(
-                format!("What attempt {number} changed"),
-                vec![Block::Diff(delta.clone())],
-            )
-        });
-    let failure = attempt.failed_check.iter().map(|check| {
-        Block::Fold(
-            format!("How attempt {number} failed"),
-            vec![Block::Code(failure_text(check))],
-        )
+fn main_facts(node: &NodeReport, goal: &Summary) -> Block {
+    let summary = &node.summary;
+    let why = summary.reason.as_ref().map(|reason| match summary.state {
+        NodeState::Error => format!("could not check: {reason}"),
+        _ => reason.clone(),
     });
-    let mark = match (&attempt.failure, attempt.passed) {
-        (Some(_), _) => Mark::Bad,
-        (None, true) => Mark::Good,
-        (None, false) => Mark::Plain,
+    let attempts = counted(summary.attempts, "attempt");
+    let contract = match &node.contract {
+        Some(file) => file.clone(),
+        None => format!("in {}", goal.pipeline),
     };
-    line.extend((mark == Mark::Good).then_some(": passed"));
-    [Block::Item(mark, line)]
-        .into_iter()
-        .chain(delta)
-        .chain(failure)
-        .collect()
+    let approved = node
+        .approved
+        .then(|| "by a person, for this very change".into());
+    let sent_back = node
+        .objection
+        .as_ref()
+        .map(|reason| format!("by a person: {}", first_line(reason)));
+    facts([
+        ("Why", why),
+        ("Task", Some(first_line(&node.task))),
+        ("Owner", Some(format!("{}, {attempts}", summary.agent))),
+        ("Planned by", summary.parent.clone()),
+        ("Owns", Some(node.owns.join(", "))),
+        ("Contract", Some(contract)),
+        ("Intent", node.intent.as_deref().map(first_line)),
+        ("Approved", approved),
+        ("Sent back", sent_back),
+    ])
 }
 
-/// What the work consumed, and so what would make it stale.
-fn basis(node: &NodeReport) -> Block {
-    let (last, usage) = (node.history.last(), &node.summary.usage);
-    let consumed = last.map(|attempt| {
-        let consumed = &attempt.consumed;
-        let parts = [
-            Some(format!("the base at {}", short(&consumed.base))),
-            some_of(&node.upstream).map(|names| format!("the work of {names}")),
-            some_of(&consumed.board),
-            some_of(&consumed.memory).map(|ids| format!("advice from the memory ({ids})")),
-        ];
-        Vec::from_iter(parts.into_iter().flatten()).join("; ")
-    });
-    let view = node
-        .view
-        .as_ref()
-        .and_then(some_of)
-        .unwrap_or("any file".into());
-    let read = last.iter().flat_map(|attempt| &attempt.consumed.board);
-    let binding = read.filter(|read| read.starts_with("decision ") || read.starts_with("entry "));
-    let board = some_of(binding)
-        .map(|reads| format!("; or {reads}"))
-        .unwrap_or_default();
+fn exchange_line(exchange: &Contribution) -> String {
+    let text = exchange.action.text();
+    match exchange.by {
+        Some(_) => format!("The agent asked: {text}"),
+        None => format!("A person answered: {text}"),
+    }
+}
+
+/// Puts what the gate measured beside what the agent claims.
+fn results_and_claims(node: &NodeReport) -> Vec<Block> {
+    let mut results = gate::results(node.gate.as_ref(), &node.reviews);
+    if node.summary.state == NodeState::Stale
+        && node.gate.as_ref().is_some_and(|gate| gate.passed)
+        && let Some(Block::Label(label)) = results.first_mut()
+    {
+        *label = "Measured on inputs that have since changed";
+    }
+    match &node.handoff {
+        None => results,
+        Some(handoff) if results.is_empty() => claims(handoff),
+        Some(handoff) => vec![Block::Beside(results, claims(handoff))],
+    }
+}
+
+/// The handoff's risks aren't here, since they are listed with the node's open risks.
+fn claims(handoff: &Handoff) -> Vec<Block> {
+    let mut lines = vec![handoff.summary.clone()];
+    for (title, items) in [
+        ("Interfaces", &handoff.interfaces),
+        ("Checks", &handoff.checks),
+        ("Evidence", &handoff.evidence),
+    ] {
+        lines.extend(items.iter().map(|item| format!("{title}: {item}")));
+    }
+    list("Claimed by the agent, not verified", Mark::Plain, lines)
+}
+
+fn open_risks(node: &NodeReport) -> Vec<String> {
+    let flags = node.flags.iter().map(|flag| format!("This change {flag}"));
+    let risks = node.handoff.iter().flat_map(|handoff| &handoff.risks);
+    let warnings = risks.map(|risk| format!("The agent warns: {risk}"));
+    flags.chain(warnings).collect()
+}
+
+fn attempt_blocks(attempt: &AttemptReport) -> Vec<Block> {
+    let number = attempt.number;
+    let line = attempt_line(attempt);
+    let item = if attempt.failure.is_some() {
+        Block::Item(Mark::Bad, line)
+    } else if attempt.passed {
+        Block::Item(Mark::Good, line + ": passed")
+    } else {
+        Block::Item(Mark::Plain, line)
+    };
+    let mut blocks = vec![item];
+    if let Some(delta) = &attempt.delta
+        && !delta.is_empty()
+    {
+        let title = format!("What attempt {number} changed");
+        blocks.push(fold(title, Block::Diff(delta.clone())));
+    }
+    if let Some(check) = &attempt.failed_check {
+        let title = format!("How attempt {number} failed");
+        blocks.push(fold(title, Block::Code(failure_text(check))));
+    }
+    blocks
+}
+
+fn attempt_line(attempt: &AttemptReport) -> String {
+    let time = duration(attempt.millis);
+    let mut line = format!(
+        "{}. {}, {time}, {}",
+        attempt.number, attempt.agent, attempt.diff
+    );
+    if let Some(cost) = cost(&attempt.usage) {
+        line += &format!(", {cost}");
+    }
+    if let Some(problem) = &attempt.bad_handoff {
+        line += &format!(" (no handoff: {problem})");
+    }
+    if attempt.repair {
+        line += ", to mend the assembly";
+    }
+    if attempt.delta.as_deref() == Some("") {
+        line += ", the same as the one before";
+    }
+    if let Some(failure) = &attempt.failure {
+        line += &format!(": {failure}");
+    }
+    if !attempt.dropped.is_empty() {
+        line += &format!(" (dropped: {})", attempt.dropped.join(", "));
+    }
+    line
+}
+
+/// Says what the work consumed, and so what would make it stale.
+fn input_facts(node: &NodeReport) -> Block {
+    let last = node.history.last();
+    let consumed = last.map(|attempt| consumed_line(&attempt.consumed, &node.upstream));
+    let isolation = last.and_then(|attempt| attempt.isolation.clone());
+    let usage = &node.summary.usage;
     facts([
         ("Consumed", consumed),
-        (
-            "Stale after",
-            Some(format!(
-                "a change to {view}; its task, contract or sandbox{board}"
-            )),
-        ),
-        (
-            "Isolation",
-            last.and_then(|attempt| attempt.isolation.clone()),
-        ),
-        ("Spent", cost(usage).map(|_| spending(usage))),
+        ("Stale after", Some(stale_after_line(node))),
+        ("Isolation", isolation),
+        ("Spent", cost(usage).is_some().then(|| spending(usage))),
     ])
+}
+
+fn consumed_line(consumed: &Consumed, upstream: &[String]) -> String {
+    let mut parts = vec![format!("the base at {}", short(&consumed.base))];
+    if let Some(names) = first_few(upstream) {
+        parts.push(format!("the work of {names}"));
+    }
+    parts.extend(first_few(&consumed.board));
+    if let Some(ids) = first_few(&consumed.memory) {
+        parts.push(format!("advice from the memory ({ids})"));
+    }
+    parts.join("; ")
+}
+
+fn stale_after_line(node: &NodeReport) -> String {
+    let view = node.view.as_ref().and_then(first_few);
+    let view = view.as_deref().unwrap_or("any file");
+    let mut line = format!("a change to {view}; its task, contract or sandbox");
+    if let Some(last) = node.history.last() {
+        let reads = last.consumed.board.iter();
+        let binding =
+            reads.filter(|read| read.starts_with("decision ") || read.starts_with("entry "));
+        if let Some(reads) = first_few(binding) {
+            line += &format!("; or {reads}");
+        }
+    }
+    line
 }

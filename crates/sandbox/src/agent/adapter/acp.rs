@@ -20,7 +20,7 @@ use agent_client_protocol::{
     is_incoming_transport_closed, on_receive_notification, on_receive_request,
 };
 use gatework_core::environment::own_environment;
-use gatework_core::record::{Usage, rounded};
+use gatework_core::record::{Usage, round_usd};
 use gatework_core::sync::lock;
 use tokio_util::compat::{TokioAsyncReadCompatExt, TokioAsyncWriteCompatExt};
 use tokio_util::sync::CancellationToken;
@@ -238,7 +238,7 @@ fn on_update(update: SessionUpdate, partial_line: &mut String, monitor: &mut Mon
                 && cost.amount >= 0.0
             {
                 let mut total = session.total;
-                total.usd = Some(rounded(cost.amount));
+                total.usd = Some(round_usd(cost.amount));
                 monitor.usage.usd = monitor.total(total).usd;
             }
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use gatework_core::record::{Usage, rounded};
+use gatework_core::record::{Usage, round_usd};
 use serde_json::{Value, json};
 
 use super::{
@@ -121,7 +121,7 @@ impl ClaudeListener {
             .replies
             .values()
             .copied()
-            .fold(Usage::default(), Usage::and);
+            .fold(Usage::default(), Usage::plus_part);
         monitor.usage = max_usage(monitor.usage, total);
     }
 
@@ -241,11 +241,11 @@ fn record_final_usage(result: &Value, monitor: &mut Monitor) {
     let mut conversation = Usage::default();
     if let Some(models) = result["modelUsage"].as_object() {
         for model in models.values() {
-            conversation = conversation.and(parse_tokens(model, MODEL_TOKEN_KEYS));
+            conversation = conversation.plus_part(parse_tokens(model, MODEL_TOKEN_KEYS));
         }
     }
     let cost = result["total_cost_usd"].as_f64();
-    conversation.usd = cost.filter(|usd| *usd >= 0.0).map(rounded);
+    conversation.usd = cost.filter(|usd| *usd >= 0.0).map(round_usd);
     let with_subagents = monitor.total(conversation);
     let without_subagents = parse_tokens(&result["usage"], API_TOKEN_KEYS);
     monitor.usage = max_usage(max_usage(monitor.usage, without_subagents), with_subagents);

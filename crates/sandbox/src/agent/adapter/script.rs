@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use gatework_core::record::{Usage, rounded};
+use gatework_core::record::{Usage, round_usd};
 use gatework_core::text::decode;
 use serde_json::Value;
 
@@ -44,7 +44,7 @@ fn parse_usage(bytes: &[u8]) -> Option<Usage> {
         input_tokens: tokens("input_tokens"),
         cached_input_tokens: tokens("cached_input_tokens"),
         output_tokens: tokens("output_tokens"),
-        usd: figure(&json["usd"]).map(rounded),
+        usd: figure(&json["usd"]).map(round_usd),
         ..Usage::default()
     })
 }

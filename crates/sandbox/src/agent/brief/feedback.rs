@@ -152,7 +152,7 @@ fn write_violations(f: &mut Formatter<'_>, violations: &[Violation], more: usize
 fn write_other_fault(f: &mut Formatter<'_>, fault: &Fault) -> fmt::Result {
     let opinions = fault.opinions();
     if !opinions.is_empty() {
-        for opinion in opinions.iter().filter(|opinion| !opinion.pass) {
+        for opinion in opinions.iter().filter(|opinion| !opinion.passed) {
             let intro = format!("The review `{}` did not pass. Its findings:", opinion.name);
             write_list(f, &intro, &opinion.findings)?;
         }

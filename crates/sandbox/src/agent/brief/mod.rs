@@ -9,9 +9,10 @@ mod planning;
 
 use std::fmt::{self, Formatter};
 
+use gatework_core::engine::CallOrder;
 use gatework_core::pipeline::Node;
 use gatework_core::plan::Plan;
-use gatework_core::record::{CallOrder, CheckResult};
+use gatework_core::record::CheckResult;
 use gatework_core::text::fenced;
 
 const MAX_LISTED_ITEMS: usize = 100;

@@ -1,14 +1,16 @@
-//! What is asked of the board, and what it says.
+//! Defines the requests that a board takes, and its replies.
+//!
+//! An `environment` is the client's own. It is used by a goal that has had none since the daemon
+//! restarted, and it is never stored.
 
 use std::collections::BTreeMap;
 
+use gatework_core::environment::Environment;
+use gatework_core::record::NodeState;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::record::{CheckResult, Contribution, Decision, NodeState};
-
-/// The client's environment, for a goal that has none since the daemon restarted. It is never stored.
-type Variables = Option<BTreeMap<String, String>>;
+use super::{CheckResult, Contribution, Decision};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "do", rename_all = "snake_case", deny_unknown_fields)]
@@ -58,7 +60,7 @@ pub enum BoardRequest {
         node: String,
         text: String,
         #[schema(value_type = Option<BTreeMap<String, String>>)]
-        environment: Variables,
+        environment: Option<Environment>,
     },
     Expire {
         key: String,
@@ -67,7 +69,7 @@ pub enum BoardRequest {
         key: String,
         happened: bool,
         #[schema(value_type = Option<BTreeMap<String, String>>)]
-        environment: Variables,
+        environment: Option<Environment>,
     },
     TryGate {},
 }
@@ -172,58 +174,4 @@ pub struct Trial {
     /// Why these files would fail before any check.
     pub problem: Option<String>,
     pub checks: Vec<CheckResult>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ClaimRequest {
-    pub kind: ClaimKind,
-    pub key: String,
-    /// What the caller will run, for the log. The daemon runs nothing. A fetch without one only reads.
-    pub command: Option<String>,
-    /// For a fetch: the only other nodes that may read it.
-    #[serde(default)]
-    pub readers: Vec<String>,
-    /// The claims that the caller runs under, so that a deadlock can be told.
-    #[serde(default)]
-    pub within: Vec<u64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum ClaimKind {
-    Fetch,
-    Once,
-    Lock,
-}
-
-/// One line of the reply to a claim.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(tag = "turn", rename_all = "snake_case")]
-#[schema(as = Turn)]
-pub enum ClaimStatus {
-    Waiting {
-        holder: String,
-    },
-    /// Run the command. The claim lasts until it is ended, or this connection is.
-    Yours {
-        claim: u64,
-    },
-    /// It has been run. `value` is the id under which its output is kept.
-    Kept {
-        value: Option<u32>,
-        #[serde(rename = "exit_code")]
-        code: i32,
-        by: String,
-    },
-    Refused {
-        reason: String,
-    },
-    /// Nobody knows whether it happened, and a person must say.
-    Unknown {
-        reason: String,
-    },
-    Trouble {
-        reason: String,
-    },
 }

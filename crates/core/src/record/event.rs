@@ -1,4 +1,4 @@
-//! What people who watch a goal are told.
+//! Records the events that are sent to whoever follows a goal.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -6,26 +6,23 @@ use utoipa::ToSchema;
 use super::{Cause, GoalId, Millis, Row, Usage};
 
 /// One entry of the event stream.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[schema(as = News)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GoalEvent {
-    /// Rises with each event. Send it as `Last-Event-ID` to resume after it.
+    /// The id rises with each event. The database assigns it, so it is 0 until the event is stored.
     #[serde(default)]
     pub id: i64,
-    /// Milliseconds since the Unix epoch.
-    #[schema(value_type = u64)]
     pub time: Millis,
     pub kind: GoalEventKind,
     pub goal: String,
     pub node: Option<String>,
-    /// The goal's or node's new state.
+    /// This is the new state of the goal or the node.
     pub state: Option<String>,
     pub cause: Option<Cause>,
-    /// The reason for the state, or the text of a note.
+    /// This is the reason for the state, or the text of a note.
     pub reason: Option<String>,
-    /// The attempt that is running, or else the last one.
+    /// This is the attempt that is running, or else the last one.
     pub attempt: Option<u32>,
-    /// With an activity, what that call has cost so far.
+    /// In an activity, this is what the call has cost so far.
     pub usage: Option<Usage>,
 }
 
@@ -35,29 +32,29 @@ pub struct GoalEvent {
 pub enum GoalEventKind {
     Goal,
     Node,
-    /// Progress that changes no state, such as an image being pulled.
+    /// A note reports progress that changes no state, such as an image being pulled.
     Note,
-    /// What a node's agent is doing, twice a second at most.
+    /// An activity says what a node's agent is doing. It comes twice a second at most.
     Activity,
 }
 
 impl GoalEvent {
     pub fn note(goal: &GoalId, text: String, time: Millis) -> Self {
-        let (kind, goal, reason) = (GoalEventKind::Note, goal.to_string(), Some(text));
         Self {
             id: 0,
             time,
-            kind,
-            goal,
+            kind: GoalEventKind::Note,
+            goal: goal.to_string(),
             node: None,
             state: None,
             cause: None,
-            reason,
+            reason: Some(text),
             attempt: None,
             usage: None,
         }
     }
 
+    /// Returns the event that announces a row. Only the rows of goals and nodes have one.
     pub fn of(goal: &GoalId, row: &Row, time: Millis) -> Option<Self> {
         let blank = Self::note(goal, String::new(), time);
         match row {
@@ -65,7 +62,10 @@ impl GoalEvent {
                 kind: GoalEventKind::Goal,
                 state: Some(record.status.state.name().into()),
                 cause: record.status.cause,
-                reason: record.broken.clone().or(record.status.reason.clone()),
+                reason: record
+                    .pipeline_error
+                    .clone()
+                    .or(record.status.reason.clone()),
                 ..blank
             }),
             Row::Node(name, record) => Some(Self {
@@ -74,12 +74,7 @@ impl GoalEvent {
                 state: Some(record.status.state.name().into()),
                 cause: record.status.cause,
                 reason: record.status.reason.clone(),
-                attempt: Some(
-                    record
-                        .call
-                        .as_ref()
-                        .map_or(record.attempts, |call| call.attempt),
-                ),
+                attempt: Some(record.latest_attempt()),
                 ..blank
             }),
             _ => None,

@@ -1,0 +1,128 @@
+//! Builds a goal's report from its stored records.
+
+mod assembly;
+mod attempts;
+mod changes;
+mod gate;
+mod node;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use anyhow::Result;
+use gatework_core::plan::Plan;
+use gatework_core::record::{
+    Attempt, BoardAction, Charge, Contribution, GoalRecord, NodeName, NodeRecord, Verdict,
+};
+use gatework_git::ObjectStore;
+
+use super::{Redundancy, Report, Summary};
+use crate::store::Db;
+use crate::wire::Decision;
+pub use changes::changes_of;
+
+/// The diffs of all nodes share this many bytes.
+const TOTAL_PATCH_BYTES: usize = 1 << 20;
+/// Each node's diff gets this many bytes, however many nodes there are.
+const MIN_PATCH_BYTES: usize = 2 << 10;
+/// A list of paths is cut to this length.
+const MAX_PATHS: usize = 50;
+
+/// Everything that a report is built from.
+pub struct Sources<'a> {
+    pub db: &'a Db,
+    pub store: ObjectStore,
+    pub plan: &'a Arc<Plan>,
+    pub goal: &'a GoalRecord,
+    pub nodes: &'a BTreeMap<NodeName, NodeRecord>,
+}
+
+/// What is stored about one node besides its record. Each list has the oldest first.
+#[derive(Default)]
+struct NodeHistory<'a> {
+    attempts: Vec<&'a Arc<Attempt>>,
+    /// This has the verdict on each attempt's artifact, by the attempt's number.
+    verdicts: HashMap<u32, &'a Verdict>,
+    charges: Vec<&'a Charge>,
+    /// These are the node's questions, and the answers that it got.
+    exchanges: Vec<&'a Contribution>,
+}
+
+impl Sources<'_> {
+    /// Builds the report of the whole goal, or of `only` one node.
+    pub async fn report(&self, only: Option<&NodeName>) -> Result<Report> {
+        let attempts = self.db.attempts(&self.goal.id, only).await?;
+        let log = self.db.contributions(&self.goal.id).await?;
+        let verdicts = self.db.verdicts(&self.goal.id).await?;
+        let charges = self.db.charges(&self.goal.id).await?;
+        let mut histories = group_by_node(&attempts, &verdicts, &charges, &log);
+        let goal = Summary::new(self.goal, self.nodes, &charges, false);
+
+        let mut wanted: Vec<_> = self.plan.nodes.iter().enumerate().collect();
+        if let Some(only) = only {
+            wanted.retain(|(_, node)| node.name == *only);
+        }
+        let patch_bytes = (TOTAL_PATCH_BYTES / wanted.len().max(1)).max(MIN_PATCH_BYTES);
+        let mut nodes = Vec::new();
+        for (index, node) in wanted {
+            if let Some(record) = self.nodes.get(&node.name)
+                && let Some(summary) = goal.nodes.get(node.name.as_str())
+            {
+                let history = histories.remove(node.name.as_str()).unwrap_or_default();
+                let report = self.node_report(index, record, summary, &history, patch_bytes);
+                nodes.push(report.await?);
+            }
+        }
+
+        let mut report = Report {
+            goal,
+            objective: self.plan.objective.clone(),
+            nodes,
+            assembly: None,
+            decisions: Decision::by_key(&self.goal.binding_decisions.decisions),
+            redundancy: Redundancy::default(),
+        };
+        if only.is_none() {
+            report.assembly = self.assembly_report().await?;
+            report.redundancy = Redundancy::new(self.plan, &attempts, &log);
+        }
+        Ok(report)
+    }
+}
+
+fn group_by_node<'a>(
+    attempts: &'a [(NodeName, Arc<Attempt>)],
+    verdicts: &'a [Verdict],
+    charges: &'a [Charge],
+    log: &'a [Contribution],
+) -> HashMap<&'a str, NodeHistory<'a>> {
+    let mut histories = HashMap::<&str, NodeHistory>::new();
+    for (node, attempt) in attempts {
+        let history = histories.entry(node.as_str()).or_default();
+        history.attempts.push(attempt);
+    }
+    for verdict in verdicts {
+        if let Some((node, attempt)) = &verdict.artifact_of {
+            let history = histories.entry(node.as_str()).or_default();
+            history.verdicts.insert(*attempt, verdict);
+        }
+    }
+    for charge in charges {
+        if let Some(node) = &charge.node {
+            let history = histories.entry(node.as_str()).or_default();
+            history.charges.push(charge);
+        }
+    }
+    for contribution in log {
+        let node = match &contribution.action {
+            BoardAction::Question { .. } => contribution.node(),
+            BoardAction::Answer { node, .. } => Some(node.as_str()),
+            _ => None,
+        };
+        if let Some(node) = node {
+            let history = histories.entry(node).or_default();
+            history.exchanges.push(contribution);
+        }
+    }
+    histories
+}

@@ -1,0 +1,123 @@
+//! Says what a person can do next about a goal, as commands to run.
+
+use gatework_core::record::{Cause, GoalState, NodeState};
+use gatework_core::text::{clean_line, shell_word, short};
+
+use super::Summary;
+
+/// Returns the steps, one to a line, or None if there is nothing for a person to do.
+pub fn next_steps(goal: &Summary) -> Option<String> {
+    if matches!(
+        goal.cause,
+        Some(Cause::After | Cause::Client | Cause::BaseGone)
+    ) {
+        return None;
+    }
+    let id = &goal.id;
+    let steps = match goal.state {
+        GoalState::Running => vec![format!("Follow it: gatework wait {id}")],
+        GoalState::Paused => when_paused(goal)?,
+        GoalState::Accepted => when_accepted(goal),
+        GoalState::Stale => when_stale(goal),
+        GoalState::Landed => vec![format!("Landed: {}", short_commit(goal))],
+        GoalState::Rejected => when_rejected(goal),
+        GoalState::Error => after_error(goal),
+        GoalState::Cancelled => vec![format!("Carry on: gatework retry {id}")],
+    };
+    Some(steps.join("\n"))
+}
+
+fn when_paused(goal: &Summary) -> Option<Vec<String>> {
+    let id = &goal.id;
+    Some(match goal.cause {
+        Some(Cause::Budget) => {
+            let pipeline = clean_line(&goal.pipeline);
+            vec![format!(
+                "Its work is kept. Raise `budget` in {pipeline}, then: gatework retry {id}"
+            )]
+        }
+        Some(Cause::Question) => {
+            let mut nodes = goal.nodes.iter();
+            let (name, node) = nodes.find(|(_, node)| node.cause == Some(Cause::Question))?;
+            let command = clean_line(&node.answer_command(id, name));
+            vec![format!("Answer: {command}")]
+        }
+        _ => {
+            let node = first_node(goal, NodeState::Paused)?;
+            vec![
+                format!("Review: gatework report {id} {node}"),
+                format!("Decide: gatework approve {id} {node}"),
+                format!("    or: gatework reject {id} {node} --reason TEXT"),
+            ]
+        }
+    })
+}
+
+fn when_accepted(goal: &Summary) -> Vec<String> {
+    let id = &goal.id;
+    let how_to_take_it = if goal.commit.as_ref() == Some(&goal.base_commit) {
+        format!("Nothing to commit. For a node's outputs: gatework output {id} NODE")
+    } else if goal.base.is_some() {
+        format!("Land it: gatework land {id}")
+    } else {
+        format!("Take it: git merge --ff-only {}", goal.branch)
+    };
+    let mut steps = vec![
+        format!("Verified: {} at {}", goal.branch, short_commit(goal)),
+        format!("Review: gatework report {id}"),
+        how_to_take_it,
+    ];
+    if goal.watch {
+        steps.push("It runs again whenever it goes stale.".into());
+    }
+    steps
+}
+
+fn when_stale(goal: &Summary) -> Vec<String> {
+    let id = &goal.id;
+    let mut steps = Vec::new();
+    if let Some(node) = first_node(goal, NodeState::Stale) {
+        steps.push(format!("See why: gatework why {id} {node}"));
+    }
+    steps.push(format!("Bring it up to date: gatework retry {id}"));
+    steps
+}
+
+fn when_rejected(goal: &Summary) -> Vec<String> {
+    let id = &goal.id;
+    let mut nodes = goal.nodes.iter();
+    let Some((name, node)) = nodes.find(|(_, node)| node.state == NodeState::Rejected) else {
+        return vec![format!("See why: gatework report {id}")];
+    };
+    let name = shell_word(name);
+    let mut steps = vec![format!("See why: gatework report {id} {name}")];
+    if let Some(lead) = &node.parent {
+        let lead = shell_word(lead);
+        steps.push(format!(
+            "Ask for another plan: gatework reject {id} {lead} --reason TEXT"
+        ));
+    }
+    steps
+}
+
+fn after_error(goal: &Summary) -> Vec<String> {
+    let id = &goal.id;
+    let mut steps = Vec::new();
+    if let Some(node) = first_node(goal, NodeState::Rejected) {
+        steps.push(format!("See why: gatework report {id} {node}"));
+    }
+    steps.push(format!(
+        "An error uses no attempt. Once it is mended: gatework retry {id}"
+    ));
+    steps
+}
+
+/// Returns the name of the first node in this state, quoted for a shell.
+fn first_node(goal: &Summary, state: NodeState) -> Option<String> {
+    let (name, _) = goal.nodes.iter().find(|(_, node)| node.state == state)?;
+    Some(shell_word(name))
+}
+
+fn short_commit(goal: &Summary) -> String {
+    goal.commit.as_deref().map(short).unwrap_or_default()
+}
