@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use gatework_core::pipeline::{AdHocGoal, DEFAULTS_FILE};
+use gatework_core::pipeline::DEFAULTS_FILE;
 use gatework_daemon::locate_pipeline;
-use gatework_daemon::wire::{Failure, Submission};
+use gatework_daemon::wire::{AdHocRequest, Failure, Submission};
 
 use super::args::{DoArgs, GoalArgs, GoalOptions, PipelineArgs, RunArgs};
 
@@ -47,7 +47,7 @@ impl PipelineArgs {
 
 impl DoArgs {
     pub fn into_submission(self) -> Submission {
-        let goal = AdHocGoal {
+        let goal = AdHocRequest {
             task: self.text,
             checks: self.check,
             owns: self.owns,

@@ -128,7 +128,7 @@ impl MemoryWithModel {
 fn entry_reply(entry: MemoryEntry, merged: bool) -> MemoryReply {
     MemoryReply::Entry {
         status: entry.status(),
-        entry,
+        entry: entry.into(),
         merged,
     }
 }
@@ -184,7 +184,7 @@ fn vote(
     let repeats_last_event = entry
         .history
         .last()
-        .is_some_and(|last| last.deed == action && last.by.is_same(by) && last.text == why);
+        .is_some_and(|last| last.action == action && last.by.is_same(by) && last.text == why);
     if !repeats_last_event {
         entry.record(action, by, why);
     }

@@ -9,23 +9,22 @@ use utoipa::ToSchema;
 
 const ID_CHARS: usize = 10;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[schema(as = Entry)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MemoryEntry {
     pub id: String,
     pub problem: String,
     pub solution: Option<String>,
-    /// Oldest first. It is empty for an entry that was imported without one.
+    /// The oldest event comes first. The list is empty for an entry that was imported without a history.
     pub history: Vec<EntryEvent>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[schema(as = Event)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EntryEvent {
-    pub deed: MemoryAction,
+    #[serde(rename = "deed")]
+    pub action: MemoryAction,
     pub by: MemoryAuthor,
     pub time: u64,
-    /// A reason, or the text that was replaced.
+    /// This is a vote's reason, or the text that the event replaced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
 }
@@ -45,10 +44,9 @@ pub enum MemoryAction {
     Refuted,
 }
 
-/// Who did something. With no `agent`, it is a person.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+/// Says who did something. An author without an `agent` is a person.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[schema(as = Voice)]
 pub struct MemoryAuthor {
     pub agent: Option<String>,
     pub model: Option<String>,
@@ -85,7 +83,7 @@ impl MemoryEntry {
     /// Appends an event to the history.
     pub(crate) fn record(&mut self, action: MemoryAction, by: &MemoryAuthor, text: Option<String>) {
         self.history.push(EntryEvent {
-            deed: action,
+            action,
             by: by.clone(),
             time: now(),
             text,
@@ -133,11 +131,11 @@ impl MemoryEntry {
             return EntryStatus::Open;
         }
         let votes = self.votes();
-        let count = |action| votes.iter().filter(|vote| vote.deed == action).count();
+        let count = |action| votes.iter().filter(|vote| vote.action == action).count();
         let verified = count(MemoryAction::Verified);
         let confirmed = count(MemoryAction::Confirmed);
         let is_refuted = match votes.iter().rfind(|vote| vote.by.is_person()) {
-            Some(vote) => vote.deed == MemoryAction::Refuted,
+            Some(vote) => vote.action == MemoryAction::Refuted,
             None => count(MemoryAction::Refuted) > verified + confirmed,
         };
         if is_refuted {
@@ -155,11 +153,11 @@ impl MemoryEntry {
     fn votes(&self) -> Vec<&EntryEvent> {
         let mut votes: Vec<&EntryEvent> = Vec::new();
         for event in self.events_since_answer() {
-            if !event.deed.is_vote() {
+            if !event.action.is_vote() {
                 continue;
             }
             votes.retain(|earlier| {
-                earlier.deed == MemoryAction::Verified || !earlier.by.is_same(&event.by)
+                earlier.action == MemoryAction::Verified || !earlier.by.is_same(&event.by)
             });
             votes.push(event);
         }
@@ -171,15 +169,17 @@ impl MemoryEntry {
         let answer = self
             .history
             .iter()
-            .rposition(|event| event.deed == MemoryAction::Answered);
+            .rposition(|event| event.action == MemoryAction::Answered);
         &self.history[answer.unwrap_or(0)..]
     }
 
     /// Whether this author posted the current solution, first or again.
     pub(crate) fn is_answer_of(&self, author: &MemoryAuthor) -> bool {
         self.events_since_answer().iter().any(|event| {
-            matches!(event.deed, MemoryAction::Answered | MemoryAction::Repeated)
-                && event.by.is_same(author)
+            matches!(
+                event.action,
+                MemoryAction::Answered | MemoryAction::Repeated
+            ) && event.by.is_same(author)
         })
     }
 
@@ -188,13 +188,13 @@ impl MemoryEntry {
             && self
                 .history
                 .iter()
-                .any(|event| event.deed == MemoryAction::Verified && event.by == *author)
+                .any(|event| event.action == MemoryAction::Verified && event.by == *author)
     }
 
     /// Says who gave the solution, or else who posted the problem.
     pub fn origin(&self) -> String {
         match self.events_since_answer().first() {
-            Some(event) if matches!(event.deed, MemoryAction::Asked | MemoryAction::Answered) => {
+            Some(event) if matches!(event.action, MemoryAction::Asked | MemoryAction::Answered) => {
                 event.by.to_string()
             }
             _ => "an import".into(),

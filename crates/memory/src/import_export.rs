@@ -7,7 +7,7 @@ use gatework_core::record::Digest;
 use serde_json::{Value, json};
 
 use crate::request::check_text;
-use crate::{Memory, MemoryAuthor, MemoryEntry};
+use crate::{Memory, MemoryAuthor, MemoryEntry, ShownEntry, ShownEvent};
 
 const MAX_ID_BYTES: usize = 200;
 
@@ -63,13 +63,13 @@ fn parse_record(line: &str) -> Result<MemoryEntry, String> {
             "an `id` has up to {MAX_ID_BYTES} bytes on one line"
         ));
     }
-    let history: Option<_> = serde_json::from_value(record["history"].clone())
+    let history: Option<Vec<ShownEvent>> = serde_json::from_value(record["history"].clone())
         .map_err(|error| format!("bad `history`: {error}"))?;
     Ok(MemoryEntry {
         id,
         problem,
         solution,
-        history: history.unwrap_or_default(),
+        history: history.into_iter().flatten().map(Into::into).collect(),
     })
 }
 
@@ -149,7 +149,7 @@ impl MemoryEntry {
         }
         if !self.history.is_empty() {
             record["status"] = json!(self.status());
-            record["history"] = json!(self.history);
+            record["history"] = json!(ShownEntry::from(self.clone()).history);
         }
         format!("{record}\n")
     }

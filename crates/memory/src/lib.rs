@@ -15,6 +15,7 @@ mod term_weights;
 mod text;
 mod transaction;
 mod vectors;
+mod wire;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use gatework_core::environment::{Environment, MEMORY_VARIABLE, user_folder};
 
-pub use entry::{EntryEvent, EntryStatus, MemoryAction, MemoryAuthor, MemoryEntry};
+pub use entry::{EntryStatus, MemoryAction, MemoryAuthor, MemoryEntry};
 pub use failure::failure;
 pub use import_export::read_records;
 pub use model::{Model, ModelSource};
@@ -30,6 +31,7 @@ pub use notes::{MemoryNote, NoteKind};
 pub use request::{MemoryError, MemoryReply, MemoryRequest};
 pub use search::Hit;
 pub use skill::skill;
+pub use wire::{ShownEntry, ShownEvent};
 
 /// The open database.
 pub struct Memory {

@@ -4,7 +4,7 @@ use gatework_core::secrets::Secrets;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{EntryStatus, Hit, MemoryEntry};
+use crate::{EntryStatus, Hit, ShownEntry};
 
 const MAX_TEXT_BYTES: usize = 64 << 10;
 const MAX_HITS: usize = 1000;
@@ -49,7 +49,7 @@ pub enum MemoryReply {
     Hits { hits: Vec<Hit>, by: String },
     Entry {
         #[serde(flatten)]
-        entry: MemoryEntry,
+        entry: ShownEntry,
         status: EntryStatus,
         /// Whether what was added was there already.
         merged: bool,

@@ -75,7 +75,7 @@ impl MemoryTransaction {
         if let Some((number, entry)) = self.numbered_entry(id).await? {
             // A verified solution quotes its attempt's handoff, and so does that node's note.
             for event in &entry.history {
-                if event.deed == MemoryAction::Verified {
+                if event.action == MemoryAction::Verified {
                     self.remove_handoff_notes(&event.by).await?;
                 }
             }

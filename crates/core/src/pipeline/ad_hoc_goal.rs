@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use utoipa::ToSchema;
 
 use super::agents::Agents;
 use super::diagnostic::GENERATED_FILE;
@@ -17,12 +16,12 @@ use crate::record::Digest;
 pub const DEFAULTS_FILE: &str = "gatework.yaml";
 pub const NO_CHECK: &str = "nothing would check this work";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+/// What `gatework do` was asked. It is stored as part of a [`super::Definition`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[schema(as = Sentence)]
 pub struct AdHocGoal {
     pub task: String,
-    /// Commands, in place of the default contract's checks.
+    /// These commands replace the default contract's checks.
     #[serde(default)]
     pub checks: Vec<String>,
     #[serde(default)]

@@ -31,7 +31,7 @@ impl Submission {
             file: file.into(),
             objective: self.objective.clone(),
             params: self.params.clone(),
-            sentence: self.sentence.clone(),
+            sentence: self.sentence.clone().map(Into::into),
             ..Definition::default()
         }
     }

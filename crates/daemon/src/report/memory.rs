@@ -3,7 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use gatework_core::text::clean_line;
-use gatework_memory::{EntryEvent, Hit, MemoryAction, MemoryReply};
+use gatework_memory::{Hit, MemoryAction, MemoryAuthor, MemoryReply, ShownEvent};
 
 use super::text::quoted;
 
@@ -51,13 +51,14 @@ fn hit_text(hit: &Hit) -> String {
     format!("{}\n{body}", clean_line(&title))
 }
 
-fn event_text(event: &EntryEvent) -> String {
+fn event_text(event: &ShownEvent) -> String {
     let time = UNIX_EPOCH + Duration::from_millis(event.time.min(LATEST_MILLIS));
     let when = humantime::format_rfc3339_seconds(time);
-    let action = serde_json::json!(event.deed);
+    let action = serde_json::json!(event.action);
     let action = action.as_str().unwrap_or_default();
-    let mut line = clean_line(&format!("{action} by {}", event.by));
-    let rewrites = matches!(event.deed, MemoryAction::Asked | MemoryAction::Answered);
+    let author = MemoryAuthor::from(event.by.clone());
+    let mut line = clean_line(&format!("{action} by {author}"));
+    let rewrites = matches!(event.action, MemoryAction::Asked | MemoryAction::Answered);
     if rewrites && event.text.is_some() {
         line += ", in place of:";
     }

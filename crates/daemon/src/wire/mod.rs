@@ -35,7 +35,9 @@ pub use gc::{Freed, GcRequest, GcResult};
 pub use local_gate::{LocalGateEvent, LocalGateRequest, LocalGateResult};
 pub use replies::{DaemonInfo, EndedClaim, GoalList, OutputFile, Outputs};
 pub use reproduction::{Reproduction, Rerun};
-pub use requests::{Approval, ClientEnvironment, LandRequest, Rejection, RetryRequest, Submission};
+pub use requests::{
+    AdHocRequest, Approval, ClientEnvironment, LandRequest, Rejection, RetryRequest, Submission,
+};
 pub use usage::{Tally, Usage};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

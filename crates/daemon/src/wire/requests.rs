@@ -17,7 +17,7 @@ pub struct Submission {
     /// The pipeline file, from the root of the work tree.
     pub pipeline: String,
     /// A goal of one node. `pipeline` is then the file of its defaults, usually `gatework.yaml`.
-    pub sentence: Option<AdHocGoal>,
+    pub sentence: Option<AdHocRequest>,
     /// Replaces the pipeline's objective.
     pub objective: Option<String>,
     /// Each replaces one of the pipeline's params.
@@ -37,6 +37,30 @@ pub struct Submission {
     /// What agents get their variables from. It is never stored. The default is the daemon's.
     #[schema(value_type = Option<BTreeMap<String, String>>)]
     pub environment: Option<Environment>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Sentence)]
+pub struct AdHocRequest {
+    pub task: String,
+    /// Commands, in place of the default contract's checks.
+    #[serde(default)]
+    pub checks: Vec<String>,
+    #[serde(default)]
+    pub owns: Vec<String>,
+    pub agent: Option<String>,
+}
+
+impl From<AdHocRequest> for AdHocGoal {
+    fn from(request: AdHocRequest) -> Self {
+        Self {
+            task: request.task,
+            checks: request.checks,
+            owns: request.owns,
+            agent: request.agent,
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
