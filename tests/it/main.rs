@@ -1,10 +1,10 @@
 //! Tests of the binary from outside, on real repositories and in real sandboxes. Only agents, or
 //! their models, are scripted. Read `harness` first.
 //!
-//! `scripts/test quick` runs every test that is not in a module named `slow`. A test belongs in
-//! such a module if it takes more than a few seconds, or if it needs the network or any program
-//! beyond git, bubblewrap, and a shell with its standard tools. A whole file of such tests goes in
-//! the folder `slow`. A few of them go in a `mod slow` at the end of their topic's file.
+//! `scripts/test quick TOPIC::` runs one topic's tests, except those in a module named `slow`. A test
+//! belongs in such a module if it takes more than a few seconds, or if it needs the network or any
+//! program beyond git, bubblewrap, and a shell with its standard tools. A whole file of such tests
+//! goes in the folder `slow`. A few of them go in a `mod slow` at the end of their topic's file.
 
 mod ad_hoc_goals;
 mod advice;
