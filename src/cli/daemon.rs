@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use file_rotate::compression::Compression;
 use file_rotate::suffix::AppendCount;
 use file_rotate::{ContentLimit, FileRotate};
+use gatework_core::environment::own_environment;
 use gatework_daemon::store::StateLayout;
 use gatework_daemon::wire::{DaemonInfo, ErrorKind, Failure, VERSION};
 use gatework_daemon::{Address, AlreadyRunning, Daemon, DaemonInstance, api, limit_heaps};
@@ -34,7 +35,7 @@ pub fn run(detached: bool) -> CommandResult {
     let repo = client.repo.main();
     let mut layout = client.layout;
     layout.create()?;
-    let instance = match DaemonInstance::claim(&repo, &layout) {
+    let instance = match DaemonInstance::claim(&repo, &layout, &own_environment()) {
         Ok(instance) => instance,
         Err(error) if error.is::<AlreadyRunning>() => {
             return Err(Failure::new(ErrorKind::Refused, error.to_string()));

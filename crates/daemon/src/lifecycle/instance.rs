@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::net::UnixListener;
 
 use crate::store::StateLayout;
-use gatework_core::environment::{own_environment, user_folder};
+use gatework_core::environment::{Environment, user_folder};
 use gatework_core::record::Digest;
 use gatework_git::Repo;
 
@@ -94,7 +94,8 @@ fn inode_of(file: &Path) -> Option<u64> {
 }
 
 impl DaemonInstance {
-    pub fn claim(repo: &Repo, layout: &StateLayout) -> Result<Self> {
+    /// `environment` is the daemon's own, which says where the user's cache folder is.
+    pub fn claim(repo: &Repo, layout: &StateLayout, environment: &Environment) -> Result<Self> {
         let lock = File::options()
             .create(true)
             .append(true)
@@ -121,7 +122,7 @@ impl DaemonInstance {
             .filter(|scratch| private_folder(scratch).is_ok())
         {
             Some(scratch) => scratch,
-            None => scratch_folder(repo, &id)?,
+            None => scratch_folder(repo, &id, environment)?,
         };
         let socket = own_temporary_folder(Path::new("/tmp"))?.join(format!("{id}.sock"));
         let address = Address {
@@ -226,8 +227,8 @@ fn take_lock(file: &File) -> Result<(), AlreadyRunning> {
 }
 
 /// Prefers the user's cache folder, which is on disk and outlasts a reboot, to a temporary one.
-fn scratch_folder(repo: &Repo, id: &str) -> Result<PathBuf> {
-    let cache = user_folder(&own_environment(), "XDG_CACHE_HOME", ".cache");
+fn scratch_folder(repo: &Repo, id: &str, environment: &Environment) -> Result<PathBuf> {
+    let cache = user_folder(environment, "XDG_CACHE_HOME", ".cache");
     let is_outside = |folder: &PathBuf| {
         folder
             .ancestors()
