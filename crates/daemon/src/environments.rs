@@ -3,6 +3,9 @@
 //! They may hold secrets, so they live in memory only. After a restart a goal has none until a
 //! client comes, unless the daemon's own are known to be as good.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 

@@ -9,6 +9,8 @@ mod blocking;
 mod board;
 mod environments;
 mod error;
+#[cfg(test)]
+mod fixture;
 mod gates;
 mod gc;
 mod goals;

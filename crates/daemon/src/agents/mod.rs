@@ -8,6 +8,8 @@ mod process;
 mod progress;
 mod recovery;
 mod review;
+#[cfg(test)]
+mod tests;
 mod trial;
 mod workspace;
 mod workspace_pool;

@@ -6,6 +6,8 @@ mod overview;
 mod replies;
 mod requests;
 mod shared_board;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::collections::HashMap;

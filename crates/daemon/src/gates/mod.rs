@@ -3,6 +3,8 @@
 mod local_gate;
 mod probe;
 mod reproduce;
+#[cfg(test)]
+mod tests;
 mod wait_reasons;
 
 use std::sync::Arc;

@@ -7,6 +7,8 @@ mod forgetting;
 mod layers;
 mod objects;
 mod records;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashSet;
 use std::sync::Arc;

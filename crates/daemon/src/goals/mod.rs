@@ -10,6 +10,8 @@ mod runs;
 mod staleness;
 mod submission;
 mod submit;
+#[cfg(test)]
+mod tests;
 mod warnings;
 mod watch;
 

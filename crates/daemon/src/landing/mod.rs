@@ -3,6 +3,8 @@
 //! The engine's `LandingAttempt` decides each step, and this module carries it out.
 
 mod publishing;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

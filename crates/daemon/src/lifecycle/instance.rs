@@ -1,5 +1,8 @@
 //! Makes sure that a repository has one daemon, and tells clients where its socket and workspaces are.
 
+#[cfg(test)]
+mod tests;
+
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};

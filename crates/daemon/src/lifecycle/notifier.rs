@@ -2,6 +2,9 @@
 //!
 //! That a notice is due is stored with the goal, so a daemon that dies first leaves it to the next one.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{Seek, Write};

@@ -5,6 +5,8 @@
 mod advice;
 mod lessons;
 mod models;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;

@@ -11,6 +11,8 @@ mod plan_cache;
 mod plans;
 mod sandboxes;
 mod staleness;
+#[cfg(test)]
+mod tests;
 pub mod trees;
 
 use std::path::{Component, Path, PathBuf};

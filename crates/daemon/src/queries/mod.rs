@@ -2,6 +2,8 @@
 
 mod delays;
 mod files;
+#[cfg(test)]
+mod tests;
 mod why;
 
 use std::sync::Arc;

@@ -5,6 +5,8 @@ mod commands;
 mod event_loop;
 mod handle;
 mod jobs;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -1,0 +1,203 @@
+use std::fs;
+
+use gatework_core::record::GoalState;
+
+use super::*;
+use crate::fixture::{Fixture, JobKind, NEEDS_APPROVAL, ONE_NODE, mistake, refusal};
+
+async fn collect(fixture: &Fixture, request: GcRequest) -> Result<GcResult, RequestError> {
+    let collector = GarbageCollector::new(
+        fixture.project.clone(),
+        fixture.environments.clone(),
+        fixture.scheduler.clone(),
+        fixture.goals.clone(),
+        Arc::new(fixture.agents()),
+    );
+    collector.collect_garbage(&request).await
+}
+
+fn forget(goal: &GoalId) -> GcRequest {
+    GcRequest {
+        forget: vec![goal.to_string()],
+        ..GcRequest::default()
+    }
+}
+
+fn older_than(age: &str) -> GcRequest {
+    GcRequest {
+        older_than: Some(age.into()),
+        ..GcRequest::default()
+    }
+}
+
+fn write_stray_object(fixture: &Fixture) -> Oid {
+    let objects = fixture.project.object_store().objects();
+    objects.write_blob(b"no record leads here").unwrap()
+}
+
+fn has_object(fixture: &Fixture, id: Oid) -> bool {
+    fixture.project.object_store().objects().has(id)
+}
+
+/// Returns an accepted goal whose first attempt a person has rejected. That attempt never got onto
+/// the goal's branch, so only gatework's own store has its objects.
+async fn goal_with_two_attempts(fixture: &Fixture) -> GoalId {
+    let id = fixture.run("goal", NEEDS_APPROVAL).await;
+    fixture.reject(&id, "try again").await.unwrap();
+    fixture.state_after_run(&id).await;
+    fixture.approve(&id).await;
+    assert_eq!(fixture.state_after_run(&id).await, GoalState::Accepted);
+    id
+}
+
+async fn record_landing(fixture: &Fixture, id: &GoalId) {
+    let guard = fixture.goals.lock(id).await;
+    guard.record_landing().await.unwrap();
+}
+
+/// Returns the text that each stored attempt has written. Its objects must all be there.
+async fn stored_work(fixture: &Fixture, id: &GoalId) -> Vec<String> {
+    let attempts = fixture.project.db.attempts(id, None).await.unwrap();
+    let objects = fixture.project.object_store().objects();
+    let mut texts = Vec::new();
+    for (_, attempt) in attempts {
+        let file = objects.lookup(attempt.output, b"a").unwrap().unwrap();
+        texts.push(String::from_utf8(objects.read(file.id).unwrap()).unwrap());
+    }
+    texts
+}
+
+#[tokio::test]
+async fn an_object_that_no_record_leads_to_is_removed() {
+    let fixture = Fixture::new().await;
+    let stray = write_stray_object(&fixture);
+    let result = collect(&fixture, GcRequest::default()).await.unwrap();
+    assert_eq!(result.objects.count, 1);
+    assert!(!has_object(&fixture, stray));
+}
+
+#[tokio::test]
+async fn an_open_goal_keeps_the_work_of_every_attempt() {
+    let fixture = Fixture::new().await;
+    let id = goal_with_two_attempts(&fixture).await;
+    collect(&fixture, GcRequest::default()).await.unwrap();
+    let work = stored_work(&fixture, &id).await;
+    assert_eq!(work, ["attempt 1\n", "attempt 2\n"]);
+}
+
+#[tokio::test]
+async fn a_landed_goal_keeps_only_the_work_that_has_landed() {
+    let fixture = Fixture::new().await;
+    let id = goal_with_two_attempts(&fixture).await;
+    record_landing(&fixture, &id).await;
+    collect(&fixture, GcRequest::default()).await.unwrap();
+    assert_eq!(stored_work(&fixture, &id).await, ["attempt 2\n"]);
+}
+
+#[tokio::test]
+async fn a_dry_run_removes_nothing() {
+    let fixture = Fixture::new().await;
+    let id = fixture.run("goal", NEEDS_APPROVAL).await;
+    let request = GcRequest {
+        dry_run: true,
+        ..forget(&id)
+    };
+    let result = collect(&fixture, request).await.unwrap();
+    assert!(result.records.count > 0 && result.objects.count > 0);
+    assert_eq!(stored_work(&fixture, &id).await, ["attempt 1\n"]);
+}
+
+#[tokio::test]
+async fn no_object_is_removed_while_a_goal_is_at_work() {
+    let fixture = Fixture::new().await;
+    let _call = fixture.run_until(JobKind::Call, "goal", ONE_NODE).await;
+    let stray = write_stray_object(&fixture);
+    let result = collect(&fixture, GcRequest::default()).await.unwrap();
+    assert!(has_object(&fixture, stray));
+    assert_eq!(
+        result.notes,
+        ["objects and layers are collected only while no goal is at work"]
+    );
+}
+
+#[tokio::test]
+async fn a_layer_that_no_gate_starts_from_is_removed() {
+    let fixture = Fixture::new().await;
+    let layer = fixture.project.layout().layers().join("unused");
+    fs::create_dir_all(&layer).unwrap();
+    fs::write(layer.join("file"), "12345").unwrap();
+    let result = collect(&fixture, GcRequest::default()).await.unwrap();
+    assert_eq!(result.layers.bytes, 5);
+    assert!(!layer.exists());
+}
+
+#[tokio::test]
+async fn a_forgotten_goal_leaves_only_its_branch() {
+    let fixture = Fixture::new().await;
+    let id = fixture.run("goal", ONE_NODE).await;
+    collect(&fixture, forget(&id)).await.unwrap();
+    assert_eq!(fixture.project.db.rows(&id).await.unwrap().len(), 0);
+    let file = fixture.sh(&format!("git show {}:a", id.branch()));
+    assert_eq!(file, "attempt 1");
+}
+
+#[tokio::test]
+async fn a_running_goal_is_not_forgotten() {
+    let fixture = Fixture::new().await;
+    let call = fixture.run_until(JobKind::Call, "goal", ONE_NODE).await;
+    let result = collect(&fixture, forget(&call.goal())).await;
+    assert_eq!(refusal(result), "goal is running; cancel it first");
+}
+
+#[tokio::test]
+async fn a_goal_that_an_open_goal_comes_after_is_not_forgotten() {
+    let fixture = Fixture::new().await;
+    let first = fixture.run("first", ONE_NODE).await;
+    fixture.run_after("second", &first).await;
+    assert_eq!(
+        refusal(collect(&fixture, forget(&first)).await),
+        "second comes after first, so that can't be forgotten alone"
+    );
+}
+
+#[tokio::test]
+async fn an_age_forgets_only_closed_goals_that_are_old_enough() {
+    let fixture = Fixture::new().await;
+    fixture.run("open", ONE_NODE).await;
+    let landed = fixture.run("landed", ONE_NODE).await;
+    record_landing(&fixture, &landed).await;
+    let result = collect(&fixture, older_than("1h")).await.unwrap();
+    assert!(result.forgotten.is_empty());
+    let result = collect(&fixture, older_than("0s")).await.unwrap();
+    assert_eq!(result.forgotten, ["landed"]);
+}
+
+#[tokio::test]
+async fn an_age_needs_a_unit() {
+    let fixture = Fixture::new().await;
+    assert_eq!(
+        mistake(collect(&fixture, older_than("30")).await),
+        "expected a time with a unit, such as 30d, not `30`"
+    );
+}
+
+#[tokio::test]
+async fn a_damaged_goal_keeps_all_its_work() {
+    let fixture = Fixture::new().await;
+    let id = goal_with_two_attempts(&fixture).await;
+    record_landing(&fixture, &id).await;
+    fixture.sql("UPDATE proofs SET record = 'scribble'").await;
+    let result = collect(&fixture, GcRequest::default()).await.unwrap();
+    assert!(result.notes[0].contains("is damaged"), "{:?}", result.notes);
+    assert_eq!(stored_work(&fixture, &id).await.len(), 2);
+}
+
+#[test]
+fn a_long_log_keeps_its_end() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = folder.path().join("node.log");
+    fs::write(&log, "start, end").unwrap();
+    let freed = files::trim_logs(folder.path(), 3, false).unwrap();
+    assert_eq!(freed.bytes, 7);
+    assert_eq!(fs::read_to_string(log).unwrap(), "end");
+}
