@@ -6,9 +6,9 @@
 use std::ffi::OsStr;
 use std::io::Write;
 use std::path::Path;
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use gatework_core::environment::{Environment, locate};
 
 /// The variables that would point git at another repository than the one in its folder.
@@ -39,7 +39,7 @@ const SETTINGS: [&str; 5] = [
 
 pub(crate) const GIT_IS_MISSING: &str = "can't run git, which gatework needs on the PATH";
 /// An error quotes at most this many lines of what git printed.
-pub(crate) const MAX_MESSAGE_LINES: usize = 4;
+const MAX_MESSAGE_LINES: usize = 4;
 
 /// One git command that has not been started yet.
 pub(crate) struct Git {
@@ -192,16 +192,25 @@ pub(crate) fn stdout_or_error(output: Output) -> Result<Vec<u8>> {
         return Ok(output.stdout);
     }
     let stderr = String::from_utf8_lossy(&output.stderr);
+    Err(git_error(
+        output.status,
+        stderr.lines().take(MAX_MESSAGE_LINES),
+    ))
+}
+
+/// Makes one line of what git printed as it failed.
+pub(crate) fn git_error<'a>(
+    status: ExitStatus,
+    lines: impl Iterator<Item = &'a str>,
+) -> anyhow::Error {
     // The error is shown under a label of gatework's, so git's own labels would only repeat it.
-    let lines: Vec<_> = stderr
-        .lines()
-        .take(MAX_MESSAGE_LINES)
+    let lines: Vec<_> = lines
         .map(|line| line.trim_start_matches("fatal: "))
         .map(|line| line.trim_start_matches("error: "))
         .collect();
     match lines.join(" ").trim() {
-        "" => bail!("git ended with {}", output.status),
-        message => bail!("git: {message}"),
+        "" => anyhow!("git ended with {status}"),
+        message => anyhow!("git: {message}"),
     }
 }
 

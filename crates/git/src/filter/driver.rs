@@ -11,7 +11,7 @@ use std::io::{Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, ExitStatus, Output};
+use std::process::{Child, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -21,7 +21,7 @@ use gix::objs::{FindExt, Kind, Write as _};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::known::KnownFilter;
-use crate::command::{GIT_IS_MISSING, Git, MAX_MESSAGE_LINES, stdout_or_error};
+use crate::command::{GIT_IS_MISSING, Git, git_error};
 use crate::scratch_repo::ScratchRepo;
 use crate::{UserGit, show_path};
 
@@ -29,6 +29,8 @@ use crate::{UserGit, show_path};
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 /// A driver may take this much longer once its work is cancelled.
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
+/// Git adds up to four lines of its own to those of a driver that fails.
+const MAX_ERROR_LINES: usize = 7;
 /// This variable carries the path of the user's work tree, which then needs no quoting in a command.
 const ROOT_VARIABLE: &str = "GATEWORK_WORK_TREE";
 /// This goes before each of the driver's commands.
@@ -185,11 +187,10 @@ impl<'a> FilterDriver<'a> {
             .spawn()
             .context(GIT_IS_MISSING)?;
         let status = self.wait_or_kill(child)?;
-        stdout_or_error(Output {
-            status,
-            stdout: read_from_start(stdout)?,
-            stderr: shorten_stderr(&read_from_start(stderr)?),
-        })
+        if !status.success() {
+            return Err(filter_error(status, &read_from_start(stderr)?));
+        }
+        read_from_start(stdout)
     }
 
     /// Kills git and all that it started at the time limit, or soon after a cancel.
@@ -236,21 +237,14 @@ impl<'a> FilterDriver<'a> {
     }
 }
 
-/// Keeps the last lines, in which the driver gives the cause and git names the file.
-///
-/// Git also prints lines that only quote the driver's command. They are recognized by gatework's own
-/// prefix of that command, and not by git's words, which depend on the user's language. A line that
-/// starts with the command is kept: it is the shell's, and says what went wrong.
-fn shorten_stderr(stderr: &[u8]) -> Vec<u8> {
-    let quotes_command = |line: &[u8]| line.find(COMMAND_PREFIX).is_some_and(|at| at > 0);
-    let lines: Vec<_> = stderr
-        .lines()
-        .filter(|line| !quotes_command(line))
-        .collect();
-    lines[lines.len().saturating_sub(MAX_MESSAGE_LINES)..]
-        .join(&b'\n')
+/// Quotes the last lines, in which the driver gives the cause and git names the file. What gatework
+/// added to the driver's command and name is taken out, since the user never wrote it.
+fn filter_error(status: ExitStatus, stderr: &[u8]) -> anyhow::Error {
+    let printed = String::from_utf8_lossy(stderr)
         .replace(COMMAND_PREFIX, "")
-        .replace(ALIAS_SUFFIX, "")
+        .replace(ALIAS_SUFFIX, "");
+    let skipped = printed.lines().count().saturating_sub(MAX_ERROR_LINES);
+    git_error(status, printed.lines().skip(skipped))
 }
 
 fn read_blobs(scratch: &ScratchRepo, id_lines: &[u8]) -> Result<Vec<Vec<u8>>> {
@@ -311,10 +305,17 @@ mod tests {
 
     #[test]
     fn a_failed_filter_is_reported_in_its_own_words() {
-        assert_eq!(
-            clean_error("echo no key >&2; exit 3"),
-            "the filter `own` failed on notes: git: no key notes: clean filter 'own' failed"
+        let error = clean_error("echo no key >&2; exit 3");
+        assert!(
+            error.starts_with("the filter `own` failed on notes: git: no key "),
+            "{error}"
         );
+    }
+
+    #[test]
+    fn a_filters_last_words_need_no_line_end() {
+        let error = clean_error(r#"printf "no %s" key >&2; exit 3"#);
+        assert!(error.contains("git: no key"), "{error}");
     }
 
     #[test]
@@ -324,10 +325,9 @@ mod tests {
     }
 
     #[test]
-    fn a_line_that_quotes_the_command_is_dropped_in_any_language() {
-        let stderr = format!(
-            "no key\nFehler: Filter »{COMMAND_PREFIX}crypt« fehlgeschlagen\nnotes: own{ALIAS_SUFFIX}\n"
-        );
-        assert_eq!(shorten_stderr(stderr.as_bytes()), b"no key\nnotes: own");
+    fn an_error_shows_nothing_that_gatework_added_to_the_filter() {
+        let error = clean_error("exit 3");
+        assert!(!error.contains(ROOT_VARIABLE), "{error}");
+        assert!(!error.contains(ALIAS_SUFFIX), "{error}");
     }
 }

@@ -29,6 +29,11 @@ fn utf8_as_windows_saves_it_is_read() {
 }
 
 #[test]
+fn a_second_byte_order_mark_changes_nothing() {
+    assert_same_pipeline(format!("\u{feff}{}", windows_text()));
+}
+
+#[test]
 fn utf16_with_a_byte_order_mark_is_read() {
     assert_same_pipeline(utf16(&windows_text(), u16::to_le_bytes));
     assert_same_pipeline(utf16(&windows_text(), u16::to_be_bytes));
