@@ -23,9 +23,9 @@ use crate::blocking::blocking;
 use crate::environments::Environments;
 use crate::goals::{AllGoalsGuard, Goals};
 use crate::scheduler::SchedulerHandle;
+use crate::store::Deletion;
 use crate::wire::{GcRequest, GcResult};
 use crate::{Project, RequestError};
-use records::SortedRows;
 
 /// `gc` waits this long for other requests to end, before it goes on without objects and layers.
 const WAIT_FOR_REQUESTS: Duration = Duration::from_secs(2);
@@ -46,6 +46,8 @@ struct StillNeeded {
     layers: HashSet<String>,
     /// A workspace that is not captured yet refers to trees that no record names.
     has_uncaptured_call: bool,
+    /// These goals have a record that can't be read, so any object may belong to them.
+    damaged_goals: Vec<GoalId>,
 }
 
 impl GarbageCollector {
@@ -68,21 +70,25 @@ impl GarbageCollector {
     pub async fn collect_garbage(&self, request: &GcRequest) -> Result<GcResult, RequestError> {
         let all_goals = self.lock_all_if_idle().await?;
         let ids = self.project.db.goal_ids().await?;
-        let mut goals = self.project.db.goals().await?;
-        let busy = self.scheduler.busy_goals().await?;
-        let to_forget = forgetting::choose(request, &ids, &goals, &busy)?;
+        let mut to_forget = self.choose_to_forget(request, &ids).await?;
 
         let mut result = GcResult {
             dry_run: request.dry_run,
             ..GcResult::default()
         };
         let mut needed = StillNeeded::default();
-        for id in ids.iter().filter(|id| !busy.contains(id)) {
-            // Unless all goals are locked, this one may have been started since.
+        for id in &ids {
+            // Unless all goals are locked, any of them may have been started or finished meanwhile.
             let mut _guard = None;
             if all_goals.is_none() {
+                if !to_forget.contains(id) && self.is_busy(id).await? {
+                    continue;
+                }
                 _guard = Some(self.goals.lock(id).await);
-                if self.scheduler.busy_goals().await?.contains(id) {
+                if to_forget.contains(id) {
+                    to_forget = self.choose_to_forget(request, &ids).await?;
+                }
+                if self.is_busy(id).await? {
                     continue;
                 }
             }
@@ -95,13 +101,21 @@ impl GarbageCollector {
 
         if let Some(all_goals) = &all_goals
             && !needed.has_uncaptured_call
+            && self.scheduler.busy_goals().await?.is_empty()
         {
             self.goals.forget_staleness(all_goals);
             self.prune_layers(&needed.layers, &mut result).await;
-            goals.retain(|goal| !to_forget.contains(&goal.id));
-            result.objects = self
-                .prune_objects(needed.objects, goals, request.dry_run)
-                .await?;
+            if let Some(damaged) = needed.damaged_goals.first() {
+                result.notes.push(format!(
+                    "no object was collected, since a damaged record of {damaged} may name any of them"
+                ));
+            } else {
+                let mut goals = self.project.db.goals().await?;
+                goals.retain(|goal| !to_forget.contains(&goal.id));
+                result.objects = self
+                    .prune_objects(needed.objects, goals, request.dry_run)
+                    .await?;
+            }
         } else {
             result
                 .notes
@@ -113,6 +127,20 @@ impl GarbageCollector {
         result.bytes =
             result.objects.bytes + result.records.bytes + result.logs.bytes + result.layers.bytes;
         Ok(result)
+    }
+
+    async fn choose_to_forget(
+        &self,
+        request: &GcRequest,
+        ids: &[GoalId],
+    ) -> Result<HashSet<GoalId>, RequestError> {
+        let goals = self.project.db.goals().await?;
+        let busy = self.scheduler.busy_goals().await?;
+        forgetting::choose(request, ids, &goals, &busy)
+    }
+
+    async fn is_busy(&self, id: &GoalId) -> Result<bool, RequestError> {
+        Ok(self.scheduler.busy_goals().await?.contains(id))
     }
 
     /// Returns a guard only if no goal is at work and no other request is under way.
@@ -130,8 +158,13 @@ impl GarbageCollector {
 
     /// Removes all that is stored of a goal. Its branch stays.
     async fn forget_goal(&self, id: &GoalId, result: &mut GcResult) -> Result<(), RequestError> {
-        let rows = SortedRows::all_dead(self.project.db.rows(id).await?);
-        self.remove_dead(id, rows, result).await?;
+        let rows = self.project.db.rows(id).await?;
+        if !result.dry_run {
+            self.scheduler.delete(Deletion::Goal(id.clone())).await?;
+        }
+        result.records.count += rows.len();
+        result.records.bytes += rows.iter().map(|row| row.bytes).sum::<u64>();
+        self.trim_logs(id, 0, result).await?;
         result.forgotten.push(id.to_string());
 
         let values = self.project.layout().values(id);
@@ -164,25 +197,28 @@ impl GarbageCollector {
         needed.objects.extend(rows.references.objects.drain());
         needed.layers.extend(rows.layers.drain(..));
         needed.has_uncaptured_call |= rows.has_uncaptured_call;
-        self.remove_dead(id, rows, result).await
+        if rows.has_damaged_row {
+            needed.damaged_goals.push(id.clone());
+        }
+        result.records.count += rows.dead.len();
+        result.records.bytes += rows.dead_bytes;
+        if !result.dry_run && !rows.dead.is_empty() {
+            self.scheduler.delete(Deletion::Rows(rows.dead)).await?;
+        }
+        self.trim_logs(id, rows.log_bytes, result).await
     }
 
-    async fn remove_dead(
+    async fn trim_logs(
         &self,
         id: &GoalId,
-        rows: SortedRows,
+        kept_bytes: u64,
         result: &mut GcResult,
     ) -> Result<(), RequestError> {
         let dry_run = result.dry_run;
         let logs = self.project.layout().logs(id);
-        let trimmed = blocking(move || files::trim_logs(&logs, rows.log_bytes, dry_run)).await?;
+        let trimmed = blocking(move || files::trim_logs(&logs, kept_bytes, dry_run)).await?;
         result.logs.count += trimmed.count;
         result.logs.bytes += trimmed.bytes;
-        result.records.count += rows.dead.len();
-        result.records.bytes += rows.dead_bytes;
-        if !dry_run && !rows.dead.is_empty() {
-            self.scheduler.delete_rows(rows.dead).await?;
-        }
         Ok(())
     }
 }

@@ -25,6 +25,7 @@ pub struct SortedRows {
     /// How much to keep of each of the goal's logs.
     pub log_bytes: u64,
     pub has_uncaptured_call: bool,
+    pub has_damaged_row: bool,
 }
 
 /// The rule for which rows of a goal stay.
@@ -129,6 +130,7 @@ impl Keeping {
             RowContent::Goal(_)
             | RowContent::Node(_)
             | RowContent::Proof(_)
+            | RowContent::Damaged
             | RowContent::Other => true,
         }
     }
@@ -140,14 +142,6 @@ impl Keeping {
 }
 
 impl SortedRows {
-    pub fn all_dead(rows: Vec<StoredRow>) -> Self {
-        let mut sorted = Self::default();
-        for row in &rows {
-            sorted.drop_row(row);
-        }
-        sorted
-    }
-
     fn drop_row(&mut self, row: &StoredRow) {
         self.dead.push(row.id);
         self.dead_bytes += row.bytes;
@@ -162,6 +156,7 @@ impl SortedRows {
             RowContent::Attempt(_, attempt) => references.add_attempt(attempt),
             RowContent::Evidence(evidence) => references.add_evidence(evidence),
             RowContent::PlanSource(_, source) => source.add_references(references),
+            RowContent::Damaged => self.has_damaged_row = true,
             RowContent::SpecValues(_) | RowContent::Event { .. } | RowContent::Other => {}
         }
     }

@@ -192,6 +192,47 @@ async fn a_damaged_goal_keeps_all_its_work() {
     assert_eq!(stored_work(&fixture, &id).await.len(), 2);
 }
 
+#[tokio::test]
+async fn no_object_is_removed_while_a_record_that_could_name_it_is_damaged() {
+    let fixture = Fixture::new().await;
+    goal_with_two_attempts(&fixture).await;
+    let stray = write_stray_object(&fixture);
+    fixture.sql("UPDATE attempts SET record = 'scribble'").await;
+    let result = collect(&fixture, GcRequest::default()).await.unwrap();
+    assert!(has_object(&fixture, stray));
+    assert_eq!(
+        result.notes.last().unwrap(),
+        "no object was collected, since a damaged record of goal may name any of them"
+    );
+}
+
+#[tokio::test]
+async fn a_goal_that_gains_a_follower_while_gc_waits_for_it_is_not_forgotten() {
+    let fixture = Fixture::new().await;
+    let first = fixture.run("first", ONE_NODE).await;
+    // A goal at work keeps `gc` from locking all goals at once.
+    let _call = fixture.run_until(JobKind::Call, "other", ONE_NODE).await;
+    let guard = fixture.goals.lock(&first).await;
+    let add_follower = async {
+        tokio::time::sleep(WAIT_FOR_REQUESTS * 3 / 2).await;
+        fixture.run_after("second", &first).await;
+        drop(guard);
+    };
+    let (result, ()) = tokio::join!(collect(&fixture, forget(&first)), add_follower);
+    assert_eq!(
+        refusal(result),
+        "second comes after first, so that can't be forgotten alone"
+    );
+}
+
+#[tokio::test]
+async fn the_scheduler_deletes_no_goal_that_is_at_work() {
+    let fixture = Fixture::new().await;
+    let call = fixture.run_until(JobKind::Call, "goal", ONE_NODE).await;
+    let result = fixture.scheduler.delete(Deletion::Goal(call.goal())).await;
+    assert_eq!(refusal(result), "goal is running; cancel it first");
+}
+
 #[test]
 fn a_long_log_keeps_its_end() {
     let folder = tempfile::tempdir().unwrap();

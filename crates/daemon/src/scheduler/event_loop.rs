@@ -17,7 +17,7 @@ use super::commands::GoalCommand;
 use super::handle::{Message, ReplySender, respond};
 use super::{BoardWrite, Inbox, SchedulerHandle, StoreObserver, Worker};
 use crate::environments::Environments;
-use crate::store::{Durability, Write, Writer};
+use crate::store::{Deletion, Durability, Write, Writer};
 use crate::{Project, RequestError};
 
 /// At most this many messages have their rows stored in one transaction.
@@ -124,10 +124,7 @@ impl EventLoop {
                 self.flush().await;
                 respond(reply, Ok(self.busy_goals()));
             }
-            Message::DeleteRows { rows, reply } => {
-                self.flush().await;
-                respond(reply, self.writer.delete(&rows).await.map_err(Into::into));
-            }
+            Message::Delete { deletion, reply } => respond(reply, self.delete(&deletion).await),
             Message::Shrink(reply) => {
                 respond(reply, self.writer.shrink().await.map_err(Into::into))
             }
@@ -158,6 +155,19 @@ impl EventLoop {
         stored.context("can't write to the board")?;
         write.mark_stored();
         Ok(())
+    }
+
+    /// The engine would store a busy goal's rows again, so such a goal is never deleted.
+    async fn delete(&mut self, deletion: &Deletion) -> Result<(), RequestError> {
+        self.flush().await;
+        if let Deletion::Goal(goal) = deletion
+            && self.busy_goals().contains(goal)
+        {
+            return Err(RequestError::Refused(format!(
+                "{goal} is running; cancel it first"
+            )));
+        }
+        Ok(self.writer.delete(deletion).await?)
     }
 
     /// A goal with rows that can't be stored yet is busy too.

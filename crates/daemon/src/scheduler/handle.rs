@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::commands::{GoalCommand, StoredGoal};
 use crate::RequestError;
-use crate::store::{Durability, RowId, Write};
+use crate::store::{Deletion, Durability, Write};
 
 #[derive(Clone)]
 pub struct SchedulerHandle {
@@ -59,8 +59,8 @@ pub(super) enum Message {
     },
     ReturnLocks(HeldLocks),
     ListBusyGoals(ReplySender<HashSet<GoalId>>),
-    DeleteRows {
-        rows: Vec<RowId>,
+    Delete {
+        deletion: Deletion,
         reply: ReplySender<()>,
     },
     Shrink(ReplySender<()>),
@@ -176,8 +176,8 @@ impl SchedulerHandle {
         self.ask(Message::ListBusyGoals).await
     }
 
-    pub async fn delete_rows(&self, rows: Vec<RowId>) -> Result<(), RequestError> {
-        self.ask(|reply| Message::DeleteRows { rows, reply }).await
+    pub async fn delete(&self, deletion: Deletion) -> Result<(), RequestError> {
+        self.ask(|reply| Message::Delete { deletion, reply }).await
     }
 
     /// Gives the room of deleted rows back to the disk. Nothing can be stored meanwhile, so this is

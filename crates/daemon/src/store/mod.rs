@@ -23,7 +23,7 @@ pub use cache::Nodes;
 pub use layout::StateLayout;
 pub use plan_source::PlanSource;
 pub use read::Damaged;
-pub use rows::{RowContent, RowId, StoredRow};
+pub use rows::{Deletion, RowContent, RowId, StoredRow};
 pub use write::{Durability, Write, Writer};
 
 static MIGRATOR: Migrator = sqlx::migrate!();

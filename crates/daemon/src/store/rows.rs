@@ -35,8 +35,17 @@ pub enum RowContent {
     Event {
         time: Option<Millis>,
     },
-    /// A row that refers to nothing, or that is damaged.
+    /// A row that can't be read, and so may refer to anything.
+    Damaged,
+    /// A row that refers to nothing.
     Other,
+}
+
+/// What `gc` deletes in one transaction.
+pub enum Deletion {
+    Rows(Vec<RowId>),
+    /// Every row that the goal has by then. A row gets a new id whenever it is written.
+    Goal(GoalId),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -77,7 +86,7 @@ impl Db {
                 rows.push(StoredRow {
                     id: RowId { table, row },
                     bytes: record.len() as u64,
-                    content: table.parse(&key, &record).unwrap_or(RowContent::Other),
+                    content: table.parse(&key, &record).unwrap_or(RowContent::Damaged),
                 });
             }
         }
@@ -87,24 +96,25 @@ impl Db {
 
 impl Writer {
     /// Deletes all of the rows or none.
-    pub async fn delete(&mut self, rows: &[RowId]) -> Result<()> {
+    pub async fn delete(&mut self, deletion: &Deletion) -> Result<()> {
         // The objects that these rows name are removed next, so the rows must not come back.
         self.set_durability(Durability::PowerCut).await?;
         let cache = self.cache.clone();
         let _writing = cache.begin_write(|_| true);
         let mut transaction = self.begin().await?;
         for table in TABLES {
-            let ids: Vec<i64> = rows
-                .iter()
-                .filter(|id| id.table == table)
-                .map(|id| id.row)
-                .collect();
-            let delete = format!(
-                "DELETE FROM {} WHERE rowid IN (SELECT value FROM json_each(?))",
-                table.name()
-            );
+            let (condition, value) = match deletion {
+                Deletion::Rows(rows) => {
+                    let of_table = rows.iter().filter(|id| id.table == table);
+                    let ids: Vec<i64> = of_table.map(|id| id.row).collect();
+                    let condition = "rowid IN (SELECT value FROM json_each(?))";
+                    (condition, serde_json::to_string(&ids)?)
+                }
+                Deletion::Goal(goal) => (table.of_one_goal(), goal.to_string()),
+            };
+            let delete = format!("DELETE FROM {} WHERE {condition}", table.name());
             query(AssertSqlSafe(delete))
-                .bind(serde_json::to_string(&ids)?)
+                .bind(value)
                 .execute(&mut *transaction)
                 .await?;
         }
@@ -149,11 +159,19 @@ impl Table {
             Self::Documents => "digest",
             _ => "''",
         };
-        let goal = if self == Self::Goals { "id" } else { "goal" };
         format!(
-            "SELECT rowid, {key}, record FROM {} WHERE {goal} = ?",
-            self.name()
+            "SELECT rowid, {key}, record FROM {} WHERE {}",
+            self.name(),
+            self.of_one_goal()
         )
+    }
+
+    /// Returns an SQL condition whose one parameter is the goal's id.
+    fn of_one_goal(self) -> &'static str {
+        match self {
+            Self::Goals => "id = ?",
+            _ => "goal = ?",
+        }
     }
 
     /// Returns None for a damaged row.
