@@ -66,7 +66,7 @@ pub fn report_skipped(why: &str) {
 pub(super) fn assert_may_be_slow(needed: &str) {
     let name = test_name();
     assert!(
-        name.contains("slow::"),
+        name.contains("slow::") || name.contains("on_kubernetes::"),
         "{name} needs {needed}, so it belongs in a module named `slow`"
     );
 }
