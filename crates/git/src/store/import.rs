@@ -16,8 +16,8 @@ const MAX_IN_PROCESS_OBJECTS: usize = MIN_OBJECTS_FOR_PACK / 5;
 const MAX_IN_PROCESS_COMMITS: usize = 50;
 
 impl Objects {
-    /// Copies a commit and its files, but not its history. `known` is a commit that the store has
-    /// already and that is likely to differ little.
+    /// Copies a commit and its files, but not its history. `known` is a commit that is likely to
+    /// differ little, which saves time if the store has it already.
     pub fn import(&self, repo: &Repo, commit: Oid, known: Oid) -> Result<Base> {
         if !self.has(commit) && self.import_in_process(repo, commit, known).is_err() {
             self.import_with_git(repo, commit)?;
@@ -29,6 +29,14 @@ impl Objects {
     }
 
     fn import_with_git(&self, repo: &Repo, commit: Oid) -> Result<()> {
+        // The commit comes last, so that having it means having all of its files.
+        self.import_files(repo, commit)
+            .and_then(|()| transfer(repo.git(), self.git(), &[commit]))
+            .context("can't copy the base commit")
+    }
+
+    /// Copies the trees and files of a commit that the store lacks.
+    pub(super) fn import_files(&self, repo: &Repo, commit: Oid) -> Result<()> {
         let listing = repo
             .git()
             .args(["rev-list", "--objects", "--no-object-names"])
@@ -42,15 +50,12 @@ impl Objects {
                 missing.push(id);
             }
         }
-        // The commit comes last, so that having it means having all of its files.
-        for ids in [&missing[..], &[commit]] {
-            transfer(repo.git(), self.git(), ids).context("can't copy the base commit")?;
-        }
-        Ok(())
+        transfer(repo.git(), self.git(), &missing)
     }
 
     /// This fails for a large change, and where only git can get an object, as in a partial clone.
     fn import_in_process(&self, repo: &Repo, commit: Oid, known: Oid) -> Result<()> {
+        ensure!(self.has(known), "there is no commit to compare with");
         let known_tree = self.tree_of(known)?;
         let source = RepoObjects::open(repo)?;
         let raw_commit = source.read(commit)?;
@@ -131,5 +136,78 @@ impl Repo {
             pending.extend(commit.parents().map(Oid));
         }
         Some(commits)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::ObjectStore;
+    use crate::test_support::sh;
+
+    /// A repository of two commits, with an empty store that restores from it.
+    struct Fixture {
+        folder: TempDir,
+        repo: Repo,
+        objects: Objects,
+    }
+
+    impl Fixture {
+        fn new() -> Self {
+            let folder = tempfile::tempdir().unwrap();
+            sh(
+                folder.path(),
+                "git init -q; mkdir src; echo same > src/old
+                for text in first second; do
+                    echo $text > new; git add .
+                    git -c user.name=a -c user.email=a@localhost commit -qm $text
+                done",
+            );
+            let repo = Repo::discover(folder.path()).unwrap();
+            let store = ObjectStore::of_repository(&folder.path().join("store"), &repo).unwrap();
+            Self {
+                objects: store.objects(),
+                folder,
+                repo,
+            }
+        }
+
+        fn commit(&self, revision: &str) -> Oid {
+            self.repo.resolve(revision).unwrap().unwrap().0
+        }
+
+        /// Reads both files of a tree once the repository has lost all its objects.
+        fn read_without_repository(&self, tree: Oid) -> [String; 2] {
+            sh(self.folder.path(), "rm -rf .git/objects");
+            ["src/old", "new"].map(|path| {
+                let file = self.objects.lookup(tree, path.as_bytes()).unwrap().unwrap();
+                String::from_utf8(self.objects.read(file.id).unwrap()).unwrap()
+            })
+        }
+    }
+
+    #[test]
+    fn a_base_is_copied_whole_whatever_it_is_compared_with() {
+        for known in ["HEAD", "HEAD~"] {
+            let fixture = Fixture::new();
+            let base = fixture
+                .objects
+                .import(&fixture.repo, fixture.commit("HEAD"), fixture.commit(known))
+                .unwrap();
+            let texts = fixture.read_without_repository(base.tree);
+            assert_eq!(texts, ["same\n", "second\n"], "{known}");
+        }
+    }
+
+    #[test]
+    fn a_commit_that_is_restored_brings_its_files() {
+        let fixture = Fixture::new();
+        let tree = fixture.objects.tree_of(fixture.commit("HEAD")).unwrap();
+        assert_eq!(
+            fixture.read_without_repository(tree),
+            ["same\n", "second\n"]
+        );
     }
 }

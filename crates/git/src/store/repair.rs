@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use gatework_core::record::Oid;
+use gix::objs::Kind;
 
 use super::RawObject;
 use super::import::RepoObjects;
@@ -30,6 +31,13 @@ impl Objects {
         let source = self.state.source.as_ref();
         let source = source.context("there is nothing to copy it from")?;
         let object = RepoObjects::open(source)?.read(id)?;
+        if object.kind == Kind::Commit {
+            // `import` takes a stored commit to have all its files. Where other damage keeps git
+            // from copying them, each is still restored when it is read.
+            if let Err(error) = self.import_files(source, id) {
+                tracing::warn!("can't copy the files of {} again: {error:#}", id.short());
+            }
+        }
         let written = self.write(object.kind, &object.bytes)?;
         ensure!(written == id, "the repository's copy is damaged too");
         Ok(object)
