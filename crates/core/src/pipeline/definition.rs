@@ -1,5 +1,6 @@
 //! Holds the text of a pipeline and its contracts, as read from disk and as stored with a goal.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -26,6 +27,10 @@ pub struct Definition {
     pub texts: BTreeMap<String, String>,
     /// The files that symlinks among `texts` lead to. They belong to the goal just as much.
     pub targets: BTreeSet<String>,
+    /// The other files that `gatework.yaml` is made from. Later goals are judged by those, so this
+    /// goal must not change them, though it doesn't use them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub used_by_defaults: BTreeSet<String>,
     pub sentence: Option<AdHocGoal>,
     /// The folders of the base that a `for_each` matched, or None if none looks at the base.
     pub folders: Option<BTreeSet<String>>,
@@ -35,7 +40,7 @@ pub struct Definition {
 pub type ListFolders<'a> = &'a dyn Fn() -> Result<Vec<String>, String>;
 
 impl Definition {
-    /// Reads the files from the disk, and fills in `texts`, `targets` and `folders` anew.
+    /// Reads the files from the disk, and fills in all that comes from them anew.
     pub fn read(
         mut self,
         root: &Path,
@@ -57,7 +62,8 @@ impl Definition {
         self.texts.remove(GENERATED_FILE);
         let paths = self.texts.keys();
         self.targets = paths.filter_map(|path| link_target(root, path)).collect();
-        pipeline.files = self.files();
+        self.used_by_defaults = self.find_used_by_defaults(root);
+        self.name_files_in(&mut pipeline);
         Ok((self, pipeline))
     }
 
@@ -79,15 +85,48 @@ impl Definition {
         let mut reader = Reader::new(&load, None);
         let pipeline = pipeline_file::read(&mut reader, &mut self.clone(), &list_folders, plans);
         let mut pipeline = reader.finish(pipeline)?;
-        pipeline.files = self.files();
+        self.name_files_in(&mut pipeline);
         Ok(pipeline)
+    }
+
+    fn name_files_in(&self, pipeline: &mut Pipeline) {
+        pipeline.files = self.files();
+        pipeline.defaults_files = self.used_by_defaults.iter().cloned().collect();
+        if !self.texts.contains_key(DEFAULTS_FILE) {
+            pipeline.defaults_files.push(DEFAULTS_FILE.into());
+        }
+    }
+
+    /// A mistake in `gatework.yaml` is no concern of this goal, so the files that it names count
+    /// even then, and even if they are missing.
+    fn find_used_by_defaults(&self, root: &Path) -> BTreeSet<String> {
+        let named = RefCell::new(BTreeSet::new());
+        let load = |path: &str| {
+            named.borrow_mut().insert(path.to_string());
+            read_text(&root.join(path))
+        };
+        let mut defaults = Self {
+            file: DEFAULTS_FILE.into(),
+            ..Self::default()
+        };
+        let mut reader = Reader::new(&load, Some(root));
+        pipeline_file::read(&mut reader, &mut defaults, &|| Ok(Vec::new()), None);
+        let named = named.take();
+        let targets = named.iter().filter_map(|path| link_target(root, path));
+        let own_files = self.files();
+        targets
+            .chain(named.iter().cloned())
+            .filter(|path| path != DEFAULTS_FILE && !own_files.contains(path))
+            .collect()
     }
 
     /// Whether the files on disk still have these texts. That is far quicker than parsing them.
     pub fn is_on_disk(&self, root: &Path) -> bool {
-        self.texts
+        let has_same_texts = self
+            .texts
             .iter()
-            .all(|(path, text)| read_text(&root.join(path)).as_ref() == Ok(text))
+            .all(|(path, text)| read_text(&root.join(path)).as_ref() == Ok(text));
+        has_same_texts && self.used_by_defaults == self.find_used_by_defaults(root)
     }
 
     /// Whether both come from the same file, with the same flags.
@@ -110,14 +149,19 @@ impl Definition {
             .sentence
             .as_ref()
             .map(|goal| serde_json::json!(goal).to_string());
-        Digest::of([
+        let mut parts = vec![
             Digest::of([&self.file].into_iter().chain(&self.objective)),
             digest_of_map(&self.params),
             digest_of_map(&self.texts),
             Digest::of(&self.targets),
             Digest::of(self.folders.iter().flatten()),
             Digest::of(ad_hoc_json),
-        ])
+        ];
+        // A stored definition without these files must keep the hash that it is stored under.
+        if !self.used_by_defaults.is_empty() {
+            parts.push(Digest::of(&self.used_by_defaults));
+        }
+        Digest::of(parts)
     }
 }
 

@@ -68,6 +68,8 @@ pub struct Pipeline {
     pub assembly: Option<Arc<Contract>>,
     /// The paths of the pipeline and contract files, from the repository's root.
     pub files: Vec<String>,
+    /// `gatework.yaml` and the files that it is made from, apart from those in `files`.
+    pub defaults_files: Vec<String>,
     pub warnings: Vec<String>,
 }
 

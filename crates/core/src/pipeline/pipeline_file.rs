@@ -138,6 +138,7 @@ fn read_settings(reader: &mut Reader, fields: &Fields, definition: &Definition) 
         nodes: Vec::new(),
         assembly: None,
         files: Vec::new(),
+        defaults_files: Vec::new(),
         warnings: Vec::new(),
     }
 }

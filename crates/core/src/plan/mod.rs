@@ -65,6 +65,8 @@ pub struct Plan {
     hidden: Vec<PathSet>,
     /// Each distinct `outputs` of any node.
     outputs: Vec<PathSet>,
+    /// The files that judge the repository's ad hoc goals. They stay in views, unlike `own_files`.
+    defaults_files: PathSet,
     /// Each distinct `protect`, with the nodes whose contracts have it.
     protectors: IndexMap<PathSet, Vec<usize>>,
 }
@@ -115,6 +117,7 @@ impl Plan {
             graph: Graph::new(nodes),
             node_indices: node_indices(nodes),
             own_files: literal_paths(&pipeline.files),
+            defaults_files: literal_paths(&pipeline.defaults_files),
             build_files: build_files(&pipeline, &resolved),
             hidden: distinct_sets(pipeline.contracts().map(|contract| &contract.hidden)),
             outputs: distinct_sets(nodes.iter().map(|node| &node.outputs)),

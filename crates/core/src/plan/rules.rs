@@ -44,7 +44,7 @@ impl Rules<'_> {
 impl Plan {
     /// Returns the rules for a node's own work, or for its repair of the assembly.
     pub fn rules(&self, node: usize, is_repair: bool) -> Rules<'_> {
-        let mut protected = vec![&self.own_files, &self.build_files];
+        let mut protected = vec![&self.own_files, &self.defaults_files, &self.build_files];
         if let Some(assembly) = &self.assembly {
             protected.push(&assembly.protect);
         }

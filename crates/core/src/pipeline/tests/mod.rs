@@ -1,5 +1,6 @@
 //! Tests that read whole pipelines from files.
 
+mod defaults_files;
 mod diagnostics;
 mod encodings;
 mod expansion;
