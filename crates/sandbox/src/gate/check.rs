@@ -151,7 +151,9 @@ fn problem_if_must_fail(report: &JunitReport, min_tests: usize) -> Option<String
     };
     let ran = tests.passed + tests.failed;
     if tests.errors > 0 {
-        Some("a test ended in an error, but the tests must run and fail".into())
+        let problem = "a test ended in an error or its file could not load, but the tests must run \
+                       and fail";
+        Some(problem.into())
     } else if tests.failed == 0 {
         Some("no test failed, but one must until the work that it tests is done".into())
     } else if ran < min_tests {

@@ -9,7 +9,8 @@ use gatework_core::pipeline::glob::PathSet;
 use gatework_core::record::Tests;
 use gatework_git::show_path;
 
-use super::{argv, junit};
+use super::argv;
+use super::junit::{self, ReportKind};
 use crate::log::Output;
 use crate::{Content, End, Sandbox, Wanted};
 
@@ -56,6 +57,8 @@ pub async fn read(sandbox: &mut dyn Sandbox, junit: &PathSet) -> Result<JunitRep
 
 fn count_tests(files: BTreeMap<Vec<u8>, Content>) -> JunitReport {
     let mut tests = Tests::default();
+    let mut has_junit = false;
+    let mut other_xml = None;
     for (path, content) in files {
         let added = match content {
             Content::Bytes(bytes) => junit::add_report(&mut tests, &bytes),
@@ -65,7 +68,14 @@ fn count_tests(files: BTreeMap<Vec<u8>, Content>) -> JunitReport {
             }
             Content::NotAFile => Err("is not a regular file".into()),
         };
-        added.map_err(|problem| format!("the JUnit report {} {problem}", show_path(&path)))?;
+        match added.map_err(|problem| format!("the JUnit report {} {problem}", show_path(&path)))? {
+            ReportKind::Junit => has_junit = true,
+            ReportKind::OtherXml => other_xml = Some(path),
+        }
+    }
+    if !has_junit && let Some(path) = other_xml {
+        let path = show_path(&path);
+        return Err(format!("the JUnit report {path} has no test suite"));
     }
     Ok(tests)
 }
@@ -97,4 +107,34 @@ fn report_filter(junit: PathSet, root: String, is_literal: bool) -> Wanted {
     Arc::new(move |path| {
         junit.matches(path) && (!is_literal || path == root.as_bytes() || path.ends_with(b".xml"))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SUMMARY: &str = "<failsafe-summary><errors>0</errors></failsafe-summary>";
+
+    fn count(files: &[(&str, &str)]) -> JunitReport {
+        let files = files.iter().map(|(path, text)| {
+            let content = Content::Bytes(text.as_bytes().into());
+            (path.as_bytes().into(), content)
+        });
+        count_tests(files.collect())
+    }
+
+    #[test]
+    fn another_tools_summary_beside_a_report_is_passed_over() {
+        let report = "<testsuite><testcase name='a'/></testsuite>";
+        let tests = count(&[("a.xml", report), ("summary.xml", SUMMARY)]).unwrap();
+        assert_eq!(tests.passed, 1);
+    }
+
+    #[test]
+    fn another_tools_summary_alone_is_no_report() {
+        assert_eq!(
+            count(&[("summary.xml", SUMMARY)]).unwrap_err(),
+            "the JUnit report summary.xml has no test suite"
+        );
+    }
 }
