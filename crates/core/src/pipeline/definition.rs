@@ -190,7 +190,7 @@ fn read_text(path: &Path) -> Result<String, String> {
         let limit = MAX_FILE_BYTES >> 20;
         return Err(format!("it is larger than the limit of {limit} MiB"));
     }
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(metadata.len() as usize);
     let mut file = File::open(path).map_err(explain)?.take(MAX_FILE_BYTES);
     file.read_to_end(&mut bytes).map_err(explain)?;
     text::decode(&bytes).strict()

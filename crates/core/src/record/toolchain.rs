@@ -13,9 +13,16 @@ use super::{Digest, Verdict};
 
 /// A fingerprint for each part of one sandbox, by the part's name. A part that could not be looked
 /// at, as when Docker doesn't answer, is absent.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Toolchain(Arc<BTreeMap<String, String>>);
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Parts", into = "Parts")]
+pub struct Toolchain {
+    parts: Arc<Parts>,
+    /// The hash of every part but the image. `status` compares the toolchain of each node's
+    /// verdict, and this saves it from reading their parts.
+    digest: Digest,
+}
+
+type Parts = BTreeMap<String, String>;
 
 /// The toolchain of each sandbox of a plan, by the hash of that sandbox's settings.
 pub type Toolchains = BTreeMap<Digest, Toolchain>;
@@ -41,27 +48,28 @@ impl Toolchain {
     }
 
     pub fn has_image(&self) -> bool {
-        self.0.contains_key(Self::IMAGE)
+        self.parts.contains_key(Self::IMAGE)
     }
 
     /// Returns whether the verdict is known to have been reached with these very parts, and with no
     /// others.
     pub fn is_exactly_that_of(&self, verdict: &Verdict) -> bool {
         let has_same_image = self
-            .0
+            .parts
             .get(Self::IMAGE)
             .is_none_or(|image| verdict.image.as_ref() == Some(image));
-        let other_parts = self.0.iter().filter(|(part, _)| *part != Self::IMAGE);
-        !self.0.is_empty() && has_same_image && other_parts.eq(verdict.toolchain.0.iter())
+        !self.parts.is_empty() && has_same_image && self.digest == verdict.toolchain.digest
     }
 
     /// Lists the parts that have changed since the verdict. A part must be known on both sides to
     /// count.
     pub fn changes_since(&self, verdict: &Verdict) -> impl Iterator<Item = ChangedTool> {
-        self.0.iter().filter_map(|(part, new)| {
+        let may_differ = self.digest != verdict.toolchain.digest;
+        self.parts.iter().filter_map(move |(part, new)| {
             let old = match part.as_str() {
                 Self::IMAGE => verdict.image.as_ref()?,
-                _ => verdict.toolchain.0.get(part)?,
+                _ if may_differ => verdict.toolchain.parts.get(part)?,
+                _ => return None,
             };
             (old != new).then(|| ChangedTool {
                 part: part.clone(),
@@ -74,7 +82,29 @@ impl Toolchain {
 
 impl FromIterator<(String, String)> for Toolchain {
     fn from_iter<I: IntoIterator<Item = (String, String)>>(parts: I) -> Self {
-        Self(Arc::new(parts.into_iter().collect()))
+        Parts::from_iter(parts).into()
+    }
+}
+
+impl From<Parts> for Toolchain {
+    fn from(parts: Parts) -> Self {
+        let others = parts.iter().filter(|(part, _)| *part != Self::IMAGE);
+        Self {
+            digest: Digest::of(others.flat_map(|(part, fingerprint)| [part, fingerprint])),
+            parts: Arc::new(parts),
+        }
+    }
+}
+
+impl From<Toolchain> for Parts {
+    fn from(toolchain: Toolchain) -> Self {
+        Arc::unwrap_or_clone(toolchain.parts)
+    }
+}
+
+impl Default for Toolchain {
+    fn default() -> Self {
+        Parts::new().into()
     }
 }
 
