@@ -137,3 +137,25 @@ fn a_report_stays_whole_when_gc_frees_the_superseded_attempts() {
     repo.cli("gc", 0);
     assert_contains(&repo.cli("report p tax", 0).out, &["sum: passed"]);
 }
+
+#[test]
+fn an_attempt_keeps_its_own_result_when_its_artifact_fails_on_new_inputs() {
+    let repo = Repo::new();
+    repo.commit("echo 2 > wanted");
+    let node = json!({
+        "agent": "counter",
+        "owns": "count",
+        "inputs": "wanted",
+        "contract": {"checks": "echo got $(cat count), not $(cat wanted); cmp -s count wanted"},
+    });
+    repo.commit_with_agents(
+        json!({"counter": "echo $GATEWORK_ATTEMPT > count"}),
+        json!({"nodes": {"a": node}}),
+    );
+    repo.run(0);
+    repo.commit("echo 3 > wanted");
+    repo.run(0);
+    let report = repo.cli("report p a", 0).out;
+    assert_contains(&report, &["How attempt 1 failed", "got 1, not 2"]);
+    assert!(!report.contains("How attempt 2 failed"), "{report}");
+}

@@ -41,7 +41,7 @@ pub struct Sources<'a> {
 #[derive(Default)]
 struct NodeHistory<'a> {
     attempts: Vec<&'a Arc<Attempt>>,
-    /// This has the verdict on each attempt's artifact, by the attempt's number.
+    /// By each attempt's number, this has a pass of its artifact, or else its first failure.
     verdicts: HashMap<u32, &'a Verdict>,
     charges: Vec<&'a Charge>,
     /// These are the node's questions, and the answers that it got.
@@ -104,7 +104,11 @@ fn group_by_node<'a>(
     for verdict in verdicts {
         if let Some((node, attempt)) = &verdict.artifact_of {
             let history = histories.entry(node.as_str()).or_default();
-            history.verdicts.insert(*attempt, verdict);
+            // An artifact is checked again on new inputs. A failure there is not the attempt's.
+            let shown = history.verdicts.entry(*attempt).or_insert(verdict);
+            if verdict.fault.is_none() {
+                *shown = verdict;
+            }
         }
     }
     for charge in charges {
