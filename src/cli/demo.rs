@@ -118,7 +118,7 @@ impl Demo<'_> {
              gatework report till tax      # what the gate measured, beside what the agent claimed\n  \
              gatework ui                   # the same in a browser, with the graph and a timeline\n  \
              gatework logs till currency   # the output of the agent and its checks\n  \
-             git log --stat gatework/till  # one commit for each artifact\n  \
+             git log --stat gatework/till  # one commit for each artifact or repair\n  \
              gatework land till            # fast-forward main to the verified commit\n\
              Then, in a repository of yours: gatework init"
         ))?;

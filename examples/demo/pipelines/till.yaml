@@ -3,6 +3,7 @@ objective: Teach the till about discounts, tax, receipts and currencies.
 agents:
   scripted: {run: sh agents/scripted.sh}
 defaults: {agent: scripted}
+memory: off # scripted fixes would teach your real agents nothing
 
 nodes:
   discount:

@@ -70,6 +70,14 @@ fn the_demo_shows_all_that_it_promises() {
     );
 }
 
+#[test]
+fn the_demo_adds_nothing_to_the_users_memory() {
+    let mut repo = Repo::new();
+    repo.cli("demo ../till", 0);
+    repo.root.set_file_name("till");
+    assert_eq!(repo.cli("memory export", 0).out, "");
+}
+
 /// It runs in Docker where there is an engine, and it downloads from PyPI.
 #[test]
 fn sqlparse_is_upgraded_until_it_passes_the_newer_releases_tests() {
