@@ -338,6 +338,8 @@ fn setting_up(transcripts: &mut Transcripts) {
     transcripts.run_with(&repo, "completions bash", 0, keep_first_line_of_script);
     transcripts.run(&repo, "demo ../demo", 0);
     transcripts.run(&repo, "mcp < /dev/null", 3);
+    // `doctor` names the memory's file only once there is one.
+    repo.cli("memory add --problem unused", 0);
 
     // With git alone on the PATH, and no Docker, what else this machine has makes no difference.
     repo.sh("mkdir $S/bin; ln -s $(command -v git) $S/bin");
