@@ -19,6 +19,7 @@ use crate::wire::{Explanation, Failure, GoalList, Outputs, Submission};
 
 const LOG_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const LOG_CHUNK_BYTES: u64 = 256 << 10;
+const USUAL_NODE_BYTES: usize = 400;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -35,19 +36,31 @@ pub async fn submit(
     State(daemon): State<Arc<Daemon>>,
     Params(params): Params<GoalParams>,
     Body(submission): Body<Submission>,
-) -> JsonReply<Summary> {
+) -> Result<Response, Failure> {
     // This is read first, so that a client which follows the events from here sees the whole run.
     let last_event = daemon.project.db.last_event_id().await?;
     let submitted = daemon.goals.submit(submission).await?;
-    let summary = daemon
-        .queries
-        .summary(&submitted.id, params.abridged)
-        .await?;
-    Ok(Json(Summary {
+    let id = &submitted.id;
+    let summary = if submitted.is_up_to_date {
+        daemon
+            .queries
+            .summary_of_records(id, params.abridged)
+            .await?
+    } else {
+        daemon.queries.summary(id, params.abridged).await?
+    };
+    summary_reply(&Summary {
         warnings: submitted.warnings.finish().await,
         last_event,
         ..summary
-    }))
+    })
+}
+
+/// A large goal's summary is megabytes of short words, which axum's own writer is slow to collect.
+fn summary_reply(summary: &Summary) -> Result<Response, Failure> {
+    let mut json = Vec::with_capacity(USUAL_NODE_BYTES * (summary.nodes.len() + 2));
+    serde_json::to_writer(&mut json, summary).map_err(anyhow::Error::from)?;
+    Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -79,8 +92,8 @@ pub async fn stats(State(daemon): State<Arc<Daemon>>) -> JsonReply<Stats> {
 pub async fn show(
     FoundGoal(daemon, id): FoundGoal,
     Params(params): Params<GoalParams>,
-) -> JsonReply<Summary> {
-    Ok(Json(daemon.queries.summary(&id, params.abridged).await?))
+) -> Result<Response, Failure> {
+    summary_reply(&daemon.queries.summary(&id, params.abridged).await?)
 }
 
 /// A goal's nodes and edges.

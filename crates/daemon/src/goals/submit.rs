@@ -14,6 +14,8 @@ use crate::wire::Submission;
 pub struct Submitted {
     pub id: GoalId,
     pub warnings: Warnings,
+    /// Nothing had to run, and the records have just been held against the goal's files.
+    pub is_up_to_date: bool,
 }
 
 impl Goals {
@@ -30,7 +32,11 @@ impl Goals {
             let environment = self.environments.of(&id);
             let warnings =
                 Warnings::find(&self.project, &id, &origin, plan, environment, edits).await?;
-            return Ok(Submitted { id, warnings });
+            return Ok(Submitted {
+                id,
+                warnings,
+                is_up_to_date: true,
+            });
         }
         self.submit_real_run(submission, &repo, origin, edits).await
     }
@@ -104,7 +110,11 @@ impl Goals {
         guard
             .begin_run(origin, current, RunKind::Requested(FreshAttempts::All))
             .await?;
-        Ok(Submitted { id, warnings })
+        Ok(Submitted {
+            id,
+            warnings,
+            is_up_to_date: false,
+        })
     }
 
     /// Returns the goal that `--after` names, unless that would make a circle.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gatework_core::engine::{Predecessor, RunInputs};
 use gatework_core::environment::Environment;
-use gatework_core::record::{Base, GoalId, GoalRecord, GoalState, Oid, Origin, Status};
+use gatework_core::record::{Base, GoalId, GoalRecord, GoalState, Oid, Origin, Status, Toolchains};
 
 use super::{LoadedPlan, Project, ReadPipeline};
 use crate::RequestError;
@@ -23,6 +23,23 @@ pub struct CurrentBase {
     pub base: Base,
     /// The status to wait in, if the goal that this one comes after has no commit to build on yet.
     pub hold: Option<Status<GoalState>>,
+}
+
+impl CurrentInputs {
+    fn new(loaded: Arc<LoadedPlan>, current: CurrentBase, toolchains: Toolchains) -> Self {
+        let run = RunInputs {
+            definition: loaded.digest,
+            plan: loaded.plan.clone(),
+            base: current.base,
+            toolchains,
+            hold: current.hold,
+        };
+        Self {
+            run,
+            loaded,
+            pipeline_error: None,
+        }
+    }
 }
 
 impl Project {
@@ -45,7 +62,15 @@ impl Project {
         goal: &GoalRecord,
         environment: &Arc<Environment>,
     ) -> Result<CurrentInputs, RequestError> {
-        let current = self.base(&goal.origin, goal.base.commit).await?;
+        // Every `status` comes here, and nearly always finds the pipeline as it was.
+        let (current, unchanged) = tokio::join!(
+            self.base(&goal.origin, goal.base.commit),
+            self.unchanged_plan_and_toolchains(goal, environment)
+        );
+        let current = current?;
+        if let Some((loaded, toolchains)) = unchanged? {
+            return Ok(CurrentInputs::new(loaded, current, toolchains));
+        }
         let mut pipeline_error = None;
         let loaded = match self.plan_on_disk(goal, current.base).await {
             Err(RequestError::Pipeline(mistakes)) => {
@@ -72,20 +97,10 @@ impl Project {
         current: CurrentBase,
         environment: &Arc<Environment>,
     ) -> Result<CurrentInputs, RequestError> {
-        let run = RunInputs {
-            definition: loaded.digest,
-            plan: loaded.plan.clone(),
-            base: current.base,
-            toolchains: self
-                .toolchains(goal, origin, &loaded.plan, environment)
-                .await?,
-            hold: current.hold,
-        };
-        Ok(CurrentInputs {
-            run,
-            loaded,
-            pipeline_error: None,
-        })
+        let toolchains = self
+            .toolchains(goal, origin, &loaded.plan, environment)
+            .await?;
+        Ok(CurrentInputs::new(loaded, current, toolchains))
     }
 
     /// Finds the commit to build on, and copies it into gatework's object store. If the origin follows
@@ -131,12 +146,12 @@ impl Project {
         goal: &GoalRecord,
         base: Base,
     ) -> Result<Arc<LoadedPlan>, RequestError> {
+        if let Some(unchanged) = self.unchanged_plan(goal).await? {
+            return Ok(unchanged);
+        }
         let seen = self
             .stored_plan(&goal.id, goal.last_valid_definition)
             .await?;
-        if !seen.source.depends_on_base() && self.is_on_disk(&goal.origin, seen.clone()).await? {
-            return Ok(seen);
-        }
         let wanted = seen.source.definition.clone();
         let read = self
             .read_pipeline(&goal.origin, wanted, base.commit.to_string())
@@ -144,9 +159,30 @@ impl Project {
         self.make_plan(&goal.origin, read, base, Some(goal)).await
     }
 
-    async fn is_on_disk(&self, origin: &Origin, loaded: Arc<LoadedPlan>) -> anyhow::Result<bool> {
-        let root = self.root_of(origin);
-        blocking(move || Ok(loaded.source.definition.is_on_disk(&root))).await
+    /// Returns the goal's last good plan, if its files are as they were and the base has no part in it.
+    async fn unchanged_plan(&self, goal: &GoalRecord) -> anyhow::Result<Option<Arc<LoadedPlan>>> {
+        let seen = self
+            .stored_plan(&goal.id, goal.last_valid_definition)
+            .await?;
+        if seen.source.depends_on_base() {
+            return Ok(None);
+        }
+        let root = self.root_of(&goal.origin);
+        blocking(move || Ok(seen.source.definition.is_on_disk(&root).then_some(seen))).await
+    }
+
+    async fn unchanged_plan_and_toolchains(
+        &self,
+        goal: &GoalRecord,
+        environment: &Arc<Environment>,
+    ) -> anyhow::Result<Option<(Arc<LoadedPlan>, Toolchains)>> {
+        let Some(loaded) = self.unchanged_plan(goal).await? else {
+            return Ok(None);
+        };
+        let toolchains = self
+            .toolchains(&goal.id, &goal.origin, &loaded.plan, environment)
+            .await?;
+        Ok(Some((loaded, toolchains)))
     }
 
     /// Makes the last good pipeline into a plan for the present base. If even that fails, as when

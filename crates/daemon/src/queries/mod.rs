@@ -54,7 +54,9 @@ impl Queries {
     pub async fn summary(&self, id: &GoalId, abridged: bool) -> Result<Summary, RequestError> {
         // This is read first, so that a client which follows the events from here misses none.
         let last_event = self.project.db.last_event_id().await?;
-        let (goal, nodes) = self.current(id).await?;
+        // The board is read meanwhile, and stays in memory for as long as it is held.
+        let (current, _board) = tokio::join!(self.current(id), self.board.board_of(id));
+        let (goal, nodes) = current?;
         Ok(Summary {
             last_event,
             ..self.summarize(&goal, &nodes, abridged).await?
@@ -64,11 +66,20 @@ impl Queries {
     /// Returns the summary without a look at the goal's files, and so without waiting for the event loop.
     pub async fn stored_summary(&self, id: &GoalId) -> Result<Summary, RequestError> {
         let last_event = self.project.db.last_event_id().await?;
-        let (goal, nodes) = self.project.snapshot(id).await?;
         Ok(Summary {
             last_event,
-            ..self.summarize(&goal, &nodes, false).await?
+            ..self.summary_of_records(id, false).await?
         })
+    }
+
+    /// As `stored_summary`, for a caller that fills in `last_event` itself.
+    pub async fn summary_of_records(
+        &self,
+        id: &GoalId,
+        abridged: bool,
+    ) -> Result<Summary, RequestError> {
+        let (goal, nodes) = self.project.snapshot(id).await?;
+        self.summarize(&goal, &nodes, abridged).await
     }
 
     /// Lists the open goals, and at most `closed` of the others. A goal that can't be examined, or

@@ -114,7 +114,7 @@ impl Summary {
         nodes.sort_unstable_by_key(|(_, node)| node.position);
 
         let unlisted = count - nodes.len();
-        let spent = usage_by_node(nodes.iter().map(|(name, _)| *name), records, charges);
+        let spent = usage_by_node(&nodes, records, charges);
         let verified = goal.verified_result();
         Self {
             id: goal.id.to_string(),
@@ -139,11 +139,9 @@ impl Summary {
             unlisted: (unlisted > 0).then_some(unlisted),
             nodes: nodes
                 .into_iter()
-                .map(|(name, node)| {
-                    (
-                        name.as_str().into(),
-                        NodeSummary::new(node, spent[name].into()),
-                    )
+                .zip(spent)
+                .map(|((name, node), usage)| {
+                    (name.as_str().into(), NodeSummary::new(node, usage.into()))
                 })
                 .collect(),
         }
@@ -167,22 +165,25 @@ impl Summary {
     }
 }
 
-/// Sums what each of the named nodes has cost, together with the nodes below it.
-fn usage_by_node<'a>(
-    names: impl Iterator<Item = &'a NodeName>,
+/// Sums what each of the listed nodes has cost, together with the nodes below it.
+fn usage_by_node(
+    listed: &[(&NodeName, &NodeRecord)],
     records: &BTreeMap<NodeName, NodeRecord>,
-    charges: &'a [Charge],
-) -> HashMap<&'a NodeName, record::Usage> {
-    let mut sums: HashMap<_, _> = names.map(|name| (name, record::Usage::default())).collect();
-    let parents: HashMap<_, _> = records
-        .iter()
-        .filter_map(|(name, node)| Some((name, node.parent.as_ref()?)))
-        .collect();
+    charges: &[Charge],
+) -> Vec<record::Usage> {
+    let mut sums = vec![record::Usage::default(); listed.len()];
+    if listed.is_empty() {
+        return sums;
+    }
+    let places: HashMap<&NodeName, usize> = listed.iter().map(|(name, _)| *name).zip(0..).collect();
+    let has_leads = records.values().any(|node| node.parent.is_some());
+    let parent_of = |name: &&NodeName| records.get(*name)?.parent.as_ref();
     for charge in charges {
-        for name in successors(charge.node.as_ref(), |name| parents.get(name).copied()) {
-            if let Some(sum) = sums.get_mut(name) {
-                *sum = *sum + charge.usage;
-            }
+        let lineage = successors(charge.node.as_ref(), |name| {
+            has_leads.then(|| parent_of(name))?
+        });
+        for place in lineage.filter_map(|name| places.get(name)) {
+            sums[*place] = sums[*place] + charge.usage;
         }
     }
     sums
