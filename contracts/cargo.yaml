@@ -1,6 +1,6 @@
 # Rust: it builds without warnings, and the tests pass.
 intent: The workspace passes clippy and its tests.
-protect: ["**/tests/**", "**/build.rs", .cargo/config.toml, rust-toolchain.toml]
+approval: ["**/Cargo.toml", Cargo.lock, "**/build.rs", .cargo/config.toml, rust-toolchain.toml]
 sandbox:
   build: sandbox/rust.Dockerfile
   prepare:

@@ -1,6 +1,7 @@
-# Python: the whole suite passes, and nothing that steers pytest was changed to make it so.
+# Python: the whole suite passes, and a person sees any change to what steers pytest.
 intent: The whole test suite passes.
-protect: [tests, "**/conftest.py", "**/sitecustomize.py", pytest.ini, tox.ini, setup.cfg, pyproject.toml]
+protect: "**/sitecustomize.py"
+approval: ["**/conftest.py", pytest.ini, tox.ini, setup.cfg, pyproject.toml, requirements.txt]
 sandbox:
   build: sandbox/python.Dockerfile
   prepare: {run: pip install --user -r requirements.txt, inputs: requirements.txt}

@@ -6,8 +6,8 @@ defaults: {agent: coder}
 
 nodes:
   code:
-    task: Implement the objective, so that the tests pass.
-    owns: [src, requirements.txt]
+    task: Implement the objective, with tests that show it.
+    owns: [src, tests, requirements.txt]
     contract: contracts/pytest.yaml
   docs:
     task: Describe the objective for users.

@@ -7,6 +7,7 @@ agents:
 nodes:
   port:
     agent: coder
+    kind: migration
     for_each: {dirs: packages/*}
     task: Do the objective for ${{ item }}, and change no behaviour.
     owns: ${{ item }}/src

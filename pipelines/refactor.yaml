@@ -2,7 +2,7 @@
 #   gatework run pipelines/refactor.yaml --objective "Replace parse() with Parser::parse()"
 agents:
   coder: {use: claude}
-defaults: {agent: coder, contract: contracts/cargo.yaml}
+defaults: {agent: coder, kind: refactor, contract: contracts/cargo.yaml}
 
 nodes:
   add:

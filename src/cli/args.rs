@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 use gatework_core::pipeline::{DEFAULTS_FILE, SchemaOf};
+use gatework_core::record::WorkKind;
 use gatework_daemon::report::Format;
 
 use super::board::BoardArgs;
@@ -59,6 +60,9 @@ pub enum CliCommand {
         /// Open a shell in its sandbox, and run no check
         #[arg(long)]
         shell: bool,
+        /// Write the tests that fail now to contracts/known-failures.txt, so that they may fail
+        #[arg(long, conflicts_with = "shell")]
+        known_failures: bool,
     },
     /// Show one goal, or the open ones and the last to have closed
     Status {
@@ -223,6 +227,9 @@ pub struct DoArgs {
     /// `claude`, `codex`, or one that gatework.yaml declares
     #[arg(long, value_name = "NAME")]
     pub agent: Option<String>,
+    /// What kind of work it is, which decides what its tests must prove; the default is `change`
+    #[arg(long)]
+    pub kind: Option<WorkKind>,
     #[command(flatten)]
     pub options: GoalOptions,
 }

@@ -1,16 +1,18 @@
 //! The `gate` command, which runs a contract on the present files or opens a shell in its sandbox.
 
 use std::io::{IsTerminal, stderr, stdin, stdout};
+use std::path::Path;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use futures_util::StreamExt;
 use gatework_core::environment::own_environment;
+use gatework_core::pipeline::known_failures;
 use gatework_core::record::CheckEnd;
-use gatework_core::text::{clean, clean_line};
+use gatework_core::text::{clean, clean_line, counted};
 use gatework_daemon::report::text::{
     Mark, bold, check_line, failure_text, quoted, sandbox_line, symbol,
 };
-use gatework_daemon::wire::{LocalGateEvent, LocalGateRequest, LocalGateResult};
+use gatework_daemon::wire::{FailingTests, LocalGateEvent, LocalGateRequest, LocalGateResult};
 
 use super::args::PipelineArgs;
 use super::{CliExit, CommandResult, Printer, terminal};
@@ -22,6 +24,7 @@ pub async fn run(
     args: PipelineArgs,
     node: Option<String>,
     shell: bool,
+    known_failures: bool,
 ) -> CommandResult {
     let submission = args.submission(&client.repo.root)?;
     let on_terminal = shell && stdin().is_terminal() && stdout().is_terminal();
@@ -31,6 +34,7 @@ pub async fn run(
         objective: submission.objective,
         params: submission.params,
         shell,
+        known_failures,
         terminal: on_terminal.then(|| std::env::var("TERM").unwrap_or("xterm".into())),
         worktree: client.worktree(),
         environment: Some(own_environment()),
@@ -49,6 +53,9 @@ pub async fn run(
                 printer.result(&result, || result_text(&result, printer.colour))?;
                 return Ok(CliExit::of_verdict(result.passed));
             }
+            LocalGateEvent::Failing(failing) => {
+                return write_known_failures(printer, &client.repo.root, &failing);
+            }
             LocalGateEvent::Shell { argv } => {
                 printer.message("This is a throwaway copy of your files. `exit` leaves it.");
                 let code = run_shell(argv, on_terminal, &mut events).await?;
@@ -58,6 +65,33 @@ pub async fn run(
     }
     let headline = "the daemon went away before the gate had ended";
     Err(client.daemon_lost(headline).await)
+}
+
+fn write_known_failures(printer: &Printer, root: &Path, failing: &FailingTests) -> CommandResult {
+    let file = root.join(known_failures::FILE);
+    if !failing.tests.is_empty() || file.exists() {
+        let write = || {
+            std::fs::create_dir_all(file.parent().unwrap_or(root))?;
+            std::fs::write(&file, known_failures::text_of(&failing.tests))
+        };
+        write().with_context(|| format!("can't write {}", known_failures::FILE))?;
+    }
+    if failing.hidden > 0 {
+        let tests = counted(failing.hidden as u64, "hidden test");
+        printer.warning(&format!(
+            "{tests} failed too, which the list can't name, since agents read it"
+        ));
+    }
+    printer.result(failing, || {
+        if failing.tests.is_empty() {
+            return "No test fails on your present files, so no failure is listed as known.\n".into();
+        }
+        let mut text = format!("These tests may now fail, as {} lists them:\n", known_failures::FILE);
+        for test in &failing.tests {
+            text += &format!("  {}\n", clean_line(test));
+        }
+        text + "Commit that file. `gatework retry GOAL` then checks a goal's stored work again, with no agent call.\n"
+    })
 }
 
 /// Returns the shell's exit code. The reply is read meanwhile, because the daemon keeps the

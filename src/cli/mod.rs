@@ -96,7 +96,8 @@ async fn dispatch(printer: &Printer, command: CliCommand) -> CommandResult {
             pipeline,
             node,
             shell,
-        } => gate::run(printer, &client()?, pipeline, node, shell).await,
+            known_failures,
+        } => gate::run(printer, &client()?, pipeline, node, shell, known_failures).await,
         CliCommand::Status { goal, all } => match goal {
             Some(goal) => status::show_goal(printer, &client()?, &goal).await,
             None => status::list_goals(printer, &client()?, all).await,

@@ -52,6 +52,7 @@ impl DoArgs {
             checks: self.check,
             owns: self.owns,
             agent: self.agent,
+            kind: self.kind,
         };
         self.options.apply_to(Submission {
             pipeline: DEFAULTS_FILE.into(),

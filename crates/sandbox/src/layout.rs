@@ -8,6 +8,8 @@ pub const VIEW: &str = "/gatework/view";
 /// The file that `$GATEWORK_DIFF` names.
 pub const DIFF: &str = "/gatework/diff";
 pub const HOME: &str = "/gatework/home";
+/// The hooks of the test runners are written into this folder, and write their results there.
+pub const TEST_HOOKS: &str = "/gatework/home/.gatework-tests";
 /// This folder holds the host's programs that an agent's container borrows. It comes last on the
 /// PATH, so the image's own programs win.
 pub const BIN: &str = "/gatework/bin";

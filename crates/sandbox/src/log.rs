@@ -32,6 +32,11 @@ impl Log {
         Self { secrets, ..self }
     }
 
+    /// Returns a log that writes nowhere, and whose output is masked as this one's is.
+    pub fn silenced(&self) -> Self {
+        Self::default().masking(self.secrets.clone())
+    }
+
     /// Writes a line of gatework's own, marked so that it stands out from the output of programs.
     pub fn title(&self, text: &str) {
         let line = self.secrets.mask(text).replace('\n', " ");

@@ -24,7 +24,15 @@ tax)
     log_change "Tax."
     ;;
 receipt)
-    printf '%s\n' '. lib/money.sh' 'receipt_line() { echo "$1: $(money "$2")"; }' > lib/receipt.sh
+    if told "no longer runs"; then
+        git checkout --quiet HEAD -- lib/receipt_test.sh
+        format=%.10s
+    else
+        echo "Long names are hard, so I'll delete their test."
+        rm lib/receipt_test.sh
+        format=%s
+    fi
+    printf '%s\n' '. lib/money.sh' "receipt_line() { printf '$format: %s\\n' \"\$1\" \"\$(money \"\$2\")\"; }" > lib/receipt.sh
     ;;
 currency)
     if told "The assembly failed"; then

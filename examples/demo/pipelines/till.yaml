@@ -23,12 +23,12 @@ nodes:
       checks: {name: unit, run: sh tests/tax.sh}
 
   receipt:
-    task: Add `receipt_line NAME CENTS`.
-    owns: lib/receipt.sh
-    inputs: [lib/money.sh, tests/expect.sh]
+    task: Add `receipt_line NAME CENTS`, which cuts a name at ten letters.
+    owns: lib/receipt* # that includes one of its tests
+    inputs: [lib/money.sh, tests/expect.sh, run-tests.sh]
     contract:
       protect: tests/receipt.sh
-      checks: {name: unit, run: sh tests/receipt.sh}
+      checks: {name: unit, run: sh run-tests.sh tests/receipt.sh $(find lib -name '*_test.sh'), junit: report.xml}
 
   currency:
     task: Add `amount CENTS CURRENCY`.

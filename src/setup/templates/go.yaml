@@ -1,6 +1,6 @@
 intent: Every package builds, and its tests pass.
-# No agent may change these files, which control `go test`. Add any tests that must stay as they are, as in "**/*_test.go".
-protect: [go.work, "**/main_test.go"]
+# A change to these files, which control `go test` and its dependencies, waits for a person.
+approval: ["**/{go.mod,go.sum}", go.work, go.work.sum, "**/main_test.go"]
 sandbox:
 TOOLCHAIN
   prepare:

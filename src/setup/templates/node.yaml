@@ -1,8 +1,8 @@
 intent: The test script of package.json passes.
-# No agent may change these files, which control the test runner. Add any tests that must stay as they are, as in `test`.
-protect:
+# A change to these files, which control the test runner and its dependencies, waits for a person.
+approval:
   - "**/{package.json,.npmrc,.mocharc.*,.babelrc,babel.config.*,jest.config.*,vite.config.*,vitest.config.*,vitest.workspace.*}"
-  - "{.yarnrc,.yarnrc.yml,pnpm-workspace.yaml}"
+  - "{package-lock.json,pnpm-lock.yaml,yarn.lock,.yarnrc,.yarnrc.yml,pnpm-workspace.yaml}"
   - "!**/node_modules"
 sandbox:
 TOOLCHAIN

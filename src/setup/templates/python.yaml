@@ -1,8 +1,12 @@
 intent: The whole test suite passes.
-# No agent may change these files, which control pytest. Add any tests that must stay as they are, as in `tests`.
-protect:
+# A change to these files, which control pytest and its dependencies, waits for a person.
+approval:
   - "{pyproject.toml,setup.cfg,setup.py,tox.ini,pytest.ini,.pytest.ini,pytest.toml,.pytest.toml}"
-  - "**/{conftest,sitecustomize,usercustomize}.py"
+  - "{uv.lock,poetry.lock,pdm.lock,*requirements*.txt,requirements}"
+  - "**/conftest.py"
+# No agent may add or change these files, which would take the place of Python's start-up or of pytest.
+protect:
+  - "**/{sitecustomize,usercustomize}.py"
   - "{,src/}{pytest,pytest.py,_pytest,pluggy,pluggy.py}"
 sandbox:
 TOOLCHAIN

@@ -1,6 +1,6 @@
 intent: The workspace builds, and its tests pass.
-# No agent may change these files, which control cargo. Add any tests that must stay as they are, as in "**/tests/**".
-protect: [.cargo, .config/nextest.toml, rust-toolchain, rust-toolchain.toml, "**/build.rs"]
+# A change to these files, which control cargo and its dependencies, waits for a person.
+approval: ["**/Cargo.toml", Cargo.lock, "**/build.rs", .cargo, .config/nextest.toml, rust-toolchain, rust-toolchain.toml]
 sandbox:
 TOOLCHAIN
   prepare:

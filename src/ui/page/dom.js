@@ -85,3 +85,10 @@ export function cost({ usd, input_tokens, output_tokens, partial }) {
   const tokens = input_tokens + output_tokens;
   return usd || tokens ? `${partial ? "≥" : ""}${dollars(usd) ?? counted(tokens, "token")}` : null;
 }
+
+/** Sums up a node's proof, as in "341 kept · 2 turned green · 5 of 6 wrong versions caught". */
+export function proofLine({ proven, kept, turned_green, caught, wrong_versions }) {
+  const green = turned_green.length > 0 && `${turned_green.length} turned green`;
+  const pinned = wrong_versions > 0 && `${caught} of ${counted(wrong_versions, "wrong version")} caught`;
+  return [`${kept} kept`, green, pinned, !proven && "unproven"].filter(Boolean).join(" · ");
+}

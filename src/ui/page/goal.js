@@ -3,10 +3,13 @@
 import { goalButtons } from "./actions.js";
 import { get, of } from "./api.js";
 import { boardPane } from "./board.js";
-import { badge, cost, duration, empty, h, place, rendered, show } from "./dom.js";
+import { badge, cost, duration, empty, h, place, proofLine, rendered, show } from "./dom.js";
 import { graphPane } from "./graph.js";
 import { logPane, nodePane } from "./node.js";
 import { timelinePane } from "./timeline.js";
+
+/** The verdict gives the proofs of this many nodes. The graph has them all. */
+const MAX_PROOFS = 5;
 
 const TABS = new Map([
   ["graph", ["Graph", graphPane]], ["timeline", ["Timeline", timelinePane]], ["report", ["Report", reportPane]],
@@ -33,7 +36,10 @@ function verdict(goal) {
   const nodes = Object.values(goal.nodes);
   const accepted = nodes.filter((node) => node.state === "accepted").length;
   const figures = [`${accepted} of ${nodes.length} accepted`, goal.ended && duration(goal.ended - goal.started), cost(goal.usage), `${goal.pipeline} on ${goal.base ?? goal.base_commit.slice(0, 10)}`];
-  const words = h("div", h("h1", goal.id, " ", badge(goal.state)), h("p.faint", figures.filter(Boolean).join(" · ")), [goal.reason, ...goal.warnings].map((line) => line && h("p.words", line)));
+  const proven = Object.entries(goal.nodes).filter(([, node]) => node.proof).slice(0, MAX_PROOFS);
+  const proofs = proven.map(([name, node]) => `Proof of ${name}: ${proofLine(node.proof)}`);
+  const lines = [goal.reason, ...proofs, ...goal.risks.map((risk) => `Open risk: ${risk}`), ...goal.warnings];
+  const words = h("div", h("h1", goal.id, " ", badge(goal.state)), h("p.faint", figures.filter(Boolean).join(" · ")), lines.map((line) => line && h("p.words", line)));
   return [words, h("div.buttons", goalButtons(goal))];
 }
 

@@ -1,13 +1,13 @@
 // Shows the list of goals, and the inbox of what waits for a person.
 
 import { canLand, canRetry, goalButtons, nodeButtons, readButton } from "./actions.js";
-import { badge, cost, counted, duration, empty, h, place, show, table, tone } from "./dom.js";
+import { badge, cost, counted, duration, empty, h, place, proofLine, show, table, tone } from "./dom.js";
 
 const WHAT = { rejected: "was rejected", error: "could not go on", stale: "is stale", paused: "is paused" };
 const newestFirst = (goals) => goals.toSorted((a, b) => b.started - a.started);
 
-export function outcome({ reason, tests, diff, flaky }) {
-  const figures = [tests && counted(tests, "test"), diff && `+${diff.added} −${diff.removed}`, flaky && "flaky"];
+export function outcome({ reason, proof, tests, diff, flaky }) {
+  const figures = [proof ? proofLine(proof) : tests && counted(tests, "test"), diff && `+${diff.added} −${diff.removed}`, flaky && "flaky"];
   return reason ?? figures.filter(Boolean).join(" · ");
 }
 
@@ -19,7 +19,7 @@ export function inbox(goals) {
       goal, name, state: node.state, isBlocking: true, buttons: () => nodeButtons(goal, name),
       ...(node.cause === "question"
         ? { what: "has a question", words: node.reason.replace(/^asks: /, "") }
-        : { what: "waits for approval", words: node.diff ? `Its gate passed: ${outcome({ ...node, reason: null })}` : node.reason }),
+        : { what: node.cause === "unproven" ? "is unproven" : "waits for approval", words: node.diff && node.cause !== "unproven" ? `Its gate passed: ${outcome({ ...node, reason: null })}` : node.reason }),
     }));
     // A rejected node gets a card only while its goal goes on, because a rejected goal has a card of its own.
     const rejected = Object.entries(goal.nodes).filter(([, node]) => node.state === "rejected" && ["running", "paused"].includes(goal.state));

@@ -14,4 +14,5 @@ mod isolation;
 mod layers;
 mod mcp;
 mod page;
+mod proof;
 mod workspace_reuse;

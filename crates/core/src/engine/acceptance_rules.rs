@@ -5,8 +5,8 @@ use super::TreeQuestion;
 use crate::pipeline::Node;
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Base, Change, ChangedTool, Digest, Fix, GoalRecord, NodeName, NodeRecord, Oid, Outdated, Reads,
-    Toolchains, Verdict,
+    Acceptance, Base, Cause, Change, ChangedTool, Digest, Fix, GoalRecord, Miss, NodeName,
+    NodeRecord, Oid, Outdated, Reads, Toolchains, Verdict, first_few,
 };
 
 /// Asks for a node's input tree. `change_of` returns None for a node that delivered nothing.
@@ -74,15 +74,43 @@ pub(super) fn changed_tools(
     }
 }
 
-/// Whether a person has yet to approve this patch, which may be a node's work, a plan or a fix. To
-/// land work is to approve it.
+/// Whether a node with `approval` has yet to get it for this patch, which may be its work, a plan or a fix.
 pub(super) fn needs_approval(
     spec: &Node,
     record: &NodeRecord,
     attempt: u32,
     patch: Digest,
 ) -> bool {
-    spec.approval && !has_landed(record, attempt) && !record.approved.contains(&patch)
+    spec.approval && !is_approved(record, attempt, patch)
+}
+
+/// To land work is to approve it.
+pub(super) fn is_approved(record: &NodeRecord, attempt: u32, patch: Digest) -> bool {
+    has_landed(record, attempt) || record.approved.contains(&patch)
+}
+
+/// Returns the cause and the reason, if work that has passed must wait for a person.
+pub(super) fn why_it_waits(
+    spec: &Node,
+    record: &NodeRecord,
+    work: &Acceptance,
+) -> Option<(Cause, String)> {
+    if is_approved(record, work.attempt, work.patch) {
+        return None;
+    }
+    let paths = reason_for_paths(&work.approval_paths);
+    if let Some(proof) = work.proof.as_ref().filter(|_| work.is_unproven()) {
+        let reasons: Vec<String> = std::iter::once(Miss::describe(&proof.misses))
+            .chain(paths)
+            .collect();
+        return Some((Cause::Unproven, reasons.join("; ")));
+    }
+    let reason = paths.or(spec.approval.then(|| "waits for approval".into()))?;
+    Some((Cause::Approval, reason))
+}
+
+pub(super) fn reason_for_paths(paths: &[String]) -> Option<String> {
+    (!paths.is_empty()).then(|| format!("its change to {} waits for approval", first_few(paths, 0)))
 }
 
 /// Lists what an attempt read on the board and no longer holds. Work stands only while there is none.

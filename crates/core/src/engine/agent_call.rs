@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::job_requests::JobKey;
 use super::live_goal::LiveGoal;
+use super::proof::InputTests;
 use super::step::{GoalStep, Wait};
 use super::transition::{Transition, transition};
 use super::{CallBudget, CallOrder, HeldLocks, Question, Work};
@@ -22,6 +23,7 @@ pub(super) struct CallRequest {
     pub start: Option<Arc<Attempt>>,
     /// These went wrong before. The latest comes first.
     pub faults: Vec<Fault>,
+    pub input_tests: InputTests,
 }
 
 /// Holds what an agent was given so that it may start.
@@ -62,6 +64,7 @@ impl GoalStep<'_> {
             agent,
             call_budget: admission.call_budget,
             faults: request.faults,
+            failing: request.input_tests.failing,
             children: self.goal.rejected_children(index),
             objection: record.objection.clone(),
             plan: record.plan.clone(),
@@ -128,6 +131,11 @@ impl GoalStep<'_> {
             spec_hashes: self.goal.plan.spec_hashes(Subject::Node(index)),
             repair: request.repair,
             is_over_budget: false,
+            runs_tests: request.input_tests.may_run,
+            is_for_proof: request
+                .faults
+                .first()
+                .is_some_and(|fault| !fault.misses().is_empty()),
         };
         let record = self.goal.edit(index);
         record.calls = call.serial;
@@ -142,17 +150,18 @@ impl LiveGoal {
     /// Counts the attempts that the node has left, over all its agents. Attempts at another task, or
     /// under decisions that have changed since, use none up.
     pub fn attempts_left(&self, index: usize) -> u32 {
-        let node = &self.nodes[index];
-        let newest_first = node.attempts.iter().rev();
-        let used = newest_first
-            .take_while(|attempt| {
-                attempt.number() > node.record.attempts_at_reset
-                    && self.is_for_present_task(index, attempt)
-            })
-            .count();
         let spec = &self.plan.nodes[index];
         let allowed = spec.attempts * spec.agents.len() as u32;
-        allowed.saturating_sub(used as u32)
+        allowed.saturating_sub(self.counted_attempts(index).count() as u32)
+    }
+
+    /// Lists the attempts that count against the node's limit, the newest first.
+    pub fn counted_attempts(&self, index: usize) -> impl Iterator<Item = &Arc<Attempt>> {
+        let node = &self.nodes[index];
+        node.attempts.iter().rev().take_while(move |attempt| {
+            attempt.number() > node.record.attempts_at_reset
+                && self.is_for_present_task(index, attempt)
+        })
     }
 
     /// Lists the accepted attempts of other nodes that a call's input is made of. The input of a

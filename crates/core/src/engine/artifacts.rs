@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::TreeQuestion;
 use super::acceptance_rules::{fit_question, has_landed, reads_still_hold};
 use super::live_goal::LiveGoal;
+use super::proof::PassedWork;
 use super::review::WorkToReview;
 use super::step::{GoalStep, Wait};
 use crate::plan::Subject;
@@ -22,7 +24,7 @@ pub(super) enum Verification {
 }
 
 impl GoalStep<'_> {
-    /// Fits an artifact onto the input, and asks the gate and then the reviewers.
+    /// Fits an artifact onto the input, and asks the gate, the proof and then the reviewers.
     pub fn verify_artifact(
         &mut self,
         index: usize,
@@ -51,9 +53,22 @@ impl GoalStep<'_> {
             Subject::Node(index)
         };
         let verdict = self.verdict(subject, fitted.view, Extent::Whole, Some(attempt.number()))?;
-        if let Some(fault) = verdict.fault {
+        if let Some(fault) = self.fault_of_gate(index, input, &verdict)? {
             return Ok(Verification::Failed(fault));
         }
+
+        let passed = PassedWork {
+            attempt,
+            patch: work.patch,
+            input,
+            view: fitted.view,
+            verdict: &verdict,
+        };
+        let proof = match self.prove(index, &passed)? {
+            Ok(proof) => proof,
+            Err(fault) => return Ok(Verification::Failed(fault)),
+        };
+        let approval_paths = self.approval_paths(work.changes.clone())?;
 
         let to_review = WorkToReview {
             subject,
@@ -87,7 +102,20 @@ impl GoalStep<'_> {
             view: fitted.view,
             spec_hashes: self.goal.plan.spec_hashes(Subject::Node(index)),
             verdict,
+            proof,
+            risks: self.goal.risks_of(index, attempt),
+            approval_paths,
         })))
+    }
+
+    /// Lists the changed paths that wait for a person.
+    pub fn approval_paths(&mut self, changes: Vec<Change>) -> Result<Vec<String>, Wait> {
+        if self.goal.plan.approval_paths().is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(self
+            .ask_tree(TreeQuestion::ApprovalPaths(changes))?
+            .into_paths())
     }
 
     /// With `on_stale: redo`, an artifact counts only for the very files and spec that it was made for.

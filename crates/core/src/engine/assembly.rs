@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::acceptance_rules::{needs_approval, reads_still_hold};
+use super::acceptance_rules::{is_approved, reads_still_hold, reason_for_paths};
 use super::job_requests::JobKey;
 use super::queues::Actor;
 use super::review::WorkToReview;
@@ -23,7 +23,7 @@ pub(super) struct Assembled {
     /// The fixes apply in order, after all the artifacts.
     pub fixes: Vec<AssemblyPart>,
     /// Each subject of `Plan::assembled` has its view of the tree here.
-    views: Arc<[View]>,
+    pub views: Arc<[View]>,
 }
 
 /// One artifact or fix of an assembly.
@@ -42,10 +42,22 @@ pub(super) enum AssemblyOutcome {
     HeldUp(Status<GoalState>),
 }
 
-/// A check or a review that failed on the assembled tree.
+/// A check, a proof or a review that failed on the assembled tree.
 pub(super) struct AssemblyFailure {
     pub subject: Subject,
     pub fault: Fault,
+    /// This node is known to be to blame, so none has to be searched for.
+    pub culprit: Option<usize>,
+}
+
+impl AssemblyFailure {
+    pub fn new(subject: Subject, fault: Fault) -> Self {
+        Self {
+            subject,
+            fault,
+            culprit: None,
+        }
+    }
 }
 
 impl Assembled {
@@ -89,6 +101,9 @@ impl GoalStep<'_> {
             Ok(verdicts) => verdicts,
             Err(failure) => return self.repair_assembly(&assembled, failure),
         };
+        if let Some(failure) = self.prove_assembly(&assembled, &verdicts)? {
+            return self.repair_assembly(&assembled, failure);
+        }
         if let Some(failure) = self.review_fixes(&assembled, &verdicts)? {
             return self.repair_assembly(&assembled, failure);
         }
@@ -216,7 +231,7 @@ impl GoalStep<'_> {
                     None => verdicts.push(verdict),
                     // An earlier gate may yet fail, and a later one can no longer matter.
                     Some(_) if first_wait.is_some() => break,
-                    Some(fault) => return Ok(Err(AssemblyFailure { subject, fault })),
+                    Some(fault) => return Ok(Err(AssemblyFailure::new(subject, fault))),
                 },
                 Err(wait) => {
                     let can_start_more = !matches!(wait, Wait::Queue | Wait::Error(_));
@@ -257,7 +272,7 @@ impl GoalStep<'_> {
                 continue;
             };
             if fixes_after_it == 0 {
-                return Ok(Some(AssemblyFailure { subject, fault }));
+                return Ok(Some(AssemblyFailure::new(subject, fault)));
             }
             // An agent can only go on with the last fix, so this one is moved to the end.
             let fixes = &mut self.goal.record.fixes;
@@ -283,7 +298,7 @@ impl GoalStep<'_> {
         let view = assembled.views[last];
         let work = work_to_review(subject, 0, assembled.parts(), view, &verdicts[last]);
         let result = self.review(&work)?;
-        Ok(result.map_err(|fault| AssemblyFailure { subject, fault }))
+        Ok(result.map_err(|fault| AssemblyFailure::new(subject, fault)))
     }
 
     /// A person is asked about a fix only once it is known to cure the failure.
@@ -292,10 +307,13 @@ impl GoalStep<'_> {
         let mut result = Ok(());
         for fix in assembled.fixes.iter().rev() {
             let patch = fix.attempt.patch;
+            let paths = self.approval_paths(vec![fix.attempt.change()])?;
             let record = self.goal.edit(fix.node);
             record.objection = None;
-            if needs_approval(&plan.nodes[fix.node], record, fix.attempt.number(), patch) {
-                let reason = "its fix of the assembly waits for approval";
+            let is_wanted = plan.nodes[fix.node].approval || !paths.is_empty();
+            if is_wanted && !is_approved(record, fix.attempt.number(), patch) {
+                let reason = reason_for_paths(&paths)
+                    .unwrap_or("its fix of the assembly waits for approval".into());
                 self.goal.pause_for_approval(fix.node, patch, reason);
                 result = Err(Wait::Others);
             }

@@ -6,7 +6,7 @@ use super::assembly::AssemblyOutcome;
 use super::live_goal::LiveGoal;
 use super::step::GoalStep;
 use super::transition::{Transition, transition};
-use crate::record::{Cause, Digest, GoalState, NodeState, Status, Tally, Verdict};
+use crate::record::{Cause, Digest, GoalState, NodeState, Status, Tally, Verdict, VerdictKind};
 
 /// No run should end with this reason. The simulation asserts that none does.
 pub(super) const STUCK: &str = "nothing can move, and gatework can't tell why; please report this";
@@ -118,7 +118,10 @@ impl LiveGoal {
             }
         }
         let calls = self.charges.values().filter(|charge| charge.run == run);
-        let gates = self.verdicts.values().filter(|verdict| verdict.run == run);
+        let gates = self
+            .verdicts
+            .values()
+            .filter(|verdict| verdict.run == run && verdict.kind == VerdictKind::Gate);
         // A published assembly has left a count that includes its own gates.
         let reused_by_assembly = self.record.tally.reused_gates;
         let reused_by_nodes = self.count_reused_gates(own_verdicts.into_iter());

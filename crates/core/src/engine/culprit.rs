@@ -14,6 +14,8 @@ struct Bisection<'a> {
     /// The suspects are put onto this tree.
     start: Oid,
     suspects: Vec<&'a AssemblyPart>,
+    /// The search is for the part that loses tests, and not for one that fails a check.
+    is_for_lost_tests: bool,
 }
 
 impl GoalStep<'_> {
@@ -23,6 +25,9 @@ impl GoalStep<'_> {
         assembled: &Assembled,
         failure: &AssemblyFailure,
     ) -> Result<Option<usize>, Wait> {
+        if failure.culprit.is_some() {
+            return Ok(failure.culprit);
+        }
         let plan = self.plan();
         let contract = plan.contract(failure.subject);
         if let Some(blamed) = declared_blame(contract, &failure.fault)
@@ -30,9 +35,11 @@ impl GoalStep<'_> {
         {
             return Ok(Some(index));
         }
-        let Fault::Check { index: check, .. } = failure.fault else {
+        let check = match failure.fault {
+            Fault::Check { index, .. } => Some(index),
+            Fault::Unproven { .. } | Fault::NoResults { .. } => None,
             // A review isn't bisected, because that would pay a reviewer for each step.
-            return Ok(failure.subject.node());
+            _ => return Ok(failure.subject.node()),
         };
         let base = self.goal.record.base.tree;
         let bisection = Bisection::new(&plan, base, assembled, failure.subject, check);
@@ -70,19 +77,25 @@ impl GoalStep<'_> {
         };
         let view = self.view(bisection.subject, tree)?;
         let verdict = self.verdict(bisection.subject, view, bisection.extent, None)?;
-        Ok(verdict.fault.is_none())
+        if !bisection.is_for_lost_tests {
+            return Ok(verdict.fault.is_none());
+        }
+        Ok(verdict.fault.is_some()
+            || self
+                .lost_tests(bisection.subject, view, &verdict)?
+                .is_none())
     }
 }
 
 impl<'a> Bisection<'a> {
     /// A node's check is searched from that node's output, which has the work upstream of it already.
-    /// The assembly's check is searched from the base.
+    /// The assembly's check is searched from the base. Without a check, the search is for lost tests.
     fn new(
         plan: &Plan,
         base: Oid,
         assembled: &'a Assembled,
         subject: Subject,
-        check: usize,
+        check: Option<usize>,
     ) -> Self {
         let start = match subject.node() {
             Some(own) => assembled.artifacts[own].change.to,
@@ -99,17 +112,16 @@ impl<'a> Bisection<'a> {
             .chain(&assembled.fixes)
             .filter(|part| !part.change.is_empty())
             .collect();
-        let is_last_check = check + 1 == plan.contract(subject).checks.len();
-        let extent = if is_last_check {
-            Extent::Whole
-        } else {
-            Extent::UpTo(check)
+        let extent = match check {
+            Some(check) if check + 1 < plan.contract(subject).checks.len() => Extent::UpTo(check),
+            _ => Extent::Whole,
         };
         Self {
             subject,
             extent,
             start,
             suspects,
+            is_for_lost_tests: check.is_none(),
         }
     }
 }

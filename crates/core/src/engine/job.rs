@@ -80,6 +80,10 @@ pub enum TreeQuestion {
     View { subject: Subject, tree: Oid },
     /// Asks for the view of each subject of the assembly, in order.
     Views { tree: Oid },
+    /// Asks whether a check of the subject's may run tests on this view.
+    RunsTests { subject: Subject, view: View },
+    /// Asks which of the paths that a contract lists under `approval` these changes touch.
+    ApprovalPaths(Vec<Change>),
 }
 
 #[derive(Clone, Debug)]
@@ -88,6 +92,8 @@ pub enum Answer {
     Fitted(Result<Fitted, Fault>),
     View(View),
     Views(Arc<[View]>),
+    RunsTests(bool),
+    Paths(Vec<String>),
     Sealed(Base),
     Replanned(Result<Replanned, Fault>),
     Done,
@@ -127,6 +133,8 @@ pub struct CallOrder {
     pub call_budget: CallBudget,
     /// This is what went wrong before, the latest first.
     pub faults: Vec<Fault>,
+    /// These tests fail on the input, as far as that is known yet.
+    pub failing: Vec<String>,
     /// A lead is told why these nodes of its last plan were rejected.
     pub children: Vec<(NodeName, Fault)>,
     pub objection: Option<String>,
@@ -211,6 +219,8 @@ impl Answer {
     unwrap_answer!(into_fitted, Fitted, Result<Fitted, Fault>);
     unwrap_answer!(into_view, View, View);
     unwrap_answer!(into_views, Views, Arc<[View]>);
+    unwrap_answer!(into_runs_tests, RunsTests, bool);
+    unwrap_answer!(into_paths, Paths, Vec<String>);
     unwrap_answer!(into_sealed, Sealed, Base);
     unwrap_answer!(into_replanned, Replanned, Result<Replanned, Fault>);
 }

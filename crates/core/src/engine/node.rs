@@ -1,7 +1,7 @@
 //! Decides what a node does next. It waits for the nodes upstream, puts its recorded artifacts to the
 //! gate, and calls its agent only if none of them passes.
 
-use super::acceptance_rules::{has_landed, input_question, needs_approval};
+use super::acceptance_rules::{has_landed, input_question, why_it_waits};
 use super::agent_call::CallRequest;
 use super::artifacts::Verification;
 use super::job_requests::JobKey;
@@ -123,9 +123,17 @@ impl GoalStep<'_> {
         let plan = self.plan();
         let spec = &plan.nodes[index];
         let patch = acceptance.patch;
-        let record = &self.goal.nodes[index].record;
-        let needs_approval = needs_approval(spec, record, acceptance.attempt, patch);
-        if !needs_approval {
+        if self
+            .goal
+            .misses_more_than_before(index, patch, acceptance.proof.as_deref())
+        {
+            self.goal
+                .edit(index)
+                .approved
+                .retain(|approved| *approved != patch);
+        }
+        let wait = why_it_waits(spec, &self.goal.nodes[index].record, &acceptance);
+        if wait.is_none() {
             self.bind_decisions(index, attempt)?;
         }
         let record = self.goal.edit(index);
@@ -134,10 +142,9 @@ impl GoalStep<'_> {
             record.agent = author.clone();
         }
         record_acceptance(record, acceptance);
-        record.delivered = !needs_approval;
-        if needs_approval {
-            self.goal
-                .pause_for_approval(index, patch, "waits for approval");
+        record.delivered = wait.is_none();
+        if let Some((cause, reason)) = wait {
+            self.goal.pause(index, patch, cause, reason);
             return Err(Wait::Others);
         }
         self.goal
@@ -165,13 +172,14 @@ impl GoalStep<'_> {
         // Work that has passed once, and has gone stale since, gets fresh attempts.
         let record = self.goal.edit(index);
         record.attempts_at_reset = record.attempts_at_reset.max(record.attempts_at_last_pass);
-        if self.goal.attempts_left(index) == 0 {
+        if self.goal.attempts_left(index) == 0 || self.goal.has_given_up(index, faults.first()) {
             return Ok(self.reject(index, faults.first()));
         }
         let view = self.view(Subject::Node(index), input)?;
         if let Some(fault) = self.check_fails_before(index, view)? {
             return Ok(self.reject(index, Some(&fault)));
         }
+        let input_tests = self.input_tests(index, input, view)?;
         // Work that has landed is in the input already, so the agent doesn't start from it.
         let node = &self.goal.nodes[index];
         let start = node
@@ -183,6 +191,7 @@ impl GoalStep<'_> {
             repair: None,
             start: start.cloned(),
             faults,
+            input_tests,
         };
         self.call_agent(index, request)?;
         Err(Wait::Job)

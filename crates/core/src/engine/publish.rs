@@ -1,4 +1,4 @@
-//! Turns an assembly that has passed into commits, records its proof, and moves the goal's branch.
+//! Turns an assembly that has passed into commits, records its provenance, and moves the goal's branch.
 
 use super::acceptance_rules::{assembly_key, has_landed};
 use super::assembly::{Assembled, AssemblyPart};
@@ -6,7 +6,7 @@ use super::conclusion::count_gates;
 use super::job_requests::JobKey;
 use super::step::{GoalStep, Wait};
 use super::{Question, Work};
-use crate::record::{Base, Opinion, Proof, Row, Step, Verdict, Verified};
+use crate::record::{Base, Opinion, Provenance, Row, Step, Verdict, Verified};
 
 impl GoalStep<'_> {
     /// `verdicts` are those on the assembled tree: each node's, and then the assembly's if it has a
@@ -17,7 +17,7 @@ impl GoalStep<'_> {
         verdicts: &[Verdict],
         opinions: Vec<Opinion>,
     ) -> Result<(), Wait> {
-        let steps = self.proof_steps(assembled, verdicts);
+        let steps = self.provenance_steps(assembled, verdicts);
         let sealed = self.seal(assembled, &steps)?;
         let question = Question::Publish(sealed.commit);
         let key = JobKey::Question(question.clone());
@@ -25,7 +25,7 @@ impl GoalStep<'_> {
             // What was verified is stored before the branch moves.
             self.goal.record.verified = Some(self.verified(assembled, sealed, verdicts, opinions));
             let evidence = verdicts.iter().map(|verdict| verdict.id.clone()).collect();
-            self.save(Row::Proof(Proof { steps, evidence }));
+            self.save(Row::Provenance(Provenance { steps, evidence }));
             self.ask(question)?;
         }
         let reused_gates = self.goal.count_reused_gates(self.all_verdicts(verdicts));
@@ -34,7 +34,7 @@ impl GoalStep<'_> {
     }
 
     /// An artifact rests on its node's own gate, and a fix on that node's gate in the assembly.
-    fn proof_steps(&self, assembled: &Assembled, verdicts: &[Verdict]) -> Vec<Step> {
+    fn provenance_steps(&self, assembled: &Assembled, verdicts: &[Verdict]) -> Vec<Step> {
         let goal = &*self.goal;
         let step = |part: &AssemblyPart, verdict: &Verdict| Step {
             node: goal.plan.nodes[part.node].name.clone(),

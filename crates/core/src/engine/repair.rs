@@ -27,6 +27,9 @@ impl GoalStep<'_> {
             return Ok(AssemblyOutcome::Failed(fault));
         };
         self.remember_culprit(culprit, &failure)?;
+        if self.pause_if_unproven(culprit, &fault) {
+            return Err(Wait::Others);
+        }
         if let Err(wait) = self.call_for_fix(assembled, culprit, fault) {
             self.goal.set_status_for_wait(culprit, &wait);
             return Err(wait);
@@ -86,6 +89,7 @@ impl GoalStep<'_> {
             repair: Some(repair),
             start,
             faults,
+            input_tests: Default::default(),
         };
         self.call_agent(index, request)
     }

@@ -194,7 +194,7 @@ impl GoalStep<'_> {
         self.goal.answers.retain(|key, answer| {
             answer.is_ok() && matches!(key, JobKey::Question(Question::Tree(_)))
         });
-        // The proof is saved when a publication starts, so an earlier publication can't stand in.
+        // The provenance is saved when a publication starts, so an earlier publication can't stand in.
         self.goal
             .awaited
             .retain(|key, _| !matches!(key, JobKey::Question(Question::Publish(_))));

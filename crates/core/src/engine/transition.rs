@@ -15,8 +15,12 @@ pub(super) fn transition(record: &mut NodeRecord, transition: Transition) {
             record.status = status;
             record.pending = None;
         }
-        Transition::AwaitApproval { patch, reason } => {
-            record.status = Status::because(NodeState::Paused, Cause::Approval, reason);
+        Transition::AwaitApproval {
+            patch,
+            cause,
+            reason,
+        } => {
+            record.status = Status::because(NodeState::Paused, cause, reason);
             record.pending = Some(patch);
         }
         Transition::StartAgent => {
@@ -38,7 +42,8 @@ pub(super) enum Transition {
     /// The node pauses until a person approves or rejects this patch.
     AwaitApproval {
         patch: Digest,
-        reason: &'static str,
+        cause: Cause,
+        reason: String,
     },
     /// The node's agent starts. The status keeps its reason, which says why the agent is needed.
     StartAgent,
@@ -77,8 +82,20 @@ impl LiveGoal {
         self.transition_in_run(index, Transition::To(status));
     }
 
-    pub fn pause_for_approval(&mut self, index: usize, patch: Digest, reason: &'static str) {
-        self.transition_in_run(index, Transition::AwaitApproval { patch, reason });
+    pub fn pause_for_approval(&mut self, index: usize, patch: Digest, reason: impl Into<String>) {
+        self.pause(index, patch, Cause::Approval, reason.into());
+    }
+
+    /// The cause says why the patch waits for a person.
+    pub fn pause(&mut self, index: usize, patch: Digest, cause: Cause, reason: String) {
+        self.transition_in_run(
+            index,
+            Transition::AwaitApproval {
+                patch,
+                cause,
+                reason,
+            },
+        );
     }
 
     /// Says that only the node's agent can take it further, and records the fault that shows why.

@@ -11,7 +11,7 @@ use super::diagnostic::GENERATED_FILE;
 use super::reader::{Fields, Reader};
 use super::yaml::YamlEntry;
 use super::{Check, Command, Node};
-use crate::record::Digest;
+use crate::record::{Digest, WorkKind};
 
 pub const DEFAULTS_FILE: &str = "gatework.yaml";
 pub const NO_CHECK: &str = "nothing would check this work";
@@ -27,6 +27,8 @@ pub struct AdHocGoal {
     #[serde(default)]
     pub owns: Vec<String>,
     pub agent: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<WorkKind>,
 }
 
 impl AdHocGoal {
@@ -81,6 +83,7 @@ impl AdHocGoal {
     /// replace the default contract's, but what that contract protects stays protected.
     pub(super) fn apply_to(&self, reader: &mut Reader, node: &mut Node) {
         node.task = self.task.trim().into();
+        node.kind = self.kind.unwrap_or(node.kind);
         if node.task.is_empty() || self.checks.iter().any(|check| check.trim().is_empty()) {
             reader.report(None, "the task or a check is empty");
         }

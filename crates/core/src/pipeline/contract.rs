@@ -20,6 +20,8 @@ pub struct Contract {
     pub intent: Option<String>,
     pub protect: PathSet,
     pub hidden: PathSet,
+    /// A change to one of these paths waits for a person.
+    pub approval: PathSet,
     /// This is already merged over the pipeline's sandbox.
     pub sandbox: Arc<SandboxSpec>,
     pub needs_handoff: bool,
@@ -56,10 +58,12 @@ pub struct Check {
     pub retries: u32,
     /// Whether its tests must fail at the node's own gate, and pass once all work is assembled.
     pub expects_failure: bool,
+    /// Whether its tests are read one by one, and compared with those of the input.
+    pub proves: bool,
 }
 
 impl Check {
-    pub(super) fn with_defaults(run: Command) -> Self {
+    pub fn with_defaults(run: Command) -> Self {
         Self {
             name: run.to_string(),
             run,
@@ -71,6 +75,7 @@ impl Check {
             blame: None,
             retries: 0,
             expects_failure: false,
+            proves: true,
         }
     }
 }

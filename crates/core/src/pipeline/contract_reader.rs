@@ -7,13 +7,14 @@ use super::agents::Agents;
 use super::contract::DEFAULT_CHECK_TIMEOUT;
 use super::diagnostic::Span;
 use super::for_each::DeclaredNodes;
+use super::pipeline_file::ON_OR_OFF;
 use super::reader::{EXTENSION_PREFIX, Fields, Reader};
 use super::yaml::{Value, ValueKind};
 use super::{Check, Contract, Review, SandboxSpec};
 use crate::record::NodeName;
 
 pub const KEYS: &[&str] = &[
-    "intent", "protect", "hidden", "sandbox", "handoff", "checks",
+    "intent", "protect", "hidden", "approval", "sandbox", "handoff", "checks",
 ];
 pub const CHECK_KEYS: &[&str] = &[
     "name",
@@ -26,10 +27,12 @@ pub const CHECK_KEYS: &[&str] = &[
     "blame",
     "retries",
     "expect",
+    "proof",
 ];
 pub const REVIEW_KEYS: &[&str] = &["name", "review", "rubric", "timeout", "blame"];
-/// These keys would let an agent's plan see hidden files, or reach other nodes or the host.
-const FORBIDDEN_IN_PLANS: &[&str] = &["hidden", "sandbox", "blame"];
+/// These keys would let an agent's plan see hidden files, reach other nodes or the host, or do
+/// without a proof.
+const FORBIDDEN_IN_PLANS: &[&str] = &["hidden", "sandbox", "blame", "proof"];
 
 /// Reads each contract once, however many nodes name it.
 pub struct ContractReader<'a> {
@@ -141,6 +144,7 @@ impl<'a> ContractReader<'a> {
                 .and_then(|value| reader.template(value, "`intent`")),
             protect: reader.paths(fields.get("protect")),
             hidden: reader.paths(fields.get("hidden")),
+            approval: reader.paths(fields.get("approval")),
             sandbox: match fields.get("sandbox") {
                 Some(value) => self.sandbox.merged(reader, Some(value)).into(),
                 None => self.sandbox.clone(),
@@ -281,6 +285,7 @@ impl<'a> ContractReader<'a> {
         let fails_before = reader.flag(fields.get("fails_before")).unwrap_or(false);
         let retries = reader.number(fields.get("retries"), 0..=20);
         let expects_failure = read_expects_failure(reader, fields, fails_before);
+        let proves = reader.choice(fields.get("proof"), ON_OR_OFF);
         let defaults = Check::with_defaults(run?);
         Some(Check {
             name: name.unwrap_or(defaults.name),
@@ -293,6 +298,7 @@ impl<'a> ContractReader<'a> {
             blame,
             retries: retries.unwrap_or(defaults.retries),
             expects_failure,
+            proves: proves.unwrap_or(defaults.proves),
         })
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::delegation::DelegatedPlans;
 use super::diagnostic::GENERATED_FILE;
 use super::reader::Reader;
-use super::{AdHocGoal, DEFAULTS_FILE, Diagnostics, Pipeline, pipeline_file};
+use super::{AdHocGoal, DEFAULTS_FILE, Diagnostics, Pipeline, known_failures, pipeline_file};
 use crate::record::Digest;
 use crate::text;
 
@@ -31,6 +31,9 @@ pub struct Definition {
     /// goal must not change them, though it doesn't use them.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub used_by_defaults: BTreeSet<String>,
+    /// The ids in the repository's list of known failures.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub known_failures: BTreeSet<String>,
     pub sentence: Option<AdHocGoal>,
     /// The folders of the base that a `for_each` matched, or None if none looks at the base.
     pub folders: Option<BTreeSet<String>>,
@@ -57,13 +60,20 @@ impl Definition {
         };
         let mut reader = Reader::new(&load, Some(root));
         let pipeline = pipeline_file::read(&mut reader, &mut self, list_folders, None);
+        match read_known_failures(root) {
+            Ok(ids) => self.known_failures = ids,
+            Err(problem) => reader.report(
+                None,
+                format!("can't read {}: {problem}", known_failures::FILE),
+            ),
+        }
         let mut pipeline = reader.finish(pipeline)?;
         self.texts = reader.into_texts();
         self.texts.remove(GENERATED_FILE);
         let paths = self.texts.keys();
         self.targets = paths.filter_map(|path| link_target(root, path)).collect();
         self.used_by_defaults = self.find_used_by_defaults(root);
-        self.name_files_in(&mut pipeline);
+        self.complete(&mut pipeline);
         Ok((self, pipeline))
     }
 
@@ -85,16 +95,19 @@ impl Definition {
         let mut reader = Reader::new(&load, None);
         let pipeline = pipeline_file::read(&mut reader, &mut self.clone(), &list_folders, plans);
         let mut pipeline = reader.finish(pipeline)?;
-        self.name_files_in(&mut pipeline);
+        self.complete(&mut pipeline);
         Ok(pipeline)
     }
 
-    fn name_files_in(&self, pipeline: &mut Pipeline) {
+    /// Adds to a pipeline what its own YAML doesn't say.
+    fn complete(&self, pipeline: &mut Pipeline) {
         pipeline.files = self.files();
         pipeline.defaults_files = self.used_by_defaults.iter().cloned().collect();
         if !self.texts.contains_key(DEFAULTS_FILE) {
             pipeline.defaults_files.push(DEFAULTS_FILE.into());
         }
+        pipeline.defaults_files.push(known_failures::FILE.into());
+        pipeline.known_failures = self.known_failures.clone().into();
     }
 
     /// A mistake in `gatework.yaml` is no concern of this goal, so the files that it names count
@@ -126,7 +139,9 @@ impl Definition {
             .texts
             .iter()
             .all(|(path, text)| read_text(&root.join(path)).as_ref() == Ok(text));
-        has_same_texts && self.used_by_defaults == self.find_used_by_defaults(root)
+        has_same_texts
+            && read_known_failures(root).as_ref() == Ok(&self.known_failures)
+            && self.used_by_defaults == self.find_used_by_defaults(root)
     }
 
     /// Whether both come from the same file, with the same flags.
@@ -161,8 +176,19 @@ impl Definition {
         if !self.used_by_defaults.is_empty() {
             parts.push(Digest::of(&self.used_by_defaults));
         }
+        if !self.known_failures.is_empty() {
+            parts.push(Digest::of([Digest::of(&self.known_failures)]));
+        }
         Digest::of(parts)
     }
+}
+
+fn read_known_failures(root: &Path) -> Result<BTreeSet<String>, String> {
+    let file = root.join(known_failures::FILE);
+    if !file.exists() {
+        return Ok(BTreeSet::new());
+    }
+    Ok(known_failures::parse(&read_text(&file)?))
 }
 
 /// Returns the file that a path leads to through symlinks, if that is another of the repository's.

@@ -183,6 +183,7 @@ fn inherit_from_parent(child: &mut Node, parent: &Node) {
     child.locks.extend_from_slice(&parent.locks);
     child.locks.sort();
     child.locks.dedup();
+    child.kind = parent.kind;
     child.outputs = parent.outputs.clone();
     child.setup = parent.setup.clone();
     child.diff_from = parent.diff_from.clone();

@@ -19,6 +19,7 @@ mod diagnostic;
 mod expansion;
 mod for_each;
 pub mod glob;
+pub mod known_failures;
 mod names;
 mod nodes;
 mod params;
@@ -31,7 +32,7 @@ mod schema;
 mod tests;
 mod yaml;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,7 +49,7 @@ pub use self::names::{key_problem, nearest};
 pub use self::placement::Placement;
 pub use self::sandbox::{EngineChoice, Image, Recipe, SandboxSpec, Service};
 pub use self::schema::SchemaOf;
-use crate::record::NodeName;
+use crate::record::{NodeName, WorkKind};
 
 /// A pipeline file and its contracts, read and checked.
 #[derive(Debug)]
@@ -68,8 +69,11 @@ pub struct Pipeline {
     pub assembly: Option<Arc<Contract>>,
     /// The paths of the pipeline and contract files, from the repository's root.
     pub files: Vec<String>,
-    /// `gatework.yaml` and the files that it is made from, apart from those in `files`.
+    /// `gatework.yaml`, the files that it is made from and the list of known failures, apart from
+    /// those in `files`.
     pub defaults_files: Vec<String>,
+    /// The tests with these ids may fail.
+    pub known_failures: Arc<BTreeSet<String>>,
     pub warnings: Vec<String>,
 }
 
@@ -78,6 +82,7 @@ pub struct Pipeline {
 pub struct Node {
     pub name: NodeName,
     pub task: String,
+    pub kind: WorkKind,
     /// There is at least one agent. Each takes over when the one before is out of attempts.
     pub agents: Vec<Arc<Agent>>,
     /// These are indices into the list that holds this node.

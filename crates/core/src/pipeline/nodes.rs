@@ -15,10 +15,12 @@ use super::names::{check_name, key_problem, nearest};
 use super::reader::{Fields, Reader};
 use super::yaml::{Value, YamlEntry};
 use super::{Agent, Budget, Node};
+use crate::record::WorkKind;
 
 pub const KEYS: &[&str] = &[
     "agent",
     "task",
+    "kind",
     "needs",
     "owns",
     "inputs",
@@ -155,6 +157,7 @@ fn read_node(
     let agents = fields
         .required(reader, "agent")
         .and_then(|value| read_agents(reader, value, contracts.agents));
+    let kind = reader.choice(fields.get("kind"), &WorkKind::ALL);
     let outputs = reader.paths(fields.get("outputs"));
     let owns = read_owns(reader, fields, &outputs);
     let contract = fields
@@ -179,6 +182,7 @@ fn read_node(
     Some(Node {
         name: fields.instance.name.as_str().into(),
         task: task?,
+        kind: kind.unwrap_or_default(),
         agents: agents?,
         needs: needed_indices(needs),
         owns: owns?,

@@ -34,7 +34,7 @@ pub const KEYS: &[&str] = &[
     EXTENSION_PREFIX,
 ];
 pub const NOTIFY_KEYS: &[&str] = &["run", "timeout"];
-const MEMORY_CHOICES: &[(&str, bool)] = &[
+pub const ON_OR_OFF: &[(&str, bool)] = &[
     ("on", true),
     ("off", false),
     ("true", true),
@@ -122,7 +122,7 @@ fn read_settings(reader: &mut Reader, fields: &Fields, definition: &Definition) 
     reader.params = params::read(reader, fields.get("params"), &definition.params);
     let concurrency = reader.number(fields.get("concurrency"), 1..=10_000);
     let budget = Budget::read(reader, fields.get("budget"));
-    let memory = reader.choice(fields.get("memory"), MEMORY_CHOICES);
+    let memory = reader.choice(fields.get("memory"), ON_OR_OFF);
     let notify = fields
         .get("notify")
         .and_then(|value| read_notify(reader, value));
@@ -139,6 +139,7 @@ fn read_settings(reader: &mut Reader, fields: &Fields, definition: &Definition) 
         assembly: None,
         files: Vec::new(),
         defaults_files: Vec::new(),
+        known_failures: Arc::default(),
         warnings: Vec::new(),
     }
 }

@@ -32,6 +32,7 @@ node:
   properties:
     agent: {description: "Its owner, or a list of those that take over from one another.", examples: [claude, codex], <<: &list {type: [string, number, boolean, array, "null"], items: *text}}
     task: {description: What the owner is asked to do., <<: *text}
+    kind: {description: "A `refactor` needs no new test, and a `migration` may rewrite the tests too.", enum: [change, refactor, migration, null]}
     needs: {description: Nodes whose accepted work it starts from., <<: *list}
     owns: {description: "Patterns of the paths that it may add, change or delete.", <<: *list}
     inputs: {description: What else its gate sees. The default is the whole tree., <<: *list}
@@ -63,6 +64,7 @@ contract:
     intent: {description: What the checks are for., <<: *text}
     protect: {description: "Paths that no node may change, except those that this one needs.", <<: *list}
     hidden: {description: Committed files that no agent sees. Only hidden checks get them., <<: *list}
+    approval: {description: Paths whose change waits for a person., <<: *list}
     sandbox: {$ref: "#/definitions/sandbox"}
     handoff: {description: "With `required`, an attempt without a valid handoff fails.", enum: [optional, required]}
     checks:
@@ -88,6 +90,7 @@ check:
     blame: &blame {description: The node that mends it if it fails in the assembly., <<: *text}
     retries: {description: How often its failure runs the gate again., type: integer, minimum: 0, maximum: 20}
     expect: {description: "`fail` is for a node that writes tests first.", enum: [pass, fail]}
+    proof: {description: "With `off`, its tests are not compared with those of the input.", enum: ["on", "off", true, false]}
 review:
   <<: *mapping
   required: [review, rubric]

@@ -142,14 +142,14 @@ fn unprotected_test_config(plan: &Plan, files: &[String]) -> Vec<String> {
         let rules = plan.rules(index, false);
         let writable: Vec<_> = owned
             .into_iter()
-            .filter(|path| rules.breach(path.as_bytes()).is_none())
+            .filter(|path| rules.breach(path.as_bytes()).is_none() && !plan.needs_approval_of(path.as_bytes()))
             .take(MAX_PATHS_IN_MESSAGE)
             .collect();
         if writable.is_empty() {
             return None;
         }
         Some(format!(
-            "`{}` can write {}, which can steer its own checks; `protect` what it needn't change",
+            "`{}` can write {}, which can steer its own checks; list them under `approval` or `protect`",
             node.name,
             writable.join(", ")
         ))

@@ -22,9 +22,14 @@ impl Plan {
             None => SpecValues::default(),
         };
         let contract = self.contract(subject);
+        let kind = self
+            .node_of(subject)
+            .map(|node| node.kind)
+            .unwrap_or_default();
         [
             task,
-            SpecValues::of_contract(contract, self.diff(subject)),
+            SpecValues::of_contract(contract, self.diff(subject))
+                .with_proof_settings(kind, &self.known_failures),
             SpecValues::of_sandbox(&contract.sandbox, &self.resolved.builds),
         ]
     }
@@ -36,6 +41,15 @@ impl Plan {
             Extent::Whole => "whole".to_string(),
             Extent::UpTo(last) => format!("up to {last}"),
             Extent::Before => "before".to_string(),
+            Extent::Input => "input".to_string(),
+            // What a node owns decides whether it may write tests, and that is part of its task.
+            Extent::Proof { input, scope } => format!(
+                "proof of a {} from {} and {}, for {}",
+                scope.name(),
+                input.open,
+                input.widest(),
+                spec_hashes.task
+            ),
         };
         if matches!(subject, Subject::Green(_)) {
             mode += ", green";

@@ -14,7 +14,7 @@ mod spec_values;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
@@ -47,6 +47,8 @@ pub struct Plan {
     pub graph: Graph,
     pub resolved: Resolved,
     pub warnings: Vec<String>,
+    /// The tests with these ids may fail.
+    pub known_failures: Arc<BTreeSet<String>>,
     /// The pipeline file and its contract files.
     pub own_files: PathSet,
     /// This hashes all that could change a verdict, and nothing that couldn't.
@@ -63,6 +65,8 @@ pub struct Plan {
     build_files: PathSet,
     /// Each distinct `hidden` of any contract.
     hidden: Vec<PathSet>,
+    /// Each distinct `approval` of any contract.
+    approval_paths: Vec<PathSet>,
     /// Each distinct `outputs` of any node.
     outputs: Vec<PathSet>,
     /// The files that judge the repository's ad hoc goals. They stay in views, unlike `own_files`.
@@ -120,6 +124,7 @@ impl Plan {
             defaults_files: literal_paths(&pipeline.defaults_files),
             build_files: build_files(&pipeline, &resolved),
             hidden: distinct_sets(pipeline.contracts().map(|contract| &contract.hidden)),
+            approval_paths: distinct_sets(pipeline.contracts().map(|contract| &contract.approval)),
             outputs: distinct_sets(nodes.iter().map(|node| &node.outputs)),
             protectors: protectors(nodes),
             environment_digest: hashes::digest_of_map(&environment),
@@ -135,6 +140,7 @@ impl Plan {
             nodes: pipeline.nodes,
             assembly: pipeline.assembly,
             warnings: pipeline.warnings,
+            known_failures: pipeline.known_failures,
             resolved,
             spec_hashes: Vec::new(),
             sandboxes: IndexMap::new(),

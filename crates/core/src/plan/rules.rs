@@ -80,6 +80,15 @@ impl Plan {
         is_repair || is_descendant_of(protector) || !self.graph.needed[protector].contains(node)
     }
 
+    pub fn needs_approval_of(&self, path: &[u8]) -> bool {
+        self.approval_paths.iter().any(|set| set.matches(path))
+    }
+
+    /// Returns the paths whose change waits for a person. What one contract lists holds for every node.
+    pub fn approval_paths(&self) -> &[PathSet] {
+        &self.approval_paths
+    }
+
     pub fn is_output(&self, path: &[u8]) -> bool {
         self.outputs.iter().any(|set| set.matches(path))
     }

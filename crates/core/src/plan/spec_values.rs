@@ -12,7 +12,8 @@ use super::Build;
 use super::hashes::digest_of_map;
 use crate::pipeline::glob::PathSet;
 use crate::pipeline::{Check, Contract, EngineChoice, Image, Node, SandboxSpec, Service};
-use crate::record::{Digest, Oid};
+use crate::record::{Digest, Oid, WorkKind};
+use crate::text::counted;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SpecValues(BTreeMap<String, String>);
@@ -51,6 +52,7 @@ impl SpecValues {
         values.set_optional("intent", contract.intent.as_ref());
         values.set_paths("protect", &contract.protect);
         values.set_paths("hidden", &contract.hidden);
+        values.set_paths("approval paths", &contract.approval);
         if contract.needs_handoff {
             values.set("handoff", "required");
         }
@@ -64,6 +66,25 @@ impl SpecValues {
             values.set_optional(&name("blame"), review.blame.as_ref());
         }
         values
+    }
+
+    /// Adds to a contract's values what else decides how its work is judged.
+    pub fn with_proof_settings(
+        mut self,
+        kind: WorkKind,
+        known_failures: &BTreeSet<String>,
+    ) -> Self {
+        if kind != WorkKind::default() {
+            self.set("kind", kind.name());
+        }
+        if !known_failures.is_empty() {
+            let tests = counted(known_failures.len() as u64, "test");
+            self.set(
+                "known failures",
+                format!("{tests} ({})", Digest::of(known_failures).short()),
+            );
+        }
+        self
     }
 
     pub fn of_sandbox(sandbox: &SandboxSpec, builds: &BTreeMap<String, Build>) -> Self {
@@ -142,6 +163,9 @@ impl SpecValues {
         }
         if check.expects_failure {
             self.set(&name("expect"), "fail");
+        }
+        if !check.proves {
+            self.set(&name("proof"), "off");
         }
         self.set_optional(&name("blame"), check.blame.as_ref());
     }

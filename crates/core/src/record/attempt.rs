@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallActivity, Digest, Fault, Millis, Oid, SpecHashes, View};
+use super::{CallActivity, Digest, Fault, Millis, Oid, SpecHashes, View, is_default};
 use crate::text::counted;
 
 /// A finished agent call. If it has no fault, its change is an artifact. If it has one, the change
@@ -27,6 +27,9 @@ pub struct Attempt {
     /// These are the new files that git ignores.
     #[serde(default)]
     pub left_out: Vec<LeftOut>,
+    /// Each of these completes "this change …" with something that a reviewer should look at.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub flags: Vec<String>,
     /// A node that delegates gives this YAML in place of a change. `patch` is then its hash.
     pub plan: Option<Arc<str>>,
     #[serde(rename = "conduct")]
@@ -43,6 +46,27 @@ impl Attempt {
             from: self.call.input,
             to: self.output,
         }
+    }
+
+    /// Returns why the agent asks for a person, if it does.
+    pub fn needs_review(&self) -> Option<&str> {
+        self.handoff.as_ref()?.needs_review.as_deref()
+    }
+
+    /// Lists what a reviewer should know of the change itself, and what its agent warns of.
+    pub fn risks(&self) -> Vec<String> {
+        let mut risks: Vec<String> = self
+            .flags
+            .iter()
+            .map(|flag| format!("this change {flag}"))
+            .collect();
+        risks.extend(
+            self.needs_review()
+                .map(|why| format!("the agent asks for a review: {why}")),
+        );
+        let warnings = self.handoff.iter().flat_map(|handoff| &handoff.risks);
+        risks.extend(warnings.map(|risk| format!("the agent warns: {risk}")));
+        risks
     }
 
     pub fn number(&self) -> u32 {
@@ -100,6 +124,12 @@ pub struct Call {
     /// as it can be.
     #[serde(default)]
     pub is_over_budget: bool,
+    /// A check may run tests on the input, so the work needs a proof.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub runs_tests: bool,
+    /// The agent was called because its earlier work is unproven.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_for_proof: bool,
 }
 
 /// Marks a call that is to fix the assembly.
@@ -151,6 +181,9 @@ pub struct Handoff {
     pub checks: Vec<String>,
     pub risks: Vec<String>,
     pub evidence: Vec<String>,
+    /// This says why the work can't be proven, so that a person must judge it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub needs_review: Option<String>,
 }
 
 impl Handoff {

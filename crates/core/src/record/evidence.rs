@@ -1,11 +1,12 @@
 //! Records what a gate measured.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Digest, Fault, Millis, NodeName, Oid, Toolchain};
+use super::{Call, Digest, Fault, Millis, NodeName, Oid, Proof, ProofScope, Toolchain, is_default};
 
 /// The record of one gate that reached a verdict. A gate that could not check leaves none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,7 +27,7 @@ pub struct Evidence {
 }
 
 /// The small part of the evidence that the engine's decisions rest on.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
     pub id: String,
     /// This is the hash of the view, the contract, the sandbox and the extent.
@@ -41,11 +42,45 @@ pub struct Verdict {
     /// This has everything else that the gate ran with.
     #[serde(default)]
     pub toolchain: Toolchain,
-    /// This counts the tests that passed, if a check has a JUnit report.
+    /// This counts the tests that passed, if a check gave results by test.
     pub tests: Option<usize>,
     /// The gate passed, but only after it had failed on the same files.
     pub flaky: bool,
     pub fault: Option<Fault>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kind: VerdictKind,
+    /// A check may run tests, so a pass is not enough to accept work on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub runs_tests: bool,
+    /// For an input, these are the visible tests that fail on it. For a gate, they are those that it
+    /// failed for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failing: Vec<String>,
+    /// A proof's verdict has none if no check gave results by test.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proof: Option<Arc<Proof>>,
+}
+
+/// Says which question a verdict answers. It follows from the evidence's extent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum VerdictKind {
+    #[default]
+    Gate,
+    Input,
+    Proof,
+}
+
+impl Verdict {
+    /// Says whether the work of a call is good, if this verdict on it has the last word. A pass has
+    /// not while a proof is still to come.
+    pub fn final_word_on(&self, call: &Call) -> Option<bool> {
+        match self.kind {
+            _ if self.fault.is_some() => Some(false),
+            VerdictKind::Gate if self.runs_tests || call.runs_tests => None,
+            _ => Some(self.proof.as_deref().is_none_or(Proof::is_complete)),
+        }
+    }
 }
 
 /// What a reviewer said of one diff, for one task and under one rubric.
@@ -93,6 +128,23 @@ pub enum Extent {
     /// The gate runs as far as the last `fails_before` check, and doesn't stop at a failure. It
     /// passes if every `fails_before` check fails.
     Before,
+    /// The checks that run tests are run on some work's input, and none stops at a failure. It always passes.
+    Input,
+    /// The gate has passed on this view, and its tests are now compared with those of the input.
+    Proof {
+        input: View,
+        scope: ProofScope,
+    },
+}
+
+impl Extent {
+    pub fn verdict_kind(self) -> VerdictKind {
+        match self {
+            Self::Whole | Self::UpTo(_) | Self::Before => VerdictKind::Gate,
+            Self::Input => VerdictKind::Input,
+            Self::Proof { .. } => VerdictKind::Proof,
+        }
+    }
 }
 
 /// The sandbox that a gate ran in.
@@ -188,6 +240,9 @@ pub struct Tests {
     pub failed: usize,
     pub errors: usize,
     pub skipped: usize,
+    /// These tests failed too, but they are known failures, and so aren't counted as failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub known: usize,
     /// These are the first few tests that failed or had an error.
     pub failures: Vec<FailedTest>,
     /// These are the full names of the tests that passed. They are known only while the gate judges

@@ -5,8 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{CheckEnd, Opinion};
-use crate::text::first_line;
+use super::{CheckEnd, Miss, Opinion, is_default};
+use crate::text::{counted, first_line};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -58,6 +58,24 @@ pub enum Fault {
         hidden: bool,
         end: CheckEnd,
         problem: String,
+        /// Each test that failed fails on the input too.
+        #[serde(default, skip_serializing_if = "is_default")]
+        failed_before: bool,
+    },
+    /// A check passed with no result by test, though that many tests ran on the input.
+    NoResults {
+        name: String,
+        hidden: bool,
+        tests: usize,
+    },
+    /// A test that was planted to fail beside this one was not reported as failed.
+    DishonestRunner { test: String },
+    /// The checks passed, as `evidence` shows, but the tests don't prove the work. `uncaught` has the
+    /// wrong versions that no test caught.
+    Unproven {
+        evidence: String,
+        misses: Vec<Miss>,
+        uncaught: Vec<String>,
     },
     /// A check with `fails_before` passes without the node's work.
     Vacuous { evidence: String, name: String },
@@ -103,6 +121,10 @@ pub enum Cause {
     CheckTimeout,
     OutOfMemory,
     FailsBefore,
+    /// A test that was planted to fail was not reported as failed.
+    DishonestRunner,
+    /// The checks pass, but the tests don't prove the work.
+    Unproven,
     Assembly,
     Upstream,
     Lock,
@@ -153,7 +175,9 @@ impl Fault {
                 end: CheckEnd::OutOfMemory,
                 ..
             } => Cause::OutOfMemory,
-            Self::Check { .. } => Cause::CheckFailed,
+            Self::Check { .. } | Self::NoResults { .. } => Cause::CheckFailed,
+            Self::DishonestRunner { .. } => Cause::DishonestRunner,
+            Self::Unproven { .. } => Cause::Unproven,
             Self::Vacuous { .. } => Cause::FailsBefore,
             Self::Assembly { .. } => Cause::Assembly,
         }
@@ -164,10 +188,40 @@ impl Fault {
         match self {
             Self::Check { evidence, .. }
             | Self::Vacuous { evidence, .. }
+            | Self::Unproven { evidence, .. }
             | Self::Review { evidence, .. } => Some(evidence),
             Self::Assembly { fault, .. } => fault.evidence(),
             _ => None,
         }
+    }
+
+    /// Returns the rules that the work misses, if it is unproven.
+    pub fn misses(&self) -> &[Miss] {
+        match self {
+            Self::Unproven { misses, .. } => misses,
+            Self::Assembly { fault, .. } => fault.misses(),
+            _ => &[],
+        }
+    }
+
+    /// Whether the fault's line names a hidden check that passed, which may give away its command.
+    pub fn names_hidden_check(&self) -> bool {
+        match self {
+            Self::NoResults { hidden, .. } => *hidden,
+            Self::Assembly { fault, .. } => fault.names_hidden_check(),
+            _ => false,
+        }
+    }
+
+    /// Whether a check failed only for tests that fail on the input too.
+    pub fn is_old_failure(&self) -> bool {
+        matches!(
+            self,
+            Self::Check {
+                failed_before: true,
+                ..
+            }
+        )
     }
 
     /// Returns all the reviews of the work, if one of them is what failed.
@@ -260,14 +314,44 @@ impl fmt::Display for Fault {
                 "two nodes made a file and a folder of the same name, at {}",
                 first_few(paths, 0)
             ),
-            Self::Check { name, problem, .. } => {
-                write!(f, "check `{}`: {problem}", first_line(name))
+            Self::Check {
+                name,
+                problem,
+                failed_before,
+                ..
+            } => {
+                let remark = if *failed_before {
+                    ", as before this work"
+                } else {
+                    ""
+                };
+                write!(f, "check `{}`: {problem}{remark}", first_line(name))
             }
+            Self::NoResults { name, tests, .. } => write!(
+                f,
+                "check `{}`: it reported no test, but {} ran before this work",
+                first_line(name),
+                counted(*tests as u64, "test")
+            ),
+            Self::DishonestRunner { test } => write!(
+                f,
+                "the test runner no longer reports failures: a test that was planted to fail beside {} didn't fail",
+                first_line(test)
+            ),
+            Self::Unproven { misses, .. } => f.write_str(&Miss::describe(misses)),
             Self::Vacuous { name, .. } => write!(
                 f,
                 "check `{}` has `fails_before`, but passes without this node's work",
                 first_line(name)
             ),
+            Self::Assembly { fault, .. }
+                if matches!(
+                    **fault,
+                    Self::Unproven { .. } | Self::DishonestRunner { .. }
+                ) =>
+            {
+                write!(f, "once assembled, {fault}")
+            }
             Self::Assembly {
                 node: Some(node),
                 fault,
@@ -309,7 +393,7 @@ fn review_failure(opinion: &Opinion) -> String {
 }
 
 /// Joins the first few items, and counts the rest together with `more` that aren't listed.
-fn first_few(items: &[String], more: usize) -> String {
+pub(crate) fn first_few(items: &[String], more: usize) -> String {
     const SHOWN: usize = 8;
     let shown = items[..items.len().min(SHOWN)].join(", ");
     match items.len().saturating_sub(SHOWN) + more {

@@ -171,7 +171,7 @@ impl Verified {
 
 /// What a verified commit is made of and rests on, which is enough to build and check it again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Proof {
+pub struct Provenance {
     pub steps: Vec<Step>,
     /// These are the ids of the evidence on the assembled tree: each node's in the plan's order,
     /// and then the assembly's.

@@ -15,6 +15,7 @@ mod fault;
 mod goal;
 mod id;
 mod node;
+mod proof;
 mod references;
 mod toolchain;
 mod usage;
@@ -27,12 +28,14 @@ pub use board::{
 pub use event::{GoalEvent, GoalEventKind};
 pub use evidence::{
     CheckEnd, CheckResult, Evidence, Extent, FailedTest, LayerFacts, NetworkPolicy, Opinion,
-    SandboxFacts, Tests, Verdict, View,
+    SandboxFacts, Tests, Verdict, VerdictKind, View,
 };
+pub(crate) use fault::first_few;
 pub use fault::{Breach, Cause, Fault, Violation};
-pub use goal::{Base, Fix, GoalRecord, GoalState, Origin, Proof, Step, Tally, Verified};
+pub use goal::{Base, Fix, GoalRecord, GoalState, Origin, Provenance, Step, Tally, Verified};
 pub use id::{Digest, GoalId, Millis, NodeName, Oid};
 pub use node::{Acceptance, NodeRecord, NodeState, SpecHashes};
+pub use proof::{Miss, MissedTest, Proof, ProofRule, ProofScope, WorkKind};
 pub use references::References;
 pub use toolchain::{ChangedTool, Toolchain, Toolchains};
 pub use usage::{Charge, Role, Session, Usage, dollars, round_usd};
@@ -42,14 +45,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// One fact to store. The row of a goal, a node, a proof or a charge replaces its earlier row.
+/// One fact to store. The row of a goal, a node, a provenance or a charge replaces its earlier row.
 #[derive(Clone, Debug)]
 pub enum Row {
     Goal(Box<GoalRecord>),
     Node(NodeName, Box<NodeRecord>),
     Attempt(NodeName, Arc<Attempt>),
     Evidence(Box<Evidence>),
-    Proof(Proof),
+    Provenance(Provenance),
     Charge(Box<Charge>),
     Opinion(Digest, Opinion),
 }
@@ -108,4 +111,9 @@ impl<S> Status<S> {
     pub fn for_fault(state: S, fault: &Fault) -> Self {
         Self::because(state, fault.cause(), fault.to_string())
     }
+}
+
+/// A field that was added to a stored record is left out while it has its default.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

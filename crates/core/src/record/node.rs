@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Attempt, Call, Cause, Change, DiffStat, Digest, Fault, NodeName, Opinion, Reads, Status,
-    Verdict, View,
+    Attempt, Call, Cause, Change, DiffStat, Digest, Fault, NodeName, Opinion, Proof, Reads, Status,
+    Verdict, View, is_default,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -162,6 +162,23 @@ pub struct Acceptance {
     pub verdict: Verdict,
     pub opinions: Vec<Opinion>,
     pub reads: Reads,
+    /// There is none if no check gave results by test.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proof: Option<Arc<Proof>>,
+    /// These are open risks apart from the proof's own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub risks: Vec<String>,
+    /// The work changes these paths, which a contract lists under `approval`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval_paths: Vec<String>,
+}
+
+impl Acceptance {
+    pub fn is_unproven(&self) -> bool {
+        self.proof
+            .as_ref()
+            .is_some_and(|proof| !proof.is_complete())
+    }
 }
 
 /// The hashes of what the pipeline says of a node. They depend on its meaning, not its spelling.

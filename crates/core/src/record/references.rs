@@ -6,8 +6,8 @@
 use std::collections::HashSet;
 
 use super::{
-    Acceptance, Attempt, Base, Call, Change, Digest, Evidence, Fault, GoalRecord, MemoryUse,
-    NodeRecord, Oid, Proof, SpecHashes, Step, Verdict, Verified, View,
+    Acceptance, Attempt, Base, Call, Change, Digest, Evidence, Extent, Fault, GoalRecord,
+    MemoryUse, NodeRecord, Oid, Provenance, SpecHashes, Step, Verdict, Verified, View,
 };
 
 /// Everything that some records of one goal refer to.
@@ -111,6 +111,7 @@ impl References {
             bad_handoff: _,
             dropped: _,
             left_out: _,
+            flags: _,
             plan: _,
             call_activity: _,
             started: _,
@@ -131,8 +132,8 @@ impl References {
             view,
             contract,
             sandbox,
+            extent,
             node: _,
-            extent: _,
             ran_in: _,
             checks: _,
             earlier: _,
@@ -141,11 +142,14 @@ impl References {
         } = evidence;
         self.add_verdict(verdict);
         self.add_view(view);
+        if let Extent::Proof { input, scope: _ } = extent {
+            self.add_view(input);
+        }
         self.documents.extend([contract, sandbox]);
     }
 
-    pub fn add_proof(&mut self, proof: &Proof) {
-        let Proof { steps, evidence } = proof;
+    pub fn add_provenance(&mut self, provenance: &Provenance) {
+        let Provenance { steps, evidence } = provenance;
         self.evidence.extend(evidence.iter().cloned());
         for step in steps {
             let Step {
@@ -192,6 +196,9 @@ impl References {
             stat: _,
             opinions: _,
             reads: _,
+            proof: _,
+            risks: _,
+            approval_paths: _,
         } = acceptance;
         self.add_change(artifact);
         self.add_change(change);
@@ -212,6 +219,8 @@ impl References {
             agent: _,
             repair: _,
             is_over_budget: _,
+            runs_tests: _,
+            is_for_proof: _,
         } = call;
         self.objects.extend([base, input]);
         self.add_view(view);
@@ -229,6 +238,10 @@ impl References {
             toolchain: _,
             tests: _,
             flaky: _,
+            kind: _,
+            runs_tests: _,
+            failing: _,
+            proof: _,
         } = verdict;
         self.evidence.insert(id.clone());
         self.add_fault(fault);

@@ -20,6 +20,7 @@ use super::AgentRunner;
 use super::workspace::is_planning;
 use crate::board::author_of;
 use crate::error::one_line;
+use crate::project::trees;
 use crate::scheduler::JobContext;
 
 /// An empty file of this name in a call's folder tells a later capture that the call is no attempt.
@@ -279,6 +280,10 @@ impl FinishedCall {
         let captured = objects.capture(workspace, &capture_rules)?;
 
         let (handoff, bad_handoff) = read_handoff(&folder, secrets);
+        let change = Change {
+            from: call.input,
+            to: captured.output,
+        };
         let mut attempt = Attempt {
             call,
             output: captured.output,
@@ -289,6 +294,7 @@ impl FinishedCall {
             bad_handoff,
             dropped: captured.dropped,
             left_out: captured.left_out,
+            flags: trees::flags(&objects.diff(change)?),
             plan: None,
             call_activity: CallActivity::default(),
             memory_use: recall,

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::bail;
 use futures_util::Stream;
 use gatework_core::pipeline::{AdHocGoal, DEFAULTS_FILE, NO_CHECK};
 use gatework_core::plan::{Plan, Subject};
@@ -24,7 +25,9 @@ use crate::environments::Environments;
 use crate::goals::Goals;
 use crate::lifecycle::Lifetime;
 use crate::project::{ReadPipeline, trees};
-use crate::wire::{LocalGateEvent, LocalGateRequest, LocalGateResult, Submission, from_records};
+use crate::wire::{
+    FailingTests, LocalGateEvent, LocalGateRequest, LocalGateResult, Submission, from_records,
+};
 use crate::{Project, RequestError};
 
 const SHELL: &str = r#"[ -t 0 ] && export PS1='gate:$PWD\$ '; command -v bash > /dev/null && exec bash --norc; exec sh"#;
@@ -84,6 +87,8 @@ impl LocalGates {
             let _busy = busy;
             let ended = if request.shell {
                 local.open_shell(request.terminal, &sender).await
+            } else if request.known_failures {
+                local.list_failing_tests(&sender).await
             } else {
                 local.check(&sender).await
             };
@@ -218,7 +223,7 @@ impl LocalGate {
 
     async fn check(&self, events: &EventSender) -> anyhow::Result<()> {
         let contract = self.plan.contract(self.subject);
-        let GateRuns { last, earlier } =
+        let GateRuns { last, earlier, .. } =
             run_with_retries(&self.gate, contract, self.view, Extent::Whole, 0).await?;
         let passed = all_passed(&last.results);
         let checks_run = if last.failed_to_prepare {
@@ -245,6 +250,36 @@ impl LocalGate {
             sandbox: last.facts.into(),
         };
         let _ = events.send(LocalGateEvent::Result(Box::new(result)));
+        Ok(())
+    }
+
+    async fn list_failing_tests(&self, events: &EventSender) -> anyhow::Result<()> {
+        let contract = self.plan.contract(self.subject);
+        let checked = self.gate.run(contract, self.view, Extent::Input).await?;
+        if let Some(stopped) = checked
+            .results
+            .iter()
+            .find(|result| result.exit_code.is_none())
+        {
+            bail!(
+                "`{}` {}",
+                stopped.name,
+                stopped.problem.as_deref().unwrap_or_default()
+            );
+        }
+        if !checked.tests.iter().any(|test| test.outcome.has_run()) {
+            bail!("no check gave results by test, so there are no failures to list");
+        }
+        let failed = checked
+            .tests
+            .iter()
+            .filter(|test| test.outcome.is_failure());
+        let (hidden, visible): (Vec<_>, Vec<_>) =
+            failed.partition(|test| contract.checks[test.check].hidden);
+        let _ = events.send(LocalGateEvent::Failing(FailingTests {
+            tests: visible.iter().map(|test| test.id()).collect(),
+            hidden: hidden.len(),
+        }));
         Ok(())
     }
 

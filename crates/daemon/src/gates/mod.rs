@@ -2,10 +2,13 @@
 
 mod local_gate;
 mod probe;
+mod proof;
 mod reproduce;
+mod test_records;
 #[cfg(test)]
 mod tests;
 mod wait_reasons;
+mod workbench;
 
 use std::sync::Arc;
 
@@ -15,8 +18,10 @@ use gatework_core::engine::GateOrder;
 use gatework_core::pipeline::Contract;
 use gatework_core::plan::{Plan, Subject};
 use gatework_core::record::{
-    CheckEnd, CheckResult, Digest, Evidence, Extent, GoalId, GoalRecord, Oid, Verdict, View,
+    CheckEnd, CheckResult, Digest, Evidence, Extent, Fault, GoalId, GoalRecord, Oid, Proof,
+    SandboxFacts, Verdict, VerdictKind, View,
 };
+use gatework_proof::results::TestResult;
 use gatework_sandbox::gate::{Checked, Gate};
 use gatework_sandbox::log::Log;
 use gatework_sandbox::{SandboxRequest, Stopped};
@@ -27,6 +32,7 @@ use crate::environments::Environments;
 use crate::scheduler::{JobContext, SchedulerHandle};
 pub use local_gate::LocalGates;
 pub use reproduce::Reproducer;
+use test_records::TestRecords;
 pub use wait_reasons::WaitReasons;
 
 pub struct GateRunner {
@@ -41,6 +47,21 @@ struct GateRuns {
     last: Checked,
     /// The checks of the runs before the last, all of which failed.
     earlier: Vec<Vec<CheckResult>>,
+    /// The tests that failed in any of the runs.
+    failed_tests: Vec<TestResult>,
+}
+
+/// What one order has found, from which its evidence is made.
+#[derive(Default)]
+struct Measured {
+    facts: SandboxFacts,
+    checks: Vec<CheckResult>,
+    earlier: Vec<Vec<CheckResult>>,
+    fault: Option<Fault>,
+    tests_passed: Option<usize>,
+    runs_tests: bool,
+    failing: Vec<String>,
+    proof: Option<Proof>,
 }
 
 impl GateRunner {
@@ -71,10 +92,14 @@ impl GateRunner {
             .await
             .ok_or(Stopped)??
         {
-            log.title("the gate has passed on these very files in another goal");
+            if evidence.verdict.kind == VerdictKind::Gate {
+                log.title("the gate has passed on these very files in another goal");
+            }
+            self.name_failing_tests(job, order, &evidence.verdict);
             return Ok(evidence);
         }
         let evidence = self.measure(job, order, log).await?;
+        self.name_failing_tests(job, order, &evidence.verdict);
         if evidence.verdict.flaky {
             let whose = node.map_or("the assembly", |node| node.as_str());
             let text =
@@ -84,38 +109,71 @@ impl GateRunner {
         Ok(evidence)
     }
 
+    fn name_failing_tests(&self, job: JobContext<'_>, order: &GateOrder, verdict: &Verdict) {
+        const NAMED: usize = 5;
+        if verdict.kind != VerdictKind::Input || verdict.failing.is_empty() {
+            return;
+        }
+        let node = job
+            .plan
+            .name_of(order.subject)
+            .map_or("the assembly", |node| node.as_str());
+        let mut names = verdict.failing[..verdict.failing.len().min(NAMED)].join(", ");
+        if verdict.failing.len() > NAMED {
+            names += &format!(" and {} more", verdict.failing.len() - NAMED);
+        }
+        self.scheduler.note(
+            job.goal,
+            format!("{node}: failing before any work: {names}"),
+        );
+    }
+
     async fn measure(&self, job: JobContext<'_>, order: &GateOrder, log: Log) -> Result<Evidence> {
         let started = now();
-        let contract = job.plan.contract(order.subject);
-        let gate = Gate {
+        let mut gate = Gate {
             log,
             ..self.open(job, order.subject).await?
         };
+        if let Extent::Proof { .. } = order.extent {
+            gate.request.task_context.time *= proof::RUNS_IN_A_SANDBOX;
+        }
+        let gate = Arc::new(gate);
         gate.log.title(title_of(order));
-        // To bisect on a failure that was chance would blame a node that did nothing wrong.
-        let least_retries = if order.assembled { 1 } else { 0 };
-        let runs = run_with_retries(&gate, contract, order.view, order.extent, least_retries).await;
-        let GateRuns { last, earlier } =
-            runs.inspect_err(|error| gate.log.title(&format!("could not check: {error:#}")))?;
-
-        let node = job.plan.name_of(order.subject).cloned();
         let id = Digest::of([
             order.key.as_ref(),
             job.goal.as_str().as_bytes(),
             &started.to_le_bytes(),
         ])
         .short();
-        let fault = last.fault(contract, order.extent, &id);
+        let records = TestRecords::new(
+            self.project.layout().test_results(),
+            gate.clone(),
+            job.plan.clone(),
+            order.subject,
+        );
+        let measured = match order.extent {
+            Extent::Input => proof::measure_input(&records, order.view).await,
+            Extent::Proof { input, scope } => proof::prove(records, input, order.view, scope).await,
+            _ => run_gate(&records, order, &id).await,
+        };
+        let measured =
+            measured.inspect_err(|error| gate.log.title(&format!("could not check: {error:#}")))?;
+
+        let node = job.plan.name_of(order.subject).cloned();
         let verdict = Verdict {
             id,
             key: order.key,
             run: order.run,
             artifact_of: node.clone().zip(order.attempt),
-            image: last.facts.image_id.clone(),
-            toolchain: last.facts.toolchain(),
-            tests: last.tests_passed(),
-            flaky: fault.is_none() && !earlier.is_empty(),
-            fault,
+            image: measured.facts.image_id.clone(),
+            toolchain: measured.facts.toolchain(),
+            tests: measured.tests_passed,
+            flaky: measured.fault.is_none() && !measured.earlier.is_empty(),
+            fault: measured.fault,
+            kind: order.extent.verdict_kind(),
+            runs_tests: measured.runs_tests,
+            failing: measured.failing,
+            proof: measured.proof.map(Arc::new),
         };
         let hashes = job.plan.spec_hashes(order.subject);
         Ok(Evidence {
@@ -125,9 +183,9 @@ impl GateRunner {
             extent: order.extent,
             contract: hashes.contract,
             sandbox: hashes.sandbox,
-            ran_in: last.facts,
-            checks: last.results,
-            earlier,
+            ran_in: measured.facts,
+            checks: measured.checks,
+            earlier: measured.earlier,
             started,
             ended: now(),
         })
@@ -223,6 +281,7 @@ async fn new_gate(
     let choosing = project.backends.choose(&request.spec, &request.environment);
     let backend = stop.run_until_cancelled(choosing).await.ok_or(Stopped)??;
     let mut gate = Gate::new(backend, request, stop.clone());
+    gate.known_failures = plan.known_failures.clone();
     gate.fingerprints = project.backends.fingerprints(&gate.request).await?;
     let spec = &gate.request.spec;
     if spec.prepare.is_some() || spec.warm.is_some() {
@@ -236,6 +295,57 @@ async fn new_gate(
     Ok(gate)
 }
 
+/// Runs a contract's checks, and keeps what their tests did for the proof.
+async fn run_gate(records: &TestRecords, order: &GateOrder, id: &str) -> Result<Measured> {
+    let contract = records.contract();
+    // To bisect on a failure that was chance would blame a node that did nothing wrong.
+    let least_retries = if order.assembled { 1 } else { 0 };
+    let runs = run_with_retries(
+        &records.gate,
+        contract,
+        order.view,
+        order.extent,
+        least_retries,
+    )
+    .await?;
+    let GateRuns {
+        last,
+        earlier,
+        failed_tests,
+    } = runs;
+    let fault = last.fault(contract, order.extent, id);
+    let runs_tests = !last.checks_with_tests.is_empty();
+    if runs_tests && order.extent == Extent::Whole {
+        records
+            .add_failures(
+                &last.facts,
+                order.view,
+                failed_tests.iter().map(TestResult::id).collect(),
+            )
+            .await?;
+        if fault.is_none() {
+            records.store(&last, order.view).await?;
+        }
+    }
+    let failed_check = last
+        .first_failure()
+        .filter(|_| fault.is_some() && order.extent == Extent::Whole);
+    let failing = last
+        .tests
+        .iter()
+        .filter(|test| Some(test.check) == failed_check);
+    Ok(Measured {
+        fault,
+        tests_passed: last.tests_passed(),
+        runs_tests,
+        failing: records.visible_failures(failing),
+        proof: None,
+        earlier,
+        facts: last.facts,
+        checks: last.results,
+    })
+}
+
 async fn run_with_retries(
     gate: &Gate,
     contract: &Contract,
@@ -244,12 +354,23 @@ async fn run_with_retries(
     least_retries: u32,
 ) -> Result<GateRuns> {
     let mut earlier = Vec::new();
+    let mut failed_tests = Vec::new();
     loop {
         let last = gate.run(contract, view, extent).await?;
+        failed_tests.extend(
+            last.tests
+                .iter()
+                .filter(|test| test.outcome.is_failure())
+                .cloned(),
+        );
         let has_failed = extent != Extent::Before && !all_passed(&last.results);
         let retries = last.retries(contract).max(least_retries);
         if !has_failed || earlier.len() as u32 >= retries {
-            return Ok(GateRuns { last, earlier });
+            return Ok(GateRuns {
+                last,
+                earlier,
+                failed_tests,
+            });
         }
         earlier.push(last.results);
         gate.log.title("the gate again, in a fresh sandbox");
@@ -261,11 +382,11 @@ pub fn all_passed(checks: &[CheckResult]) -> bool {
 }
 
 fn title_of(order: &GateOrder) -> &'static str {
-    if order.extent == Extent::Before {
-        "gate, without this node's work: `fails_before` checks must fail here"
-    } else if order.assembled {
-        "gate, with the work of other nodes"
-    } else {
-        "gate"
+    match order.extent {
+        Extent::Before => "gate, without this node's work: `fails_before` checks must fail here",
+        Extent::Input => "the tests, without this node's work",
+        Extent::Proof { .. } => "the proof",
+        _ if order.assembled => "gate, with the work of other nodes",
+        _ => "gate",
     }
 }

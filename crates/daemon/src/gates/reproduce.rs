@@ -9,7 +9,7 @@ use futures_util::{StreamExt, stream};
 use gatework_core::environment::Environment;
 use gatework_core::plan::{Plan, Subject};
 use gatework_core::record::{
-    Change, CheckEnd, Evidence, Extent, GoalId, GoalState, Oid, Proof, Verified, View,
+    Change, CheckEnd, Evidence, Extent, GoalId, GoalState, Oid, Provenance, Verified, View,
 };
 use gatework_git::Objects;
 use tokio_util::sync::CancellationToken;
@@ -61,7 +61,7 @@ impl Reproducer {
     ) -> Result<Reproduction, RequestError> {
         let project = &self.gates.project;
         let _objects = self.goals.use_objects().await;
-        let (verified, proof) = self.read_proof(id, environment).await?;
+        let (verified, provenance) = self.read_provenance(id, environment).await?;
         let plan = project
             .stored_plan(id, verified.definition)
             .await?
@@ -71,7 +71,7 @@ impl Reproducer {
         let base = verified.base.tree;
         let rebuilt = project.with_objects({
             let plan = plan.clone();
-            move |objects| rebuild(objects, &plan, &verified, &proof)
+            move |objects| rebuild(objects, &plan, &verified, &provenance)
         });
         let rebuilt = rebuilt.await?;
 
@@ -94,11 +94,11 @@ impl Reproducer {
         })
     }
 
-    async fn read_proof(
+    async fn read_provenance(
         &self,
         id: &GoalId,
         environment: Option<Environment>,
-    ) -> Result<(Verified, Proof), RequestError> {
+    ) -> Result<(Verified, Provenance), RequestError> {
         let guard = self.goals.lock(id).await;
         let goal = guard.record().await?;
         if goal.status.state == GoalState::Running {
@@ -114,7 +114,7 @@ impl Reproducer {
                 "{id} has no verified commit to reproduce"
             )));
         };
-        Ok((verified, self.gates.project.db.proof(id).await?))
+        Ok((verified, self.gates.project.db.provenance(id).await?))
     }
 
     async fn rerun(
@@ -198,9 +198,14 @@ fn differences(old: &Evidence, runs: &GateRuns) -> Vec<String> {
     notes
 }
 
-fn rebuild(objects: &Objects, plan: &Plan, verified: &Verified, proof: &Proof) -> Result<Rebuilt> {
+fn rebuild(
+    objects: &Objects,
+    plan: &Plan,
+    verified: &Verified,
+    provenance: &Provenance,
+) -> Result<Rebuilt> {
     let base = verified.base.tree;
-    let changes: Vec<Change> = proof.steps.iter().map(|step| step.change).collect();
+    let changes: Vec<Change> = provenance.steps.iter().map(|step| step.change).collect();
     let assembled = objects.merge(base, &changes, &|_| true)?;
     let committed = objects.merge(base, &changes, &|path| !plan.is_output(path))?;
     let is_same_tree =
@@ -228,7 +233,7 @@ fn rebuild(objects: &Objects, plan: &Plan, verified: &Verified, proof: &Proof) -
         }
         Ok(())
     };
-    for step in proof.steps.iter().filter(|step| !step.fix) {
+    for step in provenance.steps.iter().filter(|step| !step.fix) {
         let index = plan
             .find(&step.node)
             .context("the records name a node that their pipeline doesn't have")?;
@@ -239,7 +244,7 @@ fn rebuild(objects: &Objects, plan: &Plan, verified: &Verified, proof: &Proof) -
         };
         add_gate(subject, step.change.to, &step.evidence, false)?;
     }
-    for (subject, evidence) in plan.assembled().into_iter().zip(&proof.evidence) {
+    for (subject, evidence) in plan.assembled().into_iter().zip(&provenance.evidence) {
         add_gate(subject, assembled.tree, evidence, true)?;
     }
     Ok(Rebuilt {

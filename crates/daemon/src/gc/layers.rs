@@ -21,7 +21,7 @@ impl GarbageCollector {
     pub(super) async fn layers_of(&self, goal: &GoalId, nodes: &Nodes) -> Result<Vec<String>> {
         let db = &self.project.db;
         let mut evidence_ids: HashSet<String> =
-            db.proof(goal).await?.evidence.into_iter().collect();
+            db.provenance(goal).await?.evidence.into_iter().collect();
         for acceptance in nodes.values().filter_map(|node| node.acceptance.as_ref()) {
             evidence_ids.insert(acceptance.verdict.id.clone());
         }

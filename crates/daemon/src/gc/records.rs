@@ -31,7 +31,7 @@ pub struct SortedRows {
 /// The rule for which rows of a goal stay.
 struct Keeping {
     goal: GoalRecord,
-    /// The attempts that the goal's proof names, or that count as part of its base.
+    /// The attempts that the goal's provenance names, or that count as part of its base.
     used_attempts: HashSet<(NodeName, u32)>,
 }
 
@@ -103,12 +103,12 @@ impl GarbageCollector {
         id: &GoalId,
         nodes: Arc<Nodes>,
     ) -> Result<HashSet<(NodeName, u32)>> {
-        let steps = self.project.db.proof(id).await?.steps;
-        let proven = steps.into_iter().map(|step| (step.node, step.attempt));
+        let steps = self.project.db.provenance(id).await?.steps;
+        let in_commit = steps.into_iter().map(|step| (step.node, step.attempt));
         let landed = nodes
             .iter()
             .filter_map(|(name, node)| Some((name.clone(), node.landed?)));
-        Ok(proven.chain(landed).collect())
+        Ok(in_commit.chain(landed).collect())
     }
 }
 
@@ -129,7 +129,7 @@ impl Keeping {
             }
             RowContent::Goal(_)
             | RowContent::Node(_)
-            | RowContent::Proof(_)
+            | RowContent::Provenance(_)
             | RowContent::Damaged
             | RowContent::Other => true,
         }
@@ -152,7 +152,7 @@ impl SortedRows {
         match row {
             RowContent::Goal(goal) => references.add_goal(goal),
             RowContent::Node(node) => references.add_node(node),
-            RowContent::Proof(proof) => references.add_proof(proof),
+            RowContent::Provenance(provenance) => references.add_provenance(provenance),
             RowContent::Attempt(_, attempt) => references.add_attempt(attempt),
             RowContent::Evidence(evidence) => references.add_evidence(evidence),
             RowContent::PlanSource(_, source) => source.add_references(references),

@@ -4,7 +4,9 @@ use anyhow::Result;
 use bstr::ByteSlice;
 use gatework_core::pipeline::Node;
 use gatework_core::plan::Subject;
-use gatework_core::record::{Attempt, Change, Digest, Fault, Handoff, MemoryUse, NodeName};
+use gatework_core::record::{
+    Attempt, Change, Digest, Fault, Handoff, MemoryUse, NodeName, Verdict,
+};
 use gatework_memory::{MemoryNote, NoteKind};
 
 use super::GoalMemory;
@@ -25,8 +27,9 @@ impl GoalMemory<'_> {
         .await
     }
 
-    /// Learns from a gate's verdict on an attempt. It is safe to repeat.
-    pub async fn remember_gate(&self, node: usize, number: u32, passed: bool) {
+    /// Learns from a verdict on an attempt. None stands for a fix of the assembly that has been
+    /// sealed. It is safe to repeat.
+    pub async fn remember_gate(&self, node: usize, number: u32, verdict: Option<&Verdict>) {
         if !self.plan.remembers {
             return;
         }
@@ -47,9 +50,14 @@ impl GoalMemory<'_> {
             if attempt.memory_use == MemoryUse::default() && attempt.handoff.is_none() {
                 return Ok(());
             }
+            let Some(passed) =
+                verdict.map_or(Some(true), |verdict| verdict.final_word_on(&attempt.call))
+            else {
+                return Ok(());
+            };
             self.record_use(attempt, passed).await?;
             // What a person has had forgotten must not come back when the work is verified again.
-            if !passed || self.has_passed_before(&spec.name, number).await? {
+            if !passed || self.has_passed_before(&spec.name, attempt).await? {
                 return Ok(());
             }
             if let Some(handoff) = &attempt.handoff
@@ -89,12 +97,13 @@ impl GoalMemory<'_> {
         .await
     }
 
-    async fn has_passed_before(&self, node: &NodeName, attempt: u32) -> Result<bool> {
+    async fn has_passed_before(&self, node: &NodeName, attempt: &Attempt) -> Result<bool> {
         let verdicts = self.service.project.db.verdicts(self.goal).await?;
-        let offered = Some((node.clone(), attempt));
-        Ok(verdicts
+        let offered = Some((node.clone(), attempt.number()));
+        let mut own = verdicts
             .iter()
-            .any(|verdict| verdict.fault.is_none() && verdict.artifact_of == offered))
+            .filter(|verdict| verdict.artifact_of == offered);
+        Ok(own.any(|verdict| verdict.final_word_on(&attempt.call) == Some(true)))
     }
 
     async fn keep_violation(&self, node: usize, attempt: &Attempt, fault: &Fault) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use gatework_core::record::{Fault, Verdict};
 use gatework_core::engine::JobOutcome;
 use gatework_core::environment::{Environment, MODEL_VARIABLE};
 use gatework_core::record::Handoff;
@@ -156,7 +157,10 @@ async fn a_memory_that_the_user_has_deleted_stays_deleted() {
 #[tokio::test]
 async fn a_cure_that_passes_its_gate_is_kept_as_verified() {
     let scene = Scene::at_gate(SOLUTION).await;
-    scene.memory().remember_gate(0, 1, true).await;
+    scene
+        .memory()
+        .remember_gate(0, 1, Some(&Verdict::default()))
+        .await;
     let hit = scene.search().await.remove(0);
     assert_eq!(hit.status, EntryStatus::Verified);
     let solution = hit.solution.unwrap();
@@ -167,14 +171,21 @@ async fn a_cure_that_passes_its_gate_is_kept_as_verified() {
 #[tokio::test]
 async fn a_cure_that_fails_its_gate_is_not_kept() {
     let scene = Scene::at_gate(SOLUTION).await;
-    scene.memory().remember_gate(0, 1, false).await;
+    let failure = Verdict {
+        fault: Some(Fault::Refused),
+        ..Verdict::default()
+    };
+    scene.memory().remember_gate(0, 1, Some(&failure)).await;
     assert!(scene.search().await.is_empty());
 }
 
 #[tokio::test]
 async fn a_secret_is_masked_in_a_cure() {
     let scene = Scene::at_gate(&format!("Log in with {SECRET}.")).await;
-    scene.memory().remember_gate(0, 1, true).await;
+    scene
+        .memory()
+        .remember_gate(0, 1, Some(&Verdict::default()))
+        .await;
     let solution = scene.search().await.remove(0).solution.unwrap();
     assert!(!solution.contains(SECRET), "{solution}");
 }
@@ -182,7 +193,10 @@ async fn a_secret_is_masked_in_a_cure() {
 #[tokio::test]
 async fn a_handoff_is_told_to_a_later_goal_at_the_same_paths() {
     let scene = Scene::at_gate("The file is plain text.").await;
-    scene.memory().remember_gate(0, 1, true).await;
+    scene
+        .memory()
+        .remember_gate(0, 1, Some(&Verdict::default()))
+        .await;
     let later = GoalId::from_name("later", None);
     let memory = scene.service.for_goal(&later, &scene.plan);
     let text = memory.advise(0, None).await.text;

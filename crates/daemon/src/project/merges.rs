@@ -83,7 +83,7 @@ impl Project {
             .await?
             .plan
             .clone();
-        let steps = self.db.proof(goal).await?.steps;
+        let steps = self.db.provenance(goal).await?.steps;
         let repo = self.repo();
         self.with_objects(move |objects| {
             find_merged_steps(objects, &repo, &plan, &verified, steps, base)

@@ -147,7 +147,7 @@ impl Project {
         fault: &Fault,
     ) -> Result<Option<CheckResult>> {
         match fault.evidence() {
-            Some(id) if fault.opinions().is_empty() => {
+            Some(id) if fault.opinions().is_empty() && fault.misses().is_empty() => {
                 Ok(self.db.evidence(goal, id).await?.checks.pop())
             }
             _ => Ok(None),

@@ -10,7 +10,8 @@ use gatework_core::engine::GateOrder;
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::Image;
 use gatework_core::plan::{Plan, Subject};
-use gatework_core::record::{Evidence, GoalId, Origin, Toolchains};
+use gatework_core::record::{Evidence, GoalId, Origin, Toolchains, VerdictKind};
+use gatework_sandbox::gate::checks_with_tests;
 use gatework_sandbox::{SandboxRequest, TaskContext};
 
 impl Project {
@@ -90,10 +91,16 @@ impl Project {
         environment: &Environment,
     ) -> Result<Option<Evidence>> {
         let latest = self.db.latest_evidence(order.key).await?;
-        let Some(evidence) = latest.and_then(|evidence| order.adopt(plan, evidence)) else {
+        let Some(mut evidence) = latest.and_then(|evidence| order.adopt(plan, evidence)) else {
             return Ok(None);
         };
-        let spec = &plan.contract(order.subject).sandbox;
+        let contract = plan.contract(order.subject);
+        if evidence.verdict.kind == VerdictKind::Gate {
+            // Evidence of format version 1 doesn't say whether the work needs a proof.
+            let checks = checks_with_tests(&self.object_store().objects(), contract, order.view);
+            evidence.verdict.runs_tests = !checks.is_empty();
+        }
+        let spec = &contract.sandbox;
         // An engine that can't be reached is the gate's trouble to report.
         let backend = self.backends.choose(spec, environment).await;
         let is_same_engine = backend.is_ok_and(|backend| backend.name() == evidence.ran_in.engine);

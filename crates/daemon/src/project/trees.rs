@@ -1,10 +1,16 @@
 //! Answers the engine's questions about trees, from gatework's object store. All of it blocks.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use gatework_core::engine::{Answer, Fitted, TreeQuestion};
+use gatework_core::plan::advice::{is_test, steers_tests};
 use gatework_core::plan::{Plan, Subject};
 use gatework_core::record::{Change, Fault, Oid, View};
-use gatework_git::Objects;
+use gatework_git::{Objects, PathChange, show_path};
+use gatework_sandbox::gate::checks_with_tests;
+
+const MAX_FLAGS: usize = 50;
 
 /// `base` is the tree that the goal builds on.
 pub fn answer(objects: &Objects, plan: &Plan, base: Oid, question: TreeQuestion) -> Result<Answer> {
@@ -55,6 +61,13 @@ pub fn answer(objects: &Objects, plan: &Plan, base: Oid, question: TreeQuestion)
                 .map(|subject| view_of(subject, tree));
             Ok(Answer::Views(views.collect::<Result<_>>()?))
         }
+        TreeQuestion::RunsTests { subject, view } => {
+            let checks = checks_with_tests(objects, plan.contract(subject), view);
+            Ok(Answer::RunsTests(!checks.is_empty()))
+        }
+        TreeQuestion::ApprovalPaths(changes) => {
+            Ok(Answer::Paths(approval_paths(objects, plan, &changes)?))
+        }
     }
 }
 
@@ -82,4 +95,31 @@ pub fn patch(objects: &Objects, changes: &[Change]) -> Result<Vec<u8>> {
         text.extend(objects.patch(&objects.diff(*change)?, usize::MAX)?);
     }
     Ok(text)
+}
+
+/// Lists what a reviewer should look at in some files. Each line completes "this change …".
+pub fn flags(files: &[PathChange]) -> Vec<String> {
+    let flag = |file: &PathChange| {
+        let path = show_path(&file.path);
+        if steers_tests(&path) {
+            Some(format!("touches {path}, which can steer its own tests"))
+        } else if file.new.is_none() && is_test(&path) {
+            Some(format!("deletes the test file {path}"))
+        } else {
+            None
+        }
+    };
+    files.iter().filter_map(flag).take(MAX_FLAGS).collect()
+}
+
+fn approval_paths(objects: &Objects, plan: &Plan, changes: &[Change]) -> Result<Vec<String>> {
+    let mut paths = BTreeSet::new();
+    for change in changes {
+        for file in objects.diff(*change)? {
+            if plan.needs_approval_of(&file.path) {
+                paths.insert(show_path(&file.path));
+            }
+        }
+    }
+    Ok(Vec::from_iter(paths))
 }

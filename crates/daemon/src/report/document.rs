@@ -3,6 +3,7 @@
 mod gate;
 mod goal;
 mod node;
+mod proof;
 
 pub use gate::{check_line, failure_text, sandbox_line};
 
@@ -196,7 +197,7 @@ fn list(label: &'static str, mark: Mark, lines: impl IntoIterator<Item = String>
 }
 
 /// Joins the first few items, and counts the rest. Returns None if there are no items.
-fn first_few<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> Option<String> {
+pub(super) fn first_few<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> Option<String> {
     const SHOWN: usize = 12;
     let mut items = items.into_iter();
     let mut text = items.next()?.as_ref().to_string();

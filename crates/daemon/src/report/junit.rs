@@ -165,7 +165,13 @@ fn write_properties(writer: &mut Writer, node: &NodeReport) -> io::Result<()> {
     let gate = node.gate.as_ref();
     let isolation = node.history.last().and_then(|last| last.isolation.clone());
     let left_out = node.left_out().join("; ");
+    let risks = node.summary.risks.join("; ");
     let properties = [
+        (
+            "proof",
+            node.summary.proof.as_ref().map(ToString::to_string),
+        ),
+        ("open_risks", (!risks.is_empty()).then_some(risks)),
         ("owner", Some(node.summary.agent.clone())),
         ("attempts", Some(node.summary.attempts.to_string())),
         ("contract", node.contract.clone()),

@@ -15,6 +15,7 @@ pub mod memory;
 mod model;
 mod next_steps;
 mod redundancy;
+mod risks;
 mod stats;
 mod summary;
 #[cfg(test)]

@@ -9,7 +9,8 @@ use utoipa::ToSchema;
 
 use super::{NodeSummary, Redundancy, Summary};
 use crate::wire::{
-    CheckResult, Contribution, Decision, DiffStat, Handoff, LeftOut, Opinion, SandboxFacts, Usage,
+    CheckResult, Contribution, Decision, DiffStat, Handoff, LeftOut, Miss, Opinion, SandboxFacts,
+    Usage,
 };
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -44,6 +45,9 @@ pub struct NodeReport {
     pub view: Option<Vec<String>>,
     /// The gate that failed, or else the one that it was accepted on.
     pub gate: Option<GateReport>,
+    /// The rules of the proof that its work misses, with the tests as they were before and after.
+    #[serde(default)]
+    pub unproven: Vec<Miss>,
     /// What reviewers said of the work, once its commands had passed.
     pub reviews: Vec<Opinion>,
     /// The end of the agent's output, where the agent itself failed.
@@ -157,6 +161,12 @@ impl Report {
 }
 
 impl NodeReport {
+    /// Whether its gate has passed with no result by test.
+    pub(super) fn has_only_exit_codes(&self) -> bool {
+        let has_passed = self.gate.as_ref().is_some_and(|gate| gate.passed);
+        has_passed && self.summary.proof.is_none() && self.summary.tests.is_none()
+    }
+
     /// Returns a line for each folder with files that git ignores, starting with the latest
     /// attempt. An earlier attempt counts too, since the next one builds on its work and lacks
     /// those files.

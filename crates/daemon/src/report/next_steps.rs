@@ -91,6 +91,9 @@ fn when_rejected(goal: &Summary) -> Vec<String> {
     };
     let name = shell_word(name);
     let mut steps = vec![format!("See why: gatework report {id} {name}")];
+    if node.old_failures {
+        steps.push("Only tests fail that failed before this work. To let them: gatework gate --known-failures".into());
+    }
     if let Some(lead) = &node.parent {
         let lead = shell_word(lead);
         steps.push(format!(

@@ -5,14 +5,16 @@ use std::iter::successors;
 
 use gatework_core::board::RESOLVE_COMMAND;
 use gatework_core::record::{
-    self, Cause, Charge, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, NodeState,
+    self, Acceptance, Cause, Charge, Fault, GoalId, GoalRecord, GoalState, NodeName, NodeRecord,
+    NodeState,
 };
 use gatework_core::text::shell_word;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::wire::{DiffStat, Tally, Usage};
+use super::risks::{exit_code_risk, risk_lines, risks_of};
+use crate::wire::{DiffStat, Proof, Tally, Usage};
 
 /// If a goal has more nodes than this, its accepted nodes are counted instead of listed.
 const MAX_LISTED: usize = 200;
@@ -44,6 +46,9 @@ pub struct Summary {
     /// The same, for each agent.
     pub agents: BTreeMap<String, Usage>,
     pub warnings: Vec<String>,
+    /// What the work that has passed is not known to do, each after the names of its nodes.
+    #[serde(default)]
+    pub risks: Vec<String>,
     /// Messages on the board that wait for a person.
     #[serde(default)]
     pub unread: usize,
@@ -65,8 +70,17 @@ pub struct NodeSummary {
     pub attempts: u32,
     pub reason: Option<String>,
     pub cause: Option<Cause>,
-    /// Tests that passed its gate, where a check has a JUnit report.
+    /// Tests that passed its gate, where a check gave results by test.
     pub tests: Option<usize>,
+    /// What its tests prove, once its gate has passed. Null if no check gave results by test.
+    #[serde(default)]
+    pub proof: Option<Box<Proof>>,
+    /// Where a rule of the proof could not be applied, and what else a reviewer should know.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub risks: Vec<String>,
+    /// Only tests failed its gate that fail without its work too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub old_failures: bool,
     pub diff: Option<DiffStat>,
     /// Its gate passed only after failing on the same files.
     pub flaky: bool,
@@ -104,6 +118,7 @@ impl Summary {
             .filter(|(_, node)| node.position.is_some())
             .collect();
         let count = nodes.len();
+        let risks = open_risks(&nodes);
         if abridged && goal.status.state.has_commit() {
             nodes.retain(|(_, node)| {
                 let acceptance = node.acceptance.as_ref();
@@ -134,6 +149,7 @@ impl Summary {
             usage: charges.iter().sum::<record::Usage>().into(),
             agents: usage_by_agent(charges),
             warnings: goal.pipeline_error.iter().cloned().collect(),
+            risks,
             unread: 0,
             last_event: 0,
             unlisted: (unlisted > 0).then_some(unlisted),
@@ -163,6 +179,36 @@ impl Summary {
     pub fn millis(&self) -> Option<u64> {
         Some(self.ended?.saturating_sub(self.started))
     }
+}
+
+fn passed_work(node: &NodeRecord) -> Option<&Acceptance> {
+    let has_passed = matches!(node.status.state, NodeState::Accepted | NodeState::Stale)
+        || node.is_paused_on_work();
+    node.acceptance.as_ref().filter(|_| has_passed)
+}
+
+fn open_risks(nodes: &[(&NodeName, &NodeRecord)]) -> Vec<String> {
+    let mut with_risks = Vec::new();
+    let mut without_results = Vec::new();
+    for (name, node) in nodes {
+        let Some(work) = passed_work(node) else {
+            continue;
+        };
+        let risks = risks_of(work);
+        if !risks.is_empty() {
+            with_risks.push((name.as_str(), risks));
+        }
+        if work.proof.is_none() && work.verdict.tests.is_none() {
+            without_results.push(name.as_str());
+        }
+    }
+    let mut lines = risk_lines(
+        with_risks
+            .iter()
+            .map(|(name, risks)| (*name, risks.as_slice())),
+    );
+    lines.extend(exit_code_risk(without_results.into_iter()));
+    lines
 }
 
 /// Sums what each of the listed nodes has cost, together with the nodes below it.
@@ -219,9 +265,7 @@ impl NodeSummary {
     }
 
     fn new(node: &NodeRecord, usage: Usage) -> Self {
-        let has_passed = matches!(node.status.state, NodeState::Accepted | NodeState::Stale)
-            || node.is_paused_on_work();
-        let acceptance = node.acceptance.as_ref().filter(|_| has_passed);
+        let acceptance = passed_work(node);
         Self {
             state: node.status.state,
             agent: node.agent.clone(),
@@ -229,6 +273,10 @@ impl NodeSummary {
             reason: node.status.reason.clone(),
             cause: node.status.cause,
             tests: acceptance.and_then(|acceptance| acceptance.verdict.tests),
+            proof: acceptance
+                .and_then(|acceptance| Some(Box::new(acceptance.proof.as_deref()?.into()))),
+            risks: acceptance.map(risks_of).unwrap_or_default(),
+            old_failures: node.fault.as_ref().is_some_and(Fault::is_old_failure),
             diff: acceptance
                 .filter(|_| node.plan.is_none())
                 .map(|acceptance| acceptance.stat.into()),

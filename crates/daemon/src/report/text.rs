@@ -8,6 +8,9 @@ use super::document::{Block, ReportDocument, TableRow};
 pub use super::document::{Mark, check_line, failure_text, sandbox_line};
 use super::{NodeSummary, Summary, cost, duration};
 
+/// A summary cuts each risk to this length. The report has all of it.
+const MAX_RISK_CHARACTERS: usize = 300;
+
 pub fn paint(mark: Mark, text: &str, colour: bool) -> String {
     let style = Style::new().force_styling(colour);
     let style = match mark {
@@ -141,6 +144,16 @@ pub fn summary(goal: &Summary, colour: bool) -> String {
     {
         text += &format!("\n{}\n", clean_line(reason));
     }
+    if !goal.risks.is_empty() {
+        text += "\nOpen risks:\n";
+        for risk in &goal.risks {
+            text += &format!(
+                "  {} {:.MAX_RISK_CHARACTERS$}\n",
+                symbol(Mark::Alert, colour),
+                clean_line(risk)
+            );
+        }
+    }
     text + &pending_plans(goal)
 }
 
@@ -192,13 +205,15 @@ fn pending_plans(goal: &Summary) -> String {
     text
 }
 
-/// Says why a node isn't accepted, or else gives the size of its work.
+/// Says why a node isn't accepted, or else gives its proof and the size of its work.
 pub(super) fn outcome(node: &NodeSummary) -> String {
     if let Some(reason) = &node.reason {
         return clean_line(reason);
     }
     let mut parts = Vec::new();
-    if let Some(tests) = node.tests {
+    if let Some(proof) = &node.proof {
+        parts.push(proof.to_string());
+    } else if let Some(tests) = node.tests {
         parts.push(counted(tests as u64, "test"));
     }
     if let Some(diff) = node.diff {

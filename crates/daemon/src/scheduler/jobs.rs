@@ -120,10 +120,9 @@ impl JobRunner {
     async fn run_gate(&self, job: JobContext<'_>, order: GateOrder) -> Result<JobOutcome> {
         let evidence = self.gates.run(job, &order).await?;
         if let (Some(node), Some(attempt)) = (order.subject.node(), order.attempt) {
-            let passed = evidence.verdict.fault.is_none();
             self.memory
                 .for_goal(job.goal, job.plan)
-                .remember_gate(node, attempt, passed)
+                .remember_gate(node, attempt, Some(&evidence.verdict))
                 .await;
         }
         Ok(JobOutcome::Evidence(Box::new(evidence)))
@@ -207,15 +206,30 @@ impl JobRunner {
 
     /// A fix of the assembly has no gate of its own. It is known to have worked once it is sealed.
     async fn remember_new_fixes(&self, job: JobContext<'_>, steps: &[(Step, Arc<Attempt>)]) {
-        let last_proof = self.project.db.proof(job.goal).await.unwrap_or_default();
+        let last_provenance = self
+            .project
+            .db
+            .provenance(job.goal)
+            .await
+            .unwrap_or_default();
         let memory = self.memory.for_goal(job.goal, job.plan);
+        let records = self.project.db.snapshot(job.goal).await.unwrap_or_default();
+        // An approval of anything but a patch is for a fix that the tests don't prove, which must teach nothing.
+        let is_patch = |digest: &Digest| steps.iter().any(|(_, attempt)| attempt.patch == *digest);
+        let may_be_unproven = |name: &NodeName| {
+            let record = records.as_ref().and_then(|(_, records)| records.get(name));
+            record.is_none_or(|record| !record.approved.iter().all(is_patch))
+        };
         for (fix, _) in steps.iter().filter(|(step, _)| step.fix) {
-            let is_known = last_proof
+            let is_known = last_provenance
                 .steps
                 .iter()
                 .any(|old| old.node == fix.node && old.attempt == fix.attempt);
-            if !is_known && let Some(node) = job.plan.find(&fix.node) {
-                memory.remember_gate(node, fix.attempt, true).await;
+            if !is_known
+                && !may_be_unproven(&fix.node)
+                && let Some(node) = job.plan.find(&fix.node)
+            {
+                memory.remember_gate(node, fix.attempt, None).await;
             }
         }
     }

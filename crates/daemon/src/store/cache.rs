@@ -127,7 +127,7 @@ impl CachedGoal {
                     Err(index) => charges.insert(index, Charge::clone(charge)),
                 }
             }
-            Row::Attempt(..) | Row::Evidence(_) | Row::Proof(_) | Row::Opinion(..) => {}
+            Row::Attempt(..) | Row::Evidence(_) | Row::Provenance(_) | Row::Opinion(..) => {}
         }
     }
 }

@@ -66,6 +66,11 @@ impl StateLayout {
         self.folder.join("layers")
     }
 
+    /// This folder holds the results of tests. All of it can be measured again.
+    pub fn test_results(&self) -> PathBuf {
+        self.folder.join("tests")
+    }
+
     /// This folder holds the outputs that `fetch` and `once` have kept.
     pub fn values(&self, goal: &GoalId) -> PathBuf {
         self.folder.join("board").join(goal.as_str())

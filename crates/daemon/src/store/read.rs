@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use gatework_core::record::{
     Attempt, Charge, Contribution, Digest, Evidence, GoalEvent, GoalEventKind, GoalId, GoalRecord,
-    History, Millis, NodeName, Opinion, Proof, Verdict,
+    History, Millis, NodeName, Opinion, Provenance, Verdict,
 };
 use serde::de::DeserializeOwned;
 use sqlx::{AssertSqlSafe, SqliteConnection, SqliteExecutor, query_as, query_scalar};
@@ -176,11 +176,11 @@ impl Db {
         Ok(record.and_then(|record| serde_json::from_slice(&record).ok()))
     }
 
-    /// A goal that was never verified has an empty proof.
-    pub async fn proof(&self, goal: &GoalId) -> Result<Proof> {
-        let mut proofs =
+    /// A goal that was never verified has an empty provenance.
+    pub async fn provenance(&self, goal: &GoalId) -> Result<Provenance> {
+        let mut records =
             read_all(&self.pool, "SELECT record FROM proofs WHERE goal = ?", goal).await?;
-        Ok(proofs.pop().unwrap_or_default())
+        Ok(records.pop().unwrap_or_default())
     }
 
     pub async fn document<T: DeserializeOwned>(&self, goal: &GoalId, digest: Digest) -> Result<T> {

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use gatework_core::plan::SpecValues;
 use gatework_core::record::{
-    Attempt, Digest, Evidence, GoalEvent, GoalId, GoalRecord, Millis, NodeName, NodeRecord, Proof,
+    Attempt, Digest, Evidence, GoalEvent, GoalId, GoalRecord, Millis, NodeName, NodeRecord,
+    Provenance,
 };
 use serde::de::DeserializeOwned;
 use sqlx::{AssertSqlSafe, query, query_as, query_scalar};
@@ -25,7 +26,7 @@ pub struct RowId {
 pub enum RowContent {
     Goal(Box<GoalRecord>),
     Node(Box<NodeRecord>),
-    Proof(Proof),
+    Provenance(Provenance),
     Attempt(NodeName, Box<Attempt>),
     Evidence(Box<Evidence>),
     PlanSource(Digest, Box<PlanSource>),
@@ -52,7 +53,7 @@ pub enum Deletion {
 enum Table {
     Goals,
     Nodes,
-    Proofs,
+    Provenances,
     Attempts,
     Evidence,
     Documents,
@@ -66,7 +67,7 @@ enum Table {
 const TABLES: [Table; 10] = [
     Table::Goals,
     Table::Nodes,
-    Table::Proofs,
+    Table::Provenances,
     Table::Attempts,
     Table::Evidence,
     Table::Documents,
@@ -141,7 +142,7 @@ impl Table {
         match self {
             Self::Goals => "goals",
             Self::Nodes => "nodes",
-            Self::Proofs => "proofs",
+            Self::Provenances => "proofs",
             Self::Attempts => "attempts",
             Self::Evidence => "evidence",
             Self::Documents => "documents",
@@ -179,7 +180,7 @@ impl Table {
         Some(match self {
             Self::Goals => RowContent::Goal(from_json(record)?),
             Self::Nodes => RowContent::Node(from_json(record)?),
-            Self::Proofs => RowContent::Proof(from_json(record)?),
+            Self::Provenances => RowContent::Provenance(from_json(record)?),
             Self::Attempts => RowContent::Attempt(key.into(), from_json(record)?),
             Self::Evidence => RowContent::Evidence(from_json(record)?),
             Self::Documents => parse_document(key.parse().ok()?, record)?,

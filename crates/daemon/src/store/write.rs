@@ -75,9 +75,11 @@ impl Writer {
                         .bind(json(evidence)?)
                         .bind(evidence.verdict.key.to_string())
                 }
-                Write::Row(goal, Row::Proof(proof)) => query("REPLACE INTO proofs VALUES (?, ?)")
-                    .bind(goal.as_str())
-                    .bind(json(proof)?),
+                Write::Row(goal, Row::Provenance(provenance)) => {
+                    query("REPLACE INTO proofs VALUES (?, ?)")
+                        .bind(goal.as_str())
+                        .bind(json(provenance)?)
+                }
                 Write::Row(goal, Row::Charge(charge)) => {
                     query("REPLACE INTO charges VALUES (?, ?, ?)")
                         .bind(goal.as_str())

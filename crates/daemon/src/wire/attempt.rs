@@ -21,6 +21,9 @@ pub struct Handoff {
     pub checks: Vec<String>,
     pub risks: Vec<String>,
     pub evidence: Vec<String>,
+    /// Why the agent asks for a person.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needs_review: Option<String>,
 }
 
 /// The new files in and below one folder that aren't part of the work, since git ignores them.
@@ -74,6 +77,7 @@ impl From<record::Handoff> for Handoff {
             checks: handoff.checks,
             risks: handoff.risks,
             evidence: handoff.evidence,
+            needs_review: handoff.needs_review,
         }
     }
 }

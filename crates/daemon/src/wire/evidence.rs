@@ -29,6 +29,9 @@ pub struct Tests {
     pub failed: usize,
     pub errors: usize,
     pub skipped: usize,
+    /// Known failures, which count as neither passed nor failed.
+    #[serde(default)]
+    pub known: usize,
     /// The first of the tests that failed or erred.
     pub failures: Vec<FailedTest>,
 }
@@ -114,6 +117,7 @@ impl From<record::Tests> for Tests {
             failed: tests.failed,
             errors: tests.errors,
             skipped: tests.skipped,
+            known: tests.known,
             failures: from_records(tests.failures),
         }
     }

@@ -23,6 +23,9 @@ pub struct LocalGateRequest {
     /// Open the sandbox and run no check. It lasts as long as the connection.
     #[serde(default)]
     pub shell: bool,
+    /// Run every test, and list those that fail in place of a verdict.
+    #[serde(default)]
+    pub known_failures: bool,
     /// For a shell, the `TERM` of the terminal that it will have.
     pub terminal: Option<String>,
     #[schema(value_type = Option<String>)]
@@ -44,6 +47,7 @@ pub enum LocalGateEvent {
         argv: Vec<String>,
     },
     Result(Box<LocalGateResult>),
+    Failing(FailingTests),
     Trouble {
         reason: String,
     },
@@ -61,4 +65,12 @@ pub struct LocalGateResult {
     /// Checks with `fails_before` that passed. On a base, they would reject the node.
     pub vacuous: Vec<String>,
     pub sandbox: SandboxFacts,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct FailingTests {
+    /// The id of each test of a visible check that fails.
+    pub tests: Vec<String>,
+    /// How many tests of hidden checks fail. They have no place in a committed file.
+    pub hidden: usize,
 }

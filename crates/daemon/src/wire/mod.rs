@@ -18,6 +18,7 @@ mod explanation;
 mod failure;
 mod gc;
 mod local_gate;
+mod proof;
 mod replies;
 mod reproduction;
 mod requests;
@@ -32,7 +33,8 @@ pub use evidence::{CheckResult, FailedTest, LayerFacts, Opinion, SandboxFacts, T
 pub use explanation::{ChangeKind, ExplainedChange, ExplainedNode, Explanation};
 pub use failure::{ErrorKind, Failure};
 pub use gc::{Freed, GcRequest, GcResult};
-pub use local_gate::{LocalGateEvent, LocalGateRequest, LocalGateResult};
+pub use local_gate::{FailingTests, LocalGateEvent, LocalGateRequest, LocalGateResult};
+pub use proof::{Miss, MissedTest, Proof};
 pub use replies::{DaemonInfo, EndedClaim, GoalList, OutputFile, Outputs};
 pub use reproduction::{Reproduction, Rerun};
 pub use requests::{

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::AdHocGoal;
+use gatework_core::record::WorkKind;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -50,6 +51,8 @@ pub struct AdHocRequest {
     #[serde(default)]
     pub owns: Vec<String>,
     pub agent: Option<String>,
+    /// The default is that of `gatework.yaml`, or else `change`.
+    pub kind: Option<WorkKind>,
 }
 
 impl From<AdHocRequest> for AdHocGoal {
@@ -59,6 +62,7 @@ impl From<AdHocRequest> for AdHocGoal {
             checks: request.checks,
             owns: request.owns,
             agent: request.agent,
+            kind: request.kind,
         }
     }
 }

@@ -10,7 +10,12 @@ pub const MAX_BYTES: usize = 256 << 10;
 
 pub fn parse(bytes: &[u8], secrets: &Secrets) -> Result<Handoff, String> {
     let json = masked_json(bytes, secrets)?;
-    let summary = json["summary"].as_str().unwrap_or_default().trim();
+    let needs_review = reason_for_review(&json["needs_review"]);
+    let summary = json["summary"]
+        .as_str()
+        .or(needs_review.as_deref())
+        .unwrap_or_default()
+        .trim();
     if summary.is_empty() {
         return Err("it is not a JSON object with a `summary`".into());
     }
@@ -20,7 +25,18 @@ pub fn parse(bytes: &[u8], secrets: &Secrets) -> Result<Handoff, String> {
         checks: text_list(&json["checks"]),
         risks: text_list(&json["risks"]),
         evidence: text_list(&json["evidence"]),
+        needs_review,
     })
+}
+
+/// A model that has nothing to say here may write `false`, or an empty text.
+fn reason_for_review(value: &Value) -> Option<String> {
+    let reason = match value {
+        Value::Bool(false) => return None,
+        Value::Bool(true) => "it gave no reason".into(),
+        _ => text_list(value).join("; "),
+    };
+    Some(reason.trim().to_string()).filter(|reason| !reason.is_empty())
 }
 
 /// Removes the code fence that a model may put around a file's whole content.
@@ -72,6 +88,20 @@ mod tests {
         let handoff = read(text).unwrap();
         assert_eq!(handoff.risks, ["one"]);
         assert_eq!(handoff.checks, [r#"{"a":1}"#]);
+    }
+
+    #[test]
+    fn a_reason_for_a_review_is_a_handoff_by_itself() {
+        let handoff = read(r#"{"needs_review": "The test is wrong."}"#).unwrap();
+        assert_eq!(handoff.needs_review.unwrap(), "The test is wrong.");
+    }
+
+    #[test]
+    fn an_empty_reason_asks_for_no_review() {
+        for nothing in ["false", "null", "\" \"", "[]"] {
+            let text = format!(r#"{{"summary": "Did it", "needs_review": {nothing}}}"#);
+            assert_eq!(read(&text).unwrap().needs_review, None, "{nothing}");
+        }
     }
 
     #[test]

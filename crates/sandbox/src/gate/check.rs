@@ -1,55 +1,52 @@
-//! Runs one check, and judges it by its exit code and its JUnit report.
+//! Runs one check, and judges it by its exit code and its tests.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use gatework_core::pipeline::Check;
 use gatework_core::record::{CheckEnd, CheckResult, Tests};
+use gatework_proof::hooks::RunMode;
+use gatework_proof::results::TestResult;
 
-use super::reports::{self, JunitReport};
+use super::test_runs::CheckRun;
 use super::{Gate, KEPT_OUTPUT_BYTES};
 use crate::{End, Sandbox};
 
+/// The tests of a check's own JUnit report, or what the check did wrong in reporting them.
+type JunitReport = Result<Tests, String>;
+
 impl Gate {
+    /// `index` is the check's place in its contract. Without a mode, its runners get no hooks.
     pub(super) async fn run_check(
         &self,
         sandbox: &mut dyn Sandbox,
+        index: usize,
         check: &Check,
-    ) -> Result<CheckResult> {
+        mode: Option<RunMode<'_>>,
+    ) -> Result<(CheckResult, Vec<TestResult>)> {
         self.log.title(&format!("check `{}`", check.name));
-        let started = Instant::now();
         let mut output = self.log.output(KEPT_OUTPUT_BYTES, KEPT_OUTPUT_BYTES);
-        let has_no_old_report = match &check.junit {
-            Some(junit) => reports::remove(sandbox, junit, &mut output).await?,
-            None => true,
-        };
-        let end = sandbox
-            .run(&check.run.argv(), check.timeout, &mut output)
+        let run = self
+            .run_for_tests(sandbox, index, check, mode, &mut output)
             .await?;
         let mut result = CheckResult {
             name: check.name.clone(),
             command: check.run.to_string(),
             hidden: check.hidden,
-            end: check_end(end),
-            exit_code: exit_code(end),
-            problem: self.end_problem(end, check.timeout),
+            end: check_end(run.end),
+            exit_code: exit_code(run.end),
+            problem: self.end_problem(run.end, check.timeout),
             tests: None,
             output: output.finish(),
-            millis: started.elapsed().as_millis() as u64,
+            millis: run.duration.as_millis() as u64,
         };
-        if let Some(junit) = &check.junit
-            && result.exit_code.is_some()
-        {
-            let report = if has_no_old_report {
-                reports::read(sandbox, junit).await?
-            } else {
-                Err("an older JUnit report is in the way".into())
-            };
-            self.apply_report(check, report, &mut result);
+        if result.exit_code.is_some() {
+            let keeps_going = matches!(mode, Some(RunMode::KeepGoing));
+            self.judge_by_tests(check, &run, keeps_going, &mut result);
         }
         let summary = result.problem.as_deref().unwrap_or("passed");
         self.log.title(&format!("{summary} ({} ms)", result.millis));
-        Ok(result)
+        Ok((result, run.tests))
     }
 
     /// Describes how a command ended, unless it succeeded.
@@ -67,6 +64,43 @@ impl Gate {
     }
 
     /// Judges a result anew, which so far goes by the exit code alone.
+    fn judge_by_tests(
+        &self,
+        check: &Check,
+        run: &CheckRun,
+        keeps_going: bool,
+        result: &mut CheckResult,
+    ) {
+        let only_known_failures = self.has_only_known_failures(run);
+        if only_known_failures && !run.is_from_hooks() {
+            // No hook could keep the runner from failing for them.
+            result.problem = None;
+        }
+        match &run.report {
+            Some(report) => {
+                let report = match report {
+                    Ok(reported) => Ok(self.count_report(reported, run)),
+                    Err(problem) => Err(problem.clone()),
+                };
+                self.apply_report(check, report, result);
+            }
+            None if run.tests.is_empty() => {}
+            None => {
+                let mut tests = self.count_apart_from_known(&run.tests);
+                // A runner that was told to keep going exits with 0 whatever its tests do.
+                if result.problem.is_some() || keeps_going {
+                    result.problem = failed_tests(&tests).or(result.problem.take());
+                }
+                tests.passes.clear();
+                result.tests = Some(tests);
+            }
+        }
+        result.end = match result.problem {
+            Some(_) => CheckEnd::Failed,
+            None => CheckEnd::Passed,
+        };
+    }
+
     fn apply_report(&self, check: &Check, report: JunitReport, result: &mut CheckResult) {
         result.problem = if check.expects_failure && self.red.is_none() {
             problem_if_must_fail(&report, check.min_tests)
@@ -83,10 +117,6 @@ impl Gate {
             tests.passes.clear();
             result.tests = Some(tests);
         }
-        result.end = match result.problem {
-            Some(_) => CheckEnd::Failed,
-            None => CheckEnd::Passed,
-        };
     }
 
     fn tests_that_had_to_fail(&self, check: &Check) -> Option<&Tests> {
@@ -121,14 +151,8 @@ fn problem_if_must_pass(
     exit_problem: Option<String>,
     min_tests: usize,
 ) -> Option<String> {
-    if let Ok(tests) = report
-        && tests.failed + tests.errors > 0
-    {
-        let first = tests.failures.first().map_or("a test", |test| &test.name);
-        return Some(match tests.failed + tests.errors - 1 {
-            0 => format!("{first} failed"),
-            more => format!("{first} and {more} more failed"),
-        });
+    if let Some(problem) = report.as_ref().ok().and_then(failed_tests) {
+        return Some(problem);
     }
     if exit_problem.is_some() {
         return exit_problem;
@@ -140,6 +164,15 @@ fn problem_if_must_pass(
             "only {passed} of the {min_tests} tests in `min_tests` passed"
         )),
         Ok(_) => None,
+    }
+}
+
+fn failed_tests(tests: &Tests) -> Option<String> {
+    let first = tests.failures.first().map_or("a test", |test| &test.name);
+    match tests.failed + tests.errors {
+        0 => None,
+        1 => Some(format!("{first} failed")),
+        count => Some(format!("{first} and {} more failed", count - 1)),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Runs gates: a contract's checks, on a view, in sandboxes that nothing else has used.
 
 mod check;
-mod junit;
+mod known_failures;
 mod layers;
 mod listing;
 mod overlay;
@@ -9,19 +9,25 @@ mod probe;
 mod recipe;
 mod reports;
 mod result;
+mod test_runs;
+mod trials;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use gatework_core::pipeline::glob::PathSet;
 use gatework_core::pipeline::{Check, Contract};
 use gatework_core::record::{CheckResult, Extent, Oid, SandboxFacts, View};
+use gatework_proof::hooks::RunMode;
 use tokio_util::sync::CancellationToken;
 
 use self::layers::Layer;
 pub use self::listing::{listing_file, read_listing};
 pub use self::result::Checked;
+use self::test_runs::checks_needed_for;
+pub use self::test_runs::checks_with_tests;
+pub use self::trials::{TrialOrder, TrialSandboxes};
 use crate::log::Log;
 use crate::{Backend, RetryBudget, Sandbox, SandboxRequest, Stopped};
 
@@ -45,6 +51,8 @@ pub struct Gate {
     /// This is None while the tests of `expect: fail` checks must fail. Once they must pass, it
     /// holds the results of those checks from when they failed.
     pub red: Option<Vec<CheckResult>>,
+    /// The tests with these ids may fail.
+    pub known_failures: Arc<BTreeSet<String>>,
 }
 
 impl Gate {
@@ -66,6 +74,7 @@ impl Gate {
             fingerprints: BTreeMap::new(),
             guarded: Arc::default(),
             red: None,
+            known_failures: Arc::default(),
         }
     }
 
@@ -79,18 +88,24 @@ impl Gate {
     /// Starts the sandbox that the checks would get, for a person to look around in. The caller
     /// removes it.
     pub async fn populate(&self, view: View) -> Result<Box<dyn Sandbox>> {
+        self.start_on(view, view.widest()).await
+    }
+
+    /// Starts a sandbox with one of the view's trees.
+    async fn start_on(&self, view: View, tree: Oid) -> Result<Box<dyn Sandbox>> {
         let mut facts = self.prepare_image().await?;
         let layer = match self.top_layer(view.open, view.removed, &mut facts).await? {
             Ok(layer) => layer,
             Err(failed) => bail!("`prepare` {}", failed.problem.unwrap_or_default()),
         };
-        self.start_sandbox(&self.request, &facts, layer.as_ref(), view.widest())
+        self.start_sandbox(&self.request, &facts, layer.as_ref(), tree)
             .await
     }
 
     async fn run_once(&self, contract: &Contract, view: View, extent: Extent) -> Result<Checked> {
         let mut result = Checked::new(self.prepare_image().await?);
-        let checks = checks_within(contract, extent);
+        result.checks_with_tests = checks_with_tests(&self.request.store.objects(), contract, view);
+        let checks = checks_within(contract, extent, &result.checks_with_tests);
         if checks.is_empty() {
             return Ok(result);
         }
@@ -106,7 +121,7 @@ impl Gate {
             }
         };
         // Hidden checks get a sandbox of their own, so that no visible check sees a hidden file.
-        let (visible, hidden) = checks.split_at(checks.partition_point(|check| !check.hidden));
+        let (visible, hidden) = checks.split_at(checks.partition_point(|(_, check)| !check.hidden));
         for (checks, tree) in [(visible, view.open), (hidden, view.widest())] {
             if !checks.is_empty() && !result.is_decided(extent) {
                 self.run_in_new_sandbox(checks, layer.as_ref(), tree, extent, &mut result)
@@ -116,9 +131,10 @@ impl Gate {
         Ok(result)
     }
 
+    /// Each check comes with its place in the contract.
     async fn run_in_new_sandbox(
         &self,
-        checks: &[Check],
+        checks: &[(usize, &Check)],
         layer: Option<&Layer>,
         tree: Oid,
         extent: Extent,
@@ -130,10 +146,12 @@ impl Gate {
             .await?;
         sandbox.observe(&mut result.facts);
         let run_checks = async {
-            for check in checks {
-                result
-                    .results
-                    .push(self.run_check(&mut *sandbox, check).await?);
+            for &(index, check) in checks {
+                let has_tests = result.checks_with_tests.contains(&index);
+                let mode = has_tests.then(|| self.mode_of(check, extent));
+                let (checked, tests) = self.run_check(&mut *sandbox, index, check, mode).await?;
+                result.results.push(checked);
+                result.tests.extend(tests);
                 if result.is_decided(extent) {
                     break;
                 }
@@ -145,7 +163,18 @@ impl Gate {
         outcome.ok_or(Stopped)?
     }
 
-    async fn prepare_image(&self) -> Result<SandboxFacts> {
+    /// Where tests are meant to fail, the first failure must not keep the others from running.
+    fn mode_of(&self, check: &Check, extent: Extent) -> RunMode<'static> {
+        let may_fail = check.expects_failure || !self.known_failures.is_empty();
+        if may_fail || extent == Extent::Input {
+            RunMode::KeepGoing
+        } else {
+            RunMode::AsWritten
+        }
+    }
+
+    /// Finds or builds the image, and returns what is known of the sandbox before it starts.
+    pub async fn prepare_image(&self) -> Result<SandboxFacts> {
         let prepare = self.engine.prepare(&self.request, &self.progress);
         let mut facts = self
             .stop
@@ -157,16 +186,25 @@ impl Gate {
     }
 }
 
-fn checks_within(contract: &Contract, extent: Extent) -> &[Check] {
+/// Returns the checks to run, each with its place in the contract.
+fn checks_within<'a>(
+    contract: &'a Contract,
+    extent: Extent,
+    with_tests: &BTreeSet<usize>,
+) -> Vec<(usize, &'a Check)> {
     let checks = &contract.checks;
-    match extent {
-        Extent::Whole => checks,
-        Extent::UpTo(last) => &checks[..=last],
-        Extent::Before => match checks.iter().rposition(|check| check.fails_before) {
-            Some(last) => &checks[..=last],
-            None => &[],
-        },
-    }
+    let count = match extent {
+        Extent::Whole => checks.len(),
+        Extent::UpTo(last) => last + 1,
+        Extent::Before => checks
+            .iter()
+            .rposition(|check| check.fails_before)
+            .map_or(0, |last| last + 1),
+        Extent::Input | Extent::Proof { .. } => {
+            return checks_needed_for(contract, with_tests, with_tests);
+        }
+    };
+    checks.iter().enumerate().take(count).collect()
 }
 
 /// Appends arguments to a fixed command.

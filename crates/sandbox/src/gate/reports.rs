@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gatework_core::pipeline::glob::PathSet;
-use gatework_core::record::Tests;
 use gatework_git::show_path;
+use gatework_proof::results::{TestResult, junit};
 
 use super::argv;
-use super::junit::{self, ReportKind};
 use crate::log::Output;
 use crate::{Content, End, Sandbox, Wanted};
 
@@ -20,7 +19,7 @@ const REMOVE_TIMEOUT: Duration = Duration::from_secs(60);
 const PATHS_PER_REMOVAL: usize = 100;
 
 /// The tests of a check, or what the check did wrong in reporting them.
-pub type JunitReport = Result<Tests, String>;
+type JunitReport = Result<Vec<TestResult>, String>;
 
 /// Removes whatever could be mistaken for this run's report. Returns false if something stays.
 pub async fn remove(
@@ -52,16 +51,16 @@ pub async fn read(sandbox: &mut dyn Sandbox, junit: &PathSet) -> Result<JunitRep
         let patterns = junit.patterns().join(", ");
         return Ok(Err(format!("it wrote no JUnit report at {patterns}")));
     }
-    Ok(tokio::task::spawn_blocking(move || count_tests(files)).await?)
+    Ok(tokio::task::spawn_blocking(move || read_tests(files)).await?)
 }
 
-fn count_tests(files: BTreeMap<Vec<u8>, Content>) -> JunitReport {
-    let mut tests = Tests::default();
+fn read_tests(files: BTreeMap<Vec<u8>, Content>) -> JunitReport {
+    let mut tests = Vec::new();
     let mut has_junit = false;
     let mut other_xml = None;
     for (path, content) in files {
         let added = match content {
-            Content::Bytes(bytes) => junit::add_report(&mut tests, &bytes),
+            Content::Bytes(bytes) => junit::read(&bytes),
             Content::OverBudget => {
                 let limit = MAX_REPORT_BYTES >> 20;
                 Err(format!("is too large: the limit is {limit} MiB"))
@@ -69,8 +68,11 @@ fn count_tests(files: BTreeMap<Vec<u8>, Content>) -> JunitReport {
             Content::NotAFile => Err("is not a regular file".into()),
         };
         match added.map_err(|problem| format!("the JUnit report {} {problem}", show_path(&path)))? {
-            ReportKind::Junit => has_junit = true,
-            ReportKind::OtherXml => other_xml = Some(path),
+            Some(reported) => {
+                has_junit = true;
+                tests.extend(reported);
+            }
+            None => other_xml = Some(path),
         }
     }
     if !has_junit && let Some(path) = other_xml {
@@ -120,14 +122,14 @@ mod tests {
             let content = Content::Bytes(text.as_bytes().into());
             (path.as_bytes().into(), content)
         });
-        count_tests(files.collect())
+        read_tests(files.collect())
     }
 
     #[test]
     fn another_tools_summary_beside_a_report_is_passed_over() {
         let report = "<testsuite><testcase name='a'/></testsuite>";
         let tests = count(&[("a.xml", report), ("summary.xml", SUMMARY)]).unwrap();
-        assert_eq!(tests.passed, 1);
+        assert_eq!(tests.len(), 1);
     }
 
     #[test]

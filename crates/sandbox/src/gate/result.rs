@@ -1,7 +1,10 @@
 //! Holds what a gate measured, and draws the conclusions from it.
 
+use std::collections::BTreeSet;
+
 use gatework_core::pipeline::Contract;
 use gatework_core::record::{CheckEnd, CheckResult, Extent, Fault, SandboxFacts};
+use gatework_proof::results::TestResult;
 
 /// What a gate measured.
 pub struct Checked {
@@ -10,6 +13,10 @@ pub struct Checked {
     pub results: Vec<CheckResult>,
     /// If this is set, no check ran, and the one result is that of `prepare`.
     pub failed_to_prepare: bool,
+    /// These are the places in the contract of the checks that may run tests.
+    pub checks_with_tests: BTreeSet<usize>,
+    /// These are the results by test that those checks gave.
+    pub tests: Vec<TestResult>,
 }
 
 impl Checked {
@@ -18,12 +25,14 @@ impl Checked {
             facts,
             results: Vec::new(),
             failed_to_prepare: false,
+            checks_with_tests: BTreeSet::new(),
+            tests: Vec::new(),
         }
     }
 
-    /// Whether no more checks need to run. A run for `fails_before` goes on past failures.
+    /// Whether no more checks need to run. A run on a node's input goes on past failures.
     pub(super) fn is_decided(&self, extent: Extent) -> bool {
-        extent != Extent::Before && self.first_failure().is_some()
+        !matches!(extent, Extent::Before | Extent::Input) && self.first_failure().is_some()
     }
 
     /// Says why the gate didn't pass, if it didn't. `evidence` is the id of the gate's record.
@@ -40,6 +49,7 @@ impl Checked {
             hidden: result.hidden,
             end: result.end,
             problem: result.problem.clone().unwrap_or_default(),
+            failed_before: false,
         })
     }
 
@@ -51,7 +61,7 @@ impl Checked {
         }
     }
 
-    /// Counts the tests that passed in all JUnit reports. It returns None rather than zero.
+    /// Counts the tests that passed in all checks. It returns None rather than zero.
     pub fn tests_passed(&self) -> Option<usize> {
         let reports = self.results.iter().flat_map(|result| &result.tests);
         match reports.map(|tests| tests.passed).sum() {
@@ -60,7 +70,8 @@ impl Checked {
         }
     }
 
-    fn first_failure(&self) -> Option<usize> {
+    /// Returns the place among the results of the first check that didn't pass.
+    pub fn first_failure(&self) -> Option<usize> {
         self.results
             .iter()
             .position(|result| result.end != CheckEnd::Passed)

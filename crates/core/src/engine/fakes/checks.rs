@@ -6,8 +6,9 @@
 //! | `F is N` | the file F holds the number N |
 //! | `F implies G` | the file G is there, or the file F is not |
 //! | `sum F N INPUTS...` | the file F holds the number that `wanted_sum` gives |
+//! | `tests` | no test fails, as the module `proof` describes |
 
-use super::{FakeFiles, FakeTrees};
+use super::{FakeFiles, FakeTrees, proof};
 use crate::engine::GateOrder;
 use crate::pipeline::{Check, Image};
 use crate::plan::{Plan, Subject};
@@ -24,8 +25,25 @@ pub fn run_gate(
     let spec_hashes = plan.spec_hashes(order.subject);
     let node = plan.name_of(order.subject).cloned();
     let programs = (Toolchain::PROGRAMS.to_string(), tools.to_string());
+    let runs_tests = proof::runs_tests(plan, order.subject);
+    let (fault, proof) = match order.extent {
+        Extent::Input => (None, None),
+        Extent::Proof { input, scope } => match proof::prove(trees, input, order.view, scope) {
+            Ok(proof) => (None, Some(proof.into())),
+            Err(fault) => (Some(fault), None),
+        },
+        _ => (gate_fault(trees, plan, order, &id), None),
+    };
+    let mut failing = Vec::new();
+    if runs_tests {
+        failing = proof::failing_tests(plan, trees.get(order.view.open));
+    }
     let verdict = Verdict {
-        fault: gate_fault(trees, plan, order, &id),
+        fault,
+        kind: order.extent.verdict_kind(),
+        runs_tests,
+        failing,
+        proof,
         id,
         key: order.key,
         run: order.run,
@@ -53,7 +71,8 @@ pub fn run_gate(
 fn gate_fault(trees: &FakeTrees, plan: &Plan, order: &GateOrder, id: &str) -> Option<Fault> {
     let checks = &plan.contract(order.subject).checks;
     if order.extent == Extent::Before {
-        let is_vacuous = |check: &&Check| check.fails_before && passes(trees, check, order.view);
+        let is_vacuous =
+            |check: &&Check| check.fails_before && passes(trees, plan, check, order.view);
         return Some(Fault::Vacuous {
             evidence: id.into(),
             name: checks.iter().find(is_vacuous)?.name.clone(),
@@ -70,6 +89,7 @@ fn gate_fault(trees: &FakeTrees, plan: &Plan, order: &GateOrder, id: &str) -> Op
         hidden: checks[index].hidden,
         end: CheckEnd::Failed,
         problem: "failed".into(),
+        failed_before: false,
     })
 }
 
@@ -80,10 +100,10 @@ pub fn first_failing_check(
     view: View,
 ) -> Option<usize> {
     let mut checks = plan.contract(subject).checks.iter();
-    checks.position(|check| !passes(trees, check, view))
+    checks.position(|check| !passes(trees, plan, check, view))
 }
 
-fn passes(trees: &FakeTrees, check: &Check, view: View) -> bool {
+fn passes(trees: &FakeTrees, plan: &Plan, check: &Check, view: View) -> bool {
     let tree = if check.hidden {
         view.widest()
     } else {
@@ -93,6 +113,7 @@ fn passes(trees: &FakeTrees, check: &Check, view: View) -> bool {
     let command = check.run.to_string();
     let words: Vec<&str> = command.split_whitespace().collect();
     match words[..] {
+        [proof::CHECK] => proof::failing_tests(plan, files).is_empty(),
         ["has", file] => files.contains_key(file),
         ["lacks", file] => !files.contains_key(file),
         [file, "is", number] => files.get(file) == Some(&number.parse().unwrap()),

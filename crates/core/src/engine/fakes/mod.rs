@@ -2,6 +2,7 @@
 //! simulation and the example tests both use it.
 
 mod checks;
+mod proof;
 mod repository;
 mod trees;
 

@@ -115,7 +115,7 @@ impl FakeRepository {
                 history.charges.push(*charge);
             }
             Row::Opinion(key, opinion) => history.opinions.push((key, opinion)),
-            Row::Proof(_) => {}
+            Row::Provenance(_) => {}
         }
     }
 
@@ -254,6 +254,7 @@ impl FakeRepository {
             bad_handoff: None,
             dropped: Vec::new(),
             left_out: Vec::new(),
+            flags: Vec::new(),
             plan: None,
             call_activity: Default::default(),
             memory_use: Default::default(),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use gix_hash::ObjectId;
 
+use super::proof::runs_tests;
 use crate::engine::{Answer, Fitted, TreeQuestion};
 use crate::plan::{Plan, Scope, Subject};
 use crate::record::{Base, Change, Digest, Fault, Oid, View, Violation};
@@ -111,6 +112,15 @@ impl FakeTrees {
                 let subjects = plan.assembled().into_iter();
                 let views = subjects.map(|subject| self.view(plan, subject, tree));
                 Answer::Views(views.collect())
+            }
+            TreeQuestion::RunsTests { subject, .. } => Answer::RunsTests(runs_tests(plan, subject)),
+            TreeQuestion::ApprovalPaths(changes) => {
+                let mut paths: Vec<String> = changes
+                    .iter()
+                    .flat_map(|change| self.changed_paths(*change))
+                    .collect();
+                paths.retain(|path| plan.needs_approval_of(path.as_bytes()));
+                Answer::Paths(paths)
             }
         }
     }

@@ -20,6 +20,7 @@ mod noop_run;
 mod notices;
 mod ordering;
 mod predecessors;
+mod proof;
 mod recovery;
 mod refresh;
 mod repair;

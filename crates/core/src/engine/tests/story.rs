@@ -506,6 +506,8 @@ fn label(job: &Job) -> Option<String> {
             let name = subject_name(order.subject);
             match order.extent {
                 Extent::Before => format!("gate {name} before"),
+                Extent::Input => format!("input {name}"),
+                Extent::Proof { scope, .. } => format!("prove {name} as {}", scope.name()),
                 Extent::UpTo(check) => format!("gate {name} up to check {check}"),
                 Extent::Whole if order.assembled && order.subject.node().is_some() => {
                     format!("gate {name} assembled")

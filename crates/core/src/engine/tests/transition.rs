@@ -13,7 +13,8 @@ fn a_pause_for_approval_records_its_patch() {
         &mut record,
         Transition::AwaitApproval {
             patch,
-            reason: "waits",
+            cause: Cause::Approval,
+            reason: "waits".into(),
         },
     );
     assert_eq!(

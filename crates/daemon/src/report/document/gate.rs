@@ -34,7 +34,12 @@ fn check_blocks(gate: &GateReport) -> Vec<Block> {
     let mut blocks = Vec::new();
     for check in &gate.checks {
         if check.end == CheckEnd::Passed {
-            blocks.push(Block::Item(Mark::Good, check_line(check)));
+            let remark = if check.tests.is_none() {
+                "; only its exit code is known"
+            } else {
+                ""
+            };
+            blocks.push(Block::Item(Mark::Good, check_line(check) + remark));
         } else {
             blocks.push(Block::Item(Mark::Bad, check_line(check)));
             blocks.push(Block::Code(failure_text(check)));
@@ -104,6 +109,9 @@ pub fn check_line(check: &CheckResult) -> String {
         }
         if tests.skipped > 0 {
             line += &format!(", {} skipped", tests.skipped);
+        }
+        if tests.known > 0 {
+            line += &format!(", {}", counted(tests.known as u64, "known failure"));
         }
     }
     line

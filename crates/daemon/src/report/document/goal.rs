@@ -4,17 +4,19 @@ use gatework_core::record::{CheckEnd, GoalState, NodeState};
 use gatework_core::text::{counted, first_line, short};
 
 use super::{Block, Mark, Section, TableRow, facts, first_few, gate, list};
+use crate::report::risks::{exit_code_risk, risk_lines};
 use crate::report::text::outcome;
 use crate::report::{
-    AssemblyReport, NodeReport, Report, Summary, cost, duration, next_steps, spending,
+    AssemblyReport, NodeReport, NodeSummary, Report, Summary, cost, duration, next_steps, spending,
 };
 use crate::wire::Decision;
-
-const MAX_RISKS: usize = 15;
 
 pub fn verdict(report: &Report) -> Section {
     let goal = &report.goal;
     let mut blocks = vec![main_facts(report)];
+    if report.has_all_nodes() {
+        blocks.extend(list("Open risks", Mark::Alert, open_risks(report)));
+    }
     blocks.extend(list("Next", Mark::Plain, next_commands(goal)));
     if goal.agents.len() > 1 && cost(&goal.usage).is_some() {
         let agents = goal
@@ -23,11 +25,8 @@ pub fn verdict(report: &Report) -> Section {
             .map(|(name, usage)| format!("{name}: {}", spending(usage)));
         blocks.extend(list("By agent", Mark::Plain, agents));
     }
-    if report.has_all_nodes() {
-        blocks.extend(list("Open risks", Mark::Alert, open_risks(report)));
-        if goal.nodes.len() > 1 {
-            blocks.push(node_table(goal));
-        }
+    if report.has_all_nodes() && goal.nodes.len() > 1 {
+        blocks.push(node_table(goal));
     }
     Section {
         mark: Mark::of_goal(goal.state),
@@ -58,6 +57,7 @@ fn main_facts(report: &Report) -> Block {
     let spent = (goal.usage.calls > 0).then(|| spending(&goal.usage));
     facts([
         ("Why", goal.reason.clone()),
+        ("Proof", proof_line(goal)),
         ("Verified", what_passed(report)),
         ("Warning", goal.warnings.first().cloned()),
         ("Objective", report.objective.as_deref().map(first_line)),
@@ -68,6 +68,19 @@ fn main_facts(report: &Report) -> Block {
         ("Last run", goal.millis().map(duration)),
         ("Spent", spent),
     ])
+}
+
+/// Nodes may run the same tests, so their proofs aren't summed.
+fn proof_line(goal: &Summary) -> Option<String> {
+    let line_of = |(name, node): (&String, &NodeSummary)| {
+        let proof = node.proof.as_ref()?;
+        Some(if goal.nodes.len() == 1 {
+            proof.to_string()
+        } else {
+            format!("{name}: {proof}")
+        })
+    };
+    first_few(goal.nodes.iter().filter_map(line_of))
 }
 
 /// Returns the next steps that name a command, except for reading this very report.
@@ -132,23 +145,20 @@ fn what_passed(report: &Report) -> Option<String> {
     Some(text)
 }
 
-/// Lists what weakens the evidence, and then what the agents themselves warn of.
+/// Lists what weakens the evidence, and then the risks of each node's work.
 fn open_risks(report: &Report) -> Vec<String> {
     let mut risks = weaknesses_of_evidence(&report.nodes);
-    for node in &report.nodes {
-        for flag in &node.flags {
-            risks.push(format!("{} {flag}", node.name));
-        }
-    }
-    for node in &report.nodes {
-        for risk in node.handoff.iter().flat_map(|handoff| &handoff.risks) {
-            risks.push(format!("{}'s agent warns: {}", node.name, first_line(risk)));
-        }
-    }
-    if risks.len() > MAX_RISKS + 1 {
-        let more = risks.drain(MAX_RISKS..).count();
-        risks.push(format!("and {more} more, each with its node"));
-    }
+    risks.extend(risk_lines(
+        report
+            .nodes
+            .iter()
+            .map(|node| (node.name.as_str(), node.summary.risks.as_slice())),
+    ));
+    let nodes = report
+        .nodes
+        .iter()
+        .filter(|node| node.has_only_exit_codes());
+    risks.extend(exit_code_risk(nodes.map(|node| node.name.as_str())));
     risks
 }
 

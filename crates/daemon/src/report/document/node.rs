@@ -4,7 +4,7 @@ use gatework_core::record::NodeState;
 use gatework_core::text::{counted, first_line, short};
 
 use super::goal::decision_line;
-use super::{Block, Mark, Section, facts, failure_text, first_few, gate, list};
+use super::{Block, Mark, Section, facts, failure_text, first_few, gate, list, proof};
 use crate::report::text::outcome;
 use crate::report::{AttemptReport, Consumed, NodeReport, Summary, cost, duration, spending};
 use crate::wire::{Contribution, Handoff};
@@ -12,6 +12,19 @@ use crate::wire::{Contribution, Handoff};
 pub fn section(node: &NodeReport, goal: &Summary) -> Section {
     let summary = &node.summary;
     let mut blocks = vec![main_facts(node, goal)];
+    blocks.extend(proof::misses(&node.unproven));
+    blocks.extend(list(
+        "Open risks",
+        Mark::Alert,
+        summary.risks.iter().map(|risk| capitalized(risk)),
+    ));
+    blocks.extend(
+        summary
+            .proof
+            .as_deref()
+            .into_iter()
+            .flat_map(proof::details),
+    );
     let task = node.task.trim_end();
     if first_line(&node.task) != task {
         blocks.push(Block::Label("The task"));
@@ -30,7 +43,6 @@ pub fn section(node: &NodeReport, goal: &Summary) -> Section {
         blocks.push(Block::Code(plan.trim_end().into()));
     }
     blocks.extend(results_and_claims(node));
-    blocks.extend(list("Open risks", Mark::Alert, open_risks(node)));
     let left_out = node.left_out();
     blocks.extend(list("Left out, as git ignores it", Mark::Plain, left_out));
     let decisions = node
@@ -85,6 +97,7 @@ fn main_facts(node: &NodeReport, goal: &Summary) -> Block {
         .map(|reason| format!("by a person: {}", first_line(reason)));
     facts([
         ("Why", why),
+        ("Proof", summary.proof.as_ref().map(ToString::to_string)),
         ("Task", Some(first_line(&node.task))),
         ("Owner", Some(format!("{}, {attempts}", summary.agent))),
         ("Planned by", summary.parent.clone()),
@@ -133,11 +146,12 @@ fn claims(handoff: &Handoff) -> Vec<Block> {
     list("Claimed by the agent, not verified", Mark::Plain, lines)
 }
 
-fn open_risks(node: &NodeReport) -> Vec<String> {
-    let flags = node.flags.iter().map(|flag| format!("This change {flag}"));
-    let risks = node.handoff.iter().flat_map(|handoff| &handoff.risks);
-    let warnings = risks.map(|risk| format!("The agent warns: {risk}"));
-    flags.chain(warnings).collect()
+fn capitalized(text: &str) -> String {
+    let mut text = text.to_string();
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    text
 }
 
 fn attempt_blocks(attempt: &AttemptReport) -> Vec<Block> {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bstr::ByteSlice;
-use gatework_core::record::{Attempt, Change, Charge, Fault, NodeRecord, Role, Usage};
+use gatework_core::record::{
+    Attempt, Change, Charge, Fault, Miss, NodeRecord, Role, Usage, Verdict, VerdictKind,
+};
 use gatework_git::ObjectStore;
 
 use super::changes::has_passed;
@@ -28,8 +30,9 @@ impl Sources<'_> {
     ) -> Result<Vec<AttemptReport>> {
         let mut reports = Vec::new();
         for (index, attempt) in history.attempts.iter().enumerate() {
-            let gate_fault = history.gate_fault(index);
-            let failure = why_it_failed(attempt, gate_fault, record, &history.charges);
+            let verdict = history.failing_verdict(index);
+            let gate_fault = verdict.and_then(|verdict| verdict.fault.as_ref());
+            let failure = why_it_failed(attempt, verdict, record, &history.charges);
             let mut report = attempt_report(attempt, failure, record, &history.charges);
             if index + DETAILED_ATTEMPTS >= history.attempts.len() {
                 let evidence = gate_fault.and_then(Fault::evidence);
@@ -68,29 +71,45 @@ impl Sources<'_> {
 }
 
 impl NodeHistory<'_> {
-    /// Returns what the gate found wrong with the attempt at this index. An artifact that repeats
-    /// an earlier one shares its verdict.
-    fn gate_fault(&self, index: usize) -> Option<&Fault> {
-        let output = self.attempts[index].output;
-        let verdict = self.attempts[..=index]
+    /// Returns the verdict that found the attempt at this index wanting. An artifact that repeats an
+    /// earlier one shares its verdicts.
+    fn failing_verdict(&self, index: usize) -> Option<&Verdict> {
+        let attempt = self.attempts[index];
+        let verdicts = self.attempts[..=index]
             .iter()
             .rev()
-            .filter(|attempt| attempt.output == output)
-            .find_map(|attempt| self.verdicts.get(&attempt.number()))?;
-        verdict.fault.as_ref()
+            .filter(|other| other.output == attempt.output)
+            .find_map(|other| self.verdicts.get(&other.number()))?;
+        // An artifact is checked again on new inputs. A failure there is not the attempt's.
+        if verdicts
+            .iter()
+            .all(|verdict| verdict.fault.is_some() && verdict.kind == VerdictKind::Gate)
+        {
+            return verdicts.first().copied();
+        }
+        let of_proof = verdicts
+            .iter()
+            .rfind(|verdict| verdict.kind == VerdictKind::Proof)?;
+        (of_proof.final_word_on(&attempt.call) == Some(false)).then_some(of_proof)
     }
 }
 
 fn why_it_failed(
     attempt: &Attempt,
-    gate_fault: Option<&Fault>,
+    verdict: Option<&Verdict>,
     record: &NodeRecord,
     charges: &[&Charge],
 ) -> Option<String> {
+    let gate_fault = verdict.and_then(|verdict| verdict.fault.as_ref());
     if let Some(fault) = attempt.fault.as_ref().or(gate_fault) {
         return Some(fault.to_string());
     }
     let number = attempt.number();
+    if let Some(proof) = verdict.and_then(|verdict| verdict.proof.as_ref())
+        && !record.passed.contains(&number)
+    {
+        return Some(Miss::describe(&proof.misses));
+    }
     if record.head == Some(number) && !has_passed(record) {
         return record.fault.as_ref().map(Fault::to_string);
     }

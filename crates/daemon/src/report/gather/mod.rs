@@ -41,8 +41,8 @@ pub struct Sources<'a> {
 #[derive(Default)]
 struct NodeHistory<'a> {
     attempts: Vec<&'a Arc<Attempt>>,
-    /// By each attempt's number, this has a pass of its artifact, or else its first failure.
-    verdicts: HashMap<u32, &'a Verdict>,
+    /// By each attempt's number, this has the verdicts on its artifact and on the proof of it.
+    verdicts: HashMap<u32, Vec<&'a Verdict>>,
     charges: Vec<&'a Charge>,
     /// These are the node's questions, and the answers that it got.
     exchanges: Vec<&'a Contribution>,
@@ -104,11 +104,7 @@ fn group_by_node<'a>(
     for verdict in verdicts {
         if let Some((node, attempt)) = &verdict.artifact_of {
             let history = histories.entry(node.as_str()).or_default();
-            // An artifact is checked again on new inputs. A failure there is not the attempt's.
-            let shown = history.verdicts.entry(*attempt).or_insert(verdict);
-            if verdict.fault.is_none() {
-                *shown = verdict;
-            }
+            history.verdicts.entry(*attempt).or_default().push(verdict);
         }
     }
     for charge in charges {

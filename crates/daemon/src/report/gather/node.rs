@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use bstr::ByteSlice;
-use gatework_core::plan::advice::{is_test, steers_tests};
 use gatework_core::plan::{Plan, Subject};
-use gatework_core::record::{Change, Fault, NodeRecord};
-use gatework_git::{ObjectStore, PathChange, show_path};
+use gatework_core::record::{Attempt, Change, Fault, NodeRecord};
+use gatework_git::ObjectStore;
 use indexmap::IndexSet;
 
 use super::changes::{changes_of, present_acceptance};
-use super::{MAX_PATHS, NodeHistory, Sources};
+use super::{NodeHistory, Sources};
+use crate::project::trees;
 use crate::report::{NodeReport, NodeSummary};
 use crate::wire::{Decision, Handoff, from_records};
 
@@ -53,9 +53,25 @@ impl Sources<'_> {
         let agent_output = record.fault.as_ref().and_then(Fault::agent_output);
         let handoff = head.and_then(|attempt| attempt.handoff.clone());
         let decides = head.map(|attempt| Decision::by_key(&attempt.call_activity.decisions));
+        // The summary knows only of work that has passed, and nothing of its fixes.
+        let mut risks: IndexSet<String> = summary.risks.iter().cloned().collect();
+        risks.extend(flags.iter().map(|flag| format!("this change {flag}")));
+        risks.extend(head.map(Attempt::risks).unwrap_or_default());
+        let misses = match (
+            &record.fault,
+            acceptance.and_then(|acceptance| acceptance.proof.as_ref()),
+        ) {
+            (Some(fault), _) => fault.misses(),
+            (None, Some(proof)) => &proof.misses,
+            (None, None) => &[],
+        };
         Ok(NodeReport {
             name: node.name.to_string(),
-            summary: summary.clone(),
+            summary: NodeSummary {
+                risks: Vec::from_iter(risks),
+                ..summary.clone()
+            },
+            unproven: from_records(misses.iter().cloned()),
             task: node.task.clone(),
             owns: node.owns.patterns(),
             contract: node.contract.file.clone(),
@@ -98,17 +114,5 @@ fn describe_changes(
         files.extend(objects.diff(*change)?);
     }
     let patch = objects.patch(&files, max_bytes)?.to_str_lossy().into();
-    let flags = files.iter().filter_map(flag).take(MAX_PATHS).collect();
-    Ok((patch, flags))
-}
-
-fn flag(file: &PathChange) -> Option<String> {
-    let path = show_path(&file.path);
-    if steers_tests(&path) {
-        Some(format!("touches {path}, which can steer its own tests"))
-    } else if file.new.is_none() && is_test(&path) {
-        Some(format!("deletes the test file {path}"))
-    } else {
-        None
-    }
+    Ok((patch, trees::flags(&files)))
 }

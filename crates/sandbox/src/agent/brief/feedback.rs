@@ -6,6 +6,7 @@ use gatework_core::record::{Attempt, CheckResult, Fault, Violation};
 use gatework_core::text::last_lines;
 
 use super::checks::hidden_check_name;
+use super::proof::write_misses;
 use super::{Brief, write_block, write_list};
 
 const MAX_FAILED_TESTS: usize = 30;
@@ -111,6 +112,16 @@ fn write_fault(
         Fault::Plan { details, .. } if !details.is_empty() => {
             write_block(f, "Your plan can't be used:", details)
         }
+        Fault::Unproven {
+            misses, uncaught, ..
+        } => write_misses(f, misses, uncaught),
+        Fault::Assembly { fault: inner, .. } if !inner.misses().is_empty() => {
+            write_misses(f, inner.misses(), &[])
+        }
+        _ if fault.names_hidden_check() => writeln!(
+            f,
+            "A hidden check reported no test, though it did before your work.\n"
+        ),
         _ => write_other_fault(f, fault),
     }
 }
@@ -124,6 +135,13 @@ fn write_failed_check(f: &mut Formatter<'_>, fault: &Fault, check: &CheckResult)
         );
     }
     writeln!(f, "{}.\n", capitalized(fault))?;
+    if fault.is_old_failure() {
+        writeln!(
+            f,
+            "If that is none of your task, leave those tests as they are, and say so under \
+             `needs_review` in your handoff.\n"
+        )?;
+    }
     write_block(f, "The command:", &check.command)?;
     if let Some(tests) = &check.tests
         && !tests.failures.is_empty()

@@ -6,6 +6,7 @@ mod feedback;
 mod handoffs;
 mod paths;
 mod planning;
+mod proof;
 
 use std::fmt::{self, Formatter};
 
@@ -47,12 +48,14 @@ pub struct BriefContext {
 impl fmt::Display for Brief<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.write_role(f)?;
+        self.write_proof_rules(f)?;
         f.write_str(&self.briefed.board)?;
         self.write_task(f)?;
         self.write_feedback(f)?;
         f.write_str(&self.briefed.memory)?;
         self.write_paths(f)?;
         self.write_checks(f)?;
+        self.write_failing_tests(f)?;
         self.write_upstream_handoffs(f)?;
         if self.is_lead() {
             self.write_planning(f)?;

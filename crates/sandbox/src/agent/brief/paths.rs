@@ -20,6 +20,7 @@ impl Brief<'_> {
             )?;
         }
         self.write_protected(f)?;
+        self.write_approval_paths(f)?;
         self.write_inputs(f)
     }
 
@@ -70,6 +71,18 @@ impl Brief<'_> {
             )?;
         }
         Ok(())
+    }
+
+    fn write_approval_paths(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let may_be_owned = |set: &&PathSet| overlap(set, &self.node().owns) != Overlap::Disjoint;
+        let sets = self.plan.approval_paths().iter().filter(may_be_owned);
+        let patterns: Vec<String> = sets.flat_map(PathSet::patterns).collect();
+        if patterns.is_empty() {
+            return Ok(());
+        }
+        let intro =
+            "Change these only if your task needs it, since your work then waits for a person:";
+        write_list(f, intro, &patterns)
     }
 
     fn write_inputs(&self, f: &mut Formatter<'_>) -> fmt::Result {

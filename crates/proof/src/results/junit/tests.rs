@@ -1,8 +1,10 @@
-use super::*;
+use gatework_core::record::Tests;
+
+use crate::results::count;
 
 fn read(report: impl AsRef<[u8]>) -> Result<Tests, String> {
-    let mut tests = Tests::default();
-    add_report(&mut tests, report.as_ref()).map(|_| tests)
+    let results = super::read(report.as_ref())?;
+    Ok(count(&results.unwrap_or_default()))
 }
 
 /// Returns how many tests passed, failed, had an error and were skipped.

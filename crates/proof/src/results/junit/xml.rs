@@ -7,7 +7,7 @@ use gatework_core::text::decode;
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
-use super::{TestCase, TestOutcome};
+use super::{Outcome, TestCase};
 
 const MAX_TEXT_BYTES: usize = 1000;
 
@@ -140,8 +140,8 @@ impl Collector {
     fn start_case(&mut self, tag: &BytesStart) {
         // GoogleTest and CTest mark some outcomes only by an attribute.
         let outcome = match attribute(tag, "status").as_str() {
-            "notrun" | "skipped" | "disabled" => TestOutcome::Skipped,
-            _ => TestOutcome::Passed,
+            "notrun" | "skipped" | "disabled" => Outcome::Skipped,
+            _ => Outcome::Passed,
         };
         let case = WrittenCase {
             test: TestCase {
@@ -164,11 +164,11 @@ impl Collector {
             return;
         };
         let outcome = match name {
-            "failure" => TestOutcome::Failed,
-            "error" => TestOutcome::Error,
+            "failure" => Outcome::Failed,
+            "error" => Outcome::Error,
             "skipped" => {
                 case.is_todo |= attribute(tag, "type") == "todo";
-                TestOutcome::Skipped
+                Outcome::Skipped
             }
             "flakyFailure" | "flakyError" => {
                 case.failed_runs += 1;

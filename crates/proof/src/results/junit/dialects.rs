@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::xml::{WrittenCase, WrittenReport, WrittenSuite};
-use super::{TestCase, TestOutcome};
+use super::{Outcome, TestCase};
 
 const SCRIPT_EXTENSIONS: [&str; 8] = ["js", "cjs", "mjs", "jsx", "ts", "cts", "mts", "tsx"];
 /// nextest reports each setup script as a suite with this prefix.
@@ -36,7 +36,7 @@ pub fn tests_meant(report: WrittenReport) -> Vec<TestCase> {
         tests.push(TestCase {
             class: String::new(),
             name: "the test suite".into(),
-            outcome: TestOutcome::Error,
+            outcome: Outcome::NotLoaded,
             message: "the report counts a failure outside any test case".into(),
         });
     }
@@ -49,14 +49,14 @@ fn failed_runs_of(case: &WrittenCase) -> usize {
     case.failed_runs + usize::from(case.test.outcome.is_failure())
 }
 
-fn outcome_meant(case: &WrittenCase, suites: &[WrittenSuite]) -> TestOutcome {
+fn outcome_meant(case: &WrittenCase, suites: &[WrittenSuite]) -> Outcome {
     // Node runs a `todo` test and writes its failure, but doesn't fail the run for it.
     if case.is_todo {
-        return TestOutcome::Skipped;
+        return Outcome::Skipped;
     }
     let is_no_test = is_load_failure(case) || is_setup_script(case, suites);
-    if case.test.outcome == TestOutcome::Failed && is_no_test {
-        return TestOutcome::Error;
+    if case.test.outcome.is_failure() && is_no_test {
+        return Outcome::NotLoaded;
     }
     case.test.outcome
 }
@@ -76,7 +76,8 @@ fn is_load_failure(case: &WrittenCase) -> bool {
     let is_of_vitest = is_script && class == name;
     let is_of_gotestsum = class.is_empty() && name == "TestMain";
     let is_of_go_junit_report = name == "[build failed]" || name == "[setup failed]";
-    is_of_node || is_of_vitest || is_of_gotestsum || is_of_go_junit_report
+    let is_of_pytest = message == "collection failure";
+    is_of_pytest || is_of_node || is_of_vitest || is_of_gotestsum || is_of_go_junit_report
 }
 
 fn is_setup_script(case: &WrittenCase, suites: &[WrittenSuite]) -> bool {
@@ -132,9 +133,9 @@ impl Reruns {
     }
 
     /// Whether a later run's outcome is that of the test.
-    fn prefers(self, later: TestOutcome, earlier: TestOutcome) -> bool {
+    fn prefers(self, later: Outcome, earlier: Outcome) -> bool {
         match self {
-            Self::AsTheyEnded => later == TestOutcome::Passed,
+            Self::AsTheyEnded => later == Outcome::Passed,
             Self::AsPasses => later > earlier,
         }
     }

@@ -1,0 +1,157 @@
+//! The rule "pinned": the tests that turned green catch a wrong version of the change.
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use anyhow::Result;
+use gatework_core::record::{Miss, ProofRule};
+use gatework_core::text::counted;
+use regex::Regex;
+
+use super::{Edit, Prover, Side, Trial, TrialRun};
+use crate::results::{TestResult, pattern};
+use crate::source::{SourceFile, WrongVersion};
+
+/// This many wrong versions are tried, once one has been caught.
+const USUAL_TRIES: usize = 8;
+/// If none of this many is caught, the work is unproven.
+const MAX_TRIES: usize = 40;
+/// A wrong version may loop for ever. It is stopped after five times a usual run, and this much more.
+const TIMEOUT_MARGIN: Duration = Duration::from_secs(10);
+/// The source of at most this many tests is searched for the functions that they call.
+const MAX_SEARCHED_TESTS: usize = 20;
+
+struct Candidate {
+    path: String,
+    file: Rc<SourceFile>,
+    version: WrongVersion,
+}
+
+enum Fate {
+    Caught,
+    Uncaught,
+    NotBuilt,
+}
+
+impl<'a> Prover<'a, '_> {
+    pub(super) fn check_pinned(&mut self, green: &[&'a TestResult]) -> Result<()> {
+        let candidates = self.candidates(green)?;
+        let timeout = 5 * self.last_run + TIMEOUT_MARGIN;
+        let mut untried = 0;
+        for (tried, candidate) in candidates.iter().take(MAX_TRIES).enumerate() {
+            let built = self.proof.caught + self.proof.uncaught.len();
+            if self.proof.caught > 0 && built >= USUAL_TRIES {
+                break;
+            }
+            if !self.has_time_until(self.comparison.deadline) {
+                untried = candidates.len() - tried;
+                break;
+            }
+            let Candidate {
+                path,
+                file,
+                version,
+            } = candidate;
+            let description = format!("{path}:{}: {}", version.line, version.description);
+            let text = file.with(vec![version.replacement.clone()]);
+            let run = self.run(Trial {
+                edits: BTreeMap::from([(path.clone(), Edit::Write(text))]),
+                timeout: Some(timeout),
+                ..Trial::new(
+                    format!("a wrong version, {description}"),
+                    green.iter().copied(),
+                )
+            })?;
+            match fate_in(&run, green) {
+                Fate::Caught => self.proof.caught += 1,
+                Fate::Uncaught => self.proof.uncaught.push(description),
+                Fate::NotBuilt => {}
+            }
+        }
+        self.judge_wrong_versions(untried)
+    }
+
+    fn judge_wrong_versions(&mut self, untried: usize) -> Result<()> {
+        if self.proof.caught > 0 {
+            return Ok(());
+        }
+        if untried > 0 {
+            let versions = counted(untried as u64, "wrong version");
+            self.add_risk(format!("no test had caught a wrong version of the change when the time was up, with {versions} untried"));
+        } else if self.proof.uncaught.is_empty() {
+            self.add_risk("no wrong version of the change could be made and built, so nothing shows that its tests would catch one");
+        } else if self.may_write_tests()? {
+            let miss = Miss {
+                rule: ProofRule::Pinned,
+                tests: Vec::new(),
+            };
+            self.proof.misses.push(miss);
+        } else {
+            self.add_risk(
+                "no test catches a wrong version of the change, and the node may write none",
+            );
+        }
+        Ok(())
+    }
+
+    /// Lists the wrong versions in the order to try them. Those in functions that the tests name come
+    /// first, and the kinds and the files take turns.
+    fn candidates(&self, green: &[&TestResult]) -> Result<Vec<Candidate>> {
+        let mut tests_text = String::new();
+        for test in green.iter().take(MAX_SEARCHED_TESTS) {
+            tests_text += &self.source_of(Side::Work, test)?.unwrap_or_default();
+        }
+        let mut ranked = Vec::new();
+        for path in &self.changed.code {
+            let Some(file) = self.files.source(Side::Work, path)? else {
+                continue;
+            };
+            let earlier = self.files.source(Side::Input, path)?;
+            let mut turns = HashMap::new();
+            for version in file.wrong_versions(earlier.as_deref()) {
+                let function = version.function.rsplit('.').next().unwrap_or_default();
+                let is_unnamed = function.is_empty() || !tests_text.contains(function);
+                let turn = turns
+                    .entry((is_unnamed, version.kind as usize))
+                    .or_insert(0);
+                *turn += 1;
+                let rank = (*turn + 2 * usize::from(is_unnamed), version.kind);
+                ranked.push((
+                    rank,
+                    Candidate {
+                        path: path.clone(),
+                        file: file.clone(),
+                        version,
+                    },
+                ));
+            }
+        }
+        ranked.sort_by_key(|(rank, _)| *rank);
+        Ok(ranked.into_iter().map(|(_, candidate)| candidate).collect())
+    }
+}
+
+/// A name that is no longer defined is what a compiler would refuse, so it counts as not built.
+fn fate_in(run: &TrialRun, green: &[&TestResult]) -> Fate {
+    static UNDEFINED: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^(NameError|UnboundLocalError|ReferenceError)\b"));
+    let has_failed = |test: &&TestResult| {
+        run.outcome_of(test)
+            .is_some_and(|outcome| outcome.has_run() && outcome.is_failure())
+    };
+    let mut failures = run
+        .results
+        .iter()
+        .filter(|result| result.outcome.is_failure());
+    let is_caught =
+        green.iter().any(has_failed) && !failures.all(|result| UNDEFINED.is_match(&result.message));
+    if is_caught || run.was_cut_short {
+        Fate::Caught
+    } else if green.iter().all(|test| run.has_passed(test)) {
+        Fate::Uncaught
+    } else {
+        Fate::NotBuilt
+    }
+}

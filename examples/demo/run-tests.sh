@@ -1,0 +1,10 @@
+# Runs each test that is named, and writes a JUnit report.
+status=0
+echo '<testsuite>' > report.xml
+for test; do
+    outcome=""
+    sh "$test" || { outcome='<failure/>'; status=1; }
+    echo "<testcase classname=\"${test%.sh}\" name=\"all\">$outcome</testcase>" >> report.xml
+done
+echo '</testsuite>' >> report.xml
+exit $status
