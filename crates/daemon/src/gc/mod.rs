@@ -30,6 +30,8 @@ use crate::{Project, RequestError};
 /// `gc` waits this long for other requests to end, before it goes on without objects and layers.
 const WAIT_FOR_REQUESTS: Duration = Duration::from_secs(2);
 const WAIT_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// Results by test that are needed after this long are measured again.
+const TEST_RESULTS_KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 pub struct GarbageCollector {
     project: Arc<Project>,
@@ -121,6 +123,7 @@ impl GarbageCollector {
                 .notes
                 .push("objects and layers are collected only while no goal is at work".into());
         }
+        self.remove_old_test_results(&mut result).await?;
         if all_goals.is_some() && !request.dry_run {
             self.scheduler.shrink_database().await?;
         }
@@ -206,6 +209,17 @@ impl GarbageCollector {
             self.scheduler.delete(Deletion::Rows(rows.dead)).await?;
         }
         self.trim_logs(id, rows.log_bytes, result).await
+    }
+
+    async fn remove_old_test_results(&self, result: &mut GcResult) -> Result<(), RequestError> {
+        let dry_run = result.dry_run;
+        let folder = self.project.layout().test_results();
+        let removed =
+            blocking(move || files::remove_older_than(&folder, TEST_RESULTS_KEPT_FOR, dry_run))
+                .await?;
+        result.records.count += removed.count;
+        result.records.bytes += removed.bytes;
+        Ok(())
     }
 
     async fn trim_logs(

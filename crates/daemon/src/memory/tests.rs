@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use gatework_core::record::{Fault, Verdict};
 use gatework_core::engine::JobOutcome;
 use gatework_core::environment::{Environment, MODEL_VARIABLE};
 use gatework_core::record::Handoff;
+use gatework_core::record::{Fault, Verdict};
 use gatework_memory::{EntryStatus, Hit};
 
 use super::*;

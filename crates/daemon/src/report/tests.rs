@@ -38,6 +38,7 @@ fn node_summary(text: &str) -> Value {
     json!({
         "usage": usage(), "state": "rejected", "agent": "coder", "attempts": 1, "flaky": false,
         "reason": format!("check `unit`: {text}"), "cause": "check_failed",
+        "risks": ["the agent warns: leap years"],
     })
 }
 

@@ -87,8 +87,8 @@ fn a_landing_keeps_the_tests_that_the_base_has_gained() {
         0,
     );
     repo.commit("echo 'def test_slow(): pass' > tests/test_more.py");
-    repo.cli("land p --refresh", 4);
-    assert_contains(&repo.cli("status p", 0).out, &["test_slow no longer runs"]);
+    let refused = repo.cli("land p --refresh", 1);
+    assert_contains(&(refused.out + &refused.err), &["test_slow no longer runs"]);
 }
 
 #[test]
@@ -218,7 +218,7 @@ fn cures_after(second_attempt: &str, code: i32) -> usize {
     }
     repo.cli("memory export", 0)
         .out
-        .matches("test_high failed")
+        .matches("test_high:")
         .count()
         .min(1)
 }

@@ -113,7 +113,7 @@ fn passes(trees: &FakeTrees, plan: &Plan, check: &Check, view: View) -> bool {
     let command = check.run.to_string();
     let words: Vec<&str> = command.split_whitespace().collect();
     match words[..] {
-        [proof::CHECK] => proof::failing_tests(plan, files).is_empty(),
+        [proof::TESTS_CHECK] => proof::failing_tests(plan, files).is_empty(),
         ["has", file] => files.contains_key(file),
         ["lacks", file] => !files.contains_key(file),
         [file, "is", number] => files.get(file) == Some(&number.parse().unwrap()),

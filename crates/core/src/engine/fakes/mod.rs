@@ -7,5 +7,6 @@ mod repository;
 mod trees;
 
 pub(super) use checks::{first_failing_check, tools_version, wanted_sum};
+pub(super) use proof::{TESTS_CHECK, is_proven, runs_tests};
 pub(super) use repository::{FakeLookups, FakeRepository, definition};
 pub(super) use trees::{FakeFiles, FakeTrees};

@@ -9,11 +9,11 @@ use super::{FakeFiles, FakeTrees};
 use crate::plan::{Plan, Subject};
 use crate::record::{Fault, Miss, MissedTest, Proof, ProofRule, ProofScope, View};
 
-pub const CHECK: &str = "tests";
+pub const TESTS_CHECK: &str = "tests";
 
 pub fn runs_tests(plan: &Plan, subject: Subject) -> bool {
     let mut checks = plan.contract(subject).checks.iter();
-    checks.any(|check| check.proves && check.run.to_string() == CHECK)
+    checks.any(|check| check.proves && check.run.to_string() == TESTS_CHECK)
 }
 
 /// Lists the tests that fail, apart from the known failures.
@@ -70,6 +70,10 @@ pub fn prove(
         misses,
         ..Proof::default()
     })
+}
+
+pub fn is_proven(trees: &FakeTrees, input: View, work: View) -> bool {
+    prove(trees, input, work, ProofScope::Change).is_ok_and(|proof| proof.is_complete())
 }
 
 fn tests_of(files: &FakeFiles) -> BTreeSet<&String> {

@@ -26,15 +26,17 @@ enum AgentMistake {
     WritesStrayFile,
     Crashes,
     WritesUglyNote,
+    LeavesNoTest,
 }
 
-const ALL_MISTAKES: [AgentMistake; 6] = [
+const ALL_MISTAKES: [AgentMistake; 7] = [
     AgentMistake::WrongNumber,
     AgentMistake::ForgetsFix,
     AgentMistake::ChangesProtectedFile,
     AgentMistake::WritesStrayFile,
     AgentMistake::Crashes,
     AgentMistake::WritesUglyNote,
+    AgentMistake::LeavesNoTest,
 ];
 
 impl SimulatedDaemon {
@@ -83,6 +85,8 @@ impl SimulatedDaemon {
         let note_file = format!("note{number}");
         let sum = wanted_sum(&sum_check(node), &files);
         files.insert(own_file.clone(), sum);
+        let test_file = format!("test{number}");
+        files.insert(test_file.clone(), 1);
         if order.call.repair.is_none() {
             for file in shared_files(node) {
                 files.insert(file, number as u32);
@@ -108,6 +112,9 @@ impl SimulatedDaemon {
             }
             Some(AgentMistake::WritesUglyNote) => {
                 files.insert(note_file, UGLY_NUMBER);
+            }
+            Some(AgentMistake::LeavesNoTest) => {
+                files.remove(&test_file);
             }
             Some(AgentMistake::ForgetsFix | AgentMistake::Crashes) | None => {}
         }

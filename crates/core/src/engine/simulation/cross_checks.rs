@@ -35,7 +35,10 @@ impl SimulatedUser {
 
         self.run(daemon, FreshAttempts::All);
         daemon.finish_all_jobs();
-        let called: Vec<NodeName> = daemon.repository.goals[&self.goal].attempts[old_attempts..]
+        let attempts = &daemon.repository.goals[&self.goal].attempts[old_attempts..];
+        let called: Vec<NodeName> = attempts.iter().map(|(name, _)| name.clone()).collect();
+        // A forecast knows of a repair only if the assembly fails with no gate to run.
+        let called_for_task: Vec<NodeName> = attempts
             .iter()
             .filter(|(_, attempt)| attempt.call.repair.is_none())
             .map(|(name, _)| name.clone())
@@ -57,7 +60,7 @@ impl SimulatedUser {
             }
             if foretold[index] == WouldRun::Nothing {
                 assert!(
-                    !called.contains(name),
+                    !called_for_task.contains(name),
                     "{name} was called, though it was said to be up to date"
                 );
             }

@@ -6,12 +6,13 @@ use super::coverage::Milestone;
 use super::daemon::{LOCAL_GATES, SimulatedDaemon};
 use super::pipelines::{HIDDEN_FILE, PROTECTED_FILE};
 use crate::engine::conclusion::STUCK;
-use crate::engine::fakes::{first_failing_check, tools_version};
+use crate::engine::fakes::{first_failing_check, is_proven, runs_tests, tools_version};
 use crate::engine::{CallOrder, GateOrder, Job, Question, ReviewOrder, Work};
 use crate::pipeline::{EngineChoice, Node};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Attempt, Cause, Evidence, Extent, GoalId, GoalState, History, NodeName, NodeState, Oid, Usage,
+    Attempt, Cause, Evidence, Extent, GoalId, GoalState, History, NodeName, NodeState, Oid,
+    ProofScope, Usage,
 };
 
 /// These methods check what must hold when a job starts.
@@ -49,8 +50,15 @@ impl SimulatedDaemon {
     }
 
     fn check_gate(&mut self, job: &Job, order: &GateOrder) {
-        if matches!(order.extent, Extent::UpTo(_)) {
-            self.count(Milestone::PartialGate);
+        match order.extent {
+            Extent::Whole => {}
+            Extent::UpTo(_) => self.count(Milestone::PartialGate),
+            Extent::Input => self.count(Milestone::InputTests),
+            Extent::Proof {
+                scope: ProofScope::Merge,
+                ..
+            } => self.count(Milestone::ProofOfMerge),
+            Extent::Proof { .. } => self.count(Milestone::WholeProof),
         }
         let trees = &self.repository.trees;
         assert!(
@@ -83,7 +91,8 @@ impl SimulatedDaemon {
         let failing = first_failing_check(trees, &job.plan, order.subject, order.view);
         let is_within_extent = |index: usize| match order.extent {
             Extent::UpTo(last) => index <= last,
-            _ => true,
+            Extent::Whole => true,
+            Extent::Input | Extent::Proof { .. } => false,
         };
         assert!(
             !failing.is_some_and(is_within_extent),
@@ -118,6 +127,9 @@ impl SimulatedDaemon {
         match order.call.repair {
             Some(_) => self.count(Milestone::Repair),
             None => self.count(Milestone::Call),
+        }
+        if order.call.is_for_proof {
+            self.count(Milestone::SentBackForProof);
         }
         let history = &self.repository.goals[&job.goal];
         let node = &job.plan.nodes[order.node];
@@ -204,8 +216,12 @@ impl SimulatedDaemon {
             let fitted = trees.fit(plan, order.node, order.call.input, attempt.change(), false);
             if let Ok(fitted) = fitted {
                 let subject = Subject::Node(order.node);
+                let fails = first_failing_check(trees, plan, subject, fitted.view).is_some();
+                let input = trees.view(plan, subject, order.call.input);
+                let is_unproven =
+                    runs_tests(plan, subject) && !is_proven(trees, input, fitted.view);
                 assert!(
-                    first_failing_check(trees, plan, subject, fitted.view).is_some(),
+                    fails || is_unproven,
                     "5: an agent is called though a recorded artifact would pass"
                 );
             }
@@ -243,7 +259,7 @@ impl SimulatedDaemon {
         for node in self.repository.goals[goal].nodes.values() {
             assert_eq!(
                 node.pending.is_some(),
-                node.status.cause == Some(Cause::Approval),
+                matches!(node.status.cause, Some(Cause::Approval | Cause::Unproven)),
                 "a pending patch and a pause for approval don't go together"
             );
             let is_at_work = node.position.is_some()
@@ -299,6 +315,18 @@ impl SimulatedDaemon {
             !node.approval || is_approved,
             "work is accepted without approval"
         );
+        let is_unproven = acceptance.is_unproven();
+        assert!(
+            !is_unproven || is_approved,
+            "1: unproven work is accepted without a person"
+        );
+        assert!(
+            acceptance.proof.is_some() || !runs_tests(plan, Subject::Node(index)),
+            "1: work whose checks run tests is accepted without a proof"
+        );
+        if is_unproven {
+            self.count(Milestone::ApprovedUnproven);
+        }
         self.check_evidence(goal, plan, Subject::Node(index), change.to);
     }
 

@@ -1,18 +1,18 @@
 //! Makes random pipelines, and random edits of them.
 //!
-//! The node `n3` must write the file `n3`. It may also write `fix3` and `note3`.
+//! The node `n3` must write the file `n3`. It may also write `fix3`, `note3` and `test3`.
 
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
-use crate::engine::fakes::definition;
+use crate::engine::fakes::{TESTS_CHECK, definition};
 use crate::pipeline::Definition;
 
 /// The base has these files for nodes to read.
 pub const SPEC_FILES: [&str; 3] = ["spec0", "spec1", "spec2"];
 /// Several nodes may own each of these files.
 pub const SHARED_FILES: [&str; 2] = ["shared0", "shared1"];
-pub const PROTECTED_FILE: &str = "test";
+pub const PROTECTED_FILE: &str = "protected";
 pub const HIDDEN_FILE: &str = "secret";
 /// A node also owns the files of its own number plus this, to give to a second child if it delegates.
 pub const SECOND_CHILD_OFFSET: usize = 10;
@@ -50,6 +50,7 @@ struct SimulatedNode {
     lock: Option<usize>,
     has_inputs: bool,
     has_hidden_check: bool,
+    runs_tests: bool,
     needs_approval: bool,
     is_redone_when_stale: bool,
     /// A node that isn't listed has been taken out of the pipeline, and may come back.
@@ -155,6 +156,7 @@ impl SimulatedNode {
             lock: one_in(rng, 4).then(|| rng.usize(..2)),
             has_inputs: rng.bool(),
             has_hidden_check: one_in(rng, 6),
+            runs_tests: one_in(rng, 3),
             needs_approval: one_in(rng, 6),
             is_redone_when_stale: one_in(rng, 6),
             is_listed: true,
@@ -188,6 +190,9 @@ impl SimulatedNode {
         if self.has_hidden_check {
             checks.push(json!({"run": format!("has {HIDDEN_FILE}"), "hidden": true}));
         }
+        if self.runs_tests {
+            checks.push(json!(TESTS_CHECK));
+        }
         if self.is_reviewed {
             checks.push(json!({"review": "judge", "rubric": "Is it ugly?"}));
         }
@@ -200,6 +205,7 @@ pub fn files_of(number: usize) -> Vec<String> {
         format!("n{number}"),
         format!("fix{number}"),
         format!("note{number}"),
+        format!("test{number}"),
     ]
 }
 
