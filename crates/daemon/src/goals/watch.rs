@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use gatework_core::pipeline::known_failures;
 use gatework_core::engine::{needs_watching, watch_reruns};
 use gatework_core::record::{GoalId, GoalRecord};
 use tokio::sync::mpsc;
@@ -163,14 +164,15 @@ impl GoalWatcher {
         Ok(())
     }
 
-    /// Lists the goal's pipeline, contracts and Dockerfiles, and the files in which git keeps its refs.
+    /// Lists the goal's pipeline, contracts, known failures and Dockerfiles, and the files in which git
+    /// keeps its refs.
     fn files_of(&self, goal: &GoalRecord, source: &PlanSource) -> Vec<WatchedFile> {
         let below = |top: &PathBuf, name: &str| WatchedFile {
             path: top.join(name),
             top: top.clone(),
         };
         let root = self.goals.project.root_of(&goal.origin);
-        let mut files = Vec::new();
+        let mut files = vec![below(&root, known_failures::FILE)];
         for name in source.definition.files().iter().chain(source.builds.keys()) {
             files.push(below(&root, name));
         }

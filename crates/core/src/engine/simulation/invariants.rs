@@ -51,7 +51,7 @@ impl SimulatedDaemon {
 
     fn check_gate(&mut self, job: &Job, order: &GateOrder) {
         match order.extent {
-            Extent::Whole => {}
+            Extent::Whole | Extent::Before => {}
             Extent::UpTo(_) => self.count(Milestone::PartialGate),
             Extent::Input => self.count(Milestone::InputTests),
             Extent::Proof {
@@ -91,7 +91,7 @@ impl SimulatedDaemon {
         let failing = first_failing_check(trees, &job.plan, order.subject, order.view);
         let is_within_extent = |index: usize| match order.extent {
             Extent::UpTo(last) => index <= last,
-            Extent::Whole => true,
+            Extent::Whole | Extent::Before => true,
             Extent::Input | Extent::Proof { .. } => false,
         };
         assert!(
