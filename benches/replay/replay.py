@@ -29,25 +29,39 @@ class Replay:
         self.root = folder / "repo"
         self.patch = folder / "work.patch"
         self.contract = contract
-        self.env = {**os.environ, "GATEWORK_MODEL": "none", "XDG_DATA_HOME": str(folder / "data")}
+        self.env = {
+            **os.environ,
+            "GATEWORK_MODEL": "none",
+            "XDG_DATA_HOME": str(folder / "data"),
+        }
         subprocess.run(["git", "clone", "--quiet", source, self.root], check=True)
         self.git("config", "user.name", "replay")
         self.git("config", "user.email", "replay@localhost")
 
     def git(self, *arguments: str) -> str:
-        done = subprocess.run(["git", *arguments], cwd=self.root, capture_output=True, check=True)
+        done = subprocess.run(
+            ["git", *arguments], cwd=self.root, capture_output=True, check=True
+        )
         return done.stdout.decode(errors="replace")
 
     def gatework(self, *arguments: str) -> Any:
         argv = [GATEWORK, *arguments, "--json"]
-        done = subprocess.run(argv, cwd=self.root, env=self.env, capture_output=True, check=False)
+        done = subprocess.run(
+            argv, cwd=self.root, env=self.env, capture_output=True, check=False
+        )
         return json.loads(done.stdout)
 
     def commits(self, tip: str) -> Iterator[str]:
         """Follows first parents, so that a merge counts as one change."""
-        for commit in self.git("rev-list", "--first-parent", "--min-parents=1", tip).split():
+        for commit in self.git(
+            "rev-list", "--first-parent", "--min-parents=1", tip
+        ).split():
             paths = self.git("diff", "--name-only", f"{commit}^", commit).splitlines()
-            sources = [path for path in paths if SOURCE.search(path) and not NO_SOURCE.search(path)]
+            sources = [
+                path
+                for path in paths
+                if SOURCE.search(path) and not NO_SOURCE.search(path)
+            ]
             has_code = any(not TEST.search(path) for path in sources)
             has_tests = any(TEST.search(path) for path in paths)
             rust = self.git("diff", f"{commit}^", commit, "--", "*.rs")
@@ -55,7 +69,9 @@ class Replay:
                 yield commit
 
     def start_from_parent(self, commit: str) -> None:
-        self.git("checkout", "--quiet", "--force", "-B", f"before-{commit}", f"{commit}^")
+        self.git(
+            "checkout", "--quiet", "--force", "-B", f"before-{commit}", f"{commit}^"
+        )
         self.git("clean", "--quiet", "--force", "-d")
         self.git("diff", "--binary", f"--output={self.patch}", f"{commit}^", commit)
         written = self.gatework("init")["written"]
@@ -70,7 +86,9 @@ class Replay:
     def replay(self, commit: str) -> tuple[str, str]:
         """Returns the kind of outcome, and what gatework said."""
         self.start_from_parent(commit)
-        goal = self.gatework("do", f"Replay {commit}.", "--agent", "scripted", "--id", commit[:10])
+        goal = self.gatework(
+            "do", f"Replay {commit}.", "--agent", "scripted", "--id", commit[:10]
+        )
         node = goal.get("nodes", {}).get("work", {})
         proof = node.get("proof") or {}
         misses = proof.get("misses", [])
@@ -94,10 +112,14 @@ class Replay:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/replay", description=__doc__)
-    parser.add_argument("repository", type=Path, help="a git repository, which is only read")
+    parser.add_argument(
+        "repository", type=Path, help="a git repository, which is only read"
+    )
     parser.add_argument("count", type=int, help="how many commits to replay")
     parser.add_argument("--tip", default="HEAD", help="the commit to go back from")
-    parser.add_argument("--contract", type=Path, help="use this in place of the one from `init`")
+    parser.add_argument(
+        "--contract", type=Path, help="use this in place of the one from `init`"
+    )
     parser.add_argument("--keep", type=Path, help="a new folder to leave the goals in")
     args = parser.parse_args()
     kinds: Counter[str] = Counter()
@@ -105,12 +127,17 @@ def main() -> None:
         folder = (args.keep or Path(temporary)).resolve()
         replay = Replay(args.repository, folder, args.contract)
         try:
-            commits = [commit for commit, _ in zip(replay.commits(args.tip), range(args.count))]
+            commits = [
+                commit for commit, _ in zip(replay.commits(args.tip), range(args.count))
+            ]
             for commit in reversed(commits):
                 began = time.monotonic()
                 kind, words = replay.replay(commit)
                 kinds[kind] += 1
-                print(f"{commit[:10]} {time.monotonic() - began:4.0f} s  {kind}: {words}", flush=True)
+                print(
+                    f"{commit[:10]} {time.monotonic() - began:4.0f} s  {kind}: {words}",
+                    flush=True,
+                )
         finally:
             replay.gatework("daemon", "stop")
     for kind, count in kinds.most_common():

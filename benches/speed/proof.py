@@ -33,9 +33,19 @@ END"""
 
 
 def download(folder: Path, root: Path) -> None:
-    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--no-binary"]
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "download",
+        "--quiet",
+        "--no-deps",
+        "--no-binary",
+    ]
     name = PROJECT.split("==")[0]
-    subprocess.run([*pip, name, "--dest", folder, PROJECT], check=True, capture_output=True)
+    subprocess.run(
+        [*pip, name, "--dest", folder, PROJECT], check=True, capture_output=True
+    )
     with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
         archive.extractall(folder / "source", filter="data")
     for entry in next((folder / "source").iterdir()).iterdir():
@@ -45,7 +55,12 @@ def download(folder: Path, root: Path) -> None:
 def real_suite(folder: Path) -> Iterator[Figure]:
     with repository(folder) as repo:
         download(folder, repo.root)
-        node = {"agent": "scripted", "task": "Do it.", "owns": "**", "contract": {"checks": CHECK}}
+        node = {
+            "agent": "scripted",
+            "task": "Do it.",
+            "owns": "**",
+            "contract": {"checks": CHECK},
+        }
         pipeline = {
             "agents": {"scripted": {"run": AGENT}},
             "nodes": {"work": node},
@@ -56,7 +71,13 @@ def real_suite(folder: Path) -> Iterator[Figure]:
         for turn in range(ROUNDS + 1):
             theirs.append(timed(lambda: repo.run("sh", "-c", CHECK))[0])
             goal = repo.json("run", "p.yaml", "--objective", str(turn))
-            is_whole = goal["nodes"]["work"]["proof"]["caught"] > 0 and not goal["risks"]
+            is_whole = (
+                goal["nodes"]["work"]["proof"]["caught"] > 0 and not goal["risks"]
+            )
             expect(is_whole, "a proof with no rule cut short")
-            ours.append((goal["ended"] - goal["started"] - goal["usage"]["millis"]) / 1e3)
-        yield Figure("Gate and proof, on a real suite", median(ours[1:]), "s", 3, median(theirs))
+            ours.append(
+                (goal["ended"] - goal["started"] - goal["usage"]["millis"]) / 1e3
+            )
+        yield Figure(
+            "Gate and proof, on a real suite", median(ours[1:]), "s", 3, median(theirs)
+        )

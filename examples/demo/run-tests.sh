@@ -4,7 +4,7 @@ echo '<testsuite>' > report.xml
 for test; do
     outcome=""
     sh "$test" || { outcome='<failure/>'; status=1; }
-    echo "<testcase classname=\"${test%.sh}\" name=\"all\">$outcome</testcase>" >> report.xml
+    echo "<testcase name=\"$test\">$outcome</testcase>" >> report.xml
 done
 echo '</testsuite>' >> report.xml
 exit $status

@@ -316,8 +316,8 @@ mod slow {
             &["check `tests`"],
         );
         assert_contains(
-            &reason_for_attempt(&repo, "mkdir .cargo; echo > .cargo/config.toml", 1),
-            &[".cargo/config.toml (protected)"],
+            &reason_for_attempt(&repo, "mkdir .cargo; echo > .cargo/config.toml", 4),
+            &[".cargo/config.toml waits for approval"],
         );
     }
 
@@ -336,8 +336,12 @@ mod slow {
         );
         repo.commit("");
         assert_contains(
-            &reason_for_attempt(&repo, "touch conftest.py src/pytest.py", 1),
-            &["conftest.py (protected), src/pytest.py (protected)"],
+            &reason_for_attempt(&repo, "touch src/pytest.py", 1),
+            &["src/pytest.py (protected)"],
+        );
+        assert_contains(
+            &reason_for_attempt(&repo, "touch conftest.py", 4),
+            &["conftest.py waits for approval"],
         );
     }
 

@@ -49,19 +49,17 @@ fn the_demo_shows_all_that_it_promises() {
             "Try next",
         ],
     );
-    let failures: Vec<_> = ran
-        .err
-        .lines()
-        .filter(|line| line.starts_with('✗'))
-        .collect();
+    let mut failures: Vec<_> = ran.err.lines().filter(|line| line.starts_with('✗')).collect();
+    failures.sort_unstable();
     let expected = [
+        "✗ currency  failed     once assembled, receipt's check `unit`: tests/receipt.sh and 1 more failed",
         "✗ discount  failed     changed tests/discount.sh (protected)",
+        "✗ receipt   failed     unproven: lib/receipt_test.sh no longer runs",
         "✗ tax       failed     check `unit`: exited with 1",
-        "✗ currency  failed     once assembled, receipt's check `unit`: exited with 1",
         "✗ tax       failed     check `unit`: exited with 1",
     ];
     assert_eq!(failures, expected);
-    repo.cli("demo ../till", 2);
+repo.cli("demo ../till", 2);
     repo.root.set_file_name("till");
     repo.cli("land till", 0);
     assert_contains(

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gatework_core::pipeline::known_failures;
 use gatework_core::engine::{needs_watching, watch_reruns};
+use gatework_core::pipeline::known_failures;
 use gatework_core::record::{GoalId, GoalRecord};
 use tokio::sync::mpsc;
 use tokio::time::sleep;

@@ -37,7 +37,8 @@ class Results:
 
     def relative(self, file: str) -> str:
         prefix = self.root + "/"
-        return file[len(prefix) :] if file.startswith(prefix) else file
+        # A project may use a Python that is too old for `removeprefix`.
+        return file[len(prefix) :] if file.startswith(prefix) else file  # noqa: FURB188
 
     def wants_file(self, file: str) -> bool:
         return self.selected is None or self.relative(file) in self.selected

@@ -61,6 +61,14 @@ finish() {
     exit "$status"
 }
 
+# Puts cargo's own lines back on standard error, for a check that pipes the output of the tests.
+split_cargo_streams() {
+    awk '
+        /^ +(Running|Doc-tests) / { has_begun = 1; print > "/dev/stderr"; next }
+        /^error: / || !(has_begun || /^\{/) { print > "/dev/stderr"; next }
+        { print }'
+}
+
 # libtest has no machine-readable output on stable Rust, so its lines are read.
 cargo_test() {
     # The quiet forms print a dot in place of each name.
@@ -89,7 +97,13 @@ cargo_test() {
     fi
     results=$(new_results libtest)
     export CARGO_TERM_QUIET=false
-    run_real ${toolchain:+"$toolchain"} test "$@" 2>&1 | tee "$results"
+    # Only the order of both streams tells which program a test belongs to.
+    # shellcheck disable=SC3013 # dash and BusyBox both have -ef.
+    if [ /dev/stdout -ef /dev/stderr ]; then
+        run_real ${toolchain:+"$toolchain"} test "$@" 2>&1 | tee "$results"
+    else
+        run_real ${toolchain:+"$toolchain"} test "$@" 2>&1 | tee "$results" | split_cargo_streams
+    fi
     finish 'test result: .*FAILED'
 }
 
