@@ -18,7 +18,7 @@ fn project(code: &str) -> Repo {
                 owns: result
                 inputs: [runner, name]
                 contract: {{checks: {{run: 'test ! -f code || : > result; \
-                    sh runner', junit: out.xml, expect: fail}}}}
+                    test ! -f result || sh runner', junit: out.xml, expect: fail}}}}
               code:
                 script: {code}
                 task: {code}

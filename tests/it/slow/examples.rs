@@ -49,7 +49,11 @@ fn the_demo_shows_all_that_it_promises() {
             "Try next",
         ],
     );
-    let mut failures: Vec<_> = ran.err.lines().filter(|line| line.starts_with('✗')).collect();
+    let mut failures: Vec<_> = ran
+        .err
+        .lines()
+        .filter(|line| line.starts_with('✗'))
+        .collect();
     failures.sort_unstable();
     let expected = [
         "✗ currency  failed     once assembled, receipt's check `unit`: tests/receipt.sh and 1 more failed",
@@ -59,7 +63,7 @@ fn the_demo_shows_all_that_it_promises() {
         "✗ tax       failed     check `unit`: exited with 1",
     ];
     assert_eq!(failures, expected);
-repo.cli("demo ../till", 2);
+    repo.cli("demo ../till", 2);
     repo.root.set_file_name("till");
     repo.cli("land till", 0);
     assert_contains(

@@ -295,7 +295,7 @@ fn every_page_fits_any_window_in_both_themes() {
         ),
         (
             "goals/invoices/report",
-            &["expected 242, got 241", "export's agent warns"],
+            &["expected 242, got 241", "export: the agent warns"],
         ),
         ("goals/invoices/graph/tax", &["expected 242, got 241"]),
         ("spend", &["$1.26", "scripted"]),

@@ -22,7 +22,8 @@ impl ChangedFiles {
         let mut changed = Self::default();
         for path in files.trees.changed_paths() {
             let mut results = comparison.input.iter().chain(comparison.work);
-            let has_results = results.any(|test| test.suite == *path);
+            // A suite with a bare word for its name is only named after what it tests.
+            let has_results = path.contains(['.', '/']) && results.any(|test| test.suite == *path);
             match role_of(path) {
                 Role::Test => changed.tests.push(path.clone()),
                 _ if is_all_tests(files, path, has_results)? => changed.tests.push(path.clone()),

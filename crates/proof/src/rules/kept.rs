@@ -52,6 +52,8 @@ impl<'a> Prover<'a, '_> {
 
         lost.extend(&pairing.before);
         lost.retain(|test| self.must_pass(test));
+        let made_to_fail = self.tests_made_to_fail()?;
+        lost.retain(|test| !made_to_fail.contains(&test.key()));
         let mut problems: Vec<Problem> = lost
             .iter()
             .map(|test| problem_of(test, not_passing.get(&test.key())))
@@ -83,6 +85,21 @@ impl<'a> Prover<'a, '_> {
     pub(super) fn must_pass(&self, on_input: &TestResult) -> bool {
         let may_go_on_failing = self.comparison.checks[on_input.check].expects_failure;
         !self.is_known_failure(on_input) && (on_input.has_passed() || !may_go_on_failing)
+    }
+
+    /// A node with `expect: fail` may add a failing assertion or case to an old test. The rule
+    /// "unweakened" then runs that test as it was. This returns the keys of such tests.
+    fn tests_made_to_fail(&self) -> Result<HashSet<(usize, String)>> {
+        let Comparison { checks, work, .. } = self.comparison;
+        let mut written = Vec::new();
+        for path in self.changed.all_with_tests() {
+            written.extend(self.files.results_in(Side::Work, path, work)?);
+        }
+        if self.changed.has_tests() && self.changed.code.is_empty() {
+            written.extend(work);
+        }
+        written.retain(|test| checks[test.check].expects_failure && test.outcome.is_failure());
+        Ok(written.into_iter().map(TestResult::key).collect())
     }
 
     /// A runner that ends early with 0 passes its check, and leaves such an entry.

@@ -128,3 +128,22 @@ END";
         3
     );
 }
+
+fn tests_first() -> serde_json::Value {
+    let run = format!("{PYTEST} --junitxml=report.xml");
+    json!({"contract": {"checks": {"run": run, "junit": "report.xml", "expect": "fail"}}})
+}
+
+/// No node makes the test pass, so the goal is rejected in its assembly.
+#[test]
+fn a_node_that_writes_tests_first_may_add_a_failing_assertion_to_an_old_one() {
+    let script = "echo '    assert calc.double(4) == 9' >> tests/test_calc.py";
+    let node = work_with(&calc(""), script, tests_first(), 1);
+    assert_eq!(node["proof"]["proven"], true);
+}
+
+#[test]
+fn a_node_that_writes_tests_first_may_not_break_the_code_instead() {
+    let node = work_with(&calc(""), BUG, tests_first(), 4);
+    assert_contains(&node["reason"], &["test_high fails"]);
+}

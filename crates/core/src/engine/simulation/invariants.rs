@@ -259,7 +259,7 @@ impl SimulatedDaemon {
         for node in self.repository.goals[goal].nodes.values() {
             assert_eq!(
                 node.pending.is_some(),
-                matches!(node.status.cause, Some(Cause::Approval | Cause::Unproven)),
+                node.status.state == NodeState::Paused,
                 "a pending patch and a pause for approval don't go together"
             );
             let is_at_work = node.position.is_some()
