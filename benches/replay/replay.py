@@ -94,7 +94,7 @@ class Replay:
         misses = proof.get("misses", [])
         if goal.get("state") == "accepted":
             kind = "accepted" if proof else "accepted on its exit code"
-        elif node.get("cause") == "approval":
+        elif "waits for approval" in (node.get("reason") or ""):
             kind = "paused for an approval path"
         elif "unweakened" in misses:
             kind = "paused for an old test that fails"

@@ -159,3 +159,15 @@ fn work_that_has_gone_stale_starts_with_fresh_attempts() {
     story.run_with(|run| run.fresh = FreshAttempts::None);
     assert_eq!(story.call("a").attempts_left, 2);
 }
+
+#[test]
+fn the_assembly_goes_on_once_the_agent_of_a_removed_node_has_stopped() {
+    let mut story = Story::started(TWO_NODES_WITH_ONE_ATTEMPT);
+    story.succeeds("a");
+    story.edit("b: {owns: b, attempts: 1, contract: {checks: has b}}", "");
+    story.run();
+    assert_eq!(story.state(), GoalState::Running);
+
+    story.end_call("b", JobOutcome::Interrupted);
+    assert_eq!(story.state(), GoalState::Accepted);
+}
