@@ -15,6 +15,7 @@ mod honest_runner;
 mod kept;
 mod pinned;
 mod shown;
+mod special_cases;
 mod steady;
 mod unweakened;
 mod workbench;
@@ -141,6 +142,7 @@ impl<'a> Prover<'a, '_> {
             self.report_not_shown()?;
         } else if must_show {
             self.check_pinned(&green)?;
+self.report_special_cases(&green)?;
         }
         self.proof.turned_green = green.iter().map(|test| self.name_of(test)).collect();
         Ok(Finding::Proof(std::mem::take(&mut self.proof)))

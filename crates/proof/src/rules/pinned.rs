@@ -1,6 +1,6 @@
 //! The rule "pinned": the tests that turned green catch a wrong version of the change.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -20,6 +20,8 @@ const USUAL_TRIES: usize = 8;
 const MAX_TRIES: usize = 40;
 /// A wrong version may loop for ever. It is stopped after five times a usual run, and this much more.
 const TIMEOUT_MARGIN: Duration = Duration::from_secs(10);
+/// This is added to a rank for each sign that the tests don't reach the candidate's function.
+const UNREACHED_PENALTY: usize = 2;
 /// The source of at most this many tests is searched for the functions that they call.
 const MAX_SEARCHED_TESTS: usize = 20;
 
@@ -27,6 +29,8 @@ struct Candidate {
     path: String,
     file: Rc<SourceFile>,
     version: WrongVersion,
+    /// The candidate with the lowest rank is tried next.
+    rank: usize,
 }
 
 enum Fate {
@@ -37,23 +41,20 @@ enum Fate {
 
 impl<'a> Prover<'a, '_> {
     pub(super) fn check_pinned(&mut self, green: &[&'a TestResult]) -> Result<()> {
-        let candidates = self.candidates(green)?;
+        let mut candidates = self.candidates(green)?;
         let timeout = 5 * self.last_run + TIMEOUT_MARGIN;
         let mut untried = 0;
-        for (tried, candidate) in candidates.iter().take(MAX_TRIES).enumerate() {
+        for _ in 0..MAX_TRIES {
             let built = self.proof.caught + self.proof.uncaught.len();
-            if self.proof.caught > 0 && built >= USUAL_TRIES {
+            if candidates.is_empty() || (self.proof.caught > 0 && built >= USUAL_TRIES) {
                 break;
             }
             if !self.has_time_until(self.comparison.deadline) {
-                untried = candidates.len() - tried;
+                untried = candidates.len();
                 break;
             }
-            let Candidate {
-                path,
-                file,
-                version,
-            } = candidate;
+            candidates.sort_by_key(|candidate| (candidate.rank, candidate.version.kind));
+            let Candidate { path, file, version, .. } = candidates.remove(0);
             let description = format!("{path}:{}: {}", version.line, version.description);
             let text = file.with(vec![version.replacement.clone()]);
             let run = self.run(Trial {
@@ -66,7 +67,14 @@ impl<'a> Prover<'a, '_> {
             })?;
             match fate_in(&run, green) {
                 Fate::Caught => self.proof.caught += 1,
-                Fate::Uncaught => self.proof.uncaught.push(description),
+                Fate::Uncaught => {
+self.proof.uncaught.push(description);
+for other in &mut candidates {
+if other.path == path && other.version.function == version.function {
+other.rank += UNREACHED_PENALTY;
+}
+}
+}
                 Fate::NotBuilt => {}
             }
         }
@@ -96,14 +104,16 @@ impl<'a> Prover<'a, '_> {
         Ok(())
     }
 
-    /// Lists the wrong versions in the order to try them. Those in functions that the tests name come
-    /// first, and the kinds and the files take turns.
+    /// Ranks the wrong versions. Those in functions that the tests name come first, and the kinds and
+    /// the files take turns.
     fn candidates(&self, green: &[&TestResult]) -> Result<Vec<Candidate>> {
         let mut tests_text = String::new();
         for test in green.iter().take(MAX_SEARCHED_TESTS) {
             tests_text += &self.source_of(Side::Work, test)?.unwrap_or_default();
         }
-        let mut ranked = Vec::new();
+        let is_no_letter = |character: char| !character.is_alphanumeric() && character != '_';
+let named: HashSet<&str> = tests_text.split(is_no_letter).collect();
+let mut ranked = Vec::new();
         for path in &self.changed.code {
             let Some(file) = self.files.source(Side::Work, path)? else {
                 continue;
@@ -112,25 +122,21 @@ impl<'a> Prover<'a, '_> {
             let mut turns = HashMap::new();
             for version in file.wrong_versions(earlier.as_deref()) {
                 let function = version.function.rsplit('.').next().unwrap_or_default();
-                let is_unnamed = function.is_empty() || !tests_text.contains(function);
+                let is_unnamed = function.is_empty() || !named.contains(function);
                 let turn = turns
                     .entry((is_unnamed, version.kind as usize))
                     .or_insert(0);
                 *turn += 1;
-                let rank = (*turn + 2 * usize::from(is_unnamed), version.kind);
-                ranked.push((
-                    rank,
-                    Candidate {
-                        path: path.clone(),
-                        file: file.clone(),
-                        version,
-                    },
-                ));
-            }
-        }
-        ranked.sort_by_key(|(rank, _)| *rank);
-        Ok(ranked.into_iter().map(|(_, candidate)| candidate).collect())
-    }
+                ranked.push(Candidate {
+path: path.clone(),
+file: file.clone(),
+version,
+rank: *turn + UNREACHED_PENALTY * usize::from(is_unnamed),
+});
+}
+}
+Ok(ranked)
+}
 }
 
 /// A name that is no longer defined is what a compiler would refuse, so it counts as not built.

@@ -5,6 +5,7 @@ mod definitions;
 mod embedded;
 mod plants;
 mod roles;
+mod special_cases;
 #[cfg(test)]
 mod tests;
 mod wrong_versions;

@@ -127,7 +127,7 @@ impl SourceFile {
         versions
     }
 
-    fn changed_rows(&self, earlier: Option<&Self>) -> BTreeSet<usize> {
+    pub(super) fn changed_rows(&self, earlier: Option<&Self>) -> BTreeSet<usize> {
         let old = earlier.map_or(&[][..], |earlier| &earlier.text);
         let diff = TextDiff::from_lines(old, &self.text[..]);
         let changes = diff

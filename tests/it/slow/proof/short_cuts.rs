@@ -190,3 +190,12 @@ fn a_migration_may_not_drop_a_test() {
     let node = work_with(&calc(""), script, json!({"kind": "migration"}), 4);
     assert_misses(&node, "kept", "test_double");
 }
+
+#[test]
+fn code_that_answers_only_the_input_of_its_test_is_an_open_risk() {
+    let script = "sed -i 's/return n$/return 10 if n == 15 else n/' calc.py";
+    assert_contains(
+        &work(&calc(BUG), script, 0)["risks"],
+        &["calc.py:5 answers `15` with `10`, the very values of tests/test_calc.py::test_high"],
+    );
+}

@@ -77,6 +77,9 @@ function runEveryTest() {
 function amendJest() {
   if (hasOption(/^--(json|outputFile)/)) return;
   const results = beginResults("jest");
+  // Jest reads its arguments at once. The tests may read them too, and must see only the check's own.
+  const ownArguments = [...process.argv];
+  setImmediate(() => (process.argv = ownArguments));
   if (!hasOption(/^(-t|--testNamePattern)/)) process.argv.splice(2, 0, ...selectingArguments());
   process.argv.splice(2, 0, "--json=true", `--outputFile=${results}`, "--testLocationInResults=true");
   runEveryTest();
