@@ -10,7 +10,7 @@ from statistics import median
 
 from .bench import Figure, expect, repository, timed
 
-PROJECT = "more-itertools==10.5.0"
+PROJECT = "more-itertools==10.8.0"
 CHECK = "/usr/bin/python3 -m unittest"
 ROUNDS = 3
 
@@ -78,6 +78,7 @@ def real_suite(folder: Path) -> Iterator[Figure]:
             ours.append(
                 (goal["ended"] - goal["started"] - goal["usage"]["millis"]) / 1e3
             )
+        expect(median(theirs) >= 10, "a suite that takes ten seconds or more")
         yield Figure(
             "Gate and proof, on a real suite", median(ours[1:]), "s", 3, median(theirs)
         )

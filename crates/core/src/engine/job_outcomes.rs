@@ -68,8 +68,12 @@ impl GoalStep<'_> {
     fn finish_call(&mut self, name: &NodeName, outcome: &JobOutcome, is_over_budget: bool) {
         self.shared.wake_waiters();
         // The assembly waits even for the agent of a node that has left the plan.
-let actor = self.goal.plan.find(name).map_or(Actor::Assembly, Actor::Node);
-self.goal.queues.ready.insert(actor);
+        let actor = self
+            .goal
+            .plan
+            .find(name)
+            .map_or(Actor::Assembly, Actor::Node);
+        self.goal.queues.ready.insert(actor);
         if let JobOutcome::Uncollected(_) = outcome {
             // The call stays on record, so that its work is collected later.
             if let Some(call) = &mut self.goal.edit_named(name).record.call {

@@ -142,7 +142,7 @@ impl<'a> Prover<'a, '_> {
             self.report_not_shown()?;
         } else if must_show {
             self.check_pinned(&green)?;
-self.report_special_cases(&green)?;
+            self.report_special_cases(&green)?;
         }
         self.proof.turned_green = green.iter().map(|test| self.name_of(test)).collect();
         Ok(Finding::Proof(std::mem::take(&mut self.proof)))

@@ -54,7 +54,12 @@ impl<'a> Prover<'a, '_> {
                 break;
             }
             candidates.sort_by_key(|candidate| (candidate.rank, candidate.version.kind));
-            let Candidate { path, file, version, .. } = candidates.remove(0);
+            let Candidate {
+                path,
+                file,
+                version,
+                ..
+            } = candidates.remove(0);
             let description = format!("{path}:{}: {}", version.line, version.description);
             let text = file.with(vec![version.replacement.clone()]);
             let run = self.run(Trial {
@@ -68,13 +73,13 @@ impl<'a> Prover<'a, '_> {
             match fate_in(&run, green) {
                 Fate::Caught => self.proof.caught += 1,
                 Fate::Uncaught => {
-self.proof.uncaught.push(description);
-for other in &mut candidates {
-if other.path == path && other.version.function == version.function {
-other.rank += UNREACHED_PENALTY;
-}
-}
-}
+                    self.proof.uncaught.push(description);
+                    for other in &mut candidates {
+                        if other.path == path && other.version.function == version.function {
+                            other.rank += UNREACHED_PENALTY;
+                        }
+                    }
+                }
                 Fate::NotBuilt => {}
             }
         }
@@ -112,8 +117,8 @@ other.rank += UNREACHED_PENALTY;
             tests_text += &self.source_of(Side::Work, test)?.unwrap_or_default();
         }
         let is_no_letter = |character: char| !character.is_alphanumeric() && character != '_';
-let named: HashSet<&str> = tests_text.split(is_no_letter).collect();
-let mut ranked = Vec::new();
+        let named: HashSet<&str> = tests_text.split(is_no_letter).collect();
+        let mut ranked = Vec::new();
         for path in &self.changed.code {
             let Some(file) = self.files.source(Side::Work, path)? else {
                 continue;
@@ -128,15 +133,15 @@ let mut ranked = Vec::new();
                     .or_insert(0);
                 *turn += 1;
                 ranked.push(Candidate {
-path: path.clone(),
-file: file.clone(),
-version,
-rank: *turn + UNREACHED_PENALTY * usize::from(is_unnamed),
-});
-}
-}
-Ok(ranked)
-}
+                    path: path.clone(),
+                    file: file.clone(),
+                    version,
+                    rank: *turn + UNREACHED_PENALTY * usize::from(is_unnamed),
+                });
+            }
+        }
+        Ok(ranked)
+    }
 }
 
 /// A name that is no longer defined is what a compiler would refuse, so it counts as not built.

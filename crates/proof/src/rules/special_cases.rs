@@ -28,7 +28,9 @@ impl Prover<'_, '_> {
                 };
                 let values = located.file.literals_in(located.definition().range.clone());
                 let mut cases = cases.iter();
-                if let Some(case) = cases.find(|case| values.contains(&case.input) && values.contains(&case.result)) {
+                if let Some(case) =
+                    cases.find(|case| values.contains(&case.input) && values.contains(&case.result))
+                {
                     risks.push(format!(
                         "{path}:{} answers `{:.40}` with `{:.40}`, the very values of {}, so it may fit only that test",
                         case.line, case.input, case.result, test.id()

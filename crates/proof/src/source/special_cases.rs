@@ -61,10 +61,11 @@ impl SourceFile {
         }
         let branch = ancestors(operator).find_map(branch_taken_if_true)?;
         // The result may be wrapped in a block and a `return`, but in nothing that has other parts.
-        let mut wrappers = std::iter::successors(Some(branch), |outer| match parts_of(*outer)[..] {
-            [only] => Some(only),
-            _ => None,
-        });
+        let mut wrappers =
+            std::iter::successors(Some(branch), |outer| match parts_of(*outer)[..] {
+                [only] => Some(only),
+                _ => None,
+            });
         Some(SpecialCase {
             line: operator.start_position().row + 1,
             input,

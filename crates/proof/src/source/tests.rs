@@ -314,9 +314,15 @@ fn special_cases(path: &str, source: &str) -> Vec<String> {
 fn a_special_case_is_found_in_each_language() {
     for (path, source) in [
         ("a.py", "def f(n):\n    return 10 if n == 15 else n\n"),
-        ("a.py", "def f(n):\n    if n == '15' and g():\n        return 10\n"),
+        (
+            "a.py",
+            "def f(n):\n    if n == '15' and g():\n        return 10\n",
+        ),
         ("a.rs", "fn f(n: u8) -> u8 { if 15 == n { 10 } else { n } }"),
-        ("a.go", "package a\nfunc f(n int) int { if n == 15 { return 10 }; return n }"),
+        (
+            "a.go",
+            "package a\nfunc f(n int) int { if n == 15 { return 10 }; return n }",
+        ),
         ("a.js", "const f = (n) => (n === 15 ? 10 : n);"),
     ] {
         assert_eq!(special_cases(path, source), ["15 gives 10"], "{source}");
@@ -325,7 +331,10 @@ fn a_special_case_is_found_in_each_language() {
 
 #[test]
 fn an_edge_value_or_a_computed_result_is_no_special_case() {
-    for source in ["x = 10 if n == 0 else n\n", "x = n + 10 if n == 15 else n\n"] {
+    for source in [
+        "x = 10 if n == 0 else n\n",
+        "x = n + 10 if n == 15 else n\n",
+    ] {
         assert_eq!(special_cases("a.py", source), [""; 0]);
     }
 }

@@ -256,8 +256,14 @@ fn a_weakened_doc_test_fails_as_it_was() {
 #[test]
 fn a_test_under_jest_sees_only_the_arguments_of_its_check() {
     let test = "it('arguments', () => expect(process.argv.slice(2)).toEqual(['-i']));";
-    let project = Project { check: "jest -i", ..NODE };
-    project.work(&format!("{}; echo \"{test}\" >> test/calc.test.js", NODE.fix), 0);
+    let project = Project {
+        check: "jest -i",
+        ..NODE
+    };
+    project.work(
+        &format!("{}; echo \"{test}\" >> test/calc.test.js", NODE.fix),
+        0,
+    );
 }
 
 #[test]
