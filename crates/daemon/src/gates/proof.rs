@@ -69,6 +69,7 @@ pub async fn prove(
                     .as_ref()
                     .is_none_or(|rules| rules.breach(path.as_bytes()).is_none())
             },
+            checks_took: Duration::from_millis(on_work.millis),
             deadline: Instant::now() + time_for_proof(&on_work),
         };
         let mut workbench = SandboxWorkbench {

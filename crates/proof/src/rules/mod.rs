@@ -52,6 +52,8 @@ pub struct Comparison<'a> {
     pub failed_before: &'a BTreeSet<String>,
     /// Says whether the node may write the file at a path.
     pub may_write: &'a dyn Fn(&str) -> bool,
+    /// The checks took this long on the work.
+    pub checks_took: Duration,
     /// The rules that can be cut short stop by this time.
     pub deadline: Instant,
 }

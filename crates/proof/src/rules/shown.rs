@@ -1,6 +1,7 @@
 //! The rule "shown": a change to code turns a test green.
 
 use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
 
 use anyhow::Result;
 use gatework_core::record::{Miss, ProofRule};
@@ -11,6 +12,9 @@ use crate::results::TestResult;
 use crate::source::{Language, Role, role_of};
 
 const TITLE: &str = "the new and changed tests, without the change to code";
+/// The change may fix an endless loop. So a test fails without it if it takes half as long again as
+/// all the checks did, and this much more.
+const TIMEOUT_MARGIN: Duration = Duration::from_secs(10);
 
 impl<'a> Prover<'a, '_> {
     /// Returns the tests that pass on the work, and not on its tests with the input's code.
@@ -102,6 +106,7 @@ impl<'a> Prover<'a, '_> {
         let run = self.run(Trial {
             edits: self.edits_back_to_old_code()?,
             is_whole,
+            timeout: Some(self.comparison.checks_took * 3 / 2 + TIMEOUT_MARGIN),
             ..Trial::new(TITLE, tests.iter().copied())
         })?;
         Ok(tests

@@ -147,3 +147,13 @@ fn a_node_that_writes_tests_first_may_not_break_the_code_instead() {
     let node = work_with(&calc(""), BUG, tests_first(), 4);
     assert_contains(&node["reason"], &["test_high fails"]);
 }
+
+#[test]
+fn a_test_that_hangs_without_the_change_has_turned_green() {
+    let repo = calc(r"printf '\ndef sign(n):\n    while n: pass\n' >> calc.py");
+    let script = format!("sed -i 's/while n: pass/return -1/' calc.py; {TEST_SIGN}");
+    assert_eq!(
+        work(&repo, &script, 0)["proof"]["turned_green"],
+        json!(["tests/test_sign.py::test_sign"])
+    );
+}
