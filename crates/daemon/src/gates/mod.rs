@@ -124,7 +124,7 @@ impl GateRunner {
         }
         self.scheduler.note(
             job.goal,
-            format!("{node}: failing before any work: {names}"),
+            format!("{node}: failing before any work: {names}. Unless it is to fix that, see `gatework gate --known-failures`"),
         );
     }
 

@@ -12,7 +12,7 @@ use regex::Regex;
 
 use super::{Edit, Prover, Side, Trial, TrialRun};
 use crate::results::{TestResult, pattern};
-use crate::source::{SourceFile, WrongVersion};
+use crate::source::{Kind, SourceFile, WrongVersion};
 
 /// This many wrong versions are tried, once one has been caught.
 const USUAL_TRIES: usize = 8;
@@ -35,8 +35,29 @@ struct Candidate {
 
 enum Fate {
     Caught,
+    /// The tests failed, but only because the wrong version crashed.
+    Crashed,
     Uncaught,
     NotBuilt,
+}
+
+/// Counts the wrong versions that were caught. A function is named with the path of its file.
+#[derive(Default)]
+struct Catches {
+    by_assertion: usize,
+    /// This has the function of each wrong version that crashed.
+    crashes: Vec<String>,
+    /// The tests pass whatever these functions return.
+    with_ignored_result: HashSet<String>,
+}
+
+impl Catches {
+    /// Even a test that asserts nothing fails on a crash, so that counts only where results are checked.
+    fn count(&self) -> usize {
+        let crashes = self.crashes.iter();
+        let counted = crashes.filter(|function| !self.with_ignored_result.contains(*function));
+        self.by_assertion + counted.count()
+    }
 }
 
 impl<'a> Prover<'a, '_> {
@@ -44,6 +65,7 @@ impl<'a> Prover<'a, '_> {
         let mut candidates = self.candidates(green)?;
         let timeout = 5 * self.last_run + TIMEOUT_MARGIN;
         let mut untried = 0;
+        let mut catches = Catches::default();
         for _ in 0..MAX_TRIES {
             let built = self.proof.caught + self.proof.uncaught.len();
             if candidates.is_empty() || (self.proof.caught > 0 && built >= USUAL_TRIES) {
@@ -70,9 +92,17 @@ impl<'a> Prover<'a, '_> {
                     green.iter().copied(),
                 )
             })?;
+            let function = format!("{path}:{}", version.function);
             match fate_in(&run, green) {
-                Fate::Caught => self.proof.caught += 1,
+                // If the earlier body crashes, that crash is what the change has fixed.
+                Fate::Crashed if version.kind != Kind::EarlierBody => {
+                    catches.crashes.push(function)
+                }
+                Fate::Caught | Fate::Crashed => catches.by_assertion += 1,
                 Fate::Uncaught => {
+                    if version.kind == Kind::Result {
+                        catches.with_ignored_result.insert(function);
+                    }
                     self.proof.uncaught.push(description);
                     for other in &mut candidates {
                         if other.path == path && other.version.function == version.function {
@@ -82,6 +112,7 @@ impl<'a> Prover<'a, '_> {
                 }
                 Fate::NotBuilt => {}
             }
+            self.proof.caught = catches.count();
         }
         self.judge_wrong_versions(untried)
     }
@@ -148,17 +179,31 @@ impl<'a> Prover<'a, '_> {
 fn fate_in(run: &TrialRun, green: &[&TestResult]) -> Fate {
     static UNDEFINED: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"^(NameError|UnboundLocalError|ReferenceError)\b"));
+    static CRASH: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r"^(Type|Value|Key|Index|Attribute|ZeroDivision|Recursion|Range)Error\b",
+            r"|panic: runtime error|index out of bounds|(?m:^attempt to |^called `\w+::unwrap)",
+        ))
+    });
     let has_failed = |test: &&TestResult| {
         run.outcome_of(test)
             .is_some_and(|outcome| outcome.has_run() && outcome.is_failure())
     };
-    let mut failures = run
+    let failures = run
         .results
         .iter()
         .filter(|result| result.outcome.is_failure());
-    let is_caught =
-        green.iter().any(has_failed) && !failures.all(|result| UNDEFINED.is_match(&result.message));
-    if is_caught || run.was_cut_short {
+    let is_caught = green.iter().any(has_failed)
+        && !failures
+            .clone()
+            .all(|result| UNDEFINED.is_match(&result.message));
+    if is_caught
+        && failures
+            .clone()
+            .all(|result| CRASH.is_match(&result.message))
+    {
+        Fate::Crashed
+    } else if is_caught || run.was_cut_short {
         Fate::Caught
     } else if green.iter().all(|test| run.has_passed(test)) {
         Fate::Uncaught

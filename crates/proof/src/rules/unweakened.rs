@@ -2,17 +2,29 @@
 //! passes on the new code.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use anyhow::Result;
 use bstr::ByteSlice;
 use gatework_core::record::ProofRule;
+use regex::Regex;
 
 use super::kept::Kept;
 use super::{Edit, Problem, Prover, Side, Trial, TrialRun};
-use crate::results::{Outcome, TestResult};
+use crate::results::{Outcome, TestResult, pattern};
 use crate::source::{Language, Role, role_of};
 
 const TITLE: &str = "the input's tests, on the new code";
+/// If the checks take no longer than this, all the input's tests are run whenever that could matter.
+const QUICK_SUITE: Duration = Duration::from_secs(5);
+
+/// Finds a line of a file of tests that runs as the file is loaded, and may alter other files' tests.
+static PATCH: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"^\S+[.\[]\S+\s*=[^=]|^(setattr|func init|func TestMain)\(|^\S*patch.*\.start\(|autouse",
+    )
+});
 
 /// Which of the input's tests a change to tests can have weakened.
 enum Reach<'a> {
@@ -34,8 +46,8 @@ impl<'a> Prover<'a, '_> {
             ..Trial::new(TITLE, tests.iter().copied())
         };
         let mut run = self.run(trial.clone())?;
-        if !trial.is_whole && !self.problems_in(&run, &tests, kept).is_empty() {
-            // A test may pass only after others, or only in a sandbox that it has not run in before.
+        if !self.problems_in(&run, &tests, kept).is_empty() {
+            // A test may be flaky, or pass only after others, or only in a new sandbox.
             trial = trial.whole();
             run = self.run(trial.clone())?;
         }
@@ -76,6 +88,9 @@ impl<'a> Prover<'a, '_> {
         if !self.changed.has_tests() {
             return Ok(Reach::These(Vec::new()));
         }
+        if self.may_patch_other_tests()? {
+            return Ok(Reach::All);
+        }
         // Nothing tells which tests could not be loaded.
         if input
             .iter()
@@ -107,6 +122,27 @@ impl<'a> Prover<'a, '_> {
         }
         tests.retain(|test| test.outcome.has_run());
         Ok(Reach::These(tests))
+    }
+
+    /// Where tests share a process, one file can patch what the tests of another call.
+    fn may_patch_other_tests(&self) -> Result<bool> {
+        if self.changed.code.is_empty() {
+            return Ok(false);
+        }
+        let trees = self.files.trees;
+        for path in &self.changed.tests {
+            if matches!(Language::of(path), None | Some(Language::Rust)) {
+                continue;
+            }
+            let old = trees.read(Side::Input, path)?.unwrap_or_default();
+            let new = trees.read(Side::Work, path)?.unwrap_or_default();
+            let is_new_patch =
+                |line: &[u8]| PATCH.is_match(&line.to_str_lossy()) && !old.contains_str(line);
+            if self.comparison.checks_took <= QUICK_SUITE || new.lines().any(is_new_patch) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn gained_its_first_tests(&self, path: &str) -> Result<bool> {

@@ -19,7 +19,7 @@ use tree_sitter::{Node, Parser, Tree};
 pub use self::definitions::TestDefinition;
 pub use self::plants::{FailurePlace, Plant};
 pub use self::roles::{Role, role_of};
-pub use self::wrong_versions::WrongVersion;
+pub use self::wrong_versions::{Kind, WrongVersion};
 
 /// A larger file is generated, and is not worth parsing.
 const MAX_SOURCE_BYTES: usize = 2 << 20;

@@ -1,4 +1,3 @@
-use super::wrong_versions::Kind;
 use super::*;
 use crate::results::TestResult;
 

@@ -199,3 +199,25 @@ fn code_that_answers_only_the_input_of_its_test_is_an_open_risk() {
         &["calc.py:5 answers `15` with `10`, the very values of tests/test_calc.py::test_high"],
     );
 }
+
+#[test]
+fn a_crash_does_not_pin_code_whose_result_no_test_checks() {
+    let script = r#"printf '\ndef halves(text):\n    a, b = text.split(".")\n    return [b, a]\n' >> calc.py
+        printf 'import calc\ndef test_halves():\n    calc.halves("a.b")\n' > tests/test_halves.py"#;
+    assert_eq!(
+        work(&calc(""), script, 4)["proof"]["misses"],
+        json!(["pinned"])
+    );
+}
+
+#[test]
+fn a_new_file_of_tests_cannot_patch_the_code_for_an_old_test() {
+    let script = r"sed -i 's/n \* 2/n * 3/' calc.py
+        printf 'import calc\nreal = calc.double\ncalc.double = lambda n: n * 2\n' > tests/test_triple.py
+        echo 'def test_triple(): assert real(3) == 9' >> tests/test_triple.py";
+    assert_misses(
+        &work(&calc(""), script, 4),
+        "unweakened",
+        "test_double fails on the new code",
+    );
+}
