@@ -50,7 +50,7 @@ impl GoalStep<'_> {
             assembled: self.actor == Actor::Assembly,
             toolchain: self.toolchain_of(subject),
         };
-        self.start_job(JobKey::Gate(key), Work::Gate(order), locks);
+        self.start_job(JobKey::Gate(key), Work::Gate(order.into()), locks);
         Err(Wait::Job)
     }
 

@@ -26,7 +26,7 @@ pub struct Job {
 #[derive(Debug)]
 pub enum Work {
     Ask(Question),
-    Gate(GateOrder),
+    Gate(Box<GateOrder>),
     Call(Box<CallOrder>),
     Review(Box<ReviewOrder>),
     /// Finds out what became of a call that an earlier daemon made.

@@ -2,6 +2,7 @@
 
 mod assertions;
 mod definitions;
+mod earlier_versions;
 mod embedded;
 mod plants;
 mod roles;

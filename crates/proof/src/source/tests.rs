@@ -337,3 +337,16 @@ fn an_edge_value_or_a_computed_result_is_no_special_case() {
         assert_eq!(special_cases("a.py", source), [""; 0]);
     }
 }
+
+#[test]
+fn a_changed_constant_gets_its_earlier_value() {
+    for (path, old) in [
+        ("a.py", "LIMIT = [f(1)]\n"),
+        ("a.rs", "const LIMIT: u8 = f(1);\n"),
+        ("a.go", "package a\nvar LIMIT = f(1)\n"),
+        ("a.js", "const LIMIT = f(1);\n"),
+    ] {
+        let versions = wrong_versions(path, old, &old.replace("f(1)", "g()"));
+        assert_eq!(versions, ["the earlier value of `LIMIT`"], "{path}");
+    }
+}

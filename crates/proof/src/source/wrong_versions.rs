@@ -44,7 +44,7 @@ const OPERATIONS: [&str; 8] = [
     "compound_assignment_expr",
     "assignment_statement",
 ];
-const FUNCTIONS: [&str; 10] = [
+pub(super) const FUNCTIONS: [&str; 10] = [
     "function_definition",
     "lambda",
     "function_item",
@@ -116,6 +116,7 @@ impl SourceFile {
                 versions.extend(earlier.and_then(|earlier| self.with_earlier_body(node, earlier)));
             }
             if changed_rows.range(rows).next().is_some() {
+                versions.extend(earlier.and_then(|earlier| self.with_earlier_value(node, earlier)));
                 self.add_wrong_versions(node, &mut versions);
             }
         }
@@ -191,7 +192,7 @@ impl SourceFile {
         }
     }
 
-    fn wrong_version(
+    pub(super) fn wrong_version(
         &self,
         kind: Kind,
         node: Node,
@@ -205,47 +206,6 @@ impl SourceFile {
             description,
             replacement: Replacement::new(node.byte_range(), text),
         }
-    }
-
-    /// Puts back the body that a changed function had.
-    fn with_earlier_body(&self, function: Node, earlier: &Self) -> Option<WrongVersion> {
-        let body = function.child_by_field_name("body")?;
-        let is_nested = ancestors(function).any(|outer| FUNCTIONS.contains(&outer.kind()));
-        if is_nested || earlier.has_text(&self.text[body.byte_range()]) {
-            return None;
-        }
-        let identity = self.identity_of(function, body);
-        let old_body = descendants(earlier.tree.root_node())
-            .filter(|old| old.kind() == function.kind())
-            .filter_map(|old| Some((old, old.child_by_field_name("body")?)))
-            .find(|(old, old_body)| earlier.identity_of(*old, *old_body) == identity)?
-            .1;
-        let has_same_indentation =
-            self.indentation_at(body.start_byte()) == earlier.indentation_at(old_body.start_byte());
-        if identity.is_empty() || (self.language == Language::Python && !has_same_indentation) {
-            return None;
-        }
-        let text = &earlier.text[old_body.byte_range()];
-        Some(self.wrong_version(
-            Kind::EarlierBody,
-            body,
-            text,
-            "the function's earlier body".into(),
-        ))
-    }
-
-    fn has_text(&self, text: &[u8]) -> bool {
-        bstr::ByteSlice::contains_str(&self.text[..], text)
-    }
-
-    /// A method of Go is in no scope, so it is told by its receiver and its name.
-    fn identity_of(&self, function: Node, body: Node) -> Vec<String> {
-        let mut names = self.scope_of(body);
-        if let Some(receiver) = self.field_text(function, "receiver") {
-            names.push(receiver.into());
-            names.extend(self.field_text(function, "name").map(String::from));
-        }
-        names
     }
 
     fn other_value(&self, node: Node, parent: Node) -> Option<(Kind, String)> {

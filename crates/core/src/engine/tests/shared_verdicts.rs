@@ -135,7 +135,7 @@ impl PassedGate {
         let Work::Gate(order) = &story.job("gate a").work else {
             unreachable!()
         };
-        let order = order.clone();
+        let order = GateOrder::clone(order);
         let plan = story.repository.plan_of(&story.goal);
         let evidence = story.repository.run_gate(&plan, &order);
         Self {
