@@ -109,7 +109,7 @@ impl JobRunner {
             _ if job.stop.is_cancelled() => Ok(JobOutcome::Interrupted),
             Work::Call(order) => self.agents.call(job, *order).await,
             Work::Review(order) => self.agents.review(job, *order).await,
-            Work::Gate(order) => self.run_gate(job, order).await,
+            Work::Gate(order) => self.run_gate(job, *order).await,
             Work::Ask(question) => Ok(JobOutcome::Answer(self.answer(job, base, question).await?)),
             Work::Seal { base, steps } => {
                 Ok(JobOutcome::Answer(self.seal(job, base, steps).await?))
