@@ -3,6 +3,7 @@
 use gatework_core::board::BoardError;
 use gatework_core::engine::Refusal;
 use gatework_core::pipeline::{Diagnostics, nearest};
+use gatework_core::record::GoalId;
 use gatework_memory::MemoryError;
 
 /// An error lists the names that exist only if there are at most this many.
@@ -28,6 +29,10 @@ pub enum RequestError {
 impl RequestError {
     pub fn stopping() -> Self {
         Self::Environment(anyhow::anyhow!("the daemon is stopping"))
+    }
+
+    pub fn still_running(goal: &GoalId) -> Self {
+        Self::Refused(format!("{goal} is running; cancel it first"))
     }
 
     /// The message suggests the nearest of the `known` names, or lists them if they are few.

@@ -393,7 +393,7 @@ fn review_failure(opinion: &Opinion) -> String {
 }
 
 /// Joins the first few items, and counts the rest together with `more` that aren't listed.
-pub(crate) fn first_few(items: &[String], more: usize) -> String {
+pub fn first_few(items: &[String], more: usize) -> String {
     const SHOWN: usize = 8;
     let shown = items[..items.len().min(SHOWN)].join(", ");
     match items.len().saturating_sub(SHOWN) + more {

@@ -30,8 +30,7 @@ pub use evidence::{
     CheckEnd, CheckResult, Evidence, Extent, FailedTest, LayerFacts, NetworkPolicy, Opinion,
     SandboxFacts, Tests, Verdict, VerdictKind, View,
 };
-pub(crate) use fault::first_few;
-pub use fault::{Breach, Cause, Fault, Violation};
+pub use fault::{Breach, Cause, Fault, Violation, first_few};
 pub use goal::{Base, Fix, GoalRecord, GoalState, Origin, Provenance, Step, Tally, Verified};
 pub use id::{Digest, GoalId, Millis, NodeName, Oid};
 pub use node::{Acceptance, NodeRecord, NodeState, SpecHashes};

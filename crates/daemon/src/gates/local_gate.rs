@@ -20,7 +20,8 @@ use tempfile::NamedTempFile;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{GateRuns, all_passed, new_gate, run_with_retries};
+use super::runs::{GateRuns, run_with_retries};
+use super::{all_passed, new_gate};
 use crate::environments::Environments;
 use crate::goals::Goals;
 use crate::lifecycle::Lifetime;

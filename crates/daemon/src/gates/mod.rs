@@ -4,6 +4,7 @@ mod local_gate;
 mod probe;
 mod proof;
 mod reproduce;
+mod runs;
 mod test_records;
 #[cfg(test)]
 mod tests;
@@ -15,14 +16,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use gatework_core::clock::now;
 use gatework_core::engine::GateOrder;
-use gatework_core::pipeline::Contract;
+
 use gatework_core::plan::{Plan, Subject};
 use gatework_core::record::{
     CheckEnd, CheckResult, Digest, Evidence, Extent, Fault, GoalId, GoalRecord, Oid, Proof,
-    SandboxFacts, Verdict, VerdictKind, View,
+    SandboxFacts, Verdict, VerdictKind, first_few,
 };
-use gatework_proof::results::TestResult;
-use gatework_sandbox::gate::{Checked, Gate};
+
+use gatework_sandbox::gate::Gate;
 use gatework_sandbox::log::Log;
 use gatework_sandbox::{SandboxRequest, Stopped};
 use tokio_util::sync::CancellationToken;
@@ -40,15 +41,6 @@ pub struct GateRunner {
     environments: Arc<Environments>,
     scheduler: SchedulerHandle,
     wait_reasons: WaitReasons,
-}
-
-/// The runs of one gate, each of which had a fresh sandbox.
-struct GateRuns {
-    last: Checked,
-    /// The checks of the runs before the last, all of which failed.
-    earlier: Vec<Vec<CheckResult>>,
-    /// The tests that failed in any of the runs.
-    failed_tests: Vec<TestResult>,
 }
 
 /// What one order has found, from which its evidence is made.
@@ -110,7 +102,6 @@ impl GateRunner {
     }
 
     fn name_failing_tests(&self, job: JobContext<'_>, order: &GateOrder, verdict: &Verdict) {
-        const NAMED: usize = 5;
         if verdict.kind != VerdictKind::Input || verdict.failing.is_empty() {
             return;
         }
@@ -118,10 +109,7 @@ impl GateRunner {
             .plan
             .name_of(order.subject)
             .map_or("the assembly", |node| node.as_str());
-        let mut names = verdict.failing[..verdict.failing.len().min(NAMED)].join(", ");
-        if verdict.failing.len() > NAMED {
-            names += &format!(" and {} more", verdict.failing.len() - NAMED);
-        }
+        let names = first_few(&verdict.failing, 0);
         self.scheduler.note(
             job.goal,
             format!("{node}: failing before any work: {names}. Unless it is to fix that, see `gatework gate --known-failures`"),
@@ -154,7 +142,7 @@ impl GateRunner {
         let measured = match order.extent {
             Extent::Input => proof::measure_input(&records, order.view).await,
             Extent::Proof { input, scope } => proof::prove(records, input, order.view, scope).await,
-            _ => run_gate(&records, order, &id).await,
+            _ => runs::run_gate(&records, order, &id).await,
         };
         let measured =
             measured.inspect_err(|error| gate.log.title(&format!("could not check: {error:#}")))?;
@@ -293,88 +281,6 @@ async fn new_gate(
         gate.guarded = plan.guarded().into();
     }
     Ok(gate)
-}
-
-/// Runs a contract's checks, and keeps what their tests did for the proof.
-async fn run_gate(records: &TestRecords, order: &GateOrder, id: &str) -> Result<Measured> {
-    let contract = records.contract();
-    // To bisect on a failure that was chance would blame a node that did nothing wrong.
-    let least_retries = if order.assembled { 1 } else { 0 };
-    let runs = run_with_retries(
-        &records.gate,
-        contract,
-        order.view,
-        order.extent,
-        least_retries,
-    )
-    .await?;
-    let GateRuns {
-        last,
-        earlier,
-        failed_tests,
-    } = runs;
-    let fault = last.fault(contract, order.extent, id);
-    let runs_tests = !last.checks_with_tests.is_empty();
-    if runs_tests && order.extent == Extent::Whole {
-        records
-            .add_failures(
-                &last.facts,
-                order.view,
-                failed_tests.iter().map(TestResult::id).collect(),
-            )
-            .await?;
-        if fault.is_none() {
-            records.store(&last, order.view).await?;
-        }
-    }
-    let failed_check = last
-        .first_failure()
-        .filter(|_| fault.is_some() && order.extent == Extent::Whole);
-    let failing = last
-        .tests
-        .iter()
-        .filter(|test| Some(test.check) == failed_check);
-    Ok(Measured {
-        fault,
-        tests_passed: last.tests_passed(),
-        runs_tests,
-        failing: records.visible_failures(failing),
-        proof: None,
-        earlier,
-        facts: last.facts,
-        checks: last.results,
-    })
-}
-
-async fn run_with_retries(
-    gate: &Gate,
-    contract: &Contract,
-    view: View,
-    extent: Extent,
-    least_retries: u32,
-) -> Result<GateRuns> {
-    let mut earlier = Vec::new();
-    let mut failed_tests = Vec::new();
-    loop {
-        let last = gate.run(contract, view, extent).await?;
-        failed_tests.extend(
-            last.tests
-                .iter()
-                .filter(|test| test.outcome.is_failure())
-                .cloned(),
-        );
-        let has_failed = extent != Extent::Before && !all_passed(&last.results);
-        let retries = last.retries(contract).max(least_retries);
-        if !has_failed || earlier.len() as u32 >= retries {
-            return Ok(GateRuns {
-                last,
-                earlier,
-                failed_tests,
-            });
-        }
-        earlier.push(last.results);
-        gate.log.title("the gate again, in a fresh sandbox");
-    }
 }
 
 pub fn all_passed(checks: &[CheckResult]) -> bool {

@@ -14,7 +14,8 @@ use gatework_core::record::{
 use gatework_git::Objects;
 use tokio_util::sync::CancellationToken;
 
-use super::{GateRunner, GateRuns, run_with_retries};
+use super::GateRunner;
+use super::runs::{GateRuns, run_with_retries};
 use crate::RequestError;
 use crate::goals::Goals;
 use crate::project::trees;

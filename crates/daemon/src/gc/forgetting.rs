@@ -25,9 +25,7 @@ pub fn choose(
             ));
         };
         if busy.contains(id) {
-            return Err(RequestError::Refused(format!(
-                "{name} is running; cancel it first"
-            )));
+            return Err(RequestError::still_running(id));
         }
         named.insert(id.clone());
     }

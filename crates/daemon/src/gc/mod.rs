@@ -125,7 +125,7 @@ impl GarbageCollector {
         }
         self.remove_old_test_results(&mut result).await?;
         if all_goals.is_some() && !request.dry_run {
-            self.scheduler.shrink_database().await?;
+            self.project.db.shrink().await?;
         }
         result.bytes =
             result.objects.bytes + result.records.bytes + result.logs.bytes + result.layers.bytes;

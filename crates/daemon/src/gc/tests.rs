@@ -142,6 +142,23 @@ async fn a_forgotten_goal_leaves_only_its_branch() {
 }
 
 #[tokio::test]
+async fn the_room_of_a_forgotten_goal_goes_back_to_the_disk() {
+    const PADDING: u64 = 4_000_000;
+    let fixture = Fixture::new().await;
+    let id = fixture.run("goal", ONE_NODE).await;
+    let pad = "INSERT INTO events (goal, record) VALUES ('goal', hex(zeroblob(2000000)));
+               PRAGMA wal_checkpoint(TRUNCATE)";
+    fixture.sql(pad).await;
+    let file = fixture.project.layout().database();
+    assert!(fs::metadata(&file).unwrap().len() > PADDING);
+
+    collect(&fixture, forget(&id)).await.unwrap();
+    assert!(fs::metadata(&file).unwrap().len() < PADDING / 10);
+    let next = fixture.run("next", ONE_NODE).await;
+    assert_eq!(stored_work(&fixture, &next).await, ["attempt 1\n"]);
+}
+
+#[tokio::test]
 async fn a_running_goal_is_not_forgotten() {
     let fixture = Fixture::new().await;
     let call = fixture.run_until(JobKind::Call, "goal", ONE_NODE).await;

@@ -125,9 +125,6 @@ impl EventLoop {
                 respond(reply, Ok(self.busy_goals()));
             }
             Message::Delete { deletion, reply } => respond(reply, self.delete(&deletion).await),
-            Message::Shrink(reply) => {
-                respond(reply, self.writer.shrink().await.map_err(Into::into))
-            }
             Message::Halt(reply) => self.start_halting(reply),
         }
     }
@@ -163,9 +160,7 @@ impl EventLoop {
         if let Deletion::Goal(goal) = deletion
             && self.busy_goals().contains(goal)
         {
-            return Err(RequestError::Refused(format!(
-                "{goal} is running; cancel it first"
-            )));
+            return Err(RequestError::still_running(goal));
         }
         Ok(self.writer.delete(deletion).await?)
     }

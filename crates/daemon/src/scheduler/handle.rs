@@ -63,7 +63,7 @@ pub(super) enum Message {
         deletion: Deletion,
         reply: ReplySender<()>,
     },
-    Shrink(ReplySender<()>),
+
     Halt(ReplySender<()>),
 }
 
@@ -178,12 +178,6 @@ impl SchedulerHandle {
 
     pub async fn delete(&self, deletion: Deletion) -> Result<(), RequestError> {
         self.ask(|reply| Message::Delete { deletion, reply }).await
-    }
-
-    /// Gives the room of deleted rows back to the disk. Nothing can be stored meanwhile, so this is
-    /// only for a time when no goal is at work.
-    pub async fn shrink_database(&self) -> Result<(), RequestError> {
-        self.ask(Message::Shrink).await
     }
 
     /// Stops every job, stores their outcomes, and closes the database.

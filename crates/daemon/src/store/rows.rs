@@ -7,7 +7,8 @@ use gatework_core::record::{
     Provenance,
 };
 use serde::de::DeserializeOwned;
-use sqlx::{AssertSqlSafe, query, query_as, query_scalar};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, query, query_as, query_scalar};
 
 use super::{Db, Durability, PlanSource, Writer};
 
@@ -93,6 +94,25 @@ impl Db {
         }
         Ok(rows)
     }
+
+    /// Gives the room of deleted rows back to the disk, if there is any.
+    ///
+    /// That rewrites the whole file, so it has a connection of its own and keeps the event loop free.
+    /// Nothing can be stored meanwhile, so this is only for a time when no goal is at work.
+    pub async fn shrink(&self) -> Result<()> {
+        let reading = SqliteConnectOptions::clone(&self.pool.connect_options());
+        let mut connection = reading.pragma("query_only", "off").connect().await?;
+        let free_pages: i64 = query_scalar("PRAGMA freelist_count")
+            .fetch_one(&mut connection)
+            .await?;
+        if free_pages > 0 {
+            query("VACUUM").execute(&mut connection).await?;
+        }
+        query("PRAGMA wal_checkpoint(TRUNCATE)")
+            .execute(&mut connection)
+            .await?;
+        Ok(connection.close().await?)
+    }
 }
 
 impl Writer {
@@ -120,20 +140,6 @@ impl Writer {
                 .await?;
         }
         Ok(transaction.commit().await?)
-    }
-
-    /// Gives the room of deleted rows back to the disk, if there is any.
-    pub async fn shrink(&mut self) -> Result<()> {
-        let free_pages: i64 = query_scalar("PRAGMA freelist_count")
-            .fetch_one(&mut self.connection)
-            .await?;
-        if free_pages > 0 {
-            query("VACUUM").execute(&mut self.connection).await?;
-        }
-        query("PRAGMA wal_checkpoint(TRUNCATE)")
-            .execute(&mut self.connection)
-            .await?;
-        Ok(())
     }
 }
 

@@ -13,7 +13,7 @@ use super::{Gate, KEPT_OUTPUT_BYTES};
 use crate::{End, Sandbox};
 
 /// The tests of a check's own JUnit report, or what the check did wrong in reporting them.
-type JunitReport = Result<Tests, String>;
+type CountedReport = Result<Tests, String>;
 
 impl Gate {
     /// `index` is the check's place in its contract. Without a mode, its runners get no hooks.
@@ -101,7 +101,7 @@ impl Gate {
         };
     }
 
-    fn apply_report(&self, check: &Check, report: JunitReport, result: &mut CheckResult) {
+    fn apply_report(&self, check: &Check, report: CountedReport, result: &mut CheckResult) {
         result.problem = if check.expects_failure && self.red.is_none() {
             problem_if_must_fail(&report, check.min_tests)
         } else {
@@ -147,7 +147,7 @@ pub(super) fn exit_code(end: End) -> Option<i32> {
 
 /// Failed tests say the most about why a check didn't pass, so they come before its exit code.
 fn problem_if_must_pass(
-    report: &JunitReport,
+    report: &CountedReport,
     exit_problem: Option<String>,
     min_tests: usize,
 ) -> Option<String> {
@@ -177,7 +177,7 @@ fn failed_tests(tests: &Tests) -> Option<String> {
 }
 
 /// Judges a check with `expect: fail`. A test that can't even be loaded fails for the wrong reason.
-fn problem_if_must_fail(report: &JunitReport, min_tests: usize) -> Option<String> {
+fn problem_if_must_fail(report: &CountedReport, min_tests: usize) -> Option<String> {
     let tests = match report {
         Ok(tests) => tests,
         Err(problem) => return Some(problem.clone()),
