@@ -1,15 +1,15 @@
 //! Finds and masks values that must not be stored or shown.
 
+mod spellings;
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 
-/// A shorter value, such as `1` or `true`, would be found everywhere.
-const MIN_VALUE_BYTES: usize = 6;
-/// A value of several lines, such as a key file, is also found by any line of at least this length.
-const MIN_LINE_BYTES: usize = 32;
+pub use self::spellings::password_in;
+use self::spellings::spellings_of;
 
 /// The values of secret variables. The default has none, and masks nothing.
 #[derive(Clone, Default)]
@@ -31,9 +31,25 @@ struct Spelling {
 impl Secrets {
     /// Takes the name and the value of each secret variable.
     pub fn new<'a>(variables: impl IntoIterator<Item = (&'a String, &'a String)>) -> Self {
+        Self::with_ordinary_passwords(variables, &[])
+    }
+
+    /// The password in an address is a secret by itself, except in the variables that `ordinary`
+    /// names. Those have a password such as `postgres`, which the repository's files have anyway.
+    pub fn with_ordinary_passwords<'a>(
+        variables: impl IntoIterator<Item = (&'a String, &'a String)>,
+        ordinary: &[String],
+    ) -> Self {
         let mut spellings = Vec::new();
         for (name, value) in variables {
-            for text in spellings_of(value.trim()) {
+            let mut texts = spellings_of(value.trim());
+            if let Some(password) = password_in(value)
+                && !ordinary.contains(name)
+            {
+                texts.extend(spellings_of(&password.written));
+                texts.extend(spellings_of(&password.decoded));
+            }
+            for text in texts {
                 let variable = name.clone();
                 spellings.push(Spelling { text, variable });
             }
@@ -112,23 +128,6 @@ impl SecretFinder {
             texts().any(|text| text.len() > rest.len() && text.starts_with(rest))
         })
     }
-}
-
-/// A value may appear as it is, as JSON escapes it, or one long line at a time.
-fn spellings_of(value: &str) -> Vec<String> {
-    if value.len() < MIN_VALUE_BYTES {
-        return Vec::new();
-    }
-    let quoted = serde_json::Value::from(value).to_string();
-    let escaped = &quoted[1..quoted.len() - 1];
-    let mut spellings = vec![value.to_string(), escaped.to_string()];
-    for line in value.lines().map(str::trim) {
-        // Every key file has the same `-----BEGIN` and `-----END` lines.
-        if line.len() >= MIN_LINE_BYTES && !line.starts_with("-----") {
-            spellings.push(line.into());
-        }
-    }
-    spellings
 }
 
 /// Makes a token that nobody can guess.
