@@ -62,7 +62,7 @@ fn an_agent_in_a_pod_does_a_whole_job_with_only_the_board() {
 
 #[test]
 fn a_trial_gate_sees_the_pods_present_files_while_other_processes_run() {
-    let tenant = Tenant::new("open");
+    let tenant = Tenant::new("sealed");
     let script = r#"set -e; sleep 3000 &
         try() { gatework try-gate > /tmp/said && echo passed || echo failed; }
         echo bad > a; first=$(try); echo good > a; second=$(try); touch stray; third=$(try)
@@ -86,7 +86,7 @@ fn a_trial_gate_sees_the_pods_present_files_while_other_processes_run() {
 
 #[test]
 fn a_secret_reaches_only_the_agent_that_asks_for_it() {
-    let tenant = Tenant::new("open");
+    let tenant = Tenant::new("sealed");
     let goal = |script: &str| {
         let secrets = json!({"NPM_TOKEN": "keys/npm", "OTHER": "keys"});
         let agent = with_keys(in_pod(script), json!({"pass_env": "NPM_TOKEN"}));
@@ -121,7 +121,7 @@ fn a_secret_reaches_only_the_agent_that_asks_for_it() {
 
 #[test]
 fn only_the_program_that_fetches_the_token_has_the_submitters_variables() {
-    let mut tenant = Tenant::new("open");
+    let mut tenant = Tenant::new("sealed");
     let file = format!("{}/.kube/config", tenant.env["HOME"]);
     let mut config: serde_json::Value =
         serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
@@ -150,7 +150,7 @@ fn only_the_program_that_fetches_the_token_has_the_submitters_variables() {
 
 #[test]
 fn the_attempt_after_a_failure_or_a_time_out_goes_on_with_the_work() {
-    let tenant = Tenant::new("open");
+    let tenant = Tenant::new("sealed");
     let script = "echo $GATEWORK_ATTEMPT >> a; case $GATEWORK_ATTEMPT in 1) exit 5;; \
         2) trap 'echo asked >> a' TERM; while :; do sleep 1; done;; esac";
     let node = with_keys(
@@ -173,7 +173,7 @@ fn the_attempt_after_a_failure_or_a_time_out_goes_on_with_the_work() {
 
 #[test]
 fn a_daemon_that_stops_keeps_the_half_done_work() {
-    let tenant = Tenant::new("open");
+    let tenant = Tenant::new("sealed");
     tenant.commit_goal(resuming_agent(), "true", json!({}));
     tenant.cli("submit p.yaml", 0);
     tenant.wait_for_held_pod("agent", "");

@@ -7,7 +7,7 @@ use crate::harness::*;
 
 #[test]
 fn a_gate_is_one_job_that_shows_only_the_sandboxs_settings() {
-    let tenant = Tenant::new("open");
+    let tenant = Tenant::new("sealed");
     tenant.kubectl("create serviceaccount checks");
     let placement = json!({
         "service_account": "checks", "node_selector": {
@@ -75,7 +75,7 @@ fn a_gate_is_one_job_that_shows_only_the_sandboxs_settings() {
 
 #[test]
 fn a_shell_opens_in_a_pod() {
-    let tenant = Tenant::new("open");
+    let tenant = Tenant::new("sealed");
     tenant.commit_goal(
         json!("touch a"),
         "true",
@@ -90,7 +90,7 @@ fn a_shell_opens_in_a_pod() {
 
 #[test]
 fn doctor_starts_a_pod() {
-    let tenant = Tenant::new("open");
+    let tenant = Tenant::new("sealed");
     assert_contains(
         &tenant.sh("$GATEWORK doctor || :"),
         &["a pod of gatework.test/work:1 starts"],
@@ -104,7 +104,7 @@ fn doctor_starts_a_pod() {
 }
 
 #[test]
-fn the_evidence_says_no_more_of_the_network_policy_than_was_measured() {
+fn a_gate_counts_only_where_the_cluster_keeps_it_off_the_network() {
     let measured = |tenant: &Tenant| {
         tenant.commit_goal(json!("touch a"), "true", json!({}));
         let sandbox = tenant.json("gate p.yaml", 0)["sandbox"].clone();
@@ -114,16 +114,11 @@ fn the_evidence_says_no_more_of_the_network_policy_than_was_measured() {
         )
     };
     let open = Tenant::new("open");
-    assert_eq!(
-        measured(&open),
-        ("not_enforced".into(), json!(["pids", "network"]))
-    );
+    open.commit_goal(json!("touch a"), "true", json!({"network": true}));
     open.run(0);
-    let report = open.cli("report p a", 0).out;
-    assert!(
-        report.contains("didn't enforce its NetworkPolicy") && !report.contains("no network"),
-        "{report}"
-    );
+    open.commit_goal(json!("touch a"), "true", json!({}));
+    let refusal = ["doesn't enforce the NetworkPolicy", "network: true"];
+    assert_contains(&open.run(3)["reason"], &refusal);
     open.kubectl("delete networkpolicy gatework-gates");
     assert_contains(
         &open.cli("gate p.yaml", 3).err,
@@ -134,7 +129,7 @@ fn the_evidence_says_no_more_of_the_network_policy_than_was_measured() {
         "create rolebinding maker --role maker --serviceaccount {}:gatework",
         open.namespace
     ));
-    open.cli("gate p.yaml", 0);
+    assert_contains(&open.cli("gate p.yaml", 3).err, &refusal);
     open.kubectl("get networkpolicy gatework-gates");
     drop(open);
 
@@ -159,9 +154,9 @@ fn the_evidence_says_no_more_of_the_network_policy_than_was_measured() {
     assert_eq!(measured(&sealed).0, "enforced");
     sealed.kubectl("delete networkpolicy other");
     sealed.apply(hole(json!({})));
-    assert_eq!(
-        measured(&sealed),
-        ("unknown".into(), json!(["pids", "network"]))
+    assert_contains(
+        &sealed.cli("gate p.yaml", 3).err,
+        &["`other` lets gates reach the network"],
     );
 
     // Where no pod gets through, a gate that doesn't either shows nothing.
@@ -171,7 +166,10 @@ fn the_evidence_says_no_more_of_the_network_policy_than_was_measured() {
         "policyTypes": ["Ingress", "Egress"],
     })));
     sealed.cli("daemon stop", 0);
-    assert_eq!(measured(&sealed).0, "unknown");
+    assert_eq!(
+        measured(&sealed),
+        ("unknown".into(), json!(["pids", "network"]))
+    );
 }
 
 #[test]
@@ -283,7 +281,7 @@ fn a_service_that_fails_says_how() {
 
 #[test]
 fn as_many_gates_run_at_once_as_the_goals_concurrency_whatever_the_cores() {
-    let tenant = Tenant::new("open");
+    let tenant = Tenant::new("sealed");
     let count = std::thread::available_parallelism().unwrap().get().max(4) + 2;
     let nodes = Value::from_iter((0..count).map(|n| {
         (
@@ -313,7 +311,7 @@ fn as_many_gates_run_at_once_as_the_goals_concurrency_whatever_the_cores() {
 
 #[test]
 fn a_daemon_in_a_pod_uses_its_own_account() {
-    let tenant = Tenant::new("open");
+    let tenant = Tenant::new("sealed");
     let security = json!({
         "runAsUser": 1000,
         "runAsNonRoot": true,

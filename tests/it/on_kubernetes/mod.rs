@@ -53,7 +53,7 @@ impl Tenant {
     /// Waits until no other test uses the cluster, and keeps it so.
     fn alone() -> Self {
         Self::sharing(
-            "alone",
+            "sealed-alone",
             Box::new(CLUSTER.write().unwrap_or_else(PoisonError::into_inner)),
         )
     }

@@ -7,7 +7,7 @@ use crate::harness::*;
 
 #[test]
 fn a_pod_that_is_deleted_in_mid_gate_is_no_failure() {
-    let tenant = Tenant::new("open");
+    let tenant = Tenant::new("sealed");
     tenant.commit_goal(json!("touch a"), HOLD_POD, json!({}));
     tenant.cli("submit p.yaml", 0);
     let first = tenant.wait_for_held_pod("gate", "");
@@ -34,7 +34,7 @@ fn a_pod_that_is_deleted_in_mid_gate_is_no_failure() {
 
 #[test]
 fn an_evicted_agent_starts_again_in_another_pod() {
-    let tenant = Tenant::new("open");
+    let tenant = Tenant::new("sealed");
     tenant.commit_goal(
         in_pod(&format!("{HOLD_POD}; touch a")),
         "test -e a",
@@ -57,7 +57,7 @@ fn an_evicted_agent_starts_again_in_another_pod() {
 #[test]
 fn a_quota_is_waited_out() {
     for limit in ["pods", "count/jobs.batch"] {
-        let tenant = Tenant::new("open");
+        let tenant = Tenant::new("sealed");
         tenant.kubectl(&format!("create quota none --hard {limit}=0"));
         wait_until("the quota to count", || {
             tenant
@@ -81,7 +81,7 @@ fn a_quota_is_waited_out() {
 
 #[test]
 fn an_image_that_cannot_be_pulled_is_tried_again_until_the_patience_is_over() {
-    let tenant = Tenant::new("open");
+    let tenant = Tenant::new("sealed");
     tenant.commit_goal(
         json!("touch a"),
         "true",
@@ -106,7 +106,7 @@ fn an_image_that_cannot_be_pulled_is_tried_again_until_the_patience_is_over() {
 
 #[test]
 fn what_only_a_person_can_fix_is_an_error_at_once() {
-    let tenant = Tenant::new("open");
+    let tenant = Tenant::new("sealed");
     for (placement, said) in [
         (json!({"namespace": "default"}), "rbac.yaml"),
         (
@@ -203,7 +203,7 @@ fn a_gate_on_a_lost_node_is_run_again() {
 
 #[test]
 fn after_a_kill_the_next_daemon_takes_over_only_its_own_jobs() {
-    let tenant = Tenant::new("open");
+    let tenant = Tenant::new("sealed");
     let mut neighbour = Repo::new();
     neighbour.env.extend(
         tenant
@@ -247,7 +247,7 @@ fn after_a_kill_the_next_daemon_takes_over_only_its_own_jobs() {
 
 #[test]
 fn the_jobs_of_a_killed_daemon_go_even_if_their_goal_does_not_go_on() {
-    let mut tenant = Tenant::new("open");
+    let mut tenant = Tenant::new("sealed");
     tenant.commit_goal(json!("touch a"), HOLD_POD, json!({}));
     tenant.cli("submit p.yaml", 0);
     tenant.wait_for_held_pod("gate", "");

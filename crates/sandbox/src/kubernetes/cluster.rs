@@ -2,7 +2,7 @@
 //! probe pods have found out about images and the network.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicBool, Ordering};
+
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -17,7 +17,7 @@ use super::job::{ClusterJob, JobOwner};
 use super::manifest::{JobKind, JobManifest, WORK};
 use super::namespace::Namespace;
 use super::network::{self, PodTraffic};
-use super::pod::Pod;
+
 use super::{image, service};
 use crate::keyed_mutex::KeyedMutex;
 use crate::retry::transient;
@@ -32,9 +32,6 @@ pub struct Cluster {
     /// The keys of this map and of the locks come from [`probe_key`].
     probes: Mutex<HashMap<String, PodProbe>>,
     probe_locks: KeyedMutex,
-    /// Whether any gate has got through the NetworkPolicy. After that, a gate that doesn't get
-    /// through proves nothing.
-    has_leaked: AtomicBool,
 }
 
 /// The findings of a pod that no NetworkPolicy of gatework's selects. Only a node can tell which
@@ -54,7 +51,6 @@ impl Cluster {
             owner,
             probes: Mutex::default(),
             probe_locks: KeyedMutex::new(),
-            has_leaked: AtomicBool::new(false),
         }
     }
 
@@ -144,8 +140,12 @@ impl Cluster {
             if !is_offline {
                 return Ok(None);
             }
-            let policy = self.test_policy(&job.pod, can_prove_policy).await?;
-            Ok(Some(policy))
+            network::until_cut_off(&job.pod, &self.namespace).await?;
+            Ok(Some(if can_prove_policy {
+                NetworkPolicy::Enforced
+            } else {
+                NetworkPolicy::Unknown
+            }))
         };
         let (network_policy, (), ()) = tokio::try_join!(
             test_policy,
@@ -160,22 +160,10 @@ impl Cluster {
     async fn deny_network(&self, manifest: &JobManifest<'_>) -> Result<bool> {
         let labels = self.owner.labels(manifest);
         let traffic = network::ensure_deny_all(&self.namespace, &labels).await?;
-        if traffic == PodTraffic::SomeAllowed {
+        if traffic == PodTraffic::SomeLetIn {
             return Ok(false);
         }
         Ok(self.probe(manifest.request).await?.has_network)
-    }
-
-    /// Tries to connect from a pod that should be denied all traffic.
-    async fn test_policy(&self, pod: &Pod, can_prove_policy: bool) -> Result<NetworkPolicy> {
-        if network::has_network(pod).await? {
-            self.has_leaked.store(true, Ordering::Relaxed);
-            return Ok(NetworkPolicy::NotEnforced);
-        }
-        if can_prove_policy && !self.has_leaked.load(Ordering::Relaxed) {
-            return Ok(NetworkPolicy::Enforced);
-        }
-        Ok(NetworkPolicy::Unknown)
     }
 
     /// Notes that a pod has just started with this image, if that is the one that its probe had.

@@ -1,6 +1,7 @@
 //! Cuts gates off with a NetworkPolicy, and finds out whether the cluster enforces it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use k8s_openapi::api::networking;
@@ -15,6 +16,8 @@ use super::pod::Pod;
 
 const DENY_ALL_POLICY: &str = include_str!("network-policy.yaml");
 const DIRECTIONS: [&str; 2] = ["Ingress", "Egress"];
+const TRIES_UNTIL_CUT_OFF: u32 = 5;
+const OR_ALLOW_NETWORK: &str = "or give the sandbox `network: true`";
 
 /// This script connects to the API server. Every pod is told that address, so it is the one place
 /// that is sure to be there.
@@ -25,11 +28,12 @@ timeout 4 nc -w 2 "$KUBERNETES_SERVICE_HOST" "$KUBERNETES_SERVICE_PORT" < /dev/n
 #[derive(PartialEq)]
 pub enum PodTraffic {
     AllDenied,
-    /// Policies add up, and one of them lets some traffic through.
-    SomeAllowed,
+    /// Policies add up, and one of them lets other pods connect to this one.
+    SomeLetIn,
 }
 
-/// Makes sure that pods with these labels are denied all traffic that no other policy allows.
+/// Makes sure that pods with these labels are denied all traffic. It fails if another policy lets
+/// any out.
 pub async fn ensure_deny_all(
     namespace: &Namespace,
     labels: &BTreeMap<String, String>,
@@ -45,11 +49,40 @@ pub async fn ensure_deny_all(
     if !DIRECTIONS.into_iter().all(is_governed) {
         create_deny_all(namespace, &policies.items).await?;
     }
-    if specs.into_iter().any(allows_traffic) {
-        Ok(PodTraffic::SomeAllowed)
+    let opening = policies.iter().find(|policy| {
+        let spec = &policy.data["spec"];
+        selects(spec, labels) && allows_traffic(spec, "Egress")
+    });
+    if let Some(policy) = opening {
+        bail!(
+            "the NetworkPolicy `{}` lets gates reach the network; have it leave out the pods that \
+             `gatework-gates` selects, {OR_ALLOW_NETWORK}",
+            policy.metadata.name.as_deref().unwrap_or_default()
+        );
+    }
+    if specs
+        .into_iter()
+        .any(|spec| allows_traffic(spec, "Ingress"))
+    {
+        Ok(PodTraffic::SomeLetIn)
     } else {
         Ok(PodTraffic::AllDenied)
     }
+}
+
+/// Fails unless the pod is cut off. Some network plugins apply a policy only just after a pod starts.
+pub async fn until_cut_off(pod: &Pod, namespace: &Namespace) -> Result<()> {
+    for _ in 0..TRIES_UNTIL_CUT_OFF {
+        if !has_network(pod).await? {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    bail!(
+        "the cluster doesn't enforce the NetworkPolicy for gates in the namespace `{}`, so checks \
+         would have the network; use a network plugin that enforces policies, {OR_ALLOW_NETWORK}",
+        namespace.name
+    )
 }
 
 /// Whether the pod can open a connection to anything outside itself.
@@ -99,9 +132,7 @@ fn governs(spec: &Value, direction: &str) -> bool {
     directions.is_some_and(|directions| directions.contains(&direction.into()))
 }
 
-fn allows_traffic(spec: &Value) -> bool {
-    DIRECTIONS.into_iter().any(|direction| {
-        let rules = spec[direction.to_lowercase()].as_array();
-        governs(spec, direction) && rules.is_some_and(|rules| !rules.is_empty())
-    })
+fn allows_traffic(spec: &Value, direction: &str) -> bool {
+    let rules = spec[direction.to_lowercase()].as_array();
+    governs(spec, direction) && rules.is_some_and(|rules| !rules.is_empty())
 }
