@@ -30,6 +30,7 @@ pub const CERTIFICATES: &[&str] = &[
     "GIT_SSL_CAINFO",
 ];
 
+pub const CONFIG_VARIABLE: &str = "GATEWORK_CONFIG";
 pub const MEMORY_VARIABLE: &str = "GATEWORK_MEMORY";
 pub const MODEL_VARIABLE: &str = "GATEWORK_MODEL";
 
@@ -44,7 +45,7 @@ pub fn own_environment() -> Environment {
             environment.insert(name, value);
         }
     }
-    for name in [MEMORY_VARIABLE, MODEL_VARIABLE] {
+    for name in [CONFIG_VARIABLE, MEMORY_VARIABLE, MODEL_VARIABLE] {
         if let Some(path) = environment.get_mut(name)
             && path != "none"
         {

@@ -10,7 +10,7 @@ use super::diagnostic::Span;
 use super::names::check_name;
 use super::reader::{Fields, Reader};
 use super::yaml::{Value, YamlEntry};
-use super::{Command, Price};
+use super::{Access, Command, Price};
 
 pub(super) const KEYS: &[&str] = &[
     "use",
@@ -20,6 +20,7 @@ pub(super) const KEYS: &[&str] = &[
     "env",
     "pass_env",
     "isolation",
+    "access",
     "price",
     "silence",
 ];
@@ -62,6 +63,7 @@ pub struct Agent {
     pub env: BTreeMap<String, String>,
     pub pass_env: Vec<String>,
     pub isolation: Isolation,
+    pub access: Access,
     pub price: Option<Price>,
     /// How long the program may print nothing before it is stopped.
     pub silence: Option<Duration>,
@@ -111,6 +113,7 @@ impl Agent {
             env: BTreeMap::new(),
             pass_env: Vec::new(),
             isolation: Isolation::Auto,
+            access: Access::default(),
             price: None,
             silence,
         }
@@ -191,6 +194,7 @@ fn read_agent(reader: &mut Reader, entry: &YamlEntry) -> Option<Agent> {
     let adapter = read_adapter(reader, &entry.key, &fields);
     let isolations = ISOLATIONS.map(|isolation| (isolation.name(), isolation));
     let isolation = reader.choice(fields.get("isolation"), &isolations);
+    let access = Access::from_yaml(reader, fields.get("access"));
     let model = fields
         .get("model")
         .and_then(|value| reader.non_blank(value, "`model`"));
@@ -212,6 +216,7 @@ fn read_agent(reader: &mut Reader, entry: &YamlEntry) -> Option<Agent> {
         env,
         pass_env,
         isolation: isolation.unwrap_or(defaults.isolation),
+        access,
         price,
         silence: silence.or(defaults.silence),
         ..defaults

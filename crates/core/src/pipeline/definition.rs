@@ -202,7 +202,7 @@ fn link_target(root: &Path, path: &str) -> Option<String> {
 }
 
 /// The error completes "can't read FILE: …".
-fn read_text(path: &Path) -> Result<String, String> {
+pub(super) fn read_text(path: &Path) -> Result<String, String> {
     let explain = |error: io::Error| match error.kind() {
         io::ErrorKind::NotFound => "there is no such file".to_string(),
         _ => error.to_string(),

@@ -5,6 +5,7 @@
 //! into types and collects diagnostics, and `pipeline_file` reads the top-level keys, each with the
 //! module of that name.
 
+mod access;
 mod ad_hoc_goal;
 mod agents;
 mod budget;
@@ -30,12 +31,14 @@ mod sandbox;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod user_config;
 mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::access::Access;
 pub use self::ad_hoc_goal::{AdHocGoal, DEFAULTS_FILE, NO_CHECK};
 pub use self::agents::{Adapter, Agent, Isolation};
 pub use self::budget::{Budget, Price};
@@ -49,6 +52,7 @@ pub use self::names::{key_problem, nearest};
 pub use self::placement::Placement;
 pub use self::sandbox::{EngineChoice, Image, Recipe, SandboxSpec, Service};
 pub use self::schema::SchemaOf;
+pub use self::user_config::UserConfig;
 use crate::record::{NodeName, WorkKind};
 
 /// A pipeline file and its contracts, read and checked.

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Command;
 use super::glob::PathSet;
 use super::placement::Placement;
 use super::reader::{Fields, Reader};
 use super::yaml::{Value, YamlEntry};
+use super::{Access, Command};
 
 pub const KEYS: &[&str] = &[
     "engine",
@@ -17,6 +17,7 @@ pub const KEYS: &[&str] = &[
     "env",
     "network",
     "memory",
+    "disk",
     "cpus",
     "pids",
     "prepare",
@@ -25,12 +26,12 @@ pub const KEYS: &[&str] = &[
     "kubernetes",
 ];
 pub const SERVICE_KEYS: &[&str] = &["image", "env", "run", "ready", "timeout", "user"];
-const PREPARE_KEYS: &[&str] = &["run", "inputs", "pass_env", "timeout"];
-const WARM_KEYS: &[&str] = &["run", "pass_env", "timeout"];
+pub const PREPARE_KEYS: &[&str] = &["run", "inputs", "pass_env", "access", "timeout"];
+pub const WARM_KEYS: &[&str] = &["run", "pass_env", "access", "timeout"];
 const DEFAULT_RECIPE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const DEFAULT_SERVICE_TIMEOUT: Duration = Duration::from_secs(60);
-/// Docker takes no lower limit than this.
-const MIN_MEMORY_BYTES: u64 = 6 << 20;
+/// Docker takes no lower limit on memory than this.
+const MIN_SIZE_BYTES: u64 = 6 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SandboxSpec {
@@ -41,6 +42,8 @@ pub struct SandboxSpec {
     pub env: BTreeMap<String, String>,
     pub network: bool,
     pub memory: u64,
+    /// One command, or one start of an agent, may write this many bytes.
+    pub disk: u64,
     pub cpus: Option<f64>,
     pub pids: u32,
     pub prepare: Option<Recipe>,
@@ -56,6 +59,7 @@ pub struct Recipe {
     /// This is empty for `warm`, which sees the whole base.
     pub inputs: PathSet,
     pub pass_env: Vec<String>,
+    pub access: Access,
     pub timeout: Duration,
 }
 
@@ -114,6 +118,7 @@ impl Default for SandboxSpec {
             env: BTreeMap::new(),
             network: false,
             memory: 4 << 30,
+            disk: Self::DEFAULT_DISK,
             cpus: None,
             pids: 4096,
             prepare: None,
@@ -125,6 +130,8 @@ impl Default for SandboxSpec {
 }
 
 impl SandboxSpec {
+    pub const DEFAULT_DISK: u64 = 32 << 30;
+
     /// Returns this sandbox with the value's keys over it. `env` and `kubernetes` merge by name,
     /// and the other keys replace what was there.
     pub(super) fn merged(&self, reader: &mut Reader, value: Option<&Value>) -> Self {
@@ -146,7 +153,10 @@ impl SandboxSpec {
             merged.network = network;
         }
         if let Some(value) = fields.get("memory") {
-            merged.memory = read_memory(reader, value).unwrap_or(self.memory);
+            merged.memory = read_size(reader, value).unwrap_or(self.memory);
+        }
+        if let Some(value) = fields.get("disk") {
+            merged.disk = read_size(reader, value).unwrap_or(self.disk);
         }
         if let Some(value) = fields.get("cpus") {
             merged.cpus = read_cpus(reader, value).or(self.cpus);
@@ -228,12 +238,14 @@ fn read_recipe(reader: &mut Reader, value: &Value, allowed_keys: &[&str]) -> Opt
             run: reader.command(value)?,
             inputs: PathSet::default(),
             pass_env: Vec::new(),
+            access: Access::default(),
             timeout: DEFAULT_RECIPE_TIMEOUT,
         });
     }
     let fields = reader.fields(value, "this", allowed_keys)?;
     let inputs = reader.paths(fields.get("inputs"));
     let pass_env = reader.variable_names(fields.get("pass_env"));
+    let access = Access::from_yaml(reader, fields.get("access"));
     let timeout = reader.duration(fields.get("timeout"));
     let Some(run) = fields.get("run") else {
         return reader.fail(value.span, "this has no `run`");
@@ -242,6 +254,7 @@ fn read_recipe(reader: &mut Reader, value: &Value, allowed_keys: &[&str]) -> Opt
         run: reader.command(run)?,
         inputs,
         pass_env,
+        access,
         timeout: timeout.unwrap_or(DEFAULT_RECIPE_TIMEOUT),
     })
 }
@@ -288,10 +301,10 @@ fn read_mount(reader: &mut Reader, value: &Value) -> Option<String> {
     Some(folder.into())
 }
 
-fn read_memory(reader: &mut Reader, value: &Value) -> Option<u64> {
+fn read_size(reader: &mut Reader, value: &Value) -> Option<u64> {
     let text = reader.text(value)?;
     if let Some(bytes) = parse_size(&text)
-        && (MIN_MEMORY_BYTES as f64..1e18).contains(&bytes)
+        && (MIN_SIZE_BYTES as f64..1e18).contains(&bytes)
     {
         return Some(bytes as u64);
     }

@@ -10,6 +10,8 @@ pub enum SchemaOf {
     Pipeline,
     /// A contract in a file of its own
     Contract,
+    /// Your own settings, gatework/config.yaml in your config folder
+    Config,
 }
 
 impl SchemaOf {
@@ -21,9 +23,11 @@ impl SchemaOf {
         let mut schema = match self {
             Self::Pipeline => definitions["pipeline"].clone(),
             Self::Contract => definitions["contract"].clone(),
+            Self::Config => definitions["config"].clone(),
         };
         if let Some(definitions) = definitions.as_object_mut() {
             definitions.remove("pipeline");
+            definitions.remove("config");
         }
         schema["$schema"] = json!("http://json-schema.org/draft-07/schema#");
         schema["definitions"] = definitions;
@@ -37,7 +41,26 @@ mod tests {
 
     use super::*;
     use crate::pipeline::reader::EXTENSION_PREFIX;
-    use crate::pipeline::{agents, contract_reader, nodes, pipeline_file, placement, sandbox};
+    use crate::pipeline::{
+        access, agents, contract_reader, nodes, pipeline_file, placement, sandbox, user_config,
+    };
+
+    #[track_caller]
+    fn assert_has_keys(schema: &Value, pointer: &str, keys: &[&str]) {
+        let properties = schema.pointer(pointer).unwrap()["properties"]
+            .as_object()
+            .unwrap();
+        let described: BTreeSet<_> = properties.keys().map(String::as_str).collect();
+        let taken = keys.iter().copied().filter(|key| *key != EXTENSION_PREFIX);
+        assert_eq!(described, taken.collect(), "{pointer}");
+    }
+
+    #[test]
+    fn the_schema_of_the_users_settings_has_exactly_the_keys_that_the_reader_takes() {
+        let schema = SchemaOf::Config.json().unwrap();
+        assert_has_keys(&schema, "", user_config::KEYS);
+        assert_has_keys(&schema, "/properties/memory", user_config::MEMORY_KEYS);
+    }
 
     #[test]
     fn the_schema_has_exactly_the_keys_that_the_reader_takes() {
@@ -48,6 +71,12 @@ mod tests {
             ("/definitions/node", nodes::KEYS),
             ("/definitions/agent", agents::KEYS),
             ("/definitions/sandbox", sandbox::KEYS),
+            ("/definitions/access", access::KEYS),
+            (
+                "/definitions/sandbox/properties/prepare",
+                sandbox::PREPARE_KEYS,
+            ),
+            ("/definitions/sandbox/properties/warm", sandbox::WARM_KEYS),
             (
                 "/definitions/sandbox/properties/services/additionalProperties",
                 sandbox::SERVICE_KEYS,
@@ -60,12 +89,7 @@ mod tests {
             ("/definitions/check", contract_reader::CHECK_KEYS),
             ("/definitions/review", contract_reader::REVIEW_KEYS),
         ] {
-            let properties = schema.pointer(pointer).unwrap()["properties"]
-                .as_object()
-                .unwrap();
-            let described: BTreeSet<_> = properties.keys().map(String::as_str).collect();
-            let taken = keys.iter().copied().filter(|key| *key != EXTENSION_PREFIX);
-            assert_eq!(described, taken.collect(), "{pointer}");
+            assert_has_keys(&schema, pointer, keys);
         }
     }
 }

@@ -109,7 +109,8 @@ agent:
     args: {description: More arguments for the program., <<: *list}
     env: {description: Variables to set., <<: *texts}
     pass_env: &passed {description: Variables of the submitter's to pass on. Their values are never stored., <<: *list}
-    isolation: {description: What it is kept from., enum: [auto, none, bubblewrap, container]}
+    isolation: {description: "What confines it. With `none`, it runs as any program of yours does.", enum: [auto, none, bubblewrap, container]}
+    access: &access {$ref: "#/definitions/access"}
     price:
       description: Dollars for a million tokens, for a program that reports no cost.
       <<: *mapping
@@ -131,20 +132,21 @@ sandbox:
     engine: {enum: [auto, docker, bubblewrap, kubernetes]}
     image: {description: An image with /bin/sh., <<: *text}
     build: {description: "A Dockerfile, in place of `image`.", <<: *text}
-    mount: {description: "Host folders, read-only at the same path. They aren't hashed.", <<: *list}
+    mount: {description: "Host folders, read-only at the same path. A change in one makes work stale.", <<: *list}
     env: {description: Variables for the checks., <<: *texts}
     network: *flag
     memory: {type: [string, number], default: 4GiB}
+    disk: {description: What one check or one start of an agent may write., type: [string, number], default: 32GiB}
     cpus: {type: [number, string, "null"]}
     pids: {description: Processes and threads., default: 4096, <<: *count}
     prepare:
-      description: Installs dependencies, with the network. Gates start from what it leaves.
+      description: Installs dependencies from package registries. Gates and agents start from what it leaves.
       <<: *step
-      properties: {run: *command, inputs: {description: The only files that it sees., <<: *list}, pass_env: *passed, timeout: *duration}
+      properties: {run: *command, inputs: {description: The only files that it sees., <<: *list}, pass_env: *passed, access: *access, timeout: *duration}
     warm:
       description: Fills build caches, once, on the base.
       <<: *step
-      properties: {run: *command, pass_env: *passed, timeout: *duration}
+      properties: {run: *command, pass_env: *passed, access: *access, timeout: *duration}
     services:
       description: Started fresh for each gate, and reachable only on its localhost.
       type: [object, "null"]
@@ -171,3 +173,19 @@ sandbox:
         secrets: {description: "Variables for agents in pods, each as `secret` or `secret/key`.", <<: *texts}
         helper_image: {description: An image of BusyBox. It moves files in and out., default: "busybox:1.37", <<: *text}
         patience: {description: How long work waits for the cluster before its node is `error`., default: 10m, <<: *duration}
+access:
+  description: What is given beyond the defaults.
+  <<: *mapping
+  properties:
+    read: {description: "Files and folders to read, each absolute or below `~`.", <<: *list}
+    write: {description: Files and folders to read and write., <<: *list}
+    hosts: {description: "Hosts to reach, such as example.com, *.example.com or localhost:8080. `*` opens the network.", <<: *list}
+config:
+  title: A user's own settings for gatework
+  <<: *file
+  properties:
+    access: *access
+    memory:
+      <<: *mapping
+      properties:
+        share: {description: Whether what one repository's goals learn reaches the agents of every other., <<: *flag}

@@ -109,6 +109,9 @@ impl SpecValues {
         }
         values.set_flag("network", sandbox.network);
         values.set("memory", sandbox.memory);
+        if sandbox.disk != SandboxSpec::DEFAULT_DISK {
+            values.set("disk", sandbox.disk);
+        }
         values.set_optional("cpus", sandbox.cpus);
         values.set("pids", sandbox.pids);
         if let Some(prepare) = &sandbox.prepare {
