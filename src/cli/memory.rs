@@ -45,6 +45,7 @@ async fn dispatch(
             problem,
             solution,
         },
+        MemoryCommand::Share { id } => return share(printer, client, &id).await,
         MemoryCommand::Forget { id } => return forget(printer, client, &id).await,
         MemoryCommand::Notes => return list_notes(printer, client).await,
         MemoryCommand::Import { file } => return exchange::import(printer, client, &file).await,
@@ -86,11 +87,24 @@ async fn ask(printer: &Printer, client: &MemoryClient, request: MemoryRequest) -
     printer.result(&reply, || report::memory::text(&reply))
 }
 
+async fn share(printer: &Printer, client: &MemoryClient, id: &str) -> CommandResult {
+    let was_found = client.open().await?.share(id).await?;
+    if !was_found {
+        return Err(no_such_entry(id));
+    }
+    printer.result(&json!({"shared": id}), || {
+        format!("Shared {} with every repository.\n", clean_line(id))
+    })
+}
+
+fn no_such_entry(id: &str) -> Failure {
+    Failure::new(ErrorKind::NotFound, format!("there is no entry `{id}`"))
+}
+
 async fn forget(printer: &Printer, client: &MemoryClient, id: &str) -> CommandResult {
     let was_found = client.open().await?.forget(id).await?;
     if !was_found {
-        let reason = format!("there is no entry `{id}`");
-        return Err(Failure::new(ErrorKind::NotFound, reason));
+        return Err(no_such_entry(id));
     }
     printer.result(&json!({"forgotten": id}), || {
         format!("Forgot {}.\n", clean_line(id))

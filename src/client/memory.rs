@@ -42,10 +42,7 @@ impl MemoryClient {
             MemoryRequest::Search { .. } | MemoryRequest::Add { .. } => {
                 self.open_with_model().await?
             }
-            _ => MemoryWithModel {
-                memory: self.open().await?,
-                model: None,
-            },
+            _ => MemoryWithModel::for_person(self.open().await?, None),
         };
         let reply = memory.act(&MemoryAuthor::default(), request).await;
         Ok(reply.map_err(RequestError::from)?)
@@ -68,10 +65,9 @@ impl MemoryClient {
 
     /// Opens the memory, loads or downloads the model, and embeds the entries that have no vector.
     pub async fn open_with_model(&self) -> Result<MemoryWithModel, Failure> {
-        let memory = MemoryWithModel {
-            memory: self.open().await?,
-            model: self.model.get_or_init(load_model_or_warn).await.clone(),
-        };
+        let memory = self.open().await?;
+        let model = self.model.get_or_init(load_model_or_warn).await.clone();
+        let memory = MemoryWithModel::for_person(memory, model);
         embed_all(&memory).await?;
         Ok(memory)
     }

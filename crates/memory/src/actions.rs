@@ -36,20 +36,20 @@ impl MemoryWithModel {
             }
             MemoryRequest::Add { problem, solution } => {
                 let (entry, merged) = self.add(by, problem, solution, false).await?;
-                Ok(entry_reply(entry, merged))
+                Ok(self.entry_reply(entry, merged))
             }
-            MemoryRequest::Show { id } => self.update(&id, Ok).await,
+            MemoryRequest::Show { id } => self.update(by, &id, Ok).await,
             MemoryRequest::Answer { id, solution } => {
                 let edit = |entry| Ok(answer(entry, by, solution));
-                self.update(&id, edit).await
+                self.update(by, &id, edit).await
             }
             MemoryRequest::Confirm { id, why } => {
                 let edit = |entry| vote(entry, MemoryAction::Confirmed, by, why);
-                self.update(&id, edit).await
+                self.update(by, &id, edit).await
             }
             MemoryRequest::Refute { id, why } => {
                 let edit = |entry| vote(entry, MemoryAction::Refuted, by, why);
-                self.update(&id, edit).await
+                self.update(by, &id, edit).await
             }
             MemoryRequest::Refine {
                 id,
@@ -57,7 +57,7 @@ impl MemoryWithModel {
                 solution,
             } => {
                 let edit = |entry| refine(entry, by, problem, solution);
-                self.update(&id, edit).await
+                self.update(by, &id, edit).await
             }
         }
     }
@@ -65,21 +65,26 @@ impl MemoryWithModel {
     /// Stores what `edit` makes of an entry. That may be a new entry, beside the old one.
     async fn update(
         &self,
+        by: &MemoryAuthor,
         id: &str,
         edit: impl FnOnce(MemoryEntry) -> Result<MemoryEntry, MemoryError>,
     ) -> Result<MemoryReply, MemoryError> {
         let mut transaction = self.memory.begin_write().await?;
-        let Some(old) = transaction.entry(id).await? else {
+        let is_in_scope = |entry: &MemoryEntry| {
+            self.limiting_scope()
+                .is_none_or(|scope| scope.includes(entry))
+        };
+        let Some(old) = transaction.entry(id).await?.filter(is_in_scope) else {
             let message = format!("there is no entry `{id:.200}`");
             return Err(MemoryError::Invalid(message));
         };
-        let new = edit(old.clone())?;
+        let new = self.kept_in_scope(by, Some(&old), edit(old.clone())?);
         if new != old {
             transaction.put(&new).await?;
             transaction.commit().await?;
             self.embed(1).await?;
         }
-        Ok(entry_reply(new, false))
+        Ok(self.entry_reply(new, false))
     }
 
     /// Returns the entry, and whether it was merged with one that was there. `is_verified` may be set
@@ -97,19 +102,61 @@ impl MemoryWithModel {
             Some(hit) => transaction.entry(&hit.id).await?,
             None => None,
         };
-        let merged = existing.is_some();
-        let mut entry = match (existing, solution) {
+
+        let is_from_person = by.is_person() && solution.is_some();
+        let entry = match (existing.clone(), solution) {
             (None, solution) => MemoryEntry::new(problem, solution, by),
             (Some(entry), None) => entry,
             (Some(entry), Some(solution)) => merge_solution(entry, by, solution, is_verified),
         };
+        let mut entry = self.kept_in_scope(by, existing.as_ref(), entry);
+        if is_from_person {
+            entry.share();
+        }
         if is_verified && !entry.is_verified_by(by) && entry.history.len() < MAX_HISTORY {
             entry.record(MemoryAction::Verified, by, None);
         }
         transaction.put(&entry).await?;
         transaction.commit().await?;
         self.embed(1).await?;
+        let merged = existing.is_some_and(|existing| existing.id == entry.id);
         Ok((entry, merged))
+    }
+
+    /// Makes the text that an agent has just written its repository's. A solution that was for all
+    /// stays as it was, and the agent's text becomes an entry of its own.
+    fn kept_in_scope(
+        &self,
+        by: &MemoryAuthor,
+        old: Option<&MemoryEntry>,
+        mut new: MemoryEntry,
+    ) -> MemoryEntry {
+        let Some(scope) = &self.scope else {
+            return new;
+        };
+        if let Some(old) = old.filter(|old| old.id == new.id) {
+            if old.problem == new.problem && old.solution == new.solution {
+                return new;
+            }
+            if old.solution.is_some() && old.confining_writer().is_none() && !self.finds_all {
+                new = MemoryEntry::new(new.problem, new.solution, by);
+            }
+        }
+        new.repository_marks = scope.marks.clone();
+        new.is_shared = false;
+        new
+    }
+
+    fn entry_reply(&self, entry: MemoryEntry, merged: bool) -> MemoryReply {
+        let entry = match self.limiting_scope() {
+            Some(scope) => scope.without_foreign_texts(entry),
+            None => entry,
+        };
+        MemoryReply::Entry {
+            status: entry.status(),
+            entry: entry.into(),
+            merged,
+        }
     }
 
     /// Finds an entry with the same problem, unless it has a different solution.
@@ -122,14 +169,6 @@ impl MemoryWithModel {
             }
         }
         Ok(None)
-    }
-}
-
-fn entry_reply(entry: MemoryEntry, merged: bool) -> MemoryReply {
-    MemoryReply::Entry {
-        status: entry.status(),
-        entry: entry.into(),
-        merged,
     }
 }
 

@@ -97,6 +97,18 @@ impl Memory {
         Ok(())
     }
 
+    /// Makes an entry one for all repositories. Returns false if none has this id.
+    pub async fn share(&self, id: &str) -> Result<bool> {
+        let mut transaction = self.begin_write().await?;
+        let Some(mut entry) = transaction.entry(id).await? else {
+            return Ok(false);
+        };
+        entry.share();
+        transaction.put(&entry).await?;
+        transaction.commit().await?;
+        Ok(true)
+    }
+
     /// Removes an entry or a note, and overwrites what the files held of it. Returns false if nothing
     /// has this id.
     pub async fn forget(&self, id: &str) -> Result<bool> {

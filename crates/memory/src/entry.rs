@@ -16,6 +16,12 @@ pub struct MemoryEntry {
     pub solution: Option<String>,
     /// The oldest event comes first. The list is empty for an entry that was imported without a history.
     pub history: Vec<EntryEvent>,
+    /// These are the marks of the repository whose agent last wrote the text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repository_marks: Vec<String>,
+    /// A person has made an agent's entry one for all repositories.
+    #[serde(default, rename = "shared", skip_serializing_if = "std::ops::Not::not")]
+    pub is_shared: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,6 +81,8 @@ impl MemoryEntry {
             problem,
             solution,
             history: Vec::new(),
+            repository_marks: Vec::new(),
+            is_shared: false,
         };
         entry.record(entry.posting_action(), by, None);
         entry

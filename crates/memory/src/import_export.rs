@@ -70,6 +70,8 @@ fn parse_record(line: &str) -> Result<MemoryEntry, String> {
         problem,
         solution,
         history: history.into_iter().flatten().map(Into::into).collect(),
+        repository_marks: Vec::new(),
+        is_shared: false,
     })
 }
 
@@ -105,7 +107,8 @@ impl Memory {
                 Some(stored) => merge_import(stored, imported),
                 None => Some(imported),
             };
-            if let Some(entry) = to_store {
+            if let Some(mut entry) = to_store {
+                entry.share();
                 transaction.put(&entry).await?;
                 count += 1;
             }

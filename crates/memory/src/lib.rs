@@ -1,5 +1,5 @@
-//! Stores problems with their solutions, and finds them again. All of a user's repositories share one
-//! memory, and many processes may use it at once.
+//! Stores problems with their solutions, and finds them again. All of a user's repositories use one
+//! database, and many processes may use it at once.
 
 mod actions;
 mod database;
@@ -9,6 +9,7 @@ mod import_export;
 mod model;
 mod notes;
 mod request;
+mod scope;
 mod search;
 mod skill;
 mod term_weights;
@@ -29,6 +30,7 @@ pub use import_export::read_records;
 pub use model::{Model, ModelSource};
 pub use notes::{MemoryNote, NoteKind};
 pub use request::{MemoryError, MemoryReply, MemoryRequest};
+pub use scope::RepositoryScope;
 pub use search::Hit;
 pub use skill::skill;
 pub use wire::{ShownEntry, ShownEvent};
@@ -44,6 +46,26 @@ pub struct Memory {
 pub struct MemoryWithModel {
     pub memory: Arc<Memory>,
     pub model: Option<Arc<Model>>,
+    /// This is None for a person.
+    pub scope: Option<RepositoryScope>,
+    /// Whether the user lets an agent find the entries of every repository.
+    pub finds_all: bool,
+}
+
+impl MemoryWithModel {
+    pub fn for_person(memory: Arc<Memory>, model: Option<Arc<Model>>) -> Self {
+        Self {
+            memory,
+            model,
+            scope: None,
+            finds_all: false,
+        }
+    }
+
+    /// Returns the repository that searches are limited to, if they are.
+    fn limiting_scope(&self) -> Option<&RepositoryScope> {
+        self.scope.as_ref().filter(|_| !self.finds_all)
+    }
 }
 
 /// Returns the database file of whoever has this environment.

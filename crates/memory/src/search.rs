@@ -12,7 +12,7 @@ use crate::database::parse_json;
 use crate::term_weights::{TermCounts, TermWeights};
 use crate::text::{name_different_errors, normalized, terms};
 use crate::vectors::Cosines;
-use crate::{EntryStatus, MemoryEntry, MemoryWithModel};
+use crate::{EntryStatus, MemoryEntry, MemoryWithModel, RepositoryScope};
 
 /// The vectors name at least this many candidates, and the full-text index twice as many.
 const MIN_CANDIDATES: usize = 50;
@@ -76,6 +76,7 @@ struct WeightedQuery<'a> {
     weights: TermWeights<'a>,
     counts: TermCounts,
     cosines: Cosines,
+    scope: Option<&'a RepositoryScope>,
 }
 
 impl MemoryWithModel {
@@ -113,6 +114,7 @@ impl MemoryWithModel {
             weights: counts.weigh(query_terms.iter().map(String::as_str)),
             counts,
             cosines,
+            scope: self.limiting_scope(),
         };
         let mut hits = Vec::new();
         for candidate in &candidates {
@@ -127,7 +129,8 @@ impl MemoryWithModel {
 }
 
 impl WeightedQuery<'_> {
-    /// Returns `None` for a candidate that is too unlike the query to be listed.
+    /// Returns `None` for a candidate that is too unlike the query to be listed, or is another
+    /// repository's.
     fn score(&self, candidate: &SearchCandidate) -> Result<Option<Hit>> {
         let by_problem = self.word_similarity(&candidate.problem_terms);
         let by_solution = self.word_similarity(&candidate.solution_terms);
@@ -142,6 +145,9 @@ impl WeightedQuery<'_> {
         }
 
         let entry: MemoryEntry = parse_json(&candidate.record)?;
+        if self.scope.is_some_and(|scope| !scope.includes(&entry)) {
+            return Ok(None);
+        }
         let status = entry.status();
         let good = similarity >= thresholds.good
             && status != EntryStatus::Refuted

@@ -52,6 +52,8 @@ pub enum MemoryCommand {
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
         solution: Option<String>,
     },
+    /// Let the agents of every repository find an entry
+    Share { id: String },
     /// Remove an entry or a note for good
     Forget { id: String },
     /// List the handoffs, violations and collisions that are kept with their paths

@@ -15,11 +15,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use gatework_core::pipeline::UserConfig;
 use gatework_core::plan::Plan;
 use gatework_core::record::GoalId;
-use gatework_memory::{Memory, MemoryAuthor, MemoryReply, MemoryRequest, MemoryWithModel};
-use tokio::sync::Mutex;
+use gatework_memory::{
+    Memory, MemoryAuthor, MemoryReply, MemoryRequest, MemoryWithModel, RepositoryScope,
+};
+use tokio::sync::{Mutex, OnceCell};
 
+use crate::blocking::blocking;
 use crate::environments::Environments;
 use crate::scheduler::SchedulerHandle;
 use crate::{Project, RequestError};
@@ -38,6 +42,7 @@ pub struct MemoryService {
     /// Goals with different environments may have different memories.
     open: Mutex<HashMap<PathBuf, OpenMemory>>,
     models: Models,
+    repository_marks: OnceCell<Vec<String>>,
 }
 
 struct OpenMemory {
@@ -66,6 +71,7 @@ impl MemoryService {
             scheduler,
             open: Mutex::default(),
             models: Models::default(),
+            repository_marks: OnceCell::new(),
         }
     }
 
@@ -82,6 +88,12 @@ impl MemoryService {
             // A memory that another process keeps busy must not keep the daemon from stopping.
             let _ = tokio::time::timeout(CLOSE_TIMEOUT, open.memory.close()).await;
         }
+    }
+
+    async fn repository_marks(&self) -> Result<Vec<String>> {
+        let repo = self.project.repo();
+        let find = || blocking(move || repo.marks());
+        Ok(self.repository_marks.get_or_try_init(find).await?.clone())
     }
 
     /// Creates the file if it doesn't exist.
@@ -148,8 +160,17 @@ impl GoalMemory<'_> {
     async fn with_model(&self, memory: Arc<Memory>) -> Result<MemoryWithModel> {
         let environment = self.service.environments.of(self.goal);
         let note = |text| self.service.scheduler.note(self.goal, text);
-        let model = self.service.models.find(environment, note).await;
-        let memory = MemoryWithModel { memory, model };
+        let finds_all = UserConfig::read(&environment)?.shares_memory;
+        let scope = RepositoryScope {
+            path: self.repository(),
+            marks: self.service.repository_marks().await?,
+        };
+        let memory = MemoryWithModel {
+            memory,
+            model: self.service.models.find(environment, note).await,
+            scope: Some(scope),
+            finds_all,
+        };
         memory.embed(EMBED_PER_SEARCH).await?;
         Ok(memory)
     }

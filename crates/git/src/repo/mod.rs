@@ -3,6 +3,7 @@
 mod discover;
 mod goal_branch;
 pub(crate) mod history;
+mod marks;
 mod worktrees;
 
 use std::fs;
