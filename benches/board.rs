@@ -90,7 +90,7 @@ impl Project {
         fs::create_dir(&project.repo)?;
         fs::create_dir(&project.shared)?;
 
-        let this_program = json!({"run": [env::current_exe()?], "env": {"SHARED": project.shared}});
+        let this_program = json!({"run": [env::current_exe()?], "env": {"SHARED": project.shared}, "access": {"write": project.shared}});
         project.write_pipeline("load.yaml", this_program, unlinked_nodes(AGENTS))?;
 
         let mut chain = unlinked_nodes(CHAIN_LENGTH);

@@ -77,7 +77,8 @@ class Replay:
         written = self.gatework("init")["written"]
         if self.contract:
             shutil.copy(self.contract, self.root / written[0])
-        agents = {"scripted": {"run": ["git", "apply", str(self.patch)]}}
+        patch = str(self.patch)
+        agents = {"scripted": {"run": ["git", "apply", patch], "access": {"read": patch}}}
         with (self.root / "gatework.yaml").open("a") as defaults:
             defaults.write(f"  attempts: 1\nagents: {json.dumps(agents)}\n")
         self.git("add", "--force", *written)

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import cluster, gates, graphs, proof, schedule, soak
+from . import cluster, confinement, gates, graphs, proof, schedule, soak
 from .bench import Figure
 
 CASES: dict[str, Callable[[Path], Iterator[Figure]]] = {
@@ -16,6 +16,7 @@ CASES: dict[str, Callable[[Path], Iterator[Figure]]] = {
     "graph-10000": lambda folder: graphs.accepted(folder, 10000),
     "plan": graphs.plan,
     "proof": proof.real_suite,
+    "confinement": confinement.agent_start,
     "schedule": schedule.second_run,
     "soak": soak.soak,
     "cluster": cluster.cost_per_job,

@@ -126,7 +126,7 @@ pub enum CliCommand {
     Reproduce { goal: String },
     /// Read and write what a goal's people and agents share
     Board(BoardArgs),
-    /// Search and tend the problems and solutions that all your repositories share
+    /// Search and tend the problems and solutions that agents have learned
     #[command(subcommand)]
     Memory(MemoryCommand),
     /// For an agent: run your visible checks on your present files, accepting nothing

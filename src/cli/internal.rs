@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Subcommand;
 use gatework_git::LandingProcess;
 use gatework_sandbox::agent::{self, CallFolder};
-use gatework_sandbox::proxy;
+use gatework_sandbox::{Forwarder, proxy};
 
 use super::{CliExit, CommandResult, single_threaded_runtime};
 use crate::client::Reaper;
@@ -18,6 +18,12 @@ pub enum InternalCommand {
     Reap { variable: String },
     #[command(name = LandingProcess::SUBCOMMAND, hide = true)]
     Land { root: PathBuf, git_dir: PathBuf },
+    #[command(name = Forwarder::SUBCOMMAND, hide = true)]
+    Forward {
+        settings: String,
+        #[arg(last = true)]
+        argv: Vec<String>,
+    },
     #[command(name = proxy::RELAY_SUBCOMMAND, hide = true)]
     Relay { socket: PathBuf },
     #[command(name = proxy::REMOTE_SUBCOMMAND, hide = true)]
@@ -39,6 +45,9 @@ pub fn run(command: InternalCommand) -> CommandResult {
         InternalCommand::Supervise { folder } => agent::supervise(&CallFolder(folder))?,
         InternalCommand::Reap { variable } => Reaper::serve(&variable),
         InternalCommand::Land { root, git_dir } => LandingProcess::serve(root, git_dir),
+        InternalCommand::Forward { settings, argv } => {
+            run_and_exit(Forwarder::run(&settings, &argv))
+        }
         InternalCommand::Relay { socket } => run_and_exit(proxy::run_relay(&socket)),
         InternalCommand::RunInPod { target, argv } => {
             run_and_exit(proxy::run_remote(&target, &argv))

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use gatework_core::environment::Environment;
-use gatework_core::pipeline::{DEFAULTS_FILE, Definition};
+use gatework_core::pipeline::{DEFAULTS_FILE, Definition, UserConfig};
 use gatework_git::Repo;
 use gatework_memory::{self as memory, Memory, Model, ModelSource};
 use serde::Serialize;
@@ -20,7 +20,8 @@ const MIN_GIT_VERSION: [u32; 2] = [2, 28];
 pub async fn check_all(repo: Option<&Repo>, environment: Arc<Environment>) -> Vec<DoctorFinding> {
     let mut findings = vec![check_git().await, check_repository(repo)];
     findings.extend(sandboxes::check_engines(&environment).await);
-    findings.push(sandboxes::check_isolation(&environment));
+    findings.push(sandboxes::check_isolation(&environment).await);
+    findings.push(check_settings(&environment));
     for program in &agents::BUILT_IN_PROGRAMS {
         findings.push(program.check(&environment).await);
     }
@@ -107,6 +108,38 @@ fn check_repository(repo: Option<&Repo>) -> DoctorFinding {
         Ok(Some(_)) => DoctorFinding::ok(NAME, repo.root.display().to_string()),
         _ => DoctorFinding::error(NAME, "it has no commit to build on", "commit your files"),
     }
+}
+
+/// Shows which of the user's own settings are in force.
+fn check_settings(environment: &Environment) -> DoctorFinding {
+    const NAME: &str = "settings";
+    let file = UserConfig::file(environment).unwrap_or_default();
+    let config = match UserConfig::read(environment) {
+        Ok(config) => config,
+        Err(mistakes) => {
+            return DoctorFinding::error(
+                NAME,
+                mistakes.to_string(),
+                format!("mend {}", file.display()),
+            );
+        }
+    };
+    let phrases = config.access.phrases();
+    let access = if phrases.is_empty() {
+        "agents get only the defaults".into()
+    } else {
+        format!("agents may also {}", phrases.join(", "))
+    };
+    let memory = if config.shares_memory {
+        "all repositories share their memory"
+    } else {
+        "each repository keeps its memory"
+    };
+    let source = if file.exists() { "from" } else { "there is no" };
+    DoctorFinding::ok(
+        NAME,
+        format!("{access}, and {memory} ({source} {})", file.display()),
+    )
 }
 
 /// Checks the repository's defaults file, and the agents that it declares.

@@ -94,9 +94,8 @@ class Scripted:
         await self.send(
             schema.UsageUpdate(session_update="usage_update", used=1, size=9, cost=cost)
         )
-        usage = schema.Usage(
-            total_tokens=110 * turns, input_tokens=100 * turns, output_tokens=10 * turns
-        )
+        # The cost is that of the session so far, and the tokens are those of this turn.
+        usage = schema.Usage(total_tokens=110, input_tokens=100, output_tokens=10)
         return schema.PromptResponse(stop_reason="end_turn", usage=usage)
 
     async def run(self, command):

@@ -44,9 +44,15 @@ fn an_agent_gets_only_the_named_variables() {
     repo.run(0);
     let own = "GATEWORK_ATTEMPT GATEWORK_BRIEF GATEWORK_CALL GATEWORK_HANDOFF GATEWORK_NODE \
         GATEWORK_OBJECTIVE";
+    let names = repo.goal_file("a");
+    let mut names: Vec<&str> = names.split(' ').collect();
+    names.retain(|name| !["SHLVL", "_"].contains(name) && !name.to_uppercase().ends_with("_PROXY"));
     assert_eq!(
-        repo.goal_file("a").replace(" SHLVL", "").replace(" _", ""),
-        format!("{own} GATEWORK_SOCKET GATEWORK_TOKEN GATEWORK_USAGE HOME PATH PWD S TOKEN")
+        names.join(" "),
+        format!(
+            "{own} GATEWORK_SOCKET GATEWORK_TOKEN GATEWORK_USAGE HOME JAVA_TOOL_OPTIONS PATH PWD S \
+             TMPDIR TOKEN"
+        )
     );
 }
 

@@ -71,9 +71,21 @@ fn with_a_cure() -> Repo {
     repo
 }
 
-/// Runs the same node in a new repository, which shares the memory of `first`.
+/// Runs the same node in a new repository, for a user who shares the memory of `first`.
 fn stumble_in_another_repository(first: &Repo) -> Repo {
-    let mut second = Repo::new();
+    let second = unrelated_repository();
+    second.configure(json!({"memory": {"share": true}}));
+    stumble_with_memory_of(first, second)
+}
+
+/// Two repositories that are begun alike within one second would have the same first commit.
+fn unrelated_repository() -> Repo {
+    let repo = Repo::without_commit("repo", "");
+    repo.commit("echo other > README.md");
+    repo
+}
+
+fn stumble_with_memory_of(first: &Repo, mut second: Repo) -> Repo {
     second.set_env(
         "GATEWORK_MEMORY",
         &first.sh("echo ~/.local/share/gatework/memory"),
@@ -183,7 +195,31 @@ fn a_repair_that_passes_is_stored_as_a_verified_cure() {
 }
 
 #[test]
-fn a_cure_reaches_the_brief_of_another_repository() {
+fn a_cure_stays_out_of_the_brief_of_another_repository() {
+    let second = stumble_with_memory_of(&with_a_cure(), unrelated_repository());
+    assert!(!second.brief("a", 2).contains("busy_timeout"));
+}
+
+#[test]
+fn a_cure_reaches_the_brief_of_a_clone() {
+    let first = with_a_cure();
+    let clone = Repo::without_commit("repo", "");
+    clone.sh(&format!("git pull -q {} main", first.root.display()));
+    let clone = stumble_with_memory_of(&first, clone);
+    assert_contains(&clone.brief("a", 2), &["+busy_timeout"]);
+}
+
+#[test]
+fn a_cure_that_a_person_has_shared_reaches_another_repository() {
+    let first = with_a_cure();
+    let id = hits(&first, LOCKED)[0]["id"].clone();
+    memory(&first, &["share", id.as_str().unwrap()], 0);
+    let second = stumble_with_memory_of(&first, unrelated_repository());
+    assert_contains(&second.brief("a", 2), &["+busy_timeout"]);
+}
+
+#[test]
+fn a_cure_reaches_another_repository_where_the_user_shares_all() {
     let first = with_a_cure();
     let second = stumble_in_another_repository(&first);
     assert!(!second.brief("a", 1).contains("From memory"));

@@ -78,6 +78,37 @@ fn a_value_that_the_file_had_before_is_no_leak() {
     repo.run(0);
 }
 
+/// Commits an agent that writes a secret address to `a` through this filter.
+fn project_with_an_address(filter: &str) -> Repo {
+    let mut repo = Repo::new();
+    repo.set_env("TOKEN", "postgres://app:s3cret-word@db.test/app");
+    repo.commit_one_node(
+        &format!("echo $TOKEN | {filter} | tee a"),
+        "true",
+        "attempts: 1",
+    );
+    repo
+}
+
+const ONLY_PASSWORD: &str = "cut -d: -f3 | cut -d@ -f1";
+
+#[test]
+fn the_password_of_an_address_or_its_base64_is_a_secret_too() {
+    for filter in [ONLY_PASSWORD, "base64"] {
+        let repo = project_with_an_address(filter);
+        assert_contains(&repo.run(1)["reason"], &["holds the secret in TOKEN"]);
+        assert_contains(&repo.cli("logs p a", 0).out, &["\n$TOKEN"]);
+    }
+}
+
+#[test]
+fn a_password_that_the_base_has_is_an_ordinary_word() {
+    let repo = project_with_an_address(ONLY_PASSWORD);
+    repo.commit("echo 'The default is s3cret-word.' > README.md");
+    repo.run(0);
+    assert_contains(&repo.cli("logs p a", 0).out, &["s3cret-word"]);
+}
+
 /// Returns the command lines of this machine's processes that hold the text.
 fn command_lines_with(text: &str) -> Vec<String> {
     let processes = std::fs::read_dir("/proc").unwrap().flatten();
@@ -92,8 +123,8 @@ fn no_layer_has_a_secret_on_a_command_line(mut repo: Repo) {
     repo.set_env("HTTPS_PROXY", &format!("http://me:{secret}@localhost"));
     for kind in ["prepare", "warm"] {
         let marker = format!("{kind}-{:016x}", fastrand::u64(..));
-        // The marker is on a command line only where both variables have arrived.
-        let run = format!(r#"sh -c 'sleep 600; :' "{marker}-${{#TOKEN}}-${{#HTTPS_PROXY}}""#);
+        // The marker is on a command line only where the variable has arrived.
+        let run = format!(r#"sh -c 'sleep 600; :' "{marker}-${{#TOKEN}}""#);
         let sandbox = json!({kind: {"run": run, "pass_env": "TOKEN"}});
         repo.commit_with_agents(
             json!({"a": "touch a"}),
@@ -101,7 +132,7 @@ fn no_layer_has_a_secret_on_a_command_line(mut repo: Repo) {
         );
         let mut gate = repo.spawn("gate p.yaml");
         wait_until(kind, || {
-            !command_lines_with(&format!("{marker}-23-43")).is_empty()
+            !command_lines_with(&format!("{marker}-23")).is_empty()
         });
         let leaks = command_lines_with(&secret);
         gate.kill().unwrap();

@@ -176,10 +176,21 @@ fn doctor_fails_where_no_goal_can_run() {
         &[
             "bubblewrap error",
             "apt install bubblewrap",
-            "isolation warning",
+            "isolation error",
             "gatework.yaml error",
         ],
     );
+}
+
+#[test]
+fn doctor_takes_openai_api_key_for_a_codex_login_only_if_a_provider_names_it() {
+    let mut repo = machine_to_examine();
+    repo.sh("ln -s /bin/echo $S/bin/codex");
+    repo.set_env("OPENAI_API_KEY", "dummy-key");
+    assert_contains(&examine(&repo, 0), &["codex warning"]);
+    repo.sh(r#"/bin/mkdir ~/.codex; echo 'model_provider = "own"
+        model_providers.own.env_key = "OPENAI_API_KEY"' > ~/.codex/config.toml"#);
+    assert_contains(&examine(&repo, 0), &["codex ok"]);
 }
 
 #[test]

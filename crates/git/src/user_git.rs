@@ -73,6 +73,22 @@ impl UserGit {
             })
     }
 
+    /// Returns a git configuration file that has the user's name and address, and nothing else.
+    pub fn identity_file(&self) -> String {
+        let mut file = String::from("[user]\n");
+        for key in ["name", "email"] {
+            if let Some(value) = self.setting(&format!("user.{key}")) {
+                let escaped = value
+                    .to_str_lossy()
+                    .replace('\\', r"\\")
+                    .replace('"', r#"\""#)
+                    .replace('\n', r"\n");
+                file += &format!("\t{key} = \"{escaped}\"\n");
+            }
+        }
+        file
+    }
+
     /// Prepares a command in the user's work tree.
     pub(crate) fn git(&self) -> Git {
         self.git_in(&self.root)

@@ -41,8 +41,19 @@ pub trait Backend: Send + Sync {
 
     async fn has_layer(&self, request: &SandboxRequest, id: &str) -> Result<bool>;
 
+    /// Returns a folder of this machine that has the layer's `home` and `view`, for an agent to get
+    /// copies of. Returns None if the layer is of no use on this machine.
+    async fn layer_files(&self, _request: &SandboxRequest, _id: &str) -> Result<Option<PathBuf>> {
+        Ok(None)
+    }
+
     /// Whether the backend's sandboxes can mount this machine's folders.
     fn can_mount_host_folders(&self) -> bool;
+
+    /// Whether its sandboxes can run gatework's own program, and reach the socket of a network proxy.
+    fn can_confine(&self) -> bool {
+        cfg!(target_os = "linux") && self.can_mount_host_folders()
+    }
 }
 
 /// Takes a line for the user about slow work, such as pulling an image.

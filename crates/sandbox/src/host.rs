@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::{Image, SandboxSpec};
+use rustix::process::{getegid, geteuid};
 
 use crate::SandboxRequest;
 use crate::layout::{HOME, USER};
@@ -41,7 +42,20 @@ const ETC_ENTRIES: &[&str] = &[
 /// Programs also need the entries of `/etc` that have a version after one of these.
 const ETC_PREFIXES: &[&str] = &["python3", "java-"];
 
-/// The host's files that one sandbox sees, all of them read-only.
+/// These are always hidden, since a container engine would mount anything for whoever asks.
+const ENGINE_SOCKETS: &[&str] = &[
+    "/run/docker.sock",
+    "/var/run/docker.sock",
+    "/run/containerd/containerd.sock",
+    "/run/docker/containerd/containerd.sock",
+    "/run/podman/podman.sock",
+    "/run/user/{uid}/docker.sock",
+    "/run/user/{uid}/podman/podman.sock",
+    "{home}/.docker/run/docker.sock",
+    "{home}/.docker/desktop/docker.sock",
+];
+
+/// The host's files that one sandbox sees.
 pub struct HostMounts {
     /// An inner mount comes after the one that holds it.
     pub binds: Vec<BindMount>,
@@ -49,35 +63,84 @@ pub struct HostMounts {
     pub masks: Vec<PathBuf>,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct BindMount {
     /// The real path on the host.
     pub source: PathBuf,
     /// The path in the sandbox.
     pub target: PathBuf,
+    pub is_writable: bool,
+}
+
+impl BindMount {
+    pub fn read_only(source: &Path, target: &Path) -> Self {
+        Self {
+            source: source.into(),
+            target: target.into(),
+            is_writable: false,
+        }
+    }
 }
 
 impl HostMounts {
     pub fn for_request(request: &SandboxRequest) -> Result<Self> {
-        let mut binds = Vec::new();
+        let mut binds = Self::declared(request)?;
         if request.spec.image == Image::Host {
             binds.extend(system_binds()?);
         }
+        binds.extend_from_slice(&request.recipe_mounts);
+        binds.extend(socket_covers(&request.recipe_mounts, &request.environment));
+        binds.sort_by(|a, b| a.target.cmp(&b.target));
+        binds.dedup_by(|later, earlier| later.target == earlier.target);
+        let masks = masks(&binds, &request.secret)?;
+        Ok(Self { binds, masks })
+    }
+
+    /// The mounts that the sandbox's `mount` key asks for.
+    pub fn declared(request: &SandboxRequest) -> Result<Vec<BindMount>> {
+        let mut binds = Vec::new();
         for (name, target) in request.spec.mounts.iter().zip(request.mounts()?) {
             let source = target
                 .canonicalize()
                 .with_context(|| format!("can't mount {name} in the sandbox"))?;
-            binds.push(BindMount { source, target });
+            binds.push(BindMount::read_only(&source, &target));
         }
-        binds.sort_by(|a, b| a.target.cmp(&b.target));
-        binds.dedup();
-        let masks = masks(&binds, &request.secret)?;
-        Ok(Self { binds, masks })
+        Ok(binds)
     }
 }
 
+/// The real paths of the container engines' sockets that exist.
+pub fn engine_sockets(environment: &Environment) -> Vec<PathBuf> {
+    let uid = geteuid().as_raw().to_string();
+    let home = environment.get("HOME").map_or("", String::as_str);
+    let paths = ENGINE_SOCKETS
+        .iter()
+        .map(|socket| socket.replace("{uid}", &uid).replace("{home}", home));
+    paths.flat_map(fs::canonicalize).collect()
+}
+
+/// The mounts that cover each engine's socket that these would show.
+fn socket_covers(binds: &[BindMount], environment: &Environment) -> Vec<BindMount> {
+    let mut covers = Vec::new();
+    for bind in binds {
+        for socket in engine_sockets(environment) {
+            if let Ok(below) = socket.strip_prefix(&bind.source) {
+                covers.push(BindMount::read_only(
+                    Path::new("/dev/null"),
+                    &bind.target.join(below),
+                ));
+            }
+        }
+    }
+    covers
+}
+
+pub fn is_in_system_folder(path: &Path) -> bool {
+    SYSTEM_FOLDERS.iter().any(|top| path.starts_with(top))
+}
+
 /// The mounts that let a sandbox with no image run the host's programs.
-fn system_binds() -> Result<Vec<BindMount>> {
+pub fn system_binds() -> Result<Vec<BindMount>> {
     if !cfg!(target_os = "linux") {
         bail!(
             "a sandbox needs an `image` or a `build` here: only on Linux can it use the host's programs"
@@ -98,7 +161,7 @@ fn system_binds() -> Result<Vec<BindMount>> {
     }
     let existing = targets.into_iter().filter_map(|target| {
         let source = target.canonicalize().ok()?;
-        Some(BindMount { source, target })
+        Some(BindMount::read_only(&source, &target))
     });
     Ok(existing.collect())
 }
@@ -158,6 +221,51 @@ pub fn replaced_etc_files() -> [(&'static str, String); 4] {
     ]
 }
 
+/// The same files for an agent, which runs as the user. Its program takes its shell from them.
+pub fn etc_files_for_agent(user: Option<&str>, home: &Path) -> [(&'static str, String); 4] {
+    let name = user
+        .filter(|name| !name.contains([':', '\n']))
+        .unwrap_or("agent");
+    let shell = ["/bin/bash", "/bin/sh"]
+        .into_iter()
+        .find(|shell| Path::new(shell).exists());
+    let uid = geteuid().as_raw();
+    let gid = getegid().as_raw();
+    replaced_etc_files().map(|(file, text)| {
+        let own_line = match file {
+            "passwd" => format!(
+                "{name}:x:{uid}:{gid}::{}:{}\n",
+                home.display(),
+                shell.unwrap_or_default()
+            ),
+            "group" => format!("{name}:x:{gid}:\n"),
+            "hosts" => format!(
+                "127.0.1.1 {}\n",
+                rustix::system::uname().nodename().to_string_lossy()
+            ),
+            _ => String::new(),
+        };
+        (file, own_line + &text)
+    })
+}
+
+/// Returns an agent's PATH. The folders that its gate has beyond the system's come first, so that a
+/// command such as `python` is the gate's. The agent's own come before the system's, as they do outside.
+pub fn path_with_gate_tools(own: Option<&String>, of_gate: Option<&String>) -> String {
+    let (system, special): (Vec<&str>, Vec<&str>) = of_gate
+        .map_or(PATH, String::as_str)
+        .split(':')
+        .partition(|folder| PATH.split(':').any(|usual| usual == *folder));
+    let own = own.into_iter().flat_map(|path| path.split(':'));
+    let mut folders: Vec<&str> = Vec::new();
+    for folder in special.into_iter().chain(own).chain(system) {
+        if !folders.contains(&folder) {
+            folders.push(folder);
+        }
+    }
+    folders.join(":")
+}
+
 /// The host's folders in which a sandbox with no image finds programs. The usual ones count even
 /// under another PATH, since scripts name their interpreters there.
 pub fn program_folders(spec: &SandboxSpec, mounts: &[PathBuf]) -> Vec<PathBuf> {
@@ -166,8 +274,7 @@ pub fn program_folders(spec: &SandboxSpec, mounts: &[PathBuf]) -> Vec<PathBuf> {
         folders.extend(path.split(':').map(PathBuf::from));
     }
     folders.retain(|folder| {
-        let is_system = SYSTEM_FOLDERS.iter().any(|top| folder.starts_with(top));
-        is_system || mounts.iter().any(|mount| folder.starts_with(mount))
+        is_in_system_folder(folder) || mounts.iter().any(|mount| folder.starts_with(mount))
     });
     folders
 }

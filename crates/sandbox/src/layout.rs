@@ -14,6 +14,21 @@ pub const TEST_HOOKS: &str = "/gatework/home/.gatework-tests";
 /// PATH, so the image's own programs win.
 pub const BIN: &str = "/gatework/bin";
 
-/// The host's values of these variables name paths that mean nothing in a container.
-pub const HOST_PATH_VARIABLES: &[&str] =
-    &["PATH", "HOME", "TMPDIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME"];
+/// This folder holds the socket of the network proxy.
+pub const NETWORK: &str = "/gatework/network";
+
+/// The host's values of these variables name paths that mean nothing in an image.
+pub const HOST_PATH_VARIABLES: &[&str] = &[
+    "PATH",
+    "HOME",
+    "TMPDIR",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "RUSTUP_HOME",
+    "PYENV_ROOT",
+    "JAVA_HOME",
+    "GOROOT",
+    "VOLTA_HOME",
+    "ASDF_DATA_DIR",
+    "MISE_DATA_DIR",
+];

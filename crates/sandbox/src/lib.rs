@@ -10,11 +10,12 @@
 //! | `conformance` | The one suite of tests that every engine must pass |
 //! | [`gate`] | Runs a contract's checks in sandboxes, and reads their reports |
 //! | [`agent`] | Briefs, starts, isolates and supervises the program of an agent |
+//! | [`confinement`], `network` | The files and hosts that an agent is given, and the proxy that it reaches those through |
 //! | `build_context`, `dockerfile` | The files that an image is built from |
 //! | `host`, `fingerprint`, `folder_watch` | What a sandbox borrows from the host, and whether that changed |
 //! | `layout`, `shell`, `carriers`, `archive` | The paths, commands, variables and files in a sandbox |
 //! | `task_context`, `retry` | Stopping a task, and trying again after a transient failure |
-//! | [`log`], [`disk`], [`inheritance`], [`keyed_mutex`], `process`, `signals` | Output, files, locks and processes on the host |
+//! | [`log`], [`disk`], `disk_limit`, [`inheritance`], [`keyed_mutex`], `process`, `signals` | Output, files, locks and processes on the host |
 
 pub mod agent;
 mod archive;
@@ -23,9 +24,11 @@ mod backends;
 mod bubblewrap;
 mod build_context;
 mod carriers;
+pub mod confinement;
 #[cfg(test)]
 mod conformance;
 pub mod disk;
+mod disk_limit;
 mod docker;
 mod dockerfile;
 mod fingerprint;
@@ -37,6 +40,7 @@ pub mod keyed_mutex;
 mod kubernetes;
 mod layout;
 pub mod log;
+mod network;
 mod process;
 mod request;
 mod retry;
@@ -47,11 +51,14 @@ mod task_context;
 
 pub use backend::{Backend, ProgressCallback};
 pub use backends::{Backends, ENGINE_VARIABLES, proxy};
-pub use bubblewrap::{BubblewrapIsolation, MountRules};
+pub use bubblewrap::BubblewrapIsolation;
 pub use build_context::build_context;
+pub use disk_limit::describe_excess;
 pub use docker::Endpoint;
+pub use host::BindMount;
 pub use kubernetes::IMAGE_VARIABLE;
 pub use layout::USER;
+pub use network::Forwarder;
 pub use process::kill_labelled;
 pub use request::SandboxRequest;
 pub(crate) use retry::{RetryBudget, TransientError};

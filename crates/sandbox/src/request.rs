@@ -3,14 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use gatework_core::environment::Environment;
-use gatework_core::pipeline::SandboxSpec;
+use gatework_core::hosts::HostRule;
+use gatework_core::pipeline::{Access, SandboxSpec};
 use gatework_core::record::{Oid, SandboxFacts};
 use gatework_git::ObjectStore;
 
 use crate::TaskContext;
+use crate::host::BindMount;
 use crate::layout::{DIFF, HOME};
+use crate::network::{hosts_named_by, is_index_variable};
 
 #[derive(Clone)]
 pub struct SandboxRequest {
@@ -24,6 +27,8 @@ pub struct SandboxRequest {
     pub environment: Arc<Environment>,
     /// Host folders that must stay out of sight, even if a mounted folder holds them.
     pub secret: Arc<[PathBuf]>,
+    /// Only the sandbox of `prepare` or `warm` has these, beside the spec's.
+    pub recipe_mounts: Vec<BindMount>,
     pub store: ObjectStore,
     /// The folder that holds layers.
     pub layers: PathBuf,
@@ -40,11 +45,54 @@ impl SandboxRequest {
     }
 
     fn expand_home(&self, path: &str) -> Result<PathBuf> {
-        let Some(below_home) = path.strip_prefix("~/") else {
+        let Some(below_home) = path.strip_prefix('~') else {
             return Ok(path.into());
         };
         let home = self.environment.get("HOME").context("HOME is not set")?;
-        Ok(Path::new(home).join(below_home))
+        Ok(Path::new(&format!("{home}{below_home}"))
+            .components()
+            .collect())
+    }
+
+    /// The mounts for the paths that `access` gives, with the writable ones last. A path that doesn't
+    /// exist is left out, since the user's settings and a team's pipeline serve many machines.
+    pub(crate) fn given_paths(&self, access: &Access) -> Result<Vec<BindMount>> {
+        let mut binds = Vec::new();
+        for (paths, is_writable) in [(&access.read, false), (&access.write, true)] {
+            for path in paths {
+                let target = self.expand_home(path)?;
+                if let Ok(source) = target.canonicalize() {
+                    ensure!(
+                        source.parent().is_some(),
+                        "`access` can't give {path}, which is the root folder"
+                    );
+                    binds.push(BindMount {
+                        source,
+                        target,
+                        is_writable,
+                    });
+                }
+            }
+        }
+        Ok(binds)
+    }
+
+    /// The paths that `access` gives, but that don't exist.
+    pub fn missing_paths(&self, access: &Access) -> Vec<String> {
+        let exists = |path: &str| self.expand_home(path).is_ok_and(|path| path.exists());
+        let paths = access.read.iter().chain(&access.write);
+        paths.filter(|path| !exists(path)).cloned().collect()
+    }
+
+    /// The package indexes that the submitter's variables or the sandbox's name.
+    pub(crate) fn package_index_hosts(&self) -> Vec<HostRule> {
+        let mut hosts = Vec::new();
+        for variables in [&*self.environment, &self.spec.env] {
+            let mut indexes = variables.clone();
+            indexes.retain(|name, _| is_index_variable(name));
+            hosts.extend(hosts_named_by(&indexes));
+        }
+        hosts
     }
 
     /// The variables that a command gets, beside those of its image.

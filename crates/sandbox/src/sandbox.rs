@@ -47,6 +47,8 @@ pub enum End {
     Exit(i32),
     Timeout,
     OutOfMemory,
+    /// The command wrote more than this many bytes.
+    OutOfDisk(u64),
 }
 
 /// Says whether to fetch the file at a path of the view.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::{Adapter, DEFAULTS_FILE, Pipeline};
 use gatework_sandbox::agent::{self, why_it_cannot_start};
+use gatework_sandbox::confinement::codex_key_variable;
 
 use super::DoctorFinding;
 use crate::setup::{find_on_path, program_output};
@@ -28,7 +29,7 @@ pub const BUILT_IN_PROGRAMS: [BuiltInProgram; 2] = [
     BuiltInProgram {
         name: "codex",
         npm_package: "@openai/codex",
-        key_variables: &["CODEX_API_KEY", "OPENAI_API_KEY"],
+        key_variables: &["CODEX_API_KEY"],
         config_variable: "CODEX_HOME",
         config_folder_in_home: ".codex",
         login_file: "auth.json",
@@ -63,8 +64,12 @@ impl BuiltInProgram {
             return DoctorFinding::warning(name, detail, format!("install it again: {install}"));
         };
 
-        let is_set = |key: &&&str| environment.get(**key).is_some_and(|key| !key.is_empty());
-        if let Some(key) = self.key_variables.iter().find(is_set) {
+        let mut keys: Vec<String> = self.key_variables.iter().map(ToString::to_string).collect();
+        if name == "codex" {
+            keys.extend(codex_key_variable(environment));
+        }
+        let is_set = |key: &&String| environment.get(*key).is_some_and(|key| !key.is_empty());
+        if let Some(key) = keys.iter().find(is_set) {
             DoctorFinding::ok(name, format!("{version}, with {key} set (not tried)"))
         } else if self.has_stored_login(environment) {
             DoctorFinding::ok(name, format!("{version}, with a stored login (not tried)"))

@@ -46,17 +46,24 @@ pub async fn check_engines(environment: &Arc<Environment>) -> Vec<DoctorFinding>
     findings
 }
 
-pub fn check_isolation(environment: &Environment) -> DoctorFinding {
+pub async fn check_isolation(environment: &Environment) -> DoctorFinding {
     const NAME: &str = "isolation";
-    match BubblewrapIsolation::working_program(environment) {
-        Ok(_) => DoctorFinding::ok(NAME, "agents run under bubblewrap, away from your checkout"),
-        Err(error) => {
-            let detail = format!("{error:#}, so agents can reach your checkout");
-            let fix = bubblewrap_fix(environment);
-            let fix = format!("{fix}; or give each agent `isolation: container`");
-            DoctorFinding::warning(NAME, detail, fix)
-        }
+    const GIVEN: &str = "with only the files and hosts that they are given";
+    let Err(no_bubblewrap) = BubblewrapIsolation::working_program(environment) else {
+        return DoctorFinding::ok(NAME, format!("agents run under bubblewrap, {GIVEN}"));
+    };
+    if Backends::for_queries()
+        .check_local_containers(environment)
+        .await
+        .is_ok()
+    {
+        return DoctorFinding::ok(NAME, format!("agents run in containers, {GIVEN}"));
     }
+    let detail =
+        format!("{no_bubblewrap:#}, and no Docker engine on this machine can confine an agent");
+    let fix = bubblewrap_fix(environment);
+    let fix = format!("{fix}. Until then, only an agent with `isolation: none` runs");
+    DoctorFinding::error(NAME, detail, fix)
 }
 
 /// Turns the engines' warnings into errors if no engine works. If the user has chosen an engine,
@@ -122,8 +129,9 @@ fn engine_fix(engine: EngineChoice, error: &str, environment: &Environment) -> &
 
 fn bubblewrap_fix(environment: &Environment) -> &'static str {
     if find_on_path("bwrap", environment).is_some() {
-        "allow unprivileged user namespaces: on Ubuntu, load the AppArmor profile \
-         `bwrap-userns-restrict`; elsewhere see `sysctl user.max_user_namespaces`"
+        "allow unprivileged user namespaces: on Ubuntu, run `sudo apt install apparmor-profiles` and \
+         `sudo apparmor_parser -r /usr/share/apparmor/extra-profiles/bwrap-userns-restrict`, and link \
+         that file into /etc/apparmor.d; elsewhere see `sysctl user.max_user_namespaces`"
     } else if cfg!(target_os = "linux") {
         "install bubblewrap, as with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`"
     } else {
@@ -140,6 +148,7 @@ async fn start_sandbox(engine: EngineChoice, environment: &Arc<Environment>) -> 
         variables: Environment::new(),
         environment: environment.clone(),
         secret: Arc::default(),
+        recipe_mounts: Vec::new(),
         store: ObjectStore::open(&folder.path().join("objects"), gix::hash::Kind::Sha1)?,
         layers: folder.path().join("layers"),
         diff: None,

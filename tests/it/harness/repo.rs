@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{Printed, expect_exit, states_of};
@@ -67,6 +67,9 @@ impl Repo {
         repo.set_env("GATEWORK_ENGINE", "bubblewrap");
         repo.set_env("GIT_CONFIG_NOSYSTEM", "1");
         repo.set_env("HF_HUB_OFFLINE", "1");
+        let config = repo.folder.path().join("config.yaml");
+        repo.set_env("GATEWORK_CONFIG", config.to_str().unwrap());
+        repo.configure(json!({}));
         repo.sh(&format!(
             "git config --global user.name Test
             git config --global user.email test@example.com
@@ -81,6 +84,15 @@ impl Repo {
         repo.commit_one_node("touch a", "true", "");
         repo.run(0);
         repo
+    }
+
+    /// Writes the user's own settings. Whatever else they say, agents may write to `$S`.
+    pub fn configure(&self, mut settings: Value) {
+        let writable = &mut settings["access"]["write"];
+        let mut paths = writable.as_array().cloned().unwrap_or_default();
+        paths.push(json!(self.scratch));
+        *writable = paths.into();
+        fs::write(&self.env["GATEWORK_CONFIG"], settings.to_string()).unwrap();
     }
 
     /// Sets a variable for every later command.

@@ -28,6 +28,14 @@ pub fn installed_path(path: &str) -> String {
         .to_string()
 }
 
+/// Returns the folders that an agent must be given to run a program of `tests/agents`.
+pub fn test_agent_folders() -> [String; 2] {
+    [
+        installed_path(""),
+        project_file("tests/agents").display().to_string(),
+    ]
+}
+
 /// Returns the folder of the real embedding model, which gatework downloads into `target` once.
 pub fn embedding_model() -> String {
     assert_may_be_slow("the embedding model");

@@ -1,7 +1,7 @@
 //! Projects that the tests of several topics start from.
 
 use super::scripted_model::{Reply, ScriptedModel};
-use super::{Repo, installed_path, scripted_node};
+use super::{LoopbackServer, Repo, installed_path, scripted_node};
 
 /// Commits a chain of nodes, and runs it until it is accepted. Its agent calls are then forgotten.
 ///
@@ -89,6 +89,9 @@ pub fn set_up_real_agents(repo: &mut Repo, replies: &[Reply]) -> ScriptedModel {
         "PATH",
         &format!("{claude}:{codex}:/usr/local/bin:/usr/bin:/bin"),
     );
+    // Whatever else a program asks of the network ends at this server.
+    repo.set_env("HTTPS_PROXY", &LoopbackServer::start().url());
+    repo.set_env("NO_PROXY", "127.0.0.1");
     repo.set_env("ANTHROPIC_BASE_URL", &model.url);
     repo.set_env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
     repo.set_env("CLAUDE_CODE_MAX_RETRIES", "0");

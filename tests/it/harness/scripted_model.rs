@@ -29,10 +29,14 @@ pub enum Reply {
     Shell(String),
     /// It calls one of gatework's MCP tools, with these arguments.
     Tool(&'static str, Value),
+    /// It has Claude Code call one of its own tools, with these arguments.
+    OwnTool(&'static str, Value),
     /// It ends its turn.
     Done,
     /// It fails with this HTTP status.
     Status(u16),
+    /// It fails with the status 429, these lines of headers and this body.
+    Limit(String, Value),
     /// It never answers.
     Hang,
 }
@@ -47,6 +51,7 @@ struct State {
     /// The replies that are still to come. The last one is repeated for ever.
     replies: VecDeque<Reply>,
     requests: Vec<String>,
+    heads: String,
     billed: u64,
 }
 
@@ -78,6 +83,11 @@ impl ScriptedModel {
         self.state.lock().unwrap().requests.clone()
     }
 
+    /// Returns the request lines and headers of all requests so far.
+    pub fn heads(&self) -> String {
+        self.state.lock().unwrap().heads.clone()
+    }
+
     /// Returns how many replies have cost something.
     pub fn billed(&self) -> u64 {
         self.state.lock().unwrap().billed
@@ -85,7 +95,8 @@ impl ScriptedModel {
 
     fn serve(&self, stream: TcpStream) -> io::Result<()> {
         let mut reader = BufReader::new(&stream);
-        let Request { path, body } = Request::read(&mut reader)?;
+        let Request { path, head, body } = Request::read(&mut reader)?;
+        self.state.lock().unwrap().heads += &head;
         let render = match path.as_str() {
             "/v1/messages" => anthropic_messages,
             "/v1/responses" => openai_responses,
@@ -107,6 +118,10 @@ impl ScriptedModel {
                 });
                 respond(&stream, status, "application/json", &error.to_string())
             }
+            Reply::Limit(headers, error) => {
+                let kind = format!("application/json\r\n{headers}");
+                respond(&stream, 429, &kind, &error.to_string())
+            }
             _ => respond_with_success(&stream, &render(&reply, &id, &request["model"])),
         }
     }
@@ -119,7 +134,7 @@ impl ScriptedModel {
         } else {
             state.replies[0].clone()
         };
-        if !matches!(reply, Reply::Status(_) | Reply::Hang) {
+        if !matches!(reply, Reply::Status(_) | Reply::Limit(..) | Reply::Hang) {
             state.billed += 1;
         }
         state.requests.push(body);
@@ -130,6 +145,7 @@ impl ScriptedModel {
 struct Request {
     /// The path, without any query.
     path: String,
+    head: String,
     body: String,
 }
 
@@ -147,7 +163,8 @@ impl Request {
         reader.take(length.unwrap_or(0)).read_to_string(&mut body)?;
         let path = head.first().and_then(|line| line.split([' ', '?']).nth(1));
         let path = path.ok_or(io::ErrorKind::InvalidData)?.into();
-        Ok(Self { path, body })
+        let head = head.join("\n") + "\n";
+        Ok(Self { path, head, body })
     }
 }
 
@@ -187,6 +204,7 @@ fn anthropic_messages(reply: &Reply, id: &str, model: &Value) -> Value {
     };
     let (block, delta, stop) = match reply {
         Reply::Shell(command) => tool("Bash", &json!({"command": command})),
+        Reply::OwnTool(name, input) => tool(name, input),
         Reply::Tool(name, input) => tool(&format!("mcp__gatework__{name}"), input),
         _ => (
             json!({"type": "text", "text": ""}),

@@ -272,6 +272,7 @@ fn a_memory(transcripts: &mut Transcripts) {
     );
     transcripts.run(&repo, "memory show port", 0);
     transcripts.run(&repo, "memory search 'No module named yaml'", 0);
+    transcripts.run(&repo, "memory share jam", 0);
     transcripts.run(&repo, "memory forget jam", 0);
     transcripts.run(&repo, "memory show jam", 2);
     transcripts.run(&repo, "memory export", 0);

@@ -18,6 +18,7 @@ fn project(turns: &str, agent: Value) -> Repo {
         json!({
             "use": "acp",
             "run": run,
+        "access": {"read": test_agent_folders()},
             "env": {"S": repo.scratch, "PYTHONPATH": installed_path("")},
         }),
         agent,
@@ -54,7 +55,7 @@ fn a_repair_loads_the_earlier_session() {
 }
 
 #[test]
-fn the_running_totals_of_a_session_count_once() {
+fn each_turn_of_a_session_counts_once() {
     let repo = project_with_a_repair();
     let usage = &repo.run(0)["usage"];
     assert_eq!(usage["input_tokens"], 200);

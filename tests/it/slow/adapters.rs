@@ -392,6 +392,7 @@ fn mini_swe_agent_works_as_the_manual_has_it() {
         "PATH",
         &format!("{}:/usr/local/bin:/usr/bin:/bin", installed_path("bin")),
     );
+    repo.configure(json!({"access": {"read": test_agent_folders()}}));
     repo.sh("$GATEWORK do 'Write a.' --check 'grep good a' --id p");
     assert_contains(&model.requests()[0], &["Write a."]);
     assert_eq!(repo.sh("git diff --name-only main gatework/p"), "a");

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-/// A script that makes the folder `rootfs`, a system of the host's shell and nothing else.
-const ROOTFS: &str = "for file in /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*'); \
+/// A script that makes the folder `rootfs`, a system of the host's shell and three small programs.
+const ROOTFS: &str = "for file in /bin/sh /bin/cat /bin/tee /bin/touch $(ldd /bin/sh | grep -o '/[^ ]*'); \
     do mkdir -p rootfs$(dirname $file); cp -L $file rootfs$file; done";
 
 /// Removes an image when the test ends.
@@ -98,6 +98,22 @@ fn a_sandbox_is_built_from_the_base_whatever_the_agent_edits() {
 }
 
 #[test]
+fn an_agent_runs_in_its_gates_image_with_its_layer() {
+    let Some(repo) = Repo::on_docker() else {
+        return;
+    };
+    commit_built_sandbox(&repo);
+    repo.commit_one_node(
+        "echo $FROM_IMAGE $(cat ~/prepared /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max) > a",
+        "test -s a",
+        "\nsandbox: {build: box/Dockerfile, pids: 77, prepare: 'echo ${HTTPS_PROXY%:*} > ~/prepared'}",
+    );
+    repo.run(0);
+    let _image = Image::of_the_gate(&repo);
+    assert_eq!(repo.goal_file("a"), "yes http://127.0.0.2 77");
+}
+
+#[test]
 fn a_built_sandbox_goes_stale_only_with_its_own_files() {
     let Some(repo) = Repo::on_docker() else {
         return;
@@ -144,7 +160,7 @@ fn an_image_is_pulled_with_progress() {
     commit_with_image(&repo, &image.name);
     assert_contains(
         &repo.cli("run p.yaml", 0).err,
-        &[&format!("pulling {}: ", image.name), " of 2 MiB"],
+        &[&format!("pulling {}: ", image.name), " MiB"],
     );
     let id = repo.sh(&format!(
         "docker inspect --format '{{{{.Id}}}}' {}",

@@ -1,6 +1,6 @@
 //! What an agent can't reach.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::harness::*;
 
@@ -125,14 +125,6 @@ fn other_workspaces_are_out_of_sight() {
 }
 
 #[test]
-fn other_folders_are_the_hosts() {
-    let repo = Repo::new();
-    repo.commit_one_node("touch a ~/mine", "true", "");
-    repo.run(0);
-    repo.sh("test -e ~/mine");
-}
-
-#[test]
 fn a_program_inside_the_checkout_is_explained() {
     let repo = Repo::new();
     repo.commit("printf '#!/bin/sh\\ntouch a' > agent; chmod +x agent");
@@ -143,18 +135,20 @@ fn a_program_inside_the_checkout_is_explained() {
     assert_contains(&repo.run(3)["reason"], &["is in the checkout"]);
 }
 
+/// Puts a `bwrap` on the PATH that fails once it has run this script.
+fn put_bubblewrap_first(repo: &mut Repo, script: &str) {
+    let program = format!("#!/bin/sh\n{script}\necho no namespaces >&2; exit 1");
+    std::fs::write(repo.scratch.join("bwrap"), program).unwrap();
+    repo.sh("chmod +x $S/bwrap");
+    let path = format!("{}:{}", repo.scratch.display(), repo.env["PATH"]);
+    repo.set_env("PATH", &path);
+}
+
 /// Commits one node with this isolation, where gates run in Docker and bubblewrap doesn't work.
-fn project_without_bubblewrap(isolation: &str, keys: Value) -> Option<Repo> {
+fn project_without_bubblewrap(isolation: &str) -> Option<Repo> {
     let mut repo = Repo::on_docker()?;
-    repo.sh(
-        "mkdir $S/bin; printf '#!/bin/sh\\necho no namespaces >&2; exit 1' > $S/bin/bwrap; \
-         chmod +x $S/bin/bwrap",
-    );
-    repo.set_env(
-        "PATH",
-        &format!("{}/bin:{}", repo.scratch.display(), repo.env["PATH"]),
-    );
-    let node = with_keys(node_making("a", "maker"), keys);
+    put_bubblewrap_first(&mut repo, "");
+    let node = node_making("a", "maker");
     repo.commit_with_agents(
         json!({"maker": {"run": "touch a", "isolation": isolation}}),
         json!({"nodes": {"a": node}}),
@@ -163,20 +157,8 @@ fn project_without_bubblewrap(isolation: &str, keys: Value) -> Option<Repo> {
 }
 
 #[test]
-fn without_bubblewrap_auto_is_an_error_where_the_goal_relies_on_isolation() {
-    let Some(repo) = project_without_bubblewrap("auto", json!({"approval": true})) else {
-        return;
-    };
-    assert_contains(
-        &repo.run(3)["reason"],
-        &["no namespaces", "isolation: container", "isolation: none"],
-    );
-    assert_eq!(repo.take_calls(), "");
-}
-
-#[test]
 fn without_bubblewrap_an_agent_that_asks_for_it_is_not_called() {
-    let Some(repo) = project_without_bubblewrap("bubblewrap", json!({})) else {
+    let Some(repo) = project_without_bubblewrap("bubblewrap") else {
         return;
     };
     assert_contains(&repo.run(3)["reason"], &["no namespaces"]);
@@ -184,15 +166,38 @@ fn without_bubblewrap_an_agent_that_asks_for_it_is_not_called() {
 }
 
 #[test]
-fn without_bubblewrap_auto_is_otherwise_a_warning() {
-    let Some(repo) = project_without_bubblewrap("auto", json!({})) else {
+fn without_bubblewrap_auto_is_a_container() {
+    let Some(repo) = project_without_bubblewrap("auto") else {
         return;
     };
-    assert_contains(
-        &repo.cli("run p.yaml", 0).err,
-        &["warning: agents run with no isolation"],
+    repo.run(0);
+    assert_contains(&repo.cli("report p", 0).out, &["Isolation    container"]);
+}
+
+#[test]
+fn with_neither_bubblewrap_nor_docker_no_agent_runs_bare() {
+    let mut repo = Repo::new();
+    // This `bwrap` runs gates, but can't do what an agent's confinement asks of it.
+    let real = repo.sh("command -v bwrap");
+    put_bubblewrap_first(
+        &mut repo,
+        &format!("[ $2 != --cap-drop ] && exec {real} \"$@\""),
     );
-    assert_contains(&repo.cli("report p", 0).out, &["Isolation    none"]);
+    repo.set_env(
+        "DOCKER_HOST",
+        &format!("unix://{}/none", repo.scratch.display()),
+    );
+    repo.commit_one_node("touch a", "true", "");
+    assert_contains(
+        &repo.run(3)["reason"],
+        &[
+            "can't be confined",
+            "no namespaces",
+            "no Docker engine",
+            "isolation: none",
+        ],
+    );
+    assert_eq!(repo.take_calls(), "");
 }
 
 /// Commits an agent that sleeps in a container, and says when it is asked to end.

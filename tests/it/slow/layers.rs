@@ -20,7 +20,7 @@ fn commit_manifest_users(repo: &mut Repo, count: u32) {
     repo.set_env("HTTPS_PROXY", "user:proxy-secret");
     repo.commit("echo left > deps");
     let prepare = concat!(
-        r#"{run: 'test ! -e README.md -a ${#HTTPS_PROXY} = 17; echo via $HTTPS_PROXY; "#,
+        r#"{run: 'test ! -e README.md || exit; echo via $HTTPS_PROXY; "#,
         r#"cp deps installed; cp deps ~/cache', inputs: deps}"#
     );
     let check = concat!(
@@ -85,7 +85,7 @@ fn nothing_of_prepare_is_stored_with_the_work() {
     for mut repo in on_each_engine() {
         commit_manifest_users(&mut repo, 0);
         repo.run(0);
-        assert_contains(&repo.cli("logs p adds", 0).out, &["via $HTTPS_PROXY"]);
+        assert_contains(&repo.cli("logs p adds", 0).out, &["via http://127.0.0.2:"]);
         assert_eq!(
             repo.sh(
                 "grep -rla proxy-secret .git ~ || :; git ls-tree --name-only gatework/p installed"

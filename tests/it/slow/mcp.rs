@@ -111,8 +111,9 @@ fn an_agent_can_do_its_whole_job_through_the_tools() {
         "decides": "style",
         "contract": {"checks": "ls a", "handoff": "required"},
     });
+    let run = format!("{} > $S/said", client_script("gatework", calls));
     repo.commit_with_agents(
-        json!({"maker": format!("{} > $S/said", client_script("gatework", calls))}),
+        json!({"maker": {"run": run, "access": {"read": test_agent_folders()}}}),
         json!({"nodes": {"a": node}}),
     );
     repo.run(0);

@@ -3,6 +3,7 @@
 
 mod acp;
 mod adapters;
+mod confinement;
 mod damage;
 mod docker;
 mod durability;

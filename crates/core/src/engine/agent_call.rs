@@ -7,10 +7,10 @@ use super::live_goal::LiveGoal;
 use super::proof::InputTests;
 use super::step::{GoalStep, Wait};
 use super::transition::{Transition, transition};
-use super::{CallBudget, CallOrder, HeldLocks, Question, Work};
+use super::{CallBudget, CallOrder, Handover, HeldLocks, Question, Work};
 use crate::pipeline::Agent;
 use crate::plan::Subject;
-use crate::record::{Attempt, Call, Fault, NodeName, NodeState, Oid, Repair, Role, View};
+use crate::record::{Attempt, Call, Fault, Millis, NodeName, NodeState, Oid, Repair, Role, View};
 
 /// Says what an agent is to work on.
 pub(super) struct CallRequest {
@@ -44,7 +44,10 @@ impl GoalStep<'_> {
         let attempts_left = self.goal.attempts_left(index);
         // Each agent has `attempts` of its own, and then the next one takes over.
         let agents_left = attempts_left.div_ceil(spec.attempts) as usize;
-        let agent = spec.agents.len() - agents_left;
+        let agent = self.agent_free_soonest(&spec.agents, spec.agents.len() - agents_left);
+        let handover = (agents_left > 1).then(|| Handover {
+            known_limit: self.usage_limit_of(&spec.agents[agent]),
+        });
         let role = match request.repair {
             Some(_) => Role::Fix,
             None => Role::Work,
@@ -62,6 +65,7 @@ impl GoalStep<'_> {
             call,
             start: unfinished.or(request.start),
             agent,
+            handover,
             call_budget: admission.call_budget,
             faults: request.faults,
             failing: request.input_tests.failing,
@@ -74,6 +78,19 @@ impl GoalStep<'_> {
         let key = JobKey::Call(spec.name.clone());
         self.start_job(key, Work::Call(order.into()), admission.locks);
         Ok(())
+    }
+
+    /// Returns the place of the first agent from `first` on that has no usage limit, or else of the one
+    /// whose limit ends soonest.
+    fn agent_free_soonest(&self, agents: &[Arc<Agent>], first: usize) -> usize {
+        (first..agents.len())
+            .min_by_key(|place| self.usage_limit_of(&agents[*place]))
+            .unwrap_or(first)
+    }
+
+    fn usage_limit_of(&self, agent: &Agent) -> Option<Millis> {
+        let until = self.goal.usage_limits.get(&agent.name).copied();
+        until.filter(|until| *until > self.now)
     }
 
     /// An agent may start once its sandbox is known to work, no rival is running, and it has a slot,

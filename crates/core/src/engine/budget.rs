@@ -40,6 +40,8 @@ impl GoalStep<'_> {
             landings: record.landings,
             usage: Usage::default(),
             isolation: None,
+            access: Vec::new(),
+            refused_hosts: Vec::new(),
             had_hit: false,
             session: None,
         };

@@ -1,7 +1,7 @@
 //! Defines what goes into the engine, and what comes out of it.
 
 use super::{Job, JobId, JobOutcome, NoopRun, PersonAction, Run, StalenessUpdate};
-use crate::record::{Charge, Digest, GoalId, GoalState, NodeName, Opinion, Row, Status};
+use crate::record::{Charge, Digest, GoalId, GoalState, Millis, NodeName, Opinion, Row, Status};
 
 /// Something that has happened to one goal, or that is asked of it.
 pub enum Event {
@@ -33,6 +33,11 @@ pub enum Event {
     Ruled(PersonAction),
     /// A call has cost this much so far. The event may come at any time, and more than once.
     Charged(Box<Charge>),
+    /// An agent's subscription allows no call until this time, so a later agent of a node may take over.
+    UsageLimited {
+        agent: String,
+        until: Millis,
+    },
     /// A reviewer finished after its daemon had died.
     Reviewed(Digest, Opinion),
     /// `notify` has run for the notice with this number.

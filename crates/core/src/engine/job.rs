@@ -5,8 +5,8 @@ use std::sync::Arc;
 use crate::pipeline::delegation::Delegated;
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Attempt, Base, Call, Change, Charge, Digest, Evidence, Extent, Fault, GoalId, NodeName, Oid,
-    Opinion, Step, Toolchain, View,
+    Attempt, Base, Call, Change, Charge, Digest, Evidence, Extent, Fault, GoalId, Millis, NodeName,
+    Oid, Opinion, Step, Toolchain, View,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -130,6 +130,8 @@ pub struct CallOrder {
     pub start: Option<Arc<Attempt>>,
     /// This is the agent's place among the node's agents.
     pub agent: usize,
+    /// This is set if the node has another agent that could take over.
+    pub handover: Option<Handover>,
     pub call_budget: CallBudget,
     /// This is what went wrong before, the latest first.
     pub faults: Vec<Fault>,
@@ -143,6 +145,14 @@ pub struct CallOrder {
     pub attempts_left: u32,
     /// The input is made of these accepted attempts.
     pub upstream: Vec<(NodeName, Arc<Attempt>)>,
+}
+
+/// The terms on which a call ends early, so that another agent can take over.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Handover {
+    /// The engine chose the agent although it is limited until this time, since no other is free
+    /// sooner. The call waits for that limit, and ends at any other.
+    pub known_limit: Option<Millis>,
 }
 
 /// What a call is charged to, and what it may spend.

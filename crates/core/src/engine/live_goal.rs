@@ -11,7 +11,7 @@ use super::queues::Queues;
 use super::{Answer, Effect, HeldLocks, JobId, Replanned, Run};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Acceptance, Attempt, Charge, Digest, GoalId, GoalRecord, GoalState, History, NodeName,
+    Acceptance, Attempt, Charge, Digest, GoalId, GoalRecord, GoalState, History, Millis, NodeName,
     NodeRecord, Oid, Opinion, Row, Verdict,
 };
 
@@ -28,6 +28,8 @@ pub(super) struct LiveGoal {
     pub charges: BTreeMap<u32, Charge>,
     /// Each node's agents took this many milliseconds in an earlier goal of the same pipeline.
     pub earlier_durations: HashMap<NodeName, u64>,
+    /// Each of these agents can take no call until this time.
+    pub usage_limits: HashMap<String, Millis>,
 
     /// The goal is being worked on.
     pub is_active: bool,
@@ -136,6 +138,7 @@ impl LiveGoal {
             opinions: history.opinions.into_iter().collect(),
             charges: charges.map(|charge| (charge.id, charge)).collect(),
             earlier_durations: HashMap::new(),
+            usage_limits: HashMap::new(),
             is_active: false,
             next_plan: None,
             must_restart: false,

@@ -67,8 +67,8 @@ pub use event::{Effect, Event, Refusal};
 pub use forecast::{Lookups, WouldRun, forecast};
 pub use inputs::{Predecessor, RunInputs};
 pub use job::{
-    Answer, CallBudget, CallOrder, Fitted, GateOrder, Job, JobId, JobOutcome, Question, Replanned,
-    ReviewOrder, TreeQuestion, Work,
+    Answer, CallBudget, CallOrder, Fitted, GateOrder, Handover, Job, JobId, JobOutcome, Question,
+    Replanned, ReviewOrder, TreeQuestion, Work,
 };
 pub use landing_rules::{LandingAttempt, LandingStep, landing_waits_for};
 pub use noop_run::NoopRun;

@@ -72,6 +72,9 @@ impl<'a> GoalStep<'a> {
             Event::PartlyLanded(nodes) => self.record_partial_landing(&nodes),
             Event::Ruled(action) => self.apply_person_action(action),
             Event::Charged(charge) => self.record_charge(*charge),
+            Event::UsageLimited { agent, until } => {
+                self.goal.usage_limits.insert(agent, until);
+            }
             Event::Reviewed(key, opinion) => self.record_opinion(key, opinion),
             Event::Notified(notice) => self.goal.record.notified = notice,
             Event::Done { job, outcome } => self.finish_job(job, outcome),

@@ -171,11 +171,6 @@ impl Plan {
         std::iter::successors(Some(index), |node| self.nodes[*node].parent)
     }
 
-    /// Whether the goal relies on its agents not seeing the checkout or the daemon's socket.
-    pub fn needs_isolation(&self) -> bool {
-        !self.hidden.is_empty() || self.nodes.iter().any(|node| node.approval)
-    }
-
     /// Returns every node in order, and then the assembly if it has a contract.
     pub fn subjects(&self) -> impl Iterator<Item = Subject> + use<> {
         let assembly = self.assembly.as_ref().map(|_| Subject::Assembly);

@@ -208,6 +208,12 @@ pub struct LayerFacts {
     pub id: String,
     /// This can be false only for `warm`, which makes a layer even if it fails.
     pub succeeded: bool,
+    /// These phrases say what its command was given beyond the defaults.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub access: Vec<String>,
+    /// Its command tried to reach these hosts, and wasn't let.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub refused_hosts: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

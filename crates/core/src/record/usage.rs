@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, NodeName};
+use super::{Digest, NodeName, is_default};
 
 /// What one or more calls used. A figure that no agent reported is None, never 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,6 +39,12 @@ pub struct Charge {
     pub landings: u32,
     pub usage: Usage,
     pub isolation: Option<String>,
+    /// These phrases say what the agent was given beyond the defaults.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub access: Vec<String>,
+    /// The agent tried to reach these hosts, and wasn't let.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub refused_hosts: Vec<String>,
     /// The call's brief had a solution from the memory.
     pub had_hit: bool,
     pub session: Option<Session>,

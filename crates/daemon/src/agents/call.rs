@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use gatework_core::engine::{CallOrder, JobOutcome};
+use gatework_core::hosts::describe_refusals;
 use gatework_core::pipeline::Command;
 use gatework_core::plan::Subject;
 use gatework_core::record::{Call, Change, MemoryUse, Oid};
@@ -42,9 +43,12 @@ impl AgentRunner {
         let call = order.call.clone();
         let folder = self.folder_of(job, node, &call);
         let pass = self.services.board.admit(job, node, &call, &folder).await?;
+        let user = Arc::new(self.user_git(job).await?);
         let spec = ProcessSpec {
             subject: Subject::Node(node),
             agent: &job.plan.nodes[node].agents[order.agent],
+            handover: order.handover,
+            user: &user,
             budget: order.call_budget.clone(),
             timeout: job.plan.nodes[node].timeout,
             folder: folder.clone(),
@@ -52,7 +56,7 @@ impl AgentRunner {
             token: Some(&pass.token),
         };
         let process = AgentProcess::new(self, job, spec).await?;
-        let end = self.work(job, order, process, &pass.client).await?;
+        let end = self.work(job, order, process, &pass.client, &user).await?;
 
         // The token ends before the capture, which reads the board, so that is kept in memory.
         let _board = pass.client.board.clone();
@@ -70,6 +74,7 @@ impl AgentRunner {
         order: CallOrder,
         mut process: AgentProcess<'_>,
         client: &BoardClient,
+        user: &Arc<UserGit>,
     ) -> Result<CallEnd> {
         if let (Some(call), Some(reader)) = (&client.call, process.workspace_reader()) {
             call.remote_workspace.get_or_init(|| reader);
@@ -81,19 +86,31 @@ impl AgentRunner {
             failure,
         } = self.look_up_briefing(job, &order, client).await?;
         process.set_had_hit(!hits.is_empty());
-        let user = Arc::new(self.user_git(job).await?);
         let made = self
-            .make_workspace(job, &order, context, &process, &user)
+            .make_workspace(job, &order, context, &process, user)
             .await;
         let mut start = made.context("can't make the workspace")?;
 
+        let mut from_layer = Vec::new();
+        if process.has_gate_tools() {
+            from_layer = self.give_layer(job, &order, start.tree).await?;
+        }
         let node = &job.plan.nodes[order.node];
         if let Some(setup) = &node.setup {
             let has_earlier_work = order.start.is_some() && !is_planning(node, &order.call);
-            run_setup(&process, setup, has_earlier_work).await?;
-            // What `setup` wrote is not the agent's work.
-            let snapshot = self.snapshot_workspace(job, &order, &start, user).await;
-            start.files = snapshot.context("after `setup`")?;
+            run_setup(&mut process, setup, has_earlier_work).await?;
+        }
+        // What the layer brought and what `setup` wrote are not the agent's work.
+        if node.setup.is_some() || !from_layer.is_empty() {
+            let snapshot = self
+                .snapshot_workspace(job, &order, &start, user.clone())
+                .await;
+            let origin = if node.setup.is_some() {
+                "after `setup`"
+            } else {
+                "with what `prepare` and `warm` made"
+            };
+            start.files = snapshot.context(origin)?;
         }
 
         let failure = failure.map(|failure| first_sight_of(failure, &order, start.tree));
@@ -101,6 +118,7 @@ impl AgentRunner {
             given: start.files,
             start: start.tree,
             recall: MemoryUse { hits, failure },
+            from_layer,
         };
         Ok(run_agent(&process, &order.call, purpose).await)
     }
@@ -224,7 +242,7 @@ fn exchange_files(job: JobContext<'_>, order: &CallOrder) -> Vec<ExchangeFile> {
 }
 
 async fn run_setup(
-    process: &AgentProcess<'_>,
+    process: &mut AgentProcess<'_>,
     setup: &Command,
     has_earlier_work: bool,
 ) -> Result<()> {
@@ -236,7 +254,14 @@ async fn run_setup(
         // The agent's own earlier work may have broken it, and only the agent can mend that.
         _ if has_earlier_work => process.log().title("setup failed"),
         ProcessEnding::Code(code) => {
-            bail!("`setup` exited with {code} ({})", last_words(&exit.output))
+            let refusals = describe_refusals(&exit.charge.refused_hosts);
+            let hint = refusals
+                .map(|refusals| format!("; {refusals}"))
+                .unwrap_or_default();
+            bail!(
+                "`setup` exited with {code} ({}){hint}",
+                last_words(&exit.output)
+            )
         }
         ProcessEnding::Timeout => bail!("`setup` timed out ({})", last_words(&exit.output)),
         _ => bail!("`setup` was killed"),

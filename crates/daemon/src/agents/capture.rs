@@ -10,10 +10,11 @@ use gatework_core::pipeline::delegation::Delegated;
 use gatework_core::pipeline::glob::PathSet;
 use gatework_core::pipeline::{Adapter, Node};
 use gatework_core::plan::Plan;
-use gatework_core::record::{Attempt, Call, CallActivity, Change, Digest, Fault, Handoff};
+use gatework_core::record::{Attempt, Call, CallActivity, Change, Digest, Fault, Handoff, LeftOut};
 use gatework_core::secrets::Secrets;
 use gatework_git::{CaptureRules, Objects, PopulatedWorkspace, UserGit, Workspace};
 use gatework_sandbox::agent::{CallFolder, ProcessEnding, ProcessExit, ProcessOrder, Purpose};
+use gatework_sandbox::describe_excess;
 use gatework_sandbox::log::Log;
 
 use super::AgentRunner;
@@ -249,6 +250,7 @@ impl FinishedCall {
             given,
             start,
             recall,
+            from_layer,
         } = order.purpose.clone()
         else {
             return Ok(None);
@@ -293,7 +295,7 @@ impl FinishedCall {
             handoff,
             bad_handoff,
             dropped: captured.dropped,
-            left_out: captured.left_out,
+            left_out: without_paths(captured.left_out, &from_layer),
             flags: trees::flags(&objects.diff(change)?),
             plan: None,
             call_activity: CallActivity::default(),
@@ -329,6 +331,10 @@ pub fn fault_of_exit(exit: ProcessExit, order: &ProcessOrder) -> Option<Fault> {
             how: format!("was killed by signal {signal}"),
             output,
         }),
+        ProcessEnding::OutOfDisk(limit) => Some(Fault::Exit {
+            how: describe_excess(limit),
+            output,
+        }),
         ProcessEnding::Failed(how) => Some(Fault::Exit { how, output }),
         ProcessEnding::Timeout => Some(Fault::Timeout {
             limit: shown(order.timeout),
@@ -340,6 +346,19 @@ pub fn fault_of_exit(exit: ProcessExit, order: &ProcessOrder) -> Option<Fault> {
         }),
         _ => None,
     }
+}
+
+/// What came from the layer is no file of the agent's that was left out.
+fn without_paths(mut folders: Vec<LeftOut>, paths: &[String]) -> Vec<LeftOut> {
+    for folder in &mut folders {
+        folder.paths.retain(|listed| {
+            !paths
+                .iter()
+                .any(|path| path == listed.trim_end_matches('/'))
+        });
+    }
+    folders.retain(|folder| !folder.paths.is_empty());
+    folders
 }
 
 fn may_be_over_budget(plan: &Plan, node: usize, call: &Call) -> bool {

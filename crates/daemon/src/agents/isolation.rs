@@ -1,88 +1,192 @@
 //! Chooses and sets up an agent's isolation.
 
-use anyhow::{Context, Result, bail};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
 use gatework_core::environment::Environment;
-use gatework_core::pipeline::{Agent, Isolation};
-use gatework_core::plan::Plan;
+use gatework_core::pipeline::{Access, Agent, Image, Isolation, UserConfig};
+use gatework_core::record::{Digest, Role};
 use gatework_sandbox::agent::{AgentIsolation, ContainerRequest, NoIsolation};
-use gatework_sandbox::{BubblewrapIsolation, MountRules};
+use gatework_sandbox::confinement::{Confinement, ConfinementRequest};
+use gatework_sandbox::{BubblewrapIsolation, SandboxRequest};
 
 use super::AgentRunner;
+use super::process::ProcessSpec;
 use crate::blocking::blocking;
 use crate::scheduler::JobContext;
 
+/// Where an agent runs, and what it is given there.
+pub(super) struct Isolated {
+    pub isolation: Box<dyn AgentIsolation>,
+    /// This is None with `isolation: none`, and on another machine.
+    pub confinement: Option<Arc<Confinement>>,
+    /// These phrases say what the agent is given beyond the defaults.
+    pub access: Vec<String>,
+}
+
+enum AgentPlace {
+    Bare,
+    /// This holds the path of `bwrap`.
+    Bubblewrap(PathBuf),
+    LocalContainer,
+    RemoteContainer,
+}
+
 impl AgentRunner {
+    /// A confinement takes the model's key out of `variables`.
     pub(super) async fn isolate(
         &self,
         job: JobContext<'_>,
-        request: ContainerRequest<'_>,
-    ) -> Result<Box<dyn AgentIsolation>> {
-        match request.agent.isolation {
-            Isolation::None => Ok(Box::new(NoIsolation)),
-            Isolation::Container => {
+        spec: &ProcessSpec<'_>,
+        sandbox: &SandboxRequest,
+        variables: &mut Environment,
+    ) -> Result<Isolated> {
+        let place = self.choose_place(spec.agent, sandbox).await?;
+        let mut access = Vec::new();
+        let mut confinement = None;
+        if matches!(
+            place,
+            AgentPlace::Bubblewrap(_) | AgentPlace::LocalContainer
+        ) {
+            let given = UserConfig::read(&sandbox.environment)?
+                .access
+                .with(&spec.agent.access);
+            let log = self
+                .project
+                .open_log(job.goal, job.plan.name_of(spec.subject));
+            for path in sandbox.missing_paths(&given) {
+                log.title(&format!("`access` gives {path}, which doesn't exist"));
+            }
+            access = given.phrases();
+            let is_in_image =
+                matches!(place, AgentPlace::LocalContainer) && sandbox.spec.image != Image::Host;
+            let request = self
+                .confinement_request(job, spec, sandbox, given, is_in_image)
+                .await?;
+            let mut taken = std::mem::take(variables);
+            let confining = blocking(move || Ok((Confinement::new(&request, &mut taken)?, taken)));
+            let (made, with_placeholders) = confining.await?;
+            *variables = with_placeholders;
+            confinement = Some(Arc::new(made));
+        }
+
+        let isolation: Box<dyn AgentIsolation> = match (place, confinement.clone()) {
+            (AgentPlace::Bare, _) => Box::new(NoIsolation),
+            (AgentPlace::Bubblewrap(program), Some(confinement)) => Box::new(
+                BubblewrapIsolation::new(program, confinement, spec.folder.clone()),
+            ),
+            (_, confinement) => {
+                if confinement.is_none() {
+                    access.push("reach every host that its pod can".into());
+                }
+                let request = ContainerRequest {
+                    agent: spec.agent,
+                    sandbox,
+                    folder: &spec.folder,
+                    variables,
+                    confinement,
+                };
                 let progress = |text| self.scheduler.note(job.goal, text);
                 let container = self.project.backends.agent_container(&request, &progress);
-                container.await.with_context(|| setting_of(request.agent))
+                container.await.with_context(|| setting_of(spec.agent))?
             }
-            Isolation::Bubblewrap | Isolation::Auto => self.bubblewrap(job, request).await,
-        }
+        };
+        Ok(Isolated {
+            isolation,
+            confinement,
+            access,
+        })
     }
 
-    /// With `isolation: auto`, an agent runs without isolation if bubblewrap is missing and the goal
-    /// doesn't depend on it.
-    async fn bubblewrap(
+    async fn choose_place(&self, agent: &Agent, sandbox: &SandboxRequest) -> Result<AgentPlace> {
+        let backends = &self.project.backends;
+        let environment = &sandbox.environment;
+        let is_remote = backends.is_remote(&sandbox.spec, environment);
+        let bubblewrap = || {
+            let environment = environment.clone();
+            blocking(move || BubblewrapIsolation::working_program(&environment))
+        };
+        match agent.isolation {
+            Isolation::None => return Ok(AgentPlace::Bare),
+            Isolation::Container if is_remote => return Ok(AgentPlace::RemoteContainer),
+            Isolation::Container => {
+                let checked = backends.check_local_containers(environment).await;
+                checked.with_context(|| setting_of(agent))?;
+                return Ok(AgentPlace::LocalContainer);
+            }
+            Isolation::Bubblewrap => {
+                return bubblewrap()
+                    .await
+                    .map(AgentPlace::Bubblewrap)
+                    .map_err(|why| {
+                        anyhow!(
+                            "{}, but {why}; install it, or choose `container`",
+                            setting_of(agent)
+                        )
+                    });
+            }
+            Isolation::Auto => {}
+        }
+
+        // A pod has the cluster's network and no login, so an agent gets one only by asking for it.
+        let has_local_image = sandbox.spec.image != Image::Host && !is_remote;
+        if has_local_image && backends.check_local_containers(environment).await.is_ok() {
+            return Ok(AgentPlace::LocalContainer);
+        }
+        let no_bubblewrap = match bubblewrap().await {
+            Ok(program) => return Ok(AgentPlace::Bubblewrap(program)),
+            Err(why) => why,
+        };
+        let no_container = match backends.check_local_containers(environment).await {
+            Ok(()) if !is_remote => return Ok(AgentPlace::LocalContainer),
+            Ok(()) => anyhow!("a container would be a pod, which takes `isolation: container`"),
+            Err(why) => why,
+        };
+        bail!(
+            "agent `{}` can't be confined, since {no_bubblewrap}, and {no_container:#}; \
+             `gatework doctor` says how to get either, or give the agent `isolation: none` to run \
+             it with all that you can reach",
+            agent.name
+        )
+    }
+
+    async fn confinement_request(
         &self,
         job: JobContext<'_>,
-        request: ContainerRequest<'_>,
-    ) -> Result<Box<dyn AgentIsolation>> {
-        let ContainerRequest { agent, sandbox, .. } = request;
-        let repo = self.project.repo();
-        let folder = request.folder.clone();
-        let submitter = sandbox.environment.clone();
-        let mounts = sandbox.mounts()?;
-        let mut hidden = sandbox.secret.to_vec();
+        spec: &ProcessSpec<'_>,
+        sandbox: &SandboxRequest,
+        access: Access,
+        is_in_image: bool,
+    ) -> Result<ConfinementRequest> {
+        let environment = &sandbox.environment;
+        let mut hidden = self
+            .project
+            .backends
+            .access_files(&sandbox.spec, environment);
         hidden.extend(self.paths.all_workspaces.clone());
-        hidden.extend(
-            self.project
-                .backends
-                .access_files(&sandbox.spec, &submitter),
-        );
-        let isolation = blocking(move || {
-            let program = BubblewrapIsolation::working_program(&submitter)?;
-            hidden.extend(repo.linked_roots());
-            let rules = MountRules::new(hidden, mounts, &submitter);
-            Ok(BubblewrapIsolation::new(program, rules, folder))
-        });
-        match isolation.await {
-            Ok(isolation) => Ok(Box::new(isolation)),
-            Err(why) if agent.isolation == Isolation::Bubblewrap => {
-                bail!(
-                    "{}, but {why}; install it, or choose `container` or `none`",
-                    setting_of(agent)
-                )
-            }
-            Err(why) if job.plan.needs_isolation() => bail!(
-                "this goal has `hidden` or `approval`, which mean little unless its agents are \
-                 isolated, but {why}; install it, or give agent `{}` `isolation: container`, or \
-                 `isolation: none` to take the risk",
-                agent.name
-            ),
-            Err(_) => Ok(Box::new(NoIsolation)),
-        }
-    }
-}
+        hidden.extend(UserConfig::file(environment));
+        let repo = self.project.repo();
+        hidden.extend(blocking(move || Ok(repo.linked_roots())).await?);
 
-/// Returns a warning for the submitter, if `isolation: auto` comes to mean no isolation. It blocks.
-pub fn isolation_warning(plan: &Plan, environment: &Environment) -> Option<String> {
-    let mut agents = plan.nodes.iter().flat_map(|node| node.all_agents());
-    if !agents.any(|agent| agent.isolation == Isolation::Auto) || plan.needs_isolation() {
-        return None;
+        // A reviewer must not read the conversation of the work's owner.
+        let charge = &spec.budget.charge;
+        let owned_node = charge.node.as_ref().filter(|_| charge.role != Role::Review);
+        let repository = self.paths.calls.to_string_lossy();
+        let conversations = owned_node
+            .map(|node| Digest::of([&repository, job.goal.as_str(), node.as_str()]).short());
+        Ok(ConfinementRequest {
+            agent: spec.agent.clone(),
+            sandbox: sandbox.clone(),
+            folder: spec.folder.clone(),
+            access,
+            hidden,
+            is_in_image,
+            board: spec.token.map(|_| self.paths.socket.clone()),
+            conversations,
+            git_identity: spec.user.identity_file(),
+        })
     }
-    let why = BubblewrapIsolation::working_program(environment).err()?;
-    Some(format!(
-        "agents run with no isolation, since {why}; `isolation: container` or `none` on each \
-         settles it"
-    ))
 }
 
 fn setting_of(agent: &Agent) -> String {

@@ -4,6 +4,7 @@ mod backoff;
 mod call;
 mod capture;
 mod isolation;
+mod layer;
 mod process;
 mod progress;
 mod recovery;
@@ -11,6 +12,8 @@ mod review;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod usage_limits;
+mod waiting;
 mod workspace;
 mod workspace_pool;
 
@@ -18,7 +21,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use gatework_core::record::{Call, GoalId, NodeName};
+use gatework_core::record::{Call, GoalId, NodeName, Oid};
 use gatework_git::{Repo, UserGit, remove_folder};
 use gatework_sandbox::agent::CallFolder;
 use tokio::sync::Semaphore;
@@ -32,7 +35,7 @@ use crate::gates::GateRunner;
 use crate::memory::MemoryService;
 use crate::scheduler::{Cleanup, JobContext, SchedulerHandle};
 pub use backoff::Backoff;
-pub use isolation::isolation_warning;
+use usage_limits::UsageLimits;
 use workspace_pool::WorkspacePool;
 
 /// More trials than these wait, so that they can't crowd out the gates that count.
@@ -47,6 +50,7 @@ pub struct AgentRunner {
     stopping: CancellationToken,
     workspaces: Arc<WorkspacePool>,
     trials: Semaphore,
+    usage_limits: UsageLimits,
 }
 
 /// What an agent draws on while it works.
@@ -80,6 +84,7 @@ impl AgentRunner {
         Self {
             workspaces: Arc::new(WorkspacePool::new(paths.spare_workspaces.clone())),
             trials: Semaphore::new(TRIALS_AT_ONCE),
+            usage_limits: UsageLimits::load(project.clone()),
             project,
             environments,
             scheduler,
@@ -94,6 +99,16 @@ impl AgentRunner {
         let folder = CallFolder::new(&self.paths.calls, goal, node, serial);
         self.workspaces.take_back(&folder);
         Box::new(move || folder.remove())
+    }
+
+    /// If the base can't be searched, every password stays a secret.
+    pub async fn find_ordinary_passwords(&self, job: JobContext<'_>, base: Oid) {
+        let finding = self
+            .environments
+            .find_ordinary_passwords(&self.project, job, base);
+        if let Err(error) = finding.await {
+            tracing::warn!("can't search the base for passwords: {error:#}");
+        }
     }
 
     pub fn release_spare_workspaces(&self) -> Cleanup {

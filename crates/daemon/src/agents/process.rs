@@ -6,44 +6,54 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use gatework_core::engine::CallBudget;
+use gatework_core::engine::{CallBudget, Handover};
 use gatework_core::environment::Environment;
+use gatework_core::hosts::describe_refusals;
 use gatework_core::pipeline::{Adapter, Agent, Command, Isolation};
 use gatework_core::plan::Subject;
 use gatework_core::record::{Charge, Usage};
+use gatework_git::UserGit;
 use gatework_sandbox::agent::{
-    self, AgentIsolation, CallFolder, ContainerRequest, ExchangeFile, Invocation, ProcessEnding,
-    ProcessExit, ProcessOrder, Purpose, TOKEN_VARIABLE, WorkspaceReader, connect_board,
+    self, AgentIsolation, CallFolder, ExchangeFile, Invocation, ProcessEnding, ProcessExit,
+    ProcessOrder, Purpose, TOKEN_VARIABLE, WorkspaceReader, access_section, connect_board,
 };
+use gatework_sandbox::confinement::Confinement;
 use gatework_sandbox::disk::ensure_room;
 use gatework_sandbox::log::Log;
 use gatework_sandbox::{SandboxRequest, Stopped};
 use tokio::time::Instant;
 
+use super::isolation::Isolated;
 use super::{AgentRunner, progress};
 use crate::scheduler::JobContext;
 
 pub struct AgentProcess<'a> {
-    runner: &'a AgentRunner,
-    job: JobContext<'a>,
-    agent: &'a Agent,
+    pub(super) runner: &'a AgentRunner,
+    pub(super) job: JobContext<'a>,
+    pub(super) agent: &'a Agent,
+    pub(super) handover: Option<Handover>,
     folder: CallFolder,
     exchange_files: Vec<ExchangeFile>,
     /// The variables that the agent gets.
     environment: Environment,
     /// The goal's environment, which those were taken from.
-    submitter: Arc<Environment>,
+    pub(super) submitter: Arc<Environment>,
     isolation: Box<dyn AgentIsolation>,
+    confinement: Option<Arc<Confinement>>,
     /// The dollars that the program may spend, if it has to stop by itself.
     allowance: Option<f64>,
     /// What every start of the program has in common.
-    order: ProcessOrder,
+    pub(super) order: ProcessOrder,
 }
 
 /// Which agent to run, and on what terms.
 pub struct ProcessSpec<'a> {
     pub subject: Subject,
-    pub agent: &'a Agent,
+    pub agent: &'a Arc<Agent>,
+    /// This is set if another agent could take over.
+    pub handover: Option<Handover>,
+    /// Git as the goal's submitter has it.
+    pub user: &'a UserGit,
     pub budget: CallBudget,
     pub timeout: Duration,
     pub folder: CallFolder,
@@ -71,14 +81,16 @@ impl<'a> AgentProcess<'a> {
         let engine_secrets = runner.project.backends.supplied_secrets(agent, &sandbox)?;
         let mut environment = variables_for(job, &spec, &sandbox, &engine_secrets)?;
 
-        let request = ContainerRequest {
-            agent,
-            sandbox: &sandbox,
-            folder: &spec.folder,
-            variables: &environment,
-        };
-        let isolating = job.stop.run_until_cancelled(runner.isolate(job, request));
-        let mut isolation = isolating.await.ok_or(Stopped)??;
+        let isolating = runner.isolate(job, &spec, &sandbox, &mut environment);
+        let Isolated {
+            mut isolation,
+            confinement,
+            access,
+        } = job
+            .stop
+            .run_until_cancelled(isolating)
+            .await
+            .ok_or(Stopped)??;
         if let Some(token) = spec.token {
             environment.insert(TOKEN_VARIABLE.into(), token.into());
             let socket = &runner.paths.socket;
@@ -99,6 +111,7 @@ impl<'a> AgentProcess<'a> {
                 ..Usage::default()
             },
             isolation: Some(isolation.kind().name().into()),
+            access,
             ..spec.budget.charge
         };
         let order = ProcessOrder {
@@ -118,17 +131,24 @@ impl<'a> AgentProcess<'a> {
                 .log(job.goal, job.plan.name_of(spec.subject)),
             secrets: [agent::secret_names(agent, &environment), engine_secrets].concat(),
             is_remote: isolation.is_remote(),
+            ordinary_passwords: runner.environments.ordinary_passwords(job.goal),
+            confined: confinement
+                .as_ref()
+                .map(|confinement| confinement.order.clone()),
+            disk: Some(sandbox.spec.disk),
             charge,
         };
         Ok(Self {
             runner,
             job,
             agent,
+            handover: spec.handover,
             folder: spec.folder,
             exchange_files: spec.exchange_files,
             environment,
             submitter: sandbox.environment,
             isolation,
+            confinement,
             allowance: spec.budget.allowance,
             order,
         })
@@ -148,16 +168,28 @@ impl<'a> AgentProcess<'a> {
         self.order.charge.had_hit = had_hit;
     }
 
-    /// Returns the end of the brief, which tells a model where its exchange files are.
+    /// Whether the agent runs among its gate's programs, so that what `prepare` made works for it.
+    pub fn has_gate_tools(&self) -> bool {
+        self.confinement
+            .as_ref()
+            .is_some_and(|confinement| confinement.has_gate_tools)
+    }
+
+    /// Returns the end of the brief, which says what the agent can reach, and tells a model where its
+    /// exchange files are.
     pub fn directions(&self) -> String {
-        match self.agent.adapter {
-            Adapter::Script => String::new(),
-            _ => self.folder.directions(&self.exchange_files),
+        let mut text = String::new();
+        if self.confinement.is_some() {
+            text += &access_section(&self.order.charge.access, self.order.mcp.is_some());
         }
+        if self.agent.adapter != Adapter::Script {
+            text += &self.folder.directions(&self.exchange_files);
+        }
+        text
     }
 
     /// A node's `setup` may run files that its agent wrote, so it is isolated as the agent is.
-    pub async fn run_setup(&self, setup: &Command) -> Result<ProcessExit> {
+    pub async fn run_setup(&mut self, setup: &Command) -> Result<ProcessExit> {
         let order = ProcessOrder {
             argv: setup.argv(),
             adapter: Adapter::Script,
@@ -169,7 +201,10 @@ impl<'a> AgentProcess<'a> {
             match &exit.ending {
                 ProcessEnding::Lost(why) => self.isolation.replace(why).await?,
                 ProcessEnding::Refused(why) => bail!(why.clone()),
-                _ => return Ok(exit),
+                _ => {
+                    self.order.charge.refused_hosts = exit.charge.refused_hosts.clone();
+                    return Ok(exit);
+                }
             }
         }
     }
@@ -182,6 +217,7 @@ impl<'a> AgentProcess<'a> {
         let mut charge = self.order.charge.clone();
         let mut waited = Duration::ZERO;
         loop {
+            self.wait_for_usage_limit().await?;
             waited += self.wait_for_backoff().await?;
             // Meanwhile a person may have mended the cause, and run the goal with other variables.
             if waited > progress::POLL_INTERVAL
@@ -199,6 +235,7 @@ impl<'a> AgentProcess<'a> {
                         .title("the conversation can't be continued, so it starts afresh");
                 }
                 ProcessEnding::Lost(why) => self.isolation.replace(why).await?,
+                ProcessEnding::UsageLimit { until } => self.record_usage_limit(*until),
                 ProcessEnding::Throttled(why) if waited < self.order.timeout => {
                     self.back_off(began, why)
                 }
@@ -228,7 +265,12 @@ impl<'a> AgentProcess<'a> {
             }
             _ => return None,
         };
-        Some(format!("agent `{}`: {why}", self.agent.name))
+        // To the program, a refused host looks like a refused key or an outage.
+        let refusals = describe_refusals(&exit.charge.refused_hosts);
+        let hint = refusals
+            .map(|refusals| format!("; {refusals}"))
+            .unwrap_or_default();
+        Some(format!("agent `{}`: {why}{hint}", self.agent.name))
     }
 
     /// The path is looked up each time, since the repository may have been moved since the call began.
@@ -237,28 +279,6 @@ impl<'a> AgentProcess<'a> {
             .project
             .layout()
             .log(self.job.goal, self.order.charge.node.as_ref())
-    }
-
-    /// Returns how long it waited.
-    async fn wait_for_backoff(&self) -> Result<Duration> {
-        let began = Instant::now();
-        let waiting = self.runner.services.backoff.wait(&self.agent.name);
-        self.job
-            .stop
-            .run_until_cancelled(waiting)
-            .await
-            .ok_or(Stopped)?;
-        Ok(began.elapsed())
-    }
-
-    fn back_off(&self, began: Instant, why: &str) {
-        let name = &self.agent.name;
-        let pause = self.runner.services.backoff.slow_down(name, began, why);
-        let pause =
-            humantime::format_duration(Duration::from_secs(pause.as_secs_f64().ceil() as u64));
-        let text = format!("agent `{name}` backs off for {pause}, which uses no attempt: {why}");
-        self.log().title(&text);
-        self.runner.scheduler.note(self.job.goal, text);
     }
 
     /// `charge` is what the call has cost so far, with the conversation to continue.
@@ -273,6 +293,10 @@ impl<'a> AgentProcess<'a> {
             isolation: self.order.isolation,
             mcp: self.order.mcp.as_deref(),
             environment: &self.environment,
+            more_arguments: self
+                .confinement
+                .as_ref()
+                .map_or(&[], |confinement| &confinement.arguments),
         };
         ProcessOrder {
             purpose: purpose.clone(),
@@ -369,13 +393,14 @@ impl<'a> AgentProcess<'a> {
         if self.order.isolation == Isolation::Container {
             return Ok(());
         }
-        let is_hidden = |path: &Path| self.isolation.hides(path);
-        match agent::why_it_cannot_start(
-            &self.agent.run,
-            &self.folder.workspace(),
-            &self.environment,
-            &is_hidden,
-        ) {
+        let mut environment = self.environment.clone();
+        let mut is_hidden: Box<dyn Fn(&Path) -> bool> = Box::new(|_| false);
+        if let Some(confinement) = &self.confinement {
+            environment.insert("PATH".into(), confinement.path_on_host());
+            is_hidden = Box::new(|path| confinement.hides(path));
+        }
+        let workspace = self.folder.workspace();
+        match agent::why_it_cannot_start(&self.agent.run, &workspace, &environment, &is_hidden) {
             Some(problem) => bail!(problem),
             None => Ok(()),
         }

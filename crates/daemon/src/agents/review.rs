@@ -48,9 +48,12 @@ impl AgentRunner {
             key: order.key,
             name: review.name.clone(),
         };
+        let user = self.user_git(job).await?;
         let spec = ProcessSpec {
             subject: order.subject,
             agent: &review.agent,
+            handover: None,
+            user: &user,
             budget: order.call_budget.clone(),
             timeout: review.timeout,
             folder: folder.clone(),

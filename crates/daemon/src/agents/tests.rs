@@ -42,6 +42,7 @@ impl StartedCall {
                 given: start.files,
                 start: start.tree,
                 recall: Default::default(),
+                from_layer: Vec::new(),
             },
             argv: Vec::new(),
             adapter: Adapter::Script,
@@ -54,6 +55,9 @@ impl StartedCall {
             silence: None,
             log: fixture.path("agent.log"),
             secrets: Vec::new(),
+            ordinary_passwords: Vec::new(),
+            confined: None,
+            disk: None,
             charge: order.call_budget.charge.clone(),
         };
         folder.place(&process).unwrap();

@@ -40,7 +40,7 @@ pub struct GateRunner {
     project: Arc<Project>,
     environments: Arc<Environments>,
     scheduler: SchedulerHandle,
-    wait_reasons: WaitReasons,
+    pub(crate) wait_reasons: WaitReasons,
 }
 
 /// What one order has found, from which its evidence is made.

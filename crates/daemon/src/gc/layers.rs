@@ -8,7 +8,7 @@ use anyhow::Result;
 use gatework_core::record::GoalId;
 use gatework_git::remove_folder;
 use gatework_sandbox::Endpoint;
-use gatework_sandbox::gate::{listing_file, read_listing};
+use gatework_sandbox::gate::{listing_file, read_listing, unpacked_layer};
 
 use super::GarbageCollector;
 use super::files::folder_bytes;
@@ -54,6 +54,7 @@ impl GarbageCollector {
         let layers = self.project.layout().layers();
         let listing = listing_file(&layers, id);
         let folder = layers.join(id);
+        let unpacked = unpacked_layer(&layers, id);
         let mut image_bytes = 0;
         if !folder.is_dir() {
             let endpoint = match read_listing(&listing)
@@ -70,13 +71,14 @@ impl GarbageCollector {
                 .await?;
         }
         blocking(move || {
-            let bytes = image_bytes + folder_bytes(&folder);
+            let bytes = image_bytes + folder_bytes(&folder) + folder_bytes(&unpacked);
             if !dry_run {
                 // The listing goes first, so that a half-removed folder is never taken for a layer.
                 if listing.exists() {
                     fs::remove_file(listing)?;
                 }
                 remove_folder(&folder)?;
+                remove_folder(&unpacked)?;
             }
             Ok(bytes)
         })

@@ -1,6 +1,7 @@
 //! Turns a submission into a run.
 
 use gatework_core::engine::FreshAttempts;
+use gatework_core::pipeline::UserConfig;
 use gatework_core::record::{GoalId, GoalRecord, GoalState, Origin};
 use gatework_core::text::shell_word;
 use gatework_git::Repo;
@@ -29,9 +30,7 @@ impl Goals {
         let edits = UncommittedEdits::start_looking(repo.clone());
 
         if let Some((id, plan)) = self.try_noop_run(&submission, &repo, &origin).await? {
-            let environment = self.environments.of(&id);
-            let warnings =
-                Warnings::find(&self.project, &id, &origin, plan, environment, edits).await?;
+            let warnings = Warnings::find(&self.project, &id, &origin, plan, edits).await?;
             return Ok(Submitted {
                 id,
                 warnings,
@@ -89,11 +88,13 @@ impl Goals {
             .await?;
         let plan = loaded.plan.clone();
         let environment = self.environments.or_own(submission.environment.clone());
+        // A mistake in the user's settings is named now, and not by the first agent's node.
+        UserConfig::read(&environment)?;
         let current = project
             .inputs_from(&id, &origin, loaded, current_base, &environment)
             .await?;
 
-        let mut warnings = Warnings::find(project, &id, &origin, plan, environment, edits).await?;
+        let mut warnings = Warnings::find(project, &id, &origin, plan, edits).await?;
         if let Some(earlier) = predecessor
             && earlier.status.state == GoalState::Landed
             && !project

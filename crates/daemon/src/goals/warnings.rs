@@ -4,15 +4,13 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use anyhow::Result;
-use gatework_core::environment::Environment;
+
 use gatework_core::plan::{Overlap, Plan, overlap};
 use gatework_core::record::{GoalId, Origin};
 use gatework_git::{Repo, show_path};
 use tokio::task::JoinHandle;
 
 use crate::Project;
-use crate::agents::isolation_warning;
-use crate::blocking::blocking;
 
 /// The search for other goals that own the same files looks at this many of the newest.
 const MAX_RIVAL_GOALS: usize = 20;
@@ -34,7 +32,7 @@ impl Warnings {
         id: &GoalId,
         origin: &Origin,
         plan: Arc<Plan>,
-        environment: Arc<Environment>,
+
         edits: UncommittedEdits,
     ) -> Result<Self> {
         let mut warnings = Self {
@@ -43,9 +41,6 @@ impl Warnings {
             edits,
         };
         if let Some(warning) = rival_goals(project, id, origin, &plan).await? {
-            warnings.push(warning);
-        }
-        if let Some(warning) = blocking(move || Ok(isolation_warning(&plan, &environment))).await? {
             warnings.push(warning);
         }
         Ok(warnings)

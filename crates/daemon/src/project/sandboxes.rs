@@ -1,6 +1,6 @@
 //! Describes a plan's sandboxes to the backends, and asks which toolchains they would hold now.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -30,8 +30,9 @@ impl Project {
                 _ => None,
             },
             variables: plan.variables(subject),
+            secret: self.secret_folders(origin, &environment),
+            recipe_mounts: Vec::new(),
             environment,
-            secret: self.secret_folders(origin),
             store: self.object_store(),
             layers: self.layout().layers(),
             diff: plan.diff(subject),
@@ -51,13 +52,17 @@ impl Project {
     }
 
     /// Lists the folders that no sandbox may see.
-    fn secret_folders(&self, origin: &Origin) -> Arc<[PathBuf]> {
+    fn secret_folders(&self, origin: &Origin, environment: &Environment) -> Arc<[PathBuf]> {
+        let database = gatework_memory::location(environment).ok();
+        let memory = database.as_deref().and_then(Path::parent);
+        let memory = memory.map(|folder| folder.canonicalize().unwrap_or(folder.into()));
         let repo = self.repo();
         let own = [repo.root, repo.common, self.layout().folder];
         own.iter()
             .chain(&origin.worktree)
             .chain(&self.daemon_folders)
             .cloned()
+            .chain(memory)
             .collect()
     }
 

@@ -66,6 +66,12 @@ pub struct NodeReport {
     /// Its questions, and the answers that it got, oldest first.
     #[serde(default)]
     pub exchanges: Vec<Contribution>,
+    /// What its agents and reviewers were given beyond the defaults, such as `read ~/notes`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub access: Vec<String>,
+    /// The hosts that they tried to reach, and were refused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused_hosts: Vec<String>,
     /// What a reviewer should look at: files that steer tests, and deleted tests.
     pub flags: Vec<String>,
     /// A unified diff, cut short if it is long.

@@ -101,6 +101,9 @@ impl JobRunner {
 
     /// `base` is the tree of the run's base.
     async fn dispatch(&self, job: JobContext<'_>, base: Oid, work: Work) -> Result<JobOutcome> {
+        if !matches!(work, Work::Ask(_) | Work::Seal { .. }) {
+            self.agents.find_ordinary_passwords(job, base).await;
+        }
         match work {
             // Work that is paid for is captured even while the goal is being stopped.
             Work::Collect { node, call } => {

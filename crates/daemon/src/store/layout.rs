@@ -62,6 +62,11 @@ impl StateLayout {
         self.folder.join("daemon.log")
     }
 
+    /// This file says until when agents' subscriptions allow no call.
+    pub fn usage_limits(&self) -> PathBuf {
+        self.folder.join("usage-limits.json")
+    }
+
     pub fn layers(&self) -> PathBuf {
         self.folder.join("layers")
     }

@@ -86,6 +86,12 @@ pub struct LayerFacts {
     pub id: String,
     /// Only a `warm` that failed still makes a layer.
     pub succeeded: bool,
+    /// What its command was given beyond the defaults, such as `reach example.com`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub access: Vec<String>,
+    /// The hosts that its command tried to reach, and was refused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused_hosts: Vec<String>,
 }
 
 impl FailedTest {
@@ -179,6 +185,8 @@ impl From<record::LayerFacts> for LayerFacts {
             kind: layer.kind,
             id: layer.id,
             succeeded: layer.succeeded,
+            access: layer.access,
+            refused_hosts: layer.refused_hosts,
         }
     }
 }

@@ -6,10 +6,25 @@ use gatework_core::pipeline::{Adapter, Agent};
 use gatework_core::plan::Plan;
 use gatework_core::secrets::Secrets;
 
+use crate::confinement::login_tokens;
+use crate::network::is_open_index;
+
 // In these lists, a name that ends with `_` stands for all the names that start with it.
 
 /// Every agent gets these.
 const ORDINARY: &[&str] = &["PATH", "HOME", "USER", "LANG", "TERM", "TMPDIR"];
+/// The programs on the PATH find their own files through these.
+const TOOLS: &[&str] = &[
+    "RUSTUP_HOME",
+    "RUSTUP_TOOLCHAIN",
+    "PYENV_ROOT",
+    "PYENV_VERSION",
+    "JAVA_HOME",
+    "GOROOT",
+    "VOLTA_HOME",
+    "ASDF_DATA_DIR",
+    "MISE_DATA_DIR",
+];
 /// A program finds its login through these.
 const LOGIN: &[&str] = &["XDG_CONFIG_HOME", "XDG_DATA_HOME"];
 /// Not every `CLAUDE_` variable is here. Claude Code sets some of them for its own children, and
@@ -44,7 +59,7 @@ pub fn environment(agent: &Agent, submitter: &Environment) -> Result<Environment
     }
     let mut variables = super::adapter::default_variables(agent.adapter);
     for (name, value) in submitter {
-        if is_passed(agent, name) {
+        if is_passed(agent, name) || is_open_index(name, value) {
             variables.insert(name.clone(), value.clone());
         }
     }
@@ -66,13 +81,41 @@ pub fn secret_names(agent: &Agent, variables: &Environment) -> Vec<String> {
         .collect()
 }
 
-/// The secrets of all the plan's agents, together with `others`.
-pub fn secrets(plan: &Plan, submitter: &Environment, others: &Environment) -> Secrets {
-    let of_agents = plan.agents.iter().flat_map(|agent| {
+/// The secret variables of all the plan's agents. A variable may come more than once.
+pub fn secret_variables<'a>(
+    plan: &'a Plan,
+    submitter: &'a Environment,
+) -> impl Iterator<Item = (&'a String, &'a String)> {
+    plan.agents.iter().flat_map(move |agent| {
         let variables = submitter.iter().chain(&agent.env);
         variables.filter(|(name, value)| is_secret(agent, name, value))
-    });
-    Secrets::new(others.iter().chain(of_agents))
+    })
+}
+
+/// The secrets of all the plan's agents and of their logins, together with `others`. The password in
+/// a variable that `ordinary_passwords` names is no secret by itself.
+pub fn secrets(
+    plan: &Plan,
+    submitter: &Environment,
+    others: &Environment,
+    ordinary_passwords: &[String],
+) -> Secrets {
+    let mut logins = Vec::new();
+    for agent in plan
+        .agents
+        .iter()
+        .filter(|agent| agent.adapter != Adapter::Script)
+    {
+        let mut variables = submitter.clone();
+        variables.extend(agent.env.clone());
+        logins.extend(login_tokens(agent.adapter, &variables));
+    }
+    let tokens = logins.iter().map(|(name, token)| (name, token));
+    let all = others
+        .iter()
+        .chain(secret_variables(plan, submitter))
+        .chain(tokens);
+    Secrets::with_ordinary_passwords(all, ordinary_passwords)
 }
 
 /// The variables that some agent may get without `pass_env`. A credential is given with an empty
@@ -92,18 +135,29 @@ pub fn settings(environment: &Environment) -> impl Iterator<Item = (&str, &str)>
 }
 
 fn is_needed(adapter: Adapter, name: &str) -> bool {
-    let lists: &[&[&str]] = match adapter {
-        Adapter::Script => &[ORDINARY],
-        Adapter::Acp => &[ORDINARY, LOGIN, PROXIES, CERTIFICATES],
-        Adapter::Claude => &[ORDINARY, LOGIN, PROXIES, CERTIFICATES, CLAUDE],
-        Adapter::Codex => &[ORDINARY, LOGIN, PROXIES, CERTIFICATES, CODEX],
-    };
-    let mut entries = lists.iter().copied().flatten();
-    entries.any(|entry| name == *entry || (entry.ends_with('_') && name.starts_with(entry)))
+    let is_for_all = [ORDINARY, TOOLS, PROXIES, CERTIFICATES]
+        .iter()
+        .any(|list| is_listed(list, name));
+    is_for_all || is_for_program(adapter, name)
+}
+
+/// Whether the variable tells this kind of program about its login or its model.
+pub fn is_for_program(adapter: Adapter, name: &str) -> bool {
+    match adapter {
+        Adapter::Script => false,
+        Adapter::Acp => is_listed(LOGIN, name),
+        Adapter::Claude => is_listed(LOGIN, name) || is_listed(CLAUDE, name),
+        Adapter::Codex => is_listed(LOGIN, name) || is_listed(CODEX, name),
+    }
+}
+
+fn is_listed(list: &[&str], name: &str) -> bool {
+    list.iter()
+        .any(|entry| name == *entry || (entry.ends_with('_') && name.starts_with(entry)))
 }
 
 fn is_secret(agent: &Agent, name: &String, value: &str) -> bool {
-    agent.pass_env.contains(name) || (is_needed(agent.adapter, name) && is_credential(name, value))
+    agent.pass_env.contains(name) || (is_credential(name, value) && is_needed(agent.adapter, name))
 }
 
 fn is_credential(name: &str, value: &str) -> bool {

@@ -76,6 +76,26 @@ impl CallFolder {
         self.0.join("papers")
     }
 
+    /// A confined agent has this folder in place of the user's home.
+    pub fn private_home(&self) -> PathBuf {
+        self.private_folder("home")
+    }
+
+    /// This folder holds the socket of the call's network proxy.
+    pub(crate) fn network_folder(&self) -> PathBuf {
+        self.private_folder("network")
+    }
+
+    /// This takes the place of a file that a confined agent is to find empty.
+    pub(crate) fn empty_file(&self) -> PathBuf {
+        self.private_folder("etc").join("empty")
+    }
+
+    /// A folder that a confined agent sees at another path.
+    pub(crate) fn private_folder(&self, name: &str) -> PathBuf {
+        self.0.join("private").join(name)
+    }
+
     /// The folder of links to the programs that gatework provides.
     pub(crate) fn program_links(&self) -> PathBuf {
         self.exchange_folder().join("bin")
@@ -169,7 +189,7 @@ impl CallFolder {
 }
 
 /// Reads at most `limit` bytes of a file that an agent could have replaced with a symlink or a FIFO.
-pub(super) fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
+pub(crate) fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     ensure!(file.metadata()?.is_file(), "not a file");

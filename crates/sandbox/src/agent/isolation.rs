@@ -1,16 +1,18 @@
-//! The trait of the place that an agent runs in. An isolation keeps the agent away from the checkout,
-//! the state, other workspaces and the sockets of container engines.
+//! The trait of the place that an agent runs in. On this machine, an isolation carries out a
+//! [`Confinement`].
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use gatework_core::environment::{Environment, locate};
-use gatework_core::pipeline::{Agent, Isolation};
+use gatework_core::pipeline::{Adapter, Agent, Isolation};
 use serde::Serialize;
 
-use super::{CallFolder, SOCKET_VARIABLE, bare_program, executable, own_files};
+use super::{CallFolder, SOCKET_VARIABLE, bare_program, executable};
 use crate::SandboxRequest;
+use crate::confinement::Confinement;
 
 /// This starts the one line in which a proxy says why its container didn't run.
 pub const PROXY_FAILURE_PREFIX: &str = "gatework: no container: ";
@@ -27,9 +29,11 @@ pub trait AgentIsolation: Send + Sync {
     /// Returns the command for this machine that runs `argv` in the place.
     fn wrap(&self, argv: Vec<String>) -> Result<Vec<String>>;
 
-    /// Lets the agent reach the board's socket and run gatework. Returns the socket's path as the
-    /// agent sees it.
-    fn let_board_in(&mut self, socket: &Path) -> Result<PathBuf>;
+    /// Lets the agent reach the board's socket and run gatework, unless its confinement does. Returns
+    /// the socket's path as the agent sees it.
+    fn let_board_in(&mut self, socket: &Path) -> Result<PathBuf> {
+        Ok(socket.into())
+    }
 
     /// Makes the place ready for its first command.
     async fn open(&self) -> Result<IsolationVariables> {
@@ -44,11 +48,6 @@ pub trait AgentIsolation: Send + Sync {
     /// How many times in all to try a command if the isolation itself fails to start.
     fn start_tries(&self) -> u32 {
         1
-    }
-
-    /// Whether the place is known to keep this file of the host's out of the agent's sight.
-    fn hides(&self, _path: &Path) -> bool {
-        false
     }
 
     /// Whether the agent runs on another machine, on a copy of the call's folder.
@@ -86,6 +85,8 @@ pub struct ContainerRequest<'a> {
     pub folder: &'a CallFolder,
     /// The variables of the agent's call.
     pub variables: &'a Environment,
+    /// This is None for a container on another machine.
+    pub confinement: Option<Arc<Confinement>>,
 }
 
 /// A program of the host's that a container borrows, under the name that a command has for it.
@@ -97,8 +98,7 @@ pub(crate) struct HostProgram {
 impl ContainerRequest<'_> {
     /// The agent's own program, if it is known to need no other file of the host's.
     pub(crate) fn program_to_lend(&self) -> Option<HostProgram> {
-        // The programs that keep a login are Claude Code and Codex, and each of those is one file.
-        if self.login_files().is_empty() {
+        if !matches!(self.agent.adapter, Adapter::Claude | Adapter::Codex) {
             return None;
         }
         let name = bare_program(&self.agent.run).filter(|name| !name.contains('/'))?;
@@ -107,11 +107,6 @@ impl ContainerRequest<'_> {
             name: name.into(),
             file: candidates.first()?.canonicalize().ok()?,
         })
-    }
-
-    /// Where the agent's program keeps its login and conversations. The folder comes first.
-    pub(crate) fn login_files(&self) -> Vec<PathBuf> {
-        own_files(self.agent.adapter, self.variables)
     }
 }
 
@@ -126,10 +121,6 @@ impl AgentIsolation for NoIsolation {
     fn wrap(&self, argv: Vec<String>) -> Result<Vec<String>> {
         Ok(argv)
     }
-
-    fn let_board_in(&mut self, socket: &Path) -> Result<PathBuf> {
-        Ok(socket.into())
-    }
 }
 
 /// Lets the board into a place, and sets the agent's variables to match. The agent then finds
@@ -142,8 +133,7 @@ pub fn connect_board(
 ) -> Result<()> {
     let socket = isolation.let_board_in(socket)?;
     variables.insert(SOCKET_VARIABLE.into(), socket.display().to_string());
-    let on_path = locate("gatework", Path::new("/"), variables);
-    if on_path.iter().all(|file| isolation.hides(file)) {
+    if locate("gatework", Path::new("/"), variables).is_empty() {
         let path = variables
             .entry("PATH".into())
             .or_insert("/usr/local/bin:/usr/bin:/bin".into());
@@ -171,8 +161,8 @@ pub(crate) fn proxy_command(
 /// Returns what an isolation said as it failed to start, if that is all the output there is.
 pub(super) fn start_failure(isolation: Isolation, output: &str) -> Option<&str> {
     let prefix = match isolation {
-        Isolation::Bubblewrap => "bwrap: ",
-        Isolation::Container => PROXY_FAILURE_PREFIX,
+        Isolation::Bubblewrap if output.starts_with("bwrap: ") => "bwrap: ",
+        Isolation::Bubblewrap | Isolation::Container => PROXY_FAILURE_PREFIX,
         Isolation::Auto | Isolation::None => return None,
     };
     let message = output.trim().strip_prefix(prefix)?;

@@ -16,12 +16,14 @@ mod remote_failure;
 mod review;
 mod supervisor;
 
-pub use adapter::{Invocation, own_files};
-pub use brief::{Brief, BriefContext};
-pub(crate) use environment::is_passed;
-pub use environment::{environment, secret_names, secrets, settings};
+pub use adapter::Invocation;
+pub(crate) use adapter::program_folder;
+pub use brief::{Brief, BriefContext, access_section};
+pub use environment::{environment, secret_names, secret_variables, secrets, settings};
+pub(crate) use environment::{is_for_program, is_passed};
 pub use exchange::{ExchangeFile, note_lost_daemon};
 pub use folder::CallFolder;
+pub(crate) use folder::read_file;
 pub use isolation::{
     AgentIsolation, ContainerRequest, IsolationVariables, NoIsolation, WorkspaceReader,
     connect_board,

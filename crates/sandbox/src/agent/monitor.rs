@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use gatework_core::clock::now;
+use gatework_core::hosts::describe_refusals;
 use gatework_core::record::{Session, ToolKind, ToolUse, Usage};
 use gatework_core::secrets::Secrets;
 use gatework_core::sync::lock;
@@ -38,10 +39,13 @@ pub struct Monitor {
     /// When the program last printed anything.
     pub heard: Instant,
     pub secrets: Secrets,
+    /// The hosts that the call was refused, in this start or an earlier one.
+    refused_hosts: Vec<String>,
     activity: Option<String>,
     /// The tool calls that are under way, by their ids.
     running_tools: HashMap<String, ToolUse>,
     tools_file: PathBuf,
+    log: &'static Log,
     /// This is `None` after `finish`.
     output: Option<Output<'static>>,
     started: Instant,
@@ -62,9 +66,11 @@ impl Shared {
             account: None,
             heard: Instant::now(),
             secrets,
+            refused_hosts: order.charge.refused_hosts.clone(),
             activity: None,
             running_tools: HashMap::new(),
             tools_file,
+            log,
             output: Some(log.output(HEAD_BYTES, TAIL_BYTES)),
             started: Instant::now(),
         })))
@@ -144,6 +150,18 @@ impl Monitor {
         }
     }
 
+    /// Logs each of these hosts that is news, with the line that would allow it.
+    pub fn note_refused(&mut self, hosts: &[String]) {
+        for host in hosts {
+            let host = self.secrets.mask(host);
+            if !self.refused_hosts.contains(&host) {
+                let refusal = describe_refusals(std::slice::from_ref(&host));
+                self.log.title(&refusal.unwrap_or_default());
+                self.refused_hosts.push(host);
+            }
+        }
+    }
+
     /// Notes the id of the conversation, unless the program has already given one.
     pub fn begin(&mut self, id: &str) {
         if self.session.is_none() {
@@ -171,6 +189,7 @@ impl Monitor {
         };
         let mut charge = order.charge.clone();
         charge.usage = charge.usage.plus_part(usage);
+        charge.refused_hosts = self.refused_hosts.clone();
         if self.session.is_some() {
             charge.session = self.session.clone();
         }

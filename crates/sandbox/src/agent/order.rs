@@ -8,6 +8,7 @@ use gatework_core::record::{Charge, Digest, GoalId, MemoryUse, Millis, Oid};
 use serde::{Deserialize, Serialize};
 
 use super::review::ReviewerVerdict;
+use crate::confinement::ConfinedOrder;
 
 /// What a supervisor is to run, and what any daemon needs to collect the result.
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,6 +31,15 @@ pub struct ProcessOrder {
     pub log: PathBuf,
     /// The names of the variables whose values are masked.
     pub secrets: Vec<String>,
+    /// The passwords in the variables with these names are no secrets by themselves.
+    #[serde(default)]
+    pub ordinary_passwords: Vec<String>,
+    /// This is None unless the agent is confined on this machine.
+    #[serde(default)]
+    pub confined: Option<ConfinedOrder>,
+    /// The most bytes that the agent may write below the call's folder.
+    #[serde(default)]
+    pub disk: Option<u64>,
     /// What the call has cost before this start, and the conversation to continue.
     pub charge: Charge,
 }
@@ -44,6 +54,9 @@ pub enum Purpose {
         /// The input tree with the earlier work that the agent starts from.
         start: Oid,
         recall: MemoryUse,
+        /// The paths in the workspace that were copied from the gate's layer.
+        #[serde(default)]
+        from_layer: Vec<String>,
     },
     Review {
         key: Digest,
@@ -78,6 +91,8 @@ pub enum ProcessEnding {
     Timeout,
     /// The agent printed nothing for longer than its `silence`.
     Silent,
+    /// The agent wrote more than this many bytes.
+    OutOfDisk(u64),
     /// The program reported that it failed. The text completes "the agent …".
     Failed(String),
     /// The daemon asked for the agent to be stopped.
@@ -86,6 +101,10 @@ pub enum ProcessEnding {
     Overspent,
     /// The model's API had a rate limit or an outage, which may pass.
     Throttled(String),
+    /// The agent's subscription allows no call until this time.
+    UsageLimit {
+        until: Millis,
+    },
     /// A person must fix the cause, such as a key that was refused.
     Refused(String),
     /// The agent's remote container went away under it.
@@ -103,7 +122,12 @@ impl ProcessEnding {
     pub fn is_own(&self) -> bool {
         matches!(
             self,
-            Self::Code(_) | Self::Signal(_) | Self::Timeout | Self::Silent | Self::Failed(_)
+            Self::Code(_)
+                | Self::Signal(_)
+                | Self::Timeout
+                | Self::Silent
+                | Self::OutOfDisk(_)
+                | Self::Failed(_)
         )
     }
 

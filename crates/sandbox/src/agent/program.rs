@@ -27,7 +27,7 @@ pub fn why_it_cannot_start(
         interpreter_problem(file, workspace, environment)?
     } else if let Some(hidden_file) = candidates.first() {
         format!(
-            "{} is in the checkout, which an isolated agent can't see; commit it and give its path from the root, or list its folder in `sandbox.mount`",
+            "{} is in the checkout, which a confined agent can't see; commit it and give its path from the root, or list its folder in `sandbox.mount`",
             hidden_file.display()
         )
     } else if program.contains('/') {

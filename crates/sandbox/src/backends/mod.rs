@@ -104,6 +104,14 @@ impl Backends {
         files
     }
 
+    /// Fails unless Docker can confine an agent on this machine.
+    pub async fn check_local_containers(&self, environment: &Environment) -> Result<()> {
+        if !self.docker.connect_as(environment).await?.can_confine() {
+            bail!("the Docker engine is not on this machine, so it can't be given the workspace");
+        }
+        Ok(())
+    }
+
     /// Returns a container of the sandbox's image for an agent, which is still to be opened.
     pub async fn agent_container(
         &self,

@@ -83,7 +83,12 @@ impl BwrapArguments {
     fn add_host_mounts(&mut self, mounts: &HostMounts) {
         for bind in &mounts.binds {
             self.add_option("--dir", bind.target.parent().unwrap_or(&bind.target));
-            self.add_pair("--ro-bind", &bind.source, &bind.target);
+            let option = if bind.is_writable {
+                "--bind"
+            } else {
+                "--ro-bind"
+            };
+            self.add_pair(option, &bind.source, &bind.target);
         }
         for mask in &mounts.masks {
             self.add_option("--tmpfs", mask);

@@ -1,11 +1,13 @@
-//! Enforces the limits on memory and processes by sampling, since a user who isn't root may have no
+//! Enforces the limits on memory, processes and disk by sampling, since a user who isn't root may have no
 //! cgroup to use.
 
+use std::path::Path;
 use std::time::Duration;
 
 use gatework_core::pipeline::SandboxSpec;
 use rustix::process::Pid;
 
+use crate::disk_limit::DiskLimit;
 use crate::process::{descendants, sum_fields};
 
 const FIRST_INTERVAL: Duration = Duration::from_millis(10);
@@ -18,10 +20,14 @@ pub enum ExceededLimit {
     Time,
     Memory,
     Processes,
+    /// The command wrote more than this many bytes.
+    Disk(u64),
 }
 
-/// Returns once the processes below `root` are seen to use more than the spec allows.
-pub async fn until_exceeded(root: Pid, spec: &SandboxSpec) -> ExceededLimit {
+/// Returns once the processes below `root` are seen to use more than the spec allows. They write
+/// below `folder`.
+pub async fn until_exceeded(root: Pid, spec: &SandboxSpec, folder: &Path) -> ExceededLimit {
+    let mut disk = DiskLimit::new(folder, spec.disk);
     let mut interval = FIRST_INTERVAL;
     loop {
         tokio::time::sleep(interval).await;
@@ -33,6 +39,14 @@ pub async fn until_exceeded(root: Pid, spec: &SandboxSpec) -> ExceededLimit {
         let threads = sum_fields(&processes, "status", &["Threads"]);
         if threads > u64::from(spec.pids) + OWN_PROCESSES {
             return ExceededLimit::Processes;
+        }
+        if disk.may_be_exceeded() {
+            let mut measured = disk.clone();
+            let measure = move || (!measured.is_exceeded()).then_some(measured);
+            match tokio::task::spawn_blocking(measure).await {
+                Ok(Some(within_limit)) => disk = within_limit,
+                _ => return ExceededLimit::Disk(disk.bytes),
+            }
         }
     }
 }

@@ -18,7 +18,7 @@ use gatework_core::environment::{Environment, locate};
 use gatework_core::pipeline::SandboxSpec;
 use gatework_core::record::{Oid, SandboxFacts};
 
-pub use self::agent::{BubblewrapIsolation, MountRules};
+pub use self::agent::BubblewrapIsolation;
 use self::lower_dir::LowerDirs;
 use self::sandbox::BubblewrapSandbox;
 use crate::backend::BackendProvider;
@@ -110,6 +110,10 @@ impl Backend for BubblewrapBackend {
 
     async fn has_layer(&self, request: &SandboxRequest, id: &str) -> Result<bool> {
         Ok(request.layers.join(id).is_dir())
+    }
+
+    async fn layer_files(&self, request: &SandboxRequest, id: &str) -> Result<Option<PathBuf>> {
+        Ok(Some(request.layers.join(id)))
     }
 
     fn can_mount_host_folders(&self) -> bool {

@@ -156,7 +156,7 @@ impl Sandbox for BubblewrapSandbox {
             let exceeded = tokio::select! {
                 _ = child.wait() => None,
                 () = tokio::time::sleep(timeout) => Some(ExceededLimit::Time),
-                limit = limits::until_exceeded(root, &self.request.spec) => Some(limit),
+                limit = limits::until_exceeded(root, &self.request.spec, &self.folder) => Some(limit),
             };
             kill_all(child).await;
             exceeded
@@ -169,6 +169,7 @@ impl Sandbox for BubblewrapSandbox {
             None => self.interpret_exit(&exit),
             Some(ExceededLimit::Time) => Ok(End::Timeout),
             Some(ExceededLimit::Memory) => Ok(End::OutOfMemory),
+            Some(ExceededLimit::Disk(limit)) => Ok(End::OutOfDisk(limit)),
             Some(ExceededLimit::Processes) => {
                 output.push(b"\ngatework: stopped for having more processes than `pids` allows\n");
                 Ok(End::Exit(137))

@@ -55,6 +55,7 @@ impl EngineRig {
             variables: Environment::new(),
             environment: environment.into(),
             secret: Arc::default(),
+            recipe_mounts: Vec::new(),
             store: bench.store.clone(),
             layers: bench.folder.path().join("layers"),
             diff: None,

@@ -1,8 +1,8 @@
 //! The steps in the life of any container of gatework's, be it a gate's, a service's or an agent's.
 
 use std::collections::HashMap;
-use std::path::Path;
-use std::time::Duration;
+use std::io::Read;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use backon::{ConstantBuilder, Retryable};
@@ -14,12 +14,14 @@ use bollard::models::{
     MountType,
 };
 use bollard::query_parameters::{
-    AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions,
+    AttachContainerOptions, CreateContainerOptions, DownloadFromContainerOptions,
+    InspectContainerOptions, RemoveContainerOptions,
 };
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
+use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::errors::{explain, status_code};
-use crate::host::HostMounts;
+use crate::host::{BindMount, HostMounts};
 use crate::layout::USER;
 use crate::log::Output;
 use crate::shell::words;
@@ -27,6 +29,9 @@ use crate::shell::words;
 /// The value of this label says which repository's daemon made a container.
 pub const OWNER_LABEL: &str = "gatework.daemon";
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
+const SHORTEST_SIZE_INTERVAL: Duration = Duration::from_secs(2);
+/// The pause after asking for a container's size is this many times as long as the answer took.
+const PAUSE_PER_SIZE_QUERY: u32 = 20;
 
 /// The first process of an idle container waits for its input to close, which happens when the
 /// process that started the container dies. The engine then removes the container. Until then, the
@@ -122,6 +127,38 @@ impl Container {
         bail!("the connection to the Docker engine broke in the middle of a command")
     }
 
+    /// Returns the files at or below a path, as a tar archive. Reading it blocks.
+    pub fn download(&self, path: &str) -> impl Read + Send + use<> {
+        let options = DownloadFromContainerOptions { path: path.into() };
+        let chunks = self
+            .docker
+            .download_from_container(&self.name, Some(options));
+        SyncIoBridge::new(StreamReader::new(
+            chunks.map_err(std::io::Error::other).boxed(),
+        ))
+    }
+
+    /// Returns once the container holds more than `limit` bytes beyond its image. The engine reads
+    /// every file to tell, so it is asked less often the longer that takes.
+    pub async fn until_larger_than(&self, limit: u64) {
+        let options = InspectContainerOptions { size: true };
+        let mut pause = SHORTEST_SIZE_INTERVAL;
+        loop {
+            tokio::time::sleep(pause).await;
+            let asked = Instant::now();
+            let details = self
+                .docker
+                .inspect_container(&self.name, Some(options.clone()));
+            if details
+                .await
+                .is_ok_and(|details| details.size_rw > Some(limit as i64))
+            {
+                return;
+            }
+            pause = (asked.elapsed() * PAUSE_PER_SIZE_QUERY).max(SHORTEST_SIZE_INTERVAL);
+        }
+    }
+
     /// Returns once the container is gone, or the engine is.
     pub async fn remove(&self) {
         let name = &self.name;
@@ -184,8 +221,7 @@ pub fn owner_labels(owner: &str) -> HashMap<String, String> {
 
 /// Translates a sandbox's mounts for the engine.
 pub fn docker_mounts(mounts: &HostMounts) -> Vec<Mount> {
-    let binds = mounts.binds.iter();
-    let binds = binds.map(|bind| read_only_bind(&bind.source, &bind.target));
+    let binds = mounts.binds.iter().map(docker_mount);
     let masks = mounts.masks.iter().map(|mask| Mount {
         typ: Some(MountType::TMPFS),
         target: Some(mask.display().to_string()),
@@ -195,19 +231,12 @@ pub fn docker_mounts(mounts: &HostMounts) -> Vec<Mount> {
     binds.chain(masks).collect()
 }
 
-pub fn read_only_bind(source: &Path, target: &Path) -> Mount {
+pub fn docker_mount(bind: &BindMount) -> Mount {
     Mount {
         typ: Some(MountType::BIND),
-        source: Some(source.display().to_string()),
-        target: Some(target.display().to_string()),
-        read_only: Some(true),
+        source: Some(bind.source.display().to_string()),
+        target: Some(bind.target.display().to_string()),
+        read_only: Some(!bind.is_writable),
         ..Mount::default()
-    }
-}
-
-pub fn writable_bind(source: &Path, target: &Path) -> Mount {
-    Mount {
-        read_only: Some(false),
-        ..read_only_bind(source, target)
     }
 }

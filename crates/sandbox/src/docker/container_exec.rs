@@ -2,14 +2,13 @@
 //! in the command's place. It passes on input, output and signals. The container is made for the one
 //! command, and goes when the proxy does.
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 use std::pin::pin;
 
 use anyhow::{Context, Result, bail};
 use bollard::container::LogOutput;
 use bollard::exec::{StartExecOptions, StartExecResults};
-use bollard::models::{ContainerCreateBody, ExecConfig, HostConfig, Mount};
+use bollard::models::{ContainerCreateBody, ExecConfig, HostConfig};
 use futures_util::TryStreamExt;
 use gatework_core::environment::{Environment, own_environment};
 use serde::{Deserialize, Serialize};
@@ -18,7 +17,7 @@ use tokio::io::AsyncWriteExt;
 use super::Endpoint;
 use super::container::{Container, idle_config};
 use super::errors::explain;
-use crate::layout::{BIN, HOME, HOST_PATH_VARIABLES};
+use crate::layout::HOST_PATH_VARIABLES;
 use crate::shell::{assignments, script_command};
 use crate::signals::{StopSignal, StopSignals};
 
@@ -32,9 +31,8 @@ pub struct ContainerExec {
     pub(super) image_id: String,
     /// The command runs as this `uid:gid`.
     pub(super) user: String,
-    pub(super) mounts: Vec<Mount>,
-    /// The sandbox's variables. Those of the proxy's own environment override them.
-    pub(super) variables: Environment,
+    /// The mounts, the limits and the network.
+    pub(super) host_config: HostConfig,
 }
 
 impl ContainerExec {
@@ -53,17 +51,9 @@ impl ContainerExec {
     }
 
     fn container_config(&self) -> ContainerCreateBody {
-        let (uid, gid) = self.user.split_once(':').unwrap_or_default();
-        let home_options = format!("exec,mode=700,uid={uid},gid={gid}");
-        let host_config = HostConfig {
-            network_mode: Some("host".into()),
-            mounts: Some(self.mounts.clone()),
-            tmpfs: Some(HashMap::from([(HOME.into(), home_options)])),
-            ..HostConfig::default()
-        };
         ContainerCreateBody {
             image: Some(self.image_id.clone()),
-            ..idle_config(&self.owner, host_config)
+            ..idle_config(&self.owner, self.host_config.clone())
         }
     }
 
@@ -88,12 +78,12 @@ impl ContainerExec {
         let workspace = std::env::current_dir()?;
         let config = ExecConfig {
             // The variables go with the `exec`, since the engine writes a container's own to disk.
-            env: Some(assignments(&self.command_variables())),
+            env: Some(assignments(&inherited_variables())),
             working_dir: Some(workspace.display().to_string()),
             attach_stdin: Some(true),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
-            ..self.exec_config(&format!(r#"PATH=$PATH:{BIN}; exec "$@""#), argv)
+            ..self.exec_config(argv.to_vec())
         };
         let id = container.create_exec(config).await?;
         let started = container.docker.start_exec(&id, None).await;
@@ -114,20 +104,11 @@ impl ContainerExec {
         container.exit_code(&id).await
     }
 
-    fn command_variables(&self) -> Environment {
-        let mut variables = self.variables.clone();
-        for (name, value) in own_environment() {
-            if !HOST_PATH_VARIABLES.contains(&name.as_str()) {
-                variables.insert(name, value);
-            }
-        }
-        variables
-    }
-
     /// Sends a signal to every process of the command's user.
     async fn forward_signal(&self, container: &Container, signal: StopSignal) -> Result<()> {
         let Container { docker, name } = container;
-        let config = self.exec_config(&format!("kill -{} -1", signal.name()), &[]);
+        let script = format!("kill -{} -1", signal.name());
+        let config = self.exec_config(script_command(&script, &[]));
         let exec = docker.create_exec(name, config).await?;
         let options = StartExecOptions {
             detach: true,
@@ -137,13 +118,19 @@ impl ContainerExec {
         Ok(())
     }
 
-    fn exec_config(&self, script: &str, arguments: &[String]) -> ExecConfig {
+    fn exec_config(&self, command: Vec<String>) -> ExecConfig {
         ExecConfig {
-            cmd: Some(script_command(script, arguments)),
+            cmd: Some(command),
             user: Some(self.user.clone()),
             ..ExecConfig::default()
         }
     }
+}
+
+fn inherited_variables() -> Environment {
+    let mut variables = own_environment();
+    variables.retain(|name, _| !HOST_PATH_VARIABLES.contains(&name.as_str()));
+    variables
 }
 
 fn print(chunk: LogOutput) -> io::Result<()> {

@@ -8,17 +8,19 @@ mod credentials;
 mod endpoint;
 mod errors;
 mod image;
+mod layer_files;
 mod provider;
 mod sandbox;
 mod service;
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use bollard::Docker;
-use bollard::models::SystemInfo;
+use bollard::models::{HostConfig, SystemInfo};
 use bollard::query_parameters::{ListContainersOptions, RemoveImageOptions};
 use gatework_core::pipeline::{Image, SandboxSpec};
 use gatework_core::record::{Oid, SandboxFacts};
@@ -30,6 +32,7 @@ use self::errors::{explain, status_code};
 pub use self::container_exec::ContainerExec;
 pub use self::provider::DockerProvider;
 use self::sandbox::DockerSandbox;
+use crate::gate::unpacked_layer;
 use crate::keyed_mutex::KeyedMutex;
 use crate::{Backend, ProgressCallback, Sandbox, SandboxRequest};
 
@@ -108,6 +111,20 @@ impl DockerBackend {
         format!("{LAYER_REPOSITORY}:{}", layer_tag(&self.owner, id))
     }
 
+    /// The settings of a container that has a sandbox's limits.
+    fn limits(&self, spec: &SandboxSpec) -> HostConfig {
+        let cpus = spec.cpus.filter(|_| self.info.cpu_cfs_quota != Some(false));
+        // The engine refuses more CPUs than it has.
+        let cpus = cpus.map(|cpus| cpus.min(self.info.ncpu.unwrap_or(1) as f64));
+        HostConfig {
+            memory: Some(spec.memory as i64),
+            memory_swap: Some(spec.memory as i64),
+            pids_limit: Some(spec.pids.into()),
+            nano_cpus: cpus.map(|cpus| (cpus * 1e9) as i64),
+            ..HostConfig::default()
+        }
+    }
+
     /// The limits of a sandbox that this engine's host can't enforce.
     fn unenforced_limits(&self, spec: &SandboxSpec) -> Vec<String> {
         let mut unenforced = Vec::new();
@@ -170,6 +187,14 @@ impl Backend for DockerBackend {
 
     async fn has_layer(&self, _request: &SandboxRequest, id: &str) -> Result<bool> {
         Ok(self.image_id(&self.layer_image(id)).await?.is_some())
+    }
+
+    async fn layer_files(&self, request: &SandboxRequest, id: &str) -> Result<Option<PathBuf>> {
+        let folder = unpacked_layer(&request.layers, id);
+        if !folder.is_dir() {
+            self.unpack_layer(id, &folder).await?;
+        }
+        Ok(Some(folder))
     }
 
     fn can_mount_host_folders(&self) -> bool {

@@ -102,9 +102,6 @@ impl BackendProvider for DockerProvider {
         progress: ProgressCallback<'_>,
     ) -> Result<Box<dyn AgentIsolation>> {
         let backend = self.connect_as(&request.sandbox.environment).await?;
-        if !backend.can_mount_host_folders() {
-            bail!("the Docker engine is not on this machine, so it can't be given the workspace");
-        }
         let container = AgentContainer::new(&backend, request, progress).await?;
         Ok(Box::new(container))
     }

@@ -37,6 +37,7 @@ pub struct DockerSandbox {
     /// Each is a `NAME=value` for the commands.
     assignments: Vec<String>,
     oom_kills: OomKills,
+    disk_limit: u64,
     store: ObjectStore,
 }
 
@@ -61,6 +62,7 @@ impl DockerSandbox {
             owner: backend.owner.clone(),
             assignments: assignments(&host::command_variables(request)),
             oom_kills: OomKills::default(),
+            disk_limit: request.spec.disk,
             store: request.store.clone(),
         };
         let start = async {
@@ -170,20 +172,11 @@ fn container_config(
 ) -> Result<ContainerCreateBody> {
     let spec = &request.spec;
     let mut host_config = HostConfig {
-        memory: Some(spec.memory as i64),
-        memory_swap: Some(spec.memory as i64),
-        pids_limit: Some(spec.pids.into()),
         mounts: Some(docker_mounts(&HostMounts::for_request(request)?)),
-        ..HostConfig::default()
+        ..backend.limits(spec)
     };
     if !spec.network {
         host_config.network_mode = Some("none".into());
-    }
-    let can_limit_cpus = !facts.unenforced.iter().any(|limit| limit == "cpus");
-    if can_limit_cpus && let Some(cpus) = spec.cpus {
-        // The engine refuses more CPUs than it has.
-        let cpus = cpus.min(backend.info.ncpu.unwrap_or(1) as f64);
-        host_config.nano_cpus = Some((cpus * 1e9) as i64);
     }
     let hostname = if spec.network { "gate" } else { "localhost" };
     Ok(ContainerCreateBody {
@@ -202,9 +195,10 @@ impl Sandbox for DockerSandbox {
         output: &mut Output<'_>,
     ) -> Result<End> {
         let exec = self.container.exec(self.exec_config(argv), output);
-        let end = match tokio::time::timeout(timeout, exec).await {
-            Ok(code) => End::Exit(code?),
-            Err(_) => End::Timeout,
+        let end = tokio::select! {
+            code = exec => End::Exit(code?),
+            () = tokio::time::sleep(timeout) => End::Timeout,
+            () = self.container.until_larger_than(self.disk_limit) => End::OutOfDisk(self.disk_limit),
         };
         if end != End::Exit(0) && self.was_out_of_memory().await? {
             return Ok(End::OutOfMemory);

@@ -10,6 +10,7 @@ use gatework_proof::results::TestResult;
 
 use super::test_runs::CheckRun;
 use super::{Gate, KEPT_OUTPUT_BYTES};
+use crate::disk_limit::describe_excess;
 use crate::{End, Sandbox};
 
 /// The tests of a check's own JUnit report, or what the check did wrong in reporting them.
@@ -56,6 +57,7 @@ impl Gate {
             End::Exit(127) => "exited with 127 (a command was not found in the sandbox)".into(),
             End::Exit(code) => format!("exited with {code}"),
             End::Timeout => format!("timed out after {}", humantime::format_duration(timeout)),
+            End::OutOfDisk(limit) => describe_excess(limit),
             End::OutOfMemory => {
                 let limit = self.request.spec.memory >> 20;
                 format!("ran out of memory (the limit is {limit} MiB)")
@@ -132,7 +134,7 @@ impl Gate {
 pub(super) fn check_end(end: End) -> CheckEnd {
     match end {
         End::Exit(0) => CheckEnd::Passed,
-        End::Exit(_) => CheckEnd::Failed,
+        End::Exit(_) | End::OutOfDisk(_) => CheckEnd::Failed,
         End::Timeout => CheckEnd::Timeout,
         End::OutOfMemory => CheckEnd::OutOfMemory,
     }
@@ -141,7 +143,7 @@ pub(super) fn check_end(end: End) -> CheckEnd {
 pub(super) fn exit_code(end: End) -> Option<i32> {
     match end {
         End::Exit(code) => Some(code),
-        End::Timeout | End::OutOfMemory => None,
+        End::Timeout | End::OutOfMemory | End::OutOfDisk(_) => None,
     }
 }
 

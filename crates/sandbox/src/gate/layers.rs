@@ -1,12 +1,13 @@
 //! Finds the layers that a gate starts from, and has the missing ones made. A layer is what
 //! `prepare` or `warm` left behind.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use gatework_core::pipeline::Recipe;
 use gatework_core::plan::Scope;
-use gatework_core::record::{Change, CheckResult, Digest, LayerFacts, Oid, SandboxFacts};
+use gatework_core::record::{Change, CheckResult, Digest, LayerFacts, Oid, SandboxFacts, View};
 use gatework_core::text::last_words;
 use gatework_git::show_path;
 
@@ -105,6 +106,26 @@ impl Gate {
         Ok(Ok(top))
     }
 
+    /// Returns a folder of this machine with the files of the layer that a gate on this view starts
+    /// from. Returns None if there is no such layer, or if it can't be made.
+    pub async fn layer_files(&self, view: View) -> Result<Option<PathBuf>> {
+        if let Some(recipe) = &self.request.spec.prepare
+            && self.base_lacks_prepare_inputs()?
+            && self
+                .prepare_inputs(recipe, view.open)?
+                .changed_paths
+                .is_empty()
+        {
+            return Ok(None);
+        }
+        let mut facts = self.prepare_image().await?;
+        let Ok(Some(layer)) = self.top_layer(view.open, view.removed, &mut facts).await? else {
+            return Ok(None);
+        };
+        let _guard = LAYER_LOCKS.take(&layer.id).await;
+        self.engine.layer_files(&self.request, &layer.id).await
+    }
+
     /// Whether the base has nothing to prepare yet, as when an agent is to write the first manifest.
     pub(super) fn base_lacks_prepare_inputs(&self) -> Result<bool> {
         match &self.request.spec.prepare {
@@ -158,6 +179,8 @@ impl Gate {
             kind: spec.kind.name().into(),
             id: id.clone(),
             succeeded: listing.succeeded,
+            access: listing.access.clone(),
+            refused_hosts: listing.refused_hosts.clone(),
         });
         let listing = Arc::new(listing);
         Ok(Ok(Layer { id, listing }))
@@ -177,6 +200,12 @@ impl Gate {
             spec.files,
             spec.below.map(|layer| &layer.id),
         ))?;
-        Ok(Digest::of([json]).short())
+        let mut parts = vec![json];
+        // A `warm` that failed for want of a host has made a layer, which must not outlast the remedy.
+        if spec.kind == LayerKind::Warm {
+            let phrases = self.access_of(spec.recipe)?.phrases();
+            parts.extend(phrases.into_iter().map(String::into_bytes));
+        }
+        Ok(Digest::of(parts).short())
     }
 }

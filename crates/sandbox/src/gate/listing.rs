@@ -21,6 +21,11 @@ const COMPARED_BYTES: u64 = 512 << 20;
 #[derive(Serialize, Deserialize)]
 pub struct Listing {
     pub succeeded: bool,
+    /// These phrases say what the recipe was given beyond the defaults.
+    #[serde(default)]
+    pub access: Vec<String>,
+    #[serde(default)]
+    pub refused_hosts: Vec<String>,
     /// The Docker engine that has the layer's image. Whoever asks for `gc` may use another.
     #[serde(default)]
     pub docker: Option<Endpoint>,
@@ -43,6 +48,11 @@ pub(super) struct Overlay {
 /// Returns where a layer's listing is stored. It is written last, so a layer that has one is whole.
 pub fn listing_file(layers: &Path, id: &str) -> PathBuf {
     layers.join(format!("{id}.json"))
+}
+
+/// Returns where the files of a layer that Docker holds are unpacked, once an agent needs them.
+pub fn unpacked_layer(layers: &Path, id: &str) -> PathBuf {
+    layers.join(format!("{id}.files"))
 }
 
 /// Returns None if the listing is missing or damaged. Its layer is then made again.
@@ -84,6 +94,8 @@ impl Listing {
         }
         Ok(Self {
             succeeded,
+            access: Vec::new(),
+            refused_hosts: Vec::new(),
             docker: None,
             files,
         })

@@ -7,6 +7,7 @@ mod listing;
 mod overlay;
 mod probe;
 mod recipe;
+mod recipe_access;
 mod reports;
 mod result;
 mod test_runs;
@@ -23,7 +24,7 @@ use gatework_proof::hooks::RunMode;
 use tokio_util::sync::CancellationToken;
 
 use self::layers::Layer;
-pub use self::listing::{listing_file, read_listing};
+pub use self::listing::{listing_file, read_listing, unpacked_layer};
 pub use self::result::Checked;
 use self::test_runs::checks_needed_for;
 pub use self::test_runs::checks_with_tests;

@@ -1,23 +1,22 @@
-//! Makes a layer: runs the recipe of `prepare` or `warm` with the network, and keeps its files.
+//! Makes a layer: runs the recipe of `prepare` or `warm`, and keeps its files.
 
-use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use gatework_core::clock::now;
-use gatework_core::environment::{CERTIFICATES, PROXIES};
-use gatework_core::pipeline::{Command, EngineChoice, Recipe, SandboxSpec};
+use gatework_core::hosts::describe_refusals;
+use gatework_core::pipeline::{Command, EngineChoice};
 use gatework_core::record::{CheckEnd, CheckResult, SandboxFacts};
-use gatework_core::secrets::Secrets;
+use gatework_git::remove_folder;
 
 use super::check::{check_end, exit_code};
 use super::layers::{LayerKind, LayerSpec};
-use super::listing::Listing;
+use super::listing::{Listing, unpacked_layer};
+use super::recipe_access::RecipeAccess;
 use super::{Gate, KEPT_OUTPUT_BYTES};
 use crate::disk::create_in_state;
 use crate::log::Log;
-use crate::{Endpoint, Sandbox, SandboxRequest, Stopped};
+use crate::{Endpoint, Sandbox, Stopped};
 
 impl Gate {
     /// Makes the layer, and has the backend keep it under `id`. The inner error is the result of a
@@ -31,14 +30,16 @@ impl Gate {
     ) -> Result<Result<Listing, CheckResult>> {
         let summary = summarize(&spec.recipe.run);
         (self.progress)(format!("{}: {summary}", spec.kind.name()));
-        let request = self.recipe_request(spec.recipe)?;
+        create_in_state(&self.request.layers)?;
+        let access = self.recipe_access(spec.recipe).await?;
+        let request = &access.request;
         let started = Instant::now();
         let mut sandbox = self
-            .start_sandbox(&request, facts, spec.below, spec.files)
+            .start_sandbox(request, facts, spec.below, spec.files)
             .await?;
         let make = async {
             let result = self
-                .run_recipe(&mut *sandbox, &request, spec, started)
+                .run_recipe(&mut *sandbox, &access, spec, started)
                 .await?;
             if let Some(problem) = &result.problem {
                 if spec.kind == LayerKind::Prepare {
@@ -52,7 +53,10 @@ impl Gate {
             if facts.engine == EngineChoice::Docker.name() {
                 listing.docker = Endpoint::find(&request.environment).ok();
             }
-            create_in_state(&request.layers)?;
+            listing.access = access.phrases.clone();
+            listing.refused_hosts = access.refused_hosts();
+            let outdated = unpacked_layer(&request.layers, id);
+            tokio::task::spawn_blocking(move || remove_folder(&outdated)).await??;
             sandbox.keep(id).await.context("can't keep the layer")?;
             Ok(Ok(listing))
         };
@@ -65,23 +69,27 @@ impl Gate {
     async fn run_recipe(
         &self,
         sandbox: &mut dyn Sandbox,
-        request: &SandboxRequest,
+        access: &RecipeAccess,
         spec: &LayerSpec<'_>,
         started: Instant,
     ) -> Result<CheckResult> {
         let recipe = spec.recipe;
         // The output is logged only afterwards, once the recipe's own secrets are masked in it.
-        let masking = Log::default().masking(secrets_of(request));
+        let masking = Log::default().masking(access.secrets());
         let mut output = masking.output(KEPT_OUTPUT_BYTES, KEPT_OUTPUT_BYTES);
         let end = sandbox
-            .run(&recipe.run.argv(), recipe.timeout, &mut output)
+            .run(&access.command(recipe), recipe.timeout, &mut output)
             .await?;
         let output = output.finish();
-        let problem = self.end_problem(end, recipe.timeout);
+        let mut problem = self.end_problem(end, recipe.timeout);
         self.log
             .title(&format!("the output of {}", spec.kind.name()));
         self.log.copy(&output);
         self.log.title(problem.as_deref().unwrap_or("done"));
+        if let Some(refusals) = describe_refusals(&access.refused_hosts()) {
+            self.log.title(&refusals);
+            problem = problem.map(|problem| format!("{problem} ({refusals})"));
+        }
         Ok(CheckResult {
             name: spec.kind.name().into(),
             command: recipe.run.to_string(),
@@ -94,47 +102,6 @@ impl Gate {
             millis: started.elapsed().as_millis() as u64,
         })
     }
-
-    /// Asks for the gate's sandbox with the network, and with nothing of the goal in it.
-    fn recipe_request(&self, recipe: &Recipe) -> Result<SandboxRequest> {
-        let submitter = &self.request.environment;
-        let mut spec = SandboxSpec::clone(&self.request.spec);
-        spec.network = true;
-        spec.services.clear();
-        let mut variables = BTreeMap::new();
-        for &name in PROXIES.iter().chain(CERTIFICATES) {
-            let Some(value) = submitter.get(name) else {
-                continue;
-            };
-            if spec.env.contains_key(name) {
-                continue;
-            }
-            if CERTIFICATES.contains(&name) {
-                if !self.can_mount(Path::new(value)) {
-                    continue;
-                }
-                spec.mounts.push(value.clone());
-            }
-            variables.insert(name.to_string(), value.clone());
-        }
-        for name in &recipe.pass_env {
-            let value = submitter.get(name).with_context(|| {
-                format!("{name} is not set, and the sandbox has it in `pass_env`")
-            })?;
-            variables.insert(name.clone(), value.clone());
-        }
-        let mut request = self.request.clone();
-        request.spec = spec.into();
-        request.variables = variables;
-        request.diff = None;
-        request.task_context.time = recipe.timeout;
-        request.task_context.makes_layer = true;
-        Ok(request)
-    }
-
-    fn can_mount(&self, path: &Path) -> bool {
-        self.engine.can_mount_host_folders() && path.is_absolute() && path.exists()
-    }
 }
 
 fn summarize(command: &Command) -> String {
@@ -143,18 +110,6 @@ fn summarize(command: &Command) -> String {
         0 | 1 => text,
         lines => format!("a script of {lines} lines"),
     }
-}
-
-/// A proxy's address may hold a password. A certificate's path and a list of hosts don't.
-fn secrets_of(request: &SandboxRequest) -> Secrets {
-    let is_public =
-        |name: &str| CERTIFICATES.contains(&name) || name.eq_ignore_ascii_case("no_proxy");
-    Secrets::new(
-        request
-            .variables
-            .iter()
-            .filter(|(name, _)| !is_public(name)),
-    )
 }
 
 /// Time stamps travel in whole seconds, and a changed file must be newer than all in the layer.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use gatework_core::environment::{CERTIFICATES, Environment};
+use gatework_core::environment::{CERTIFICATES, Environment, PROXIES};
 use gatework_core::pipeline::{Adapter, Agent, Isolation};
 use gatework_core::sync::lock;
 
@@ -182,13 +182,24 @@ fn declared_variables(agent: &Agent, sandbox_variables: &Environment) -> Vec<Str
 
 /// The names of the variables whose values on the host must not reach the pod.
 fn withheld_variables(agent: &Agent, secrets: &[String]) -> Vec<String> {
-    [HOST_PATH_VARIABLES, CERTIFICATES, LOGIN_PATH_VARIABLES]
-        .concat()
-        .into_iter()
-        .filter(|name| !agent.env.contains_key(*name))
-        .map(String::from)
-        .chain(secrets.iter().cloned())
-        .collect()
+    // A plain command in a pod has the cluster's network, and no use for this machine's proxy.
+    let proxies = if agent.adapter == Adapter::Script {
+        PROXIES
+    } else {
+        &[]
+    };
+    [
+        HOST_PATH_VARIABLES,
+        CERTIFICATES,
+        LOGIN_PATH_VARIABLES,
+        proxies,
+    ]
+    .concat()
+    .into_iter()
+    .filter(|name| !agent.env.contains_key(*name))
+    .map(String::from)
+    .chain(secrets.iter().cloned())
+    .collect()
 }
 
 /// Reads the values that these variables have in the pod's work container.

@@ -141,7 +141,7 @@ impl<'a> JobManifest<'a> {
         let volumes: Value = self
             .volume_mounts()
             .iter()
-            .map(|mount| json!({"name": mount["name"], "emptyDir": {}}))
+            .map(|mount| json!({"name": mount["name"], "emptyDir": {"sizeLimit": spec.disk.to_string()}}))
             .collect();
         let sidecars: Value = spec
             .services

@@ -30,6 +30,7 @@ mod shared_verdicts;
 mod staleness;
 mod story;
 mod transition;
+mod usage_limits;
 mod watch;
 
 const ONE_NODE: &str = "

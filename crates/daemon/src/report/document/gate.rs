@@ -1,5 +1,6 @@
 //! Says what a gate measured, and in which sandbox.
 
+use gatework_core::hosts::describe_refusals;
 use gatework_core::record::{CheckEnd, NetworkPolicy};
 use gatework_core::text::{counted, first_line, short};
 
@@ -78,6 +79,16 @@ pub fn sandbox_facts(gate: Option<&GateReport>) -> Option<Block> {
         };
         format!("{} {}{failure}", layer.kind, layer.id)
     });
+    let given = sandbox.layers.iter().flat_map(|layer| {
+        layer
+            .access
+            .iter()
+            .map(|phrase| format!("{} may {phrase}", layer.kind))
+    });
+    let refused = sandbox
+        .layers
+        .iter()
+        .flat_map(|layer| layer.refused_hosts.clone());
     let services = sandbox
         .services
         .iter()
@@ -89,6 +100,8 @@ pub fn sandbox_facts(gate: Option<&GateReport>) -> Option<Block> {
         ("Sandbox", Some(sandbox_line(sandbox))),
         ("Mounts", first_few(&sandbox.unhashed_mounts)),
         ("Layers", first_few(layers)),
+        ("Given", first_few(given)),
+        ("Refused", describe_refusals(&Vec::from_iter(refused))),
         ("Prepared", prepared),
         ("Services", first_few(services)),
         ("Not enforced", first_few(&sandbox.unenforced)),

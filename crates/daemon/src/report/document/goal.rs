@@ -1,5 +1,6 @@
 //! Writes the sections of a report that are about the goal as a whole.
 
+use gatework_core::hosts::describe_refusals;
 use gatework_core::record::{CheckEnd, GoalState, NodeState};
 use gatework_core::text::{counted, first_line, short};
 
@@ -148,6 +149,10 @@ fn what_passed(report: &Report) -> Option<String> {
 /// Lists what weakens the evidence, and then the risks of each node's work.
 fn open_risks(report: &Report) -> Vec<String> {
     let mut risks = weaknesses_of_evidence(&report.nodes);
+    for node in &report.nodes {
+        let refusals = describe_refusals(&node.refused_hosts);
+        risks.extend(refusals.map(|refusals| format!("{}: {refusals}", node.name)));
+    }
     risks.extend(risk_lines(
         report
             .nodes
@@ -177,6 +182,11 @@ fn weaknesses_of_evidence(nodes: &[NodeReport]) -> Vec<String> {
     add("the agent ran with no isolation", |node| {
         let mut attempts = node.history.iter();
         attempts.any(|attempt| attempt.isolation.as_deref() == Some("none"))
+    });
+    add("the agent could reach every host", |node| {
+        node.access
+            .iter()
+            .any(|phrase| phrase.starts_with("reach every host"))
     });
     add("the checks had the network", |node| {
         node.gate.as_ref().is_some_and(|gate| gate.sandbox.network)

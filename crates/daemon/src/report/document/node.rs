@@ -1,5 +1,6 @@
 //! Writes a node's section of a report.
 
+use gatework_core::hosts::describe_refusals;
 use gatework_core::record::NodeState;
 use gatework_core::text::{counted, first_line, short};
 
@@ -215,6 +216,8 @@ fn input_facts(node: &NodeReport) -> Block {
         ("Consumed", consumed),
         ("Stale after", Some(stale_after_line(node))),
         ("Isolation", isolation),
+        ("Given", first_few(&node.access)),
+        ("Refused", describe_refusals(&node.refused_hosts)),
         ("Spent", cost(usage).is_some().then(|| spending(usage))),
     ])
 }

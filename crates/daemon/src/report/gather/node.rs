@@ -3,7 +3,7 @@
 use anyhow::Result;
 use bstr::ByteSlice;
 use gatework_core::plan::{Plan, Subject};
-use gatework_core::record::{Attempt, Change, Fault, NodeRecord};
+use gatework_core::record::{Attempt, Change, Charge, Fault, NodeRecord};
 use gatework_git::ObjectStore;
 use indexmap::IndexSet;
 
@@ -65,6 +65,10 @@ impl Sources<'_> {
             (None, Some(proof)) => &proof.misses,
             (None, None) => &[],
         };
+        let of_all_calls = |list: fn(&Charge) -> &Vec<String>| {
+            let items = history.charges.iter().flat_map(|charge| list(charge));
+            Vec::from_iter(items.cloned().collect::<IndexSet<String>>())
+        };
         Ok(NodeReport {
             name: node.name.to_string(),
             summary: NodeSummary {
@@ -88,6 +92,8 @@ impl Sources<'_> {
                 .is_some_and(|acceptance| record.approved.contains(&acceptance.patch)),
             objection: record.objection.clone(),
             exchanges: from_records(history.exchanges.iter().copied().cloned()),
+            access: of_all_calls(|charge| &charge.access),
+            refused_hosts: of_all_calls(|charge| &charge.refused_hosts),
             flags,
             patch,
         })

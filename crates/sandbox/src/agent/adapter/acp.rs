@@ -28,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 use super::{ending_before_session, ending_for_status, request_in};
 use crate::agent::ProcessEnding;
 use crate::agent::monitor::{Monitor, Shared};
+use crate::confinement::PROXY_SETTINGS_VARIABLE;
 
 const LOGIN_HINT: &str = "log in with the program itself, or list its key in `pass_env`";
 const LOGIN_PHRASES: &[&str] = &["unauthorized", "api key"];
@@ -190,7 +191,7 @@ impl Conversation {
         };
         let variables = own_environment()
             .into_iter()
-            .filter(|(name, _)| name.starts_with("GATEWORK_"))
+            .filter(|(name, _)| name.starts_with("GATEWORK_") && name != PROXY_SETTINGS_VARIABLE)
             .map(|(name, value)| EnvVariable::new(name, value))
             .collect();
         let board = McpServerStdio::new("gatework", program.clone())
@@ -272,24 +273,18 @@ fn quote_tool_output(parts: Vec<ToolCallContent>, monitor: &mut Monitor) {
     }
 }
 
+/// The tokens are those of this turn, whereas a cost is that of the whole conversation.
 fn record_tokens(response: &PromptResponse, monitor: &mut Monitor) {
     let Some(usage) = &response.usage else {
         return;
     };
-    let Some(session) = &monitor.session else {
-        return;
-    };
     // Programs differ on whether the input includes the cached part, but not on the total.
     let all_but_output = usage.total_tokens.saturating_sub(usage.output_tokens);
-    let total = Usage {
+    monitor.usage = Usage {
         input_tokens: Some(all_but_output.max(usage.input_tokens)),
         output_tokens: Some(usage.output_tokens),
         cached_input_tokens: usage.cached_read_tokens,
-        ..session.total
-    };
-    monitor.usage = Usage {
-        usd: monitor.usage.usd,
-        ..monitor.total(total)
+        ..monitor.usage
     };
 }
 

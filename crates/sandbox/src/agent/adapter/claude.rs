@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     ArgumentList, Invocation, Listener, ending_before_session, ending_for_status, items, text,
-    tool_request, workspace_relative,
+    tool_request, usage_limit_until, workspace_relative,
 };
 use crate::agent::ProcessEnding;
 use crate::agent::monitor::Monitor;
@@ -17,8 +17,10 @@ pub const VARIABLES: &[(&str, &str)] = &[
     ("CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD", "1"),
     // Claude Code would try ten times, even with a refused key. gatework does the backing off.
     ("CLAUDE_CODE_MAX_RETRIES", "2"),
+    // Without this, Claude Code refuses to bypass permissions for root.
+    ("IS_SANDBOX", "1"),
 ];
-/// The tools are listed because `--dangerously-skip-permissions` is refused for root.
+/// The tools are listed too, in case an administrator's policy forbids bypassing permissions.
 const ALLOWED_TOOLS: &str =
     "Bash,Edit,Write,Read,Glob,Grep,NotebookEdit,WebFetch,WebSearch,Agent,Skill,mcp__gatework";
 const LOGIN_HINT: &str = "run `claude` and log in, or set ANTHROPIC_API_KEY";
@@ -40,7 +42,9 @@ pub fn arguments(invocation: &Invocation) -> Vec<String> {
     let mut arguments = ArgumentList::default();
     arguments.add_words("-p --output-format stream-json --verbose --include-partial-messages");
     // The workspace's own settings and MCP servers are off: an earlier attempt may have written them.
-    arguments.add_words("--strict-mcp-config --setting-sources user --permission-mode dontAsk");
+    arguments.add_words("--strict-mcp-config --setting-sources user");
+    // Every other mode denies writes to folders such as .vscode and .cargo, which a node may own.
+    arguments.add_words("--permission-mode bypassPermissions");
     arguments.add_option("--allowedTools", ALLOWED_TOOLS);
     arguments.add_option("--add-dir", invocation.folder.workspace().display());
     arguments.add_option("--add-dir", invocation.folder.exchange_folder().display());
@@ -58,6 +62,7 @@ pub fn arguments(invocation: &Invocation) -> Vec<String> {
         arguments.add_option("--max-budget-usd", format!("{:.6}", usd.max(1e-6)));
     }
     arguments.add_all(&invocation.agent.args);
+    arguments.add_all(invocation.more_arguments);
     arguments.into_vec()
 }
 
@@ -69,6 +74,8 @@ pub struct ClaudeListener {
     streaming_id: String,
     /// The kind of API error that the last reply had. It is empty if there was none.
     api_error: String,
+    /// When the subscription's limit resets, in seconds since 1970, while that limit refuses calls.
+    limit_resets: Option<u64>,
 }
 
 impl Listener for ClaudeListener {
@@ -78,6 +85,12 @@ impl Listener for ClaudeListener {
             "stream_event" => self.on_stream_event(&event["event"], monitor),
             "assistant" => self.on_reply(event, monitor),
             "user" => on_tool_results(&event["message"], monitor),
+            "rate_limit_event" => {
+                let limit = &event["rate_limit_info"];
+                self.limit_resets = limit["resetsAt"]
+                    .as_u64()
+                    .filter(|_| limit["status"] == "rejected");
+            }
             "result" => {
                 record_final_usage(event, monitor);
                 monitor.account = Some(self.ending(event, monitor));
@@ -141,7 +154,19 @@ impl ClaudeListener {
             return ProcessEnding::NoSession;
         }
         let message = error_message(result);
+        if self.api_error == "cloud_credential_error" {
+            return ProcessEnding::Refused(format!(
+                "it has no credentials for its cloud ({message}); give it their variables with \
+                 `pass_env`, or their folder with `access`"
+            ));
+        }
         if let Some(status) = self.http_status(result) {
+            let until = self
+                .limit_resets
+                .map(|seconds| seconds.saturating_mul(1000));
+            if let Some(ending) = until.filter(|_| status == 429).and_then(usage_limit_until) {
+                return ending;
+            }
             return ending_for_status(status, &message, LOGIN_HINT, monitor);
         }
         if monitor.session.is_none() {

@@ -3,21 +3,34 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use gatework_core::pipeline::Isolation;
-use gatework_core::record::{ToolKind, Usage};
+use gatework_core::record::{Millis, ToolKind, Usage};
+use jiff::ZonedDateTime;
+use jiff::civil::{Date, Time};
+use regex::Regex;
 use serde_json::{Value, json};
 
 use super::{
     ArgumentList, Invocation, Listener, ending_for_status, items, request_in, text, tool_request,
-    workspace_relative,
+    usage_limit_until, workspace_relative,
 };
 use crate::agent::ProcessEnding;
 use crate::agent::monitor::Monitor;
 
+/// Codex gives the time at which a limit resets in its own time zone, without naming that.
+pub const VARIABLES: &[(&str, &str)] = &[("TZ", "UTC0")];
 const LOGIN_HINT: &str = "run `codex login`, or set CODEX_API_KEY";
 /// Session files lie this deep, in folders for the year, the month and the day.
 const SESSION_FOLDER_DEPTH: usize = 3;
+/// Waiting cures none of these.
+const NO_MONEY_PHRASES: &[&str] = &[
+    "quota",
+    "out of credits",
+    "spend cap",
+    "to use codex with your chatgpt plan",
+];
 /// Each HTTP status, with the phrases by which an error message implies it.
 const STATUS_PHRASES: &[(u64, &[&str])] = &[
     (
@@ -29,7 +42,7 @@ const STATUS_PHRASES: &[(u64, &[&str])] = &[
             "missing environment variable",
         ],
     ),
-    (402, &["quota"]),
+    (402, NO_MONEY_PHRASES),
     (429, &["rate limit", "usage limit"]),
     (
         503,
@@ -64,6 +77,7 @@ pub fn arguments(invocation: &Invocation) -> Vec<String> {
         arguments.add_option("--model", model);
     }
     arguments.add_all(&invocation.agent.args);
+    arguments.add_all(invocation.more_arguments);
     if let Some(session) = invocation.session {
         arguments.add_option("resume", session);
     }
@@ -92,25 +106,26 @@ fn board_server_setting(invocation: &Invocation, program: &Path) -> String {
 /// Codex prints its tokens only at the end of a turn that went well. It keeps a running count in the
 /// session's file, so that is followed too.
 pub struct CodexListener {
-    home: Option<PathBuf>,
+    /// The folder of the session files.
+    sessions: Option<PathBuf>,
     session_file: Option<BufReader<File>>,
     /// The start of a line whose end Codex hasn't written yet.
     partial_line: Vec<u8>,
 }
 
 impl CodexListener {
-    pub fn new(home: Option<PathBuf>) -> Self {
+    pub fn new(sessions: Option<PathBuf>) -> Self {
         Self {
-            home,
+            sessions,
             session_file: None,
             partial_line: Vec::new(),
         }
     }
 
     fn open_session_file(&self, monitor: &Monitor) -> Option<BufReader<File>> {
-        let sessions = self.home.as_ref()?.join("sessions");
+        let sessions = self.sessions.as_ref()?;
         let suffix = format!("{}.jsonl", monitor.session.as_ref()?.id);
-        let path = find_newest(&sessions, &suffix, SESSION_FOLDER_DEPTH)?;
+        let path = find_newest(sessions, &suffix, SESSION_FOLDER_DEPTH)?;
         File::open(path).ok().map(BufReader::new)
     }
 }
@@ -241,10 +256,38 @@ fn find_newest(folder: &Path, suffix: &str, depth: usize) -> Option<PathBuf> {
 /// Codex describes a failure only in words, with no code.
 fn ending_for_failure(message: &str, monitor: &Monitor) -> ProcessEnding {
     let lower = message.to_lowercase();
-    match stated_status(&lower).or_else(|| implied_status(&lower)) {
+    if let Some(ending) = reset_time(&lower, &ZonedDateTime::now()).and_then(usage_limit_until) {
+        return ending;
+    }
+    // The API sends a lack of money with the status of a rate limit.
+    let lacks_money = NO_MONEY_PHRASES.iter().any(|phrase| lower.contains(phrase));
+    let stated = stated_status(&lower).filter(|_| !lacks_money);
+    match stated.or_else(|| implied_status(&lower)) {
         Some(status) => ending_for_status(status, message, LOGIN_HINT, monitor),
         None => ProcessEnding::Failed(format!("gave up ({message})")),
     }
+}
+
+/// Reads "try again at 3:45 pm", which is today, or "try again at jan 2nd, 2027 3:45 pm". Codex cuts
+/// off the seconds, so this returns the end of that minute.
+fn reset_time(message: &str, now: &ZonedDateTime) -> Option<Millis> {
+    static RESET: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"try again at (?:(\w{3} \d+)\w\w, (\d{4}) )?(\d+:\d\d [ap]m)";
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    let found = RESET.captures(message)?;
+    let date = match (found.get(1), found.get(2)) {
+        (Some(day), Some(year)) => {
+            Date::strptime("%b %d %Y", format!("{} {}", day.as_str(), year.as_str())).ok()?
+        }
+        _ => now.date(),
+    };
+    let time = Time::strptime("%I:%M %p", &found[3]).ok()?;
+    let reset = date
+        .to_datetime(time)
+        .to_zoned_datetime(now.time_zone().clone())
+        .ok()?;
+    Millis::try_from(reset.timestamp().as_millisecond() + 60_000).ok()
 }
 
 /// Finds the three digits in a phrase such as `status: 429`.
@@ -286,4 +329,30 @@ fn unquoted(script: &str) -> &str {
         }
     }
     script
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use jiff::tz::{TimeZone, offset};
+
+    use super::*;
+
+    #[test]
+    fn a_reset_time_is_read_in_the_zone_that_codex_has() {
+        let now: Timestamp = "2026-12-31T08:00Z".parse().unwrap();
+        let now = now.to_zoned_datetime(TimeZone::fixed(offset(2)));
+        for (words, expected) in [
+            ("Try again at 3:45 PM.", "2026-12-31T13:46Z"),
+            (
+                "upgrade or try again at Jan 2nd, 2027 12:05 AM.",
+                "2027-01-01T22:06Z",
+            ),
+        ] {
+            let expected: Timestamp = expected.parse().unwrap();
+            let found = reset_time(&words.to_lowercase(), &now);
+            assert_eq!(found, Some(expected.as_millisecond() as Millis), "{words}");
+        }
+        assert_eq!(reset_time("try again later.", &now), None);
+    }
 }

@@ -7,14 +7,15 @@ mod script;
 
 use std::path::{Path, PathBuf};
 
-use gatework_core::environment::Environment;
+use gatework_core::clock::now;
+use gatework_core::environment::{Environment, user_folder};
 use gatework_core::pipeline::{Adapter, Agent, Isolation};
-use gatework_core::record::ToolKind;
+use gatework_core::record::{Millis, ToolKind};
 use gatework_core::text::last_words;
 use serde_json::Value;
 
 use super::monitor::Monitor;
-use super::{CallFolder, ProcessEnding};
+use super::{CallFolder, ProcessEnding, ProcessOrder};
 
 /// One start of an agent's program.
 pub struct Invocation<'a> {
@@ -28,6 +29,8 @@ pub struct Invocation<'a> {
     /// The program that serves the board to the agent.
     pub mcp: Option<&'a Path>,
     pub environment: &'a Environment,
+    /// The program's confinement needs these, after the agent's own.
+    pub more_arguments: &'a [String],
 }
 
 impl Invocation<'_> {
@@ -52,16 +55,21 @@ pub(super) trait Listener: Send {
 
 /// Returns None for ACP, where gatework holds a conversation instead of listening.
 pub(super) fn listener(
-    adapter: Adapter,
+    order: &ProcessOrder,
     folder: &CallFolder,
     environment: &Environment,
 ) -> Option<Box<dyn Listener>> {
-    match adapter {
+    match order.adapter {
         Adapter::Script => Some(Box::new(script::ScriptListener::new(folder))),
         Adapter::Claude => Some(Box::new(claude::ClaudeListener::default())),
         Adapter::Codex => {
-            let home = own_files(adapter, environment).pop();
-            Some(Box::new(codex::CodexListener::new(home)))
+            let sessions = match &order.confined {
+                Some(confined) => confined.conversations.clone(),
+                None => {
+                    program_folder(Adapter::Codex, environment).map(|home| home.join("sessions"))
+                }
+            };
+            Some(Box::new(codex::CodexListener::new(sessions)))
         }
         Adapter::Acp => None,
     }
@@ -71,7 +79,8 @@ pub(super) fn listener(
 pub(super) fn default_variables(adapter: Adapter) -> Environment {
     let variables = match adapter {
         Adapter::Claude => claude::VARIABLES,
-        Adapter::Codex | Adapter::Acp | Adapter::Script => &[],
+        Adapter::Codex => codex::VARIABLES,
+        Adapter::Acp | Adapter::Script => &[],
     };
     let owned = variables
         .iter()
@@ -79,20 +88,14 @@ pub(super) fn default_variables(adapter: Adapter) -> Environment {
     owned.collect()
 }
 
-/// Returns where a program keeps its login and its conversations. The folder comes first.
-pub fn own_files(adapter: Adapter, environment: &Environment) -> Vec<PathBuf> {
-    let (variable, names_in_home): (_, &[_]) = match adapter {
-        Adapter::Claude => ("CLAUDE_CONFIG_DIR", &[".claude", ".claude.json"]),
-        Adapter::Codex => ("CODEX_HOME", &[".codex"]),
-        Adapter::Acp | Adapter::Script => return Vec::new(),
+/// Returns the folder in which a program keeps its settings, its login and its conversations.
+pub fn program_folder(adapter: Adapter, environment: &Environment) -> Option<PathBuf> {
+    let (variable, name_in_home) = match adapter {
+        Adapter::Claude => ("CLAUDE_CONFIG_DIR", ".claude"),
+        Adapter::Codex => ("CODEX_HOME", ".codex"),
+        Adapter::Acp | Adapter::Script => return None,
     };
-    if let Some(folder) = environment.get(variable) {
-        return vec![folder.into()];
-    }
-    let Some(home) = environment.get("HOME").map(Path::new) else {
-        return Vec::new();
-    };
-    names_in_home.iter().map(|name| home.join(name)).collect()
+    user_folder(environment, variable, name_in_home)
 }
 
 /// Decides how a call ended, from how its process did and from what the program said.
@@ -110,7 +113,10 @@ pub(super) fn judge(
     }
     let was_interrupted = matches!(
         observed,
-        ProcessEnding::Stopped | ProcessEnding::Timeout | ProcessEnding::Silent
+        ProcessEnding::Stopped
+            | ProcessEnding::Timeout
+            | ProcessEnding::Silent
+            | ProcessEnding::OutOfDisk(_)
     );
     match &monitor.account {
         // A turn that was finished counts, even if the program had to be ended afterwards.
@@ -157,6 +163,14 @@ fn ending_for_status(
         400 | 413 if monitor.earlier.is_some() => ProcessEnding::NoSession,
         _ => ProcessEnding::Refused(format!("its model's API refused the request ({message})")),
     }
+}
+
+/// Returns the ending for a subscription's limit that resets at this time. A time that has passed, or
+/// is further away than any subscription's period, can't be right.
+fn usage_limit_until(until: Millis) -> Option<ProcessEnding> {
+    const LONGEST_PERIOD: Millis = 32 * 24 * 60 * 60 * 1000;
+    let is_plausible = (now()..now() + LONGEST_PERIOD).contains(&until);
+    is_plausible.then_some(ProcessEnding::UsageLimit { until })
 }
 
 /// Says what an error means for a call whose conversation has not begun.

@@ -1,6 +1,7 @@
 //! Writes the brief: all that an agent is told, as Markdown. Nothing that a hidden check ran,
 //! printed or found may get into it.
 
+mod access;
 mod checks;
 mod feedback;
 mod handoffs;
@@ -15,6 +16,8 @@ use gatework_core::pipeline::Node;
 use gatework_core::plan::Plan;
 use gatework_core::record::CheckResult;
 use gatework_core::text::fenced;
+
+pub use self::access::access_section;
 
 const MAX_LISTED_ITEMS: usize = 100;
 

@@ -4,6 +4,7 @@
 //! It adopts the agent's orphans, so that none escapes by `setsid` or a double fork.
 
 mod exit;
+mod outside;
 mod start;
 mod watch;
 
@@ -12,14 +13,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use gatework_core::clock::now;
-use gatework_core::environment::own_environment;
+use gatework_core::environment::{Environment, own_environment};
 use gatework_core::secrets::Secrets;
 use gatework_core::sync::lock;
 use tokio_util::sync::CancellationToken;
 
+use self::outside::{OutsideServices, proxy_settings};
 use super::adapter::{self, Listener};
 use super::monitor::Shared;
 use super::{CallFolder, ProcessEnding, ProcessOrder};
+use crate::confinement::login_tokens;
+use crate::network::ModelRoute;
 
 pub const SUBCOMMAND: &str = "supervise";
 
@@ -35,15 +39,18 @@ pub fn supervise(folder: &CallFolder) -> Result<()> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let order = folder.order().context("there is no order")?;
     let started = now();
-    let supervisor = Supervisor::new(folder, order);
+    let mut supervisor = Supervisor::new(folder, order);
 
     let (reader_guard, readers_done) = mpsc::channel();
-    let observed = match supervisor.start_agent(reader_guard) {
+    let started_agent = supervisor
+        .start_outside()
+        .and_then(|()| supervisor.start_agent(reader_guard));
+    let observed = match started_agent {
         Ok(agent) => supervisor.watch(agent),
         Err(error) => ProcessEnding::NotStarted(format!("{error:#}")),
     };
     let _ = readers_done.recv_timeout(OUTPUT_TIMEOUT);
-    supervisor.read_agent_files();
+    supervisor.poll();
     folder.write_exit(&supervisor.exit_record(observed, started))
 }
 
@@ -55,30 +62,52 @@ struct Supervisor<'a> {
     listener: Arc<Mutex<Option<Box<dyn Listener>>>>,
     /// Cancelling this asks a program that speaks ACP to end its turn.
     end_turn: CancellationToken,
+    /// Only a confined agent has these.
+    outside: Option<Mutex<OutsideServices>>,
 }
 
 impl<'a> Supervisor<'a> {
     fn new(folder: &'a CallFolder, order: ProcessOrder) -> Self {
         let environment = own_environment();
-        let variables = environment.iter();
-        let secrets = Secrets::new(variables.filter(|(name, _)| order.secrets.contains(name)));
+        let secrets = secrets_of(&order, &environment);
         Self {
             folder,
             monitor: Shared::new(&order, secrets, folder.tools_file()),
-            listener: Arc::new(Mutex::new(adapter::listener(
-                order.adapter,
-                folder,
-                &environment,
-            ))),
+            listener: Arc::new(Mutex::new(adapter::listener(&order, folder, &environment))),
             end_turn: CancellationToken::new(),
+            outside: None,
             order,
         }
     }
 
-    /// Lets the adapter read what the program keeps in files, such as its usage.
-    fn read_agent_files(&self) {
+    fn start_outside(&mut self) -> Result<()> {
+        if let Some(confined) = &self.order.confined {
+            let services = OutsideServices::start(confined, self.folder, &own_environment())?;
+            self.outside = Some(Mutex::new(services));
+        }
+        Ok(())
+    }
+
+    /// Finds out what the agent's output doesn't tell, such as usage in a file or a refused host.
+    fn poll(&self) {
+        if let Some(outside) = &self.outside {
+            let refused = lock(outside).poll();
+            self.monitor.lock().note_refused(&refused);
+        }
         if let Some(listener) = lock(&self.listener).as_mut() {
             listener.poll_files(&mut self.monitor.lock());
         }
     }
+}
+
+fn secrets_of(order: &ProcessOrder, environment: &Environment) -> Secrets {
+    let variables = environment
+        .iter()
+        .filter(|(name, _)| order.secrets.contains(name));
+    let model = proxy_settings(environment).and_then(|settings| settings.model);
+    let login = login_tokens(order.adapter, environment);
+    let all = variables
+        .chain(model.iter().flat_map(ModelRoute::keys))
+        .chain(login.iter().map(|(name, token)| (name, token)));
+    Secrets::with_ordinary_passwords(all, &order.ordinary_passwords)
 }

@@ -17,6 +17,7 @@ use super::Supervisor;
 use crate::agent::ExchangeFile;
 use crate::agent::adapter::{Listener, acp};
 use crate::agent::monitor::Shared;
+use crate::confinement::PROXY_SETTINGS_VARIABLE;
 use crate::inheritance;
 
 /// A longer event is skipped.
@@ -49,6 +50,7 @@ impl Supervisor<'_> {
         inheritance::reset_signals(&mut command);
         let mut agent = command
             .args(arguments)
+            .env_remove(PROXY_SETTINGS_VARIABLE)
             .current_dir(self.folder.workspace())
             .process_group(0)
             .stderr(text_writer)

@@ -11,6 +11,7 @@ use rustix::process::{
 
 use super::Supervisor;
 use crate::agent::ProcessEnding;
+use crate::disk_limit::DiskLimit;
 use crate::process::descendants;
 
 /// A program gets this long between being asked to end and being killed.
@@ -42,6 +43,10 @@ impl Supervisor<'_> {
         let time_used = Duration::from_millis(self.order.charge.usage.millis);
         let deadline = Instant::now() + self.order.timeout.saturating_sub(time_used);
         let mut last_progress = Instant::now();
+        let mut disk = self
+            .order
+            .disk
+            .map(|limit| DiskLimit::new(&self.folder.0, limit));
         loop {
             if let Ok(status) = exits.recv_timeout(POLL_INTERVAL) {
                 return match status.exit_status() {
@@ -49,12 +54,15 @@ impl Supervisor<'_> {
                     None => ProcessEnding::Signal(status.terminating_signal().unwrap_or(0)),
                 };
             }
-            if let Some(ending) = self.reason_to_stop(deadline) {
-                self.ask_to_end(agent, exits);
+            if let Some(ending) = self.reason_to_stop(deadline, disk.as_mut()) {
+                // An agent that is filling the disk gets no time to go on with that.
+                if !matches!(ending, ProcessEnding::OutOfDisk(_)) {
+                    self.ask_to_end(agent, exits);
+                }
                 return ending;
             }
             if last_progress.elapsed() >= PROGRESS_INTERVAL {
-                self.read_agent_files();
+                self.poll();
                 let progress = self.monitor.lock().progress(&self.order);
                 self.folder.write_progress(&progress);
                 last_progress = Instant::now();
@@ -62,12 +70,22 @@ impl Supervisor<'_> {
         }
     }
 
-    fn reason_to_stop(&self, deadline: Instant) -> Option<ProcessEnding> {
+    fn reason_to_stop(
+        &self,
+        deadline: Instant,
+        disk: Option<&mut DiskLimit>,
+    ) -> Option<ProcessEnding> {
         if self.is_asked_to_stop() {
             return Some(ProcessEnding::Stopped);
         }
         if Instant::now() >= deadline {
             return Some(ProcessEnding::Timeout);
+        }
+        if let Some(disk) = disk
+            && disk.may_be_exceeded()
+            && disk.is_exceeded()
+        {
+            return Some(ProcessEnding::OutOfDisk(disk.bytes));
         }
         let monitor = self.monitor.lock();
         let silence = monitor.heard.elapsed();

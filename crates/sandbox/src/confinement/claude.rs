@@ -1,0 +1,156 @@
+//! What a confined Claude Code needs.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use gatework_core::environment::{Environment, PROXIES};
+use gatework_core::hosts::HostRule;
+use gatework_core::pipeline::Adapter;
+use gatework_core::text::decode;
+use serde_json::Value;
+
+use super::ConfinementRequest;
+use super::program::{ProgramFolder, ProgramNeeds};
+use crate::agent::program_folder;
+use crate::network::{ModelRoute, hosts_in_addresses, rules};
+
+pub const LOGIN_FILE: &str = ".credentials.json";
+const SETTINGS_FILE: &str = "settings.json";
+const STATE_FILE: &str = ".claude.json";
+/// These parts of the state tell of other projects, or hold the keys of servers that aren't started.
+const PRIVATE_STATE: &[&str] = &[
+    "projects",
+    "githubRepoPaths",
+    "mcpServers",
+    "customApiKeyResponses",
+];
+const SHARED_FOLDERS: &[&str] = &[
+    "agents",
+    "bin",
+    "commands",
+    "hooks",
+    "output-styles",
+    "plugins",
+    "rules",
+    "scripts",
+    "skills",
+];
+
+const HOSTS: &[&str] = &["api.anthropic.com", "claude.ai", "platform.claude.com"];
+const BASE_URL: &str = "ANTHROPIC_BASE_URL";
+const USUAL_BASE_URL: &str = "https://api.anthropic.com";
+const MODEL_PATHS: &[&str] = &["/v1/messages", "/v1/messages/count_tokens", "/v1/models"];
+const KEY_VARIABLES: &[&str] = &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"];
+/// Without this, Claude Code asks for updates and sends reports, and each refusal would be reported.
+const NO_SIDE_TRAFFIC: &str = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC";
+
+pub fn needs(
+    request: &ConfinementRequest,
+    variables: &mut Environment,
+    proxy: &str,
+) -> Result<ProgramNeeds> {
+    let folder = program_folder(Adapter::Claude, variables);
+    let mut settings = folder
+        .as_ref()
+        .and_then(|folder| read_json(&folder.join(SETTINGS_FILE)));
+    let mut state = read_state(variables);
+    let mut needs = ProgramNeeds::default();
+    if let Some(Value::Object(declared)) = settings.as_mut().and_then(|all| all.get_mut("env")) {
+        // Settings win over the environment, so those that gatework must control move into it.
+        declared.retain(|name, value| {
+            let is_moved =
+                name == BASE_URL || [KEY_VARIABLES, PROXIES].concat().contains(&name.as_str());
+            let target = if is_moved {
+                &mut *variables
+            } else {
+                &mut needs.variables
+            };
+            target.extend(value.as_str().map(|value| (name.clone(), value.into())));
+            !is_moved
+        });
+    }
+
+    let base_url = variables.get(BASE_URL).filter(|url| !url.is_empty());
+    let base_url = base_url.map_or(USUAL_BASE_URL, String::as_str).to_string();
+    let mut model = ModelRoute::new(&base_url, MODEL_PATHS)?;
+    for name in KEY_VARIABLES {
+        model.hide_variable(variables, name)?;
+    }
+    if let Some(Value::String(key)) = state.as_mut().and_then(|all| all.get_mut("primaryApiKey")) {
+        *key = model.hide(KEY_VARIABLES[0], key)?;
+    }
+    if model.has_keys() {
+        needs
+            .own_variables
+            .insert(BASE_URL.into(), model.base_url_at(proxy));
+        needs.model = Some(model);
+    }
+    needs.hosts = [rules(HOSTS), hosts_in_addresses(&base_url)].concat();
+    needs
+        .hosts
+        .extend(cloud_hosts(&[&needs.variables, variables]));
+    if !request.access.opens_network() {
+        needs
+            .own_variables
+            .insert(NO_SIDE_TRAFFIC.into(), "1".into());
+        needs.arguments = vec!["--disallowedTools".into(), "WebSearch".into()];
+    }
+
+    let Some(path) = folder else {
+        return Ok(needs);
+    };
+    // With this variable set, the state is in the folder too, and so in the private one.
+    needs
+        .own_variables
+        .insert("CLAUDE_CONFIG_DIR".into(), super::text(&path));
+    let mut copies = Vec::new();
+    for (name, json) in [(SETTINGS_FILE, settings), (STATE_FILE, state)] {
+        copies.extend(json.map(|json| (name.to_string(), format!("{json:#}").into_bytes())));
+    }
+    needs.folder = Some(ProgramFolder {
+        path,
+        copies,
+        shared: SHARED_FOLDERS.iter().map(Into::into).collect(),
+        conversations: "projects",
+        login: Some(LOGIN_FILE),
+    });
+    Ok(needs)
+}
+
+fn read_state(variables: &Environment) -> Option<Value> {
+    let folder = variables
+        .get("CLAUDE_CONFIG_DIR")
+        .or(variables.get("HOME"))?;
+    let mut state = read_json(&Path::new(folder).join(STATE_FILE))?;
+    state
+        .as_object_mut()?
+        .retain(|key, _| !PRIVATE_STATE.contains(&key.as_str()));
+    Some(state)
+}
+
+/// Claude Code goes on without a file that isn't JSON, so the agent gets no copy of one.
+fn read_json(file: &Path) -> Option<Value> {
+    serde_json::from_str(&decode(&fs::read(file).ok()?).text).ok()
+}
+
+/// The hosts of the cloud that the model is reached through, if any. Earlier variables win.
+fn cloud_hosts(layers: &[&Environment]) -> Vec<HostRule> {
+    let variable = |name: &str| layers.iter().find_map(|variables| variables.get(name));
+    let mut hosts = Vec::new();
+    if variable("CLAUDE_CODE_USE_BEDROCK").is_some() {
+        let region = variable("AWS_REGION").map_or("us-east-1", String::as_str);
+        for service in ["bedrock-runtime", "bedrock", "sts", "oidc", "portal.sso"] {
+            hosts.push(format!("{service}.{region}.amazonaws.com"));
+        }
+    }
+    if variable("CLAUDE_CODE_USE_VERTEX").is_some() {
+        let region = variable("CLOUD_ML_REGION").map_or("us-east5", String::as_str);
+        hosts.push(format!("{region}-aiplatform.googleapis.com"));
+        hosts.extend(["aiplatform", "oauth2"].map(|name| format!("{name}.googleapis.com")));
+    }
+    if let Some(resource) = variable("ANTHROPIC_FOUNDRY_RESOURCE") {
+        hosts.push(format!("{resource}.services.ai.azure.com"));
+    }
+    hosts.iter().map(|host| HostRule::new(host, None)).collect()
+}

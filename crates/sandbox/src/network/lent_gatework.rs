@@ -1,0 +1,71 @@
+//! Lends gatework's own program to a confined place, where it runs as the forwarder.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::host::BindMount;
+
+/// This folder holds the program, and the libraries that it needs.
+const LENT_FOLDER: &str = "/gatework/forwarder";
+
+/// gatework's own program with the host's loader and libraries, so that it runs in any image.
+pub struct LentGatework {
+    pub mounts: Vec<BindMount>,
+    pub(super) command: Vec<String>,
+}
+
+impl LentGatework {
+    pub fn new(program: &Path) -> Result<Self> {
+        ensure!(
+            program.exists(),
+            "gatework's own file {} is gone; run `gatework daemon stop`, and try again",
+            program.display()
+        );
+        let mut mounts = Vec::new();
+        let mut lend = |source: &Path, name: &str| {
+            let target = format!("{LENT_FOLDER}/{name}");
+            mounts.push(BindMount::read_only(source, Path::new(&target)));
+            target
+        };
+        let libraries = loaded_libraries()?;
+        let mut command = Vec::new();
+        // A program that is linked statically has no loader.
+        if let Some(loader) = libraries.iter().find(|file| is_loader(file)) {
+            let folders: BTreeSet<&Path> =
+                libraries.iter().flat_map(|file| file.parent()).collect();
+            let numbered = folders.into_iter().enumerate();
+            let lent: Vec<String> = numbered
+                .map(|(number, folder)| lend(folder, &format!("lib{number}")))
+                .collect();
+            command.extend([
+                lend(loader, "loader"),
+                "--library-path".into(),
+                lent.join(":"),
+            ]);
+        }
+        command.push(lend(program, "gatework"));
+        Ok(Self { mounts, command })
+    }
+}
+
+/// The shared libraries of this process that still exist.
+fn loaded_libraries() -> Result<BTreeSet<PathBuf>> {
+    let maps = fs::read("/proc/self/maps").context("only Linux can confine a process")?;
+    let maps = String::from_utf8_lossy(&maps);
+    let files = maps.lines().filter_map(|line| {
+        let path = line[line.find('/')?..].trim_end_matches(" (deleted)");
+        let name = Path::new(path).file_name()?.to_str()?;
+        let is_library = name.starts_with("lib") || name.starts_with("ld-");
+        (is_library && name.contains(".so")).then(|| PathBuf::from(path))
+    });
+    let files: BTreeSet<PathBuf> = files.collect();
+    Ok(files.into_iter().filter(|file| file.exists()).collect())
+}
+
+fn is_loader(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default();
+    name.as_encoded_bytes().starts_with(b"ld-")
+}
