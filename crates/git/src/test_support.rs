@@ -88,6 +88,7 @@ impl Bench {
                 hidden: &hidden,
                 outputs: &PathSet::default(),
                 all_outputs: &[],
+                test_reports: Vec::new(),
             },
             drop_strays: node.drop_strays,
             secrets: &Default::default(),

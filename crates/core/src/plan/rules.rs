@@ -15,6 +15,8 @@ pub struct Rules<'a> {
     pub outputs: &'a PathSet,
     /// Every node's outputs. A change to another node's output could never be committed.
     pub all_outputs: &'a [PathSet],
+    /// The `junit` reports of the node's checks. An agent that runs a check makes one, which is no work.
+    pub test_reports: Vec<&'a PathSet>,
 }
 
 impl Rules<'_> {
@@ -31,6 +33,11 @@ impl Rules<'_> {
         } else {
             None
         }
+    }
+
+    /// A `junit` key may name a folder, of which only the `.xml` files are reports.
+    pub fn is_test_report(&self, path: &[u8]) -> bool {
+        path.ends_with(b".xml") && self.test_reports.iter().any(|set| set.matches(path))
     }
 
     fn is_protected(&self, path: &[u8]) -> bool {
@@ -54,7 +61,13 @@ impl Plan {
                 protected.push(paths);
             }
         }
+        let checks = self.nodes[node].contract.checks.iter();
+        let assembly_checks = self.assembly.iter().flat_map(|assembly| &assembly.checks);
         Rules {
+            test_reports: checks
+                .chain(assembly_checks)
+                .filter_map(|check| check.junit.as_ref())
+                .collect(),
             owns: self
                 .lineage(node)
                 .map(|index| &self.nodes[index].owns)

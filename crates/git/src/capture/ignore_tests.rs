@@ -161,6 +161,7 @@ fn capture(objects: &Objects, workspace: Workspace, input: Oid, user: &UserGit) 
             hidden: &[],
             outputs: &PathSet::default(),
             all_outputs: &[],
+            test_reports: Vec::new(),
         },
         drop_strays: false,
         secrets: &Default::default(),

@@ -32,7 +32,7 @@ const MAX_DIFFERENCES: usize = 1_000_000;
 pub(super) struct ScanResult {
     /// These are in the order of their paths.
     pub differences: Vec<FileDifference>,
-    /// The new files that git ignores. A whole folder ends with a slash.
+    /// The new files that git ignores, and new test reports. A whole folder ends with a slash.
     pub ignored: Vec<Vec<u8>>,
     /// A deletion for each ignored file that the workspace was given, as by an earlier attempt.
     pub newly_ignored: Vec<FileDifference>,
@@ -197,7 +197,9 @@ impl WorkspaceScanner<'_> {
         let is_tracked = before
             .input
             .is_some_and(|input| input.is_tree() == is_folder);
-        let is_ignored = is_in_ignored_folder || self.ignores.matches(&path, is_folder);
+        let is_ignored = is_in_ignored_folder
+            || self.ignores.matches(&path, is_folder)
+            || (!is_folder && self.rules.is_test_report(&path));
         if is_ignored && !is_tracked && !self.is_output(&path, is_folder) {
             return self.record_ignored(path, old, is_folder);
         }

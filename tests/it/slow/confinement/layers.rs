@@ -60,3 +60,16 @@ fn a_second_attempt_has_what_the_first_added_to_the_manifest() {
     );
     assert_eq!(repo.run(0)["nodes"]["a"]["attempts"], 2);
 }
+
+#[test]
+fn the_report_of_a_check_that_the_agent_ran_is_no_part_of_the_work() {
+    let repo = Repo::new();
+    let check = r#"echo '<testsuite><testcase name="t"/></testsuite>' > report.xml"#;
+    let contract = json!({"checks": [{"run": check, "junit": "report.xml", "proof": false}]});
+    let node =
+        json!({"agent": "maker", "task": "Write a.xml.", "owns": "**", "contract": contract});
+    let maker = json!({"run": format!("touch a.xml; {check}")});
+    repo.commit_with_agents(json!({"maker": maker}), json!({"nodes": {"a": node}}));
+    repo.run(0);
+    assert_eq!(repo.sh("git diff --name-only main gatework/p"), "a.xml");
+}
