@@ -26,8 +26,14 @@ impl BoardService {
             let snapshot = self.snapshot_for(client).await?;
             return self.overview(client, &snapshot).await;
         }
-        let _guard = self.lock_for_person(client, &request).await?;
+        let guard = self.lock_for_person(client, &request).await?;
         let snapshot = self.snapshot_for(client).await?;
+        if let (Some(guard), BoardRequest::Answer { node, text, .. }) = (&guard, &request) {
+            let requester = client.requester(&snapshot.goal, &snapshot.plan);
+            // An answer that will be refused must change nothing.
+            client.board.read().answer(&requester, node, text)?;
+            guard.take_up_new_access().await?;
+        }
         let expired_entry = match &request {
             BoardRequest::Expire { key } => client.board.read().entry(key).cloned(),
             _ => None,

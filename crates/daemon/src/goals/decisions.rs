@@ -1,7 +1,11 @@
 //! What people decide about a goal that exists. `environment` is always that of the client.
 
+use std::collections::BTreeMap;
+
 use gatework_core::engine::{Event, FreshAttempts};
 use gatework_core::environment::Environment;
+use gatework_core::pipeline::Access;
+use gatework_core::plan::Plan;
 use gatework_core::record::{Cause, GoalState, NodeName};
 
 use super::GoalGuard;
@@ -88,8 +92,39 @@ impl GoalGuard<'_> {
             .await
     }
 
+    /// An agent asks for what it can't reach, and a person adds that to the pipeline before answering.
+    /// So the goal goes on with the pipeline as it is now, if any agent's `access` has changed.
+    pub async fn take_up_new_access(&self) -> Result<(), RequestError> {
+        let goal = self.record().await?;
+        if !goal.status.state.is_mid_run() {
+            return Ok(());
+        }
+        let project = &self.goals.project;
+        let environment = self.goals.environments.of(&self.id);
+        let current = match project.last_good_inputs(&goal, &environment).await {
+            // A base that is gone is no reason to refuse the answer.
+            Err(RequestError::Invalid(_)) => return Ok(()),
+            current => current?,
+        };
+        let plan = project.plan_of(&goal).await?;
+        if access_by_agent(&plan) == access_by_agent(&current.run.plan) {
+            return Ok(());
+        }
+        self.begin_run(goal.origin, current, RunKind::Automatic)
+            .await
+    }
+
     async fn find_node(&self, name: &str) -> Result<NodeName, RequestError> {
         let (_, nodes) = self.goals.project.snapshot(&self.id).await?;
         find_node(&nodes, name)
     }
+}
+
+/// Leaves out the agents that have only the defaults.
+fn access_by_agent(plan: &Plan) -> BTreeMap<&str, &Access> {
+    let agents = plan.agents.iter();
+    let given = agents.filter(|agent| agent.access != Access::default());
+    given
+        .map(|agent| (agent.name.as_str(), &agent.access))
+        .collect()
 }

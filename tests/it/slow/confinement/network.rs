@@ -70,6 +70,27 @@ fn allowed_names_go_through_the_users_own_proxy_whose_login_stays_outside() {
 }
 
 #[test]
+fn an_answer_takes_up_the_access_that_was_asked_for() {
+    let repo = Repo::new();
+    let server = LoopbackServer::start();
+    let script = format!(
+        "{GET} --noproxy '' {} || gatework board ask 'May I?'",
+        server.url()
+    );
+    commit_script(&repo, &script, json!({}), json!({}));
+    repo.run(4);
+    assert_contains(&repo.cli("report p", 0).out, &["refused to connect"]);
+
+    let agent = json!({"access": {"hosts": server.host}});
+    commit_script(&repo, &script, agent, json!({}));
+    repo.cli("board answer a yes --goal p", 0);
+    repo.cli("wait p", 0);
+    assert_eq!(repo.goal_file("a"), "served");
+    let report = repo.cli("report p", 0).out;
+    assert!(!report.contains("refused to connect"), "{report}");
+}
+
+#[test]
 fn a_secret_in_the_name_of_a_refused_host_is_masked() {
     let mut repo = Repo::new();
     repo.set_env("TOKEN", "MixedCase123456");

@@ -65,10 +65,7 @@ impl Sources<'_> {
             (None, Some(proof)) => &proof.misses,
             (None, None) => &[],
         };
-        let of_all_calls = |list: fn(&Charge) -> &Vec<String>| {
-            let items = history.charges.iter().flat_map(|charge| list(charge));
-            Vec::from_iter(items.cloned().collect::<IndexSet<String>>())
-        };
+        let given = history.charges.iter().flat_map(|charge| &charge.access);
         Ok(NodeReport {
             name: node.name.to_string(),
             summary: NodeSummary {
@@ -92,12 +89,23 @@ impl Sources<'_> {
                 .is_some_and(|acceptance| record.approved.contains(&acceptance.patch)),
             objection: record.objection.clone(),
             exchanges: from_records(history.exchanges.iter().copied().cloned()),
-            access: of_all_calls(|charge| &charge.access),
-            refused_hosts: of_all_calls(|charge| &charge.refused_hosts),
+            access: Vec::from_iter(IndexSet::<String>::from_iter(given.cloned())),
+            refused_hosts: open_refusals(&history.charges),
             flags,
             patch,
         })
     }
+}
+
+/// Returns the hosts that were refused to an agent since its `access` last changed.
+fn open_refusals(charges: &[&Charge]) -> Vec<String> {
+    let is_current = |charge: &Charge| {
+        let last = charges.iter().rfind(|other| other.agent == charge.agent);
+        last.is_some_and(|last| last.access == charge.access)
+    };
+    let current = charges.iter().filter(|charge| is_current(charge));
+    let hosts: IndexSet<&String> = current.flat_map(|charge| &charge.refused_hosts).collect();
+    hosts.into_iter().cloned().collect()
 }
 
 /// Returns the patterns of the files that the node's gate sees, or None if it sees them all.
