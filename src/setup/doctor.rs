@@ -117,11 +117,9 @@ fn check_settings(environment: &Environment) -> DoctorFinding {
     let config = match UserConfig::read(environment) {
         Ok(config) => config,
         Err(mistakes) => {
-            return DoctorFinding::error(
-                NAME,
-                mistakes.to_string(),
-                format!("mend {}", file.display()),
-            );
+            let hint = mistakes.listed.first().and_then(|first| first.hint.clone());
+            let fix = hint.unwrap_or_else(|| format!("mend {}", file.display()));
+            return DoctorFinding::error(NAME, mistakes.to_string(), fix);
         }
     };
     let phrases = config.access.phrases();

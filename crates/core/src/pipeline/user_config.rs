@@ -22,7 +22,13 @@ impl UserConfig {
     pub fn file(environment: &Environment) -> Option<PathBuf> {
         named_file(environment).or_else(|| {
             let folder = user_folder(environment, "XDG_CONFIG_HOME", ".config")?;
-            Some(folder.join("gatework/config.yaml"))
+            let [usual, other] =
+                ["yaml", "yml"].map(|end| folder.join(format!("gatework/config.{end}")));
+            Some(if other.exists() && !usual.exists() {
+                other
+            } else {
+                usual
+            })
         })
     }
 
