@@ -107,13 +107,25 @@ pub fn line_that_allows(hosts: &[String]) -> String {
     format!("access: {{hosts: [{}]}}", quoted.join(", "))
 }
 
+/// Who asked for a host, which decides where its `access` goes.
+#[derive(Clone, Copy)]
+pub enum HostAsker {
+    Agent,
+    Recipe,
+}
+
 /// Says which hosts were refused and how to allow them. Returns None if there were none.
-pub fn describe_refusals(hosts: &[String]) -> Option<String> {
+pub fn describe_refusals(hosts: &[String], asker: HostAsker) -> Option<String> {
     if hosts.is_empty() {
         return None;
     }
+    let place = match asker {
+        HostAsker::Agent => "the agent's entry under `agents`",
+        HostAsker::Recipe => "`prepare` or `warm`",
+    };
     Some(format!(
-        "gatework refused to connect to {}; `{}` would allow that",
+        "gatework refused to connect to {}; `{}` would allow that, in {place} or in your \
+         gatework/config.yaml",
         hosts.join(", "),
         line_that_allows(hosts)
     ))

@@ -77,11 +77,28 @@ impl SandboxRequest {
         Ok(binds)
     }
 
-    /// The paths that `access` gives, but that don't exist.
-    pub fn missing_paths(&self, access: &Access) -> Vec<String> {
-        let exists = |path: &str| self.expand_home(path).is_ok_and(|path| path.exists());
-        let paths = access.read.iter().chain(&access.write);
-        paths.filter(|path| !exists(path)).cloned().collect()
+    /// Takes out the paths that don't exist or stay hidden, and returns a sentence about each.
+    pub fn drop_unusable_paths(
+        &self,
+        access: &mut Access,
+        is_hidden: impl Fn(&Path) -> bool,
+    ) -> Vec<String> {
+        let mut sentences = Vec::new();
+        for paths in [&mut access.read, &mut access.write] {
+            paths.retain(|path| {
+                let real = self.expand_home(path).ok().map(|path| path.canonicalize());
+                let why = match real {
+                    Some(Ok(real)) if !is_hidden(&real) => return true,
+                    Some(Ok(_)) => {
+                        "no agent may see it; `sandbox.mount` can show a folder of the checkout"
+                    }
+                    _ => "it doesn't exist",
+                };
+                sentences.push(format!("{path} is left out of `access`, since {why}"));
+                false
+            });
+        }
+        sentences
     }
 
     /// The package indexes that the submitter's variables or the sandbox's name.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use gatework_core::engine::{CallOrder, JobOutcome};
-use gatework_core::hosts::describe_refusals;
+use gatework_core::hosts::{HostAsker, describe_refusals};
 use gatework_core::pipeline::Command;
 use gatework_core::plan::Subject;
 use gatework_core::record::{Call, Change, MemoryUse, Oid};
@@ -254,7 +254,7 @@ async fn run_setup(
         // The agent's own earlier work may have broken it, and only the agent can mend that.
         _ if has_earlier_work => process.log().title("setup failed"),
         ProcessEnding::Code(code) => {
-            let refusals = describe_refusals(&exit.charge.refused_hosts);
+            let refusals = describe_refusals(&exit.charge.refused_hosts, HostAsker::Agent);
             let hint = refusals
                 .map(|refusals| format!("; {refusals}"))
                 .unwrap_or_default();

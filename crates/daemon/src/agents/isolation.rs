@@ -1,6 +1,6 @@
 //! Chooses and sets up an agent's isolation.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -49,25 +49,34 @@ impl AgentRunner {
             place,
             AgentPlace::Bubblewrap(_) | AgentPlace::LocalContainer
         ) {
-            let given = UserConfig::read(&sandbox.environment)?
+            let mut given = UserConfig::read(&sandbox.environment)?
                 .access
                 .with(&spec.agent.access);
-            let log = self
-                .project
-                .open_log(job.goal, job.plan.name_of(spec.subject));
-            for path in sandbox.missing_paths(&given) {
-                log.title(&format!("`access` gives {path}, which doesn't exist"));
-            }
-            access = given.phrases();
             let is_in_image =
                 matches!(place, AgentPlace::LocalContainer) && sandbox.spec.image != Image::Host;
             let request = self
-                .confinement_request(job, spec, sandbox, given, is_in_image)
+                .confinement_request(job, spec, sandbox, given.clone(), is_in_image)
                 .await?;
             let mut taken = std::mem::take(variables);
             let confining = blocking(move || Ok((Confinement::new(&request, &mut taken)?, taken)));
             let (made, with_placeholders) = confining.await?;
             *variables = with_placeholders;
+            let log = self
+                .project
+                .open_log(job.goal, job.plan.name_of(spec.subject));
+            for sentence in sandbox.drop_unusable_paths(&mut given, |path| made.hides(path)) {
+                log.title(&sentence);
+            }
+            let path = variables.get("PATH").map_or("", String::as_str);
+            for folder in path
+                .split(':')
+                .filter(|folder| made.hides(Path::new(folder)))
+            {
+                log.title(&format!(
+                    "{folder} is on your PATH, but hidden; `sandbox.mount` can show it"
+                ));
+            }
+            access = given.phrases();
             confinement = Some(Arc::new(made));
         }
 

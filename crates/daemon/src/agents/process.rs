@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use gatework_core::engine::{CallBudget, Handover};
 use gatework_core::environment::Environment;
-use gatework_core::hosts::describe_refusals;
+use gatework_core::hosts::{HostAsker, describe_refusals};
 use gatework_core::pipeline::{Adapter, Agent, Command, Isolation};
 use gatework_core::plan::Subject;
 use gatework_core::record::{Charge, Usage};
@@ -266,7 +266,7 @@ impl<'a> AgentProcess<'a> {
             _ => return None,
         };
         // To the program, a refused host looks like a refused key or an outage.
-        let refusals = describe_refusals(&exit.charge.refused_hosts);
+        let refusals = describe_refusals(&exit.charge.refused_hosts, HostAsker::Agent);
         let hint = refusals
             .map(|refusals| format!("; {refusals}"))
             .unwrap_or_default();

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use gatework_core::clock::now;
-use gatework_core::hosts::describe_refusals;
+use gatework_core::hosts::{HostAsker, describe_refusals};
 use gatework_core::record::{Session, ToolKind, ToolUse, Usage};
 use gatework_core::secrets::Secrets;
 use gatework_core::sync::lock;
@@ -155,7 +155,7 @@ impl Monitor {
         for host in hosts {
             let host = self.secrets.mask(host);
             if !self.refused_hosts.contains(&host) {
-                let refusal = describe_refusals(std::slice::from_ref(&host));
+                let refusal = describe_refusals(std::slice::from_ref(&host), HostAsker::Agent);
                 self.log.title(&refusal.unwrap_or_default());
                 self.refused_hosts.push(host);
             }

@@ -1,7 +1,8 @@
 //! What a confined Claude Code needs.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 use gatework_core::environment::{Environment, PROXIES};
@@ -11,12 +12,14 @@ use gatework_core::text::decode;
 use serde_json::Value;
 
 use super::ConfinementRequest;
+use super::named_files::{files_in_command, imported_by, is_script};
 use super::program::{ProgramFolder, ProgramNeeds};
 use crate::agent::program_folder;
-use crate::network::{ModelRoute, hosts_in_addresses, rules};
+use crate::network::{KeyCommand, ModelRoute, hosts_in_addresses, rules};
 
 pub const LOGIN_FILE: &str = ".credentials.json";
 const SETTINGS_FILE: &str = "settings.json";
+const INSTRUCTIONS_FILE: &str = "CLAUDE.md";
 const STATE_FILE: &str = ".claude.json";
 /// These parts of the state tell of other projects, or hold the keys of servers that aren't started.
 const PRIVATE_STATE: &[&str] = &[
@@ -42,6 +45,10 @@ const BASE_URL: &str = "ANTHROPIC_BASE_URL";
 const USUAL_BASE_URL: &str = "https://api.anthropic.com";
 const MODEL_PATHS: &[&str] = &["/v1/messages", "/v1/messages/count_tokens", "/v1/models"];
 const KEY_VARIABLES: &[&str] = &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"];
+/// This setting is a command that prints the key.
+const KEY_HELPER: &str = "apiKeyHelper";
+const KEY_LIFETIME_VARIABLE: &str = "CLAUDE_CODE_API_KEY_HELPER_TTL_MS";
+const USUAL_KEY_LIFETIME: Duration = Duration::from_secs(300);
 /// Without this, Claude Code asks for updates and sends reports, and each refusal would be reported.
 const NO_SIDE_TRAFFIC: &str = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC";
 
@@ -80,6 +87,16 @@ pub fn needs(
     if let Some(Value::String(key)) = state.as_mut().and_then(|all| all.get_mut("primaryApiKey")) {
         *key = model.hide(KEY_VARIABLES[0], key)?;
     }
+    if let Some(Value::String(helper)) = settings.as_mut().and_then(|all| all.get_mut(KEY_HELPER))
+        && !helper.trim().is_empty()
+    {
+        needs.hidden = files_in_command(helper, variables);
+        needs
+            .hidden
+            .retain(|file| folder.as_ref().is_some_and(|own| file.starts_with(own)));
+        let command = key_command(helper, request, &needs.variables);
+        *helper = format!("echo {}", model.hide_command(command)?);
+    }
     if model.has_keys() {
         needs
             .own_variables
@@ -100,6 +117,12 @@ pub fn needs(
     let Some(path) = folder else {
         return Ok(needs);
     };
+    needs.named_files = imported_by(&path.join(INSTRUCTIONS_FILE), variables);
+    if let Some(settings) = &settings {
+        needs
+            .named_files
+            .extend(scripts_of_hooks(settings, variables));
+    }
     // With this variable set, the state is in the folder too, and so in the private one.
     needs
         .own_variables
@@ -116,6 +139,25 @@ pub fn needs(
         login: Some(LOGIN_FILE),
     });
     Ok(needs)
+}
+
+/// The helper runs outside, with what it has when the user runs Claude Code.
+fn key_command(helper: &str, request: &ConfinementRequest, declared: &Environment) -> KeyCommand {
+    let mut environment = (*request.sandbox.environment).clone();
+    environment.extend(declared.clone());
+    let millis = environment.get(KEY_LIFETIME_VARIABLE);
+    let millis = millis.and_then(|text| text.parse().ok());
+    let lifetime = millis.map_or(USUAL_KEY_LIFETIME, Duration::from_millis);
+    KeyCommand::new(KEY_HELPER, helper, environment, lifetime)
+}
+
+fn scripts_of_hooks(settings: &Value, variables: &Environment) -> Vec<PathBuf> {
+    let events = settings["hooks"].as_object().into_iter().flatten();
+    let matchers = events.filter_map(|(_, list)| list.as_array()).flatten();
+    let hooks = matchers.filter_map(|matcher| matcher["hooks"].as_array());
+    let commands = hooks.flatten().filter_map(|hook| hook["command"].as_str());
+    let files = commands.flat_map(|command| files_in_command(command, variables));
+    files.filter(|file| is_script(file)).collect()
 }
 
 fn read_state(variables: &Environment) -> Option<Value> {

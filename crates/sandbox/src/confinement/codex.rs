@@ -24,8 +24,10 @@ const SHARED_FOLDERS: &[&str] = &[
     "plugins",
     "prompts",
     "rules",
-    "skills",
 ];
+const SKILLS: &str = "skills";
+/// Codex writes its own skills into this folder among the user's, so the agent's is private.
+const BUILT_IN_SKILLS: &str = ".system";
 /// Codex also takes skills from this folder of the home.
 const SKILLS_IN_HOME: &str = ".agents/skills";
 
@@ -47,12 +49,15 @@ const MODEL_PATHS: &[&str] = &[
 const SEARCH_PATH: &str = "/alpha/search";
 const CODEX_KEY: &str = "CODEX_API_KEY";
 const OPENAI_KEY: &str = "OPENAI_API_KEY";
-/// These turn off the search that OpenAI would do for the agent, and traffic that would be refused.
+/// These turn off what OpenAI would fetch for the agent, and traffic that would be refused.
 const WITHOUT_NETWORK: &[&str] = &[
     r#"web_search="disabled""#,
+    "features.apps=false",
     "check_for_update_on_startup=false",
     "analytics.enabled=false",
 ];
+/// With plugins on, Codex fetches their catalogue from GitHub at each start.
+const WITHOUT_PLUGINS: &str = "features.plugins=false";
 
 pub fn needs(
     request: &ConfinementRequest,
@@ -105,6 +110,9 @@ pub fn needs(
     }
     if !request.access.opens_network() {
         overrides.extend(WITHOUT_NETWORK.iter().map(ToString::to_string));
+        if settings.get(&["plugins"]).is_none() {
+            overrides.push(WITHOUT_PLUGINS.into());
+        }
     }
     for setting in overrides {
         needs.arguments.extend(["-c".into(), setting]);
@@ -202,6 +210,8 @@ impl CodexFiles {
             copies.push((LOGIN_FILE.into(), self.login.to_string().into_bytes()));
         }
         let mut shared: Vec<_> = SHARED_FOLDERS.iter().map(Into::into).collect();
+        let skills = entries_of(&path.join(SKILLS)).into_iter();
+        shared.extend(skills.filter(|skill| !skill.ends_with(BUILT_IN_SKILLS)));
         shared.extend(
             variables
                 .get("HOME")

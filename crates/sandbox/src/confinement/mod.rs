@@ -6,6 +6,7 @@ mod codex;
 mod layer;
 mod login;
 mod mounts;
+mod named_files;
 mod private_files;
 mod program;
 mod tools;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use gatework_core::environment::{CERTIFICATES, Environment, PROXIES, locate};
-use gatework_core::pipeline::{Access, Adapter, Agent, Image};
+use gatework_core::pipeline::{Access, Adapter, Agent, Command, Image};
 use serde::{Deserialize, Serialize};
 
 pub use self::codex::codex_key_variable;
@@ -97,7 +98,8 @@ impl Confinement {
         let gatework = executable::installed_path()?;
         let lent_gatework = LentGatework::new(&gatework)?;
         let home = request.home();
-        let mut mounts = AgentMounts::new(request.hidden_paths()?);
+        let mut mounts =
+            AgentMounts::new([request.hidden_paths()?, program.hidden.clone()].concat());
         let mut files = request.add_private_folders(&mut mounts, &home);
         request.add_programs(&mut mounts, &mut forwarder, variables)?;
         for settings in [&*variables, &program.variables] {
@@ -235,6 +237,11 @@ impl ConfinementRequest {
         variables: &Environment,
     ) -> Result<()> {
         mounts.lend_all(POLICY_FOLDERS);
+        let words: Vec<&str> = match &self.agent.run {
+            Command::Exec(words) => words.iter().map(String::as_str).collect(),
+            Command::Shell(script) => script.split_whitespace().collect(),
+        };
+        mounts.lend_all(named_files::interpreted_script(&words, variables));
         let own_program = bare_program(&self.agent.run).and_then(|name| {
             let candidates = locate(name, &self.folder.workspace(), variables);
             Some((name, candidates.into_iter().next()?))

@@ -28,6 +28,10 @@ pub struct ProgramNeeds {
     pub own_variables: Environment,
     pub arguments: Vec<String>,
     pub folder: Option<ProgramFolder>,
+    /// The program's settings and instructions name these files, which are shown read-only.
+    pub named_files: Vec<PathBuf>,
+    /// These files would be shown, but may hold a key.
+    pub hidden: Vec<PathBuf>,
 }
 
 /// The folder of a program's settings. The agent gets a private one at the same path.
@@ -103,6 +107,7 @@ impl ProgramNeeds {
             mounts.add_folder(MountKind::Call, &private, target);
         }
         mounts.lend_all(folder.paths_to_share());
+        mounts.lend_all(&self.named_files);
         Ok(ConfinedOrder {
             login: folder.login.map(|name| LoginFiles {
                 of_user: folder.path.join(name),

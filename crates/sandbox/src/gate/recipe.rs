@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use gatework_core::clock::now;
-use gatework_core::hosts::describe_refusals;
+use gatework_core::hosts::{HostAsker, describe_refusals};
 use gatework_core::pipeline::{Command, EngineChoice};
 use gatework_core::record::{CheckEnd, CheckResult, SandboxFacts};
 use gatework_git::remove_folder;
@@ -86,7 +86,7 @@ impl Gate {
             .title(&format!("the output of {}", spec.kind.name()));
         self.log.copy(&output);
         self.log.title(problem.as_deref().unwrap_or("done"));
-        if let Some(refusals) = describe_refusals(&access.refused_hosts()) {
+        if let Some(refusals) = describe_refusals(&access.refused_hosts(), HostAsker::Recipe) {
             self.log.title(&refusals);
             problem = problem.map(|problem| format!("{problem} ({refusals})"));
         }

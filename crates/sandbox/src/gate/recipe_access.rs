@@ -90,7 +90,9 @@ impl Gate {
         request.task_context.time = recipe.timeout;
         request.task_context.makes_layer = true;
 
-        let mut phrases = access.phrases();
+        let mut usable = access.clone();
+        request.drop_unusable_paths(&mut usable, |_| false);
+        let mut phrases = usable.phrases();
         if can_confine {
             request.recipe_mounts = self.given_mounts(&access)?;
         } else {

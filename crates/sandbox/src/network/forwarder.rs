@@ -2,7 +2,7 @@
 //! the command its variables, runs it, and ends with its exit code.
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 
@@ -167,15 +167,16 @@ impl Forwarder {
         ));
         for rule in &self.loopback {
             let port = rule.port().unwrap_or_default();
-            let addresses = [
-                SocketAddr::from((Ipv4Addr::LOCALHOST, port)),
-                SocketAddr::from((Ipv6Addr::LOCALHOST, port)),
-            ];
-            // There may be no IPv6, and a port below 1024 may be out of reach.
-            for address in addresses {
-                if let Ok(listener) = TcpListener::bind(address).await {
-                    tokio::spawn(forward_each(listener, Some(rule.clone())));
-                }
+            match TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await {
+                Ok(listener) => drop(tokio::spawn(forward_each(listener, Some(rule.clone())))),
+                Err(error) => eprintln!(
+                    "gatework: {rule} is reached only through the proxy, since that port can't \
+                     be offered here ({error}); one from 1024 up can"
+                ),
+            }
+            // There may be no IPv6.
+            if let Ok(listener) = TcpListener::bind((Ipv6Addr::LOCALHOST, port)).await {
+                tokio::spawn(forward_each(listener, Some(rule.clone())));
             }
         }
         Ok(())

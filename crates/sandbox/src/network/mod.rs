@@ -6,6 +6,7 @@
 
 mod default_hosts;
 mod forwarder;
+mod key_command;
 mod lent_gatework;
 mod manifests;
 mod model_route;
@@ -19,6 +20,7 @@ pub(crate) use default_hosts::{
     package_hosts, rules,
 };
 pub use forwarder::Forwarder;
+pub(crate) use key_command::KeyCommand;
 pub(crate) use lent_gatework::LentGatework;
 pub(crate) use manifests::hosts_in_manifests;
 pub(crate) use model_route::ModelRoute;

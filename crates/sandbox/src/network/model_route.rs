@@ -8,6 +8,8 @@ use hyper::Uri;
 use hyper::header::{HeaderMap, HeaderValue};
 use serde::{Deserialize, Serialize};
 
+use super::KeyCommand;
+
 /// A key is put only into these headers. An API might send the value of any other one back.
 const KEY_HEADERS: [&str; 3] = ["x-api-key", "api-key", "authorization"];
 
@@ -24,10 +26,18 @@ pub struct ModelRoute {
 
 #[derive(Clone, Serialize, Deserialize)]
 struct HiddenKey {
-    /// The variable or the setting that held the key.
-    name: String,
-    key: String,
+    source: KeySource,
     placeholder: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum KeySource {
+    /// `name` is that of the variable or the setting that held the key.
+    Fixed {
+        name: String,
+        key: String,
+    },
+    Command(KeyCommand),
 }
 
 impl ModelRoute {
@@ -48,10 +58,21 @@ impl ModelRoute {
     /// Takes a key, and returns the placeholder for it. Nobody can guess one, so another process
     /// that gets to the proxy can't spend the key.
     pub fn hide(&mut self, name: &str, key: &str) -> Result<String> {
-        let placeholder = format!("gatework-placeholder-{}", new_token()?);
-        self.keys.push(HiddenKey {
+        self.add_source(KeySource::Fixed {
             name: name.into(),
             key: key.trim().into(),
+        })
+    }
+
+    /// Returns the placeholder for whatever key the command prints.
+    pub fn hide_command(&mut self, command: KeyCommand) -> Result<String> {
+        self.add_source(KeySource::Command(command))
+    }
+
+    fn add_source(&mut self, source: KeySource) -> Result<String> {
+        let placeholder = format!("gatework-placeholder-{}", new_token()?);
+        self.keys.push(HiddenKey {
+            source,
             placeholder: placeholder.clone(),
         });
         Ok(placeholder)
@@ -65,9 +86,12 @@ impl ModelRoute {
         Ok(())
     }
 
-    /// Returns each key with its name.
+    /// Returns each fixed key with its name.
     pub fn keys(&self) -> impl Iterator<Item = (&String, &String)> {
-        self.keys.iter().map(|hidden| (&hidden.name, &hidden.key))
+        self.keys.iter().filter_map(|hidden| match &hidden.source {
+            KeySource::Fixed { name, key } => Some((name, key)),
+            KeySource::Command(_) => None,
+        })
     }
 
     pub fn has_keys(&self) -> bool {
@@ -87,7 +111,7 @@ impl ModelRoute {
     }
 
     /// Puts the keys into the headers, if the path is one of the model's routes.
-    pub(super) fn add_keys(&self, path: &str, headers: &mut HeaderMap) -> Result<()> {
+    pub(super) async fn add_keys(&self, path: &str, headers: &mut HeaderMap) -> Result<()> {
         let below_prefix = path.strip_prefix(&self.prefix);
         if !below_prefix.is_some_and(|path| self.paths.iter().any(|route| route == path)) {
             return Ok(());
@@ -99,7 +123,11 @@ impl ModelRoute {
             for hidden in &self.keys {
                 for scheme in ["", "Bearer "] {
                     if *value == format!("{scheme}{}", hidden.placeholder) {
-                        *value = HeaderValue::from_str(&format!("{scheme}{}", hidden.key))
+                        let key = match &hidden.source {
+                            KeySource::Fixed { key, .. } => key.clone(),
+                            KeySource::Command(command) => command.key().await?,
+                        };
+                        *value = HeaderValue::from_str(&format!("{scheme}{key}"))
                             .context("the key has a character that can't be sent")?;
                     }
                 }

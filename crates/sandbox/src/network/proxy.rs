@@ -201,7 +201,10 @@ impl ProxyServer {
             return Ok(text_reply(StatusCode::UPGRADE_REQUIRED, text.into()));
         }
         let real = model.real_uri(request.uri())?;
-        model.add_keys(real.path(), request.headers_mut())?;
+        // Any other status would be taken for an outage, and waited out.
+        if let Err(error) = model.add_keys(real.path(), request.headers_mut()).await {
+            return Ok(text_reply(StatusCode::UNAUTHORIZED, format!("{error:#}")));
+        }
         *request.uri_mut() = real;
         self.pass_on(request).await
     }

@@ -74,10 +74,7 @@ fn access_gives_a_path_to_read_or_to_write() {
             &repo.cli("report p", 0).out,
             &["read ~/notes", "write ~/cache"],
         );
-        assert_contains(
-            &repo.cli("logs p a", 0).out,
-            &["~/missing, which doesn't exist"],
-        );
+        assert_contains(&repo.cli("logs p a", 0).out, &["~/missing is left out"]);
     }
 }
 
@@ -122,4 +119,32 @@ fn doctor_shows_the_settings_that_are_in_force() {
         &repo.cli("doctor", 0).out,
         &["reach example.com", "share their memory", "config.yaml"],
     );
+}
+
+#[test]
+fn the_report_lists_only_the_paths_that_were_really_given() {
+    let repo = Repo::new();
+    repo.sh("mkdir ~/notes private");
+    let hidden = repo.sh("realpath private");
+    let access = json!({"read": ["~/notes", hidden], "write": "~/missing"});
+    output_of(&repo, "true", json!({"access": access}));
+    assert_eq!(
+        repo.json("report p", 0)["nodes"][0]["access"],
+        json!(["read ~/notes", format!("write {}", repo.scratch.display())])
+    );
+    assert_contains(
+        &repo.cli("logs p a", 0).out,
+        &["~/missing is left out", "private is left out"],
+    );
+}
+
+#[test]
+fn the_script_that_an_agents_interpreter_runs_is_there() {
+    let repo = Repo::new();
+    repo.sh("mkdir ~/apps; cd ~/apps; touch private; echo 'ls ~/apps > a' > agent.sh");
+    let node = with_keys(node_making("a", "maker"), json!({"task": "Write a."}));
+    let agents = json!({"maker": {"run": "sh ~/apps/agent.sh"}});
+    repo.commit_json(&json!({"agents": agents, "nodes": {"a": node}}));
+    repo.run(0);
+    assert_eq!(repo.goal_file("a"), "agent.sh");
 }

@@ -38,6 +38,9 @@ fn a_key_in_a_variable_reaches_the_model_but_not_the_agent() {
     for program in ["claude", "codex"] {
         let mut repo = Repo::new();
         let model = set_up_real_agents(&mut repo, &[]);
+        // Neither program may try a host that is refused, with its features as they come.
+        repo.sh("sed -i '/^features/d' ~/.codex/config.toml");
+        repo.env.remove("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC");
         assert_eq!(output_of_program(&repo, &model, program, &count_key()), "0");
         assert_contains(&model.heads(), &[DUMMY_KEY]);
         assert!(!model.heads().contains("placeholder"), "{}", model.heads());
@@ -63,6 +66,53 @@ fn a_key_in_claudes_settings_stays_outside_too() {
         "0"
     );
     assert_contains(&model.heads(), &[&format!("Bearer {DUMMY_KEY}")]);
+}
+
+/// Gives Claude Code a helper that prints its key, in place of the variable.
+fn set_up_key_helper(repo: &mut Repo, script: &str) -> ScriptedModel {
+    let model = set_up_real_agents(repo, &[Done]);
+    repo.env.remove("ANTHROPIC_API_KEY");
+    let settings = json!({"apiKeyHelper": "sh ~/.claude/key.sh"});
+    repo.sh(&format!(
+        "mkdir ~/.claude; cd ~/.claude; echo '{settings}' > settings.json; echo '{script}' > key.sh"
+    ));
+    model
+}
+
+#[test]
+fn a_key_from_claudes_helper_stays_outside_too() {
+    let mut repo = Repo::new();
+    let model = set_up_key_helper(&mut repo, &format!("echo {DUMMY_KEY}"));
+    let script = format!("cat ~/.claude/key.sh; {}", count_key());
+    assert_eq!(output_of_program(&repo, &model, "claude", &script), "0");
+    assert_contains(&model.heads(), &[DUMMY_KEY]);
+    assert!(!model.heads().contains("placeholder"), "{}", model.heads());
+}
+
+#[test]
+fn a_key_helper_that_fails_is_an_error_at_once() {
+    let mut repo = Repo::new();
+    set_up_key_helper(&mut repo, "echo no such vault; exit 7");
+    commit_goal(&repo, "claude");
+    assert_contains(&repo.run(3)["reason"], &["`apiKeyHelper` gave no key"]);
+}
+
+#[test]
+fn claude_gets_the_imports_and_hooks_that_lie_outside_its_folder() {
+    let mut repo = Repo::new();
+    let model = set_up_real_agents(&mut repo, &[]);
+    let hook = json!({"type": "command", "command": "sh ~/dotfiles/start.sh"});
+    let settings = json!({"hooks": {"SessionStart": [{"hooks": [hook]}]}});
+    repo.sh(&format!(
+        "cd; mkdir .claude dotfiles; echo '{settings}' > .claude/settings.json
+        echo '@~/dotfiles/style.md' > .claude/CLAUDE.md; cd dotfiles; touch private.md
+        echo 'Write in haiku.' > style.md; echo 'echo The hook ran.' > start.sh"
+    ));
+    assert_eq!(
+        output_of_program(&repo, &model, "claude", "ls ~/dotfiles"),
+        "start.sh\nstyle.md"
+    );
+    assert_contains(&model.requests()[0], &["Write in haiku.", "The hook ran."]);
 }
 
 #[test]
@@ -106,6 +156,8 @@ fn the_users_instructions_and_skills_arrive_but_no_other_transcript() {
             &model.requests()[0],
             &["Write in haiku.", "Finds a word that rhymes."],
         );
+        let log = repo.cli("logs p a", 0).out;
+        assert!(!log.contains("Read-only file system"), "{log}");
     }
 }
 

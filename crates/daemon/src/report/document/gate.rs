@@ -1,6 +1,6 @@
 //! Says what a gate measured, and in which sandbox.
 
-use gatework_core::hosts::describe_refusals;
+use gatework_core::hosts::{HostAsker, describe_refusals};
 use gatework_core::record::{CheckEnd, NetworkPolicy};
 use gatework_core::text::{counted, first_line, short};
 
@@ -101,7 +101,10 @@ pub fn sandbox_facts(gate: Option<&GateReport>) -> Option<Block> {
         ("Mounts", first_few(&sandbox.unhashed_mounts)),
         ("Layers", first_few(layers)),
         ("Given", first_few(given)),
-        ("Refused", describe_refusals(&Vec::from_iter(refused))),
+        (
+            "Refused",
+            describe_refusals(&Vec::from_iter(refused), HostAsker::Recipe),
+        ),
         ("Prepared", prepared),
         ("Services", first_few(services)),
         ("Not enforced", first_few(&sandbox.unenforced)),

@@ -1,6 +1,6 @@
 //! Writes the sections of a report that are about the goal as a whole.
 
-use gatework_core::hosts::describe_refusals;
+use gatework_core::hosts::{HostAsker, describe_refusals};
 use gatework_core::record::{CheckEnd, GoalState, NodeState};
 use gatework_core::text::{counted, first_line, short};
 
@@ -150,7 +150,7 @@ fn what_passed(report: &Report) -> Option<String> {
 fn open_risks(report: &Report) -> Vec<String> {
     let mut risks = weaknesses_of_evidence(&report.nodes);
     for node in &report.nodes {
-        let refusals = describe_refusals(&node.refused_hosts);
+        let refusals = describe_refusals(&node.refused_hosts, HostAsker::Agent);
         risks.extend(refusals.map(|refusals| format!("{}: {refusals}", node.name)));
     }
     risks.extend(risk_lines(

@@ -1,6 +1,6 @@
 //! Writes a node's section of a report.
 
-use gatework_core::hosts::describe_refusals;
+use gatework_core::hosts::{HostAsker, describe_refusals};
 use gatework_core::record::NodeState;
 use gatework_core::text::{counted, first_line, short};
 
@@ -217,7 +217,10 @@ fn input_facts(node: &NodeReport) -> Block {
         ("Stale after", Some(stale_after_line(node))),
         ("Isolation", isolation),
         ("Given", first_few(&node.access)),
-        ("Refused", describe_refusals(&node.refused_hosts)),
+        (
+            "Refused",
+            describe_refusals(&node.refused_hosts, HostAsker::Agent),
+        ),
         ("Spent", cost(usage).is_some().then(|| spending(usage))),
     ])
 }
