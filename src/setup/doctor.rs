@@ -8,14 +8,11 @@ use std::sync::Arc;
 
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::{DEFAULTS_FILE, Definition, UserConfig};
-use gatework_git::Repo;
+use gatework_git::{OLDEST_GIT, Repo, check_git_version};
 use gatework_memory::{self as memory, Memory, Model, ModelSource};
 use serde::Serialize;
 
 use super::program_output;
-
-/// This is the first version with `init --initial-branch`, the newest option that gatework uses.
-const MIN_GIT_VERSION: [u32; 2] = [2, 28];
 
 pub async fn check_all(repo: Option<&Repo>, environment: Arc<Environment>) -> Vec<DoctorFinding> {
     let mut findings = vec![check_git().await, check_repository(repo)];
@@ -79,23 +76,14 @@ impl DoctorFinding {
 
 async fn check_git() -> DoctorFinding {
     const NAME: &str = "git";
-    let [major, minor] = MIN_GIT_VERSION;
-    let fix = format!("install git {major}.{minor} or newer");
+    let fix = format!("install git {OLDEST_GIT} or newer");
     let Some(version_line) = program_output(Path::new("/"), "git", &["--version"]).await else {
         return DoctorFinding::error(NAME, "it is not on the PATH", fix);
     };
-    if parse_version(&version_line).is_some_and(|version| version < MIN_GIT_VERSION) {
-        return DoctorFinding::error(NAME, format!("{version_line} is too old"), fix);
+    if let Err(error) = check_git_version(&version_line) {
+        return DoctorFinding::error(NAME, error.to_string(), fix);
     }
     DoctorFinding::ok(NAME, version_line)
-}
-
-/// Returns the first two numbers in a line such as `git version 2.43.0`.
-fn parse_version(line: &str) -> Option<[u32; 2]> {
-    let mut numbers = line
-        .split(|c: char| !c.is_ascii_digit())
-        .filter_map(|number| number.parse().ok());
-    Some([numbers.next()?, numbers.next()?])
 }
 
 fn check_repository(repo: Option<&Repo>) -> DoctorFinding {

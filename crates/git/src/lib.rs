@@ -17,6 +17,7 @@ mod store;
 #[cfg(any(test, feature = "test-support"))]
 pub mod test_support;
 mod user_git;
+mod version;
 mod workspace;
 
 pub use capture::{CaptureRules, Workspace};
@@ -27,4 +28,5 @@ pub use paths::show_path;
 pub use repo::{Identity, LeftBehind, NotInWorkTree, Repo};
 pub use store::{Mode, ObjectStore, Objects, PathChange, TreeEntry};
 pub use user_git::UserGit;
+pub use version::{OLDEST_GIT, check_git_version};
 pub use workspace::{PopulatedWorkspace, WorkspaceTrees};

@@ -1,4 +1,4 @@
-//! Finds which filter each path has, by the `.gitattributes` files of a tree. Git itself matches them.
+//! Finds which filter or way of merging each path has, by the `.gitattributes` files of a tree. Git itself matches them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -18,7 +18,8 @@ use crate::{Objects, PathChange, UserGit};
 const FILE_NAME: &[u8] = b".gitattributes";
 
 /// The name of the filter, for each path that has one.
-pub(crate) type FilterNames = HashMap<Vec<u8>, String>;
+pub(crate) type FilterNames = AttributeValues;
+type AttributeValues = HashMap<Vec<u8>, String>;
 
 /// The contents of some `.gitattributes` files.
 #[derive(PartialEq)]
@@ -47,16 +48,20 @@ impl AttributeFiles {
         Ok(Self { by_path })
     }
 
-    /// Finds the filters of these paths. The user's own attribute files count too, in git's order.
     pub fn filters(&self, user: &UserGit, paths: &[&[u8]]) -> Result<FilterNames> {
+        self.values("filter", user, paths)
+    }
+
+    /// Finds one attribute of these paths. The user's own attribute files count too, in git's order.
+    fn values(&self, attribute: &str, user: &UserGit, paths: &[&[u8]]) -> Result<AttributeValues> {
         let system = read_settings_file(Path::new("/etc/gitattributes"))?;
-        let mentions_filter = self
+        let is_mentioned = self
             .by_path
             .values()
             .chain([&user.info_attributes, &user.global_attributes, &system])
-            .any(|content| content.contains_str("filter"));
-        if paths.is_empty() || !mentions_filter {
-            return Ok(FilterNames::new());
+            .any(|content| content.contains_str(attribute));
+        if paths.is_empty() || !is_mentioned {
+            return Ok(AttributeValues::new());
         }
         let scratch = ScratchRepo::new(&std::env::temp_dir())?;
         for (path, content) in &self.by_path {
@@ -72,11 +77,18 @@ impl AttributeFiles {
             .arg("-c")
             .arg(global_setting)
             .args(["-c", &format!("core.ignoreCase={}", user.ignores_case())]);
-        ask_for_filters(git, paths)
+        ask_for_values(git, attribute, paths)
     }
 }
 
 impl Objects {
+    /// Whether the attributes of a tree give a path `merge=union`.
+    pub(crate) fn merges_by_union(&self, tree: Oid, path: &[u8]) -> Result<bool> {
+        let attributes = AttributeFiles::read(self, tree, &[path])?;
+        let drivers = attributes.values("merge", &UserGit::default(), &[path])?;
+        Ok(drivers.get(path).is_some_and(|driver| driver == "union"))
+    }
+
     /// Lists the written files that have another filter in `onto` than in `from`, where they were
     /// written. They are stored in the wrong form for `onto`: plain text may need to be encrypted.
     pub fn with_other_filter(
@@ -110,17 +122,21 @@ impl Objects {
 
 /// Finds the filters of these paths by the attributes of the work tree that `git` runs in.
 pub(crate) fn ask_for_filters(git: Git, paths: &[&[u8]]) -> Result<FilterNames> {
+    ask_for_values(git, "filter", paths)
+}
+
+fn ask_for_values(git: Git, attribute: &str, paths: &[&[u8]]) -> Result<AttributeValues> {
     let mut input = Vec::new();
     for path in paths {
         input.extend_from_slice(path);
         input.push(0);
     }
     let answer = git
-        .args(["check-attr", "-z", "--stdin", "filter"])
+        .args(["check-attr", "-z", "--stdin", attribute])
         .run_with_input(&input)
         .context("can't read the attributes")?;
     let fields: Vec<_> = answer.split_str("\0").collect();
-    let mut names = FilterNames::new();
+    let mut names = AttributeValues::new();
     for [path, _attribute, value] in fields.as_chunks().0 {
         if !matches!(*value, b"unspecified" | b"unset" | b"set" | b"") {
             names.insert(path.to_vec(), value.to_str_lossy().into());

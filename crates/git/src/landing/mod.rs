@@ -23,7 +23,7 @@ use self::journal::LandingOrder;
 use self::ref_lock::RefLock;
 use crate::command::Git;
 use crate::paths::{folders_above, on_disk};
-use crate::{PathChange, Repo, show_path};
+use crate::{PathChange, Repo, check_git_version, show_path};
 
 pub use process::LandingProcess;
 
@@ -49,6 +49,7 @@ impl Repo {
         new: Oid,
         changes: &[PathChange],
     ) -> Result<Landing> {
+        check_git_version(&self.git().arg("--version").text()?)?;
         let Some(worktree) = self.worktree_on(branch)? else {
             return self.land_without_checkout(branch, old, new);
         };

@@ -1,8 +1,10 @@
 //! Applies changes to another tree than they were made on, with a three-way merge of text.
 
+use std::iter::zip;
+
 use anyhow::Result;
 use gatework_core::record::{Change, Oid};
-use similar::{ConflictStyle, TextMergeConfig};
+use similar::{ConflictStyle, MergeResolution, TextMerge, TextMergeConfig};
 
 use crate::{Objects, PathChange, TreeEntry, show_path};
 
@@ -53,11 +55,13 @@ impl Objects {
         for change in changes {
             let mut files = self.diff(*change)?;
             files.retain(|file| keep(&file.path));
+            self.follow_renames(&mut editor, change.from, &mut files, keep)?;
             // Deletions come first, since they may make room.
             files.sort_by_key(|file| file.new.is_some());
             for PathChange { path, old, new } in files {
                 let current = editor.get(&path)?;
-                match self.merge_file(old, current, new)? {
+                let is_union = || self.merges_by_union(onto, &path);
+                match self.merge_file(old, current, new, &is_union)? {
                     FileMerge::Clean(entry) => {
                         if !editor.set(&path, entry)? {
                             conflicts.push(MergeConflict { path, marked: None });
@@ -86,14 +90,16 @@ impl Objects {
         old: Option<TreeEntry>,
         new: Option<TreeEntry>,
     ) -> Result<bool> {
-        Ok(self.merge_file(old, version, new)? == FileMerge::Clean(version))
+        Ok(self.merge_file(old, version, new, &|| Ok(false))? == FileMerge::Clean(version))
     }
 
+    /// `is_union` is asked only after a conflict, and says whether to keep the lines of both sides.
     fn merge_file(
         &self,
         old: Option<TreeEntry>,
         ours: Option<TreeEntry>,
         theirs: Option<TreeEntry>,
+        is_union: &dyn Fn() -> Result<bool>,
     ) -> Result<FileMerge> {
         if let Some(entry) = three_way(old, ours, theirs) {
             return Ok(FileMerge::Clean(entry));
@@ -123,6 +129,11 @@ impl Objects {
             return Ok(FileMerge::OtherConflict);
         };
         let mut merge = TextMergeConfig::default().merge_lines(&old[..], &ours[..], &theirs[..]);
+        if merge.is_conflicted() && is_union()? {
+            return Ok(FileMerge::Clean(Some(
+                self.write_file(mode, &union(&merge))?,
+            )));
+        }
         merge.conflict_style(ConflictStyle::Diff3);
         merge.labels("before both", "now", "your earlier change");
         let mut text = Vec::new();
@@ -132,6 +143,42 @@ impl Objects {
         }
         Ok(FileMerge::Clean(Some(self.write_file(mode, &text)?)))
     }
+}
+
+/// Returns the merged text with both sides of each conflict, ours first. As in git, the lines that both
+/// sides have at the start and at the end of a conflict appear once.
+fn union(merge: &TextMerge<[u8]>) -> Vec<u8> {
+    let mut lines: Vec<&[u8]> = Vec::new();
+    for region in merge.regions() {
+        let ours: Vec<_> = region
+            .ours_range()
+            .flat_map(|at| merge.ours_line(at))
+            .collect();
+        let theirs: Vec<_> = region
+            .theirs_range()
+            .flat_map(|at| merge.theirs_line(at))
+            .collect();
+        if region.is_conflict() {
+            let start = zip(&ours, &theirs).take_while(|(a, b)| a == b).count();
+            let from_end = zip(ours[start..].iter().rev(), theirs[start..].iter().rev());
+            let end = from_end.take_while(|(a, b)| a == b).count();
+            lines.extend(&ours[..ours.len() - end]);
+            lines.extend(&theirs[start..]);
+        } else if region.resolution() == MergeResolution::Theirs {
+            lines.extend(theirs);
+        } else {
+            lines.extend(ours);
+        }
+    }
+    let mut text = Vec::new();
+    for line in lines {
+        // Our last line may have had no end.
+        if text.last().is_some_and(|last| *last != b'\n') {
+            text.push(b'\n');
+        }
+        text.extend_from_slice(line);
+    }
+    text
 }
 
 /// Returns `None` where both sides changed the value, each in its own way.
@@ -175,6 +222,52 @@ mod tests {
         let expected = fixture.after(onto, "echo end >> lines; chmod +x mode");
         assert_eq!(merged.tree, expected);
         assert!(fixture.text(merged.tree, "lines").starts_with("b\n2\n"));
+    }
+
+    /// Merges the change that the script `theirs` makes onto the one that `ours` makes. Returns the
+    /// paths in conflict, or else compares the result with what the script `expected` makes of the base.
+    fn conflicts_of(base: &str, ours: &str, theirs: &str, expected: &str) -> Vec<String> {
+        let fixture = Bench::new();
+        let base = fixture.tree(base);
+        let change = Change {
+            from: base,
+            to: fixture.after(base, theirs),
+        };
+        let onto = fixture.after(base, ours);
+        let merged = fixture.objects.merge(onto, &[change], &|_| true).unwrap();
+        if merged.conflicts.is_empty() {
+            assert_eq!(merged.tree, fixture.after(base, expected));
+        }
+        merged.conflicting_paths()
+    }
+
+    #[test]
+    fn a_file_with_union_merging_keeps_the_lines_of_both_sides() {
+        let base = "echo 'NEWS merge=union' > .gitattributes; seq 9 > NEWS";
+        let ours = "printf 'head\\nours' >> NEWS";
+        let theirs = "sed -i 1d NEWS; printf 'head\\ntheirs\\n' >> NEWS";
+        let expected = "sed -i 1d NEWS; printf 'head\\nours\\ntheirs\\n' >> NEWS";
+        assert_eq!(conflicts_of(base, ours, theirs, expected), [""; 0]);
+    }
+
+    #[test]
+    fn an_edit_follows_a_rename_on_either_side() {
+        let base = "seq 20 > old";
+        let rename = "mkdir src; sed 1d old > src/new; rm old; seq 50 60 > other";
+        let edit = "echo end >> old";
+        let expected = format!("{edit}; {rename}");
+        assert_eq!(conflicts_of(base, rename, edit, &expected), [""; 0]);
+        assert_eq!(conflicts_of(base, edit, rename, &expected), [""; 0]);
+    }
+
+    #[test]
+    fn an_edit_follows_no_rename_that_is_in_doubt() {
+        for ours in ["cp old a; mv old b", "seq 30 50 > new; rm old"] {
+            assert_eq!(
+                conflicts_of("seq 20 > old", ours, "echo end >> old", ""),
+                ["old"]
+            );
+        }
     }
 
     #[test]

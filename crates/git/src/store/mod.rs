@@ -11,6 +11,7 @@ mod lfs;
 mod merge;
 pub(crate) mod patch;
 mod prune;
+mod renames;
 mod repair;
 mod sync;
 pub(crate) mod transfer;
@@ -268,15 +269,15 @@ impl TreeEntry {
         }
     }
 
-    pub(crate) fn is_tree(self) -> bool {
+    pub fn is_tree(self) -> bool {
         self.mode == Mode::Tree
     }
 
-    pub(crate) fn is_regular_file(self) -> bool {
+    pub fn is_regular_file(self) -> bool {
         matches!(self.mode, Mode::Blob | Mode::BlobExecutable)
     }
 
-    pub(crate) fn is_symlink(self) -> bool {
+    pub fn is_symlink(self) -> bool {
         self.mode == Mode::Link
     }
 
