@@ -11,7 +11,7 @@
 //! | [`gate`] | Runs a contract's checks in sandboxes, and reads their reports |
 //! | [`agent`] | Briefs, starts, isolates and supervises the program of an agent |
 //! | [`confinement`], `network` | The files and hosts that an agent is given, and the proxy that it reaches those through |
-//! | `build_context`, `dockerfile` | The files that an image is built from |
+//! | `build_context` | The files that an image is built from |
 //! | `host`, `fingerprint`, `folder_watch` | What a sandbox borrows from the host, and whether that changed |
 //! | `layout`, `shell`, `carriers`, `archive` | The paths, commands, variables and files in a sandbox |
 //! | `task_context`, `retry` | Stopping a task, and trying again after a transient failure |
@@ -30,7 +30,6 @@ mod conformance;
 pub mod disk;
 mod disk_limit;
 mod docker;
-mod dockerfile;
 mod fingerprint;
 mod folder_watch;
 pub mod gate;

@@ -1,5 +1,6 @@
 //! Reads the configuration folder of the docker command.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use gatework_core::environment::Environment;
@@ -22,6 +23,24 @@ pub fn read(environment: &Environment, file: &str) -> Value {
     serde_json::from_slice(&bytes).unwrap_or_default()
 }
 
+/// Returns the build arguments that the `proxies` of `config.json` stand for.
+pub fn proxy_arguments(environment: &Environment) -> HashMap<String, String> {
+    let proxies = &read(environment, "config.json")["proxies"];
+    let for_engine = environment
+        .get("DOCKER_HOST")
+        .and_then(|host| proxies.get(host));
+    let settings = for_engine.unwrap_or(&proxies["default"]);
+    let mut arguments = HashMap::new();
+    for kind in ["http", "https", "ftp", "no", "all"] {
+        if let Some(value) = settings[format!("{kind}Proxy")].as_str() {
+            let name = format!("{kind}_proxy");
+            arguments.insert(name.to_uppercase(), value.into());
+            arguments.insert(name, value.into());
+        }
+    }
+    arguments
+}
+
 /// Makes a home folder with these files below its `.docker`, and an environment that names it.
 #[cfg(test)]
 pub fn test_home(files: &[(&str, &str)]) -> (tempfile::TempDir, Environment) {
@@ -33,4 +52,24 @@ pub fn test_home(files: &[(&str, &str)]) -> (tempfile::TempDir, Environment) {
         std::fs::write(file, content).unwrap();
     }
     (home, environment)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_proxies_of_an_engine_replace_the_default_ones() {
+        let text = r#"{"proxies": {
+            "default": {"httpsProxy": "http://usual.test"},
+            "tcp://engine.test:2375": {"noProxy": "near.test"}
+        }}"#;
+        let (_home, mut environment) = test_home(&[("config.json", text)]);
+        let usual = proxy_arguments(&environment);
+        assert_eq!(usual["HTTPS_PROXY"], "http://usual.test");
+
+        environment.insert("DOCKER_HOST".into(), "tcp://engine.test:2375".into());
+        let expected = ["NO_PROXY", "no_proxy"].map(|name| (name.into(), "near.test".into()));
+        assert_eq!(proxy_arguments(&environment), HashMap::from(expected));
+    }
 }

@@ -15,7 +15,7 @@ use gatework_core::text::last_words;
 use tar::EntryType;
 
 use super::errors::{explain, status_code};
-use super::{DockerBackend, credentials};
+use super::{DockerBackend, config, credentials};
 use crate::archive::{self, ArchiveBuilder, append_read_only_file, entry_name, header};
 use crate::build_context::DOCKERFILE;
 use crate::log::Log;
@@ -127,10 +127,12 @@ impl DockerBackend {
             t: Some(name.into()),
             rm: true,
             forcerm: true,
+            buildargs: Some(config::proxy_arguments(&request.environment)),
             ..Default::default()
         };
         let body = bollard::body_try_stream(files);
-        let mut steps = self.docker.build_image(options, None, Some(body));
+        let logins = credentials::for_build(&request.environment).await;
+        let mut steps = self.docker.build_image(options, Some(logins), Some(body));
         let no_log = Log::default();
         let mut output = no_log.output(0, 4096);
         while let Some(step) = steps.next().await {

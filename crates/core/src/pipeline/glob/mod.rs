@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 
-pub(super) use self::syntax::escape;
+pub use self::syntax::escape;
 
 /// The paths that some pattern matches and no `!` pattern does. The patterns' order has no meaning.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
