@@ -10,9 +10,12 @@ use gatework_core::pipeline::{Image, SandboxSpec};
 use rustix::process::{getegid, geteuid};
 
 use crate::SandboxRequest;
-use crate::layout::{HOME, USER};
+use crate::layout::{HOME, USER, USER_NAME};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// With the host's own zone, a verdict could differ from one machine to the next.
+const TIME_ZONE: &str = "/usr/share/zoneinfo/Etc/UTC";
 
 const SYSTEM_FOLDERS: &[&str] = &[
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
@@ -199,17 +202,23 @@ pub fn command_variables(request: &SandboxRequest) -> Environment {
     variables
 }
 
-/// The system folders that are symlinks on the host, as `/bin` is to `usr/bin`, with their targets.
+/// The symlinks of a sandbox with no image, with their targets. They are the system folders that are
+/// symlinks on the host, as `/bin` is to `usr/bin`, and the time zone.
 pub fn system_links() -> Vec<(&'static str, PathBuf)> {
-    SYSTEM_FOLDERS
+    let mut links: Vec<_> = SYSTEM_FOLDERS
         .iter()
         .filter_map(|path| Some((*path, fs::read_link(path).ok()?)))
-        .collect()
+        .collect();
+    if Path::new(TIME_ZONE).exists() {
+        links.push(("/etc/localtime", TIME_ZONE.into()));
+    }
+    links
 }
 
 /// The name and content of each file in `/etc` that a sandbox gets in place of the host's.
 pub fn replaced_etc_files() -> [(&'static str, String); 4] {
-    let passwd = format!("root:x:0:0::/root:/bin/sh\nnobody:x:{USER}:{USER}::{HOME}:/bin/sh\n");
+    let passwd =
+        format!("root:x:0:0::/root:/bin/sh\n{USER_NAME}:x:{USER}:{USER}::{HOME}:/bin/sh\n");
     let group = format!("root:x:0:\nnogroup:x:{USER}:\n");
     let nsswitch = "passwd: files\ngroup: files\nhosts: files dns\n";
     let hosts = "127.0.0.1 localhost gate\n::1 localhost\n";

@@ -2,6 +2,7 @@
 
 /// The user and group of every check. This is `nobody`, which nearly every image knows.
 pub const USER: u32 = 65534;
+pub const USER_NAME: &str = "nobody";
 
 /// The working folder, which holds the writable copy of the view.
 pub const VIEW: &str = "/gatework/view";

@@ -12,7 +12,7 @@ use gatework_git::ObjectStore;
 
 use crate::TaskContext;
 use crate::host::BindMount;
-use crate::layout::{DIFF, HOME};
+use crate::layout::{DIFF, HOME, USER_NAME};
 use crate::network::{hosts_named_by, is_index_variable};
 
 #[derive(Clone)]
@@ -114,7 +114,10 @@ impl SandboxRequest {
 
     /// The variables that a command gets, beside those of its image.
     pub(crate) fn command_variables(&self) -> Environment {
-        let mut variables = Environment::from([("HOME".into(), HOME.into())]);
+        let mut variables = Environment::from([
+            ("HOME".into(), HOME.into()),
+            ("USER".into(), USER_NAME.into()),
+        ]);
         variables.extend(self.spec.env.clone());
         variables.extend(self.variables.clone());
         if self.diff.is_some() {

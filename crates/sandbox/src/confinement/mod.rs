@@ -260,7 +260,6 @@ impl ConfinementRequest {
         for bind in host::system_binds()? {
             mounts.add(MountKind::Lent, bind);
         }
-        mounts.lend_all(["/etc/localtime"]);
         let tool_paths = tools::needed_by_path(variables);
         mounts.lend_all(&tool_paths);
         for script in tool_paths.iter().map(|path| path.join(PYENV_REHASH_HOOK)) {

@@ -71,3 +71,12 @@ pub async fn text_reaches_a_command_byte_for_byte(mut rig: EngineRig) {
     assert_eq!(result.output, format!("{odd}|{odd}||a=b|"));
     sandbox.remove().await;
 }
+
+pub async fn a_command_has_what_tests_expect_of_a_machine(rig: EngineRig) {
+    let mut sandbox = rig.start_with(None, "").await;
+    let script = "echo $USER; id -un; date +%Z; head -c 70000000 /dev/zero > /dev/shm/block
+        wc -c < /dev/shm/block";
+    let seen = sandbox.output_of(script).await;
+    assert_eq!(seen, "nobody\nnobody\nUTC\n70000000\n");
+    sandbox.remove().await;
+}

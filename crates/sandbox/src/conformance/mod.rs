@@ -38,6 +38,7 @@ on_every_engine![
     commands::only_files_outlast_a_command,
     commands::long_output_loses_its_middle,
     commands::text_reaches_a_command_byte_for_byte,
+    commands::a_command_has_what_tests_expect_of_a_machine,
     files::every_sandbox_starts_with_an_exact_copy_of_the_view,
     files::fetching_reads_only_regular_files_within_the_budget,
     files::a_new_view_can_be_put_over_a_saved_layer,

@@ -1,7 +1,10 @@
 //! The steps in the life of any container of gatework's, be it a gate's, a service's or an agent's.
 
 use std::collections::HashMap;
+use std::fs::{self, Permissions};
 use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -219,16 +222,16 @@ pub fn owner_labels(owner: &str) -> HashMap<String, String> {
     HashMap::from([(OWNER_LABEL.into(), owner.into())])
 }
 
-/// Translates a sandbox's mounts for the engine.
-pub fn docker_mounts(mounts: &HostMounts) -> Vec<Mount> {
-    let binds = mounts.binds.iter().map(docker_mount);
-    let masks = mounts.masks.iter().map(|mask| Mount {
-        typ: Some(MountType::TMPFS),
-        target: Some(mask.display().to_string()),
-        read_only: Some(true),
-        ..Mount::default()
-    });
-    binds.chain(masks).collect()
+/// Translates a sandbox's mounts for the engine. Each mask shows the folder `empty`, which is made if
+/// it is needed. A tmpfs wouldn't do, since Podman fills that with the files that it covers.
+pub fn docker_mounts(mounts: &HostMounts, empty: &Path) -> Result<Vec<Mount>> {
+    let mut binds = mounts.binds.clone();
+    for mask in &mounts.masks {
+        fs::create_dir_all(empty)?;
+        fs::set_permissions(empty, Permissions::from_mode(0o555))?;
+        binds.push(BindMount::read_only(empty, mask));
+    }
+    Ok(binds.iter().map(docker_mount).collect())
 }
 
 pub fn docker_mount(bind: &BindMount) -> Mount {

@@ -119,6 +119,8 @@ impl DockerBackend {
         HostConfig {
             memory: Some(spec.memory as i64),
             memory_swap: Some(spec.memory as i64),
+            // What is in `/dev/shm` counts as memory, so it needs no lower limit.
+            shm_size: Some(spec.memory as i64),
             pids_limit: Some(spec.pids.into()),
             nano_cpus: cpus.map(|cpus| (cpus * 1e9) as i64),
             ..HostConfig::default()

@@ -171,8 +171,9 @@ fn container_config(
     facts: &SandboxFacts,
 ) -> Result<ContainerCreateBody> {
     let spec = &request.spec;
+    let empty = request.layers.with_file_name("empty");
     let mut host_config = HostConfig {
-        mounts: Some(docker_mounts(&HostMounts::for_request(request)?)),
+        mounts: Some(docker_mounts(&HostMounts::for_request(request)?, &empty)?),
         ..backend.limits(spec)
     };
     if !spec.network {

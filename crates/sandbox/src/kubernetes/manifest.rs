@@ -27,6 +27,8 @@ const SETUP_TIME: Duration = Duration::from_secs(15 * 60);
 /// With the rest of a Job's name and its pod's suffix, this fits the 63 characters of a label.
 const MAX_NAME_PREFIX: usize = 40;
 
+/// This volume replaces the usual `/dev/shm`, which holds only 64 MiB.
+const SHARED_MEMORY: &str = "shared-memory";
 /// The first process of a container reaps orphans, and waits on an input that never ends.
 const IDLE_SCRIPT: &str = "trap exit TERM; exec 3<&0; while :; do read -r _ <&3 & wait; done";
 
@@ -138,11 +140,13 @@ impl<'a> JobManifest<'a> {
             .iter()
             .map(|name| json!({"name": name}))
             .collect();
-        let volumes: Value = self
+        let mut volumes: Vec<Value> = self
             .volume_mounts()
             .iter()
             .map(|mount| json!({"name": mount["name"], "emptyDir": {"sizeLimit": spec.disk.to_string()}}))
             .collect();
+        let shared_memory = json!({"medium": "Memory", "sizeLimit": spec.memory.to_string()});
+        volumes.push(json!({"name": SHARED_MEMORY, "emptyDir": shared_memory}));
         let sidecars: Value = spec
             .services
             .values()
@@ -183,6 +187,9 @@ impl<'a> JobManifest<'a> {
         let spec = &self.request.spec;
         let resources = resources(spec.memory, spec.memory, spec.cpus);
         let mut container = self.idle_container(WORK, self.image, resources);
+        let mut mounts = self.volume_mounts();
+        mounts.push(json!({"name": SHARED_MEMORY, "mountPath": "/dev/shm"}));
+        container["volumeMounts"] = json!(mounts);
         // A layer is made of the writable folders alone, so nothing may be installed anywhere else.
         let is_read_only = self.request.task_context.makes_layer;
         container["securityContext"]["readOnlyRootFilesystem"] = json!(is_read_only);
