@@ -19,7 +19,7 @@ fn a_gate_is_one_job_that_shows_only_the_sandboxs_settings() {
         r#"test "$WORD" = hunter2 -a ! -e /var/run/secrets -a -z "$ANTHROPIC_API_KEY" || exit; {HOLD_POD}"#
     );
     // From the host, an agent could use the kubeconfig to get into its own gate.
-    let agent = json!("ls -A ~/.kube > a");
+    let agent = json!("ls -A ~/.kube > a; true");
     tenant.commit_goal(
         agent,
         &check,

@@ -21,13 +21,14 @@ pub fn for_sandbox(
     let mut arguments = BwrapArguments::default();
     arguments.add_namespaces();
     arguments.add_writable_folders(folder, lower_dir);
+    // Only root could enter a folder that bubblewrap makes for a link or a mount.
+    arguments.add_option("--dir", "/etc");
     for (path, target) in host::system_links() {
         arguments.add_pair("--symlink", target, path);
     }
     if request.diff.is_some() {
         arguments.add_pair("--ro-bind", folder.join("diff"), DIFF);
     }
-    arguments.add_option("--dir", "/etc");
     for (name, _) in host::replaced_etc_files() {
         arguments.add_pair("--ro-bind", folder.join(name), format!("/etc/{name}"));
     }
