@@ -12,11 +12,7 @@ use crate::setup::init::{InitResult, PIPELINE_FILE, init};
 
 pub async fn run(printer: &Printer, language: Option<Language>, use_image: bool) -> CommandResult {
     let repo = current_repository()?;
-    let mut result = init(&repo.root, language, use_image, &own_environment()).await?;
-    if repo.resolve("HEAD")?.is_none() {
-        let note = "This branch has no commit yet. Make one first.";
-        result.notes.push(note.into());
-    }
+    let result = init(&repo.root, language, use_image, &own_environment()).await?;
     printer.result(&result, || result_text(&result, printer.colour))
 }
 

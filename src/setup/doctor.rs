@@ -94,7 +94,7 @@ fn check_repository(repo: Option<&Repo>) -> DoctorFinding {
     };
     match repo.resolve("HEAD") {
         Ok(Some(_)) => DoctorFinding::ok(NAME, repo.root.display().to_string()),
-        _ => DoctorFinding::error(NAME, "it has no commit to build on", "commit your files"),
+        _ => DoctorFinding::error(NAME, "its HEAD names no commit", "run `git fsck`"),
     }
 }
 

@@ -1,9 +1,11 @@
 //! Repositories as people really have them.
 
+use serde_json::json;
+
 use crate::harness::*;
 
-/// Commits a node whose files git would convert, and then runs and lands it among hooks, signers,
-/// attributes and variables. Each program of those leaves a line in `$S/ran`.
+/// Commits a node whose files git would convert, and then runs and lands it among hooks,
+/// attributes and variables. The run has a signer too. Each program of those leaves a line in `$S/ran`.
 fn landed_among_hostile_settings() -> Repo {
     let mut repo = Repo::new();
     repo.commit(
@@ -34,6 +36,7 @@ fn landed_among_hostile_settings() -> Repo {
     repo.set_env("GIT_DIR", &stray);
     repo.set_env("GIT_INDEX_FILE", &format!("{stray}/other-index"));
     repo.run(0);
+    repo.sh("git config --global commit.gpgSign false");
     repo.cli("land p", 0);
     repo.env
         .retain(|name, _| !["GIT_DIR", "GIT_INDEX_FILE"].contains(&name.as_str()));
@@ -103,10 +106,117 @@ fn no_attribute_or_setting_changes_a_byte() {
 }
 
 #[test]
-fn a_repository_with_no_commit_is_refused() {
+fn a_goal_makes_the_first_commit_of_a_repository() {
     let repo = project_without_commit();
-    assert_contains(&repo.cli("run p.yaml", 2).err, &["no commit yet"]);
-    assert_eq!(repo.take_calls(), "");
+    assert_lands_soundly(&repo);
+    assert_eq!(repo.sh("git log --format=%s"), "a: Do it.");
+    assert_eq!(repo.sh("git status --porcelain"), "?? p.yaml");
+    assert_eq!(repo.run(0)["tally"]["calls"], 0);
+}
+
+#[test]
+fn a_goal_follows_the_first_commit_that_a_person_makes() {
+    let repo = project_without_commit();
+    repo.run(0);
+    repo.commit("");
+    repo.cli("land p --refresh", 0);
+    assert_eq!(repo.sh("git ls-files"), "a\np.yaml");
+}
+
+#[test]
+fn a_branch_named_gatework_moves_the_goals_branch_aside() {
+    let repo = Repo::new();
+    repo.commit_one_node("touch a", "true", "");
+    repo.sh("git checkout -qb gatework; git pack-refs --all");
+    assert_eq!(repo.run(0)["branch"], "gatework-goals/p");
+    assert_lands_soundly(&repo);
+    repo.sh("git diff --exit-code gatework gatework-goals/p");
+}
+
+/// Returns a repository with an accepted goal, whose user signs with `$S/key`. That isn't there yet.
+fn accepted_for_a_signer() -> Repo {
+    let repo = Repo::new();
+    repo.commit_one_node("touch a", "true", "");
+    repo.sh(
+        "git config gpg.format ssh; git config user.signingKey $S/key; \
+        git config commit.gpgSign true",
+    );
+    repo.run(0);
+    repo
+}
+
+#[test]
+fn what_lands_is_signed_where_the_user_signs() {
+    let repo = accepted_for_a_signer();
+    let describe = "git log -1 --format='%T %P %an %ae %at %ct %B' gatework/p";
+    let verified = repo.sh(describe);
+    repo.sh("ssh-keygen -q -t ed25519 -N '' -f $S/key; echo \"* $(cat $S/key.pub)\" > $S/signers");
+    repo.cli("land p", 0);
+    repo.sh("git -c gpg.ssh.allowedSignersFile=$S/signers verify-commit main");
+    assert_eq!(
+        repo.sh("git rev-parse main"),
+        repo.sh("git rev-parse gatework/p")
+    );
+    assert_eq!(repo.sh(describe), verified);
+    repo.cli("land p", 0);
+    assert_eq!(repo.run(0)["tally"]["calls"], 0);
+}
+
+#[test]
+fn nothing_lands_unsigned_when_the_key_fails() {
+    let repo = accepted_for_a_signer();
+    assert_contains(&repo.cli("land p", 1).err, &["you sign your commits"]);
+    repo.sh("test ! -e a");
+    assert_eq!(repo.json("status p", 0)["state"], "accepted");
+}
+
+#[test]
+fn a_partial_clone_fetches_its_missing_files_together() {
+    for filter in ["blob:none", "tree:0"] {
+        let mut repo = Repo::new();
+        repo.commit("mkdir other; for n in $(seq 20); do echo $n > other/$n; done");
+        repo.commit_one_node("touch a", "test -f other/20", "");
+        repo.sh(&format!(
+            r#"git config uploadpack.allowFilter true
+            git clone -q --sparse --filter={filter} file://$PWD ../clone
+            git -C ../clone config remote.origin.uploadpack "echo >> $S/fetches; git upload-pack""#
+        ));
+        repo.root.set_file_name("clone");
+        repo.run(0);
+        assert_eq!(repo.sh("wc -l < $S/fetches"), "1", "{filter}");
+    }
+}
+
+#[test]
+fn a_folder_with_an_absolute_link_can_be_moved() {
+    let repo = Repo::new();
+    repo.commit("mkdir old; ln -s /usr/bin/env old/env");
+    let commit_agent = |script: &str| {
+        let node =
+            json!({"agent": "mover", "owns": "**", "attempts": 1, "contract": {"checks": "true"}});
+        repo.commit_with_agents(json!({"mover": script}), json!({"nodes": {"a": node}}));
+    };
+    commit_agent("cp -a old new");
+    assert_contains(&repo.run(1)["reason"], &["new/env"]);
+    commit_agent("rm -rf new; mv old new");
+    repo.run(0);
+    assert_eq!(repo.goal_file("new/env"), "/usr/bin/env");
+}
+
+#[test]
+fn the_gate_takes_no_mode_from_a_disk_that_git_does_not_trust() {
+    let repo = Repo::new();
+    repo.commit("touch tool plain; chmod +x tool");
+    repo.commit_one_node(
+        "true",
+        "test -x tool && test ! -x plain && test ! -x new",
+        "",
+    );
+    repo.sh(
+        "git config core.fileMode false; echo x | tee tool plain new; \
+        chmod -x tool; chmod +x plain new",
+    );
+    repo.cli("gate p.yaml", 0);
 }
 
 #[test]

@@ -25,6 +25,10 @@ pub fn show_path(path: &[u8]) -> String {
     format!("\"{escaped}\"")
 }
 
+pub(crate) fn file_name(path: &[u8]) -> &[u8] {
+    path.rsplit_str("/").next().unwrap_or(path)
+}
+
 /// The top of a tree is the empty folder.
 pub(crate) fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
     if folder.is_empty() {

@@ -114,6 +114,11 @@ impl UserGit {
         self.is_enabled("core.ignorecase")
     }
 
+    /// Where the disk has no modes of its own, every file may look executable.
+    pub(crate) fn trusts_file_modes(&self) -> bool {
+        self.setting("core.filemode").is_none() || self.is_enabled("core.filemode")
+    }
+
     fn read_config(&self) -> Result<HashMap<String, Vec<u8>>> {
         let listing = self
             .git()

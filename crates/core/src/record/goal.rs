@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use super::{
     BindingDecisions, Change, Digest, Fault, GoalId, Millis, NodeName, Oid, Opinion, Reads, Status,
-    Toolchains, Verdict,
+    Toolchains, Verdict, is_default,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,9 +73,29 @@ pub struct Origin {
     /// same settings can carry on without a client. It is None if the goal uses the daemon's
     /// environment.
     pub environment: Option<Digest>,
+    /// The repository has a branch named `gatework`, so git allows none below that name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_prefix_taken: bool,
+}
+
+/// A goal's branch is below this name.
+pub const BRANCH_PREFIX: &str = "gatework";
+
+impl GoalRecord {
+    pub fn branch(&self) -> String {
+        self.origin.branch_of(&self.id)
+    }
 }
 
 impl Origin {
+    pub fn branch_of(&self, goal: &GoalId) -> String {
+        if self.is_prefix_taken {
+            format!("{BRANCH_PREFIX}-goals/{goal}")
+        } else {
+            format!("{BRANCH_PREFIX}/{goal}")
+        }
+    }
+
     /// Returns the base ref as people write it.
     pub fn base_name(&self) -> Option<&str> {
         let name = self.base_ref.as_deref()?;

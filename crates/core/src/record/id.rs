@@ -53,10 +53,6 @@ impl GoalId {
         }
         Self(id.into())
     }
-
-    pub fn branch(&self) -> String {
-        format!("gatework/{self}")
-    }
 }
 
 fn slug(name: &str) -> String {

@@ -31,7 +31,9 @@ pub use evidence::{
     SandboxFacts, Tests, Verdict, VerdictKind, View,
 };
 pub use fault::{Breach, Cause, Fault, Violation, first_few};
-pub use goal::{Base, Fix, GoalRecord, GoalState, Origin, Provenance, Step, Tally, Verified};
+pub use goal::{
+    BRANCH_PREFIX, Base, Fix, GoalRecord, GoalState, Origin, Provenance, Step, Tally, Verified,
+};
 pub use id::{Digest, GoalId, Millis, NodeName, Oid};
 pub use node::{Acceptance, NodeRecord, NodeState, SpecHashes};
 pub use proof::{Miss, MissedTest, Proof, ProofRule, ProofScope, WorkKind};

@@ -137,7 +137,7 @@ async fn a_forgotten_goal_leaves_only_its_branch() {
     let id = fixture.run("goal", ONE_NODE).await;
     collect(&fixture, forget(&id)).await.unwrap();
     assert_eq!(fixture.project.db.rows(&id).await.unwrap().len(), 0);
-    let file = fixture.sh(&format!("git show {}:a", id.branch()));
+    let file = fixture.sh(&format!("git show gatework/{id}:a"));
     assert_eq!(file, "attempt 1");
 }
 

@@ -36,7 +36,7 @@ impl Goals {
         let Ok((commit, base_ref)) = submission.find_base(repo).await else {
             return Ok(None);
         };
-        let branch = format!("refs/heads/{}", id.branch());
+        let branch = format!("refs/heads/{}", origin.branch_of(&id));
         let repo = repo.clone();
         let branch_tip = blocking(move || repo.tip(&branch)).await?;
 

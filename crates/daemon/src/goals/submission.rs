@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use gatework_core::pipeline::Definition;
-use gatework_core::record::{Digest, GoalId, Oid, Origin};
+use gatework_core::record::{BRANCH_PREFIX, Digest, GoalId, Oid, Origin};
 use gatework_git::Repo;
 
 use crate::blocking::blocking;
@@ -41,6 +41,7 @@ impl Submission {
     }
 
     /// The origin has no base ref yet. That is looked up only for a pipeline that has no mistake.
+    /// This blocks.
     pub fn origin(&self, repo: &Repo) -> Result<Origin, RequestError> {
         let pipeline = locate_pipeline(&repo.root, Path::new(&self.pipeline))?;
         let after = self.after.as_deref().map(GoalId::parse).transpose();
@@ -51,6 +52,7 @@ impl Submission {
             after: after.map_err(RequestError::Invalid)?,
             watch: self.watch,
             environment: self.environment.as_ref().map(settings_hash),
+            is_prefix_taken: repo.has_branch(BRANCH_PREFIX)?,
         })
     }
 
@@ -61,10 +63,7 @@ impl Submission {
         }
         Err(RequestError::Invalid(match &self.base {
             Some(base) => format!("the base `{base}` is no branch or commit of this repository"),
-            None => {
-                "this branch has no commit yet, and gatework needs one to build on; commit first"
-                    .into()
-            }
+            None => "HEAD names a commit that the repository lacks; `git fsck` says more".into(),
         }))
     }
 

@@ -10,6 +10,7 @@ use super::runs::RunKind;
 use super::warnings::{UncommittedEdits, Warnings};
 use super::{GoalGuard, Goals};
 use crate::RequestError;
+use crate::blocking::blocking;
 use crate::wire::Submission;
 
 pub struct Submitted {
@@ -24,7 +25,12 @@ impl Goals {
     pub async fn submit(&self, submission: Submission) -> Result<Submitted, RequestError> {
         let _objects = self.use_objects().await;
         let repo = self.project.work_tree(submission.worktree.clone()).await?;
-        let origin = submission.origin(&repo)?;
+        let (submission, origin) = {
+            let repo = repo.clone();
+            let (origin, submission) =
+                blocking(move || Ok((submission.origin(&repo), submission))).await?;
+            (submission, origin?)
+        };
         self.project.backends.expire_image_ids();
         // This is begun first, since git has to look at every file.
         let edits = UncommittedEdits::start_looking(repo.clone());

@@ -148,7 +148,7 @@ async fn a_goal_is_stale_for_as_long_as_its_contract_differs() {
 async fn a_goal_that_was_merged_by_hand_has_landed() {
     let fixture = Fixture::new().await;
     let id = fixture.run("goal", ONE_NODE).await;
-    fixture.sh(&format!("git merge -q {}", id.branch()));
+    fixture.sh(&format!("git merge -q gatework/{id}"));
     assert_eq!(present_state(&fixture, &id).await, GoalState::Landed);
 }
 

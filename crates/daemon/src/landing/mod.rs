@@ -1,4 +1,4 @@
-//! Lands goals on their base branch: one goal at a time, and only ever its verified commit.
+//! Lands goals on their base branch: one goal at a time, and only ever its verified files.
 //!
 //! The engine's `LandingAttempt` decides each step, and this module carries it out.
 
@@ -10,10 +10,13 @@ use std::sync::Arc;
 
 use anyhow::anyhow;
 use gatework_core::engine::{LandingAttempt, LandingStep, landing_waits_for};
+use gatework_core::environment::Environment;
 use gatework_core::record::{GoalId, GoalRecord, GoalState};
-use gatework_git::{Landing, LeftBehind};
+use gatework_git::{Landing, LeftBehind, UserGit};
 use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 
+use crate::environments::Environments;
 use crate::goals::Goals;
 use crate::wire::LandRequest;
 use crate::{Project, RequestError};
@@ -22,15 +25,17 @@ pub use publishing::BranchPublisher;
 pub struct Lander {
     project: Arc<Project>,
     goals: Arc<Goals>,
+    environments: Arc<Environments>,
     /// Whoever holds this is the one that lands now. It is taken before any goal's guard.
     queue: Mutex<()>,
 }
 
 impl Lander {
-    pub fn new(project: Arc<Project>, goals: Arc<Goals>) -> Self {
+    pub fn new(project: Arc<Project>, goals: Arc<Goals>, environments: Arc<Environments>) -> Self {
         Self {
             project,
             goals,
+            environments,
             queue: Mutex::new(()),
         }
     }
@@ -39,6 +44,7 @@ impl Lander {
         let _first_in_queue = self.queue.lock().await;
         let _objects = self.goals.use_objects().await;
         self.project.backends.expire_toolchains().await;
+        let environment = self.environments.or_own(request.environment.clone());
         let mut attempt = LandingAttempt::new(request.refresh);
         loop {
             self.goals
@@ -55,7 +61,10 @@ impl Lander {
                 self.check_no_commit_is_left_behind(&goal).await?;
             }
             match attempt.next_step(&goal, current.as_ref().map(|current| &current.run)) {
-                LandingStep::FastForward => match self.fast_forward(&goal).await? {
+                LandingStep::FastForward => match self
+                    .fast_forward(&goal, environment.clone())
+                    .await?
+                {
                     Landing::Done => return guard.record_landing().await,
                     Landing::Refused(why) => {
                         return Err(RequestError::Refused(format!("{id} was not landed: {why}")));
@@ -69,7 +78,7 @@ impl Lander {
                     drop(guard);
                     self.goals.until_not_running(id).await?;
                 }
-                LandingStep::LandAgain => return self.land_again(&goal).await,
+                LandingStep::LandAgain => return self.land_again(&goal, environment).await,
                 LandingStep::Refuse(reason) => return Err(RequestError::Refused(reason)),
                 LandingStep::Fail(reason) => return Err(anyhow!(reason).into()),
             }
@@ -77,13 +86,17 @@ impl Lander {
     }
 
     /// A landing that was taken back can be made again, on the very base that it was verified on.
-    async fn land_again(&self, goal: &GoalRecord) -> Result<(), RequestError> {
+    async fn land_again(
+        &self,
+        goal: &GoalRecord,
+        environment: Arc<Environment>,
+    ) -> Result<(), RequestError> {
         let lost = self.project.lost_work(goal).await?;
         let Some(node) = lost.first() else {
             return Ok(());
         };
         self.check_no_commit_is_left_behind(goal).await?;
-        if self.fast_forward(goal).await? == Landing::Done {
+        if self.fast_forward(goal, environment).await? == Landing::Done {
             return Ok(());
         }
         Err(RequestError::Refused(format!(
@@ -110,7 +123,7 @@ impl Lander {
         };
         let mut kept = vec![verified.commit];
         let repo = self.project.repo();
-        let branch = goal.id.branch();
+        let branch = goal.branch();
         let base_ref = goal.origin.base_ref.clone();
         let left_behind = self.project.with_objects(move |objects| {
             if let Some(name) = base_ref
@@ -132,7 +145,12 @@ impl Lander {
         )))
     }
 
-    async fn fast_forward(&self, goal: &GoalRecord) -> Result<Landing, RequestError> {
+    /// `environment` is that of the person who lands, whose key may have to sign.
+    async fn fast_forward(
+        &self,
+        goal: &GoalRecord,
+        environment: Arc<Environment>,
+    ) -> Result<Landing, RequestError> {
         let branch = goal
             .origin
             .base_ref
@@ -141,20 +159,29 @@ impl Lander {
         let (Some(branch), Some(verified)) = (branch, goal.verified.clone()) else {
             let reason = format!(
                 "its base is not a local branch; merge {} yourself",
-                goal.id.branch()
+                goal.branch()
             );
             return Ok(Landing::Refused(reason));
         };
         let repo = self.project.repo();
+        let own_branch = goal.branch();
         let landing = self.project.with_objects(move |objects| {
             let base = verified.base.commit;
             objects.export(&repo, base, verified.commit)?;
-            repo.land(
-                &branch,
-                base,
-                verified.commit,
-                &objects.diff(verified.change())?,
-            )
+            let user = UserGit::read(&repo, environment, CancellationToken::new())?;
+            let commit = match objects.sign_if_wanted(&user, base, verified.commit) {
+                Ok(commit) => commit,
+                Err(error) => {
+                    let reason = format!("you sign your commits, and git couldn't: {error:#}");
+                    return Ok(Landing::Refused(reason));
+                }
+            };
+            let landing = repo.land(&branch, base, commit, &objects.diff(verified.change())?)?;
+            if landing == Landing::Done && commit != verified.commit {
+                // The work has landed, so a goal's branch that can't move is no failure.
+                let _ = repo.publish(objects, &own_branch, commit);
+            }
+            Ok(landing)
         });
         Ok(landing.await?)
     }

@@ -28,19 +28,14 @@ impl BranchPublisher {
 
     /// Fails with `Stopped` if the commit is no longer the one that the goal has verified.
     pub async fn publish(&self, goal: &GoalId, commit: Oid) -> Result<()> {
-        let verified = self
-            .project
-            .db
-            .goal(goal)
-            .await?
-            .and_then(|record| record.verified);
-        let base = match verified {
+        let record = self.project.db.goal(goal).await?.ok_or(Stopped)?;
+        let base = match &record.verified {
             Some(verified) if verified.commit == commit => verified.base.commit,
             _ => return Err(Stopped.into()),
         };
         let _turn = self.turn.lock().await;
         let repo = self.project.repo();
-        let branch = goal.branch();
+        let branch = record.branch();
         let saved_branch = self.project.with_objects(move |objects| {
             if repo.tip(&format!("refs/heads/{branch}"))? != Some(commit) {
                 objects.export(&repo, base, commit)?;
@@ -50,7 +45,7 @@ impl BranchPublisher {
         if let Some(saved) = saved_branch.await? {
             let text = format!(
                 "your own commits on {} are kept on the branch {saved}",
-                goal.branch()
+                record.branch()
             );
             self.scheduler.note(goal, text);
         }

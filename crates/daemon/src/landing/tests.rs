@@ -14,7 +14,11 @@ async fn land(fixture: &Fixture, id: &GoalId, refresh: bool) -> Result<(), Reque
         refresh,
         environment: None,
     };
-    let lander = Lander::new(fixture.project.clone(), fixture.goals.clone());
+    let lander = Lander::new(
+        fixture.project.clone(),
+        fixture.goals.clone(),
+        fixture.environments.clone(),
+    );
     in_time(lander.land(id, request)).await
 }
 
@@ -33,8 +37,7 @@ async fn verified_commit(fixture: &Fixture, id: &GoalId) -> String {
 
 fn commit_on_branch_of(fixture: &Fixture, id: &GoalId) {
     fixture.sh(&format!(
-        "git checkout -q {}; echo mine > b; git add b; git commit -qm mine; git checkout -q main",
-        id.branch()
+        "git checkout -q gatework/{id}; echo mine > b; git add b; git commit -qm mine; git checkout -q main"
     ));
 }
 

@@ -169,7 +169,7 @@ impl Daemon {
         });
 
         let daemon = Arc::new(Self {
-            lander: Lander::new(project.clone(), goals.clone()),
+            lander: Lander::new(project.clone(), goals.clone(), environments.clone()),
             local_gates: LocalGates::new(
                 project.clone(),
                 environments.clone(),

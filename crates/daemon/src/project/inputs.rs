@@ -125,7 +125,7 @@ impl Project {
         let base_ref = origin.base_ref.clone();
         let imported = self.with_objects(move |objects| {
             let commit = match &base_ref {
-                Some(name) => repo.tip(name)?,
+                Some(name) => repo.base_at(name)?,
                 None => Some(known),
             };
             commit

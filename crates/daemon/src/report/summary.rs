@@ -6,7 +6,7 @@ use std::iter::successors;
 use gatework_core::board::RESOLVE_COMMAND;
 use gatework_core::record::{
     self, Acceptance, Cause, Charge, Fault, GoalId, GoalRecord, GoalState, NodeName, NodeRecord,
-    NodeState,
+    NodeState, Origin,
 };
 use gatework_core::text::shell_word;
 use indexmap::IndexMap;
@@ -101,7 +101,7 @@ impl Summary {
     pub fn blank(id: &GoalId) -> Self {
         Self {
             id: id.to_string(),
-            branch: id.branch(),
+            branch: Origin::default().branch_of(id),
             ..Self::default()
         }
     }
@@ -136,7 +136,7 @@ impl Summary {
             state: goal.status.state,
             reason: goal.status.reason.clone(),
             cause: goal.status.cause,
-            branch: goal.id.branch(),
+            branch: goal.branch(),
             commit: verified.map(|verified| verified.commit.to_string()),
             pipeline: goal.origin.pipeline.clone(),
             base: goal.origin.base_name().map(Into::into),

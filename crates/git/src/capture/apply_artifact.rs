@@ -58,7 +58,10 @@ impl Objects {
             let is_symlink = change.new.is_some_and(TreeEntry::is_symlink);
             let breach = if let Some(breach) = rules.breach(&change.path) {
                 breach
-            } else if is_symlink && self.link_escapes(output, &change.path)? {
+            } else if is_symlink
+                && self.link_escapes(output, &change.path)?
+                && !self.is_moved_link(change, changes)?
+            {
                 Breach::Symlink
             } else {
                 continue;

@@ -7,6 +7,7 @@ pub(crate) mod ignore;
 #[cfg(test)]
 mod ignore_tests;
 mod left_out;
+mod moved_links;
 mod scan;
 #[cfg(test)]
 mod tests;
@@ -23,7 +24,7 @@ use gatework_core::secrets::Secrets;
 use self::difference::{FileDifference, check_limits};
 use crate::filter::Filtering;
 use crate::store::patch::patch_id;
-use crate::{Objects, PopulatedWorkspace, TreeEntry, UserGit, show_path};
+use crate::{Objects, PathChange, PopulatedWorkspace, TreeEntry, UserGit, show_path};
 
 /// At most this many dropped strays are listed.
 const MAX_DROPPED: usize = 200;
@@ -286,7 +287,13 @@ impl Objects {
         stored.sort_by_key(|stored| stored.entry.is_some());
         let mut editor = self.edit(tree);
         let mut links = Vec::new();
+        let mut deletions = Vec::new();
         for StoredFile { file, entry } in stored {
+            let change = || PathChange {
+                path: file.path.clone(),
+                old: file.old,
+                new: entry,
+            };
             if !editor.set(&file.path, entry)? {
                 // What is in the way is hidden, or is something that the node may not delete.
                 violations.push(Violation {
@@ -294,12 +301,16 @@ impl Objects {
                     breach: Breach::Protected,
                 });
             } else if file.is_symlink() {
-                links.push(file);
+                links.push(change());
+            } else if entry.is_none() {
+                deletions.push(change());
             }
         }
         let with_all_links = editor.write()?;
         for link in links {
-            if self.link_escapes(with_all_links, &link.path)? {
+            if self.link_escapes(with_all_links, &link.path)?
+                && !self.is_moved_link(&link, &deletions)?
+            {
                 violations.push(Violation {
                     path: show_path(&link.path),
                     breach: Breach::Symlink,

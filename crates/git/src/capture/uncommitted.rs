@@ -39,6 +39,11 @@ impl Objects {
         for file in &files {
             let Some(new) = file.new else { continue };
             let bytes = new.read(&user.root, &file.path)?;
+            let mut mode = new.mode;
+            if !user.trusts_file_modes() && !file.is_symlink() {
+                let old = editor.get(&file.path)?.filter(|old| old.is_regular_file());
+                mode = old.map_or(Mode::Blob, |old| old.mode);
+            }
             // Without the driver, a checkout holds its files as they are stored.
             if let Some(filter) = filters.get(&file.path)
                 && FilterDriver::new(filter, user).can_clean()
@@ -46,11 +51,11 @@ impl Objects {
             {
                 queued.entry(filter).or_default().push(UncleanedFile {
                     path: &file.path,
-                    mode: new.mode,
+                    mode,
                     bytes,
                 });
             } else {
-                editor.set(&file.path, Some(self.write_file(new.mode, &bytes)?))?;
+                editor.set(&file.path, Some(self.write_file(mode, &bytes)?))?;
             }
         }
         for (filter, files) in queued {

@@ -8,6 +8,7 @@ mod journal;
 mod process;
 mod recovery;
 mod ref_lock;
+mod signing;
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -65,7 +66,7 @@ impl Repo {
                 kept.display()
             )));
         }
-        if self.tip(branch)? != Some(old) {
+        if self.base_at(branch)? != Some(old) {
             return Ok(Landing::BaseMoved);
         }
         if let Some(path) = untracked_file_in_the_way(&worktree.root, changes)? {

@@ -13,6 +13,7 @@ use rustix::fs::CWD;
 use serde::{Deserialize, Serialize};
 
 use crate::command::{Git, stdout_or_error};
+use crate::repo::empty_base::empty_base;
 use crate::workspace::stamp::{FileTime, Stamp};
 
 /// In a repository whose refs are in a reftable, git locks this file instead of each ref.
@@ -36,6 +37,13 @@ pub(super) struct RefLockFile {
 impl RefLock {
     /// `common` is the git folder that all work trees share.
     pub fn take(git: Git, common: &Path, branch: &str, old: Oid, new: Oid) -> Result<Self> {
+        // To git, an id of zeros says that the branch must not exist.
+        let hash = old.0.kind();
+        let old = if old == empty_base(hash)? {
+            Oid(hash.null())
+        } else {
+            old
+        };
         let mut child = git
             .args(["update-ref", "-m", "gatework: land", "--stdin"])
             .spawn_piped()?;

@@ -1,9 +1,11 @@
 //! Reads the user's repository: its refs, its settings and its work trees.
 
 mod discover;
+pub(crate) mod empty_base;
 mod goal_branch;
 pub(crate) mod history;
 mod marks;
+mod partial_clone;
 mod worktrees;
 
 use std::fs;
@@ -75,6 +77,9 @@ impl Repo {
         }
         let rev_parse = || Git::in_folder(&self.root).args(["rev-parse", "--verify", "--quiet"]);
         let Some(commit) = rev_parse().arg(format!("{revision}^{{commit}}")).ask()? else {
+            if revision == "HEAD" {
+                return self.resolve_empty_head();
+            }
             return Ok(None);
         };
         let name = rev_parse().args(["--symbolic-full-name", revision]).ask()?;
@@ -93,6 +98,19 @@ impl Repo {
             .arg(format!("{name}^{{commit}}"))
             .ask()?;
         commit.map(|id| id.parse()).transpose()
+    }
+
+    pub fn has_branch(&self, short_name: &str) -> Result<bool> {
+        let name = format!("refs/heads/{short_name}");
+        // A branch below this name rules it out, which saves starting git.
+        let mut below = fs::read_dir(self.common.join(&name))
+            .into_iter()
+            .flatten()
+            .flatten();
+        if below.any(|entry| entry.path().is_file()) {
+            return Ok(false);
+        }
+        Ok(self.base_at(&name)?.is_some())
     }
 
     /// Returns the ref that the main work tree is on.

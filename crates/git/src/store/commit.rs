@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use gatework_core::plan::Plan;
 use gatework_core::record::{Attempt, Base, Oid, Step};
 
+use crate::repo::empty_base::empty_base;
 use crate::{Identity, Objects};
 
 /// This starts the line of a commit message that names the commit's evidence.
@@ -42,7 +43,7 @@ impl Objects {
             let task = node.map_or("", |index| &plan.nodes[index].task);
             let message = message(step, &attempt.call.agent, task);
             seconds = seconds.max((attempt.ended / 1000) as i64);
-            let parent = Some(tip.commit);
+            let parent = (tip.commit != empty_base(self.hash_kind())?).then_some(tip.commit);
             tip = Base {
                 commit: self.write_commit(merged.tree, parent, identity, seconds, &message)?,
                 tree: merged.tree,

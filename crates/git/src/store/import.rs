@@ -37,6 +37,7 @@ impl Objects {
 
     /// Copies the trees and files of a commit that the store lacks.
     pub(super) fn import_files(&self, repo: &Repo, commit: Oid) -> Result<()> {
+        repo.fetch_missing_files(commit)?;
         let listing = repo
             .git()
             .args(["rev-list", "--objects", "--no-object-names"])

@@ -31,6 +31,7 @@ use crate::Repo;
 use crate::command::Git;
 use crate::folders::make_git_dir;
 use crate::paths::is_dot_git;
+use crate::repo::empty_base::empty_base;
 
 pub(crate) use commit::EVIDENCE_TRAILER;
 pub use gix::objs::tree::EntryKind as Mode;
@@ -209,12 +210,17 @@ impl Objects {
         self.read_commit(commit, |commit| Oid(commit.tree()))
     }
 
+    /// The parent of a first commit is the empty base.
     pub fn parent_of(&self, commit: Oid) -> Result<Oid> {
         let parent = self.read_commit(commit, |commit| commit.parents().next().map(Oid))?;
-        parent.with_context(|| format!("the commit {commit} has no parent"))
+        parent.map_or_else(|| empty_base(self.hash_kind()), Ok)
     }
 
-    fn read_commit<T>(&self, id: Oid, select: impl FnOnce(&CommitRef) -> T) -> Result<T> {
+    pub(crate) fn read_commit<T>(
+        &self,
+        id: Oid,
+        select: impl FnOnce(&CommitRef) -> T,
+    ) -> Result<T> {
         let bytes = self.read(id)?;
         let commit = CommitRef::from_bytes(&bytes, self.hash_kind())
             .map_err(|error| anyhow!("{id} is no commit: {error}"))?;

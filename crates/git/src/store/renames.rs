@@ -7,6 +7,7 @@ use gatework_core::record::{Change, Oid};
 use gix::bstr::ByteSlice;
 
 use super::editor::TreeEditor;
+use crate::paths::file_name;
 use crate::{Objects, PathChange, TreeEntry};
 
 /// As in git, a file is renamed if this much of it is the same.
@@ -114,8 +115,4 @@ fn percent_same(old: &[u8], new: &[u8]) -> usize {
         }
     }
     same_bytes * 100 / old.len().max(new.len())
-}
-
-fn file_name(path: &[u8]) -> Option<&[u8]> {
-    path.rsplit_str("/").next()
 }
