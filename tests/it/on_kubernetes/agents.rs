@@ -213,6 +213,7 @@ fn the_real_agent_programs_work_in_a_pod() {
     let model = set_up_real_agents(&mut tenant.repo, &[]);
     connect_pods_to(&model);
     tenant.repo.set_env("ANTHROPIC_BASE_URL", URL);
+    tenant.repo.set_env("NO_PROXY", "127.0.0.1,10.88.0.1");
     tenant
         .repo
         .env
