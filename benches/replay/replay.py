@@ -78,7 +78,9 @@ class Replay:
         if self.contract:
             shutil.copy(self.contract, self.root / written[0])
         patch = str(self.patch)
-        agents = {"scripted": {"run": ["git", "apply", patch], "access": {"read": patch}}}
+        agents = {
+            "scripted": {"run": ["git", "apply", patch], "access": {"read": patch}}
+        }
         with (self.root / "gatework.yaml").open("a") as defaults:
             defaults.write(f"  attempts: 1\nagents: {json.dumps(agents)}\n")
         self.git("add", "--force", *written)

@@ -29,7 +29,12 @@ def agent_start(folder: Path) -> Iterator[Figure]:
             repo.commit({f"{isolation}.yaml": pipeline(nodes, AGENT, agents=agents)})
         for turn in range(TURNS):
             for isolation, times in seconds.items():
-                words = ["run", f"{isolation}.yaml", "--objective", f"{isolation}{turn}"]
+                words = [
+                    "run",
+                    f"{isolation}.yaml",
+                    "--objective",
+                    f"{isolation}{turn}",
+                ]
                 taken, goal = timed(partial(repo.json, *words))
                 expect(goal["tally"]["calls"] == NODES, "every agent to be called")
                 times.append(taken)
