@@ -269,12 +269,12 @@ fn a_junit_report_that_cannot_be_trusted_fails_the_check() {
     repo.commit(r#"echo '<testsuite><testcase name="a"/></testsuite>' > good.xml"#);
     for (script, check, problem) in [
         (
-            "mkdir r; cp good.xml r/out.xml",
+            "touch x; mkdir r; cp good.xml r/out.xml",
             "true",
             "wrote no JUnit report at r/out.xml",
         ),
         (
-            "mkdir r; ln -s ../good.xml r/out.xml",
+            "touch x; mkdir r; ln -s ../good.xml r/out.xml",
             "true",
             "wrote no JUnit report",
         ),

@@ -54,8 +54,9 @@ impl Drop for Image<'_> {
 fn commit_built_sandbox(repo: &Repo) {
     let dockerfile =
         r#"FROM scratch\nCOPY rootfs /\nCOPY tool /\nENV FROM_IMAGE=yes\nENTRYPOINT [\"/none\"]\n"#;
+    // No two tests may share a layer, since one could remove it while the other builds on it.
     repo.commit(&format!(
-        "{ROOTFS}; mkdir box; echo {} > box/tool; printf \"{dockerfile}\" > box/Dockerfile",
+        "{ROOTFS}; mkdir box; echo {} | tee rootfs/own > box/tool; printf \"{dockerfile}\" > box/Dockerfile",
         fastrand::u64(..)
     ));
     repo.commit_pipeline(
