@@ -159,12 +159,12 @@ pub enum CliCommand {
         /// A new or empty folder; the default is a temporary one
         dir: Option<PathBuf>,
     },
-    /// Write a first contract, pipeline and gatework.yaml for this repository; nothing is overwritten
+    /// Write a contract for each project, a pipeline and gatework.yaml; nothing is overwritten
     Init {
-        /// The default is told from the files at the root
+        /// The language or build tool. The default is told from the files
         #[arg(long, value_enum)]
         language: Option<Language>,
-        /// Run checks in the language's official image, not with this machine's toolchain
+        /// Run checks in the language's official image, not with the tools on the PATH
         #[arg(long)]
         image: bool,
     },

@@ -14,7 +14,7 @@ pub async fn run(printer: &Printer, client: &Client, args: RunArgs) -> CommandRe
 }
 
 pub async fn ad_hoc_goal(printer: &Printer, client: &Client, args: DoArgs) -> CommandResult {
-    submit_and_wait(printer, client, args.into_submission()).await
+    submit_and_wait(printer, client, args.into_submission(&client.repo.root)).await
 }
 
 pub async fn submit(printer: &Printer, client: &Client, args: RunArgs) -> CommandResult {

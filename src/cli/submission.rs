@@ -46,13 +46,14 @@ impl PipelineArgs {
 }
 
 impl DoArgs {
-    pub fn into_submission(self) -> Submission {
+    pub fn into_submission(self, root: &Path) -> Submission {
         let goal = AdHocRequest {
             task: self.text,
             checks: self.check,
             owns: self.owns,
             agent: self.agent,
             kind: self.kind,
+            folder: current_folder(root),
         };
         self.options.apply_to(Submission {
             pipeline: DEFAULTS_FILE.into(),
@@ -60,6 +61,14 @@ impl DoArgs {
             ..Submission::default()
         })
     }
+}
+
+/// Returns the path from the root to the folder that the command was typed in.
+pub fn current_folder(root: &Path) -> String {
+    let here = std::env::current_dir().and_then(|folder| folder.canonicalize());
+    let here = here.unwrap_or_default();
+    let below = here.strip_prefix(root).unwrap_or(Path::new(""));
+    below.to_string_lossy().into()
 }
 
 impl GoalOptions {

@@ -59,21 +59,6 @@ fn project_without_commit() -> Repo {
     repo
 }
 
-/// Asserts that `big`, which the script commits, must be left out of a view and is then kept.
-fn assert_refused_only_in_a_view(set_up: &str, cause: &str) {
-    let repo = Repo::new();
-    repo.commit(set_up);
-    repo.commit_one_node("touch a", "true", "");
-    assert_contains(
-        &repo.cli("run p.yaml", 2).err,
-        &[cause, r#"inputs: ["**", "!big"]"#],
-    );
-    assert_eq!(repo.take_calls(), "");
-    repo.commit_one_node("touch a", "test ! -e big", r#"inputs: ["**", "!big"]"#);
-    repo.run(0);
-    assert_eq!(repo.sh("git diff --name-only main gatework/p"), "a");
-}
-
 fn assert_lands_soundly(repo: &Repo) {
     repo.run(0);
     repo.cli("gc", 0);
@@ -188,6 +173,62 @@ fn a_partial_clone_fetches_its_missing_files_together() {
 }
 
 #[test]
+fn a_partial_clone_fetches_only_what_a_view_needs() {
+    let mut repo = Repo::new();
+    repo.commit("mkdir lib other; echo needed > lib/a; echo unneeded > other/b");
+    repo.commit_one_node("cp lib/a a", "grep -q needed lib/a", "inputs: lib");
+    repo.sh("git config uploadpack.allowFilter true
+        git clone -q --sparse --filter=blob:none file://$PWD ../clone");
+    repo.root.set_file_name("clone");
+    repo.run(0);
+    repo.cli("gc", 0);
+    repo.cli("land p", 0);
+    assert_eq!(
+        repo.sh("git rev-list --objects --missing=print main | sed -n 's/^?//p'"),
+        repo.sh("git rev-parse main:other/b")
+    );
+}
+
+#[test]
+fn a_file_with_crlf_by_its_attributes_has_it_in_the_gate_and_lands_clean() {
+    let repo = Repo::new();
+    repo.commit("echo '[ab] text eol=crlf' > .gitattributes; echo hi > b");
+    repo.commit_one_node("cp b a", "test $(cat a b | wc -c) = 8", "");
+    assert_lands_soundly(&repo);
+    assert_eq!(
+        repo.sh("git cat-file -s main:a; touch -d 2001-01-01 a; git status --porcelain"),
+        "3"
+    );
+}
+
+#[test]
+fn a_check_can_ask_git_about_its_view() {
+    let repo = Repo::new();
+    repo.sh("git tag -am Release v1.2");
+    let check = r#"test "$(git ls-files | xargs)" = 'README.md a' && git diff --exit-code && git describe | grep ^v1.2-1-"#;
+    repo.commit_one_node("touch a", check, "");
+    repo.run(0);
+}
+
+#[test]
+fn a_commit_outside_the_view_makes_nothing_stale_though_it_is_tagged() {
+    let repo = Repo::new();
+    repo.commit_one_node("touch a", "git status", "inputs: []");
+    repo.run(0);
+    repo.commit("touch other");
+    repo.sh("git tag v2");
+    assert_eq!(repo.run(0)["tally"]["gates"], 0);
+}
+
+#[test]
+fn an_agent_has_the_history_of_its_base() {
+    let repo = Repo::new();
+    repo.commit_one_node("git log --format=%H > a", "true", "");
+    repo.run(0);
+    assert_eq!(repo.goal_file("a"), repo.sh("git log --format=%H"));
+}
+
+#[test]
 fn a_folder_with_an_absolute_link_can_be_moved() {
     let repo = Repo::new();
     repo.commit("mkdir old; ln -s /usr/bin/env old/env");
@@ -229,19 +270,6 @@ fn outside_a_repository_a_pipeline_can_only_be_validated() {
     );
     repo.cli("validate p.yaml", 0);
     assert_eq!(repo.take_calls(), "");
-}
-
-#[test]
-fn a_submodule_is_refused_only_in_a_view() {
-    let set_up = "mkdir big; git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),big";
-    assert_refused_only_in_a_view(set_up, "big is a submodule");
-}
-
-#[test]
-fn an_lfs_file_is_refused_only_in_a_view() {
-    let set_up = "echo 'big filter=lfs' > .gitattributes; \
-        printf 'version https://git-lfs.github.com/spec/v1\\nsize 9\\n' > big";
-    assert_refused_only_in_a_view(set_up, "big is stored in Git LFS");
 }
 
 #[test]

@@ -1,15 +1,17 @@
 //! Everything that gatework does with git: it reads the user's repository, keeps an object store of
 //! its own, prepares agents' workspaces, captures their work, and lands it.
 //!
-//! Trees are read and written in process, byte for byte, so no attribute, filter or hook can change
-//! them. The git program is run only for the user's refs, settings and checkout, to filter what an
+//! Trees are read and written in process, so no setting or hook of the user's can change them. Only
+//! `checked_out` makes a tree differ from what is stored. The git program is run only for the user's refs, settings and checkout, to filter what an
 //! agent wrote as `git add` would, and to move packs. Every function in this crate blocks.
 
 mod capture;
+mod checked_out;
 mod command;
 mod filter;
 mod folders;
 mod landing;
+mod lent_repository;
 mod paths;
 mod repo;
 mod scratch_repo;
@@ -24,6 +26,7 @@ pub use capture::{CaptureRules, Workspace};
 pub use command::LOCATION_VARIABLES;
 pub use folders::{remove_folder, sync_all, whiteout};
 pub use landing::{Landing, LandingProcess};
+pub use lent_repository::{BaseHistory, ViewBase};
 pub use paths::show_path;
 pub use repo::{Identity, LeftBehind, NotInWorkTree, Repo};
 pub use store::{Mode, ObjectStore, Objects, PathChange, TreeEntry};

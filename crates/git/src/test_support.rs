@@ -61,14 +61,14 @@ impl Bench {
             drop: vec![&hidden[0]],
             ..Scope::default()
         };
-        let given = objects.filter(input, &visible).unwrap();
+        let given = objects.workspace_files(input, &visible).unwrap();
         let trees = WorkspaceTrees {
             base: given,
             head: given,
             files: given,
         };
         let root = tempfile::tempdir_in(&self.folder).unwrap().keep();
-        let populated = objects.write_workspace(&root, trees, None).unwrap();
+        let populated = objects.write_workspace(&root, trees, None, None).unwrap();
         sh(&root, script);
 
         let workspace = Workspace {

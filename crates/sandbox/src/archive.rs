@@ -1,7 +1,8 @@
 //! Writes and reads the tar archives in which files travel to and from containers.
 
+use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
@@ -12,6 +13,7 @@ use gatework_git::ObjectStore;
 use tar::EntryType;
 use tokio::io::DuplexStream;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
+use walkdir::WalkDir;
 
 use crate::layout::{DIFF, HOME, USER, VIEW};
 use crate::{Content, Fetched, Wanted};
@@ -62,6 +64,26 @@ pub fn stream_view(
         }
         let template = header(EntryType::Regular, 0, USER);
         objects.write_archive(view, archive, Path::new(entry_name(VIEW)), &template)
+    })
+}
+
+/// Streams a folder of this machine as the view's `.git`, to be unpacked at `/`.
+pub fn stream_git_folder(source: PathBuf) -> impl Stream<Item = io::Result<Bytes>> + Send {
+    stream(move |archive| {
+        let git_dir = Path::new(entry_name(VIEW)).join(".git");
+        for entry in WalkDir::new(&source) {
+            let entry = entry?;
+            let name = git_dir.join(entry.path().strip_prefix(&source)?);
+            if entry.file_type().is_dir() {
+                let mut header = header(EntryType::Directory, 0o755, USER);
+                archive.append_data(&mut header, name, io::empty())?;
+            } else {
+                let mut header = header(EntryType::Regular, 0o644, USER);
+                header.set_size(entry.metadata()?.len());
+                archive.append_data(&mut header, name, File::open(entry.path())?)?;
+            }
+        }
+        Ok(())
     })
 }
 

@@ -12,7 +12,7 @@ use rustix::process::{getegid, geteuid};
 use crate::SandboxRequest;
 use crate::layout::{HOME, USER, USER_NAME};
 
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const PATH: &str = SandboxSpec::SYSTEM_PATH;
 
 /// With the host's own zone, a verdict could differ from one machine to the next.
 const TIME_ZONE: &str = "/usr/share/zoneinfo/Etc/UTC";

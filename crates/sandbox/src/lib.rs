@@ -39,6 +39,7 @@ pub mod keyed_mutex;
 mod kubernetes;
 mod layout;
 pub mod log;
+mod named_tools;
 mod network;
 mod process;
 mod request;

@@ -32,6 +32,14 @@ impl Log {
         Self { secrets, ..self }
     }
 
+    /// Returns a log that writes to the same file, and masks these secrets as well.
+    pub fn also_masking(&self, secrets: &Secrets) -> Self {
+        Self {
+            file: self.file.as_ref().and_then(|file| file.try_clone().ok()),
+            secrets: self.secrets.with(secrets),
+        }
+    }
+
     /// Returns a log that writes nowhere, and whose output is masked as this one's is.
     pub fn silenced(&self) -> Self {
         Self::default().masking(self.secrets.clone())
@@ -59,6 +67,7 @@ impl Log {
             tail: Vec::new(),
             tail_cap,
             bytes_left_out: 0,
+            watcher: None,
         }
     }
 
@@ -86,9 +95,20 @@ pub struct Output<'a> {
     tail: Vec<u8>,
     tail_cap: usize,
     bytes_left_out: u64,
+    watcher: Option<Box<OutputWatcher<'a>>>,
 }
 
-impl Output<'_> {
+type OutputWatcher<'a> = dyn FnMut(&[u8]) + Send + Sync + 'a;
+
+impl<'a> Output<'a> {
+    /// The watcher gets each piece of the output as it comes, with secrets masked.
+    pub fn watched_by(self, watcher: impl FnMut(&[u8]) + Send + Sync + 'a) -> Self {
+        Self {
+            watcher: Some(Box::new(watcher)),
+            ..self
+        }
+    }
+
     pub fn push(&mut self, bytes: &[u8]) {
         self.unmasked.extend(bytes);
         let masked = self.log.secrets.mask_stream(&mut self.unmasked, false);
@@ -113,6 +133,9 @@ impl Output<'_> {
     }
 
     fn append(&mut self, masked: &[u8]) {
+        if let Some(watcher) = &mut self.watcher {
+            watcher(masked);
+        }
         let room_in_head = self.head_cap - self.head.len();
         let (for_head, for_tail) = masked.split_at(masked.len().min(room_in_head));
         if !for_head.is_empty() {

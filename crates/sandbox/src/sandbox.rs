@@ -1,5 +1,6 @@
 //! The trait of a running sandbox, and the results of what can be done in one.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,9 @@ pub trait Sandbox: Send {
     /// Writes a tree into the view, replacing whatever is in the way. Each file gets the present
     /// time.
     async fn put(&mut self, files: Oid) -> Result<()>;
+
+    /// Copies a folder of this machine over the view's `.git`.
+    async fn put_git_folder(&mut self, source: &Path) -> Result<()>;
 
     /// Saves all the sandbox's files as a layer. After that, the sandbox can only be removed.
     async fn keep(&mut self, id: &str) -> Result<()>;

@@ -30,7 +30,7 @@ fn commit_agent(repo: &Repo, script: &str, more: Value) {
     );
 }
 
-/// Makes a repository with Git LFS but no file in it, since a node's view may hold none.
+/// Makes a repository with Git LFS but no file in it.
 fn with_lfs() -> Repo {
     let repo = Repo::new();
     repo.commit(LFS);
@@ -95,8 +95,9 @@ fn an_lfs_file_lands_whole_though_only_its_pointer_is_stored() {
         &repo.goal_file("vault/big"),
         &["version https://git-lfs", "size 408894"],
     );
-    assert_never_stored(&repo, "^69999$");
     land_cleanly(&repo);
+    let search = "git cat-file --batch-all-objects --batch | grep -ac '^69999$' || :";
+    assert_eq!(repo.sh(search), "0");
     repo.sh("seq 70000 | cmp - vault/big; git lfs fsck");
 }
 
@@ -130,7 +131,7 @@ fn a_file_that_is_made_from_the_stored_form_is_refused_by_name() {
         ("cp vault/x vault/y; echo more >> vault/y", "vault/y"),
         ("mv vault/x outside", "outside"),
     ];
-    for repo in [filtered(CRYPT), with_lfs(), filtered(ROT13)] {
+    for repo in [filtered(CRYPT), filtered(ROT13)] {
         for (number, (edit, path)) in edits.iter().enumerate() {
             let script = format!(
                 "if [ -e vault/x ]; then {edit}; else mkdir -p vault; \
@@ -351,16 +352,72 @@ fn what_setup_decrypts_may_be_edited_without_being_stored() {
 
 #[test]
 fn the_gate_on_the_working_tree_sees_files_as_git_add_would_store_them() {
-    for (repo, header) in [(filtered(CRYPT), "GITCRYPT"), (with_lfs(), "git-lfs")] {
-        commit_agent(
-            &repo,
-            "true",
-            json!({"contract": {"checks": format!("grep -q {header} vault/new")}}),
-        );
-        repo.sh("mkdir -p vault; echo opensesame > vault/new");
-        repo.cli("gate p.yaml", 0);
-        assert_never_stored(&repo, "opensesame");
-    }
+    let repo = filtered(CRYPT);
+    commit_agent(
+        &repo,
+        "true",
+        json!({"contract": {"checks": "grep -q GITCRYPT vault/new"}}),
+    );
+    repo.sh("echo opensesame > vault/new");
+    repo.cli("gate p.yaml", 0);
+    assert_never_stored(&repo, "opensesame");
+}
+
+#[test]
+fn the_gate_on_the_working_tree_has_the_content_of_old_and_new_lfs_files() {
+    let repo = filtered(LFS);
+    let checks = "grep -q swordfish vault/old && grep -q word vault/new";
+    commit_agent(&repo, "true", json!({"contract": {"checks": checks}}));
+    repo.sh("echo word > vault/new");
+    repo.cli("gate p.yaml", 0);
+}
+
+#[test]
+fn an_agent_edits_the_content_of_an_lfs_file() {
+    let repo = filtered(LFS);
+    let script = "cp vault/old vault/copy; echo more >> vault/old";
+    let checks = "grep -q swordfish vault/copy && grep -q more vault/old";
+    commit_agent(&repo, script, json!({"contract": {"checks": checks}}));
+    repo.run(0);
+    repo.cli("gc", 0);
+    repo.cli("reproduce p", 0);
+    assert_contains(&repo.goal_file("vault/old"), &["version https://git-lfs"]);
+    land_cleanly(&repo);
+    assert_eq!(
+        repo.sh("cat vault/old"),
+        "the old password is swordfish\nmore"
+    );
+}
+
+/// Makes a clone that has only the pointer of `vault/old`.
+fn clone_without_lfs_content() -> Repo {
+    let mut repo = filtered(LFS);
+    repo.sh("git clone -q file://$PWD ../clone; git -C ../clone lfs install --local");
+    repo.root.set_file_name("clone");
+    repo
+}
+
+#[test]
+fn lfs_content_that_the_user_has_not_pulled_stays_a_pointer_that_cannot_be_edited() {
+    let repo = clone_without_lfs_content();
+    commit_agent(&repo, "echo more >> vault/old", json!({}));
+    let printed = repo.cli("run p.yaml", 1);
+    assert_contains(&printed.err, &["vault/old; `git lfs pull` gets it"]);
+    assert_contains(&printed.out, &["the change to vault/old was left out"]);
+}
+
+#[test]
+fn lfs_content_of_another_base_is_downloaded() {
+    let repo = clone_without_lfs_content();
+    commit_agent(
+        &repo,
+        "touch a",
+        json!({"contract": {"checks": "grep -q newer vault/old"}}),
+    );
+    repo.sh(
+        "git lfs pull; cd ../repo; echo newer > vault/old; git commit -qam Newer; cd ../clone; git fetch -q",
+    );
+    repo.cli("run p.yaml --base origin/main", 0);
 }
 
 #[test]

@@ -53,7 +53,7 @@ impl GoalStep<'_> {
             Subject::Node(index)
         };
         let verdict = self.verdict(subject, fitted.view, Extent::Whole, Some(attempt.number()))?;
-        if let Some(fault) = self.fault_of_gate(index, input, &verdict)? {
+        if let Some(fault) = self.fault_of_gate(index, input, fitted.view, &verdict)? {
             return Ok(Verification::Failed(fault));
         }
 

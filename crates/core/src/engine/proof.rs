@@ -51,6 +51,12 @@ impl GoalStep<'_> {
         ))?;
         let must_wait =
             input == self.goal.record.base.tree || !self.goal.plan.nodes[index].locks.is_empty();
+        // Which contracts of a list will count is known only once there is work.
+        let mut view = view;
+        let count = self.goal.plan.contract(subject).covers.len();
+        if count > 1 {
+            view.skipped = (0..count).collect();
+        }
         let failing = match self.verdict(subject, view, Extent::Input, None) {
             Ok(verdict) => verdict.failing,
             Err(Wait::Job | Wait::Queue) if !must_wait => Vec::new(),
@@ -67,13 +73,14 @@ impl GoalStep<'_> {
         &mut self,
         index: usize,
         input: Oid,
+        work: View,
         verdict: &Verdict,
     ) -> Result<Option<Fault>, Wait> {
         let mut fault = verdict.fault.clone();
         if let Some(Fault::Check { failed_before, .. }) = &mut fault
             && !verdict.failing.is_empty()
         {
-            let view = self.view_before_work(index, input)?;
+            let view = self.view_before_work(index, input)?.with_checks_of(work);
             let on_input = self.verdict(Subject::Node(index), view, Extent::Input, None)?;
             *failed_before = verdict
                 .failing

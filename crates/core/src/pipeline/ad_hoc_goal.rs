@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::agents::Agents;
 use super::diagnostic::GENERATED_FILE;
+use super::glob::escape;
 use super::reader::{Fields, Reader};
 use super::yaml::YamlEntry;
 use super::{Check, Command, Node};
@@ -29,6 +30,9 @@ pub struct AdHocGoal {
     pub agent: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<WorkKind>,
+    /// The folder that `checks` and `owns` start in, as a path from the root.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub folder: String,
 }
 
 impl AdHocGoal {
@@ -41,7 +45,8 @@ impl AdHocGoal {
             .take(5)
             .map(|word| format!("{:.12}-", word.to_lowercase()))
             .collect();
-        let hash = Digest::of([self.task.trim()]).short();
+        let folder = Some(self.folder.as_str()).filter(|folder| !folder.is_empty());
+        let hash = Digest::of([self.task.trim()].into_iter().chain(folder)).short();
         format!("{first_words}{hash:.6}")
     }
 
@@ -66,7 +71,8 @@ impl AdHocGoal {
             node["contract"] = json!({"checks": self.checks});
         }
         if !self.owns.is_empty() {
-            node["owns"] = json!(self.owns);
+            let from_root = |pattern: &String| pattern_from_root(&self.folder, pattern);
+            node["owns"] = self.owns.iter().map(from_root).collect();
         } else if !has_default("owns") {
             node["owns"] = json!("**");
         }
@@ -87,6 +93,9 @@ impl AdHocGoal {
         if node.task.is_empty() || self.checks.iter().any(|check| check.trim().is_empty()) {
             reader.report(None, "the task or a check is empty");
         }
+        if !self.folder.is_empty() {
+            node.task += &format!("\n\nThis was asked in the folder {}.", self.folder);
+        }
         if self.checks.is_empty() {
             return;
         }
@@ -95,10 +104,32 @@ impl AdHocGoal {
             .checks
             .iter()
             .filter_map(|script| reader.check_argument(script.trim().into(), None, "a check"))
-            .map(|script| Check::with_defaults(Command::Shell(script)))
+            .map(|script| Check::with_defaults(Command::Shell(script).in_folder(&self.folder)))
             .collect();
         contract.reviews.clear();
+        contract.covers.clear();
     }
+}
+
+/// A pattern may begin with `..`. One that would leave the repository is left as it is, to be refused.
+fn pattern_from_root(folder: &str, pattern: &str) -> String {
+    let mut rest = pattern.strip_prefix('!').unwrap_or(pattern);
+    if folder.is_empty() || rest.is_empty() || rest.starts_with('/') {
+        return pattern.into();
+    }
+    let mut names: Vec<String> = folder.split('/').map(escape).collect();
+    loop {
+        let (first, others) = rest.split_once('/').unwrap_or((rest, ""));
+        match first {
+            "." => {}
+            ".." if names.pop().is_some() => {}
+            _ => break,
+        }
+        rest = others;
+    }
+    let sign = if pattern.starts_with('!') { "!" } else { "" };
+    names.push(if rest.is_empty() { "**" } else { rest }.into());
+    format!("{sign}{}", names.join("/"))
 }
 
 /// If exactly one agent is declared, the user needn't choose it.
@@ -113,5 +144,23 @@ fn only_agent<'a>(reader: &mut Reader, agents: &'a Agents) -> Option<&'a String>
         }
         1 => agents.declared.keys().next(),
         _ => reader.fail(None, "no agent is chosen: give --agent, or a default one"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_starts_in_the_folder() {
+        for (pattern, from_root) in [
+            ("src", r"a/\*/src"),
+            ("!./*.md", r"!a/\*/*.md"),
+            (".", r"a/\*/**"),
+            ("../c", "a/c"),
+            ("../../../c", "../c"),
+        ] {
+            assert_eq!(pattern_from_root("a/*", pattern), from_root);
+        }
     }
 }

@@ -20,6 +20,21 @@ impl Command {
         }
     }
 
+    /// Returns the command as it runs from the root, if it is to start in this folder.
+    pub fn in_folder(&self, folder: &str) -> Self {
+        if folder.is_empty() {
+            return self.clone();
+        }
+        let script = self.to_string();
+        // `cd` would take such a name for an option.
+        let prefix = if folder.starts_with('-') { "./" } else { "" };
+        let change = format!("cd {prefix}{}", shell_word(folder));
+        if script.replace("&&", "").contains([';', '&', '|', '\n']) {
+            return Self::Shell(format!("{change} || exit\n{script}"));
+        }
+        Self::Shell(format!("{change} && {script}"))
+    }
+
     /// Like [`Self::argv`], with extra arguments that no shell parses.
     pub fn argv_with(&self, extra: Vec<String>) -> Vec<String> {
         let mut argv = match self {

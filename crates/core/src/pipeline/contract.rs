@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::diagnostic::Span;
 use super::glob::PathSet;
 use super::{Agent, Command, SandboxSpec};
-use crate::record::NodeName;
+use crate::record::{NodeName, SkippedContracts};
 
 pub(super) const DEFAULT_CHECK_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
@@ -24,6 +24,8 @@ pub struct Contract {
     pub approval: PathSet,
     /// This is already merged over the pipeline's sandbox.
     pub sandbox: Arc<SandboxSpec>,
+    /// The `covers` of each contract that this one is made of, for those that have the key.
+    pub covers: Vec<PathSet>,
     pub needs_handoff: bool,
     /// The checks, in the order in which they run. The hidden ones come last.
     pub checks: Vec<Check>,
@@ -36,6 +38,26 @@ pub struct Contract {
 impl Contract {
     pub fn reviewers(&self) -> impl Iterator<Item = &Arc<Agent>> {
         self.reviews.iter().map(|review| &review.agent)
+    }
+
+    /// Says which contracts of a list have no bearing on work that changes these paths. A path that
+    /// none of them covers could break any, unless `is_harmless` says otherwise.
+    pub fn skipped_for(
+        &self,
+        changed: &[Vec<u8>],
+        is_harmless: fn(&[u8]) -> bool,
+    ) -> SkippedContracts {
+        let is_covered = |path: &[u8]| self.covers.iter().any(|set| set.matches(path));
+        if !changed.iter().any(|path| is_covered(path))
+            || changed
+                .iter()
+                .any(|path| !is_covered(path) && !is_harmless(path))
+        {
+            return SkippedContracts::default();
+        }
+        let is_untouched =
+            |place: &usize| !changed.iter().any(|path| self.covers[*place].matches(path));
+        (0..self.covers.len()).filter(is_untouched).collect()
     }
 
     /// Whether any check has `expect: fail`.
@@ -60,6 +82,8 @@ pub struct Check {
     pub expects_failure: bool,
     /// Whether its tests are read one by one, and compared with those of the input.
     pub proves: bool,
+    /// The place in [`Contract::covers`] of the paths that the check is for.
+    pub covers: Option<usize>,
 }
 
 impl Check {
@@ -76,7 +100,12 @@ impl Check {
             retries: 0,
             expects_failure: false,
             proves: true,
+            covers: None,
         }
+    }
+
+    pub fn is_among(&self, skipped: SkippedContracts) -> bool {
+        self.covers.is_some_and(|place| skipped.contains(place))
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use super::agents::Agents;
+use super::combined::combine;
 use super::contract::DEFAULT_CHECK_TIMEOUT;
 use super::diagnostic::Span;
 use super::for_each::DeclaredNodes;
@@ -14,7 +15,7 @@ use super::{Check, Contract, Review, SandboxSpec};
 use crate::record::NodeName;
 
 pub const KEYS: &[&str] = &[
-    "intent", "protect", "hidden", "approval", "sandbox", "handoff", "checks",
+    "intent", "covers", "protect", "hidden", "approval", "sandbox", "handoff", "checks",
 ];
 pub const CHECK_KEYS: &[&str] = &[
     "name",
@@ -43,8 +44,12 @@ pub struct ContractReader<'a> {
     /// The index of the reader's file that an agent wrote, while a delegated plan is read.
     pub plan_file: Option<usize>,
     /// The contracts so far, by where each is written and for which item it was read.
-    cache: BTreeMap<(Span, Option<String>), Option<Arc<Contract>>>,
+    cache: ContractCache,
+    /// The same for lists of contracts.
+    combined: ContractCache,
 }
+
+type ContractCache = BTreeMap<(Span, Option<String>), Option<Arc<Contract>>>;
 
 /// A value outside the contract that every node has too: the objective, the params or the sandbox.
 /// It counts towards the limit on expansion each time that a contract is named.
@@ -75,24 +80,54 @@ impl<'a> ContractReader<'a> {
             shared,
             plan_file: None,
             cache: BTreeMap::new(),
+            combined: BTreeMap::new(),
         }
     }
 
-    /// Reads a value that is a contract, or the path of one.
+    /// Reads a value that is a contract, the path of one, or a list of those.
     pub fn read(&mut self, reader: &mut Reader, value: &Value) -> Option<Arc<Contract>> {
-        match value.kind {
-            ValueKind::Map(_) => self.read_cached(reader, value, None),
-            ValueKind::Scalar { .. } => {
-                let path = reader.path(value)?;
-                let root = reader.file(&path, Some(value.span))?;
-                self.read_cached(reader, &root, Some(&path))
-            }
-            ValueKind::List(_) => {
-                let message = "a contract is a mapping or the path of a file";
-                reader.report_with_hint(value.span, message, "put this list under `checks:`");
-                None
-            }
+        let ValueKind::List(items) = &value.kind else {
+            return self.read_one(reader, value);
+        };
+        if items.is_empty() || !items.iter().all(looks_like_contract) {
+            let message = "a contract is a mapping, the path of a YAML file, or a list of those";
+            reader.report_with_hint(
+                value.span,
+                message,
+                "put a list of commands under `checks:`",
+            );
+            return None;
         }
+        // An agent's own checks would get the sandbox and the hidden files of the contract beside them.
+        if self.plan_file == Some(value.span.file) {
+            return reader.fail(value.span, "in a delegated plan, a node has one contract");
+        }
+        let parts: Vec<_> = items
+            .iter()
+            .map(|item| self.read_one(reader, item))
+            .collect();
+        let parts: Vec<_> = parts.into_iter().collect::<Option<_>>()?;
+        let key = (value.span, reader.item.clone());
+        if let [only] = &parts[..] {
+            return Some(only.clone());
+        }
+        let combined = self
+            .combined
+            .entry(key)
+            .or_insert_with(|| match combine(&parts) {
+                Ok(contract) => Some(Arc::new(contract)),
+                Err(problem) => reader.fail(value.span, problem),
+            });
+        combined.clone()
+    }
+
+    fn read_one(&mut self, reader: &mut Reader, value: &Value) -> Option<Arc<Contract>> {
+        if value.is_map() {
+            return self.read_cached(reader, value, None);
+        }
+        let path = reader.path(value)?;
+        let root = reader.file(&path, Some(value.span))?;
+        self.read_cached(reader, &root, Some(&path))
     }
 
     fn read_cached(
@@ -133,7 +168,11 @@ impl<'a> ContractReader<'a> {
             keys.push(EXTENSION_PREFIX);
         }
         let fields = self.read_fields(reader, value, "a contract", &keys)?;
-        let list = self.read_check_list(reader, &fields);
+        let mut list = self.read_check_list(reader, &fields);
+        let covers = fields.get("covers").map(|value| reader.paths(Some(value)));
+        for check in &mut list.checks {
+            check.covers = covers.is_some().then_some(0);
+        }
         let handoff_choices = [("optional", false), ("required", true)];
         let needs_handoff = reader.choice(fields.get("handoff"), &handoff_choices);
         Some(Contract {
@@ -149,6 +188,7 @@ impl<'a> ContractReader<'a> {
                 Some(value) => self.sandbox.merged(reader, Some(value)).into(),
                 None => self.sandbox.clone(),
             },
+            covers: covers.into_iter().collect(),
             needs_handoff: needs_handoff.unwrap_or(false),
             checks: list.checks,
             reviews: list.reviews,
@@ -299,7 +339,19 @@ impl<'a> ContractReader<'a> {
             retries: retries.unwrap_or(defaults.retries),
             expects_failure,
             proves: proves.unwrap_or(defaults.proves),
+            covers: defaults.covers,
         })
+    }
+}
+
+/// This tells a list of contracts from a list of checks that has lost its `checks:`.
+fn looks_like_contract(item: &Value) -> bool {
+    match &item.kind {
+        ValueKind::Map(_) => item.get("run").is_none() && item.get("review").is_none(),
+        ValueKind::Scalar { text, .. } => [".yaml", ".yml", ".json"]
+            .iter()
+            .any(|ending| text.ends_with(ending)),
+        ValueKind::List(_) => false,
     }
 }
 

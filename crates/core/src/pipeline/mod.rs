@@ -9,6 +9,7 @@ mod access;
 mod ad_hoc_goal;
 mod agents;
 mod budget;
+mod combined;
 mod command;
 mod consistency;
 mod contract;

@@ -13,6 +13,7 @@ pub const KEYS: &[&str] = &[
     "engine",
     "image",
     "build",
+    "tools",
     "mount",
     "env",
     "network",
@@ -37,6 +38,8 @@ const MIN_SIZE_BYTES: u64 = 6 << 20;
 pub struct SandboxSpec {
     pub engine: EngineChoice,
     pub image: Image,
+    /// The names of programs that a sandbox with no image gets from the submitter's PATH.
+    pub tools: Vec<String>,
     /// Each path is absolute, or starts with `~/`.
     pub mounts: Vec<String>,
     pub env: BTreeMap<String, String>,
@@ -114,6 +117,7 @@ impl Default for SandboxSpec {
         Self {
             engine: EngineChoice::Auto,
             image: Image::Host,
+            tools: Vec::new(),
             mounts: Vec::new(),
             env: BTreeMap::new(),
             network: false,
@@ -131,6 +135,8 @@ impl Default for SandboxSpec {
 
 impl SandboxSpec {
     pub const DEFAULT_DISK: u64 = 32 << 30;
+    /// The PATH of a sandbox with no image, unless its `env` has one.
+    pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
     /// Returns this sandbox with the value's keys over it. `env` and `kubernetes` merge by name,
     /// and the other keys replace what was there.
@@ -141,6 +147,9 @@ impl SandboxSpec {
         };
         if let Some(image) = read_image(reader, &fields) {
             merged.image = image;
+        }
+        if let Some(value) = fields.get("tools") {
+            merged.tools = reader.each(Some(value), read_tool);
         }
         if let Some(value) = fields.get("mount") {
             merged.mounts = reader.each(Some(value), read_mount);
@@ -288,6 +297,16 @@ fn read_service(reader: &mut Reader, entry: &YamlEntry) -> Option<Service> {
         timeout: timeout.unwrap_or(DEFAULT_SERVICE_TIMEOUT),
         user,
     })
+}
+
+fn read_tool(reader: &mut Reader, value: &Value) -> Option<String> {
+    let name = reader.non_blank(value, "a tool")?;
+    let is_allowed = |c: char| c.is_alphanumeric() || "._+-".contains(c);
+    if !name.starts_with(char::is_alphanumeric) || !name.chars().all(is_allowed) {
+        let rule = "give the name of a program on the PATH, and put a folder under `mount`";
+        return reader.fail(value.span, format!("bad tool `{name}`: {rule}"));
+    }
+    Some(name)
 }
 
 fn read_mount(reader: &mut Reader, value: &Value) -> Option<String> {

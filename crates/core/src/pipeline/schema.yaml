@@ -25,7 +25,11 @@ pipeline:
       <<: &mapping {type: [object, "null"], additionalProperties: false}
       required: [contract]
       properties:
-        contract: &contract {description: "A contract, or the path of a file that holds one.", if: {type: object}, then: {$ref: "#/definitions/contract"}, else: {type: [string, "null"]}}
+        contract: &contract
+          description: A contract, the path of a file that holds one, or a list of those to combine.
+          if: {type: array}
+          then: {minItems: 1, items: &oneContract {if: {type: object}, then: {$ref: "#/definitions/contract"}, else: {type: [string, "null"]}}}
+          else: *oneContract
 node:
   description: A piece of work with one owner. It needs `agent`, `task`, `contract`, and `owns` or `outputs`, of its own or from `defaults`.
   <<: *mapping
@@ -64,6 +68,7 @@ contract:
     intent: {description: What the checks are for., <<: *text}
     protect: {description: "Paths that no node may change, except those that this one needs.", <<: *list}
     hidden: {description: Committed files that no agent sees. Only hidden checks get them., <<: *list}
+    covers: {description: "The paths that its checks are for. In a list, they are skipped for work that changes only what other contracts cover.", <<: *list}
     approval: {description: Paths whose change waits for a person., <<: *list}
     sandbox: {$ref: "#/definitions/sandbox"}
     handoff: {description: "With `required`, an attempt without a valid handoff fails.", enum: [optional, required]}
@@ -132,6 +137,7 @@ sandbox:
     engine: {enum: [auto, docker, bubblewrap, kubernetes]}
     image: {description: An image with /bin/sh., <<: *text}
     build: {description: "A Dockerfile, in place of `image`.", <<: *text}
+    tools: {description: "Programs that are found on the PATH, and lent to a sandbox with no image.", <<: *list}
     mount: {description: "Host folders, read-only at the same path. A change in one makes work stale.", <<: *list}
     env: {description: Variables for the checks., <<: *texts}
     network: *flag

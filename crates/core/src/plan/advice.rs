@@ -46,6 +46,8 @@ const AUTO_LOADED_FILES: &[(&str, &str)] = &[
     ("package.json", "npm"),
     (".npmrc", "npm"),
 ];
+/// A module with one of these names would be loaded in place of pytest's own.
+pub const NAMES_OF_PYTEST: &[&str] = &["pytest", "pytest.py", "_pytest", "pluggy", "pluggy.py"];
 const MANIFESTS: &[&str] = &[
     "package-lock.json",
     "pnpm-lock.yaml",
@@ -104,6 +106,10 @@ pub fn is_test(path: &str) -> bool {
 fn has_name(path: &str, name: &str) -> bool {
     path.strip_suffix(name)
         .is_some_and(|folder| folder.is_empty() || folder.ends_with('/'))
+}
+
+fn replaces_pytest(path: &str) -> bool {
+    NAMES_OF_PYTEST.iter().any(|name| has_name(path, name))
 }
 
 fn is_manifest(path: &str) -> bool {
@@ -186,7 +192,7 @@ fn has_extension(path: &str) -> bool {
 
 /// Returns the files that the commands would load if they were added to this folder. The root is
 /// the empty path.
-fn auto_loaded_files(folder: &str, commands: &str) -> Vec<String> {
+pub fn auto_loaded_files(folder: &str, commands: &str) -> Vec<String> {
     let mut paths = Vec::new();
     for &(name, word) in AUTO_LOADED_FILES {
         if !commands.contains(word) {
@@ -208,7 +214,7 @@ fn unmatched_patterns(plan: &Plan, files: &[String]) -> Vec<String> {
         let text = glob.to_string();
         let set: PathSet = Pattern::parse(&text).into_iter().collect();
         // Protecting a file that configures tests is meant to keep it from being added.
-        let is_useful = (key == "protect" && steers_tests(&text))
+        let is_useful = (key == "protect" && (steers_tests(&text) || replaces_pytest(&text)))
             || matches_any_file(&set, &glob.literal_prefix(), files)
             || (key != "hidden" && can_be_written(plan, &set));
         if !is_useful {

@@ -57,6 +57,7 @@ impl Plan {
         if let Some(files) = view.removed {
             mode += &format!(", warmed without {files}");
         }
+        mode += &view.skipped.to_string();
         Digest::of([
             view.open.0.as_bytes(),
             view.widest().0.as_bytes(),

@@ -87,12 +87,31 @@ impl Plan {
         let Some(mut declared) = self.declared_paths(self.finished(index)) else {
             return true;
         };
+        if path.ends_with(b".gitattributes") || path == b".gitmodules" {
+            return true;
+        }
         // A file may stand where a folder must, and the other way round.
         let owns = &self.nodes[index].owns;
         declared.any(|set| set.matches(path) || set.reach(path) != Reach::Nothing)
             || path
                 .find_iter("/")
                 .any(|slash| owns.matches(&path[..slash]))
+    }
+
+    /// Whether any gate of the goal, or its `prepare` or `warm`, may see this path or one below it.
+    pub fn is_in_any_view(&self, path: &[u8]) -> bool {
+        let reaches = |set: &PathSet| set.matches(path) || set.reach(path) != Reach::Nothing;
+        self.subjects().any(|subject| {
+            let sandbox = &self.contract(subject).sandbox;
+            let has_layers = sandbox.prepare.is_some() || sandbox.warm.is_some();
+            let declared = self.declared_paths(subject);
+            has_layers || declared.is_none_or(|mut declared| declared.any(reaches))
+        })
+    }
+
+    /// Returns each distinct `hidden` of any contract.
+    pub fn hidden(&self) -> &[PathSet] {
+        &self.hidden
     }
 
     /// Returns the sets that make up the view of a node with `inputs`. It returns None for a

@@ -58,6 +58,12 @@ impl SpecValues {
         }
         for (index, check) in contract.checks.iter().enumerate() {
             values.add_check(index + 1, check);
+            if let Some(place) = check.covers {
+                values.set_paths(
+                    &format!("check {} covers", index + 1),
+                    &contract.covers[place],
+                );
+            }
         }
         for review in &contract.reviews {
             let name = |key: &str| format!("review {} {key}", review.name);
@@ -103,6 +109,9 @@ impl SpecValues {
         }
         for mount in &sandbox.mounts {
             values.set(&format!("mount {mount}"), "read-only");
+        }
+        if !sandbox.tools.is_empty() {
+            values.set("tools", sandbox.tools.join(", "));
         }
         for (name, value) in &sandbox.env {
             values.set(&format!("env {name}"), value);

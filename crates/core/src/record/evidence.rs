@@ -105,11 +105,58 @@ pub struct View {
     /// only there to hide them from `warm`, so it is None for a sandbox without `warm`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub removed: Option<Oid>,
+    /// The checks of these contracts don't run, since the work concerns only others of the list.
+    #[serde(default, skip_serializing_if = "SkippedContracts::is_empty")]
+    pub skipped: SkippedContracts,
+}
+
+/// A set of places in a contract's `covers`. Each place is one bit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SkippedContracts(u64);
+
+impl SkippedContracts {
+    pub const CAPACITY: usize = u64::BITS as usize;
+
+    pub fn is_empty(&self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn contains(self, place: usize) -> bool {
+        self.0 & (1 << place) != 0
+    }
+}
+
+impl FromIterator<usize> for SkippedContracts {
+    fn from_iter<I: IntoIterator<Item = usize>>(places: I) -> Self {
+        Self(
+            places
+                .into_iter()
+                .fold(0, |bits, place| bits | (1 << place)),
+        )
+    }
+}
+
+/// This goes into hashes. It is empty for the empty set, so that those stay as they are stored.
+impl std::fmt::Display for SkippedContracts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.is_empty() {
+            return Ok(());
+        }
+        write!(f, ", skipping {:b}", self.0)
+    }
 }
 
 impl View {
     pub fn has_same_files(&self, other: &Self) -> bool {
         self.open == other.open && self.full == other.full
+    }
+
+    /// Two views can be compared test by test only if the same checks run on both.
+    pub fn with_checks_of(self, other: Self) -> Self {
+        Self {
+            skipped: other.skipped,
+            ..self
+        }
     }
 
     /// Returns the tree with the hidden files if there is one, and else the visible tree.

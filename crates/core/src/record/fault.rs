@@ -98,6 +98,7 @@ pub enum Breach {
     NotOwned,
     Protected,
     Symlink,
+    Submodule,
 }
 
 /// What `reason` says, for programs.
@@ -370,6 +371,7 @@ impl fmt::Display for Violation {
             Breach::NotOwned => "not owned",
             Breach::Protected => "protected",
             Breach::Symlink => "a symlink that leaves the tree",
+            Breach::Submodule => "in a submodule, which is read-only",
         };
         write!(f, "{} ({breach})", self.path)
     }

@@ -28,7 +28,7 @@ pub use board::{
 pub use event::{GoalEvent, GoalEventKind};
 pub use evidence::{
     CheckEnd, CheckResult, Evidence, Extent, FailedTest, LayerFacts, NetworkPolicy, Opinion,
-    SandboxFacts, Tests, Verdict, VerdictKind, View,
+    SandboxFacts, SkippedContracts, Tests, Verdict, VerdictKind, View,
 };
 pub use fault::{Breach, Cause, Fault, Violation, first_few};
 pub use goal::{

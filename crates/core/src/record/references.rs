@@ -258,6 +258,7 @@ impl References {
             open,
             full,
             removed,
+            skipped: _,
         } = view;
         self.objects.insert(*open);
         self.objects.extend(full.iter().chain(removed));

@@ -22,7 +22,7 @@ struct SecretFinder {
 }
 
 /// One way in which a secret's value may appear in output.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Spelling {
     text: String,
     variable: String,
@@ -54,6 +54,20 @@ impl Secrets {
                 spellings.push(Spelling { text, variable });
             }
         }
+        Self::of_spellings(spellings)
+    }
+
+    /// Returns the secrets of both.
+    pub fn with(&self, other: &Self) -> Self {
+        let finders = self.0.iter().chain(&other.0);
+        Self::of_spellings(
+            finders
+                .flat_map(|finder| finder.spellings.clone())
+                .collect(),
+        )
+    }
+
+    fn of_spellings(mut spellings: Vec<Spelling>) -> Self {
         if spellings.is_empty() {
             return Self(None);
         }

@@ -9,7 +9,7 @@ use gatework_core::pipeline::Command;
 use gatework_core::plan::Subject;
 use gatework_core::record::{Call, Change, MemoryUse, Oid};
 use gatework_core::text::last_words;
-use gatework_git::{CaptureRules, UserGit, Workspace};
+use gatework_git::{BaseHistory, CaptureRules, UserGit, Workspace};
 use gatework_sandbox::Stopped;
 use gatework_sandbox::agent::{BriefContext, ExchangeFile, ProcessEnding, Purpose};
 
@@ -185,7 +185,11 @@ impl AgentRunner {
             .with_objects(move |objects| {
                 let (start, trees) =
                     write_brief(objects, &plan, &order, context, &folder, &directions)?;
-                workspaces.populate(objects, &folder, trees)?;
+                let history = BaseHistory {
+                    commit: order.call.base,
+                    hidden: plan.hidden(),
+                };
+                workspaces.populate(objects, &folder, trees, history)?;
                 user.share_ignores(&folder.workspace())?;
                 Ok(start)
             })

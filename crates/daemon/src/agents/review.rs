@@ -170,7 +170,7 @@ fn write_copy_of_view(
     base: Oid,
     folder: &CallFolder,
 ) -> Result<()> {
-    let visible_base = objects.filter(base, &plan.base_scope())?;
+    let visible_base = objects.workspace_files(base, &plan.base_scope())?;
     let mut to_undo = objects.diff(Change {
         from: view,
         to: visible_base,
@@ -190,6 +190,7 @@ fn write_copy_of_view(
             head: files,
             files,
         },
+        None,
         None,
     )?;
     Ok(())

@@ -33,7 +33,13 @@ impl StartedCall {
         let context = BriefContext::default();
         let (start, trees) =
             workspace::write_brief(&objects, &held.job.plan, order, context, &folder, "").unwrap();
-        let populated = agents.workspaces.populate(&objects, &folder, trees);
+        let history = gatework_git::BaseHistory {
+            commit: order.call.base,
+            hidden: &[],
+        };
+        let populated = agents
+            .workspaces
+            .populate(&objects, &folder, trees, history);
         populated.unwrap();
 
         let process = ProcessOrder {

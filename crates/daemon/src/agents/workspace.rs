@@ -40,6 +40,7 @@ pub fn write_brief(
     let base = objects.tree_of(order.call.base)?;
     let tree = merge_earlier_work(objects, plan, order, &mut context)?;
     context.has_filters = has_filters(objects, base)?;
+    context.has_submodules = objects.lookup(base, b".gitmodules")?.is_some();
     let brief = Brief {
         plan,
         order,
@@ -54,9 +55,9 @@ pub fn write_brief(
     }
     let scope = plan.workspace_scope();
     let trees = WorkspaceTrees {
-        base: objects.filter(base, &scope)?,
-        head: objects.filter(order.call.input, &scope)?,
-        files: objects.filter(tree, &scope)?,
+        base: objects.workspace_files(base, &scope)?,
+        head: objects.workspace_files(order.call.input, &scope)?,
+        files: objects.workspace_files(tree, &scope)?,
     };
     Ok((
         StartingPoint {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use gatework_core::sync::lock;
-use gatework_git::{Objects, PopulatedWorkspace, WorkspaceTrees};
+use gatework_git::{BaseHistory, Objects, PopulatedWorkspace, WorkspaceTrees};
 use gatework_sandbox::agent::CallFolder;
 
 /// A workspace with fewer files is as quickly made anew.
@@ -40,6 +40,7 @@ impl WorkspacePool {
         objects: &Objects,
         call: &CallFolder,
         trees: WorkspaceTrees,
+        history: BaseHistory,
     ) -> Result<()> {
         let spare = lock(&self.spares).pop();
         let earlier = match spare {
@@ -48,7 +49,9 @@ impl WorkspacePool {
             }
             _ => None,
         };
-        if let Some(populated) = objects.write_workspace(&call.workspace(), trees, earlier)? {
+        if let Some(populated) =
+            objects.write_workspace(&call.workspace(), trees, Some(history), earlier)?
+        {
             lock(&self.in_use).insert(call.clone(), Arc::new(populated));
         }
         Ok(())

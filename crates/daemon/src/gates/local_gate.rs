@@ -50,6 +50,7 @@ struct LocalGate {
     plan: Arc<Plan>,
     subject: Subject,
     view: View,
+    warnings: Vec<String>,
 }
 
 type EventSender = mpsc::UnboundedSender<LocalGateEvent>;
@@ -141,7 +142,11 @@ impl LocalGates {
         let subject = choose_subject(&plan, request.node.as_deref())?;
 
         let environment = self.environments.or_own(request.environment.clone());
-        let sandbox = project.sandbox_request(&origin, environment.clone(), &plan, subject);
+        project.backends.expire_names();
+        let sandbox = project
+            .sandbox_request(&origin, environment.clone(), &plan, subject)
+            .await?;
+        let warnings = project.import_content(&origin, plan.clone(), base).await?;
         let view = project.with_objects({
             let plan = plan.clone();
             let stop = stop.clone();
@@ -160,7 +165,7 @@ impl LocalGates {
             }
         });
         let view = view.await?;
-        let mut gate = new_gate(project, sandbox, &plan, base.tree, stop).await?;
+        let mut gate = new_gate(project, sandbox, &plan, subject, base, stop).await?;
         if subject == Subject::Assembly {
             gate.red = Some(Vec::new());
         }
@@ -169,6 +174,7 @@ impl LocalGates {
             plan,
             subject,
             view,
+            warnings,
         })
     }
 
@@ -212,6 +218,10 @@ impl LocalGate {
     /// Sends the checks' output, the backend's progress and its reasons to wait into one file.
     fn log_to(&mut self, file: &Path) {
         self.gate.log = Log::open(file);
+        self.gate.is_log_shown = true;
+        for warning in &self.warnings {
+            self.gate.log.title(warning);
+        }
         let progress = Log::open(file);
         self.gate.progress = Box::new(move |text: String| progress.title(&text));
         let waits = Log::open(file);
@@ -227,17 +237,13 @@ impl LocalGate {
         let GateRuns { last, earlier, .. } =
             run_with_retries(&self.gate, contract, self.view, Extent::Whole, 0).await?;
         let passed = all_passed(&last.results);
-        let checks_run = if last.failed_to_prepare {
-            0
-        } else {
-            last.results.len()
-        };
-        let checks_not_run = contract.checks[checks_run..]
-            .iter()
-            .map(|check| &check.name);
+        let checks = contract.checks.iter().enumerate();
+        let checks_not_run = checks
+            .filter(|(place, _)| !last.places.contains(place))
+            .map(|(_, check)| &check.name);
         let reviews = contract.reviews.iter().map(|review| &review.name);
         let mut vacuous = Vec::new();
-        for (check, result) in contract.checks.iter().zip(&last.results) {
+        for (check, result) in last.by_check(contract) {
             if check.fails_before && result.end == CheckEnd::Passed {
                 vacuous.push(check.name.clone());
             }

@@ -19,10 +19,11 @@ use gatework_core::engine::GateOrder;
 
 use gatework_core::plan::{Plan, Subject};
 use gatework_core::record::{
-    CheckEnd, CheckResult, Digest, Evidence, Extent, Fault, GoalId, GoalRecord, Oid, Proof,
+    Base, CheckEnd, CheckResult, Digest, Evidence, Extent, Fault, GoalId, GoalRecord, Proof,
     SandboxFacts, Verdict, VerdictKind, first_few,
 };
 
+use gatework_git::ViewBase;
 use gatework_sandbox::gate::Gate;
 use gatework_sandbox::log::Log;
 use gatework_sandbox::{SandboxRequest, Stopped};
@@ -181,12 +182,12 @@ impl GateRunner {
 
     /// Makes a subject's gate ready, on the base of the goal's present run. It writes no log.
     pub async fn open(&self, job: JobContext<'_>, subject: Subject) -> Result<Gate> {
-        let base = self.goal(job.goal).await?.base.tree;
+        let base = self.goal(job.goal).await?.base;
         self.open_on(job, subject, base).await
     }
 
-    /// `base` is the tree that the gate's layers are made from.
-    async fn open_on(&self, job: JobContext<'_>, subject: Subject, base: Oid) -> Result<Gate> {
+    /// `base` is what the gate's layers are made from.
+    async fn open_on(&self, job: JobContext<'_>, subject: Subject, base: Base) -> Result<Gate> {
         let request = self.sandbox_request(job, subject).await?;
         let red = match subject {
             Subject::Node(_) => None,
@@ -197,7 +198,7 @@ impl GateRunner {
         let scheduler = self.scheduler.clone();
         let goal = job.goal.clone();
         let progress = Box::new(move |text| scheduler.note(&goal, text));
-        let gate = new_gate(&self.project, request, job.plan, base, job.stop).await?;
+        let gate = new_gate(&self.project, request, job.plan, subject, base, job.stop).await?;
         Ok(Gate {
             progress,
             log,
@@ -216,7 +217,8 @@ impl GateRunner {
         let environment = self.environments.of(job.goal);
         let mut request = self
             .project
-            .sandbox_request(&origin, environment, job.plan, subject);
+            .sandbox_request(&origin, environment, job.plan, subject)
+            .await?;
 
         let name = request.task_context.name.clone();
         request.task_context.name = format!("{} {name}", job.goal);
@@ -262,8 +264,9 @@ impl GateRunner {
 async fn new_gate(
     project: &Project,
     request: SandboxRequest,
-    plan: &Plan,
-    base: Oid,
+    plan: &Arc<Plan>,
+    subject: Subject,
+    base: Base,
     stop: &CancellationToken,
 ) -> Result<Gate> {
     let choosing = project.backends.choose(&request.spec, &request.environment);
@@ -271,16 +274,22 @@ async fn new_gate(
     let mut gate = Gate::new(backend, request, stop.clone());
     gate.known_failures = plan.known_failures.clone();
     gate.fingerprints = project.backends.fingerprints(&gate.request).await?;
-    let spec = &gate.request.spec;
-    if spec.prepare.is_some() || spec.warm.is_some() {
-        gate.base = gate
-            .request
-            .store
-            .objects()
-            .filter(base, &plan.base_scope())?;
-        gate.guarded = plan.guarded().into();
-    }
-    Ok(gate)
+    let plan = plan.clone();
+    project
+        .with_objects(move |objects| {
+            let (visible, _) = plan.view_scopes(subject);
+            gate.view_base = Some(ViewBase {
+                commit: base.commit,
+                files: objects.checked_out(base.tree, &visible)?,
+            });
+            let spec = &gate.request.spec;
+            if spec.prepare.is_some() || spec.warm.is_some() {
+                gate.base = objects.checked_out(base.tree, &plan.base_scope())?;
+                gate.guarded = plan.guarded().into();
+            }
+            Ok(gate)
+        })
+        .await
 }
 
 pub fn all_passed(checks: &[CheckResult]) -> bool {

@@ -1,7 +1,7 @@
 //! Tries a sandbox before any agent is paid for work that it could not check.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use gatework_core::environment::locate;
@@ -35,17 +35,8 @@ impl GateRunner {
 
 fn advice_for(missing: &str, request: &SandboxRequest, is_remote: bool, pipeline: &str) -> String {
     let can_mount = request.spec.image == Image::Host && !is_remote;
-    let on_host: Vec<PathBuf> = locate(missing, Path::new("/"), &request.environment);
-    if can_mount
-        && let Some(bin) = on_host.first().and_then(|file| file.parent())
-        && let Some(prefix) = bin.parent()
-    {
-        return format!(
-            "to lend it yours, put `sandbox: {{mount: [{}], env: {{PATH: \
-             \"{}:/usr/local/bin:/usr/bin:/bin\"}}}}` into {pipeline}",
-            prefix.display(),
-            bin.display(),
-        );
+    if can_mount && !locate(missing, Path::new("/"), &request.environment).is_empty() {
+        return format!("to lend it yours, put `sandbox: {{tools: [{missing}]}}` into {pipeline}");
     }
     "give the `sandbox` an `image`, a `build` or a `prepare` that has it".into()
 }

@@ -38,6 +38,7 @@ pub async fn prove(
     scope: ProofScope,
 ) -> Result<Measured> {
     let facts = records.gate.prepare_image().await?;
+    let input = input.with_checks_of(work);
     let on_input = records.find_or_measure(&facts, input).await?;
     let on_work = records.find_or_measure(&facts, work).await?;
     if on_input.results.is_empty() && on_work.results.is_empty() {

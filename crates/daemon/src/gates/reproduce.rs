@@ -9,7 +9,7 @@ use futures_util::{StreamExt, stream};
 use gatework_core::environment::Environment;
 use gatework_core::plan::{Plan, Subject};
 use gatework_core::record::{
-    Change, CheckEnd, Evidence, Extent, GoalId, GoalState, Oid, Provenance, Verified, View,
+    Base, Change, CheckEnd, Evidence, Extent, GoalId, GoalState, Provenance, Verified, View,
 };
 use gatework_git::Objects;
 use tokio_util::sync::CancellationToken;
@@ -69,7 +69,7 @@ impl Reproducer {
             .plan
             .clone();
         let commit = verified.commit;
-        let base = verified.base.tree;
+        let base = verified.base;
         let rebuilt = project.with_objects({
             let plan = plan.clone();
             move |objects| rebuild(objects, &plan, &verified, &provenance)
@@ -121,7 +121,7 @@ impl Reproducer {
     async fn rerun(
         &self,
         job: JobContext<'_>,
-        base: Oid,
+        base: Base,
         recorded: RecordedGate,
     ) -> Result<Rerun, RequestError> {
         let RecordedGate {

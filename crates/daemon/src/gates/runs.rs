@@ -56,7 +56,7 @@ pub(super) async fn run_gate(
         }
     }
     let failed_check = last
-        .first_failure()
+        .failed_check()
         .filter(|_| fault.is_some() && order.extent == Extent::Whole);
     let failing = last
         .tests

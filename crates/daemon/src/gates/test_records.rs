@@ -124,7 +124,13 @@ impl TestRecords {
     }
 
     fn results_file(&self, facts: &SandboxFacts, view: View) -> PathBuf {
-        let files = format!("{} {} {:?}", view.open, view.widest(), view.removed);
+        let files = format!(
+            "{} {} {:?}{}",
+            view.open,
+            view.widest(),
+            view.removed,
+            view.skipped
+        );
         let key = Digest::of([self.setting(facts), Digest::of([files])]);
         self.folder.join(format!("{key}.json"))
     }

@@ -92,7 +92,7 @@ impl<'a> GitTrees<'a> {
         Ok(View {
             open: apply(view.open, false)?,
             full: view.full.map(|full| apply(full, true)).transpose()?,
-            removed: view.removed,
+            ..view
         })
     }
 }

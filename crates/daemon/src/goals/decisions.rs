@@ -84,7 +84,7 @@ impl GoalGuard<'_> {
             environments.set(&self.id, request.environment);
         }
         let project = &self.goals.project;
-        project.backends.expire_image_ids();
+        project.backends.expire_names();
         self.update_staleness().await?;
         let goal = self.record().await?;
         let current = project.inputs(&goal, &environments.of(&self.id)).await?;

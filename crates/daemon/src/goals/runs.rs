@@ -2,15 +2,13 @@
 
 use std::collections::HashMap;
 
-use gatework_core::engine::{Event, FreshAttempts, Run};
+use gatework_core::engine::{Event, FreshAttempts, Run, RunInputs};
 use gatework_core::environment::Environment;
-use gatework_core::pipeline::glob::Reach;
-use gatework_core::plan::{Plan, Subject};
 use gatework_core::record::{Cause, GoalRecord, GoalState, NodeName, Origin, Status};
-use gatework_git::show_path;
 
 use super::GoalGuard;
 use crate::RequestError;
+use crate::blocking::blocking;
 use crate::project::CurrentInputs;
 
 /// Who wants a run, which decides what it may do.
@@ -25,6 +23,26 @@ pub enum RunKind {
 
 impl GoalGuard<'_> {
     pub(super) async fn begin_run(
+        &self,
+        origin: Origin,
+        current: CurrentInputs,
+        kind: RunKind,
+    ) -> Result<(), RequestError> {
+        let RunInputs { plan, base, .. } = &current.run;
+        let importing = self
+            .goals
+            .project
+            .import_content(&origin, plan.clone(), *base);
+        let warnings = importing.await?;
+        self.begin_run_on_imported(origin, current, kind).await?;
+        for warning in warnings {
+            self.goals.scheduler.note(&self.id, warning);
+        }
+        Ok(())
+    }
+
+    /// The caller has had the content of the base imported.
+    pub(super) async fn begin_run_on_imported(
         &self,
         origin: Origin,
         current: CurrentInputs,
@@ -49,13 +67,7 @@ impl GoalGuard<'_> {
                 .await?;
         }
         let id = self.id.clone();
-        let base_tree = inputs.base.tree;
-        let documents = project.with_objects(move |objects| {
-            let placeholders = objects.placeholders(base_tree)?;
-            let documents = loaded.documents(&id)?;
-            Ok(check_views_are_whole(&loaded.plan, &placeholders).map(|()| documents))
-        });
-        let documents = documents.await??;
+        let documents = blocking(move || loaded.documents(&id)).await?;
         let durations = self.earlier_durations(&origin).await?;
         let run = Run {
             origin,
@@ -157,29 +169,4 @@ impl GoalGuard<'_> {
         }
         Ok(durations)
     }
-}
-
-/// A placeholder is a path whose content the base lacks, such as a submodule. A gate that got one in
-/// place of the files would fail work that isn't wrong.
-fn check_views_are_whole(
-    plan: &Plan,
-    placeholders: &[(Vec<u8>, &str)],
-) -> Result<(), RequestError> {
-    if placeholders.is_empty() {
-        return Ok(());
-    }
-    for (index, node) in plan.nodes.iter().enumerate() {
-        let (open, full) = plan.view_scopes(Subject::Node(index));
-        let scope = full.unwrap_or(open);
-        let is_in_view = |path: &[u8]| scope.matches(path) || scope.reach(path) == Reach::All;
-        if let Some((path, what)) = placeholders.iter().find(|(path, _)| is_in_view(path)) {
-            let path = show_path(path);
-            return Err(RequestError::Invalid(format!(
-                "{path} is {what}, whose content gatework can't give to node `{}`; leave it out of \
-                 the node's `inputs` and `owns`, as in inputs: [\"**\", \"!{path}\"]",
-                node.name,
-            )));
-        }
-    }
-    Ok(())
 }

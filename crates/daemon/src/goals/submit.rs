@@ -31,7 +31,7 @@ impl Goals {
                 blocking(move || Ok((submission.origin(&repo), submission))).await?;
             (submission, origin?)
         };
-        self.project.backends.expire_image_ids();
+        self.project.backends.expire_names();
         // This is begun first, since git has to look at every file.
         let edits = UncommittedEdits::start_looking(repo.clone());
 
@@ -100,7 +100,11 @@ impl Goals {
             .inputs_from(&id, &origin, loaded, current_base, &environment)
             .await?;
 
+        let lacking = project.import_content(&origin, plan.clone(), base).await?;
         let mut warnings = Warnings::find(project, &id, &origin, plan, edits).await?;
+        for warning in lacking {
+            warnings.push(warning);
+        }
         if let Some(earlier) = predecessor
             && earlier.status.state == GoalState::Landed
             && !project
@@ -115,7 +119,7 @@ impl Goals {
         }
         self.environments.set(&id, submission.environment);
         guard
-            .begin_run(origin, current, RunKind::Requested(FreshAttempts::All))
+            .begin_run_on_imported(origin, current, RunKind::Requested(FreshAttempts::All))
             .await?;
         Ok(Submitted {
             id,

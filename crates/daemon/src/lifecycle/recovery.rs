@@ -15,6 +15,10 @@ pub async fn recover(daemon: &Daemon, environment: Arc<Environment>) -> Result<(
     daemon.agents.recover().await?;
     let goals = daemon.project.db.goals().await?;
     remove_folder(&daemon.instance.sandboxes())?;
+    daemon
+        .project
+        .with_objects(|objects| objects.remove_cached_packs())
+        .await?;
     let follows_crash = daemon.instance.follows_crash;
     if follows_crash {
         daemon

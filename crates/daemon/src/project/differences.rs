@@ -123,6 +123,14 @@ impl Project {
         new: &View,
         detail: Detail,
     ) -> Result<Vec<ExplainedChange>> {
+        if old.has_same_files(new) && old.skipped != new.skipped {
+            let summary = "other contracts of its list cover the work".into();
+            return Ok(vec![ExplainedChange::new(
+                ChangeKind::Contract,
+                "covers",
+                summary,
+            )]);
+        }
         if old.has_same_files(new) {
             let summary = "other files are removed from what `warm` builds".into();
             return Ok(vec![ExplainedChange::new(

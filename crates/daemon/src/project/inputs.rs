@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use gatework_core::engine::{Predecessor, RunInputs};
 use gatework_core::environment::Environment;
+use gatework_core::plan::Plan;
 use gatework_core::record::{Base, GoalId, GoalRecord, GoalState, Oid, Origin, Status, Toolchains};
 
 use super::{LoadedPlan, Project, ReadPipeline};
@@ -139,6 +140,21 @@ impl Project {
             )));
         };
         Ok(CurrentBase { base, hold })
+    }
+
+    /// Copies what the base only points to, as far as the plan's views need it. Returns a warning for
+    /// what can't be had.
+    pub(crate) async fn import_content(
+        &self,
+        origin: &Origin,
+        plan: Arc<Plan>,
+        base: Base,
+    ) -> anyhow::Result<Vec<String>> {
+        let repo = self.repo_at(origin);
+        self.with_objects(move |objects| {
+            objects.import_content(&repo, base.tree, &|path| plan.is_in_any_view(path))
+        })
+        .await
     }
 
     async fn plan_on_disk(

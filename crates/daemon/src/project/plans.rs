@@ -1,14 +1,13 @@
 //! Makes plans: from the files on disk, from what is stored, and with a lead's delegated plan.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use gatework_core::pipeline::delegation::{Delegated, Plans};
 use gatework_core::pipeline::glob::{PathSet, Pattern};
 use gatework_core::pipeline::{Definition, Image, Pipeline};
-use gatework_core::plan::{Build, Plan, Resolved, expand};
+use gatework_core::plan::{Build, Plan, Resolved, Scope, expand};
 use gatework_core::record::{
     Base, Change, Digest, Fault, GoalId, GoalRecord, NodeName, Oid, Origin,
 };
@@ -147,12 +146,12 @@ impl Project {
                 .plans
                 .clone();
         }
-        let root = self.root_of(origin);
+        let repo = self.repo_at(origin);
         let loaded = self.with_objects(move |objects| {
             if !plans.is_empty() {
                 (pipeline, _) = expand(&definition, &mut plans)?;
             }
-            let builds = image_builds(objects, &pipeline, base, &root)?;
+            let builds = image_builds(objects, &pipeline, base, &repo)?;
             Ok(LoadedPlan::new(
                 PlanSource {
                     definition,
@@ -202,7 +201,7 @@ impl Project {
         diffs.await?
     }
 
-    fn repo_at(&self, origin: &Origin) -> Repo {
+    pub(super) fn repo_at(&self, origin: &Origin) -> Repo {
         Repo {
             root: self.root_of(origin),
             ..self.repo()
@@ -248,7 +247,7 @@ fn image_builds(
     objects: &Objects,
     pipeline: &Pipeline,
     base: Base,
-    root: &Path,
+    repo: &Repo,
 ) -> Result<BTreeMap<String, Build>> {
     let hidden = hidden_paths(pipeline);
     let mut builds = BTreeMap::new();
@@ -256,9 +255,12 @@ fn image_builds(
         if let Image::Built(path) = &contract.sandbox.image
             && !builds.contains_key(path)
         {
+            // A Dockerfile may copy from a submodule, or a Git LFS file.
+            objects.import_local_content(repo, base.tree)?;
+            let files = objects.checked_out(base.tree, &Scope::default())?;
             builds.insert(
                 path.clone(),
-                build_context(objects, base.tree, root, path, &hidden)?,
+                build_context(objects, files, &repo.root, path, &hidden)?,
             );
         }
     }
@@ -289,5 +291,6 @@ fn store_diff(
         to: base.tree,
     })?;
     files.retain(|file| !unseen.iter().any(|paths| paths.matches(&file.path)));
+    objects.import_versions(repo, &files)?;
     Ok(objects.write_blob(&objects.patch(&files, usize::MAX)?)?)
 }

@@ -15,7 +15,28 @@ use gatework_sandbox::gate::checks_with_tests;
 use gatework_sandbox::{SandboxRequest, TaskContext};
 
 impl Project {
-    pub(crate) fn sandbox_request(
+    /// Describes a subject's sandbox. It is an error if one of its `tools` can't be found.
+    pub(crate) async fn sandbox_request(
+        &self,
+        origin: &Origin,
+        environment: Arc<Environment>,
+        plan: &Plan,
+        subject: Subject,
+    ) -> Result<SandboxRequest> {
+        let mut request = self.request_without_tools(origin, environment, plan, subject);
+        self.backends
+            .lend_tools(&mut request, &self.folder_for_tools(origin))
+            .await?;
+        Ok(request)
+    }
+
+    /// A goal may outlive the work tree that it was submitted from.
+    fn folder_for_tools(&self, origin: &Origin) -> PathBuf {
+        let worktree = origin.worktree.clone().filter(|root| root.is_dir());
+        worktree.unwrap_or_else(|| self.repo().root)
+    }
+
+    fn request_without_tools(
         &self,
         origin: &Origin,
         environment: Arc<Environment>,
@@ -75,7 +96,13 @@ impl Project {
     ) -> Result<Toolchains> {
         let mut toolchains = Toolchains::new();
         for subject in plan.sandboxes() {
-            let request = self.sandbox_request(origin, environment.clone(), plan, subject);
+            let mut request =
+                self.request_without_tools(origin, environment.clone(), plan, subject);
+            // A missing tool is for the gate to report. Here it only makes the toolchain another one.
+            let _ = self
+                .backends
+                .lend_tools(&mut request, &self.folder_for_tools(origin))
+                .await;
             let is_remote = self.backends.is_remote(&request.spec, environment);
             if is_remote && !self.has_passed_a_gate(goal).await? {
                 // Asking a remote engine starts a sandbox, and there is no verdict to compare with.

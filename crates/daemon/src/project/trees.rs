@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use bstr::ByteSlice;
 use gatework_core::engine::{Answer, Fitted, TreeQuestion};
 use gatework_core::plan::advice::{is_test, steers_tests};
 use gatework_core::plan::{Plan, Subject};
-use gatework_core::record::{Change, Fault, Oid, View};
+use gatework_core::record::{Change, Fault, Oid, SkippedContracts, View};
 use gatework_git::{Objects, PathChange, show_path};
+use gatework_proof::rules::{Role, role_of};
 use gatework_sandbox::gate::checks_with_tests;
 
 const MAX_FLAGS: usize = 50;
@@ -74,17 +76,28 @@ pub fn answer(objects: &Objects, plan: &Plan, base: Oid, question: TreeQuestion)
 /// Returns the files that a subject's gate gets. `work` leads from the goal's base to the tree to check.
 pub fn view(objects: &Objects, plan: &Plan, subject: Subject, work: Change) -> Result<View> {
     let (open, full) = plan.view_scopes(subject);
-    let has_warm = plan.contract(subject).sandbox.warm.is_some();
+    let contract = plan.contract(subject);
+    let mut skipped = SkippedContracts::default();
+    if contract.covers.len() > 1 {
+        let changed: Vec<_> = objects
+            .diff(work)?
+            .into_iter()
+            .map(|file| file.path)
+            .collect();
+        skipped =
+            contract.skipped_for(&changed, |path| role_of(&path.to_str_lossy()) == Role::Docs);
+    }
     Ok(View {
-        open: objects.filter(work.to, &open)?,
+        open: objects.checked_out(work.to, &open)?,
         full: full
-            .map(|full| objects.filter(work.to, &full))
+            .map(|full| objects.checked_out(work.to, &full))
             .transpose()?,
-        removed: if has_warm {
+        removed: if contract.sandbox.warm.is_some() {
             objects.removed_by(work)?
         } else {
             None
         },
+        skipped,
     })
 }
 

@@ -72,8 +72,10 @@ impl Worker for JobRunner {
     fn release_caches(&self) -> Cleanup {
         let remove_workspaces = self.agents.release_spare_workspaces();
         let lower_dirs = self.project.backends.release_lower_dirs();
+        let packs = self.project.object_store().objects().release_cached_packs();
         Box::new(move || {
             remove_workspaces();
+            drop(packs);
             drop(lower_dirs);
             return_free_memory();
         })

@@ -53,6 +53,9 @@ pub struct AdHocRequest {
     pub agent: Option<String>,
     /// The default is that of `gatework.yaml`, or else `change`.
     pub kind: Option<WorkKind>,
+    /// The folder that `checks` and `owns` start in, as a path from the root. The default is the root.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub folder: String,
 }
 
 impl From<AdHocRequest> for AdHocGoal {
@@ -63,6 +66,7 @@ impl From<AdHocRequest> for AdHocGoal {
             owns: request.owns,
             agent: request.agent,
             kind: request.kind,
+            folder: request.folder,
         }
     }
 }

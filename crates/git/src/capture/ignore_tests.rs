@@ -189,7 +189,7 @@ fn check_seed(fixture: &Bench, seed: u64) {
             head: input,
             files: work,
         };
-        let populated = objects.write_workspace(&root, trees, None).unwrap();
+        let populated = objects.write_workspace(&root, trees, None, None).unwrap();
         user.share_ignores(&root).unwrap();
         sh(&checkout, "git clean -qfdx");
         objects.write_folder(work, &checkout, None).unwrap();

@@ -13,11 +13,11 @@ mod scan;
 mod tests;
 mod uncommitted;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
-use gatework_core::plan::Rules;
+use gatework_core::plan::{Rules, Scope};
 use gatework_core::record::{Breach, Change, DiffStat, Digest, Fault, LeftOut, Oid, Violation};
 use gatework_core::secrets::Secrets;
 
@@ -152,7 +152,8 @@ impl Objects {
     ) -> Result<Oid> {
         let scanned = scan::scan(self, workspace, rules)?;
         excluded.left_out = left_out::by_folder(&scanned.ignored, rules.secrets);
-        let mut files = self.keep_permitted(scanned.differences, workspace.root, rules, excluded);
+        let mut files =
+            self.keep_permitted(scanned.differences, workspace.root, rules, excluded)?;
         check_limits(&files, "the artifact")?;
         for deletion in scanned.newly_ignored {
             if rules.rules.breach(&deletion.path).is_none() {
@@ -160,7 +161,9 @@ impl Objects {
             }
         }
         let stored = self.store_contents(&files, workspace.root, rules, excluded)?;
-        self.apply_files(rules.start.to, stored, &mut excluded.violations)
+        let from = rules.start.to;
+        let to = self.apply_files(from, stored, &mut excluded.violations)?;
+        self.with_stored_line_ends(Change { from, to })
     }
 
     /// Keeps the differences at paths that the node may change, and records the others.
@@ -170,14 +173,21 @@ impl Objects {
         root: &Path,
         rules: &CaptureRules,
         excluded: &mut Exclusions,
-    ) -> Vec<FileDifference> {
+    ) -> Result<Vec<FileDifference>> {
+        let paths = differences.iter().map(|file| &file.path[..]);
+        let in_submodules = self.paths_in_submodules(rules.start.to, paths)?;
+        let in_submodules: HashSet<Vec<u8>> = in_submodules.into_iter().map(Vec::from).collect();
+        let start = self.workspace_files(rules.start.to, &Scope::default())?;
         let mut permitted = Vec::new();
         for file in differences {
-            let Some(breach) = rules.rules.breach(&file.path) else {
+            let of_submodule = in_submodules
+                .contains(&file.path)
+                .then_some(Breach::Submodule);
+            let Some(breach) = rules.rules.breach(&file.path).or(of_submodule) else {
                 permitted.push(file);
                 continue;
             };
-            if self.only_undoes_setup(root, &file, rules) {
+            if self.only_undoes_setup(root, &file, start, rules) {
                 continue;
             }
             let path = rules.show_masked(&file.path);
@@ -187,17 +197,22 @@ impl Objects {
                 excluded.violations.push(Violation { path, breach });
             }
         }
-        permitted
+        Ok(permitted)
     }
 
     /// Whether the agent only put back what `setup` had changed, as `git restore` or `git clean` do.
-    fn only_undoes_setup(&self, root: &Path, file: &FileDifference, rules: &CaptureRules) -> bool {
+    fn only_undoes_setup(
+        &self,
+        root: &Path,
+        file: &FileDifference,
+        start: Oid,
+        rules: &CaptureRules,
+    ) -> bool {
         // A hidden file never counts, or the agent could test a guess at its content.
         if rules.rules.hidden.iter().any(|set| set.matches(&file.path)) {
             return false;
         }
-        self.is_as_in_tree(root, file, rules.start.to)
-            .unwrap_or(false)
+        self.is_as_in_tree(root, file, start).unwrap_or(false)
     }
 
     fn is_as_in_tree(&self, root: &Path, file: &FileDifference, tree: Oid) -> Result<bool> {

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use gatework_core::pipeline::glob::Reach;
-use gatework_core::plan::Rules;
+use gatework_core::plan::{Rules, Scope};
 use gatework_core::record::{Change, Oid};
 use gix::bstr::ByteSlice;
 
@@ -57,10 +57,11 @@ pub(super) fn scan(
         unignored_files: 0,
         result: ScanResult::default(),
     };
+    let input = objects.workspace_files(rules.start.from, &Scope::default())?;
     let before = PathBefore {
         given: Some(TreeEntry::tree(workspace.given)),
         cached: workspace.populated.map(|populated| &populated.files),
-        input: Some(TreeEntry::tree(rules.start.from)),
+        input: Some(TreeEntry::tree(input)),
     };
     scanner.scan_folder(b"", before, false)?;
     let mut result = scanner.result;

@@ -14,7 +14,7 @@ const ODD_FILES: &str = r#"mkdir -p d/e; printf 'a\r\n' > d/e/crlf
 fn a_captured_tree_is_the_one_that_git_would_make() {
     let fixture = Bench::new();
     let with_git = format!(
-        "mkdir g; cd g; git init -q; echo '* -text -ident' > .git/info/attributes
+        "mkdir g; cd g; git init -q; echo '* -ident' > .git/info/attributes
         {ODD_FILES}; git add -A; git write-tree"
     );
     let expected = sh(fixture.folder.path(), &with_git);

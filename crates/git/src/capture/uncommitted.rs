@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use gatework_core::record::Oid;
+use gatework_core::record::{Change, Oid};
 
 use super::difference::{DiskEntry, FileDifference, check_limits};
 use crate::filter::attributes::ask_for_filters;
 use crate::filter::driver::{FilterDriver, FilterInput};
+use crate::filter::known::KnownFilter;
 use crate::paths::on_disk;
 use crate::repo::uncommitted_paths;
 use crate::{Mode, Objects, UserGit};
@@ -62,10 +63,16 @@ impl Objects {
             let inputs: Vec<_> = files.iter().map(UncleanedFile::as_input).collect();
             let cleaned = FilterDriver::new(filter, user).clean(&std::env::temp_dir(), &inputs)?;
             for (file, bytes) in files.iter().zip(cleaned) {
+                if KnownFilter::named(filter) == Some(KnownFilter::Lfs) {
+                    self.keep_lfs_content(&bytes, &file.bytes)?;
+                }
                 editor.set(file.path, Some(self.write_file(file.mode, &bytes)?))?;
             }
         }
-        editor.write()
+        self.with_stored_line_ends(Change {
+            from: head,
+            to: editor.write()?,
+        })
     }
 }
 

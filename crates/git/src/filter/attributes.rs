@@ -15,7 +15,7 @@ use crate::scratch_repo::ScratchRepo;
 use crate::user_git::read_settings_file;
 use crate::{Objects, PathChange, UserGit};
 
-const FILE_NAME: &[u8] = b".gitattributes";
+pub(crate) const FILE_NAME: &[u8] = b".gitattributes";
 
 /// The name of the filter, for each path that has one.
 pub(crate) type FilterNames = AttributeValues;
@@ -145,6 +145,6 @@ fn ask_for_values(git: Git, attribute: &str, paths: &[&[u8]]) -> Result<Attribut
     Ok(names)
 }
 
-pub(super) fn is_attribute_file(path: &[u8]) -> bool {
+pub(crate) fn is_attribute_file(path: &[u8]) -> bool {
     path.rsplit_str("/").next() == Some(FILE_NAME)
 }

@@ -9,7 +9,7 @@ use super::fragments::Fragments;
 const POINTER_SEARCH_LINES: usize = 100;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum KnownFilter {
+pub(crate) enum KnownFilter {
     Lfs,
     GitCrypt,
 }

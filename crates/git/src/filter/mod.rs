@@ -1,6 +1,6 @@
 //! Decides what is stored for the files that an agent wrote on paths with a clean filter.
 //!
-//! A workspace holds each file in its stored form: encrypted, or as a pointer. So what an agent leaves
+//! Apart from Git LFS content, a workspace holds each file in its stored form, such as ciphertext. So what an agent leaves
 //! on such a path is one of three things. New content is filtered, as `git add` would filter it. An
 //! exact copy of a stored file is filtered already, and stays as it is. An edit of a stored form is
 //! refused, since no filter could make sense of it.
@@ -8,7 +8,7 @@
 pub(crate) mod attributes;
 pub(crate) mod driver;
 mod fragments;
-mod known;
+pub(crate) mod known;
 mod new_filters;
 
 use std::collections::{BTreeMap, BTreeSet};

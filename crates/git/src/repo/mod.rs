@@ -2,10 +2,11 @@
 
 mod discover;
 pub(crate) mod empty_base;
+mod fetch;
 mod goal_branch;
 pub(crate) mod history;
 mod marks;
-mod partial_clone;
+pub(crate) mod tags;
 mod worktrees;
 
 use std::fs;
@@ -173,6 +174,29 @@ impl Repo {
             .args(["merge-base", &a.to_string(), &b.to_string()])
             .ask()?;
         commit.map(|id| id.parse()).transpose()
+    }
+
+    /// Lists the work tree's files that are tracked, or new and not ignored, in order.
+    pub fn present_paths(&self) -> Result<Vec<String>> {
+        let listing = Git::in_folder(&self.root)
+            .args([
+                "ls-files",
+                "-z",
+                "--cached",
+                "--others",
+                "--exclude-standard",
+            ])
+            .run()?;
+        let paths = listing
+            .split_str("\0")
+            .filter_map(|path| path.to_str().ok());
+        let mut paths: Vec<String> = paths
+            .filter(|path| !path.is_empty())
+            .map(Into::into)
+            .collect();
+        paths.sort();
+        paths.dedup();
+        Ok(paths)
     }
 
     /// Lists the files that differ from HEAD, or are new and not ignored.

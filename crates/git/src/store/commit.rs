@@ -26,9 +26,7 @@ impl Objects {
     ) -> Result<Base> {
         let mut tip = base;
         // Dates come from the records, never the clock, and don't run backwards.
-        let mut seconds = self.read_commit(base.commit, |commit| {
-            commit.time().map_or(0, |time| time.seconds)
-        })?;
+        let mut seconds = self.time_of(base.commit)?;
         for (step, attempt) in steps {
             let merged = self.merge(tip.tree, &[step.change], &|path| !plan.is_output(path))?;
             ensure!(

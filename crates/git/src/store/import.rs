@@ -16,7 +16,7 @@ const MAX_IN_PROCESS_OBJECTS: usize = MIN_OBJECTS_FOR_PACK / 5;
 const MAX_IN_PROCESS_COMMITS: usize = 50;
 
 impl Objects {
-    /// Copies a commit and its files, but not its history. `known` is a commit that is likely to
+    /// Copies a commit and its files, but not its history, nor files that a partial clone lacks. `known` is a commit that is likely to
     /// differ little, which saves time if the store has it already.
     pub fn import(&self, repo: &Repo, commit: Oid, known: Oid) -> Result<Base> {
         if !self.has(commit) && self.import_in_process(repo, commit, known).is_err() {
@@ -37,12 +37,16 @@ impl Objects {
 
     /// Copies the trees and files of a commit that the store lacks.
     pub(super) fn import_files(&self, repo: &Repo, commit: Oid) -> Result<()> {
-        repo.fetch_missing_files(commit)?;
-        let listing = repo
+        // In a clone with no trees, this fetches all of the commit's.
+        let tree = format!("{commit}^{{tree}}");
+        let tree = repo.git().args(["rev-parse", "--verify", &tree]).text()?;
+        let mut list = repo
             .git()
-            .args(["rev-list", "--objects", "--no-object-names"])
-            .arg(format!("{commit}^{{tree}}"))
-            .text()?;
+            .args(["rev-list", "--objects", "--no-object-names"]);
+        if repo.is_partial_clone() {
+            list = list.arg("--missing=allow-any");
+        }
+        let listing = list.arg(tree).text()?;
         let stored = self.known_objects();
         let mut missing = Vec::new();
         for line in listing.lines() {
@@ -97,11 +101,15 @@ impl Objects {
 }
 
 /// The objects of the user's repository, read with no git process.
-pub(super) struct RepoObjects(gix::odb::Handle);
+pub(crate) struct RepoObjects(gix::odb::Handle);
 
 impl RepoObjects {
     pub fn open(repo: &Repo) -> Result<Self> {
         Ok(Self(gix::odb::at(repo.common.join("objects"), repo.hash)?))
+    }
+
+    pub fn has(&self, id: Oid) -> bool {
+        self.0.exists(&id.0)
     }
 
     pub fn read(&self, id: Oid) -> Result<RawObject> {

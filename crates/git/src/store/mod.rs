@@ -6,7 +6,7 @@
 pub(crate) mod checkout;
 mod commit;
 pub(crate) mod editor;
-mod import;
+pub(crate) mod import;
 mod lfs;
 mod merge;
 pub(crate) mod patch;
@@ -16,6 +16,7 @@ mod repair;
 mod sync;
 pub(crate) mod transfer;
 mod tree;
+mod unfetched;
 
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -28,8 +29,10 @@ use gatework_core::sync::lock;
 use gix::objs::{CommitRef, Kind, TreeRefIter, WriteTo};
 
 use crate::Repo;
+use crate::checked_out::CheckoutCache;
 use crate::command::Git;
 use crate::folders::make_git_dir;
+use crate::lent_repository::PackCache;
 use crate::paths::is_dot_git;
 use crate::repo::empty_base::empty_base;
 
@@ -56,6 +59,8 @@ struct StoreState {
     source: Option<Repo>,
     /// The objects that are known to be on the disk itself, and not only in its cache.
     synced: Mutex<HashSet<Oid>>,
+    checkouts: CheckoutCache,
+    packs: PackCache,
 }
 
 pub(crate) struct RawObject {
@@ -125,7 +130,10 @@ impl Objects {
                 kind: object.kind,
                 bytes: object.detach().data,
             }),
-            Err(cause) => self.restore(id).map_err(|_| self.read_error(id, cause)),
+            Err(cause) => self
+                .restore(id)
+                .or_else(|_| self.fetch_one(id))
+                .map_err(|_| self.read_error(id, cause)),
         }
     }
 
@@ -192,7 +200,7 @@ impl Objects {
         Ok(entries)
     }
 
-    fn write_tree(&self, entries: Vec<(Vec<u8>, TreeEntry)>) -> Result<Oid> {
+    pub(crate) fn write_tree(&self, entries: Vec<(Vec<u8>, TreeEntry)>) -> Result<Oid> {
         let mut entries: Vec<_> = entries
             .into_iter()
             .map(|(name, entry)| gix::objs::tree::Entry {
@@ -208,6 +216,13 @@ impl Objects {
 
     pub fn tree_of(&self, commit: Oid) -> Result<Oid> {
         self.read_commit(commit, |commit| Oid(commit.tree()))
+    }
+
+    /// Returns a commit's time in seconds, which is 0 if it can't be parsed.
+    pub(crate) fn time_of(&self, commit: Oid) -> Result<i64> {
+        self.read_commit(commit, |commit| {
+            commit.time().map_or(0, |time| time.seconds)
+        })
     }
 
     /// The parent of a first commit is the empty base.
@@ -233,6 +248,19 @@ impl Objects {
 
     pub(crate) fn folder(&self) -> &Path {
         self.gix_repo.git_dir()
+    }
+
+    /// Returns the user's repository, unless this store belongs to none.
+    pub(crate) fn source(&self) -> Option<&Repo> {
+        self.state.source.as_ref()
+    }
+
+    pub(crate) fn checkout_cache(&self) -> &CheckoutCache {
+        &self.state.checkouts
+    }
+
+    pub(crate) fn pack_cache(&self) -> &PackCache {
+        &self.state.packs
     }
 
     /// Returns the objects that are files of their own, outside any pack.
@@ -291,7 +319,7 @@ impl TreeEntry {
         self.mode == Mode::Commit
     }
 
-    /// A submodule is written out as an empty folder.
+    /// A submodule that has not been checked out is an empty folder.
     pub(crate) fn is_folder_on_disk(self) -> bool {
         self.is_tree() || self.is_submodule()
     }

@@ -33,13 +33,15 @@ impl Objects {
                 }
                 Kind::Tree => {
                     for (_, entry) in self.entries(id)? {
-                        if entry.is_submodule()
-                            || live.contains(&entry.id)
-                            || !self.has_or_restores(entry.id)
-                        {
+                        let is_stored = if entry.is_submodule() {
+                            self.has(entry.id)
+                        } else {
+                            live.contains(&entry.id) || self.has_or_restores(entry.id)
+                        };
+                        if !is_stored {
                             continue;
                         }
-                        if entry.is_tree() {
+                        if entry.is_folder_on_disk() {
                             pending.push(entry.id);
                         } else {
                             live.insert(entry.id);
@@ -94,6 +96,7 @@ impl Objects {
             .context("can't swap in the packed objects")?;
         sync_all(&[self.folder().into()])?;
         remove_folder(&staging)?;
+        self.remove_cached_packs()?;
         self.prune_lfs_copies(live)
     }
 }

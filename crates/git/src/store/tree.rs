@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use gatework_core::pipeline::glob::Reach;
 use gatework_core::plan::Scope;
 use gatework_core::record::{Change, Oid};
@@ -13,8 +13,6 @@ use crate::{Mode, Objects, TreeEntry};
 
 /// A path that leads through more symlinks than this counts as a loop.
 const MAX_SYMLINK_HOPS: usize = 40;
-/// A Git LFS pointer is smaller than this.
-const LFS_POINTER_BYTES: u64 = 1024;
 
 /// One file before and after a change. `None` means that it is absent.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +47,18 @@ impl Objects {
             }
         }
         Ok(())
+    }
+
+    /// This stops counting at the limit. A tree that can't be read counts as large.
+    pub fn has_more_entries_than(&self, tree: Oid, limit: usize) -> bool {
+        let mut entries = 0;
+        let walked = self.walk(tree, &mut |_, _| {
+            entries += 1;
+            // The error ends the walk early.
+            ensure!(entries <= limit, "it is large");
+            Ok(())
+        });
+        walked.is_err()
     }
 
     pub fn lookup(&self, tree: Oid, path: &[u8]) -> Result<Option<TreeEntry>> {
@@ -248,36 +258,5 @@ impl Objects {
             remaining.extend(target.rsplit_str("/").map(<[u8]>::to_vec));
         }
         Ok(false)
-    }
-
-    /// Lists the paths whose real content isn't in the tree, each with what it is instead.
-    pub fn placeholders(&self, tree: Oid) -> Result<Vec<(Vec<u8>, &'static str)>> {
-        let mut placeholders = Vec::new();
-        let mut files = Vec::new();
-        let mut uses_lfs = false;
-        self.walk(tree, &mut |path, entry| {
-            match entry.mode {
-                Mode::Commit => placeholders.push((path.to_vec(), "a submodule")),
-                Mode::Blob if path.ends_with(b".gitattributes") => {
-                    uses_lfs |= self.read(entry.id)?.contains_str("filter=lfs");
-                }
-                Mode::Blob | Mode::BlobExecutable => files.push((path.to_vec(), entry.id)),
-                Mode::Tree | Mode::Link => {}
-            }
-            Ok(())
-        })?;
-        if uses_lfs {
-            for (path, id) in files {
-                if self.is_lfs_pointer(id)? {
-                    placeholders.push((path, "stored in Git LFS"));
-                }
-            }
-        }
-        Ok(placeholders)
-    }
-
-    fn is_lfs_pointer(&self, blob: Oid) -> Result<bool> {
-        Ok(self.size(blob)? < LFS_POINTER_BYTES
-            && self.read(blob)?.starts_with(b"version https://git-lfs"))
     }
 }

@@ -2,8 +2,12 @@
 //! `git status` reads no file.
 
 use anyhow::{Result, anyhow};
+use gatework_core::record::Oid;
 
+use super::stamp::Stamp;
 use super::stat_cache::StatCache;
+use crate::paths::join;
+use crate::{Objects, TreeEntry};
 
 /// The signature and the version. The number of entries follows them.
 const HEADER: &[u8] = b"DIRC\0\0\0\x02";
@@ -13,7 +17,32 @@ const MAX_RECORDED_PATH_BYTES: usize = 0xfff;
 pub(super) fn encode_index(files: &StatCache, hash: gix::hash::Kind) -> Result<Vec<u8>> {
     let mut entries = Vec::new();
     let count = write_folder(&mut entries, files, &mut Vec::new());
-    let mut index = [HEADER, &count.to_be_bytes(), &entries].concat();
+    with_header_and_checksum(count, &entries, hash)
+}
+
+/// Encodes an index for files that are written elsewhere. With no stamps, git compares their content.
+pub(crate) fn encode_index_of_tree(objects: &Objects, tree: Oid) -> Result<Vec<u8>> {
+    let mut entries = Vec::new();
+    let count = write_tree(&mut entries, objects, tree, b"")?;
+    with_header_and_checksum(count, &entries, objects.hash_kind())
+}
+
+fn write_tree(out: &mut Vec<u8>, objects: &Objects, tree: Oid, folder: &[u8]) -> Result<u32> {
+    let mut count = 0;
+    for (name, entry) in objects.entries(tree)? {
+        let path = join(folder, &name);
+        if entry.is_tree() {
+            count += write_tree(out, objects, entry.id, &path)?;
+        } else {
+            write_entry(out, entry, Stamp::default(), &path);
+            count += 1;
+        }
+    }
+    Ok(count)
+}
+
+fn with_header_and_checksum(count: u32, entries: &[u8], hash: gix::hash::Kind) -> Result<Vec<u8>> {
+    let mut index = [HEADER, &count.to_be_bytes(), entries].concat();
 
     let mut hasher = gix::hash::hasher(hash);
     hasher.update(&index);
@@ -33,20 +62,19 @@ fn write_folder(out: &mut Vec<u8>, folder: &StatCache, path: &mut Vec<u8>) -> u3
             path.push(b'/');
             count += write_folder(out, child, path);
         } else {
-            write_entry(out, child, path);
+            write_entry(out, child.entry, child.stamp, path);
             count += 1;
         }
     }
     count
 }
 
-fn write_entry(out: &mut Vec<u8>, file: &StatCache, path: &[u8]) {
+fn write_entry(out: &mut Vec<u8>, entry: TreeEntry, stamp: Stamp, path: &[u8]) {
     let start = out.len();
-    let stamp = file.stamp;
     let (changed_seconds, changed_nanos) = stamp.changed;
     let (modified_seconds, modified_nanos) = stamp.modified;
     let device = 0;
-    let mode = gix::objs::tree::EntryMode::from(file.entry.mode).value();
+    let mode = gix::objs::tree::EntryMode::from(entry.mode).value();
     for word in [
         changed_seconds as u32,
         changed_nanos,
@@ -61,7 +89,7 @@ fn write_entry(out: &mut Vec<u8>, file: &StatCache, path: &[u8]) {
     ] {
         out.extend(word.to_be_bytes());
     }
-    out.extend(file.entry.id.0.as_bytes());
+    out.extend(entry.id.0.as_bytes());
     out.extend((path.len().min(MAX_RECORDED_PATH_BYTES) as u16).to_be_bytes());
     out.extend(path);
     // One to eight zeros end the path and bring the entry to a multiple of eight bytes.

@@ -14,7 +14,7 @@ use rustix::path::Arg;
 /// A file system whose clock hasn't moved after this long is taken to have none.
 const MAX_CLOCK_TICK: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Stamp {
     pub inode: u64,
     pub changed: FileTime,

@@ -15,10 +15,11 @@ static RUNNER: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"\b(py\.?test|unittest|tox|nox|jest|_?mocha|vitest|ctest|gotestsum|mvnw?|gradlew?)\b",
         r"|\bnode:test\b|\bnode\b.* --test\b|(?i:junit)|<testsuite|\bnpm t\b",
-        r"|\b(cargo|go|npm|yarn|pnpm|bun|make|just|task|ninja|cmake|hatch|pdm|manage\.py)\b",
+        r"|\b(cargo|go|npm|yarn|pnpm|bun|make|just|task|ninja|cmake|meson|hatch|pdm|manage\.py)\b",
         r"[^;&|\n]*\b(t|tests?|nextest|xtask|llvm-cov)\b",
     ))
 });
+static FOLDER: LazyLock<Regex> = LazyLock::new(|| pattern(r"\bcd +('[^']+'|[\w.@+/-]+)"));
 static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"[\w.@+/-]+"));
 
 /// Looks for a test runner in the check's command, and in the scripts that this names.
@@ -30,14 +31,24 @@ pub fn may_run_tests(check: &Check, mut read: impl FnMut(&str) -> Option<Vec<u8>
     let mut seen = HashSet::new();
     let mut texts = VecDeque::from([check.run.to_string()]);
     let mut scripts_read = 0;
+    // A script is looked for from the root, and from each folder that a command changes to.
+    let mut folders = vec![String::new()];
     while let Some(text) = texts.pop_front() {
         if RUNNER.is_match(&text) {
             return true;
         }
-        for path in WORD
+        for found in FOLDER.captures_iter(&text) {
+            folders.push(format!("{}/", found[1].trim_matches('\'')));
+        }
+        let scripts = WORD
             .find_iter(&text)
-            .flat_map(|word| scripts_named_by(word.as_str()))
-        {
+            .flat_map(|word| scripts_named_by(word.as_str()));
+        let in_each_folder = |script| {
+            folders
+                .iter()
+                .map(move |folder| format!("{folder}{script}"))
+        };
+        for path in scripts.flat_map(in_each_folder) {
             if scripts_read < MAX_SCRIPTS
                 && seen.insert(path.clone())
                 && let Some(bytes) = read(&path)
@@ -112,6 +123,14 @@ mod tests {
             ("bin/ci", "#!/bin/sh\npytest"),
         ];
         assert!(detects("make ci", &files));
+    }
+
+    #[test]
+    fn a_script_is_found_in_the_folder_that_a_check_changes_to() {
+        assert!(detects(
+            "cd 'my api' && sh t.sh",
+            &[("my api/t.sh", "pytest")]
+        ));
     }
 
     #[test]

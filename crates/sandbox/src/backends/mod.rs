@@ -4,13 +4,13 @@ mod auto;
 pub mod proxy;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use gatework_core::environment::Environment;
-use gatework_core::pipeline::{Agent, EngineChoice, Isolation, SandboxSpec};
+use gatework_core::pipeline::{Agent, EngineChoice, Image, Isolation, SandboxSpec};
 use gatework_core::record::Toolchain;
 use tokio::task::spawn_blocking;
 
@@ -21,6 +21,7 @@ use crate::bubblewrap::BubblewrapProvider;
 use crate::docker::{DockerProvider, Endpoint};
 use crate::fingerprint::Fingerprints;
 use crate::kubernetes::{self, KubernetesProvider};
+use crate::named_tools::NamedTools;
 use crate::{Backend, ProgressCallback, SandboxRequest};
 
 /// These variables decide which engine is used, beside PATH and HOME.
@@ -42,6 +43,7 @@ pub struct Backends {
     docker: Arc<DockerProvider>,
     bubblewrap: Arc<BubblewrapProvider>,
     fingerprints: Arc<Fingerprints>,
+    tools: NamedTools,
     /// Asking a remote engine for a toolchain starts a sandbox, which a mere query must not do.
     may_ask_remote_engines: bool,
 }
@@ -67,6 +69,7 @@ impl Backends {
             docker,
             bubblewrap,
             fingerprints: Arc::default(),
+            tools: NamedTools::default(),
             may_ask_remote_engines: true,
         }
     }
@@ -153,6 +156,17 @@ impl Backends {
         Ok(supplied)
     }
 
+    /// Gives a sandbox the `tools` that it names, as the submitter would find them in `root`. An image
+    /// must have them itself.
+    pub async fn lend_tools(&self, request: &mut SandboxRequest, root: &Path) -> Result<()> {
+        let spec = &request.spec;
+        let borrows = spec.image == Image::Host && !self.is_remote(spec, &request.environment);
+        if borrows && !spec.tools.is_empty() {
+            request.spec = self.tools.lend(request, root).await?.into();
+        }
+        Ok(())
+    }
+
     /// The fingerprints of what a sandbox borrows from this machine.
     pub async fn fingerprints(&self, request: &SandboxRequest) -> Result<BTreeMap<String, String>> {
         if self.is_remote(&request.spec, &request.environment) {
@@ -175,8 +189,9 @@ impl Backends {
         parts.into_iter().collect()
     }
 
-    /// Forgets which images the engines have named, as is needed before a person runs a goal.
-    pub fn expire_image_ids(&self) {
+    /// Forgets which images and tools the names stood for, as is needed before a person runs a goal.
+    pub fn expire_names(&self) {
+        self.tools.forget();
         for provider in self.providers.values() {
             provider.expire_image_ids();
         }
@@ -184,7 +199,7 @@ impl Backends {
 
     /// Forgets all that is known of toolchains. A landing rests on nothing that was found out earlier.
     pub async fn expire_toolchains(&self) {
-        self.expire_image_ids();
+        self.expire_names();
         let fingerprints = self.fingerprints.clone();
         let _ = spawn_blocking(move || fingerprints.forget()).await;
     }

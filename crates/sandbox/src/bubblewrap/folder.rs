@@ -3,13 +3,14 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use gatework_git::remove_folder;
 use rustix::process::geteuid;
 use tempfile::TempDir;
+use walkdir::WalkDir;
 
 use crate::layout::USER;
 use crate::{SandboxRequest, host};
@@ -61,6 +62,35 @@ pub fn save_as_layer(folder: &Path, layer: &Path) -> Result<()> {
     }
     fs::create_dir(layer)?;
     copy_writable_folders(folder, layer)
+}
+
+/// Copies folders and files into a sandbox's folder. A command may have left a link in the way, which
+/// is never followed.
+pub fn copy_over(source: &Path, target: &Path) -> Result<()> {
+    let owner = file_owner();
+    for entry in WalkDir::new(source) {
+        let entry = entry?;
+        let path: PathBuf = target
+            .join(entry.path().strip_prefix(source)?)
+            .components()
+            .collect();
+        let is_folder = entry.file_type().is_dir();
+        match path.symlink_metadata() {
+            Ok(old) if old.is_dir() && is_folder => {}
+            Ok(old) if old.is_dir() => remove_folder(&path)?,
+            Ok(_) => fs::remove_file(&path)?,
+            Err(_) => {}
+        }
+        if is_folder {
+            fs::create_dir_all(&path)?;
+        } else {
+            fs::copy(entry.path(), &path)?;
+        }
+        let mode = if is_folder { 0o755 } else { 0o644 };
+        fs::set_permissions(&path, Permissions::from_mode(mode))?;
+        chown(&path, owner, owner)?;
+    }
+    Ok(())
 }
 
 /// The user who must own a sandbox's files, if that isn't the daemon's own user.

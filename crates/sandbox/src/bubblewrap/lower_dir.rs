@@ -45,7 +45,9 @@ impl LowerDirs {
         bwrap: &Path,
         scratch: &Path,
     ) -> Result<Option<Arc<LowerDir>>> {
-        if is_small(objects, view) || !self.has_overlays(bwrap, scratch) {
+        if !objects.has_more_entries_than(view, MIN_ENTRIES - 1)
+            || !self.has_overlays(bwrap, scratch)
+        {
             return Ok(None);
         }
         let _unpacking = lock(&self.unpacking);
@@ -87,17 +89,6 @@ impl Drop for LowerDir {
     fn drop(&mut self) {
         let _ = remove_folder(&self.folder);
     }
-}
-
-fn is_small(objects: &Objects, view: Oid) -> bool {
-    let mut entries = 0;
-    let walked = objects.walk(view, &mut |_, _| {
-        entries += 1;
-        // The error ends the walk early.
-        ensure!(entries < MIN_ENTRIES, "it is large");
-        Ok(())
-    });
-    walked.is_ok()
 }
 
 /// An overlay needs bubblewrap 0.11, Linux 5.11, and a file system that can hold an upper folder.

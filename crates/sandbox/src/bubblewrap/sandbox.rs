@@ -192,6 +192,12 @@ impl Sandbox for BubblewrapSandbox {
         spawn_blocking(move || store.objects().write_folder(files, &view, file_owner())).await?
     }
 
+    async fn put_git_folder(&mut self, source: &Path) -> Result<()> {
+        let source = source.to_path_buf();
+        let target = self.folder.join("view/.git");
+        spawn_blocking(move || folder::copy_over(&source, &target)).await?
+    }
+
     async fn keep(&mut self, id: &str) -> Result<()> {
         let folder = self.folder.clone();
         let layer = self.request.layers.join(id);

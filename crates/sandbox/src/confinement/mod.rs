@@ -9,7 +9,7 @@ mod mounts;
 mod named_files;
 mod private_files;
 mod program;
-mod tools;
+pub(crate) mod tools;
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;

@@ -82,6 +82,15 @@ pub fn needed_by_program(file: &Path, variables: &Environment) -> BTreeSet<PathB
     search.found
 }
 
+/// Returns the installation of one program, without those of the programs beside it.
+pub fn installation_of(file: &Path, variables: &Environment) -> BTreeSet<PathBuf> {
+    let mut search = ToolSearch::new(variables);
+    search.follows_neighbours = false;
+    search.add_program(&without_dots(file));
+    search.add(file);
+    search.found
+}
+
 /// Returns the machine code that a program is, or that its npm package only starts.
 pub fn native_program(name: &str, file: &Path) -> Option<PathBuf> {
     let real = file.canonicalize().ok()?;
@@ -100,6 +109,8 @@ pub fn native_program(name: &str, file: &Path) -> Option<PathBuf> {
 
 struct ToolSearch {
     settings: SearchSettings,
+    /// Whether a folder of programs brings what each of them needs.
+    follows_neighbours: bool,
     /// Each folder that was read, with the time of its last change.
     searched: BTreeMap<PathBuf, Option<SystemTime>>,
     followed: BTreeSet<PathBuf>,
@@ -128,6 +139,7 @@ impl ToolSearch {
         };
         Self {
             settings,
+            follows_neighbours: true,
             searched: BTreeMap::new(),
             followed: BTreeSet::new(),
             found: BTreeSet::new(),
@@ -159,6 +171,9 @@ impl ToolSearch {
         }
         if !holds_more && !is_system {
             self.add_installation_around(&real);
+        }
+        if !self.follows_neighbours {
+            return;
         }
         if folder.join("rustup").is_file() {
             self.found.insert(self.settings.rustup_home.clone());

@@ -93,3 +93,24 @@ pub async fn a_new_view_can_be_put_over_a_saved_layer(mut rig: EngineRig) {
     }
     assert_eq!(seen, "1000:0\n1000:0\n1\n1\n1\n1\n");
 }
+
+pub async fn a_git_folder_is_put_over_whatever_a_command_has_left(rig: EngineRig) {
+    let source = rig.folder().join("git");
+    let outside = rig.folder().join("outside");
+    fs::create_dir_all(source.join("refs")).unwrap();
+    fs::write(source.join("refs/main"), "1").unwrap();
+    fs::write(&outside, "").unwrap();
+    let mut sandbox = rig.start().await;
+    sandbox.inner.put_git_folder(&source).await.unwrap();
+    // Git refuses a repository that belongs to another user.
+    let look = format!(
+        "cat .git/refs/main; test -O . -a -O .git -a -w .git/refs/main; ln -sf {} .git/refs/main",
+        outside.display()
+    );
+    assert_eq!(sandbox.output_of(&look).await, "1");
+    fs::write(source.join("refs/main"), "2").unwrap();
+    sandbox.inner.put_git_folder(&source).await.unwrap();
+    assert_eq!(sandbox.output_of("cat .git/refs/main").await, "2");
+    sandbox.remove().await;
+    assert_eq!(fs::read_to_string(outside).unwrap(), "");
+}

@@ -42,6 +42,7 @@ on_every_engine![
     files::every_sandbox_starts_with_an_exact_copy_of_the_view,
     files::fetching_reads_only_regular_files_within_the_budget,
     files::a_new_view_can_be_put_over_a_saved_layer,
+    files::a_git_folder_is_put_over_whatever_a_command_has_left,
     isolation::a_command_has_no_privileges_on_the_host,
     isolation::a_sandbox_has_no_network_by_default,
     isolation::a_sandbox_has_the_network_when_it_asks,

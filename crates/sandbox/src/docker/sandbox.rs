@@ -1,5 +1,6 @@
 //! A Docker sandbox: one container for one gate, with its services. Each check is an `exec` in it.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -8,7 +9,8 @@ use bollard::models::{ContainerConfig, ContainerCreateBody, ExecConfig, HostConf
 use bollard::query_parameters::{
     CommitContainerOptions, DownloadFromContainerOptions, UploadToContainerOptions,
 };
-use futures_util::{StreamExt, TryStreamExt};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use gatework_core::record::{Oid, SandboxFacts};
 use gatework_git::ObjectStore;
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -84,7 +86,8 @@ impl DockerSandbox {
         diff: Option<Oid>,
     ) -> Result<()> {
         self.container.create(config).await?;
-        self.upload(view, diff).await?;
+        let files = archive::stream_view(self.store.clone(), view, diff);
+        self.upload(files).await?;
         self.keep_alive = Some(self.container.start_idle().await?);
         Ok(())
     }
@@ -115,9 +118,11 @@ impl DockerSandbox {
         Ok(())
     }
 
-    async fn upload(&mut self, view: Oid, diff: Option<Oid>) -> Result<()> {
+    async fn upload(
+        &mut self,
+        files: impl Stream<Item = std::io::Result<Bytes>> + Send + 'static,
+    ) -> Result<()> {
         let Container { docker, name } = &self.container;
-        let files = archive::stream_view(self.store.clone(), view, diff);
         let options = UploadToContainerOptions {
             path: "/".into(),
             ..Default::default()
@@ -232,7 +237,12 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn put(&mut self, files: Oid) -> Result<()> {
-        self.upload(files, None).await
+        let files = archive::stream_view(self.store.clone(), files, None);
+        self.upload(files).await
+    }
+
+    async fn put_git_folder(&mut self, source: &Path) -> Result<()> {
+        self.upload(archive::stream_git_folder(source.into())).await
     }
 
     async fn keep(&mut self, id: &str) -> Result<()> {

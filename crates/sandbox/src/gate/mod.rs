@@ -20,6 +20,7 @@ use anyhow::{Result, bail};
 use gatework_core::pipeline::glob::PathSet;
 use gatework_core::pipeline::{Check, Contract};
 use gatework_core::record::{CheckResult, Extent, Oid, SandboxFacts, View};
+use gatework_git::ViewBase;
 use gatework_proof::hooks::RunMode;
 use tokio_util::sync::CancellationToken;
 
@@ -45,6 +46,10 @@ pub struct Gate {
     pub stop: CancellationToken,
     /// The base's files without the hidden ones. Layers are made from these.
     pub base: Oid,
+    /// With this, each view is a git repository.
+    pub view_base: Option<ViewBase>,
+    /// Whether a person sees the log as it is written, and so needs no other sign of life.
+    pub is_log_shown: bool,
     /// Fingerprints of what the sandbox uses from the host, taken before anything ran.
     pub fingerprints: BTreeMap<String, String>,
     /// Whatever a layer left at these paths is discarded.
@@ -72,6 +77,8 @@ impl Gate {
             log: Log::default(),
             stop,
             base,
+            view_base: None,
+            is_log_shown: false,
             fingerprints: BTreeMap::new(),
             guarded: Arc::default(),
             red: None,
@@ -99,14 +106,15 @@ impl Gate {
             Ok(layer) => layer,
             Err(failed) => bail!("`prepare` {}", failed.problem.unwrap_or_default()),
         };
-        self.start_sandbox(&self.request, &facts, layer.as_ref(), tree)
+        self.start_with_repository(&self.request, &facts, layer.as_ref(), tree)
             .await
     }
 
     async fn run_once(&self, contract: &Contract, view: View, extent: Extent) -> Result<Checked> {
         let mut result = Checked::new(self.prepare_image().await?);
         result.checks_with_tests = checks_with_tests(&self.request.store.objects(), contract, view);
-        let checks = checks_within(contract, extent, &result.checks_with_tests);
+        let mut checks = checks_within(contract, extent, &result.checks_with_tests);
+        checks.retain(|(_, check)| !check.is_among(view.skipped));
         if checks.is_empty() {
             return Ok(result);
         }
@@ -143,7 +151,7 @@ impl Gate {
     ) -> Result<()> {
         // Starting is never cancelled, since then nobody would know what to remove.
         let mut sandbox = self
-            .start_sandbox(&self.request, &result.facts, layer, tree)
+            .start_with_repository(&self.request, &result.facts, layer, tree)
             .await?;
         sandbox.observe(&mut result.facts);
         let run_checks = async {
@@ -152,6 +160,7 @@ impl Gate {
                 let mode = has_tests.then(|| self.mode_of(check, extent));
                 let (checked, tests) = self.run_check(&mut *sandbox, index, check, mode).await?;
                 result.results.push(checked);
+                result.places.push(index);
                 result.tests.extend(tests);
                 if result.is_decided(extent) {
                     break;

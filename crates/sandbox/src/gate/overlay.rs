@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use gatework_core::pipeline::glob::{PathSet, Reach};
 use gatework_core::record::{Oid, SandboxFacts};
 use gatework_git::show_path;
+use tempfile::TempDir;
 
 use super::layers::Layer;
 use super::listing::Overlay;
@@ -18,6 +19,48 @@ const PATHS_PER_REMOVAL: usize = 500;
 const REMOVE_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Gate {
+    /// Like `start_sandbox`, and makes the view a git repository.
+    pub(super) async fn start_with_repository(
+        &self,
+        request: &SandboxRequest,
+        facts: &SandboxFacts,
+        layer: Option<&Layer>,
+        view: Oid,
+    ) -> Result<Box<dyn Sandbox>> {
+        let (started, git_folder) = tokio::join!(
+            self.start_sandbox(request, facts, layer, view),
+            self.git_folder(view, true)
+        );
+        let mut sandbox = started?;
+        let put = async { put_if_any(&mut *sandbox, git_folder?).await };
+        if let Err(error) = put.await {
+            sandbox.remove().await;
+            return Err(error);
+        }
+        Ok(sandbox)
+    }
+
+    /// Makes a sandbox's repository agree with the files that it has now. Otherwise a test could tell
+    /// a trial of the proof by `git status`.
+    pub(super) async fn update_repository(
+        &self,
+        sandbox: &mut dyn Sandbox,
+        view: Oid,
+    ) -> Result<()> {
+        put_if_any(sandbox, self.git_folder(view, false).await?).await
+    }
+
+    async fn git_folder(&self, view: Oid, with_packs: bool) -> Result<Option<TempDir>> {
+        let Some(base) = self.view_base else {
+            return Ok(None);
+        };
+        let store = self.request.store.clone();
+        let make = move || store.objects().view_repository(base, view, with_packs);
+        let made = tokio::task::spawn_blocking(make).await?;
+        made.context("can't make the view's git repository")
+            .map(Some)
+    }
+
     /// Starts a new sandbox with the view's files, over a throwaway copy of the layer.
     pub(super) async fn start_sandbox(
         &self,
@@ -69,6 +112,23 @@ impl Gate {
             ));
         }
     }
+}
+
+async fn put_if_any(sandbox: &mut dyn Sandbox, git_folder: Option<TempDir>) -> Result<()> {
+    match git_folder {
+        Some(folder) => sandbox.put_git_folder(folder.path()).await,
+        None => Ok(()),
+    }
+}
+
+/// A layer must not keep a repository, since each gate gets that of its own view.
+pub(super) async fn remove_repository(sandbox: &mut dyn Sandbox) -> Result<()> {
+    let argv = argv(&["/bin/rm", "-rf", ".git"], &[]);
+    let no_log = Log::default();
+    sandbox
+        .run(&argv, REMOVE_TIMEOUT, &mut no_log.output(0, 0))
+        .await?;
+    Ok(())
 }
 
 async fn apply(sandbox: &mut dyn Sandbox, overlay: &Overlay) -> Result<()> {

@@ -7,16 +7,20 @@ use gatework_core::clock::now;
 use gatework_core::hosts::{HostAsker, describe_refusals};
 use gatework_core::pipeline::{Command, EngineChoice};
 use gatework_core::record::{CheckEnd, CheckResult, SandboxFacts};
+use gatework_core::text::first_line;
 use gatework_git::remove_folder;
 
 use super::check::{check_end, exit_code};
 use super::layers::{LayerKind, LayerSpec};
 use super::listing::{Listing, unpacked_layer};
+use super::overlay::remove_repository;
 use super::recipe_access::RecipeAccess;
 use super::{Gate, KEPT_OUTPUT_BYTES};
 use crate::disk::create_in_state;
-use crate::log::Log;
 use crate::{Endpoint, Sandbox, Stopped};
+
+/// A slow recipe has a line of its output shown this often.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 impl Gate {
     /// Makes the layer, and has the backend keep it under `id`. The inner error is the result of a
@@ -34,9 +38,15 @@ impl Gate {
         let access = self.recipe_access(spec.recipe).await?;
         let request = &access.request;
         let started = Instant::now();
-        let mut sandbox = self
-            .start_sandbox(request, facts, spec.below, spec.files)
-            .await?;
+        // `warm` builds the project, which may take its version from git.
+        let has_repository = spec.kind == LayerKind::Warm;
+        let mut sandbox = if has_repository {
+            self.start_with_repository(request, facts, spec.below, spec.files)
+                .await?
+        } else {
+            self.start_sandbox(request, facts, spec.below, spec.files)
+                .await?
+        };
         let make = async {
             let result = self
                 .run_recipe(&mut *sandbox, &access, spec, started)
@@ -46,6 +56,9 @@ impl Gate {
                     return Ok(Err(result));
                 }
                 (self.progress)(format!("warm {problem}; gates start from what it left"));
+            }
+            if has_repository {
+                remove_repository(&mut *sandbox).await?;
             }
             let succeeded = result.end == CheckEnd::Passed;
             let mut listing =
@@ -74,17 +87,28 @@ impl Gate {
         started: Instant,
     ) -> Result<CheckResult> {
         let recipe = spec.recipe;
-        // The output is logged only afterwards, once the recipe's own secrets are masked in it.
-        let masking = Log::default().masking(access.secrets());
-        let mut output = masking.output(KEPT_OUTPUT_BYTES, KEPT_OUTPUT_BYTES);
+        let name = spec.kind.name();
+        self.log.title(&format!("the output of {name}"));
+        let log = self.log.also_masking(&access.secrets());
+        let mut last_shown = Instant::now();
+        let mut output = log
+            .output(KEPT_OUTPUT_BYTES, KEPT_OUTPUT_BYTES)
+            .watched_by(|printed| {
+                let text = String::from_utf8_lossy(printed);
+                let last_line = text.lines().rfind(|line| !line.trim().is_empty());
+                if let Some(line) = last_line
+                    && !self.is_log_shown
+                    && last_shown.elapsed() > PROGRESS_INTERVAL
+                {
+                    last_shown = Instant::now();
+                    (self.progress)(format!("{name}: {}", first_line(line.trim())));
+                }
+            });
         let end = sandbox
             .run(&access.command(recipe), recipe.timeout, &mut output)
             .await?;
         let output = output.finish();
         let mut problem = self.end_problem(end, recipe.timeout);
-        self.log
-            .title(&format!("the output of {}", spec.kind.name()));
-        self.log.copy(&output);
         self.log.title(problem.as_deref().unwrap_or("done"));
         if let Some(refusals) = describe_refusals(&access.refused_hosts(), HostAsker::Recipe) {
             self.log.title(&refusals);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use gatework_core::pipeline::Contract;
+use gatework_core::pipeline::{Check, Contract};
 use gatework_core::record::{CheckEnd, CheckResult, Extent, Fault, SandboxFacts};
 use gatework_proof::results::TestResult;
 
@@ -11,6 +11,8 @@ pub struct Checked {
     pub facts: SandboxFacts,
     /// There is one result for each check that ran, in order.
     pub results: Vec<CheckResult>,
+    /// These are the places in the contract of those checks.
+    pub places: Vec<usize>,
     /// If this is set, no check ran, and the one result is that of `prepare`.
     pub failed_to_prepare: bool,
     /// These are the places in the contract of the checks that may run tests.
@@ -24,6 +26,7 @@ impl Checked {
         Self {
             facts,
             results: Vec::new(),
+            places: Vec::new(),
             failed_to_prepare: false,
             checks_with_tests: BTreeSet::new(),
             tests: Vec::new(),
@@ -40,8 +43,8 @@ impl Checked {
         if extent == Extent::Before && !self.failed_to_prepare {
             return self.vacuous_check(contract, evidence);
         }
-        let index = self.first_failure()?;
-        let result = &self.results[index];
+        let result = &self.results[self.first_failure()?];
+        let index = self.failed_check().unwrap_or_default();
         Some(Fault::Check {
             evidence: evidence.into(),
             index,
@@ -55,10 +58,8 @@ impl Checked {
 
     /// Returns how often the check that failed allows the gate to be run again.
     pub fn retries(&self, contract: &Contract) -> u32 {
-        match self.first_failure() {
-            Some(index) if !self.failed_to_prepare => contract.checks[index].retries,
-            _ => 0,
-        }
+        self.failed_check()
+            .map_or(0, |place| contract.checks[place].retries)
     }
 
     /// Counts the tests that passed in all checks. It returns None rather than zero.
@@ -70,8 +71,22 @@ impl Checked {
         }
     }
 
-    /// Returns the place among the results of the first check that didn't pass.
-    pub fn first_failure(&self) -> Option<usize> {
+    /// Returns the place in the contract of the first check that didn't pass.
+    pub fn failed_check(&self) -> Option<usize> {
+        self.places.get(self.first_failure()?).copied()
+    }
+
+    /// Returns each check that ran, with its result.
+    pub fn by_check<'a>(
+        &'a self,
+        contract: &'a Contract,
+    ) -> impl Iterator<Item = (&'a Check, &'a CheckResult)> {
+        let checks = self.places.iter().map(|place| &contract.checks[*place]);
+        checks.zip(&self.results)
+    }
+
+    /// Returns the place among the results of the first one that is no pass.
+    fn first_failure(&self) -> Option<usize> {
         self.results
             .iter()
             .position(|result| result.end != CheckEnd::Passed)
@@ -79,7 +94,7 @@ impl Checked {
 
     /// A `fails_before` check that passes without the change shows nothing about the change.
     fn vacuous_check(&self, contract: &Contract, evidence: &str) -> Option<Fault> {
-        for (check, result) in contract.checks.iter().zip(&self.results) {
+        for (check, result) in self.by_check(contract) {
             if check.fails_before && result.end == CheckEnd::Passed {
                 return Some(Fault::Vacuous {
                     evidence: evidence.into(),

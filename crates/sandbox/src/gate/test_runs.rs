@@ -117,7 +117,7 @@ pub fn checks_with_tests(objects: &Objects, contract: &Contract, view: View) -> 
             let is_script = is_file && objects.size(entry.id).ok()? <= MAX_SCRIPT_BYTES;
             objects.read(is_script.then_some(entry.id)?).ok()
         };
-        check.proves && may_run_tests(check, read)
+        check.proves && !check.is_among(view.skipped) && may_run_tests(check, read)
     };
     let places = 0..contract.checks.len();
     places

@@ -72,7 +72,8 @@ impl<'a> TrialSandboxes<'a> {
             self.contract,
             order.view,
         );
-        let checks = checks_needed_for(self.contract, &wanted, &with_tests);
+        let mut checks = checks_needed_for(self.contract, &wanted, &with_tests);
+        checks.retain(|(_, check)| !check.is_among(order.view.skipped));
         let mut run = TrialRun::default();
         let mut last_output = String::new();
         for is_hidden in [false, true] {
@@ -158,8 +159,12 @@ impl<'a> TrialSandboxes<'a> {
                 to: tree,
             })?
         {
+            if files.is_empty() {
+                return Ok(());
+            }
             open.tree = tree;
-            return gate.amend(&mut *open.sandbox, &files).await;
+            gate.amend(&mut *open.sandbox, &files).await?;
+            return gate.update_repository(&mut *open.sandbox, tree).await;
         }
         if let Some(old) = slot.take() {
             old.sandbox.remove().await;
@@ -194,9 +199,6 @@ impl Gate {
     }
 
     async fn amend(&self, sandbox: &mut dyn Sandbox, files: &[PathChange]) -> Result<()> {
-        if files.is_empty() {
-            return Ok(());
-        }
         let written = {
             let objects = self.request.store.objects();
             let mut editor = objects.edit(objects.empty_tree());

@@ -1,7 +1,7 @@
 //! A Kubernetes sandbox: one pod for one gate. Each check is an `exec` in it.
 
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -150,6 +150,11 @@ impl Sandbox for GatePod {
             .await?;
         let archive = archive::stream_view(self.request.store.clone(), files, None);
         pod.upload(StreamReader::new(archive), FileTimes::Now).await
+    }
+
+    async fn put_git_folder(&mut self, source: &Path) -> Result<()> {
+        let archive = StreamReader::new(archive::stream_git_folder(source.into()));
+        self.job.pod.upload(archive, FileTimes::Now).await
     }
 
     async fn keep(&mut self, id: &str) -> Result<()> {

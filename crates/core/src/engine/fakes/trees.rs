@@ -128,6 +128,7 @@ impl FakeTrees {
     pub fn view(&mut self, plan: &Plan, subject: Subject, tree: Oid) -> View {
         let (open, full) = plan.view_scopes(subject);
         View {
+            skipped: Default::default(),
             open: self.cut(tree, &open),
             full: full.map(|scope| self.cut(tree, &scope)),
             removed: None,

@@ -1,5 +1,6 @@
 //! Tests that read whole pipelines from files.
 
+mod contract_lists;
 mod defaults_files;
 mod diagnostics;
 mod encodings;

@@ -27,6 +27,10 @@ impl Brief<'_> {
         }
         for (index, check) in contract.checks.iter().enumerate() {
             write_check(f, index + 1, check)?;
+            if let Some(place) = check.covers.filter(|_| contract.covers.len() > 1) {
+                let paths = contract.covers[place].patterns().join(", ");
+                writeln!(f, "It is for changes to {paths}.\n")?;
+            }
         }
         for review in &contract.reviews {
             let name = &review.name;

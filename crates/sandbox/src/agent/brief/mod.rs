@@ -46,6 +46,7 @@ pub struct BriefContext {
     pub marked: Vec<(String, String)>,
     /// Whether the base's `.gitattributes` names a filter.
     pub has_filters: bool,
+    pub has_submodules: bool,
 }
 
 impl fmt::Display for Brief<'_> {

@@ -14,9 +14,15 @@ impl Brief<'_> {
         if self.briefed.has_filters {
             writeln!(
                 f,
-                "A file with a `filter` in `.gitattributes` is here as git stores it, which may be \
-                 encrypted or a pointer. Don't edit such content. To change the file, write all of \
+                "A file with a `filter` in `.gitattributes` may be here as git stores it, encrypted \
+                 or as a pointer. Don't edit such content. To change the file, write all of \
                  it anew, as plain content.\n"
+            )?;
+        }
+        if self.briefed.has_submodules {
+            writeln!(
+                f,
+                "The folders that `.gitmodules` lists are read-only. A change in one fails the attempt.\n"
             )?;
         }
         self.write_protected(f)?;
