@@ -1,19 +1,59 @@
-//! The `init` command, which writes a repository's first files and says what to try next.
+//! The `init` command, which writes a repository's first files and offers to try them.
+
+use std::io::{IsTerminal, Write, stdin, stdout};
 
 use gatework_core::environment::own_environment;
 use gatework_core::pipeline::DEFAULTS_FILE;
 use gatework_core::text::clean_line;
 use gatework_daemon::report::text::{Mark, symbol};
 
-use super::{CommandResult, Printer};
-use crate::client::current_repository;
+use super::args::PipelineArgs;
+use super::submission::current_folder;
+use super::{CliExit, CommandResult, Printer, gate};
+use crate::client::{Client, current_repository};
 use crate::setup::Language;
-use crate::setup::init::{InitResult, PIPELINE_FILE, init};
+use crate::setup::init::{InitOptions, InitResult, PIPELINE_FILE, init};
 
 pub async fn run(printer: &Printer, language: Option<Language>, use_image: bool) -> CommandResult {
     let repo = current_repository()?;
-    let result = init(&repo.root, language, use_image, &own_environment()).await?;
-    printer.result(&result, || result_text(&result, printer.colour))
+    let options = InitOptions {
+        folder: current_folder(&repo.root),
+        language,
+        use_image,
+    };
+    let result = init(&repo, options, &own_environment()).await?;
+    printer.result(&result, || result_text(&result, printer.colour))?;
+
+    let is_interactive = !printer.json && stdin().is_terminal() && stdout().is_terminal();
+    if is_interactive && result.has_gate && is_answered_yes("\nRun the gate now? [Y/n] ") {
+        let defaults = PipelineArgs {
+            file: repo.root.join(DEFAULTS_FILE),
+            objective: None,
+            set: Vec::new(),
+        };
+        // The files are written whatever the gate says, and the exit code is about those.
+        if let Err(failure) = gate::run(
+            printer,
+            &Client::for_current_folder()?,
+            defaults,
+            None,
+            false,
+            false,
+        )
+        .await
+        {
+            printer.failure(&failure);
+        }
+    }
+    Ok(CliExit::Done)
+}
+
+/// The end of the input is a no.
+fn is_answered_yes(question: &str) -> bool {
+    let mut answer = String::new();
+    let asked = write!(stdout(), "{question}").and_then(|()| stdout().flush());
+    let has_answer = asked.is_ok() && stdin().read_line(&mut answer).is_ok_and(|bytes| bytes > 0);
+    has_answer && ["", "y", "yes"].contains(&answer.trim().to_lowercase().as_str())
 }
 
 fn result_text(result: &InitResult, colour: bool) -> String {

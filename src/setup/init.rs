@@ -1,4 +1,4 @@
-//! Writes a repository's first defaults, pipeline and contract. It never overwrites a file.
+//! Writes a repository's first defaults, pipeline and contracts. It never overwrites a file.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
@@ -7,9 +7,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::DEFAULTS_FILE;
+use gatework_git::Repo;
 use serde::Serialize;
 
-use super::{Language, contract, find_on_path, read_or_empty};
+use super::contract::{ContractDraft, guard_steering_files};
+use super::discovery::{FoundProject, find_projects};
+use super::project::Checkout;
+use super::{Language, find_on_path, read_or_empty};
 
 pub const PIPELINE_FILE: &str = "pipelines/change.yaml";
 
@@ -18,55 +22,83 @@ const DEFAULTS_HEADER: &str = "\
     # `gatework do TEXT` uses these defaults. \
     `gatework gate` tries the contract on your present files.\n";
 
+pub struct InitOptions {
+    /// The folder that the command was typed in, as a path from the root.
+    pub folder: String,
+    /// Without this, the files decide.
+    pub language: Option<Language>,
+    pub use_image: bool,
+}
+
 #[derive(Default, Serialize)]
 pub struct InitResult {
+    /// That of the first project.
     pub language: Option<Language>,
+    pub projects: Vec<InitProject>,
     /// The agent programs that are installed.
     pub agents: Vec<&'static str>,
     pub written: Vec<String>,
     /// The files that already existed, and were left as they were.
     pub kept: Vec<String>,
     pub notes: Vec<String>,
+    /// Whether `gatework gate` would try a project's contract.
+    #[serde(skip)]
+    pub has_gate: bool,
 }
 
-/// Without a `chosen` language, the files at the root decide which contract is written.
+#[derive(Serialize)]
+pub struct InitProject {
+    pub folder: String,
+    pub language: Language,
+    pub contract: String,
+}
+
 pub async fn init(
-    root: &Path,
-    chosen: Option<Language>,
-    use_image: bool,
+    repo: &Repo,
+    options: InitOptions,
     environment: &Environment,
 ) -> Result<InitResult> {
-    let detected = Language::detect(root);
+    let root = &repo.root;
+    let checkout = Checkout::read(repo)?;
+    let projects = find_projects(&checkout, &options.folder, options.language);
     let mut result = InitResult {
-        language: chosen.or(detected.first().copied()),
+        language: projects.first().map(|found| found.language),
         agents: installed_agents(environment),
         ..InitResult::default()
     };
     let agent = result.default_agent();
-    let Some(language) = result.language else {
+    if projects.is_empty() {
         result.write_defaults_without_contract(root, &agent)?;
         return Ok(result);
-    };
-    if chosen.is_none() {
-        result.note_other_languages(&detected[1..]);
     }
 
-    let contract_file = format!("contracts/{}.yaml", language.name());
-    let text = contract::generate(language, root, use_image, environment, &mut result.notes).await;
-    result.write_new(root, &contract_file, &text)?;
-    let defaults = format!("defaults:\n  agent: {agent}\n  contract: {contract_file}\n");
-    result.write_new(root, DEFAULTS_FILE, &format!("{DEFAULTS_HEADER}{defaults}"))?;
-    let pipeline = PIPELINE_TEMPLATE.replace("DEFAULTS\n", &defaults);
-    result.write_new(root, PIPELINE_FILE, &pipeline)?;
-
-    if !detected.contains(&language) {
-        result.notes.push(format!(
-            "No {} project is at the root, where the contract's commands run. \
-             Add `cd FOLDER &&` to each, and mend its paths.",
-            language.name()
-        ));
+    // Only on Linux can a sandbox borrow this machine's programs.
+    let use_image = options.use_image || !cfg!(target_os = "linux");
+    let mut drafts = Vec::new();
+    for found in &projects {
+        let mut draft = ContractDraft::of(found, use_image, environment).await;
+        if projects.len() > 1 || !found.project.folder.is_empty() {
+            draft.covers = found.covered_paths(&projects);
+        }
+        result.notes.append(&mut draft.notes);
+        result.note_other_languages(found, options.language);
+        drafts.push(draft);
     }
-    result.note_kept_files_without_contract(root, &contract_file);
+    guard_steering_files(&mut drafts, &checkout.files);
+
+    let mut default_contracts = Vec::new();
+    for (found, draft) in projects.iter().zip(&drafts) {
+        let file = result.write_contract(root, found, draft)?;
+        if draft.image == drafts[0].image {
+            default_contracts.push(file);
+        } else {
+            result.notes.push(format!(
+                "{file} is not among the defaults, since it has another image, \
+                 and the contracts of a list share one."
+            ));
+        }
+    }
+    result.write_defaults(root, &agent, &default_contracts)?;
     Ok(result)
 }
 
@@ -95,7 +127,7 @@ impl InitResult {
     }
 
     fn write_defaults_without_contract(&mut self, root: &Path, agent: &str) -> Result<()> {
-        let note = "No Rust, Python, Node or Go project is at the root, so there is no contract. \
+        let note = "No project with a known build tool was found, so there is no contract. \
             Give `gatework do` a --check, or write one into gatework.yaml.";
         self.notes.push(note.into());
         let text = format!(
@@ -104,23 +136,83 @@ impl InitResult {
         self.write_new(root, DEFAULTS_FILE, &text)
     }
 
-    fn note_other_languages(&mut self, others: &[Language]) {
-        for other in others {
+    /// Returns the contract's path.
+    fn write_contract(
+        &mut self,
+        root: &Path,
+        found: &FoundProject,
+        draft: &ContractDraft,
+    ) -> Result<String> {
+        let mut file = format!("contracts/{}.yaml", found.name());
+        // A folder may be named as another project's language is.
+        if self.projects.iter().any(|other| other.contract == file) {
+            file = format!(
+                "contracts/{}-{}.yaml",
+                found.name(),
+                self.projects.len() + 1
+            );
+        }
+        self.write_new(root, &file, &draft.to_string())?;
+        let folder = &found.project.folder;
+        self.projects.push(InitProject {
+            folder: if folder.is_empty() { "." } else { folder }.into(),
+            language: found.language,
+            contract: file.clone(),
+        });
+        Ok(file)
+    }
+
+    fn write_defaults(&mut self, root: &Path, agent: &str, contracts: &[String]) -> Result<()> {
+        let contract = match contracts {
+            [only] => format!(" {only}"),
+            _ => contracts
+                .iter()
+                .map(|file| format!("\n    - {file}"))
+                .collect(),
+        };
+        let defaults = format!("defaults:\n  agent: {agent}\n  contract:{contract}\n");
+        self.write_new(root, DEFAULTS_FILE, &format!("{DEFAULTS_HEADER}{defaults}"))?;
+        self.write_new(
+            root,
+            PIPELINE_FILE,
+            &PIPELINE_TEMPLATE.replace("DEFAULTS\n", &defaults),
+        )?;
+        for file in [DEFAULTS_FILE, PIPELINE_FILE] {
+            let text = read_or_empty(&root.join(file));
+            for contract in contracts {
+                if mentions(&text, contract) {
+                    self.has_gate |= file == DEFAULTS_FILE;
+                } else {
+                    self.notes.push(format!(
+                        "{file} doesn't use {contract}. To have it so, name that file in the \
+                         `contract` of its `defaults`, which can be a list."
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn note_other_languages(&mut self, found: &FoundProject, chosen: Option<Language>) {
+        let detected = Language::detect(&found.project);
+        let name = found.language.name();
+        if !detected.contains(&found.language) {
+            self.notes.push(format!(
+                "No {name} project is in this folder, where the contract's commands run."
+            ));
+        }
+        if chosen.is_some() || !found.project.folder.is_empty() {
+            return;
+        }
+        // Nearly every project has a Makefile that only calls its real tool.
+        for other in detected
+            .iter()
+            .filter(|it| ![found.language, Language::Make].contains(it))
+        {
             let name = other.name();
             self.notes.push(format!(
                 "There is a {name} project too. For its contract: gatework init --language {name}"
             ));
-        }
-    }
-
-    fn note_kept_files_without_contract(&mut self, root: &Path, contract: &str) {
-        for file in &self.kept {
-            if file != contract && !mentions(&read_or_empty(&root.join(file)), contract) {
-                self.notes.push(format!(
-                    "{file} doesn't use that contract. \
-                     To have it so, put `contract: {contract}` under its `defaults`."
-                ));
-            }
         }
     }
 

@@ -1,30 +1,43 @@
-//! Detects a repository's language, and finds the toolchain that the user runs for it.
+//! Tells which languages and build tools a folder uses.
 
-use std::path::{Path, PathBuf};
+use std::cmp::Reverse;
 
-use gatework_core::environment::Environment;
 use serde::Serialize;
 
-use super::program_output;
+use super::contract::test_script_of;
+use super::makefile::Makefile;
+use super::project::Project;
+use super::{pattern, program_output};
 
-#[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+/// Where two are equally likely, the earlier one is chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Language {
     Rust,
     Go,
     Python,
     Node,
+    Maven,
+    Gradle,
+    Cmake,
+    Meson,
+    Make,
 }
 
 impl Language {
-    /// Returns the languages that have a manifest at the root, with the likeliest first. Node comes
-    /// last, because a project in another language often has a package.json only for its tools.
-    pub fn detect(root: &Path) -> Vec<Self> {
-        let has_file = |file: &&str| root.join(file).is_file();
-        [Self::Rust, Self::Go, Self::Python, Self::Node]
-            .into_iter()
-            .filter(|language| language.manifests().iter().any(has_file))
-            .collect()
+    /// Returns those that have a manifest in the project's folder, with the likeliest first. A project
+    /// often has a second manifest only for its tools, so tests and source files decide.
+    pub(super) fn detect(project: &Project) -> Vec<Self> {
+        let mut found = <Self as clap::ValueEnum>::value_variants().to_vec();
+        found.retain(|language| language.has_manifest(project));
+        found.sort_by_cached_key(|language| {
+            Reverse((
+                language.has_tests(project),
+                language.count_sources(project),
+                language.is_tested_in_ci(project),
+            ))
+        });
+        found
     }
 
     pub fn name(self) -> &'static str {
@@ -33,30 +46,25 @@ impl Language {
             Self::Go => "go",
             Self::Python => "python",
             Self::Node => "node",
+            Self::Maven => "maven",
+            Self::Gradle => "gradle",
+            Self::Cmake => "cmake",
+            Self::Meson => "meson",
+            Self::Make => "make",
         }
     }
 
-    /// Names the language's official image, in this version if one is known.
-    pub(super) fn image(self, version: Option<&str>) -> String {
+    /// Returns the variables with which a company names its own package index.
+    pub(super) fn index_variables(self) -> &'static [&'static str] {
         match self {
-            Self::Rust => format!("rust:{}", version.unwrap_or("1")),
-            Self::Go => format!("golang:{}", version.unwrap_or("1")),
-            Self::Python => format!("python:{}", version.unwrap_or("3")),
-            Self::Node => format!("node:{}", version.unwrap_or("lts")),
-        }
-    }
-
-    /// Returns the variables with which a company names its own package mirror.
-    pub(super) fn mirror_variables(self) -> &'static [&'static str] {
-        match self {
-            Self::Rust => &[],
-            Self::Go => &["GOPROXY", "GOPRIVATE"],
+            Self::Go => &["GOPROXY"],
             Self::Python => &["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX"],
             Self::Node => &["NPM_CONFIG_REGISTRY", "npm_config_registry"],
+            _ => &[],
         }
     }
 
-    fn manifests(self) -> &'static [&'static str] {
+    pub(super) fn manifests(self) -> &'static [&'static str] {
         match self {
             Self::Rust => &["Cargo.toml"],
             Self::Go => &["go.mod"],
@@ -66,83 +74,113 @@ impl Language {
                 "setup.cfg",
                 "requirements.txt",
                 "pytest.ini",
+                "tox.ini",
             ],
             Self::Node => &["package.json"],
+            Self::Maven => &["pom.xml"],
+            Self::Gradle => &[
+                "build.gradle",
+                "build.gradle.kts",
+                "settings.gradle",
+                "settings.gradle.kts",
+            ],
+            Self::Cmake => &["CMakeLists.txt"],
+            Self::Meson => &["meson.build"],
+            Self::Make => &["GNUmakefile", "Makefile", "makefile", "configure.ac"],
         }
     }
 
-    fn toolchain_query(self) -> ToolchainQuery {
+    fn has_manifest(self, project: &Project) -> bool {
+        let is_present = self.manifests().iter().any(|name| project.has(name));
         match self {
-            Self::Rust => ToolchainQuery {
-                program: "rustc",
-                print_folder: &["--print", "sysroot"],
-                print_version: "--version",
-                version_parts: 2,
-            },
-            Self::Go => ToolchainQuery {
-                program: "go",
-                print_folder: &["env", "GOROOT"],
-                print_version: "version",
-                version_parts: 2,
-            },
-            Self::Python => ToolchainQuery {
-                program: "python3",
-                print_folder: &["-c", "import sys; print(sys.base_prefix)"],
-                print_version: "--version",
-                version_parts: 2,
-            },
-            Self::Node => ToolchainQuery {
-                program: "node",
-                print_folder: &["-p", "path.resolve(process.execPath, '../..')"],
-                print_version: "--version",
-                version_parts: 1,
-            },
+            // Each subfolder of such a project has a file of the same name.
+            Self::Cmake | Self::Meson => {
+                is_present
+                    && pattern(r"(?im)^\s*project\s*\(")
+                        .is_match(&project.read(self.manifests()[0]))
+            }
+            Self::Make => is_present && self.has_tests(project),
+            _ => is_present,
         }
     }
-}
 
-/// The arguments that make a compiler or an interpreter describe itself.
-struct ToolchainQuery {
-    program: &'static str,
-    print_folder: &'static [&'static str],
-    print_version: &'static str,
-    /// The tag of an image has this many numbers of the version.
-    version_parts: usize,
-}
-
-/// The compiler or interpreter that the user runs in this repository.
-pub(super) struct LocalToolchain {
-    pub folder: PathBuf,
-    /// The version as an image's tag has it, such as `3.12`.
-    pub version: String,
-}
-
-impl LocalToolchain {
-    pub async fn find(language: Language, root: &Path) -> Option<Self> {
-        let query = language.toolchain_query();
-        let folder = program_output(root, query.program, query.print_folder).await?;
-        let version_line = program_output(root, query.program, &[query.print_version]).await?;
-        let numbers: Vec<&str> = version_line
-            .split(|c: char| !c.is_ascii_digit())
-            .filter(|number| !number.is_empty())
-            .take(query.version_parts)
-            .collect();
-        Some(Self {
-            folder: folder.into(),
-            version: numbers.join("."),
-        })
+    pub(super) fn has_tests(self, project: &Project) -> bool {
+        match self {
+            Self::Rust => true,
+            Self::Go => project.has_match(r"_test\.go$"),
+            Self::Python => project.has_match(r"(^|/)(test[^/]*|[^/]*_tests?|tests?/.*)\.py$"),
+            Self::Node => test_script_of(project).is_some(),
+            Self::Maven | Self::Gradle => project.has_match(r"(^|/)src/[a-z]*[Tt]est/"),
+            Self::Cmake => project.has_text(
+                r"(^|/)CMakeLists\.txt$|\.cmake$",
+                r"(?i)add_test|enable_testing|include\s*\(\s*CTest",
+            ),
+            Self::Meson => project.has_text(r"(^|/)meson\.build$", r"\btest\s*\("),
+            Self::Make => {
+                project.has("configure.ac") || Makefile::of(project).test_target().is_some()
+            }
+        }
     }
 
-    /// Says whether a sandbox may mount the toolchain's folder. That takes Linux, and must show a
-    /// check neither the repository nor the user's home.
-    pub fn can_be_mounted(&self, root: &Path, environment: &Environment) -> bool {
-        let holds_home = environment
-            .get("HOME")
-            .is_some_and(|home| Path::new(home).join(".local").starts_with(&self.folder));
-        let overlaps_repository = root.starts_with(&self.folder) || self.folder.starts_with(root);
-        cfg!(target_os = "linux")
-            && self.folder.is_absolute()
-            && !holds_home
-            && !overlaps_repository
+    /// Whether the tool of an outer project of this language also tests an inner one of the other.
+    pub(super) fn includes(self, inner: Self) -> bool {
+        self != Self::Go && self.source_endings() == inner.source_endings()
+    }
+
+    fn source_endings(self) -> &'static [&'static str] {
+        match self {
+            Self::Rust => &[".rs"],
+            Self::Go => &[".go"],
+            Self::Python => &[".py", ".pyx"],
+            Self::Node => &[".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx"],
+            Self::Maven | Self::Gradle => &[".java", ".kt", ".scala", ".groovy"],
+            Self::Cmake | Self::Meson | Self::Make => &[".c", ".cc", ".cpp", ".cxx", ".h", ".hpp"],
+        }
+    }
+
+    fn count_sources(self, project: &Project) -> usize {
+        let is_source = |file: &&str| self.source_endings().iter().any(|end| file.ends_with(end));
+        let aside = pattern(r"(^|/)(docs?|examples?|static|vendor|third.?party)/");
+        project
+            .files()
+            .filter(is_source)
+            .filter(|file| !aside.is_match(file))
+            .count()
+    }
+
+    /// This decides between the tools that can build the same files.
+    fn is_tested_in_ci(self, project: &Project) -> bool {
+        let command = match self {
+            Self::Maven => r"^(\./)?mvnw? ",
+            Self::Gradle => r"^(\./)?gradlew? ",
+            Self::Cmake => r"^(ctest|cmake)\b",
+            Self::Meson => r"^meson ",
+            Self::Make => r"^make\b.* (test|tests|check)\b",
+            _ => return false,
+        };
+        let command = pattern(command);
+        project
+            .ci_commands()
+            .any(|words| command.is_match(&words.join(" ")))
+    }
+
+    /// Names an official image, in the version that the user has if that can be told.
+    pub(super) async fn image(self, project: &Project<'_>) -> String {
+        let version = async |program: &str, flag: &str, parts: usize| {
+            let line = program_output(&project.path(), program, &[flag]).await?;
+            let numbers = line.split(|c: char| !c.is_ascii_digit());
+            let numbers: Vec<_> = numbers.filter(|it| !it.is_empty()).take(parts).collect();
+            Some(numbers.join("."))
+        };
+        let (name, found, latest) = match self {
+            Self::Rust => ("rust", version("rustc", "--version", 2).await, "1"),
+            Self::Go => ("golang", version("go", "version", 2).await, "1"),
+            Self::Python => ("python", version("python3", "--version", 2).await, "3"),
+            Self::Node => ("node", version("node", "--version", 1).await, "lts"),
+            Self::Maven => ("maven", None, "3"),
+            Self::Gradle => ("gradle", None, "jdk21"),
+            Self::Cmake | Self::Meson | Self::Make => ("buildpack-deps", None, "stable"),
+        };
+        format!("{name}:{}", found.as_deref().unwrap_or(latest))
     }
 }

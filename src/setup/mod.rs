@@ -1,10 +1,15 @@
 //! Gets a new user started: `doctor` checks the machine, and `init` writes a repository's first
 //! files. Neither needs a daemon.
 
+mod ci;
 mod contract;
+mod discovery;
 pub mod doctor;
 pub mod init;
 mod language;
+pub mod likely_cause;
+mod makefile;
+mod project;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -13,6 +18,7 @@ use std::time::Duration;
 
 use gatework_core::environment::{Environment, locate};
 use gatework_core::text::decode;
+use regex::Regex;
 
 pub use language::Language;
 
@@ -47,4 +53,9 @@ fn find_on_path(program: &str, environment: &Environment) -> Option<PathBuf> {
 fn read_or_empty(file: &Path) -> String {
     let bytes = std::fs::read(file).unwrap_or_default();
     decode(&bytes).text.into_owned()
+}
+
+/// The pattern is written in this crate, and is used too seldom to be worth keeping.
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the pattern is valid")
 }

@@ -83,12 +83,12 @@ fn init_sets_up_what_it_finds() {
         &[
             "wrote contracts/go.yaml",
             "init --language node",
-            "names an image",
+            "needs `go`, which is not on your PATH",
         ],
     );
     assert_contains(
         &repo.sh("cat gatework.yaml contracts/go.yaml"),
-        &["agent: codex", "image: golang:1", "go mod download"],
+        &["agent: codex", "tools: [go]", "go mod download"],
     );
 }
 
@@ -114,8 +114,8 @@ fn init_says_how_to_use_the_contract_of_another_language() {
     assert_contains(
         &repo.cli("init --language rust", 0).out,
         &[
-            "put `contract: contracts/rust.yaml` under its `defaults`",
-            "No rust project is at the root",
+            "gatework.yaml doesn't use contracts/rust.yaml",
+            "No rust project is in this folder",
         ],
     );
 }
@@ -125,7 +125,11 @@ fn init_uses_the_package_manager_of_the_project() {
     let repo = with_every_language();
     assert_contains(
         &repo.sh("cat contracts/node.yaml"),
-        &["pnpm install --frozen-lockfile"],
+        &[
+            "npm install --global",
+            "pnpm@10",
+            "pnpm install --ignore-scripts",
+        ],
     );
 }
 

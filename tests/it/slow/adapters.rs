@@ -277,7 +277,11 @@ fn a_check_that_needs_an_unmounted_program_is_an_error_before_any_call() {
     );
     assert_contains(
         &repo.run(3)["reason"],
-        &["a check runs `codex`", "no agent was paid", "mount: ["],
+        &[
+            "a check runs `codex`",
+            "no agent was paid",
+            "tools: [codex]",
+        ],
     );
     assert_eq!(model.requests().len(), 0);
 }
