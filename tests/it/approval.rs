@@ -195,8 +195,14 @@ fn cancel_uses_no_attempt() {
 }
 
 #[test]
-fn a_goal_that_has_ended_cannot_be_cancelled() {
-    Repo::with_accepted_goal().cli("cancel p", 1);
+fn cancel_closes_an_accepted_goal_until_it_is_retried() {
+    let repo = Repo::with_accepted_goal();
+    assert_eq!(repo.json("cancel p", 0)["state"], "cancelled");
+    repo.cli("land p", 1);
+    repo.cli("retry p", 0);
+    assert_eq!(repo.json("wait p", 0)["tally"]["calls"], 0);
+    repo.cli("land p", 0);
+    repo.cli("cancel p", 1);
 }
 
 #[test]

@@ -10,15 +10,13 @@ impl GoalStep<'_> {
     pub fn cancel(&mut self) -> Result<(), Refusal> {
         let record = &mut self.goal.record;
         let was_watched = std::mem::take(&mut record.origin.watch);
-        let state = record.status.state;
-        match state {
+        match record.status.state {
             GoalState::Cancelled => {}
             GoalState::Accepted | GoalState::Landed if was_watched => {}
-            GoalState::Accepted | GoalState::Landed => {
+            GoalState::Landed => {
+                let id = &record.id;
                 return Err(Refusal(format!(
-                    "{} is {}, so there is nothing to cancel",
-                    record.id,
-                    state.name()
+                    "{id} is landed, so there is nothing to cancel"
                 )));
             }
             _ => self.begin_cancelling(),

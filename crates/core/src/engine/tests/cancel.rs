@@ -57,16 +57,27 @@ fn nothing_can_be_decided_during_a_cancel() {
 }
 
 #[test]
-fn an_accepted_goal_cannot_be_cancelled() {
+fn cancelling_an_accepted_goal_closes_it_and_keeps_its_work() {
     let mut story = Story::accepted(ONE_NODE);
+    story.send(Event::Cancel);
+    assert_eq!(story.state(), GoalState::Cancelled);
+    story.run_with(|_| {});
+    assert_eq!(story.state(), GoalState::Accepted);
+    assert_eq!(story.record().tally.calls, 0);
+}
+
+#[test]
+fn a_landed_goal_cannot_be_cancelled() {
+    let mut story = Story::accepted(ONE_NODE);
+    story.send(Event::Landed);
     assert_eq!(
         story.refusal(Event::Cancel),
-        "goal is accepted, so there is nothing to cancel"
+        "goal is landed, so there is nothing to cancel"
     );
 }
 
 #[test]
-fn cancelling_an_accepted_goal_only_ends_its_watch() {
+fn cancelling_a_watched_and_accepted_goal_only_ends_its_watch() {
     let mut story = Story::accepted(ONE_NODE);
     story.run_with(|run| run.origin.watch = true);
     story.send(Event::Cancel);
