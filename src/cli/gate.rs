@@ -17,7 +17,7 @@ use gatework_daemon::wire::{FailingTests, LocalGateEvent, LocalGateRequest, Loca
 use super::args::PipelineArgs;
 use super::{CliExit, CommandResult, Printer, terminal};
 use crate::client::{Client, ReplyLines};
-use crate::setup::likely_cause::{FAILS_OUTSIDE_TOO, likely_cause};
+use crate::setup::likely_cause::likely_cause;
 
 pub async fn run(
     printer: &Printer,
@@ -124,12 +124,15 @@ fn result_text(result: &LocalGateResult, colour: bool) -> String {
         if !has_seen_output {
             text += &quoted(&failure_text(check), "    ");
         }
-        let has_failed_tests = check.tests.as_ref().is_some_and(|tests| tests.failed > 0);
-        if let Some(cause) = likely_cause(&check.output) {
+        // Files that the checks didn't get are a likelier cause than any guess.
+        if result.warnings.is_empty()
+            && let Some(cause) = likely_cause(check)
+        {
             text += &line(Mark::Alert, &cause);
-        } else if has_failed_tests || (check.end == CheckEnd::Failed && check.name == "tests") {
-            text += &line(Mark::Alert, FAILS_OUTSIDE_TOO);
         }
+    }
+    for warning in &result.warnings {
+        text += &line(Mark::Alert, warning);
     }
     for name in &result.not_run {
         text += &line(Mark::Plain, &format!("{name}: not run"));

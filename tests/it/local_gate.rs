@@ -15,7 +15,7 @@ fn commit_project(repo: &Repo) {
     let checks = json!([
         {
             "name": "files",
-            "run": "find . -type f | sort | xargs; grep -q new src/a && cat ~/installed",
+            "run": "find . -name .git -prune -o -type f -print | sort | xargs; grep -q new src/a && cat ~/installed",
         },
         {"name": "held", "run": "cat held", "hidden": true},
         {"review": "judge", "rubric": "Be strict."},

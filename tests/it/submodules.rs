@@ -107,3 +107,33 @@ fn a_submodule_that_was_never_initialized_is_empty_until_it_is() {
     repo.run(0);
     assert_eq!(repo.take_calls(), "a");
 }
+
+#[test]
+fn a_gate_says_that_it_leaves_out_changes_to_a_submodule() {
+    let repo = with_submodules();
+    commit_agent(&repo, "touch a", json!({"checks": "true"}));
+    assert_eq!(repo.json("gate p.yaml", 0)["warnings"], json!([]));
+    repo.sh("echo edited > lib/inner/file");
+    let printed = repo.cli("gate p.yaml", 0).out;
+    assert_contains(
+        &printed,
+        &["your changes to the submodule lib are left out"],
+    );
+}
+
+#[test]
+fn a_gate_that_fails_without_a_submodule_says_how_to_get_it() {
+    let repo = with_submodules();
+    commit_agent(
+        &repo,
+        "touch a",
+        json!({"checks": {"name": "tests", "run": "cat lib/file"}}),
+    );
+    repo.sh("git submodule deinit -q lib; rm -rf .git/modules");
+    let printed = repo.cli("gate p.yaml", 1).out;
+    assert_contains(
+        &printed,
+        &["`git submodule update --init --recursive` gets it"],
+    );
+    assert!(!printed.contains("likely cause"), "{printed}");
+}

@@ -146,25 +146,25 @@ impl LocalGates {
         let sandbox = project
             .sandbox_request(&origin, environment.clone(), &plan, subject)
             .await?;
-        let warnings = project.import_content(&origin, plan.clone(), base).await?;
+        let mut warnings = project.import_content(&origin, plan.clone(), base).await?;
         let view = project.with_objects({
             let plan = plan.clone();
             let stop = stop.clone();
             move |objects| {
                 let user = UserGit::read(&repo, environment, stop)?;
                 let files = objects.present_files(&user, base.tree)?;
-                trees::view(
-                    objects,
-                    &plan,
-                    subject,
-                    Change {
-                        from: base.tree,
-                        to: files,
-                    },
-                )
+                let change = Change {
+                    from: base.tree,
+                    to: files,
+                };
+                let view = trees::view(objects, &plan, subject, change)?;
+                Ok((view, user.edited_submodules()?))
             }
         });
-        let view = view.await?;
+        let (view, edited_submodules) = view.await?;
+        warnings.extend(edited_submodules.iter().map(|path| {
+            format!("your changes to the submodule {path} are left out, since checks get the commit that HEAD records")
+        }));
         let mut gate = new_gate(project, sandbox, &plan, subject, base, stop).await?;
         if subject == Subject::Assembly {
             gate.red = Some(Vec::new());
@@ -253,6 +253,7 @@ impl LocalGate {
             flaky: passed && !earlier.is_empty(),
             not_run: checks_not_run.chain(reviews).cloned().collect(),
             vacuous,
+            warnings: self.warnings.clone(),
             checks: from_records(last.results),
             sandbox: last.facts.into(),
         };

@@ -64,6 +64,8 @@ pub struct LocalGateResult {
     pub not_run: Vec<String>,
     /// Checks with `fails_before` that passed. On a base, they would reject the node.
     pub vacuous: Vec<String>,
+    /// What the checks did not get, such as a submodule that isn't initialized.
+    pub warnings: Vec<String>,
     pub sandbox: SandboxFacts,
 }
 

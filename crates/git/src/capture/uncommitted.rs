@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use gatework_core::record::{Change, Oid};
+use gix::bstr::ByteSlice;
 
 use super::difference::{DiskEntry, FileDifference, check_limits};
 use crate::filter::attributes::ask_for_filters;
@@ -11,7 +12,7 @@ use crate::filter::driver::{FilterDriver, FilterInput};
 use crate::filter::known::KnownFilter;
 use crate::paths::on_disk;
 use crate::repo::uncommitted_paths;
-use crate::{Mode, Objects, UserGit};
+use crate::{Mode, Objects, UserGit, show_path};
 
 /// A file that waits for its clean filter.
 struct UncleanedFile<'a> {
@@ -73,6 +74,29 @@ impl Objects {
             from: head,
             to: editor.write()?,
         })
+    }
+}
+
+impl UserGit {
+    /// Lists the submodules whose files or commit differ from those that HEAD records.
+    pub fn edited_submodules(&self) -> Result<Vec<String>> {
+        if !self.root.join(".gitmodules").exists() {
+            return Ok(Vec::new());
+        }
+        let listing = self
+            .git()
+            .args(["status", "--porcelain=v2", "-z", "--no-renames", "-uno"])
+            .arg("--ignore-submodules=untracked")
+            .run()?;
+        // A changed entry has nine fields. The third starts with `S` for a submodule, and the last is its path.
+        let entries = listing
+            .split_str("\0")
+            .map(|entry| entry.splitn_str(9, " ").collect());
+        let submodules = entries.filter_map(|fields: Vec<&[u8]>| match fields[..] {
+            [b"1", _, [b'S', ..], .., path] => Some(show_path(path)),
+            _ => None,
+        });
+        Ok(submodules.collect())
     }
 }
 

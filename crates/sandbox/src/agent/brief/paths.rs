@@ -22,7 +22,7 @@ impl Brief<'_> {
         if self.briefed.has_submodules {
             writeln!(
                 f,
-                "The folders that `.gitmodules` lists are read-only. A change in one fails the attempt.\n"
+                "The submodules, which `.gitmodules` lists, are read-only. A change in one fails the attempt.\n"
             )?;
         }
         self.write_protected(f)?;
