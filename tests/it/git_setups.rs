@@ -143,6 +143,10 @@ fn what_lands_is_signed_where_the_user_signs() {
         repo.sh("git rev-parse gatework/p")
     );
     assert_eq!(repo.sh(describe), verified);
+    assert_eq!(
+        repo.json("status p", 0)["commit"],
+        repo.sh("git rev-parse main")
+    );
     repo.cli("land p", 0);
     assert_eq!(repo.run(0)["tally"]["calls"], 0);
 }

@@ -15,13 +15,18 @@ fn monorepo() -> Repo {
     repo
 }
 
-/// Has an agent run a script under the contracts that `init` wrote. Returns the goal's reason.
-fn reason_for(repo: &Repo, script: &str, code: i32) -> Value {
-    repo.sh("rm -f gatework.yaml; $GATEWORK init");
+/// Adds the agent `scripted` to the defaults that `init` wrote.
+fn commit_agent(repo: &Repo, script: &str) {
     let agents = json!({"scripted": {"run": script}});
     let text = repo.sh("cat gatework.yaml") + &format!("\n  attempts: 1\nagents: {agents}\n");
     std::fs::write(repo.root.join("gatework.yaml"), text).unwrap();
     repo.commit("");
+}
+
+/// Has an agent run a script under the contracts that `init` wrote. Returns the goal's reason.
+fn reason_for(repo: &Repo, script: &str, code: i32) -> Value {
+    repo.sh("rm -f gatework.yaml; $GATEWORK init");
+    commit_agent(repo, script);
     repo.json(&format!("do try{} --agent scripted", script.len()), code)["reason"].clone()
 }
 
@@ -79,5 +84,29 @@ fn the_paths_and_checks_of_do_start_where_it_is_typed() {
     assert_eq!(
         serde_json::from_str::<Value>(&printed).unwrap()["state"],
         "accepted"
+    );
+}
+
+#[test]
+fn a_refactoring_of_code_that_no_contract_covers_waits_for_a_person() {
+    let repo = monorepo();
+    repo.sh("cd web; $GATEWORK init");
+    commit_agent(&repo, "touch api/main.c api/README.md web/main.c");
+    let printed = repo.cli("do Tidy --agent scripted --kind refactor", 4).out;
+    assert_contains(
+        &printed,
+        &["touches api/main.c, which no contract `covers`"],
+    );
+}
+
+#[test]
+fn an_edited_test_is_a_risk_where_only_exit_codes_are_known() {
+    let repo = monorepo();
+    repo.sh("cd web; $GATEWORK init; mkdir tests; echo false > tests/old.sh");
+    commit_agent(&repo, "echo true | tee web/tests/old.sh web/tests/new.sh");
+    let printed = repo.cli("do Fix --agent scripted", 0).out;
+    assert_contains(
+        &printed,
+        &["edits the tests in web/tests/old.sh, and nothing"],
     );
 }

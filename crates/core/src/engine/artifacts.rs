@@ -10,7 +10,7 @@ use super::proof::PassedWork;
 use super::review::WorkToReview;
 use super::step::{GoalStep, Wait};
 use crate::plan::Subject;
-use crate::record::{Acceptance, Attempt, Change, DiffStat, Digest, Extent, Fault, Oid};
+use crate::record::{Acceptance, Attempt, Change, DiffStat, Digest, Extent, Fault, Oid, WorkKind};
 
 /// At most this many recorded artifacts are tried before an agent is called.
 const MAX_CANDIDATES: usize = 16;
@@ -68,7 +68,15 @@ impl GoalStep<'_> {
             Ok(proof) => proof,
             Err(fault) => return Ok(Verification::Failed(fault)),
         };
-        let approval_paths = self.approval_paths(work.changes.clone())?;
+        let mut approval_paths = self.approval_paths(work.changes.clone())?;
+        let uncovered = self.uncovered_code(subject, work.changes.clone())?;
+        let risks = self
+            .goal
+            .risks_of(index, attempt, proof.as_deref(), &uncovered);
+        // Other kinds of work need not turn a test green, so nothing shows that any check runs that code.
+        if self.goal.plan.nodes[index].kind != WorkKind::Change {
+            approval_paths.extend(uncovered);
+        }
 
         let to_review = WorkToReview {
             subject,
@@ -103,7 +111,7 @@ impl GoalStep<'_> {
             spec_hashes: self.goal.plan.spec_hashes(Subject::Node(index)),
             verdict,
             proof,
-            risks: self.goal.risks_of(index, attempt),
+            risks,
             approval_paths,
         })))
     }
@@ -116,6 +124,24 @@ impl GoalStep<'_> {
         Ok(self
             .ask_tree(TreeQuestion::ApprovalPaths(changes))?
             .into_paths())
+    }
+
+    /// Lists the changed code that no check is meant for.
+    fn uncovered_code(
+        &mut self,
+        subject: Subject,
+        changes: Vec<Change>,
+    ) -> Result<Vec<String>, Wait> {
+        if !self
+            .goal
+            .plan
+            .contract(subject)
+            .checks_only_what_it_covers()
+        {
+            return Ok(Vec::new());
+        }
+        let question = TreeQuestion::UncoveredCode { subject, changes };
+        Ok(self.ask_tree(question)?.into_paths())
     }
 
     /// With `on_stale: redo`, an artifact counts only for the very files and spec that it was made for.

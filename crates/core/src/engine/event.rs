@@ -1,7 +1,9 @@
 //! Defines what goes into the engine, and what comes out of it.
 
 use super::{Job, JobId, JobOutcome, NoopRun, PersonAction, Run, StalenessUpdate};
-use crate::record::{Charge, Digest, GoalId, GoalState, Millis, NodeName, Opinion, Row, Status};
+use crate::record::{
+    Charge, Digest, GoalId, GoalState, Millis, NodeName, Oid, Opinion, Row, Status,
+};
 
 /// Something that has happened to one goal, or that is asked of it.
 pub enum Event {
@@ -27,6 +29,8 @@ pub enum Event {
     StalenessUpdated(Box<StalenessUpdate>),
     /// The goal's verified commit has come into the base.
     Landed,
+    /// This signed copy of the goal's verified commit has come into the base.
+    LandedSigned(Oid),
     /// A person has taken the work of these nodes into the base, as by a cherry-pick.
     PartlyLanded(Vec<NodeName>),
     /// A person has changed the board in a way that bears on scheduling.

@@ -84,6 +84,11 @@ pub enum TreeQuestion {
     RunsTests { subject: Subject, view: View },
     /// Asks which of the paths that a contract lists under `approval` these changes touch.
     ApprovalPaths(Vec<Change>),
+    /// Asks which files of code or tests these changes touch outside the `covers` of the subject's contract.
+    UncoveredCode {
+        subject: Subject,
+        changes: Vec<Change>,
+    },
 }
 
 #[derive(Clone, Debug)]

@@ -3,17 +3,20 @@
 use super::Refusal;
 use super::step::GoalStep;
 use super::transition::{Transition, transition};
-use crate::record::{Change, GoalState, NodeName, NodeRecord, NodeState, Status};
+use crate::record::{Change, GoalState, NodeName, NodeRecord, NodeState, Oid, Status};
 
 impl GoalStep<'_> {
     /// From now on, every artifact of the goal counts as part of the base.
-    pub fn record_landing(&mut self) -> Result<(), Refusal> {
+    pub fn record_landing(&mut self, signed: Option<Oid>) -> Result<(), Refusal> {
         let goal = &mut self.goal.record;
         let Some(verified) = goal.verified_result() else {
             let state = goal.status.state.name();
             return Err(Refusal(format!("{} is {state}", goal.id)));
         };
         let whole_change = verified.change();
+        if let Some(verified) = &mut goal.verified {
+            verified.signed = signed;
+        }
         goal.status = Status::plain(GoalState::Landed);
         goal.pipeline_error = None;
         goal.revision += 1;

@@ -235,13 +235,43 @@ impl LiveGoal {
     }
 
     /// Lists the open risks of a node's work, apart from those that its proof has.
-    pub fn risks_of(&self, index: usize, attempt: &Attempt) -> Vec<String> {
+    pub fn risks_of(
+        &self,
+        index: usize,
+        attempt: &Attempt,
+        proof: Option<&Proof>,
+        uncovered: &[String],
+    ) -> Vec<String> {
         let checks = self.plan.nodes[index].contract.checks.iter();
         let unproving = checks.filter(|check| !check.proves);
         let as_risk =
             |check: &Check| format!("the check `{}` has `proof: off`", first_line(&check.name));
-        unproving.map(as_risk).chain(attempt.risks()).collect()
+        let mut risks: Vec<String> = unproving.map(as_risk).collect();
+        if let Some(files) = first_files(uncovered) {
+            risks.push(format!(
+                "this change touches {files}, which no contract `covers`"
+            ));
+        }
+        if proof.is_none()
+            && let Some(files) = first_files(&attempt.edited_tests)
+        {
+            risks.push(format!(
+                "this change edits the tests in {files}, and nothing shows that they are as strict as before"
+            ));
+        }
+        risks.extend(attempt.risks());
+        risks
     }
+}
+
+fn first_files(paths: &[String]) -> Option<String> {
+    const MAX_NAMED: usize = 5;
+    let named = paths.chunks(MAX_NAMED).next()?.join(", ");
+    Some(if paths.len() > MAX_NAMED {
+        named + " and more"
+    } else {
+        named
+    })
 }
 
 fn whole_scope(node: &Node) -> ProofScope {

@@ -40,6 +40,15 @@ impl Contract {
         self.reviews.iter().map(|review| &review.agent)
     }
 
+    pub fn is_covered(&self, path: &[u8]) -> bool {
+        self.covers.iter().any(|set| set.matches(path))
+    }
+
+    /// Whether no check is meant for the files outside `covers`.
+    pub(crate) fn checks_only_what_it_covers(&self) -> bool {
+        !self.covers.is_empty() && self.checks.iter().all(|check| check.covers.is_some())
+    }
+
     /// Says which contracts of a list have no bearing on work that changes these paths. A path that
     /// none of them covers could break any, unless `is_harmless` says otherwise.
     pub fn skipped_for(
@@ -47,11 +56,10 @@ impl Contract {
         changed: &[Vec<u8>],
         is_harmless: fn(&[u8]) -> bool,
     ) -> SkippedContracts {
-        let is_covered = |path: &[u8]| self.covers.iter().any(|set| set.matches(path));
-        if !changed.iter().any(|path| is_covered(path))
+        if !changed.iter().any(|path| self.is_covered(path))
             || changed
                 .iter()
-                .any(|path| !is_covered(path) && !is_harmless(path))
+                .any(|path| !self.is_covered(path) && !is_harmless(path))
         {
             return SkippedContracts::default();
         }

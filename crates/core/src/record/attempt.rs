@@ -30,6 +30,9 @@ pub struct Attempt {
     /// Each of these completes "this change …" with something that a reviewer should look at.
     #[serde(default, skip_serializing_if = "is_default")]
     pub flags: Vec<String>,
+    /// These are the first few of the input's test files that the change edits.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub edited_tests: Vec<String>,
     /// A node that delegates gives this YAML in place of a change. `patch` is then its hash.
     pub plan: Option<Arc<str>>,
     #[serde(rename = "conduct")]

@@ -112,6 +112,7 @@ impl References {
             dropped: _,
             left_out: _,
             flags: _,
+            edited_tests: _,
             plan: _,
             call_activity: _,
             started: _,
@@ -175,6 +176,7 @@ impl References {
             key: _,
             opinions: _,
             gates: _,
+            signed: _,
         } = verified;
         self.objects.extend([commit, tree]);
         self.add_base(base);

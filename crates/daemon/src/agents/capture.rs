@@ -286,6 +286,7 @@ impl FinishedCall {
             from: call.input,
             to: captured.output,
         };
+        let files = objects.diff(change)?;
         let mut attempt = Attempt {
             call,
             output: captured.output,
@@ -296,7 +297,8 @@ impl FinishedCall {
             bad_handoff,
             dropped: captured.dropped,
             left_out: without_paths(captured.left_out, &from_layer),
-            flags: trees::flags(&objects.diff(change)?),
+            flags: trees::flags(&files),
+            edited_tests: trees::edited_tests(&files),
             plan: None,
             call_activity: CallActivity::default(),
             memory_use: recall,

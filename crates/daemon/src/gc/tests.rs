@@ -52,7 +52,7 @@ async fn goal_with_two_attempts(fixture: &Fixture) -> GoalId {
 
 async fn record_landing(fixture: &Fixture, id: &GoalId) {
     let guard = fixture.goals.lock(id).await;
-    guard.record_landing().await.unwrap();
+    guard.record_landing(None).await.unwrap();
 }
 
 /// Returns the text that each stored attempt has written. Its objects must all be there.

@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use gatework_core::engine::Event;
-use gatework_core::record::{GoalId, GoalRecord, GoalState};
+use gatework_core::record::{GoalId, GoalRecord, GoalState, Oid};
 use gatework_core::sync::lock;
 use gatework_sandbox::keyed_mutex::KeyedMutex;
 use tokio::sync::{OwnedMutexGuard, OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
@@ -148,8 +148,10 @@ impl GoalGuard<'_> {
     }
 
     /// Records that the goal's work is now part of its base.
-    pub async fn record_landing(&self) -> Result<(), RequestError> {
-        self.send_event(Event::Landed).await?;
+    /// `signed` is the copy of its commit that has landed, if there is one.
+    pub async fn record_landing(&self, signed: Option<Oid>) -> Result<(), RequestError> {
+        self.send_event(signed.map_or(Event::Landed, Event::LandedSigned))
+            .await?;
         self.goals.forget(&self.id);
         Ok(())
     }

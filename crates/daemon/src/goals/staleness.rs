@@ -109,7 +109,7 @@ impl GoalGuard<'_> {
         base: Base,
     ) -> Result<(), RequestError> {
         match self.goals.project.merged_by_hand(goal, base).await? {
-            Some(Event::Landed) => self.record_landing().await,
+            Some(Event::Landed) => self.record_landing(None).await,
             Some(partly_landed) => self.send_event(partly_landed).await,
             None => Ok(()),
         }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use gatework_core::engine::{LandingAttempt, LandingStep, landing_waits_for};
 use gatework_core::environment::Environment;
-use gatework_core::record::{GoalId, GoalRecord, GoalState};
+use gatework_core::record::{GoalId, GoalRecord, GoalState, Oid};
 use gatework_git::{Landing, LeftBehind, UserGit};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -65,11 +65,11 @@ impl Lander {
                     .fast_forward(&goal, environment.clone())
                     .await?
                 {
-                    Landing::Done => return guard.record_landing().await,
-                    Landing::Refused(why) => {
+                    (Landing::Done, signed) => return guard.record_landing(signed).await,
+                    (Landing::Refused(why), _) => {
                         return Err(RequestError::Refused(format!("{id} was not landed: {why}")));
                     }
-                    Landing::BaseMoved => {}
+                    (Landing::BaseMoved, _) => {}
                 },
                 LandingStep::Refresh => {
                     if let Some(current) = current {
@@ -96,7 +96,7 @@ impl Lander {
             return Ok(());
         };
         self.check_no_commit_is_left_behind(goal).await?;
-        if self.fast_forward(goal, environment).await? == Landing::Done {
+        if let (Landing::Done, _) = self.fast_forward(goal, environment).await? {
             return Ok(());
         }
         Err(RequestError::Refused(format!(
@@ -145,12 +145,13 @@ impl Lander {
         )))
     }
 
-    /// `environment` is that of the person who lands, whose key may have to sign.
+    /// `environment` is that of the person who lands, whose key may have to sign. Returns the signed
+    /// commit too, if one was made.
     async fn fast_forward(
         &self,
         goal: &GoalRecord,
         environment: Arc<Environment>,
-    ) -> Result<Landing, RequestError> {
+    ) -> Result<(Landing, Option<Oid>), RequestError> {
         let branch = goal
             .origin
             .base_ref
@@ -161,7 +162,7 @@ impl Lander {
                 "its base is not a local branch; merge {} yourself",
                 goal.branch()
             );
-            return Ok(Landing::Refused(reason));
+            return Ok((Landing::Refused(reason), None));
         };
         let repo = self.project.repo();
         let own_branch = goal.branch();
@@ -173,15 +174,16 @@ impl Lander {
                 Ok(commit) => commit,
                 Err(error) => {
                     let reason = format!("you sign your commits, and git couldn't: {error:#}");
-                    return Ok(Landing::Refused(reason));
+                    return Ok((Landing::Refused(reason), None));
                 }
             };
             let landing = repo.land(&branch, base, commit, &objects.diff(verified.change())?)?;
-            if landing == Landing::Done && commit != verified.commit {
+            let signed = (commit != verified.commit).then_some(commit);
+            if landing == Landing::Done && signed.is_some() {
                 // The work has landed, so a goal's branch that can't move is no failure.
                 let _ = repo.publish(objects, &own_branch, commit);
             }
-            Ok(landing)
+            Ok((landing, signed))
         });
         Ok(landing.await?)
     }

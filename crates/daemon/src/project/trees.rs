@@ -68,7 +68,19 @@ pub fn answer(objects: &Objects, plan: &Plan, base: Oid, question: TreeQuestion)
             Ok(Answer::RunsTests(!checks.is_empty()))
         }
         TreeQuestion::ApprovalPaths(changes) => {
-            Ok(Answer::Paths(approval_paths(objects, plan, &changes)?))
+            let paths = changed_paths(objects, &changes, |path| plan.needs_approval_of(path))?;
+            Ok(Answer::Paths(paths))
+        }
+        TreeQuestion::UncoveredCode { subject, changes } => {
+            let is_uncovered_code = |path: &[u8]| {
+                matches!(role_of(&path.to_str_lossy()), Role::Code | Role::Test)
+                    && !plan.contract(subject).is_covered(path)
+            };
+            Ok(Answer::Paths(changed_paths(
+                objects,
+                &changes,
+                is_uncovered_code,
+            )?))
         }
     }
 }
@@ -125,11 +137,26 @@ pub fn flags(files: &[PathChange]) -> Vec<String> {
     files.iter().filter_map(flag).take(MAX_FLAGS).collect()
 }
 
-fn approval_paths(objects: &Objects, plan: &Plan, changes: &[Change]) -> Result<Vec<String>> {
+pub fn edited_tests(files: &[PathChange]) -> Vec<String> {
+    let edited = files
+        .iter()
+        .filter(|file| file.old.is_some() && file.new.is_some());
+    let paths = edited.map(|file| show_path(&file.path));
+    paths
+        .filter(|path| role_of(path) == Role::Test)
+        .take(MAX_FLAGS)
+        .collect()
+}
+
+fn changed_paths(
+    objects: &Objects,
+    changes: &[Change],
+    is_wanted: impl Fn(&[u8]) -> bool,
+) -> Result<Vec<String>> {
     let mut paths = BTreeSet::new();
     for change in changes {
         for file in objects.diff(*change)? {
-            if plan.needs_approval_of(&file.path) {
+            if is_wanted(&file.path) {
                 paths.insert(show_path(&file.path));
             }
         }

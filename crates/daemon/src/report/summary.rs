@@ -137,7 +137,7 @@ impl Summary {
             reason: goal.status.reason.clone(),
             cause: goal.status.cause,
             branch: goal.branch(),
-            commit: verified.map(|verified| verified.commit.to_string()),
+            commit: verified.map(|verified| verified.published_commit().to_string()),
             pipeline: goal.origin.pipeline.clone(),
             base: goal.origin.base_name().map(Into::into),
             base_commit: goal.base.commit.to_string(),

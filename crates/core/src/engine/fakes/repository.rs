@@ -255,6 +255,7 @@ impl FakeRepository {
             dropped: Vec::new(),
             left_out: Vec::new(),
             flags: Vec::new(),
+            edited_tests: Vec::new(),
             plan: None,
             call_activity: Default::default(),
             memory_use: Default::default(),

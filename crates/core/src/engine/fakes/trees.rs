@@ -122,6 +122,14 @@ impl FakeTrees {
                 paths.retain(|path| plan.needs_approval_of(path.as_bytes()));
                 Answer::Paths(paths)
             }
+            TreeQuestion::UncoveredCode { subject, changes } => {
+                let mut paths: Vec<String> = changes
+                    .iter()
+                    .flat_map(|change| self.changed_paths(*change))
+                    .collect();
+                paths.retain(|path| !plan.contract(subject).is_covered(path.as_bytes()));
+                Answer::Paths(paths)
+            }
         }
     }
 
