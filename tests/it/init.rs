@@ -106,6 +106,11 @@ fn each_python_tool_installs_what_the_tests_need_and_no_linter() {
         ),
         (poetry, "", "--only=main,test\n"),
         (
+            &poetry.replace("[tool.poetry.dependencies]", "[project]\ndependencies = []"),
+            "touch poetry.lock",
+            "--only=test\n",
+        ),
+        (
             hatch,
             "",
             "tool/hatch/envs/test/dependencies project/optional-dependencies/fast >",

@@ -131,11 +131,29 @@ impl Installer<'_> {
         self.draft.warm = Some(sync);
     }
 
+    /// Poetry refuses the name of this group in a project that has no dependencies of its own.
+    fn has_main_group(&self) -> bool {
+        let setting = |path| self.python.setting(path);
+        setting("tool/poetry/dependencies").is_object()
+            || setting("project/dependencies")
+                .as_array()
+                .is_some_and(|list| !list.is_empty())
+            || setting("project/optional-dependencies")
+                .as_object()
+                .is_some_and(|table| !table.is_empty())
+    }
+
     fn add_poetry(&mut self) {
         self.add_inputs(&["poetry.lock"]);
         self.add_outside_inputs(&self.python.setting("tool/poetry").to_string());
-        let groups = [texts(&["main"]), self.names_of(false)].concat().join(",");
-        let mut options = vec![format!("--only={groups}")];
+        let mut groups = self.names_of(false);
+        if self.has_main_group() {
+            groups.insert(0, "main".into());
+        }
+        let mut options = Vec::new();
+        if !groups.is_empty() {
+            options.push(format!("--only={}", groups.join(",")));
+        }
         let mut extras: IndexSet<String> = self.names_of(true).into_iter().collect();
         let of_poetry = self
             .python
