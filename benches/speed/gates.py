@@ -64,7 +64,8 @@ def by_hand(repo: Repo, *image: str) -> float:
 def docker(folder: Path) -> Iterator[Figure]:
     with repository(folder, "docker") as repo:
         image = f"gatework-bench:{os.getpid()}"
-        files = "/bin/sh $(ldd /bin/sh | grep -o '/[^ ]*')"
+        # The agents run in the image too, and need mkdir.
+        files = "/bin/sh /bin/mkdir $(ldd /bin/mkdir | grep -o '/[^ ]*')"
         repo.run("sh", "-c", f"tar -ch {files} | docker import - {image}")
         try:
             fill(repo, 5000, image)
