@@ -5,9 +5,11 @@
 
 mod cli;
 mod client;
+mod hooks;
 mod mcp;
 mod setup;
 mod ui;
+mod verification;
 
 fn main() -> std::process::ExitCode {
     cli::main()

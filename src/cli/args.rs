@@ -9,6 +9,7 @@ use gatework_daemon::report::Format;
 
 use super::board::BoardArgs;
 use super::help;
+use super::hook::HookCommand;
 use super::internal::InternalCommand;
 use super::memory::MemoryCommand;
 use crate::setup::Language;
@@ -37,6 +38,11 @@ impl Cli {
 
 #[derive(Subcommand)]
 pub enum CliCommand {
+    /// Judge a branch, or your present files, by the contract of its base, with no agent
+    Verify(VerifyArgs),
+    /// Have your own Claude Code or Codex, or each push, answer to `verify`
+    #[command(subcommand)]
+    Hook(HookCommand),
     /// Submit a pipeline, show its progress and wait for the verdict
     Run(RunArgs),
     /// Submit a pipeline and print the goal's id, without waiting
@@ -80,7 +86,13 @@ pub enum CliCommand {
         format: Format,
     },
     /// Show the change of a goal, or of one node
-    Diff { goal: String, node: Option<String> },
+    Diff {
+        goal: String,
+        node: Option<String>,
+        /// Only count the changed lines of each file
+        #[arg(long)]
+        stat: bool,
+    },
     /// Show the output of a node's agent and checks; with no node, of the assembly's checks
     Logs {
         goal: String,
@@ -90,9 +102,9 @@ pub enum CliCommand {
         follow: bool,
     },
     /// Print the outputs of a node
-    Output { goal: String, node: String },
+    Output { goal: String, node: Option<String> },
     /// Say what changed or failed for a node
-    Why { goal: String, node: String },
+    Why { goal: String, node: Option<String> },
     /// Show what accepted work has cost, by agent and by pipeline
     Stats,
     /// Serve a live page of the goals, with an inbox to decide in, on this machine only
@@ -102,11 +114,11 @@ pub enum CliCommand {
         port: u16,
     },
     /// Approve the change or the plan that a paused node waits with
-    Approve { goal: String, node: String },
+    Approve { goal: String, node: Option<String> },
     /// Send a paused or accepted node back to its owner
     Reject {
         goal: String,
-        node: String,
+        node: Option<String>,
         /// What the agent is told
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
         reason: String,
@@ -232,6 +244,22 @@ pub struct DoArgs {
     pub kind: Option<WorkKind>,
     #[command(flatten)]
     pub options: GoalOptions,
+}
+
+#[derive(Args)]
+pub struct VerifyArgs {
+    /// A branch or commit; the default is your present files, committed or not
+    #[arg(value_name = "REF")]
+    pub revision: Option<String>,
+    /// Whose contract counts; the default is the remote's default branch, or else main or master
+    #[arg(long, value_name = "REF")]
+    pub base: Option<String>,
+    /// What kind of work it is, which decides what its tests must prove; the default is `change`
+    #[arg(long)]
+    pub kind: Option<WorkKind>,
+    /// Print the whole report in this format
+    #[arg(long, value_enum)]
+    pub format: Option<Format>,
 }
 
 #[derive(Args)]

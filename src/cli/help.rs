@@ -6,6 +6,7 @@ use clap::{Arg, Command};
 const OVERVIEW: &str = "\
 Start here:
   gatework demo                      scripted agents on a small project, offline
+  gatework verify                    do the tests prove what you changed on this branch?
   gatework init && gatework gate     a contract for this repository, and a first run of it
   gatework do \"Fix the login bug\"    one agent, held to that contract
 
@@ -14,6 +15,11 @@ Exit codes: 0 accepted or done, 1 rejected, stale, cancelled or refused, 2 inval
 
 /// Each example is shown in the help of the command that it starts with.
 const EXAMPLES: &[&str] = &[
+    "verify",
+    "verify origin/fix-login --format markdown",
+    "verify --base develop --kind refactor",
+    "hook install claude",
+    "hook remove pre-push",
     "run pipelines/invoices.yaml",
     "run pipelines/invoices.yaml --objective \"Export invoices as CSV\" --set dialect=unix",
     "submit pipelines/invoices.yaml --watch",
@@ -64,7 +70,10 @@ const EXAMPLES: &[&str] = &[
 
 /// An argument with one of these names gets this help, unless it has its own.
 const SHARED_ARGUMENT_HELP: &[(&str, &str)] = &[
-    ("goal", "The goal's id, as `gatework status` lists it"),
+    (
+        "goal",
+        "The goal's id, as `gatework status` lists it, or the start of it",
+    ),
     ("node", "A node's name"),
     ("key", "Its name on the board"),
     ("name", "Its name on the board"),

@@ -43,6 +43,20 @@ pub async fn diff(
     printer.result(&result, || text::diff(&patch, printer.colour))
 }
 
+pub async fn diff_stat(
+    printer: &Printer,
+    client: &Client,
+    goal: &str,
+    node: Option<&str>,
+) -> CommandResult {
+    let route = goal_route(goal, "/diff", &[("node", node)]);
+    let stat = client
+        .repo
+        .stat_of_patch(&client.get_bytes(&route).await?)?;
+    let result = json!({"goal": goal, "node": node, "stat": stat});
+    printer.result(&result, || clean(&stat))
+}
+
 /// A pipe or a file gets a single output byte for byte. Several outputs each get a title.
 pub async fn output(printer: &Printer, client: &Client, goal: &str, node: &str) -> CommandResult {
     let summary: Summary = client.get(&goal_route(goal, "", &[])).await?;

@@ -1,6 +1,8 @@
 //! The `logs` command, which prints the output of a node's agent and checks.
 
 use gatework_core::text::clean;
+use gatework_daemon::report::Summary;
+use gatework_daemon::wire::Failure;
 use serde_json::json;
 
 use super::{CliExit, CommandResult, Printer};
@@ -14,6 +16,11 @@ pub async fn run(
     node: Option<&str>,
     follow: bool,
 ) -> CommandResult {
+    let only_node = match node {
+        Some(_) => None,
+        None => node_in_place_of_assembly(client, goal).await?,
+    };
+    let node = node.or(only_node.as_deref());
     let parameters = [("node", node), ("follow", follow.then_some("true"))];
     let route = goal_route(goal, "/logs", &parameters);
     let to_json = |log: &str| json!({"goal": goal, "node": node, "log": log});
@@ -53,4 +60,18 @@ pub async fn run(
         });
     }
     Ok(CliExit::Done)
+}
+
+/// The assembly of a single node seldom has a log, since it rests on that node's own gate.
+async fn node_in_place_of_assembly(client: &Client, goal: &str) -> Result<Option<String>, Failure> {
+    let summary: Summary = client.get(&goal_route(goal, "", &[])).await?;
+    if summary.nodes.len() > 1
+        || !client
+            .get_bytes(&goal_route(goal, "/logs", &[]))
+            .await?
+            .is_empty()
+    {
+        return Ok(None);
+    }
+    Ok(summary.nodes.into_keys().next())
 }

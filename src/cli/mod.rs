@@ -11,11 +11,13 @@ mod gate;
 mod gc;
 mod generate;
 mod help;
+mod hook;
 mod init;
 mod inspect;
 mod internal;
 mod logs;
 mod memory;
+mod only_node;
 mod plan;
 mod printer;
 mod progress;
@@ -26,11 +28,13 @@ mod status;
 mod submission;
 mod terminal;
 mod ui;
+mod verify;
 mod wait;
 mod why;
 
 use std::process::ExitCode;
 
+use gatework_core::record::GoalState;
 use gatework_daemon::wire::{Failure, GcRequest};
 use gatework_sandbox::inheritance;
 use tokio::runtime::Runtime;
@@ -38,6 +42,7 @@ use tokio::runtime::Runtime;
 use crate::client::Client;
 
 use args::{Cli, CliCommand, DaemonCommand};
+use only_node::named_or_only_node;
 use printer::Printer;
 
 /// The exit codes that the help lists.
@@ -89,6 +94,8 @@ async fn dispatch(printer: &Printer, command: CliCommand) -> CommandResult {
         CliCommand::Run(args) => run::run(printer, &client()?, args).await,
         CliCommand::Submit(args) => run::submit(printer, &client()?, args).await,
         CliCommand::Do(args) => run::ad_hoc_goal(printer, &client()?, args).await,
+        CliCommand::Verify(args) => verify::run(printer, &client()?, args).await,
+        CliCommand::Hook(command) => hook::run(printer, command).await,
         CliCommand::Wait { goal } => wait::run(printer, &client()?, &goal).await,
         CliCommand::Validate(args) => plan::validate(printer, &args),
         CliCommand::Plan(args) => plan::plan(printer, &args).await,
@@ -105,23 +112,38 @@ async fn dispatch(printer: &Printer, command: CliCommand) -> CommandResult {
         CliCommand::Report { goal, node, format } => {
             inspect::report(printer, &client()?, &goal, node.as_deref(), format).await
         }
-        CliCommand::Diff { goal, node } => {
+        CliCommand::Diff {
+            goal,
+            node,
+            stat: true,
+        } => inspect::diff_stat(printer, &client()?, &goal, node.as_deref()).await,
+        CliCommand::Diff { goal, node, .. } => {
             inspect::diff(printer, &client()?, &goal, node.as_deref()).await
         }
         CliCommand::Logs { goal, node, follow } => {
             logs::run(printer, &client()?, &goal, node.as_deref(), follow).await
         }
         CliCommand::Output { goal, node } => {
-            inspect::output(printer, &client()?, &goal, &node).await
+            let client = client()?;
+            let node = named_or_only_node(&client, &goal, node).await?;
+            inspect::output(printer, &client, &goal, &node).await
         }
-        CliCommand::Why { goal, node } => why::run(printer, &client()?, &goal, &node).await,
+        CliCommand::Why { goal, node } => {
+            let client = client()?;
+            let node = named_or_only_node(&client, &goal, node).await?;
+            why::run(printer, &client, &goal, &node).await
+        }
         CliCommand::Stats => stats::run(printer, &client()?).await,
         CliCommand::Ui { port } => ui::run(printer, client()?, port).await,
         CliCommand::Approve { goal, node } => {
-            decide::approve(printer, &client()?, &goal, node).await
+            let client = client()?;
+            let node = named_or_only_node(&client, &goal, node).await?;
+            decide::approve(printer, &client, &goal, node).await
         }
         CliCommand::Reject { goal, node, reason } => {
-            decide::reject(printer, &client()?, &goal, node, reason).await
+            let client = client()?;
+            let node = named_or_only_node(&client, &goal, node).await?;
+            decide::reject(printer, &client, &goal, node, reason).await
         }
         CliCommand::Retry { goal, node } => decide::retry(printer, &client()?, &goal, node).await,
         CliCommand::Cancel { goal } => decide::cancel(printer, &client()?, &goal).await,
@@ -163,6 +185,16 @@ async fn dispatch(printer: &Printer, command: CliCommand) -> CommandResult {
 }
 
 impl CliExit {
+    /// Returns the exit of a command that has waited for a goal.
+    fn of_goal(state: GoalState) -> Self {
+        match state {
+            GoalState::Accepted | GoalState::Landed => Self::Done,
+            GoalState::Rejected | GoalState::Stale | GoalState::Cancelled => Self::Refused,
+            GoalState::Error => Self::Trouble,
+            GoalState::Paused | GoalState::Running => Self::NeedsPerson,
+        }
+    }
+
     /// Returns the exit of a command that checks something.
     fn of_verdict(has_passed: bool) -> Self {
         if has_passed {

@@ -29,6 +29,21 @@ pub async fn run(printer: &Printer, client: &Client, goal: &str) -> CommandResul
 
 /// Shows the goal's progress, and then its verdict. Ctrl-C leaves the goal running.
 pub async fn follow(printer: &Printer, client: &Client, goal: Summary) -> CommandResult {
+    let Some(goal) = until_verdict(printer, client, goal).await? else {
+        return Ok(CliExit::Interrupted);
+    };
+    printer.result(&goal, || {
+        status::goal_text(&goal, Some(tally_text(&goal)), printer.colour)
+    })?;
+    Ok(CliExit::of_goal(goal.state))
+}
+
+/// Shows the goal's progress and warnings. Returns None after Ctrl-C.
+pub async fn until_verdict(
+    printer: &Printer,
+    client: &Client,
+    goal: Summary,
+) -> Result<Option<Summary>, Failure> {
     printer.warnings(&goal.warnings);
     let id = goal.id.clone();
     let shown_warnings = goal.warnings.clone();
@@ -41,7 +56,7 @@ pub async fn follow(printer: &Printer, client: &Client, goal: Summary) -> Comman
         printer.message(&format!(
             "\nDetached; {id} goes on.\n  Come back: gatework wait {id}\n  Stop it:   gatework cancel {id}"
         ));
-        return Ok(CliExit::Interrupted);
+        return Ok(None);
     };
 
     // Only the new warnings are printed, but the result holds all of them.
@@ -49,15 +64,7 @@ pub async fn follow(printer: &Printer, client: &Client, goal: Summary) -> Comman
         .retain(|warning| !shown_warnings.contains(warning));
     printer.warnings(&goal.warnings);
     goal.warnings.extend(shown_warnings);
-    printer.result(&goal, || {
-        status::goal_text(&goal, Some(tally_text(&goal)), printer.colour)
-    })?;
-    Ok(match goal.state {
-        GoalState::Accepted | GoalState::Landed => CliExit::Done,
-        GoalState::Rejected | GoalState::Stale | GoalState::Cancelled => CliExit::Refused,
-        GoalState::Error => CliExit::Trouble,
-        GoalState::Paused | GoalState::Running => CliExit::NeedsPerson,
-    })
+    Ok(Some(goal))
 }
 
 struct GoalFollower<'a> {
@@ -90,7 +97,9 @@ impl<'a> GoalFollower<'a> {
         Self {
             client,
             progress: ProgressDisplay::new(printer, &goal),
-            is_interactive: std::io::stdin().is_terminal() && std::io::stderr().is_terminal(),
+            is_interactive: goal.verifies.is_none()
+                && std::io::stdin().is_terminal()
+                && std::io::stderr().is_terminal(),
             last_event: goal.last_event,
             restarts: RestartBudget::new(),
             seen_steps: HashSet::new(),

@@ -137,7 +137,7 @@ impl AgentConnection {
 async fn only_goal(client: &Client) -> Result<String, Failure> {
     let mut goals = client.get::<GoalList>("/v1/goals?closed=2").await?.goals;
     if goals.len() > 1 {
-        goals.retain(|goal| goal.state.is_open());
+        goals.retain(|goal| goal.state.is_open() && goal.verifies.is_none());
     }
     match &goals[..] {
         [only] => Ok(only.id.clone()),

@@ -11,6 +11,7 @@ use super::tool::{
     ToolArguments, ToolParameter, ToolReply, ToolSpec, optional, parse_arguments, required,
 };
 use crate::client::{BoardConnection, Client, goal_route};
+use crate::verification;
 
 pub const INSTRUCTIONS: &str = "\
     gatework runs coding agents on a work graph, and accepts only what passes a gate that they \
@@ -21,6 +22,29 @@ const GOAL: ToolParameter = required("goal", Text, "The goal's id");
 const NODE: ToolParameter = optional("node", Text, "Only this node");
 
 pub const TOOLS: &[ToolSpec] = &[
+    ToolSpec {
+        name: "verify",
+        description: "Run the checks of the base in a sandbox, and say whether the tests prove the \
+            changes since the base. Call it before you say that work is done. It waits for the \
+            verdict, and calls no agent.",
+        parameters: &[
+            optional(
+                "ref",
+                Text,
+                "A branch or commit; the default is the present files",
+            ),
+            optional(
+                "base",
+                Text,
+                "The default is the remote's default branch, or else main or master",
+            ),
+            optional(
+                "kind",
+                Text,
+                "`change`, `refactor` or `migration`; only the person should choose another than `change`",
+            ),
+        ],
+    },
     ToolSpec {
         name: "submit",
         description: "Start a pipeline, or run its goal again, without waiting. Its agents may cost money.",
@@ -62,7 +86,7 @@ pub const TOOLS: &[ToolSpec] = &[
     },
 ];
 
-/// The arguments of every tool except `submit`.
+/// The arguments of every tool except `submit` and `verify`.
 #[derive(Deserialize)]
 struct ReadArguments {
     goal: Option<String>,
@@ -74,6 +98,11 @@ pub async fn call(tool: &str, arguments: ToolArguments) -> Result<ToolReply, Fai
     if tool == "submit" {
         let goal = client.submit(parse_arguments(arguments)?).await?;
         return Ok(ToolReply::success(json!(goal).to_string()));
+    }
+    if tool == "verify" {
+        let goal = verification::run_quietly(&client, parse_arguments(arguments)?).await?;
+        let report = verification::report(&client, &goal, report::Format::Text, false).await?;
+        return Ok(ToolReply::success(report));
     }
     let ReadArguments { goal, node } = parse_arguments(arguments)?;
     let Some(goal) = goal else {

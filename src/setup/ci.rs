@@ -1,10 +1,9 @@
 //! Reads the commands in a repository's CI files, which are the best hint at how its tests are run.
 
-use std::path::Path;
-
 use serde_json::Value;
 
-use super::{pattern, read_or_empty};
+use super::pattern;
+use super::project::Checkout;
 
 /// The keys under which GitHub, Gitea, GitLab, CircleCI, Travis, Azure and Woodpecker have scripts.
 const SCRIPT_KEYS: [&str; 6] = [
@@ -22,7 +21,7 @@ pub struct CiCommand {
 }
 
 /// Those of the files that most likely run the tests come first.
-pub fn commands(root: &Path, files: &[String]) -> Vec<CiCommand> {
+pub fn commands(checkout: &Checkout) -> Vec<CiCommand> {
     let ci_file = pattern(concat!(
         r"^(\.(github|gitea|forgejo)/workflows/[^/]+|\.gitlab-ci|\.circleci/config",
         r"|\.travis|azure-pipelines|\.woodpecker(/[^/]+)?)\.ya?ml$",
@@ -30,14 +29,18 @@ pub fn commands(root: &Path, files: &[String]) -> Vec<CiCommand> {
     let for_tests = pattern(r"(?i)(test|ci|main|build)[^/]*$");
     let for_more =
         pattern(r"(?i)(release|publish|deploy|bench|codspeed|fuzz|docs|nightly|cron)[^/]*$");
-    let mut ci_files: Vec<&String> = files.iter().filter(|file| ci_file.is_match(file)).collect();
+    let mut ci_files: Vec<&String> = checkout
+        .files
+        .iter()
+        .filter(|file| ci_file.is_match(file))
+        .collect();
     ci_files.retain(|file| !for_more.is_match(file) || file.contains("test"));
     ci_files.sort_by_key(|file| !for_tests.is_match(file));
 
     let mut commands = Vec::new();
     for file in ci_files {
         // A file that can't be read gives no hint, and is CI's own concern.
-        if let Ok(document) = serde_saphyr::from_str::<Value>(&read_or_empty(&root.join(file))) {
+        if let Ok(document) = serde_saphyr::from_str::<Value>(&checkout.text_of(file)) {
             collect(&document, "", &mut commands);
         }
     }

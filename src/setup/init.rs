@@ -1,5 +1,6 @@
 //! Writes a repository's first defaults, pipeline and contracts. It never overwrites a file.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::Path;
@@ -7,6 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::DEFAULTS_FILE;
+use gatework_core::record::Oid;
 use gatework_git::Repo;
 use serde::Serialize;
 
@@ -44,6 +46,11 @@ pub struct InitResult {
     /// Whether `gatework gate` would try a project's contract.
     #[serde(skip)]
     pub has_gate: bool,
+    /// The path and the text of each file that is still to be written.
+    #[serde(skip)]
+    files: Vec<(String, String)>,
+    #[serde(skip)]
+    default_contracts: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -58,9 +65,35 @@ pub async fn init(
     options: InitOptions,
     environment: &Environment,
 ) -> Result<InitResult> {
-    let root = &repo.root;
-    let checkout = Checkout::read(repo)?;
-    let projects = find_projects(&checkout, &options.folder, options.language);
+    let mut result = draft(&Checkout::read(repo, None)?, options, environment).await;
+    for (path, text) in std::mem::take(&mut result.files) {
+        result.write_new(&repo.root, &path, &text)?;
+    }
+    result.note_unused_contracts(&repo.root);
+    Ok(result)
+}
+
+/// Returns the files that `init` would write at the root of this commit, by path. There are none if
+/// it finds no project.
+pub async fn files_for(
+    repo: &Repo,
+    commit: Oid,
+    environment: &Environment,
+) -> Result<BTreeMap<String, String>> {
+    let options = InitOptions {
+        folder: String::new(),
+        language: None,
+        use_image: false,
+    };
+    let result = draft(&Checkout::read(repo, Some(commit))?, options, environment).await;
+    if result.projects.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    Ok(result.files.into_iter().collect())
+}
+
+async fn draft(checkout: &Checkout, options: InitOptions, environment: &Environment) -> InitResult {
+    let projects = find_projects(checkout, &options.folder, options.language);
     let mut result = InitResult {
         language: projects.first().map(|found| found.language),
         agents: installed_agents(environment),
@@ -68,8 +101,8 @@ pub async fn init(
     };
     let agent = result.default_agent();
     if projects.is_empty() {
-        result.write_defaults_without_contract(root, &agent)?;
-        return Ok(result);
+        result.add_defaults_without_contract(&agent);
+        return result;
     }
 
     // Only on Linux can a sandbox borrow this machine's programs.
@@ -86,11 +119,10 @@ pub async fn init(
     }
     guard_steering_files(&mut drafts, &checkout.files);
 
-    let mut default_contracts = Vec::new();
     for (found, draft) in projects.iter().zip(&drafts) {
-        let file = result.write_contract(root, found, draft)?;
+        let file = result.add_contract(found, draft);
         if draft.image == drafts[0].image {
-            default_contracts.push(file);
+            result.default_contracts.push(file);
         } else {
             result.notes.push(format!(
                 "{file} is not among the defaults, since it has another image, \
@@ -98,8 +130,8 @@ pub async fn init(
             ));
         }
     }
-    result.write_defaults(root, &agent, &default_contracts)?;
-    Ok(result)
+    result.add_defaults(&agent);
+    result
 }
 
 fn installed_agents(environment: &Environment) -> Vec<&'static str> {
@@ -126,23 +158,18 @@ impl InitResult {
         }
     }
 
-    fn write_defaults_without_contract(&mut self, root: &Path, agent: &str) -> Result<()> {
+    fn add_defaults_without_contract(&mut self, agent: &str) {
         let note = "No project with a known build tool was found, so there is no contract. \
             Give `gatework do` a --check, or write one into gatework.yaml.";
         self.notes.push(note.into());
         let text = format!(
             "{DEFAULTS_HEADER}defaults:\n  agent: {agent}\n  # contract: {{checks: make test}}\n"
         );
-        self.write_new(root, DEFAULTS_FILE, &text)
+        self.files.push((DEFAULTS_FILE.into(), text));
     }
 
     /// Returns the contract's path.
-    fn write_contract(
-        &mut self,
-        root: &Path,
-        found: &FoundProject,
-        draft: &ContractDraft,
-    ) -> Result<String> {
+    fn add_contract(&mut self, found: &FoundProject, draft: &ContractDraft) -> String {
         let mut file = format!("contracts/{}.yaml", found.name());
         // A folder may be named as another project's language is.
         if self.projects.iter().any(|other| other.contract == file) {
@@ -152,34 +179,37 @@ impl InitResult {
                 self.projects.len() + 1
             );
         }
-        self.write_new(root, &file, &draft.to_string())?;
+        self.files.push((file.clone(), draft.to_string()));
         let folder = &found.project.folder;
         self.projects.push(InitProject {
             folder: if folder.is_empty() { "." } else { folder }.into(),
             language: found.language,
             contract: file.clone(),
         });
-        Ok(file)
+        file
     }
 
-    fn write_defaults(&mut self, root: &Path, agent: &str, contracts: &[String]) -> Result<()> {
-        let contract = match contracts {
+    fn add_defaults(&mut self, agent: &str) {
+        let contract = match &self.default_contracts[..] {
             [only] => format!(" {only}"),
-            _ => contracts
+            several => several
                 .iter()
                 .map(|file| format!("\n    - {file}"))
                 .collect(),
         };
         let defaults = format!("defaults:\n  agent: {agent}\n  contract:{contract}\n");
-        self.write_new(root, DEFAULTS_FILE, &format!("{DEFAULTS_HEADER}{defaults}"))?;
-        self.write_new(
-            root,
-            PIPELINE_FILE,
-            &PIPELINE_TEMPLATE.replace("DEFAULTS\n", &defaults),
-        )?;
+        self.files
+            .push((DEFAULTS_FILE.into(), format!("{DEFAULTS_HEADER}{defaults}")));
+        self.files.push((
+            PIPELINE_FILE.into(),
+            PIPELINE_TEMPLATE.replace("DEFAULTS\n", &defaults),
+        ));
+    }
+
+    fn note_unused_contracts(&mut self, root: &Path) {
         for file in [DEFAULTS_FILE, PIPELINE_FILE] {
             let text = read_or_empty(&root.join(file));
-            for contract in contracts {
+            for contract in &self.default_contracts {
                 if mentions(&text, contract) {
                     self.has_gate |= file == DEFAULTS_FILE;
                 } else {
@@ -190,7 +220,6 @@ impl InitResult {
                 }
             }
         }
-        Ok(())
     }
 
     fn note_other_languages(&mut self, found: &FoundProject, chosen: Option<Language>) {

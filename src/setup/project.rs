@@ -4,13 +4,17 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use gatework_core::pipeline::glob::escape;
+use gatework_core::record::Oid;
+use gatework_core::text::decode;
 use gatework_git::Repo;
 
 use super::ci::{self, CiCommand};
 use super::{pattern, read_or_empty};
 
 pub struct Checkout {
-    pub root: PathBuf,
+    repo: Repo,
+    /// The files are those of this commit, or else those on the disk.
+    commit: Option<Oid>,
     /// These are sorted.
     pub files: Vec<String>,
     ci_commands: Vec<CiCommand>,
@@ -25,13 +29,28 @@ pub struct Project<'a> {
 }
 
 impl Checkout {
-    pub fn read(repo: &Repo) -> Result<Self> {
-        let files = repo.present_paths()?;
-        Ok(Self {
-            ci_commands: ci::commands(&repo.root, &files),
-            root: repo.root.clone(),
+    pub fn read(repo: &Repo, commit: Option<Oid>) -> Result<Self> {
+        let files = match commit {
+            Some(commit) => repo.list(&commit.to_string(), false)?,
+            None => repo.present_paths()?,
+        };
+        let mut checkout = Self {
+            repo: repo.clone(),
+            commit,
             files,
-        })
+            ci_commands: Vec::new(),
+        };
+        checkout.ci_commands = ci::commands(&checkout);
+        Ok(checkout)
+    }
+
+    /// A file that is missing or unreadable counts as empty.
+    pub fn text_of(&self, path: &str) -> String {
+        let Some(commit) = self.commit else {
+            return read_or_empty(&self.repo.root.join(path));
+        };
+        let bytes = self.repo.committed_file(commit, path).unwrap_or_default();
+        decode(&bytes.unwrap_or_default()).text.into_owned()
     }
 
     /// Lists the commands of CI, whichever folder they run in.
@@ -49,7 +68,7 @@ impl Checkout {
 
 impl<'a> Project<'a> {
     pub fn path(&self) -> PathBuf {
-        self.checkout.root.join(&self.folder)
+        self.checkout.repo.root.join(&self.folder)
     }
 
     pub fn files(&self) -> impl Iterator<Item = &'a str> + use<'a> {
@@ -94,7 +113,9 @@ impl<'a> Project<'a> {
     }
 
     pub fn read(&self, file: &str) -> String {
-        read_or_empty(&self.path().join(file)).replace("\r\n", "\n")
+        self.checkout
+            .text_of(&self.resolve(file).unwrap_or_default())
+            .replace("\r\n", "\n")
     }
 
     /// Lists the folder, and then those above it up to the root.

@@ -25,5 +25,6 @@ pub mod store;
 pub mod wire;
 
 pub use error::RequestError;
+pub use goals::VerificationBase;
 pub use lifecycle::{Address, AlreadyRunning, Daemon, DaemonInstance, limit_heaps};
 pub use project::{Forecast, Project, locate_pipeline};

@@ -29,6 +29,7 @@ pub use landing::{Landing, LandingProcess};
 pub use lent_repository::{BaseHistory, ViewBase};
 pub use paths::show_path;
 pub use repo::{Identity, LeftBehind, NotInWorkTree, Repo};
+pub use store::patch::patch_id;
 pub use store::{Mode, ObjectStore, Objects, PathChange, TreeEntry};
 pub use user_git::UserGit;
 pub use version::{OLDEST_GIT, check_git_version};

@@ -63,6 +63,15 @@ pub fn commit_collision(repo: &Repo, repair: &str, more: &str) {
     ));
 }
 
+/// Makes a repository that is on the branch `topic`. Its base has this contract, and a file `a`.
+pub fn on_branch(contract: serde_json::Value) -> Repo {
+    let repo = Repo::new();
+    let defaults = serde_json::json!({"defaults": {"contract": contract}});
+    repo.commit(&format!("echo good > a; echo '{defaults}' > gatework.yaml"));
+    repo.sh("git switch -qc topic");
+    repo
+}
+
 /// The key that the real agent programs are given. Only the scripted model ever sees it.
 pub const DUMMY_KEY: &str = "dummy-key-for-a-scripted-model";
 

@@ -14,6 +14,7 @@ pub fn run_all(transcripts: &mut Transcripts) {
     a_goal_from_its_plan_to_its_landing(transcripts);
     commands_that_do_not_wait(transcripts);
     a_goal_that_goes_stale(transcripts);
+    a_branch_made_by_hand(transcripts);
     a_board(transcripts);
     a_memory(transcripts);
     mistakes(transcripts);
@@ -30,6 +31,15 @@ fn repo_with(files: &[(&str, &str)]) -> Repo {
     }
     repo.commit("");
     repo
+}
+
+fn a_branch_made_by_hand(transcripts: &mut Transcripts) {
+    let repo = repo_with(&[("gatework.yaml", "defaults: {contract: {checks: test -s a}}")]);
+    repo.sh("echo 1 > a");
+    transcripts.run(&repo, "verify", 0);
+    transcripts.run(&repo, "diff verify --stat", 0);
+    transcripts.run(&repo, "hook install pre-push", 0);
+    transcripts.run(&repo, "hook remove pre-push", 0);
 }
 
 const INVOICES: &str = r#"

@@ -141,6 +141,7 @@ fn a_persons_assistant_has_no_tool_that_decides() {
     assert_eq!(
         said["tools"],
         json!([
+            "verify",
             "submit",
             "status",
             "report",
@@ -150,6 +151,15 @@ fn a_persons_assistant_has_no_tool_that_decides() {
             "memory_show"
         ])
     );
+}
+
+#[test]
+fn a_persons_assistant_can_verify_its_own_work() {
+    let repo = scenarios::on_branch(json!({"checks": "cat a; grep -q good a"}));
+    repo.sh("echo broken > a");
+    let said = call_as_assistant(&repo, json!([["verify", {}], ["verify", {"ref": "main"}]]));
+    assert_contains(&said["results"][0][1], &["rejected", "│ broken"]);
+    assert_contains(&said["results"][1][1], &["accepted"]);
 }
 
 #[test]

@@ -118,7 +118,7 @@ impl GoalStep<'_> {
 
     /// Lists the changed paths that wait for a person.
     pub fn approval_paths(&mut self, changes: Vec<Change>) -> Result<Vec<String>, Wait> {
-        if self.goal.plan.approval_paths().is_empty() {
+        if self.goal.plan.approval_paths().is_empty() && !self.goal.plan.has_given_work() {
             return Ok(Vec::new());
         }
         Ok(self

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use crate::pipeline::delegation::Delegated;
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Attempt, Base, Call, Change, Charge, Digest, Evidence, Extent, Fault, GoalId, Millis, NodeName,
-    Oid, Opinion, Step, Toolchain, View,
+    Attempt, Base, Call, Change, Charge, DiffStat, Digest, Evidence, Extent, Fault, GoalId, Millis,
+    NodeName, Oid, Opinion, Step, Toolchain, View,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -84,6 +84,8 @@ pub enum TreeQuestion {
     RunsTests { subject: Subject, view: View },
     /// Asks which of the paths that a contract lists under `approval` these changes touch.
     ApprovalPaths(Vec<Change>),
+    /// Asks for what an attempt says of its change.
+    Describe(Change),
     /// Asks which files of code or tests these changes touch outside the `covers` of the subject's contract.
     UncoveredCode {
         subject: Subject,
@@ -99,9 +101,19 @@ pub enum Answer {
     Views(Arc<[View]>),
     RunsTests(bool),
     Paths(Vec<String>),
+    Described(Arc<ChangeFacts>),
     Sealed(Base),
     Replanned(Result<Replanned, Fault>),
     Done,
+}
+
+/// Each field is as in an [`Attempt`].
+#[derive(Debug)]
+pub struct ChangeFacts {
+    pub patch: Digest,
+    pub stat: DiffStat,
+    pub flags: Vec<String>,
+    pub edited_tests: Vec<String>,
 }
 
 /// An input tree with an artifact merged in, and the node's view of that.
@@ -236,6 +248,7 @@ impl Answer {
     unwrap_answer!(into_views, Views, Arc<[View]>);
     unwrap_answer!(into_runs_tests, RunsTests, bool);
     unwrap_answer!(into_paths, Paths, Vec<String>);
+    unwrap_answer!(into_described, Described, Arc<ChangeFacts>);
     unwrap_answer!(into_sealed, Sealed, Base);
     unwrap_answer!(into_replanned, Replanned, Result<Replanned, Fault>);
 }

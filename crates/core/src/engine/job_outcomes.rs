@@ -109,7 +109,7 @@ impl GoalStep<'_> {
         owners.any(|owner| owner.name == work.call.agent && owner.adapter != Adapter::Script)
     }
 
-    fn record_attempt(&mut self, name: &NodeName, attempt: Arc<Attempt>) {
+    pub fn record_attempt(&mut self, name: &NodeName, attempt: Arc<Attempt>) {
         let node = self.goal.edit_named(name);
         node.attempts.push(attempt.clone());
         node.record.attempts = attempt.number();

@@ -24,6 +24,7 @@ mod event;
 mod fakes;
 mod forecast;
 mod gates;
+mod given_work;
 mod idle_events;
 mod inputs;
 mod job;
@@ -67,8 +68,8 @@ pub use event::{Effect, Event, Refusal};
 pub use forecast::{Lookups, WouldRun, forecast};
 pub use inputs::{Predecessor, RunInputs};
 pub use job::{
-    Answer, CallBudget, CallOrder, Fitted, GateOrder, Handover, Job, JobId, JobOutcome, Question,
-    Replanned, ReviewOrder, TreeQuestion, Work,
+    Answer, CallBudget, CallOrder, ChangeFacts, Fitted, GateOrder, Handover, Job, JobId,
+    JobOutcome, Question, Replanned, ReviewOrder, TreeQuestion, Work,
 };
 pub use landing_rules::{LandingAttempt, LandingStep, landing_waits_for};
 pub use noop_run::NoopRun;

@@ -11,7 +11,7 @@ use super::step::{GoalStep, Wait};
 use super::{HeldLocks, Work};
 use crate::plan::Subject;
 use crate::record::{
-    Acceptance, Attempt, Cause, Extent, Fault, NodeRecord, NodeState, Oid, Status, View,
+    Acceptance, Attempt, Cause, Change, Extent, Fault, NodeRecord, NodeState, Oid, Status, View,
 };
 
 impl GoalStep<'_> {
@@ -40,6 +40,18 @@ impl GoalStep<'_> {
             Ok(input) => input,
             Err(fault) => return Ok(self.reject(index, Some(&fault))),
         };
+        let given_work = self.goal.plan.nodes[index].given_work;
+        if let Some(tree) = given_work
+            && self.goal.candidates(index).is_empty()
+        {
+            self.adopt(
+                index,
+                Change {
+                    from: input,
+                    to: tree,
+                },
+            )?;
+        }
         let mut first_fault = None;
         for attempt in self.goal.candidates(index) {
             let verification = if self.goal.plan.nodes[index].delegate {
@@ -54,6 +66,9 @@ impl GoalStep<'_> {
                 Verification::Failed(fault) => first_fault = first_fault.or(Some(fault)),
                 Verification::Skipped => {}
             }
+        }
+        if given_work.is_some() {
+            return Ok(self.reject(index, first_fault.as_ref()));
         }
         self.call_owner(index, input, first_fault)
     }

@@ -201,6 +201,7 @@ impl LiveGoal {
         waits_already
             || is_agents_last_word
             || self.plan.nodes[index].delegate
+            || self.plan.nodes[index].given_work.is_some()
             || self.attempts_left(index) == 0
     }
 

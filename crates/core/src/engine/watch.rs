@@ -9,7 +9,7 @@ pub fn needs_watching(goal: &GoalRecord) -> bool {
     if goal.status.state == GoalState::Rejected {
         return goal.origin.watch || goal.status.cause == Some(Cause::After);
     }
-    goal.status.state.is_open()
+    goal.is_open()
 }
 
 /// Whether `--watch` begins a new run now. `last_plan` is the plan of the goal's last run.

@@ -12,7 +12,7 @@ use super::glob::escape;
 use super::reader::{Fields, Reader};
 use super::yaml::YamlEntry;
 use super::{Check, Command, Node};
-use crate::record::{Digest, WorkKind};
+use crate::record::{Digest, Oid, WorkKind};
 
 pub const DEFAULTS_FILE: &str = "gatework.yaml";
 pub const NO_CHECK: &str = "nothing would check this work";
@@ -33,6 +33,9 @@ pub struct AdHocGoal {
     /// The folder that `checks` and `owns` start in, as a path from the root.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub folder: String,
+    /// The goal judges this tree, and calls no agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub given_work: Option<Oid>,
 }
 
 impl AdHocGoal {

@@ -99,7 +99,7 @@ impl Isolation {
 }
 
 impl Agent {
-    fn with_defaults(name: &str, adapter: Adapter, run: Command) -> Self {
+    pub(super) fn with_defaults(name: &str, adapter: Adapter, run: Command) -> Self {
         let silence = match adapter {
             Adapter::Script => None,
             Adapter::Claude | Adapter::Codex | Adapter::Acp => Some(DEFAULT_SILENCE),

@@ -12,7 +12,7 @@ use super::delegation::DelegatedPlans;
 use super::diagnostic::GENERATED_FILE;
 use super::reader::Reader;
 use super::{AdHocGoal, DEFAULTS_FILE, Diagnostics, Pipeline, known_failures, pipeline_file};
-use crate::record::Digest;
+use crate::record::{Digest, Oid};
 use crate::text;
 
 pub(super) const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -75,6 +75,35 @@ impl Definition {
         self.used_by_defaults = self.find_used_by_defaults(root);
         self.complete(&mut pipeline);
         Ok((self, pipeline))
+    }
+
+    /// Like [`Self::read`], but for files that aren't on the disk. `find` returns None for a file that
+    /// doesn't exist.
+    pub fn read_with(
+        mut self,
+        find: &dyn Fn(&str) -> Result<Option<String>, String>,
+    ) -> Result<(Self, Pipeline), Diagnostics> {
+        let load = |path: &str| find(path)?.ok_or_else(|| "the base has no such file".into());
+        let mut reader = Reader::new(&load, None);
+        let pipeline = pipeline_file::read(&mut reader, &mut self, &|| Ok(Vec::new()), None);
+        match find(known_failures::FILE) {
+            Ok(text) => self.known_failures = known_failures::parse(&text.unwrap_or_default()),
+            Err(problem) => reader.report(
+                None,
+                format!("can't read {}: {problem}", known_failures::FILE),
+            ),
+        }
+        let mut pipeline = reader.finish(pipeline)?;
+        self.texts = reader.into_texts();
+        self.texts.remove(GENERATED_FILE);
+        self.complete(&mut pipeline);
+        Ok((self, pipeline))
+    }
+
+    /// Returns the tree that the goal judges in place of an agent's work. The texts of such a goal come
+    /// from its base, and never from the disk.
+    pub fn given_work(&self) -> Option<Oid> {
+        self.sentence.as_ref()?.given_work
     }
 
     /// Parses the stored texts, without looking at the disk.

@@ -20,6 +20,7 @@ pub mod delegation;
 mod diagnostic;
 mod expansion;
 mod for_each;
+mod given_work;
 pub mod glob;
 pub mod known_failures;
 mod names;
@@ -54,7 +55,7 @@ pub use self::placement::Placement;
 pub use self::sandbox::{EngineChoice, Image, Recipe, SandboxSpec, Service};
 pub use self::schema::SchemaOf;
 pub use self::user_config::UserConfig;
-use crate::record::{NodeName, WorkKind};
+use crate::record::{NodeName, Oid, WorkKind};
 
 /// A pipeline file and its contracts, read and checked.
 #[derive(Debug)]
@@ -117,6 +118,8 @@ pub struct Node {
     pub delegated: Option<u32>,
     /// The node whose plan contains this one, as an index like those of `needs`.
     pub parent: Option<usize>,
+    /// This tree, which was made outside gatework, takes the place of an agent's work.
+    pub given_work: Option<Oid>,
 }
 
 /// The command that is run on the host when a goal pauses or ends.

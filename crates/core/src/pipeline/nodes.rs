@@ -183,6 +183,7 @@ fn read_node(
         name: fields.instance.name.as_str().into(),
         task: task?,
         kind: kind.unwrap_or_default(),
+        given_work: None,
         agents: agents?,
         needs: needed_indices(needs),
         owns: owns?,

@@ -14,7 +14,7 @@ use super::reader::{EXTENSION_PREFIX, Fields, Reader};
 use super::yaml::{Value, YamlEntry};
 use super::{
     Budget, Contract, DEFAULTS_FILE, Definition, ListFolders, Node, Notify, Pipeline, SandboxSpec,
-    consistency, nodes, params,
+    consistency, given_work, nodes, params,
 };
 
 pub const KEYS: &[&str] = &[
@@ -72,6 +72,9 @@ pub fn read(
         .get("assembly")
         .and_then(|value| read_assembly(reader, value, &mut contracts));
     pipeline.nodes = nodes?;
+    if let Some(tree) = definition.given_work() {
+        given_work::adapt(reader, &mut pipeline, tree);
+    }
 
     let of_nodes = pipeline.nodes.iter().flat_map(Node::all_agents);
     let of_assembly = pipeline.assembly.iter().flat_map(|it| it.reviewers());

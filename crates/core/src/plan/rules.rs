@@ -95,6 +95,15 @@ impl Plan {
 
     pub fn needs_approval_of(&self, path: &[u8]) -> bool {
         self.approval_paths.iter().any(|set| set.matches(path))
+            || (self.has_given_work() && self.rules(0, false).is_protected(path))
+    }
+
+    /// Whether the plan's one node judges work from outside. That may change what is protected, but
+    /// then waits for a person.
+    pub fn has_given_work(&self) -> bool {
+        self.nodes
+            .first()
+            .is_some_and(|node| node.given_work.is_some())
     }
 
     /// Returns the paths whose change waits for a person. What one contract lists holds for every node.

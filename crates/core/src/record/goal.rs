@@ -76,12 +76,31 @@ pub struct Origin {
     /// The repository has a branch named `gatework`, so git allows none below that name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_prefix_taken: bool,
+    /// This is set for a goal of `gatework verify`, which calls no agent and has no branch of its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub verifies: Option<GivenWork>,
+}
+
+/// Work that was made outside gatework.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GivenWork {
+    /// This is the branch or other revision, as people write it.
+    pub name: String,
+    pub tree: Oid,
 }
 
 /// A goal's branch is below this name.
 pub const BRANCH_PREFIX: &str = "gatework";
 
 impl GoalRecord {
+    /// A verification never lands, so it is closed as soon as it has a verdict.
+    pub fn is_open(&self) -> bool {
+        match self.origin.verifies {
+            Some(_) => self.status.state == GoalState::Running,
+            None => self.status.state.is_open(),
+        }
+    }
+
     pub fn branch(&self) -> String {
         self.origin.branch_of(&self.id)
     }

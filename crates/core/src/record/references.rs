@@ -29,7 +29,7 @@ impl References {
             fault,
             verified,
             id: _,
-            origin: _,
+            origin,
             toolchains: _,
             run: _,
             refresh: _,
@@ -49,6 +49,8 @@ impl References {
             ended: _,
         } = goal;
         self.documents.extend([definition, last_valid_definition]);
+        self.objects
+            .extend(origin.verifies.iter().map(|work| work.tree));
         self.add_base(base);
         self.add_fault(fault);
         if let Some(verified) = verified {

@@ -15,7 +15,7 @@ use utoipa::IntoParams;
 use super::extract::{Body, FoundGoal, JsonReply, Params};
 use crate::Daemon;
 use crate::report::{Format, GraphReport, Report, Stats, Summary, Timeline};
-use crate::wire::{Explanation, Failure, GoalList, Outputs, Submission};
+use crate::wire::{Explanation, Failure, GoalList, Outputs, Submission, VerifyRequest};
 
 const LOG_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const LOG_CHUNK_BYTES: u64 = 256 << 10;
@@ -54,6 +54,23 @@ pub async fn submit(
         last_event,
         ..summary
     })
+}
+
+/// Judges a branch or the work tree by the contract of its base, as a goal that calls no agent. It answers without waiting.
+#[utoipa::path(post, path = "/v1/verify", operation_id = "verify", request_body = VerifyRequest,
+    responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
+pub async fn verify(
+    State(daemon): State<Arc<Daemon>>,
+    Body(request): Body<VerifyRequest>,
+) -> JsonReply<Summary> {
+    let last_event = daemon.project.db.last_event_id().await?;
+    let (id, warnings) = daemon.goals.verify(request).await?;
+    let summary = daemon.queries.summary(&id, false).await?;
+    Ok(Json(Summary {
+        warnings,
+        last_event,
+        ..summary
+    }))
 }
 
 /// A large goal's summary is megabytes of short words, which axum's own writer is slow to collect.

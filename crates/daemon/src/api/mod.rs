@@ -33,6 +33,7 @@ pub use server::serve;
         daemon::gc,
         daemon::gate,
         goals::submit,
+        goals::verify,
         goals::list,
         goals::show,
         goals::report,
@@ -70,6 +71,7 @@ fn routes() -> Router<Arc<Daemon>> {
         .route("/v1/openapi.json", get(daemon::openapi))
         .route("/v1/gc", post(daemon::gc))
         .route("/v1/gate", post(daemon::gate))
+        .route("/v1/verify", post(goals::verify))
         .route("/v1/stats", get(goals::stats))
         .route("/v1/events", get(events::stream))
         .route("/v1/goals", get(goals::list).post(goals::submit))

@@ -158,13 +158,11 @@ impl LocalGates {
                     to: files,
                 };
                 let view = trees::view(objects, &plan, subject, change)?;
-                Ok((view, user.edited_submodules()?))
+                Ok((view, user.warnings_of_edited_submodules()?))
             }
         });
-        let (view, edited_submodules) = view.await?;
-        warnings.extend(edited_submodules.iter().map(|path| {
-            format!("your changes to the submodule {path} are left out, since checks get the commit that HEAD records")
-        }));
+        let (view, of_submodules) = view.await?;
+        warnings.extend(of_submodules);
         let mut gate = new_gate(project, sandbox, &plan, subject, base, stop).await?;
         if subject == Subject::Assembly {
             gate.red = Some(Vec::new());

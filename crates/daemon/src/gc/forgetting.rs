@@ -51,7 +51,7 @@ fn closed_longer_than(age: &str, goals: &[GoalRecord]) -> Result<Vec<GoalId>, Re
         )));
     };
     let latest_end = now().saturating_sub(duration.as_millis() as u64);
-    let closed = goals.iter().filter(|goal| !goal.status.state.is_open());
+    let closed = goals.iter().filter(|goal| !goal.is_open());
     let old = closed.filter(|goal| goal.ended.unwrap_or(goal.started) <= latest_end);
     Ok(old.map(|goal| goal.id.clone()).collect())
 }

@@ -12,6 +12,7 @@ mod submission;
 mod submit;
 #[cfg(test)]
 mod tests;
+mod verification;
 mod warnings;
 mod watch;
 
@@ -23,8 +24,10 @@ use gatework_core::engine::Event;
 use gatework_core::record::{GoalId, GoalRecord, GoalState, Oid};
 use gatework_core::sync::lock;
 use gatework_sandbox::keyed_mutex::KeyedMutex;
+
 use tokio::sync::{OwnedMutexGuard, OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
 use tokio_util::sync::CancellationToken;
+pub use verification::VerificationBase;
 
 use crate::environments::Environments;
 use crate::scheduler::SchedulerHandle;

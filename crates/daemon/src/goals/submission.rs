@@ -52,6 +52,7 @@ impl Submission {
             after: after.map_err(RequestError::Invalid)?,
             watch: self.watch,
             environment: self.environment.as_ref().map(settings_hash),
+            verifies: None,
             is_prefix_taken: repo.has_branch(BRANCH_PREFIX)?,
         })
     }

@@ -22,8 +22,14 @@ pub struct Submitted {
 
 impl Goals {
     /// Returns once the run is stored, without waiting for it.
-    pub async fn submit(&self, submission: Submission) -> Result<Submitted, RequestError> {
+    pub async fn submit(&self, mut submission: Submission) -> Result<Submitted, RequestError> {
         let _objects = self.use_objects().await;
+        // A name that fits no goal is refused later, once the pipeline has been read.
+        if let Some(after) = &mut submission.after
+            && let Ok(id) = self.project.find_goal(after).await
+        {
+            *after = id.to_string();
+        }
         let repo = self.project.work_tree(submission.worktree.clone()).await?;
         let (submission, origin) = {
             let repo = repo.clone();
@@ -146,6 +152,11 @@ impl Goals {
             )));
         }
         match self.project.db.goal(after).await? {
+            Some(earlier) if earlier.origin.verifies.is_some() => {
+                Err(RequestError::Invalid(format!(
+                    "{after} only judged a branch, and never lands; build on that branch with --base"
+                )))
+            }
             Some(earlier) => Ok(Some(earlier)),
             None => Err(RequestError::not_found(
                 "goal",
@@ -163,6 +174,12 @@ impl GoalGuard<'_> {
         goal: &GoalRecord,
         new: &Origin,
     ) -> Result<(), RequestError> {
+        if goal.origin.verifies.is_some() {
+            return Err(RequestError::Invalid(format!(
+                "`gatework verify` uses the id {}; name this goal with --id",
+                goal.id
+            )));
+        }
         // The base that it had may be gone, and then nothing was merged into that.
         if let Ok(old) = self
             .goals

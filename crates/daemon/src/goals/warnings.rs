@@ -85,6 +85,7 @@ async fn rival_goals(
 ) -> Result<Option<String>> {
     let mut open_goals = project.db.latest_goals(0).await?;
     open_goals.retain(|goal| goal.id != *id && Some(&goal.id) != origin.after.as_ref());
+    open_goals.retain(|goal| goal.origin.verifies.is_none());
     open_goals.sort_by_key(|goal| Reverse(goal.started));
     let mut rivals = Vec::new();
     for goal in open_goals.iter().take(MAX_RIVAL_GOALS) {

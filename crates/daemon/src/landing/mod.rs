@@ -41,6 +41,12 @@ impl Lander {
     }
 
     pub async fn land(&self, id: &GoalId, request: LandRequest) -> Result<(), RequestError> {
+        if let Some(work) = self.project.goal(id).await?.origin.verifies {
+            return Err(RequestError::Refused(format!(
+                "{id} only judged {}, and has nothing to land; merge that with git",
+                work.name
+            )));
+        }
         let _first_in_queue = self.queue.lock().await;
         let _objects = self.goals.use_objects().await;
         self.project.backends.expire_toolchains().await;

@@ -33,6 +33,9 @@ impl BranchPublisher {
             Some(verified) if verified.commit == commit => verified.base.commit,
             _ => return Err(Stopped.into()),
         };
+        if record.origin.verifies.is_some() {
+            return Ok(());
+        }
         let _turn = self.turn.lock().await;
         let repo = self.project.repo();
         let branch = record.branch();

@@ -180,6 +180,9 @@ impl Project {
         let seen = self
             .stored_plan(&goal.id, goal.last_valid_definition)
             .await?;
+        if seen.source.definition.given_work().is_some() {
+            return Ok(Some(seen));
+        }
         if seen.source.depends_on_base() {
             return Ok(None);
         }

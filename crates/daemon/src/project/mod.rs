@@ -114,6 +114,7 @@ impl Project {
     }
 
     /// Finds the goal that a person has named.
+    /// The start of an id will do, if no other goal has it.
     pub(crate) async fn find_goal(&self, name: &str) -> Result<GoalId, RequestError> {
         if let Ok(id) = GoalId::parse(name)
             && self.db.goal(&id).await?.is_some()
@@ -121,11 +122,18 @@ impl Project {
             return Ok(id);
         }
         let known = self.db.goal_ids().await?;
-        Err(RequestError::not_found(
-            "goal",
-            name,
-            known.iter().map(GoalId::as_str),
-        ))
+        let has_prefix = |id: &&GoalId| !name.is_empty() && id.as_str().starts_with(name);
+        match known.iter().filter(has_prefix).collect::<Vec<_>>()[..] {
+            [] => Err(RequestError::not_found(
+                "goal",
+                name,
+                known.iter().map(GoalId::as_str),
+            )),
+            [only] => Ok(only.clone()),
+            [first, second, ..] => Err(RequestError::NotFound(format!(
+                "there is no goal `{name}`, and several start with that, such as {first} and {second}"
+            ))),
+        }
     }
 
     pub(crate) async fn goal(&self, id: &GoalId) -> Result<GoalRecord, RequestError> {

@@ -1,14 +1,15 @@
 //! Answers the engine's questions about trees, from gatework's object store. All of it blocks.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::Result;
 use bstr::ByteSlice;
-use gatework_core::engine::{Answer, Fitted, TreeQuestion};
+use gatework_core::engine::{Answer, ChangeFacts, Fitted, TreeQuestion};
 use gatework_core::plan::advice::{is_test, steers_tests};
 use gatework_core::plan::{Plan, Subject};
 use gatework_core::record::{Change, Fault, Oid, SkippedContracts, View};
-use gatework_git::{Objects, PathChange, show_path};
+use gatework_git::{Objects, PathChange, patch_id, show_path};
 use gatework_proof::rules::{Role, role_of};
 use gatework_sandbox::gate::checks_with_tests;
 
@@ -43,7 +44,12 @@ pub fn answer(objects: &Objects, plan: &Plan, base: Oid, question: TreeQuestion)
             repair,
             landed,
         } => {
-            let output = match objects.fit(input, artifact, &plan.rules(node, repair), landed)? {
+            // Work from outside is judged as it is, on its own base.
+            let fitted = match plan.nodes[node].given_work {
+                Some(tree) => Ok(tree),
+                None => objects.fit(input, artifact, &plan.rules(node, repair), landed)?,
+            };
+            let output = match fitted {
                 Ok(output) => output,
                 Err(fault) => return Ok(Answer::Fitted(Err(fault))),
             };
@@ -70,6 +76,15 @@ pub fn answer(objects: &Objects, plan: &Plan, base: Oid, question: TreeQuestion)
         TreeQuestion::ApprovalPaths(changes) => {
             let paths = changed_paths(objects, &changes, |path| plan.needs_approval_of(path))?;
             Ok(Answer::Paths(paths))
+        }
+        TreeQuestion::Describe(change) => {
+            let files = objects.diff(change)?;
+            Ok(Answer::Described(Arc::new(ChangeFacts {
+                patch: patch_id(&files),
+                stat: objects.diff_stat(&files)?,
+                flags: flags(&files),
+                edited_tests: edited_tests(&files),
+            })))
         }
         TreeQuestion::UncoveredCode { subject, changes } => {
             let is_uncovered_code = |path: &[u8]| {

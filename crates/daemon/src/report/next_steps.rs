@@ -14,7 +14,10 @@ pub fn next_steps(goal: &Summary) -> Option<String> {
         return None;
     }
     let id = &goal.id;
+    let is_verification = goal.verifies.is_some();
     let steps = match goal.state {
+        GoalState::Accepted if is_verification => vec![format!("Review: gatework report {id}")],
+        GoalState::Paused if is_verification => when_verification_waits(goal),
         GoalState::Running => vec![format!("Follow it: gatework wait {id}")],
         GoalState::Paused => when_paused(goal)?,
         GoalState::Accepted => when_accepted(goal),
@@ -51,6 +54,16 @@ fn when_paused(goal: &Summary) -> Option<Vec<String>> {
             ]
         }
     })
+}
+
+fn when_verification_waits(goal: &Summary) -> Vec<String> {
+    let id = &goal.id;
+    let mut steps = vec![format!("Review: gatework report {id}")];
+    if goal.cause == Some(Cause::Unproven) {
+        steps.push("If it alters no behaviour, verify it with --kind refactor.".into());
+    }
+    steps.push(format!("If it is right as it is: gatework approve {id}"));
+    steps
 }
 
 fn when_accepted(goal: &Summary) -> Vec<String> {

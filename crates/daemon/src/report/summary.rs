@@ -37,6 +37,9 @@ pub struct Summary {
     pub base_commit: String,
     pub after: Option<String>,
     pub watch: bool,
+    /// Only a goal of `verify` has this: the git tree that it judges. Its `branch` is where that came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verifies: Option<String>,
     /// When the last run began and ended, in milliseconds since the Unix epoch.
     pub started: u64,
     pub ended: Option<u64>,
@@ -130,13 +133,15 @@ impl Summary {
 
         let unlisted = count - nodes.len();
         let spent = usage_by_node(&nodes, records, charges);
-        let verified = goal.verified_result();
+        let given_work = goal.origin.verifies.as_ref();
+        let verified = goal.verified_result().filter(|_| given_work.is_none());
         Self {
             id: goal.id.to_string(),
             state: goal.status.state,
             reason: goal.status.reason.clone(),
             cause: goal.status.cause,
-            branch: goal.branch(),
+            branch: given_work.map_or_else(|| goal.branch(), |work| work.name.clone()),
+            verifies: given_work.map(|work| work.tree.to_string()),
             commit: verified.map(|verified| verified.published_commit().to_string()),
             pipeline: goal.origin.pipeline.clone(),
             base: goal.origin.base_name().map(Into::into),

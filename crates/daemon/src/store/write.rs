@@ -51,7 +51,7 @@ impl Writer {
                     query("REPLACE INTO goals VALUES (?, ?, ?, ?, ?)")
                         .bind(goal.as_str())
                         .bind(&record.origin.pipeline)
-                        .bind(record.status.state.is_open())
+                        .bind(record.is_open())
                         .bind(record.ended.map(|ended| ended as i64))
                         .bind(json(record)?)
                 }

@@ -39,6 +39,7 @@ pub use replies::{DaemonInfo, EndedClaim, GoalList, OutputFile, Outputs};
 pub use reproduction::{Reproduction, Rerun};
 pub use requests::{
     AdHocRequest, Approval, ClientEnvironment, LandRequest, Rejection, RetryRequest, Submission,
+    VerifyRequest,
 };
 pub use usage::{Tally, Usage};
 

@@ -67,6 +67,7 @@ impl From<AdHocRequest> for AdHocGoal {
             agent: request.agent,
             kind: request.kind,
             folder: request.folder,
+            given_work: None,
         }
     }
 }
@@ -116,6 +117,27 @@ pub struct LandRequest {
     /// First verify a stale goal again, calling no agent.
     #[serde(default)]
     pub refresh: bool,
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    pub environment: Option<Environment>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Verify)]
+pub struct VerifyRequest {
+    /// A branch or commit. The default is the files of the work tree, committed or not.
+    #[serde(rename = "ref")]
+    pub revision: Option<String>,
+    /// Whose contract counts. The default is the remote's default branch, or else `main` or `master`.
+    pub base: Option<String>,
+    /// The default is that of `gatework.yaml`, or else `change`.
+    pub kind: Option<WorkKind>,
+    /// The texts of `gatework.yaml` and its contracts, by path. They count only if the base has no `gatework.yaml`.
+    #[serde(default)]
+    pub files: BTreeMap<String, String>,
+    /// The absolute path of a linked work tree. The default is the main one.
+    #[schema(value_type = Option<String>)]
+    pub worktree: Option<PathBuf>,
     #[schema(value_type = Option<BTreeMap<String, String>>)]
     pub environment: Option<Environment>,
 }

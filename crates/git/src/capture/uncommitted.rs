@@ -78,8 +78,8 @@ impl Objects {
 }
 
 impl UserGit {
-    /// Lists the submodules whose files or commit differ from those that HEAD records.
-    pub fn edited_submodules(&self) -> Result<Vec<String>> {
+    /// Returns a warning for each submodule whose files or commit differ from those that HEAD records.
+    pub fn warnings_of_edited_submodules(&self) -> Result<Vec<String>> {
         if !self.root.join(".gitmodules").exists() {
             return Ok(Vec::new());
         }
@@ -96,7 +96,12 @@ impl UserGit {
             [b"1", _, [b'S', ..], .., path] => Some(show_path(path)),
             _ => None,
         });
-        Ok(submodules.collect())
+        let as_warning = |path| {
+            format!(
+                "your changes to the submodule {path} are left out, since checks get the commit that HEAD records"
+            )
+        };
+        Ok(submodules.map(as_warning).collect())
     }
 }
 

@@ -1,10 +1,13 @@
 //! Reads the user's repository: its refs, its settings and its work trees.
 
+mod committed_files;
+mod default_base;
 mod discover;
 pub(crate) mod empty_base;
 mod fetch;
 mod goal_branch;
 pub(crate) mod history;
+mod local_settings;
 mod marks;
 pub(crate) mod tags;
 mod worktrees;
@@ -202,6 +205,15 @@ impl Repo {
     /// Lists the files that differ from HEAD, or are new and not ignored.
     pub fn uncommitted(&self) -> Result<Vec<Vec<u8>>> {
         uncommitted_paths(Git::in_folder(&self.root))
+    }
+
+    /// Returns git's table of the lines that a patch changes in each file. It applies nothing.
+    pub fn stat_of_patch(&self, patch: &[u8]) -> Result<String> {
+        if patch.is_empty() {
+            return Ok(String::new());
+        }
+        let apply = Git::in_folder(&self.root).args(["apply", "--stat", "--whitespace=nowarn"]);
+        Ok(apply.run_with_input(patch)?.to_str_lossy().into())
     }
 
     /// Returns the user's name and address, with gatework's in place of any that is not set.

@@ -83,7 +83,7 @@ impl Objects {
         Ok(())
     }
 
-    pub(crate) fn diff_stat(&self, changes: &[PathChange]) -> Result<DiffStat> {
+    pub fn diff_stat(&self, changes: &[PathChange]) -> Result<DiffStat> {
         let mut stat = DiffStat {
             files: changes.len(),
             ..DiffStat::default()
@@ -126,7 +126,7 @@ impl Objects {
 }
 
 /// Identifies a change by what it does to each file.
-pub(crate) fn patch_id(changes: &[PathChange]) -> Digest {
+pub fn patch_id(changes: &[PathChange]) -> Digest {
     let describe = |entry: Option<TreeEntry>| match entry {
         Some(entry) => format!("{} {}", entry.mode.as_octal_str(), entry.id).into_bytes(),
         None => Vec::new(),

@@ -3,6 +3,7 @@
 //! Most tests use `calc`, a small Python project. Its one node, `a`, owns every file.
 
 mod around;
+mod branches;
 mod honest_work;
 mod runners;
 mod short_cuts;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use gix_hash::ObjectId;
 
 use super::proof::runs_tests;
-use crate::engine::{Answer, Fitted, TreeQuestion};
+use crate::engine::{Answer, ChangeFacts, Fitted, TreeQuestion};
 use crate::plan::{Plan, Scope, Subject};
 use crate::record::{Base, Change, Digest, Fault, Oid, View, Violation};
 
@@ -122,6 +122,12 @@ impl FakeTrees {
                 paths.retain(|path| plan.needs_approval_of(path.as_bytes()));
                 Answer::Paths(paths)
             }
+            TreeQuestion::Describe(change) => Answer::Described(Arc::new(ChangeFacts {
+                patch: self.patch(change),
+                stat: Default::default(),
+                flags: Vec::new(),
+                edited_tests: Vec::new(),
+            })),
             TreeQuestion::UncoveredCode { subject, changes } => {
                 let mut paths: Vec<String> = changes
                     .iter()

@@ -1,0 +1,69 @@
+//! The `verify` command, which judges a branch or the work tree by the contract of its base.
+
+use gatework_core::record::GoalState;
+use gatework_daemon::report::{Format, Summary, next_steps};
+use gatework_daemon::wire::{Failure, Proof, VerifyRequest};
+use serde::Serialize;
+
+use super::args::VerifyArgs;
+use super::{CliExit, CommandResult, Printer, status, wait};
+use crate::client::Client;
+use crate::verification;
+
+#[derive(Serialize)]
+struct VerifyResult<'a> {
+    #[serde(flatten)]
+    goal: &'a Summary,
+    proof: Option<&'a Proof>,
+}
+
+pub async fn run(printer: &Printer, client: &Client, args: VerifyArgs) -> CommandResult {
+    let request = VerifyRequest {
+        revision: args.revision,
+        base: args.base,
+        kind: args.kind,
+        ..VerifyRequest::default()
+    };
+    let Some(goal) = with_progress(printer, client, request).await? else {
+        return Ok(CliExit::Interrupted);
+    };
+    if printer.json {
+        let proof = goal.nodes.values().find_map(|node| node.proof.as_deref());
+        printer.result(&VerifyResult { goal: &goal, proof }, String::new)?;
+    } else if let Some(format) = args.format {
+        printer.write(verification::report(client, &goal, format, printer.colour).await?)?;
+    } else {
+        printer.write(verdict_text(client, &goal, printer.colour).await?)?;
+    }
+    Ok(CliExit::of_goal(goal.state))
+}
+
+/// Returns None after Ctrl-C.
+pub async fn with_progress(
+    printer: &Printer,
+    client: &Client,
+    request: VerifyRequest,
+) -> Result<Option<Summary>, Failure> {
+    let started = verification::start(client, request).await?;
+    let ended = wait::until_verdict(printer, client, started.clone()).await?;
+    if let Some(ended) = &ended {
+        verification::check_same_work(&started, ended)?;
+    }
+    Ok(ended)
+}
+
+/// Work that isn't accepted gets its report, which has the failed check's output or the missed tests.
+pub async fn verdict_text(
+    client: &Client,
+    goal: &Summary,
+    colour: bool,
+) -> Result<String, Failure> {
+    if !matches!(goal.state, GoalState::Rejected | GoalState::Paused) {
+        return Ok(status::goal_text(goal, None, colour));
+    }
+    let report = verification::report(client, goal, Format::Text, colour).await?;
+    Ok(format!(
+        "{report}\n{}\n",
+        next_steps(goal).unwrap_or_default()
+    ))
+}
