@@ -6,7 +6,7 @@ use gatework_core::environment::own_environment;
 use gatework_core::pipeline::DEFAULTS_FILE;
 use gatework_core::record::GoalState;
 use gatework_daemon::VerificationBase;
-use gatework_daemon::report::{Format, Report, Summary};
+use gatework_daemon::report::{Report, Summary, text};
 use gatework_daemon::wire::{ErrorKind, Failure, VerifyRequest};
 
 use crate::client::{Client, goal_route};
@@ -66,12 +66,20 @@ pub fn check_same_work(started: &Summary, ended: &Summary) -> Result<(), Failure
     Err(Failure::new(ErrorKind::Trouble, reason))
 }
 
-pub async fn report(
+pub async fn report(client: &Client, goal: &Summary) -> Result<Report, Failure> {
+    client.get(&goal_route(&goal.id, "/report", &[])).await
+}
+
+/// Says the verdict. For work that isn't accepted, it adds the failed check's output or the missed tests.
+pub async fn verdict_text(
     client: &Client,
     goal: &Summary,
-    format: Format,
     colour: bool,
 ) -> Result<String, Failure> {
-    let report: Report = client.get(&goal_route(&goal.id, "/report", &[])).await?;
-    Ok(report.render(format, colour)?)
+    let summary = text::summary(goal, colour);
+    if !matches!(goal.state, GoalState::Rejected | GoalState::Paused) {
+        return Ok(summary);
+    }
+    let findings = text::findings(&report(client, goal).await?, colour);
+    Ok(format!("{summary}\n{findings}"))
 }

@@ -128,12 +128,7 @@ pub enum CliCommand {
     /// Stop a goal's agents and gates
     Cancel { goal: String },
     /// Fast-forward the base branch to a goal's verified commit
-    Land {
-        goal: String,
-        /// First verify a stale goal again, calling no agent
-        #[arg(long)]
-        refresh: bool,
-    },
+    Land(LandArgs),
     /// Build a goal's commit again from the records, and rerun every gate with no cache
     Reproduce { goal: String },
     /// Read and write what a goal's people and agents share
@@ -260,6 +255,20 @@ pub struct VerifyArgs {
     /// Print the whole report in this format
     #[arg(long, value_enum)]
     pub format: Option<Format>,
+}
+
+#[derive(Args)]
+pub struct LandArgs {
+    pub goal: String,
+    /// First verify a stale goal again, calling no agent, or wait for one that is running
+    #[arg(long)]
+    pub refresh: bool,
+    /// Land it as one commit with this message
+    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub message: Option<String>,
+    /// The same, with a message that you edit first
+    #[arg(short, long)]
+    pub edit: bool,
 }
 
 #[derive(Args)]

@@ -1,10 +1,10 @@
-//! The commands with which a person decides: `approve`, `reject`, `retry`, `cancel` and `land`.
+//! The commands with which a person decides: `approve`, `reject`, `retry` and `cancel`.
 
 use gatework_core::environment::own_environment;
 use gatework_core::record::GoalState;
-use gatework_core::text::{clean_line, short};
+use gatework_core::text::clean_line;
 use gatework_daemon::report::Summary;
-use gatework_daemon::wire::{Approval, LandRequest, Rejection, RetryRequest};
+use gatework_daemon::wire::{Approval, Rejection, RetryRequest};
 
 use super::{CommandResult, Printer};
 use crate::client::{Client, goal_route};
@@ -71,23 +71,6 @@ pub async fn cancel(printer: &Printer, client: &Client, goal: &str) -> CommandRe
             let state = state.name();
             format!("{id} stays {state}, and no longer runs again by itself.\n")
         }
-    })
-}
-
-pub async fn land(printer: &Printer, client: &Client, goal: &str, refresh: bool) -> CommandResult {
-    let before: Summary = client.get(&goal_route(goal, "", &[])).await?;
-    printer.warnings(&before.warnings);
-
-    let request = LandRequest {
-        refresh,
-        environment: Some(own_environment()),
-    };
-    let route = goal_route(goal, "/land", &[]);
-    let goal: Summary = client.post(&route, &request).await?;
-    printer.result(&goal, || {
-        let base = goal.base.as_deref().unwrap_or("its base");
-        let commit = goal.commit.as_deref().map(short).unwrap_or_default();
-        format!("Landed {}: {base} has {commit}.\n", goal.id)
     })
 }
 

@@ -15,6 +15,7 @@ mod hook;
 mod init;
 mod inspect;
 mod internal;
+mod land;
 mod logs;
 mod memory;
 mod only_node;
@@ -147,9 +148,7 @@ async fn dispatch(printer: &Printer, command: CliCommand) -> CommandResult {
         }
         CliCommand::Retry { goal, node } => decide::retry(printer, &client()?, &goal, node).await,
         CliCommand::Cancel { goal } => decide::cancel(printer, &client()?, &goal).await,
-        CliCommand::Land { goal, refresh } => {
-            decide::land(printer, &client()?, &goal, refresh).await
-        }
+        CliCommand::Land(args) => land::run(printer, &client()?, args).await,
         CliCommand::Reproduce { goal } => reproduce::run(printer, &client()?, &goal).await,
         CliCommand::Board(args) => board::run(printer, args).await,
         CliCommand::Memory(command) => memory::run(printer, command).await,

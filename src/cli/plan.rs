@@ -46,10 +46,10 @@ pub async fn plan(printer: &Printer, args: &GoalArgs) -> CommandResult {
     let submission = args.submission(&root_folder(repo.as_ref()))?;
     let pipeline = read_pipeline(repo.as_ref(), &submission)?;
     let written_plan = Plan::new(pipeline, Resolved::default());
-    let id = submission.goal_id(&written_plan.name)?;
+    let mut id = submission.goal_id(&written_plan.name)?;
     let advice = find_advice(repo.as_ref(), &submission, &written_plan).await;
     let forecast = match repo {
-        Some(repo) => forecast(Client::new(repo), &id, &submission).await?,
+        Some(repo) => forecast(Client::new(repo), &mut id, &submission).await?,
         None => None,
     };
     // A goal that has run before also has the nodes that its leads delegated.
@@ -96,10 +96,10 @@ async fn find_advice(repo: Option<&Repo>, submission: &Submission, plan: &Plan) 
     advice
 }
 
-/// Returns None for a goal that has never run.
+/// Returns None for a goal that has never run. It gives `id` the suffix that a run would.
 async fn forecast(
     client: Client,
-    id: &GoalId,
+    id: &mut GoalId,
     submission: &Submission,
 ) -> Result<Option<Forecast>, Failure> {
     let Some(db) = Db::open(&client.layout.database()).await? else {
@@ -120,6 +120,9 @@ async fn forecast(
         address.as_ref(),
     )?;
     let project = Arc::new(project);
+    *id = project
+        .id_on_branch(submission, id.clone(), &origin)
+        .await?;
     let wanted = submission.definition(&origin.pipeline);
     let environment = Arc::new(own_environment());
     let forecast = project

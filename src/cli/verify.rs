@@ -1,12 +1,11 @@
 //! The `verify` command, which judges a branch or the work tree by the contract of its base.
 
-use gatework_core::record::GoalState;
-use gatework_daemon::report::{Format, Summary, next_steps};
+use gatework_daemon::report::{Summary, next_steps};
 use gatework_daemon::wire::{Failure, Proof, VerifyRequest};
 use serde::Serialize;
 
 use super::args::VerifyArgs;
-use super::{CliExit, CommandResult, Printer, status, wait};
+use super::{CliExit, CommandResult, Printer, wait};
 use crate::client::Client;
 use crate::verification;
 
@@ -31,7 +30,11 @@ pub async fn run(printer: &Printer, client: &Client, args: VerifyArgs) -> Comman
         let proof = goal.nodes.values().find_map(|node| node.proof.as_deref());
         printer.result(&VerifyResult { goal: &goal, proof }, String::new)?;
     } else if let Some(format) = args.format {
-        printer.write(verification::report(client, &goal, format, printer.colour).await?)?;
+        printer.write(
+            verification::report(client, &goal)
+                .await?
+                .render(format, printer.colour)?,
+        )?;
     } else {
         printer.write(verdict_text(client, &goal, printer.colour).await?)?;
     }
@@ -52,18 +55,14 @@ pub async fn with_progress(
     Ok(ended)
 }
 
-/// Work that isn't accepted gets its report, which has the failed check's output or the missed tests.
 pub async fn verdict_text(
     client: &Client,
     goal: &Summary,
     colour: bool,
 ) -> Result<String, Failure> {
-    if !matches!(goal.state, GoalState::Rejected | GoalState::Paused) {
-        return Ok(status::goal_text(goal, None, colour));
-    }
-    let report = verification::report(client, goal, Format::Text, colour).await?;
+    let verdict = verification::verdict_text(client, goal, colour).await?;
     Ok(format!(
-        "{report}\n{}\n",
+        "{verdict}\n{}\n",
         next_steps(goal).unwrap_or_default()
     ))
 }

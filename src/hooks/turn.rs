@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use gatework_core::record::{Cause, Digest, GoalState};
 use gatework_core::text::clean_line;
-use gatework_daemon::report::{Format, Summary};
+use gatework_daemon::report::Summary;
 use gatework_daemon::wire::{Failure, VerifyRequest};
 use gatework_git::Repo;
 use gix::bstr::ByteSlice;
@@ -102,7 +102,7 @@ async fn end_turn(client: &Client, file: &Path) -> Result<HookReply, Failure> {
     if !sends_back {
         return Ok(HookReply::for_user(verdict));
     }
-    let report = verification::report(client, &goal, Format::Text, false).await?;
+    let report = verification::verdict_text(client, &goal, false).await?;
     Ok(HookReply {
         decision: Some("block"),
         reason: Some(format!(

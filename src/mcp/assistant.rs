@@ -101,7 +101,7 @@ pub async fn call(tool: &str, arguments: ToolArguments) -> Result<ToolReply, Fai
     }
     if tool == "verify" {
         let goal = verification::run_quietly(&client, parse_arguments(arguments)?).await?;
-        let report = verification::report(&client, &goal, report::Format::Text, false).await?;
+        let report = verification::verdict_text(&client, &goal, false).await?;
         return Ok(ToolReply::success(report));
     }
     let ReadArguments { goal, node } = parse_arguments(arguments)?;

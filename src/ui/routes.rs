@@ -201,6 +201,7 @@ async fn act(
         PageAction::Cancel {} => post_to_goal(client, &id, "/cancel", ()).await,
         PageAction::Land {} => {
             let request = LandRequest {
+                message: None,
                 refresh: false,
                 environment,
             };

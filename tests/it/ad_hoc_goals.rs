@@ -117,3 +117,35 @@ fn the_same_sentence_again_calls_no_agent() {
         &["Ran 0 agent calls"],
     );
 }
+
+/// Commits `gatework.yaml`, and a pipeline whose node has the agent `maker`.
+fn with_shared_agents(defaults: &str, own_agents: &str) -> Repo {
+    let repo = Repo::new();
+    let node = "{agent: maker, task: Write., owns: a, contract: {checks: test -s a}}";
+    repo.commit(&format!(
+        "echo '{defaults}' > gatework.yaml; echo '{{agents: {own_agents}, nodes: {{a: {node}}}}}' > p.yaml"
+    ));
+    repo
+}
+
+#[test]
+fn a_pipeline_has_the_agents_of_the_defaults() {
+    let repo = with_shared_agents("agents: {maker: {run: echo shared > a}}", "{}");
+    repo.run(0);
+    repo.cli("daemon stop", 0);
+    repo.cli("reproduce p", 0);
+    assert_eq!(repo.goal_file("a"), "shared");
+}
+
+#[test]
+fn an_agent_of_the_pipeline_wins_even_over_a_mistake_in_the_defaults() {
+    let repo = with_shared_agents("agents: {maker: {rnu: ls}}", "{maker: {run: echo own > a}}");
+    repo.run(0);
+    assert_eq!(repo.goal_file("a"), "own");
+}
+
+#[test]
+fn a_mistake_in_a_shared_agent_is_named() {
+    let repo = with_shared_agents("agents: {maker: {run: ls, modle: big}}", "{}");
+    assert_contains(&repo.cli("run p.yaml", 2).err, &["gatework.yaml", "modle"]);
+}

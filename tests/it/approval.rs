@@ -220,3 +220,16 @@ fn the_change_that_a_person_rejected_is_not_accepted_again() {
     repo.run(0);
     assert_eq!(repo.goal_file("a"), "1");
 }
+
+#[test]
+fn a_reason_for_rejecting_stays_in_later_briefs_and_in_the_report() {
+    let repo = Repo::new();
+    repo.commit_one_node("echo $GATEWORK_ATTEMPT > a", "true", "");
+    repo.run(0);
+    for reason in ["keep-the-name", "use-tabs"] {
+        repo.cli(&format!("reject p --reason {reason}"), 0);
+        repo.cli("wait p", 0);
+    }
+    assert_contains(&repo.brief("a", 3), &["keep-the-name", "use-tabs"]);
+    assert_contains(&repo.cli("report p", 0).out, &["keep-the-name", "use-tabs"]);
+}

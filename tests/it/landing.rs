@@ -290,3 +290,27 @@ fn a_refresh_that_met_a_new_node_leaves_none_behind() {
         "landed: a accepted"
     );
 }
+
+#[test]
+fn land_is_not_offered_for_a_remote_branch() {
+    let repo = Repo::new();
+    repo.commit_one_node("touch a", "true", "");
+    repo.sh("git update-ref refs/remotes/origin/main HEAD");
+    let printed = repo.cli("run p.yaml --base origin/main --id p", 0).out;
+    assert_contains(&printed, &["Take it: git merge gatework/p"]);
+}
+
+#[test]
+fn a_landing_that_waits_for_its_goal_holds_up_no_other() {
+    let repo = Repo::with_accepted_goal();
+    let node = serde_json::json!({"agent": "held", "task": "Wait.", "owns": "b", "contract": {"checks": "true"}});
+    let agent = serde_json::json!({"run": "until [ -e $S/go ]; do sleep 0.1; done; touch b", "pass_env": "S"});
+    let pipeline = serde_json::json!({"agents": {"held": agent}, "nodes": {"b": node}});
+    std::fs::write(repo.root.join("q.yaml"), pipeline.to_string()).unwrap();
+    repo.cli("submit q.yaml", 0);
+    let waiting = repo.spawn("land q --refresh");
+    repo.cli("land p", 0);
+    repo.sh("touch $S/go");
+    expect_exit(waiting.wait_with_output().unwrap(), 0, "land q");
+    repo.sh("test -e a; test -e b");
+}

@@ -16,6 +16,7 @@ mod ci;
 mod claims;
 mod command_reference;
 mod commands;
+mod commit_messages;
 mod cost;
 mod crash;
 mod decisions;

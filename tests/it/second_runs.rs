@@ -43,7 +43,7 @@ fn a_run_with_nothing_to_do_still_refuses_another_base() {
     run_two_nodes(&repo);
     repo.sh("git switch -qc other");
     assert_contains(
-        &repo.cli("run p.yaml", 2).err,
+        &repo.cli("run p.yaml --id p", 2).err,
         &["the base main, not other"],
     );
 }

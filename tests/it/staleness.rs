@@ -251,9 +251,22 @@ fn an_id_belongs_to_one_base() {
     let repo = Repo::with_accepted_goal();
     repo.sh("git checkout -qb other");
     assert_contains(
-        &repo.cli("run p.yaml", 2).err,
+        &repo.cli("run p.yaml --id p", 2).err,
         &["the base main, not other", "--id"],
     );
+}
+
+#[test]
+fn a_pipeline_gets_another_id_on_a_second_branch_and_keeps_it() {
+    let repo = Repo::with_accepted_goal();
+    repo.sh("git checkout -qb other");
+    let second = repo.run(0);
+    assert!(second["id"].as_str().unwrap().starts_with("p-"));
+    assert_eq!(second["base"], "other");
+    assert_eq!(second["warnings"], serde_json::json!([]));
+    repo.cli("land p", 0);
+    assert_eq!(repo.run(0)["id"], second["id"]);
+    assert_eq!(repo.json("plan p.yaml", 0)["id"], second["id"]);
 }
 
 #[test]

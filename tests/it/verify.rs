@@ -21,6 +21,20 @@ fn the_present_files_count_unless_a_ref_is_named() {
 }
 
 #[test]
+fn a_report_has_only_the_state_that_was_judged_last() {
+    let repo = must_stay_good();
+    for text in ["first", "second", "first"] {
+        repo.sh(&format!("echo {text} > a"));
+        repo.cli("verify", 1);
+    }
+    let report = repo.cli("report verify-topic", 0).out;
+    assert!(
+        report.contains("+first") && !report.contains("second"),
+        "{report}"
+    );
+}
+
+#[test]
 fn it_leaves_the_repository_as_it_was() {
     let repo = must_stay_good();
     repo.sh("touch new");

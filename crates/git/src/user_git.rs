@@ -89,6 +89,10 @@ impl UserGit {
         file
     }
 
+    pub(crate) fn variable(&self, name: &str) -> Option<&str> {
+        self.environment.get(name).map(String::as_str)
+    }
+
     /// Prepares a command in the user's work tree.
     pub(crate) fn git(&self) -> Git {
         self.git_in(&self.root)

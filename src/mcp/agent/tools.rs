@@ -126,6 +126,16 @@ pub const TOOLS: &[ToolSpec] = &[
         description: "Tell people and later nodes what you made. Call it last.",
         parameters: &[
             required("summary", Text, "The intended behaviour"),
+            optional(
+                "commit_message",
+                Text,
+                "For all of your work, in the style of the recent ones in `git log`",
+            ),
+            optional(
+                "needs_review",
+                Text,
+                "Why the tests can't prove the work, if they can't",
+            ),
             optional("interfaces", TextList, "What others may rely on"),
             optional("checks", TextList, "What you ran"),
             optional("risks", TextList, "What may be wrong"),

@@ -68,7 +68,7 @@ export function nodeButtons(goal, name) {
   ];
 }
 
-export const canLand = (goal) => goal.state === "accepted" && goal.base != null && goal.commit !== goal.base_commit;
+export const canLand = (goal) => goal.state === "accepted" && goal.base != null && !goal.remote_base && goal.commit !== goal.base_commit;
 export const canRetry = (goal) => ["rejected", "error", "stale", "cancelled"].includes(goal.state) || (goal.state === "paused" && ["budget", "client"].includes(goal.cause));
 
 export function goalButtons(goal) {

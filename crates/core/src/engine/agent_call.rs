@@ -71,6 +71,7 @@ impl GoalStep<'_> {
             failing: request.input_tests.failing,
             children: self.goal.rejected_children(index),
             objection: record.objection.clone(),
+            earlier_objections: record.earlier_objections(),
             plan: record.plan.clone(),
             attempts_left,
             upstream: self.goal.attempts_in_input(index, role),

@@ -77,6 +77,8 @@ impl GoalStep<'_> {
             retire_rejected_work(self.goal.edit(index));
         }
         let record = self.goal.edit(index);
+        record.objections.retain(|earlier| *earlier != reason);
+        record.objections.push(reason.clone());
         record.objection = Some(reason);
         record.attempts_at_reset = record.attempts;
 

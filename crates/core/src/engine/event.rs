@@ -29,8 +29,8 @@ pub enum Event {
     StalenessUpdated(Box<StalenessUpdate>),
     /// The goal's verified commit has come into the base.
     Landed,
-    /// This signed copy of the goal's verified commit has come into the base.
-    LandedSigned(Oid),
+    /// This signed or reworded copy of the goal's verified commit has come into the base.
+    LandedCopy(Oid),
     /// A person has taken the work of these nodes into the base, as by a cherry-pick.
     PartlyLanded(Vec<NodeName>),
     /// A person has changed the board in a way that bears on scheduling.

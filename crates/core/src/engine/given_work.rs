@@ -10,6 +10,11 @@ use crate::record::{Attempt, Call, Change};
 impl GoalStep<'_> {
     /// It counts as no agent call, and needs no slot, lock or budget.
     pub fn adopt(&mut self, index: usize, change: Change) -> Result<(), Wait> {
+        // A branch may come back to a state that it has had before.
+        if let Some(known) = self.goal.candidates(index).first() {
+            self.goal.edit(index).head = Some(known.number());
+            return Ok(());
+        }
         let subject = Subject::Node(index);
         let view = self.view(subject, change.from)?;
         let facts = self

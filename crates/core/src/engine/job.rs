@@ -157,6 +157,7 @@ pub struct CallOrder {
     /// A lead is told why these nodes of its last plan were rejected.
     pub children: Vec<(NodeName, Fault)>,
     pub objection: Option<String>,
+    pub earlier_objections: Vec<String>,
     /// This is the last delegated plan that broke no rule.
     pub plan: Option<Arc<str>>,
     pub attempts_left: u32,

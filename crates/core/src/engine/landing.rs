@@ -7,7 +7,7 @@ use crate::record::{Change, GoalState, NodeName, NodeRecord, NodeState, Oid, Sta
 
 impl GoalStep<'_> {
     /// From now on, every artifact of the goal counts as part of the base.
-    pub fn record_landing(&mut self, signed: Option<Oid>) -> Result<(), Refusal> {
+    pub fn record_landing(&mut self, landed_copy: Option<Oid>) -> Result<(), Refusal> {
         let goal = &mut self.goal.record;
         let Some(verified) = goal.verified_result() else {
             let state = goal.status.state.name();
@@ -15,7 +15,7 @@ impl GoalStep<'_> {
         };
         let whole_change = verified.change();
         if let Some(verified) = &mut goal.verified {
-            verified.signed = signed;
+            verified.landed_copy = landed_copy;
         }
         goal.status = Status::plain(GoalState::Landed);
         goal.pipeline_error = None;

@@ -23,6 +23,8 @@ pub enum LandingStep {
     LandAgain,
     /// Verify the goal on the present inputs with no agent, and then ask for another step.
     Refresh,
+    /// Let the goal's run end, and then ask for another step.
+    Wait,
     /// The goal may not land, for this reason.
     Refuse(String),
     /// Trouble with the environment kept a refresh from reaching a verdict.
@@ -49,7 +51,14 @@ impl LandingAttempt {
             Some(reason) => format!(" ({reason})"),
             None => String::new(),
         };
+        let needs_agent = format!("{id} needs an agent{reason}; `gatework retry {id}` calls it");
+        let was_refreshed =
+            goal.refresh && inputs.is_some_and(|inputs| inputs.match_last_run(goal));
         match goal.status.state {
+            GoalState::Running if self.may_refresh => LandingStep::Wait,
+            GoalState::Stale if !self.may_refresh && was_refreshed => {
+                LandingStep::Refuse(needs_agent)
+            }
             GoalState::Landed => LandingStep::LandAgain,
             GoalState::Accepted => LandingStep::FastForward,
             GoalState::Stale if !self.may_refresh => LandingStep::Refuse(format!(
@@ -61,9 +70,7 @@ impl LandingAttempt {
                     _ => return LandingStep::Refuse(format!("{id} is stale{reason}")),
                 };
                 if self.refreshes > 0 && inputs.match_last_run(goal) {
-                    return LandingStep::Refuse(format!(
-                        "{id} needs an agent{reason}; run it again"
-                    ));
+                    return LandingStep::Refuse(needs_agent);
                 }
                 self.refreshes += 1;
                 LandingStep::Refresh

@@ -41,9 +41,7 @@ impl GoalStep<'_> {
             Err(fault) => return Ok(self.reject(index, Some(&fault))),
         };
         let given_work = self.goal.plan.nodes[index].given_work;
-        if let Some(tree) = given_work
-            && self.goal.candidates(index).is_empty()
-        {
+        if let Some(tree) = given_work {
             self.adopt(
                 index,
                 Change {

@@ -87,7 +87,7 @@ impl GoalStep<'_> {
             verdict: verdicts.get(self.goal.nodes.len()).cloned(),
             opinions,
             gates: count_gates(self.all_verdicts(verdicts)),
-            signed: None,
+            landed_copy: None,
         }
     }
 

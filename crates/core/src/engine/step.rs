@@ -69,7 +69,7 @@ impl<'a> GoalStep<'a> {
             Event::Reject { node, reason } => self.send_back(&node, reason)?,
             Event::StalenessUpdated(update) => self.update_staleness(*update),
             Event::Landed => self.record_landing(None)?,
-            Event::LandedSigned(commit) => self.record_landing(Some(commit))?,
+            Event::LandedCopy(commit) => self.record_landing(Some(commit))?,
             Event::PartlyLanded(nodes) => self.record_partial_landing(&nodes),
             Event::Ruled(action) => self.apply_person_action(action),
             Event::Charged(charge) => self.record_charge(*charge),

@@ -10,7 +10,7 @@ use super::diagnostic::Span;
 use super::names::check_name;
 use super::reader::{Fields, Reader};
 use super::yaml::{Value, YamlEntry};
-use super::{Access, Command, Price};
+use super::{Access, Command, DEFAULTS_FILE, Price, params};
 
 pub(super) const KEYS: &[&str] = &[
     "use",
@@ -129,8 +129,10 @@ impl Agent {
 pub(super) struct Agents {
     /// None stands for an agent whose declaration has an error.
     pub declared: BTreeMap<String, Option<Arc<Agent>>>,
-    /// These agents need no declaration.
-    built_in: BTreeMap<&'static str, Arc<Agent>>,
+    /// These agents need no declaration: gatework's own, and those of `gatework.yaml`.
+    built_in: BTreeMap<String, Arc<Agent>>,
+    /// This says why the agents of `gatework.yaml` can't be read.
+    shared_mistake: Option<String>,
 }
 
 impl Agents {
@@ -143,10 +145,43 @@ impl Agents {
         let mut built_in = BTreeMap::new();
         for &(name, adapter) in ADAPTERS {
             if let Some(run) = default_command(adapter) {
-                built_in.insert(name, Arc::new(Agent::with_defaults(name, adapter, run)));
+                built_in.insert(
+                    name.into(),
+                    Arc::new(Agent::with_defaults(name, adapter, run)),
+                );
             }
         }
-        Self { declared, built_in }
+        Self {
+            declared,
+            built_in,
+            shared_mistake: None,
+        }
+    }
+
+    /// Adds the agents that this text of `gatework.yaml` declares. A mistake in it matters only once a
+    /// node names an agent that its own pipeline doesn't declare.
+    pub fn add_shared(&mut self, text: &str) {
+        let load = |_: &str| Ok(text.to_string());
+        let mut reader = Reader::without_disk(&load);
+        let shared = Self::read_shared(&mut reader);
+        match reader.finish(shared) {
+            Ok(shared) => {
+                let declared = shared.declared.into_iter();
+                self.built_in
+                    .extend(declared.filter_map(|(name, agent)| Some((name, agent?))));
+            }
+            Err(mistakes) => self.shared_mistake = Some(mistakes.to_string()),
+        }
+    }
+
+    fn read_shared(reader: &mut Reader) -> Option<Self> {
+        let root = reader.file(DEFAULTS_FILE, None)?;
+        let fields = Fields {
+            entries: reader.entries(&root, "a pipeline")?,
+            span: root.span,
+        };
+        reader.params = params::read(reader, fields.get("params"), &BTreeMap::new());
+        Some(Self::read(reader, fields.get("agents")))
     }
 
     /// Returns the agent that a value names.
@@ -155,13 +190,19 @@ impl Agents {
         if let Some(agent) = self.declared.get(&name) {
             return agent.clone();
         }
+        if let Some(mistake) = &self.shared_mistake {
+            let message = format!(
+                "{DEFAULTS_FILE} may declare the agent `{name}`, but can't be read: {mistake}"
+            );
+            return reader.fail(value.span, message);
+        }
         if let Some(agent) = self.built_in.get(name.as_str()) {
             return Some(agent.clone());
         }
         let mut known = BTreeSet::new();
         if reader.still_suggests() {
             known.extend(self.declared.keys().map(String::as_str));
-            known.extend(self.built_in.keys());
+            known.extend(self.built_in.keys().map(String::as_str));
         }
         reader.report_unknown(value.span, "agent", &name, known);
         None
@@ -176,6 +217,7 @@ impl Agents {
         Self {
             declared,
             built_in: BTreeMap::new(),
+            shared_mistake: None,
         }
     }
 }

@@ -34,6 +34,9 @@ pub struct Definition {
     /// The ids in the repository's list of known failures.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub known_failures: BTreeSet<String>,
+    /// The text of `gatework.yaml`, if it mentions `agents` and is not the pipeline's own file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_agents: Option<String>,
     pub sentence: Option<AdHocGoal>,
     /// The folders of the base that a `for_each` matched, or None if none looks at the base.
     pub folders: Option<BTreeSet<String>>,
@@ -58,6 +61,7 @@ impl Definition {
             }
             read_text(&file)
         };
+        self.shared_agents = self.find_shared_agents(root);
         let mut reader = Reader::new(&load, Some(root));
         let pipeline = pipeline_file::read(&mut reader, &mut self, list_folders, None);
         match read_known_failures(root) {
@@ -84,7 +88,7 @@ impl Definition {
         find: &dyn Fn(&str) -> Result<Option<String>, String>,
     ) -> Result<(Self, Pipeline), Diagnostics> {
         let load = |path: &str| find(path)?.ok_or_else(|| "the base has no such file".into());
-        let mut reader = Reader::new(&load, None);
+        let mut reader = Reader::without_disk(&load);
         let pipeline = pipeline_file::read(&mut reader, &mut self, &|| Ok(Vec::new()), None);
         match find(known_failures::FILE) {
             Ok(text) => self.known_failures = known_failures::parse(&text.unwrap_or_default()),
@@ -139,6 +143,11 @@ impl Definition {
         pipeline.known_failures = self.known_failures.clone().into();
     }
 
+    fn find_shared_agents(&self, root: &Path) -> Option<String> {
+        let text = read_text(&root.join(DEFAULTS_FILE)).ok()?;
+        (self.file != DEFAULTS_FILE && text.contains("agents")).then_some(text)
+    }
+
     /// A mistake in `gatework.yaml` is no concern of this goal, so the files that it names count
     /// even then, and even if they are missing.
     fn find_used_by_defaults(&self, root: &Path) -> BTreeSet<String> {
@@ -170,6 +179,7 @@ impl Definition {
             .all(|(path, text)| read_text(&root.join(path)).as_ref() == Ok(text));
         has_same_texts
             && read_known_failures(root).as_ref() == Ok(&self.known_failures)
+            && self.shared_agents == self.find_shared_agents(root)
             && self.used_by_defaults == self.find_used_by_defaults(root)
     }
 
@@ -207,6 +217,9 @@ impl Definition {
         }
         if !self.known_failures.is_empty() {
             parts.push(Digest::of([Digest::of(&self.known_failures)]));
+        }
+        if let Some(text) = &self.shared_agents {
+            parts.push(Digest::of([DEFAULTS_FILE, text]));
         }
         Digest::of(parts)
     }

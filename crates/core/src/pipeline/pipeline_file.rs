@@ -57,7 +57,10 @@ pub fn read(
         reader.measure(|reader| SandboxSpec::default().merged(reader, fields.get("sandbox")));
     let shared = shared_values(&fields, &pipeline, sandbox_bytes);
     let shared_bytes = shared.iter().map(|value| value.bytes).sum();
-    let agents = Agents::read(reader, fields.get("agents"));
+    let mut agents = Agents::read(reader, fields.get("agents"));
+    if let Some(text) = &definition.shared_agents {
+        agents.add_shared(text);
+    }
     let defaults = fields
         .get("defaults")
         .and_then(|value| reader.fields(value, "`defaults`", nodes::KEYS));

@@ -187,6 +187,9 @@ pub struct Handoff {
     /// This says why the work can't be proven, so that a person must judge it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub needs_review: Option<String>,
+    /// The agent proposes this message for the commit of its work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commit_message: Option<String>,
 }
 
 impl Handoff {

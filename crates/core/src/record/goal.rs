@@ -196,15 +196,15 @@ pub struct Verified {
     pub opinions: Vec<Opinion>,
     /// This counts the different gates that the result rests on.
     pub gates: u32,
-    /// This signed copy of `commit` has landed in its place. Only the user's repository has it.
+    /// This signed or reworded copy of `commit` has landed in its place. Only the user's repository has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub signed: Option<Oid>,
+    pub landed_copy: Option<Oid>,
 }
 
 impl Verified {
     /// Returns the commit that the user finds on the goal's branch.
     pub fn published_commit(&self) -> Oid {
-        self.signed.unwrap_or(self.commit)
+        self.landed_copy.unwrap_or(self.commit)
     }
 
     /// Returns what the goal does to its base.

@@ -56,6 +56,9 @@ pub struct NodeRecord {
     /// This is a person's reason for rejecting the work. It stays until the node's next work is
     /// accepted.
     pub objection: Option<String>,
+    /// These are all such reasons, the oldest first. They hold for all of the node's later work too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub objections: Vec<String>,
     /// This is the patch that the person rejected. It stays as long as the objection does.
     #[serde(rename = "refused")]
     pub rejected_patch: Option<Digest>,
@@ -77,6 +80,12 @@ pub struct NodeRecord {
 }
 
 impl NodeRecord {
+    /// Lists the reasons for rejecting earlier work, apart from the present objection.
+    pub fn earlier_objections(&self) -> Vec<String> {
+        let is_earlier = |reason: &&String| Some(*reason) != self.objection.as_ref();
+        self.objections.iter().filter(is_earlier).cloned().collect()
+    }
+
     /// Returns the number of the attempt that is running, or else of the last one.
     pub fn latest_attempt(&self) -> u32 {
         self.call

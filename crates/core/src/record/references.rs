@@ -78,6 +78,7 @@ impl References {
             retired_up_to: _,
             landed: _,
             objection: _,
+            objections: _,
             rejected_patch: _,
             delivered: _,
             pending: _,
@@ -178,7 +179,7 @@ impl References {
             key: _,
             opinions: _,
             gates: _,
-            signed: _,
+            landed_copy: _,
         } = verified;
         self.objects.extend([commit, tree]);
         self.add_base(base);

@@ -131,7 +131,7 @@ impl AgentRunner {
     }
 
     /// Returns git as the goal's submitter has it, in the work tree that they submitted from.
-    async fn user_git(&self, job: JobContext<'_>) -> Result<UserGit> {
+    pub async fn user_git(&self, job: JobContext<'_>) -> Result<UserGit> {
         let goal = self.project.db.goal(job.goal).await?;
         let goal = goal.with_context(|| format!("there is no goal {}", job.goal))?;
         let main = self.project.repo();

@@ -151,9 +151,9 @@ impl GoalGuard<'_> {
     }
 
     /// Records that the goal's work is now part of its base.
-    /// `signed` is the copy of its commit that has landed, if there is one.
-    pub async fn record_landing(&self, signed: Option<Oid>) -> Result<(), RequestError> {
-        self.send_event(signed.map_or(Event::Landed, Event::LandedSigned))
+    /// `landed_copy` is the copy of its commit that has landed, if there is one.
+    pub async fn record_landing(&self, landed_copy: Option<Oid>) -> Result<(), RequestError> {
+        self.send_event(landed_copy.map_or(Event::Landed, Event::LandedCopy))
             .await?;
         self.goals.forget(&self.id);
         Ok(())

@@ -25,17 +25,25 @@ impl Goals {
         }
         let wanted = submission.definition(&origin.pipeline);
         let name = self.project.recent_plan_name(&wanted);
-        let Some(id) = name.and_then(|name| submission.goal_id(&name).ok()) else {
+        let Some(usual_id) = name.and_then(|name| submission.goal_id(&name).ok()) else {
             return Ok(None);
         };
+        let Ok((commit, base_ref)) = submission.find_base(repo).await else {
+            return Ok(None);
+        };
+        let origin = Origin {
+            base_ref,
+            ..origin.clone()
+        };
+        let id = self
+            .project
+            .id_on_branch(submission, usual_id.clone(), &origin)
+            .await?;
         let guard = self.lock(&id).await;
         let stored = self.project.db.goal(&id).await?;
         if stored.is_none_or(|goal| goal.status.state != GoalState::Accepted) {
             return Ok(None);
         }
-        let Ok((commit, base_ref)) = submission.find_base(repo).await else {
-            return Ok(None);
-        };
         let branch = format!("refs/heads/{}", origin.branch_of(&id));
         let repo = repo.clone();
         let branch_tip = blocking(move || repo.tip(&branch)).await?;
@@ -54,7 +62,7 @@ impl Goals {
                 .is_asked_as(&wanted)
             && submission
                 .goal_id(&inputs.plan.name)
-                .is_ok_and(|own| own == id);
+                .is_ok_and(|own| own == usual_id);
         if !asks_for_these_inputs {
             return Ok(None);
         }
@@ -63,10 +71,6 @@ impl Goals {
             .reverted_nodes(&id, &inputs.plan, inputs.base)
             .await?;
         let (goal, nodes) = self.project.snapshot(&id).await?;
-        let origin = Origin {
-            base_ref,
-            ..origin.clone()
-        };
         let Some(run) = NoopRun::new(
             &examined.report(&goal, &nodes),
             &reverted,

@@ -67,6 +67,7 @@ impl Goals {
         let id = submission.goal_id(&read.pipeline.name)?;
         let (mut commit, base_ref) = submission.find_base(repo).await?;
         origin.base_ref = base_ref;
+        let id = project.id_on_branch(&submission, id, &origin).await?;
 
         let guard = self.lock(&id).await;
         let last_run = project.db.goal(&id).await?;

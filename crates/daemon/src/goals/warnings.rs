@@ -85,7 +85,8 @@ async fn rival_goals(
 ) -> Result<Option<String>> {
     let mut open_goals = project.db.latest_goals(0).await?;
     open_goals.retain(|goal| goal.id != *id && Some(&goal.id) != origin.after.as_ref());
-    open_goals.retain(|goal| goal.origin.verifies.is_none());
+    open_goals
+        .retain(|goal| goal.origin.verifies.is_none() && !lands_elsewhere(&goal.origin, origin));
     open_goals.sort_by_key(|goal| Reverse(goal.started));
     let mut rivals = Vec::new();
     for goal in open_goals.iter().take(MAX_RIVAL_GOALS) {
@@ -118,4 +119,14 @@ fn path_owned_by_both(ours: &Plan, theirs: &Plan) -> Option<String> {
         }
     }
     None
+}
+
+fn lands_elsewhere(ours: &Origin, theirs: &Origin) -> bool {
+    let is_on_local_branch = |origin: &Origin| {
+        origin
+            .base_ref
+            .as_ref()
+            .is_some_and(|name| name.starts_with("refs/heads/"))
+    };
+    is_on_local_branch(ours) && is_on_local_branch(theirs) && ours.base_ref != theirs.base_ref
 }

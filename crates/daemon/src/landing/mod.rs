@@ -1,4 +1,4 @@
-//! Lands goals on their base branch: one goal at a time, and only ever its verified files.
+//! Lands goals on their base branch: one goal at a time on each branch, and only ever its verified files.
 //!
 //! The engine's `LandingAttempt` decides each step, and this module carries it out.
 
@@ -13,6 +13,7 @@ use gatework_core::engine::{LandingAttempt, LandingStep, landing_waits_for};
 use gatework_core::environment::Environment;
 use gatework_core::record::{GoalId, GoalRecord, GoalState, Oid};
 use gatework_git::{Landing, LeftBehind, UserGit};
+use gatework_sandbox::keyed_mutex::KeyedMutex;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -26,8 +27,10 @@ pub struct Lander {
     project: Arc<Project>,
     goals: Arc<Goals>,
     environments: Arc<Environments>,
-    /// Whoever holds this is the one that lands now. It is taken before any goal's guard.
-    queue: Mutex<()>,
+    /// Whoever holds the key of a branch is the one that lands there now. It is taken before any goal's guard.
+    queues: KeyedMutex,
+    /// Branches move one at a time, since the repository has one record of a landing that is under way.
+    moving: Mutex<()>,
 }
 
 impl Lander {
@@ -36,19 +39,31 @@ impl Lander {
             project,
             goals,
             environments,
-            queue: Mutex::new(()),
+            queues: KeyedMutex::new(),
+            moving: Mutex::new(()),
         }
     }
 
     pub async fn land(&self, id: &GoalId, request: LandRequest) -> Result<(), RequestError> {
-        if let Some(work) = self.project.goal(id).await?.origin.verifies {
+        let origin = self.project.goal(id).await?.origin;
+        if let Some(work) = origin.verifies {
             return Err(RequestError::Refused(format!(
                 "{id} only judged {}, and has nothing to land; merge that with git",
                 work.name
             )));
         }
-        let _first_in_queue = self.queue.lock().await;
-        let _objects = self.goals.use_objects().await;
+        let message = request.message.as_deref();
+        if message.is_some_and(|message| message.trim().is_empty()) {
+            return Err(RequestError::Invalid("the commit message is empty".into()));
+        }
+        let base_ref = origin.base_ref.unwrap_or_default();
+        let take_turn = async || {
+            (
+                self.queues.take(&base_ref).await,
+                self.goals.use_objects().await,
+            )
+        };
+        let mut turn = take_turn().await;
         self.project.backends.expire_toolchains().await;
         let environment = self.environments.or_own(request.environment.clone());
         let mut attempt = LandingAttempt::new(request.refresh);
@@ -68,10 +83,10 @@ impl Lander {
             }
             match attempt.next_step(&goal, current.as_ref().map(|current| &current.run)) {
                 LandingStep::FastForward => match self
-                    .fast_forward(&goal, environment.clone())
+                    .fast_forward(&goal, environment.clone(), message)
                     .await?
                 {
-                    (Landing::Done, signed) => return guard.record_landing(signed).await,
+                    (Landing::Done, landed_copy) => return guard.record_landing(landed_copy).await,
                     (Landing::Refused(why), _) => {
                         return Err(RequestError::Refused(format!("{id} was not landed: {why}")));
                     }
@@ -83,6 +98,13 @@ impl Lander {
                     }
                     drop(guard);
                     self.goals.until_not_running(id).await?;
+                }
+                LandingStep::Wait => {
+                    // An agent may take long, and other goals can land meanwhile.
+                    drop(guard);
+                    drop(turn);
+                    self.goals.until_not_running(id).await?;
+                    turn = take_turn().await;
                 }
                 LandingStep::LandAgain => return self.land_again(&goal, environment).await,
                 LandingStep::Refuse(reason) => return Err(RequestError::Refused(reason)),
@@ -102,12 +124,12 @@ impl Lander {
             return Ok(());
         };
         self.check_no_commit_is_left_behind(goal).await?;
-        if let (Landing::Done, _) = self.fast_forward(goal, environment).await? {
+        if let (Landing::Done, _) = self.fast_forward(goal, environment, None).await? {
             return Ok(());
         }
         Err(RequestError::Refused(format!(
-            "{} landed, but its base no longer has that commit, or has reverted the work of \
-             {node}; run it again",
+            "{0} landed, but its base no longer has that commit, or has reverted the work of \
+             {node}; `gatework retry {0}` does it again",
             goal.id
         )))
     }
@@ -152,11 +174,12 @@ impl Lander {
     }
 
     /// `environment` is that of the person who lands, whose key may have to sign. Returns the signed
-    /// commit too, if one was made.
+    /// or reworded commit too, if one was made.
     async fn fast_forward(
         &self,
         goal: &GoalRecord,
         environment: Arc<Environment>,
+        message: Option<&str>,
     ) -> Result<(Landing, Option<Oid>), RequestError> {
         let branch = goal
             .origin
@@ -172,11 +195,17 @@ impl Lander {
         };
         let repo = self.project.repo();
         let own_branch = goal.branch();
+        let message = message.map(String::from);
+        let _moving = self.moving.lock().await;
         let landing = self.project.with_objects(move |objects| {
             let base = verified.base.commit;
-            objects.export(&repo, base, verified.commit)?;
+            let worded = match &message {
+                Some(message) => objects.reword(base, verified.commit, message)?,
+                None => verified.commit,
+            };
+            objects.export(&repo, base, worded)?;
             let user = UserGit::read(&repo, environment, CancellationToken::new())?;
-            let commit = match objects.sign_if_wanted(&user, base, verified.commit) {
+            let commit = match objects.sign_if_wanted(&user, base, worded) {
                 Ok(commit) => commit,
                 Err(error) => {
                     let reason = format!("you sign your commits, and git couldn't: {error:#}");
@@ -184,12 +213,12 @@ impl Lander {
                 }
             };
             let landing = repo.land(&branch, base, commit, &objects.diff(verified.change())?)?;
-            let signed = (commit != verified.commit).then_some(commit);
-            if landing == Landing::Done && signed.is_some() {
+            let landed_copy = (commit != verified.commit).then_some(commit);
+            if landing == Landing::Done && landed_copy.is_some() {
                 // The work has landed, so a goal's branch that can't move is no failure.
                 let _ = repo.publish(objects, &own_branch, commit);
             }
-            Ok((landing, signed))
+            Ok((landing, landed_copy))
         });
         Ok(landing.await?)
     }

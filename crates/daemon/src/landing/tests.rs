@@ -11,6 +11,7 @@ const MOVE_BASE: &str = "echo more >> readme; git commit -qam more";
 async fn land(fixture: &Fixture, id: &GoalId, refresh: bool) -> Result<(), RequestError> {
     fixture.sh("git checkout -q --detach");
     let request = LandRequest {
+        message: None,
         refresh,
         environment: None,
     };

@@ -19,13 +19,16 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use gatework_core::record::{CheckResult, Fault, GoalId, GoalRecord, NodeName, Origin};
+use gatework_core::record::{
+    CheckResult, Digest, Fault, GoalId, GoalRecord, GoalState, NodeName, Origin,
+};
 use gatework_git::{ObjectStore, Objects, Repo};
 use gatework_sandbox::Backends;
 use gatework_sandbox::log::Log;
 
 use crate::blocking::blocking;
 use crate::store::{Db, Nodes, StateLayout};
+use crate::wire::Submission;
 use crate::{Address, RequestError};
 pub use differences::{Detail, summarize_changes};
 pub use forecast::Forecast;
@@ -134,6 +137,33 @@ impl Project {
                 "there is no goal `{name}`, and several start with that, such as {first} and {second}"
             ))),
         }
+    }
+
+    /// Returns the id of a submission's goal. If the usual id is taken by an open goal of the same
+    /// pipeline on another branch, this one gets a suffix. It keeps that once the other has landed.
+    pub async fn id_on_branch(
+        &self,
+        submission: &Submission,
+        usual: GoalId,
+        origin: &Origin,
+    ) -> Result<GoalId> {
+        let Some(branch) = origin.base_name() else {
+            return Ok(usual);
+        };
+        // With `--after`, the base is that of the other goal.
+        if submission.id.is_some() || submission.after.is_some() {
+            return Ok(usual);
+        }
+        let own = GoalId::from_name(usual.as_str(), Some(Digest::of([branch])));
+        let is_taken = self.db.goal(&usual).await?.is_some_and(|goal| {
+            goal.status.state != GoalState::Landed
+                && goal.origin.pipeline == origin.pipeline
+                && goal.origin.base_name().is_some_and(|other| other != branch)
+        });
+        if is_taken || self.db.goal(&own).await?.is_some() {
+            return Ok(own);
+        }
+        Ok(usual)
     }
 
     pub(crate) async fn goal(&self, id: &GoalId) -> Result<GoalRecord, RequestError> {

@@ -210,3 +210,10 @@ pub(super) fn first_few<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> Op
     }
     Some(text)
 }
+
+/// Lists the tests that a node's proof misses, and the results of its checks.
+pub fn findings_of(node: &super::NodeReport) -> Vec<Block> {
+    let mut blocks = proof::misses(&node.unproven);
+    blocks.extend(gate::results(node.gate.as_ref(), &node.reviews));
+    blocks
+}

@@ -63,6 +63,9 @@ pub struct NodeReport {
     pub approved: bool,
     /// A person's reason for sending it back, until its next work is accepted.
     pub objection: Option<String>,
+    /// The reasons for which its earlier work was sent back, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_objections: Vec<String>,
     /// Its questions, and the answers that it got, oldest first.
     #[serde(default)]
     pub exchanges: Vec<Contribution>,

@@ -70,6 +70,8 @@ fn when_accepted(goal: &Summary) -> Vec<String> {
     let id = &goal.id;
     let how_to_take_it = if goal.commit.as_ref() == Some(&goal.base_commit) {
         format!("Nothing to commit. For a node's outputs: gatework output {id} NODE")
+    } else if goal.remote_base {
+        format!("Take it: git merge {}", goal.branch)
     } else if goal.base.is_some() {
         format!("Land it: gatework land {id}")
     } else {

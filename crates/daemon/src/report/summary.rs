@@ -33,6 +33,9 @@ pub struct Summary {
     pub pipeline: String,
     /// The branch or other ref that the base follows. Null for a fixed commit.
     pub base: Option<String>,
+    /// That ref is no local branch, so `land` can't move it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub remote_base: bool,
     /// The commit that the last run began with.
     pub base_commit: String,
     pub after: Option<String>,
@@ -145,6 +148,11 @@ impl Summary {
             commit: verified.map(|verified| verified.published_commit().to_string()),
             pipeline: goal.origin.pipeline.clone(),
             base: goal.origin.base_name().map(Into::into),
+            remote_base: goal
+                .origin
+                .base_ref
+                .as_ref()
+                .is_some_and(|name| !name.starts_with("refs/heads/")),
             base_commit: goal.base.commit.to_string(),
             after: goal.origin.after.as_ref().map(ToString::to_string),
             watch: goal.origin.watch,

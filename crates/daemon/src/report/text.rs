@@ -4,9 +4,9 @@ use console::{Alignment, Style, measure_text_width, pad_str};
 use gatework_core::record::NodeState;
 use gatework_core::text::{clean, clean_line, counted, spelled_out};
 
-use super::document::{Block, ReportDocument, TableRow};
+use super::document::{Block, ReportDocument, TableRow, findings_of};
 pub use super::document::{Mark, check_line, failure_text, sandbox_line};
-use super::{NodeSummary, Summary, cost, duration};
+use super::{NodeSummary, Report, Summary, cost, duration};
 
 /// A summary cuts each risk to this length. The report has all of it.
 const MAX_RISK_CHARACTERS: usize = 300;
@@ -49,6 +49,12 @@ pub(super) fn render(document: &ReportDocument, colour: bool) -> String {
         parts.push(paint(Mark::Plain, hint, colour) + "\n");
     }
     parts.join("\n")
+}
+
+/// Shows only what keeps the work from being accepted: the missed tests, and the checks with their output.
+pub fn findings(report: &Report, colour: bool) -> String {
+    let blocks: Vec<Block> = report.nodes.iter().flat_map(findings_of).collect();
+    blocks_text(&blocks, false, colour)
 }
 
 fn blocks_text(blocks: &[Block], with_folds: bool, colour: bool) -> String {
@@ -133,7 +139,7 @@ pub fn summary(goal: &Summary, colour: bool) -> String {
     let (listed, unlisted) = goal.listed();
     let rows = listed
         .into_iter()
-        .map(|(name, node)| summary_row(name, node, colour));
+        .map(|(name, node)| summary_row(name, node, goal.verifies.is_none(), colour));
     let mut text = format!("{}\n\n{}", headline.join("  "), table(rows.collect()));
     if unlisted > 0 {
         let nodes = counted(unlisted as u64, "node");
@@ -157,15 +163,16 @@ pub fn summary(goal: &Summary, colour: bool) -> String {
     text + &pending_plans(goal)
 }
 
-fn summary_row(name: &str, node: &NodeSummary, colour: bool) -> Vec<String> {
+fn summary_row(name: &str, node: &NodeSummary, has_agent: bool, colour: bool) -> Vec<String> {
     let mark = Mark::of_node(node.state);
     let agent = match (node.state, node.attempts) {
+        _ if !has_agent => String::new(),
         (NodeState::Blocked, 0) => String::new(),
         _ => clean_line(&node.agent),
     };
     let attempts = match node.attempts {
-        0 => String::new(),
-        count => counted(count, "attempt"),
+        count if count > 0 && has_agent => counted(count, "attempt"),
+        _ => String::new(),
     };
     vec![
         format!("  {} {}", symbol(mark, colour), clean_line(name)),

@@ -201,11 +201,11 @@ impl JobRunner {
         steps: Vec<(Step, Arc<Attempt>)>,
     ) -> Result<Answer> {
         self.remember_new_fixes(job, &steps).await;
-        let repo = self.project.repo();
+        let identities = self.agents.user_git(job).await?.identities();
         let plan = job.plan.clone();
         let sealed = self
             .project
-            .with_objects(move |objects| objects.seal(base, &steps, &repo.identity(), &plan));
+            .with_objects(move |objects| objects.seal(base, &steps, &identities, &plan));
         Ok(Answer::Sealed(sealed.await?))
     }
 

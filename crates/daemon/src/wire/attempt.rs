@@ -24,6 +24,8 @@ pub struct Handoff {
     /// Why the agent asks for a person.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub needs_review: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit_message: Option<String>,
 }
 
 /// The new files in and below one folder that aren't part of the work, since git ignores them.
@@ -78,6 +80,7 @@ impl From<record::Handoff> for Handoff {
             risks: handoff.risks,
             evidence: handoff.evidence,
             needs_review: handoff.needs_review,
+            commit_message: handoff.commit_message,
         }
     }
 }

@@ -110,13 +110,15 @@ pub struct RetryRequest {
     pub environment: Option<Environment>,
 }
 
-#[derive(Serialize, Deserialize, ToSchema)]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = Land)]
 pub struct LandRequest {
     /// First verify a stale goal again, calling no agent.
     #[serde(default)]
     pub refresh: bool,
+    /// The goal lands as one commit with this message.
+    pub message: Option<String>,
     #[schema(value_type = Option<BTreeMap<String, String>>)]
     pub environment: Option<Environment>,
 }

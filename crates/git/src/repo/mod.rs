@@ -9,6 +9,7 @@ mod goal_branch;
 pub(crate) mod history;
 mod local_settings;
 mod marks;
+mod messages;
 pub(crate) mod tags;
 mod worktrees;
 
@@ -33,21 +34,6 @@ pub struct Repo {
     pub hash: gix::hash::Kind,
     /// Whether `root` was made by `git worktree add`.
     pub is_linked: bool,
-}
-
-/// The author of a commit.
-pub struct Identity {
-    pub name: String,
-    pub email: String,
-}
-
-impl Identity {
-    pub(crate) fn gatework() -> Self {
-        Self {
-            name: "gatework".into(),
-            email: "gatework@localhost".into(),
-        }
-    }
 }
 
 impl Repo {
@@ -214,24 +200,6 @@ impl Repo {
         }
         let apply = Git::in_folder(&self.root).args(["apply", "--stat", "--whitespace=nowarn"]);
         Ok(apply.run_with_input(patch)?.to_str_lossy().into())
-    }
-
-    /// Returns the user's name and address, with gatework's in place of any that is not set.
-    pub fn identity(&self) -> Identity {
-        let fallback = Identity::gatework();
-        Identity {
-            name: self.identity_setting("user.name").unwrap_or(fallback.name),
-            email: self
-                .identity_setting("user.email")
-                .unwrap_or(fallback.email),
-        }
-    }
-
-    fn identity_setting(&self, key: &str) -> Option<String> {
-        let value = self.git().args(["config", "--get", key]).ask().ok()??;
-        // These characters would break the author line of a commit.
-        let value = value.replace(['<', '>', '\n'], "");
-        if value.is_empty() { None } else { Some(value) }
     }
 }
 

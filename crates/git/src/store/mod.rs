@@ -36,7 +36,7 @@ use crate::lent_repository::PackCache;
 use crate::paths::is_dot_git;
 use crate::repo::empty_base::empty_base;
 
-pub(crate) use commit::EVIDENCE_TRAILER;
+pub(crate) use commit::{EVIDENCE_TRAILER, without_own_trailers};
 pub use gix::objs::tree::EntryKind as Mode;
 pub use tree::PathChange;
 

@@ -11,9 +11,14 @@ pub const MAX_BYTES: usize = 256 << 10;
 pub fn parse(bytes: &[u8], secrets: &Secrets) -> Result<Handoff, String> {
     let json = masked_json(bytes, secrets)?;
     let needs_review = reason_for_review(&json["needs_review"]);
+    let commit_message = json["commit_message"]
+        .as_str()
+        .map(str::trim)
+        .filter(|text| !text.is_empty());
     let summary = json["summary"]
         .as_str()
         .or(needs_review.as_deref())
+        .or(commit_message)
         .unwrap_or_default()
         .trim();
     if summary.is_empty() {
@@ -26,6 +31,7 @@ pub fn parse(bytes: &[u8], secrets: &Secrets) -> Result<Handoff, String> {
         risks: text_list(&json["risks"]),
         evidence: text_list(&json["evidence"]),
         needs_review,
+        commit_message: commit_message.map(Into::into),
     })
 }
 

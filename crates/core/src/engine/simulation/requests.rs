@@ -226,6 +226,10 @@ impl SimulatedUser {
                     daemon.count(Milestone::LandingFailedInRefresh);
                     return;
                 }
+                LandingStep::Wait => {
+                    assert!(may_refresh, "a landing waits without `--refresh`");
+                    daemon.finish_all_jobs();
+                }
                 LandingStep::LandAgain => return,
             }
         }

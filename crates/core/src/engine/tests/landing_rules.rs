@@ -63,7 +63,30 @@ fn a_goal_that_a_refresh_leaves_stale_needs_an_agent() {
     story.refresh();
     assert_eq!(
         next_step(&mut story, &mut attempt),
-        refuse("goal needs an agent (a: check `a is 2`: failed); run it again")
+        refuse("goal needs an agent (a: check `a is 2`: failed); `gatework retry goal` calls it")
+    );
+}
+
+#[test]
+fn a_refresh_that_has_failed_is_not_advised_again() {
+    let mut story = Story::accepted(ONE_NODE);
+    story.edit("has a", "a is 2");
+    story.update_staleness();
+    story.refresh();
+    assert_eq!(
+        next_step(&mut story, &mut LandingAttempt::new(false)),
+        refuse("goal needs an agent (a: check `a is 2`: failed); `gatework retry goal` calls it")
+    );
+}
+
+#[test]
+fn only_a_landing_with_refresh_waits_for_a_running_goal() {
+    let story = Story::started(ONE_NODE);
+    let step = |may_refresh| LandingAttempt::new(may_refresh).next_step(story.record(), None);
+    assert_eq!(step(true), LandingStep::Wait);
+    assert_eq!(
+        step(false),
+        refuse("goal is running; only an accepted goal lands")
     );
 }
 

@@ -57,6 +57,14 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Makes a reader of texts that are new, and so must keep to the limits, but aren't on the disk.
+    pub fn without_disk(load: LoadFile<'a>) -> Self {
+        Self {
+            expansion: Expansion::new(false),
+            ..Self::new(load, None)
+        }
+    }
+
     /// Returns the result of reading, unless anything was reported.
     pub fn finish<T>(&mut self, result: Option<T>) -> Result<T, Diagnostics> {
         let diagnostics = std::mem::take(&mut self.diagnostics);

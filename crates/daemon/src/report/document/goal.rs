@@ -48,7 +48,12 @@ fn main_facts(report: &Report) -> Block {
         .commit
         .as_ref()
         .map(|commit| format!("{} at {}", goal.branch, short(commit)));
-    let base_name = goal.base.as_deref().unwrap_or("detached");
+    let unnamed = if goal.verifies.is_some() {
+        "the merge base"
+    } else {
+        "detached"
+    };
+    let base_name = goal.base.as_deref().unwrap_or(unnamed);
     let base = format!("{base_name} at {}", short(&goal.base_commit));
     let accepted = goal
         .nodes

@@ -31,6 +31,11 @@ pub fn section(node: &NodeReport, goal: &Summary) -> Section {
         blocks.push(Block::Label("The task"));
         blocks.push(fold("All of it".into(), Block::Code(task.into())));
     }
+    blocks.extend(list(
+        "Sent back earlier, by a person",
+        Mark::Plain,
+        node.earlier_objections.iter().cloned(),
+    ));
     let exchanges = node.exchanges.iter().map(exchange_line);
     blocks.extend(list("Questions", Mark::Plain, exchanges));
     if let Some(output) = &node.agent_output

@@ -30,6 +30,12 @@ impl Sources<'_> {
     ) -> Result<Vec<AttemptReport>> {
         let mut reports = Vec::new();
         for (index, attempt) in history.attempts.iter().enumerate() {
+            // Each earlier attempt of a verification is another state of the branch, judged by itself.
+            let is_other_work =
+                self.goal.origin.verifies.is_some() && Some(attempt.number()) != record.head;
+            if is_other_work {
+                continue;
+            }
             let verdict = history.failing_verdict(index);
             let gate_fault = verdict.and_then(|verdict| verdict.fault.as_ref());
             let failure = why_it_failed(attempt, verdict, record, &history.charges);
@@ -39,7 +45,7 @@ impl Sources<'_> {
                 if attempt.fault.is_none() && evidence != shown {
                     report.failed_check = self.last_check(evidence).await;
                 }
-                if index > 0 && attempt.plan.is_none() {
+                if !reports.is_empty() && attempt.plan.is_none() {
                     let earlier = history.attempts[index - 1];
                     report.delta = self.delta(earlier, attempt, patch_bytes / 4).await?;
                 }

@@ -88,6 +88,7 @@ impl Sources<'_> {
             approved: acceptance
                 .is_some_and(|acceptance| record.approved.contains(&acceptance.patch)),
             objection: record.objection.clone(),
+            earlier_objections: record.earlier_objections(),
             exchanges: from_records(history.exchanges.iter().copied().cloned()),
             access: Vec::from_iter(IndexSet::<String>::from_iter(given.cloned())),
             refused_hosts: open_refusals(&history.charges),

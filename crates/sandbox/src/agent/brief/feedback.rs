@@ -15,6 +15,15 @@ const MAX_OUTPUT_BYTES: usize = 12 << 10;
 
 impl Brief<'_> {
     pub(super) fn write_feedback(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if !self.order.earlier_objections.is_empty() {
+            writeln!(
+                f,
+                "## What a person said of earlier changes\n\nThis still holds. Where two remarks disagree, the later one counts.\n"
+            )?;
+            for objection in &self.order.earlier_objections {
+                writeln!(f, "{objection}\n")?;
+            }
+        }
         if let Some(objection) = &self.order.objection {
             writeln!(f, "## A person rejected your last change\n\n{objection}\n")?;
         }

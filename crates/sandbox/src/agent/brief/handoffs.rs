@@ -10,7 +10,7 @@ const MAX_TOTAL_BYTES: usize = 32 << 10;
 const MAX_BYTES_EACH: usize = MAX_TOTAL_BYTES / 4;
 /// What a handoff's heading and code fence count for.
 const HEADING_BYTES: usize = 100;
-const EXAMPLE: &str = r#"{"summary": "the intended behaviour", "interfaces": [], "checks": [], "risks": [], "evidence": []}"#;
+const EXAMPLE: &str = r#"{"summary": "the intended behaviour", "commit_message": "for all of your work, in the style of `git log`", "interfaces": [], "checks": [], "risks": [], "evidence": []}"#;
 
 impl Brief<'_> {
     pub(super) fn write_upstream_handoffs(&self, f: &mut Formatter<'_>) -> fmt::Result {
