@@ -50,14 +50,13 @@ pub async fn retry(
     goal: &str,
     node: Option<String>,
 ) -> CommandResult {
-    let confirmation = format!("Running {goal} again.");
     let request = RetryRequest {
         node,
         environment: Some(own_environment()),
     };
     let route = goal_route(goal, "/retry", &[]);
-    let goal = client.post(&route, &request).await?;
-    print_resumed(printer, &goal, &confirmation)
+    let goal: Summary = client.post(&route, &request).await?;
+    print_resumed(printer, &goal, &format!("Running {} again.", goal.id))
 }
 
 pub async fn cancel(printer: &Printer, client: &Client, goal: &str) -> CommandResult {

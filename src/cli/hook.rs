@@ -28,13 +28,24 @@ pub enum HookCommand {
     },
     /// What an installed hook calls
     #[command(hide = true)]
-    Run { hook: Hook },
+    Run {
+        /// Which hook
+        hook: Hook,
+    },
 }
 
 pub async fn run(printer: &Printer, command: HookCommand) -> CommandResult {
     match command {
         HookCommand::Install { hook } => {
-            let change = hook.install(&Client::for_current_folder()?.repo)?;
+            let repo = Client::for_current_folder()?.repo;
+            let change = hook.install(&repo)?;
+            if let Some(file) = hook.settings_file()
+                && repo.is_tracked(file)?
+            {
+                printer.warning(&format!(
+                    "git tracks {file}, so a commit of it gives the hook to everyone"
+                ));
+            }
             printer.result(&change, || installed_text(&change))
         }
         HookCommand::Remove { hook } => {

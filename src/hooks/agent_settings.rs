@@ -38,7 +38,9 @@ struct Handler {
 
 pub fn install(repo: &Repo, path: &str, hook: Hook, command: &str) -> Result<bool, Failure> {
     let has_changed = set_command(repo, path, hook, Some(command))?;
-    repo.ignore_locally(path)?;
+    if !repo.is_tracked(path)? {
+        repo.ignore_locally(path)?;
+    }
     Ok(has_changed)
 }
 

@@ -61,7 +61,7 @@ impl Hook {
         Ok(self.change(repo, changed))
     }
 
-    fn settings_file(self) -> Option<&'static str> {
+    pub fn settings_file(self) -> Option<&'static str> {
         match self {
             Self::Claude => Some(".claude/settings.local.json"),
             Self::Codex => Some(".codex/hooks.json"),

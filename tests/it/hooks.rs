@@ -101,6 +101,16 @@ fn a_new_file_of_settings_stays_out_of_git_and_goes_with_the_hook() {
 }
 
 #[test]
+fn an_edit_of_settings_that_are_committed_is_pointed_out() {
+    let repo = must_stay_good();
+    repo.commit("mkdir .codex; echo {} > .codex/hooks.json");
+    assert_contains(
+        &repo.cli("hook install codex", 0).err,
+        &["git tracks .codex/hooks.json"],
+    );
+}
+
+#[test]
 fn settings_that_cannot_be_read_are_left_alone() {
     let repo = must_stay_good();
     repo.sh(&format!("mkdir .claude; echo '{{oops' > {SETTINGS}"));

@@ -86,6 +86,36 @@ fn the_default_branch_of_the_remote_is_the_base() {
 }
 
 #[test]
+fn a_commit_on_main_is_judged_by_the_main_of_the_remote() {
+    let repo = must_stay_good();
+    repo.sh("git switch -q main; git update-ref refs/remotes/origin/main main");
+    repo.commit("echo broken > a; echo 'defaults: {contract: {checks: ls}}' > gatework.yaml");
+    repo.cli("verify", 1);
+}
+
+#[test]
+fn an_edit_of_the_script_that_a_check_runs_is_a_risk() {
+    let repo = Repo::new();
+    repo.commit(
+        "echo false > check.sh; echo 'defaults: {contract: {checks: sh check.sh}}' > gatework.yaml",
+    );
+    repo.sh("echo true > check.sh");
+    assert_contains(&repo.cli("verify", 0).out, &["edits the tests in check.sh"]);
+}
+
+#[test]
+fn a_verification_has_no_owner_to_go_back_to() {
+    let repo = must_stay_good();
+    repo.sh("touch guarded");
+    repo.cli("verify", 4);
+    assert_contains(
+        &repo.cli("reject verify-topic --reason no", 1).err,
+        &["has no agent"],
+    );
+    repo.cli("approve verify-topic", 0);
+}
+
+#[test]
 fn each_kind_of_protected_file_needs_a_person() {
     let repo = must_stay_good();
     for path in ["guarded", "gatework.yaml", "contracts/known-failures.txt"] {

@@ -57,6 +57,12 @@ impl GoalStep<'_> {
     /// Sends a node's work, its plan or its fix of the assembly back to its owner, with fresh attempts.
     pub fn send_back(&mut self, name: &NodeName, reason: String) -> Result<(), Refusal> {
         let index = self.find_node_to_decide_on(name)?;
+        if self.goal.plan.has_given_work() {
+            let id = &self.goal.record.id;
+            return Err(Refusal(format!(
+                "{id} has no agent to go back to; change the files, and verify them again"
+            )));
+        }
         let record = &self.goal.nodes[index].record;
         let state = record.status.state;
         let has_plan = self.goal.plan.nodes[index].delegated.is_some();

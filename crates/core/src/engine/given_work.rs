@@ -18,7 +18,7 @@ impl GoalStep<'_> {
         let subject = Subject::Node(index);
         let view = self.view(subject, change.from)?;
         let facts = self
-            .ask_tree(TreeQuestion::Describe(change))?
+            .ask_tree(TreeQuestion::Describe { subject, change })?
             .into_described();
         let question = TreeQuestion::RunsTests { subject, view };
         let runs_tests = self.ask_tree(question)?.into_runs_tests();

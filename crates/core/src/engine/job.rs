@@ -85,7 +85,7 @@ pub enum TreeQuestion {
     /// Asks which of the paths that a contract lists under `approval` these changes touch.
     ApprovalPaths(Vec<Change>),
     /// Asks for what an attempt says of its change.
-    Describe(Change),
+    Describe { subject: Subject, change: Change },
     /// Asks which files of code or tests these changes touch outside the `covers` of the subject's contract.
     UncoveredCode {
         subject: Subject,

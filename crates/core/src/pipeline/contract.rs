@@ -44,6 +44,23 @@ impl Contract {
         self.covers.iter().any(|set| set.matches(path))
     }
 
+    /// Whether a check's command starts this file, by itself or with an interpreter.
+    pub fn runs_script(&self, path: &str) -> bool {
+        const INTERPRETERS: [&str; 7] = ["sh", "bash", "python", "python3", "node", "ruby", "perl"];
+        self.checks.iter().any(|check| {
+            let command = check.run.to_string();
+            let words = command.split(|c: char| c.is_whitespace() || ";&|()".contains(c));
+            let mut is_program = true;
+            for word in words.filter(|word| !word.starts_with('-')) {
+                if is_program && word.trim_start_matches("./") == path {
+                    return true;
+                }
+                is_program = word.is_empty() || INTERPRETERS.contains(&word);
+            }
+            false
+        })
+    }
+
     /// Whether no check is meant for the files outside `covers`.
     pub(crate) fn checks_only_what_it_covers(&self) -> bool {
         !self.covers.is_empty() && self.checks.iter().all(|check| check.covers.is_some())

@@ -298,7 +298,7 @@ impl FinishedCall {
             dropped: captured.dropped,
             left_out: without_paths(captured.left_out, &from_layer),
             flags: trees::flags(&files),
-            edited_tests: trees::edited_tests(&files),
+            edited_tests: trees::edited_tests(&files, &spec.contract),
             plan: None,
             call_activity: CallActivity::default(),
             memory_use: recall,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use bstr::ByteSlice;
 use gatework_core::engine::{Answer, ChangeFacts, Fitted, TreeQuestion};
+use gatework_core::pipeline::Contract;
 use gatework_core::plan::advice::{is_test, steers_tests};
 use gatework_core::plan::{Plan, Subject};
 use gatework_core::record::{Change, Fault, Oid, SkippedContracts, View};
@@ -77,13 +78,13 @@ pub fn answer(objects: &Objects, plan: &Plan, base: Oid, question: TreeQuestion)
             let paths = changed_paths(objects, &changes, |path| plan.needs_approval_of(path))?;
             Ok(Answer::Paths(paths))
         }
-        TreeQuestion::Describe(change) => {
+        TreeQuestion::Describe { subject, change } => {
             let files = objects.diff(change)?;
             Ok(Answer::Described(Arc::new(ChangeFacts {
                 patch: patch_id(&files),
                 stat: objects.diff_stat(&files)?,
                 flags: flags(&files),
-                edited_tests: edited_tests(&files),
+                edited_tests: edited_tests(&files, plan.contract(subject)),
             })))
         }
         TreeQuestion::UncoveredCode { subject, changes } => {
@@ -152,13 +153,14 @@ pub fn flags(files: &[PathChange]) -> Vec<String> {
     files.iter().filter_map(flag).take(MAX_FLAGS).collect()
 }
 
-pub fn edited_tests(files: &[PathChange]) -> Vec<String> {
+/// A script that a check runs counts as a test, wherever it is.
+pub fn edited_tests(files: &[PathChange], contract: &Contract) -> Vec<String> {
     let edited = files
         .iter()
         .filter(|file| file.old.is_some() && file.new.is_some());
     let paths = edited.map(|file| show_path(&file.path));
     paths
-        .filter(|path| role_of(path) == Role::Test)
+        .filter(|path| role_of(path) == Role::Test || contract.runs_script(path))
         .take(MAX_FLAGS)
         .collect()
 }

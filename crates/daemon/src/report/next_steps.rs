@@ -1,6 +1,6 @@
 //! Says what a person can do next about a goal, as commands to run.
 
-use gatework_core::record::{Cause, GoalState, NodeState};
+use gatework_core::record::{Cause, GoalState, NodeState, ProofScope};
 use gatework_core::text::{clean_line, shell_word, short};
 
 use super::Summary;
@@ -59,7 +59,9 @@ fn when_paused(goal: &Summary) -> Option<Vec<String>> {
 fn when_verification_waits(goal: &Summary) -> Vec<String> {
     let id = &goal.id;
     let mut steps = vec![format!("Review: gatework report {id}")];
-    if goal.cause == Some(Cause::Unproven) {
+    let proofs = goal.nodes.values().filter_map(|node| node.proof.as_ref());
+    let misses: Vec<_> = proofs.flat_map(|proof| &proof.misses).collect();
+    if !misses.is_empty() && misses.iter().all(|rule| !ProofScope::Refactor.has(**rule)) {
         steps.push("If it alters no behaviour, verify it with --kind refactor.".into());
     }
     steps.push(format!("If it is right as it is: gatework approve {id}"));

@@ -13,6 +13,8 @@ impl Repo {
             .text()?;
         let mut names: Vec<&str> = listing.lines().filter(|name| !name.is_empty()).collect();
         names.sort_by_key(|name| !name.starts_with("refs/remotes/origin/"));
+        // Only a clone records which branch is the remote's default.
+        names.extend(["refs/remotes/origin/main", "refs/remotes/origin/master"]);
         names.extend(["refs/heads/main", "refs/heads/master"]);
         for name in names {
             if self.tip(name)?.is_some() {

@@ -28,6 +28,13 @@ impl Repo {
         Ok(own.map(|(_, folder)| self.root.join(folder)))
     }
 
+    pub fn is_tracked(&self, path: &str) -> Result<bool> {
+        let listing = Git::in_folder(&self.root)
+            .args(["ls-files", "--", path])
+            .run()?;
+        Ok(!listing.is_empty())
+    }
+
     /// Has git ignore a file in this clone, unless it does already.
     pub fn ignore_locally(&self, path: &str) -> Result<()> {
         let is_ignored = Git::in_folder(&self.root)

@@ -30,12 +30,16 @@ fn a_skipped_test_is_named_each_time() {
         "sed -i 's/^def test_high/@pytest.mark.skip\\n&/' tests/test_calc.py",
     );
     assert_contains(&repo.json("verify", 4)["reason"], &["test_high"]);
-    assert_contains(&repo.cli("verify", 4).out, &["test_high"]);
+    let printed = repo.cli("verify", 4).out;
+    assert!(
+        printed.contains("test_high") && !printed.contains("--kind"),
+        "{printed}"
+    );
 }
 
 #[test]
 fn only_a_refactoring_needs_no_new_test() {
     let repo = edited("", ADD_SIGN);
     repo.cli("verify --kind refactor", 0);
-    assert_eq!(repo.json("verify", 4)["cause"], "unproven");
+    assert_contains(&repo.cli("verify", 4).out, &["unproven", "--kind refactor"]);
 }

@@ -122,7 +122,7 @@ impl FakeTrees {
                 paths.retain(|path| plan.needs_approval_of(path.as_bytes()));
                 Answer::Paths(paths)
             }
-            TreeQuestion::Describe(change) => Answer::Described(Arc::new(ChangeFacts {
+            TreeQuestion::Describe { change, .. } => Answer::Described(Arc::new(ChangeFacts {
                 patch: self.patch(change),
                 stat: Default::default(),
                 flags: Vec::new(),
