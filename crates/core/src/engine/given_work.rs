@@ -8,7 +8,7 @@ use crate::plan::Subject;
 use crate::record::{Attempt, Call, Change};
 
 impl GoalStep<'_> {
-    /// It counts as no agent call, and needs no slot, lock or budget.
+    /// Makes the change the node's latest attempt. That counts as no agent call, and needs no slot, lock or budget.
     pub fn adopt(&mut self, index: usize, change: Change) -> Result<(), Wait> {
         // A branch may come back to a state that it has had before.
         if let Some(known) = self.goal.candidates(index).first() {

@@ -62,18 +62,8 @@ impl Definition {
             read_text(&file)
         };
         self.shared_agents = self.find_shared_agents(root);
-        let mut reader = Reader::new(&load, Some(root));
-        let pipeline = pipeline_file::read(&mut reader, &mut self, list_folders, None);
-        match read_known_failures(root) {
-            Ok(ids) => self.known_failures = ids,
-            Err(problem) => reader.report(
-                None,
-                format!("can't read {}: {problem}", known_failures::FILE),
-            ),
-        }
-        let mut pipeline = reader.finish(pipeline)?;
-        self.texts = reader.into_texts();
-        self.texts.remove(GENERATED_FILE);
+        let reader = Reader::new(&load, Some(root));
+        let mut pipeline = self.read_texts(reader, list_folders, read_known_failures(root))?;
         let paths = self.texts.keys();
         self.targets = paths.filter_map(|path| link_target(root, path)).collect();
         self.used_by_defaults = self.find_used_by_defaults(root);
@@ -88,20 +78,33 @@ impl Definition {
         find: &dyn Fn(&str) -> Result<Option<String>, String>,
     ) -> Result<(Self, Pipeline), Diagnostics> {
         let load = |path: &str| find(path)?.ok_or_else(|| "the base has no such file".into());
-        let mut reader = Reader::without_disk(&load);
-        let pipeline = pipeline_file::read(&mut reader, &mut self, &|| Ok(Vec::new()), None);
-        match find(known_failures::FILE) {
-            Ok(text) => self.known_failures = known_failures::parse(&text.unwrap_or_default()),
+        let failures =
+            find(known_failures::FILE).map(|text| known_failures::parse(&text.unwrap_or_default()));
+        let mut pipeline =
+            self.read_texts(Reader::without_disk(&load), &|| Ok(Vec::new()), failures)?;
+        self.complete(&mut pipeline);
+        Ok((self, pipeline))
+    }
+
+    /// Reads the pipeline, and keeps its texts. `failures` is what came of reading the known failures.
+    fn read_texts(
+        &mut self,
+        mut reader: Reader,
+        list_folders: ListFolders,
+        failures: Result<BTreeSet<String>, String>,
+    ) -> Result<Pipeline, Diagnostics> {
+        let pipeline = pipeline_file::read(&mut reader, self, list_folders, None);
+        match failures {
+            Ok(ids) => self.known_failures = ids,
             Err(problem) => reader.report(
                 None,
                 format!("can't read {}: {problem}", known_failures::FILE),
             ),
         }
-        let mut pipeline = reader.finish(pipeline)?;
+        let pipeline = reader.finish(pipeline)?;
         self.texts = reader.into_texts();
         self.texts.remove(GENERATED_FILE);
-        self.complete(&mut pipeline);
-        Ok((self, pipeline))
+        Ok(pipeline)
     }
 
     /// Returns the tree that the goal judges in place of an agent's work. The texts of such a goal come

@@ -115,6 +115,13 @@ impl Origin {
         }
     }
 
+    /// Returns the full name of the base ref if it is a local branch, which `land` can move.
+    pub fn local_base(&self) -> Option<&str> {
+        self.base_ref
+            .as_deref()
+            .filter(|name| name.starts_with("refs/heads/"))
+    }
+
     /// Returns the base ref as people write it.
     pub fn base_name(&self) -> Option<&str> {
         let name = self.base_ref.as_deref()?;

@@ -122,11 +122,6 @@ fn path_owned_by_both(ours: &Plan, theirs: &Plan) -> Option<String> {
 }
 
 fn lands_elsewhere(ours: &Origin, theirs: &Origin) -> bool {
-    let is_on_local_branch = |origin: &Origin| {
-        origin
-            .base_ref
-            .as_ref()
-            .is_some_and(|name| name.starts_with("refs/heads/"))
-    };
-    is_on_local_branch(ours) && is_on_local_branch(theirs) && ours.base_ref != theirs.base_ref
+    let branches = ours.local_base().zip(theirs.local_base());
+    branches.is_some_and(|(our, their)| our != their)
 }

@@ -181,11 +181,7 @@ impl Lander {
         environment: Arc<Environment>,
         message: Option<&str>,
     ) -> Result<(Landing, Option<Oid>), RequestError> {
-        let branch = goal
-            .origin
-            .base_ref
-            .clone()
-            .filter(|name| name.starts_with("refs/heads/"));
+        let branch = goal.origin.local_base().map(String::from);
         let (Some(branch), Some(verified)) = (branch, goal.verified.clone()) else {
             let reason = format!(
                 "its base is not a local branch; merge {} yourself",

@@ -148,11 +148,7 @@ impl Summary {
             commit: verified.map(|verified| verified.published_commit().to_string()),
             pipeline: goal.origin.pipeline.clone(),
             base: goal.origin.base_name().map(Into::into),
-            remote_base: goal
-                .origin
-                .base_ref
-                .as_ref()
-                .is_some_and(|name| !name.starts_with("refs/heads/")),
+            remote_base: goal.origin.base_ref.is_some() && goal.origin.local_base().is_none(),
             base_commit: goal.base.commit.to_string(),
             after: goal.origin.after.as_ref().map(ToString::to_string),
             watch: goal.origin.watch,

@@ -110,7 +110,7 @@ pub struct RetryRequest {
     pub environment: Option<Environment>,
 }
 
-#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = Land)]
 pub struct LandRequest {

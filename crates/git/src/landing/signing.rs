@@ -1,6 +1,6 @@
 //! Signs a goal's commits as they land, for a user who signs all commits.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use gatework_core::record::Oid;
 use gix::bstr::ByteSlice;
 
@@ -14,22 +14,15 @@ impl Objects {
         if !user.is_enabled("commit.gpgsign") {
             return Ok(tip);
         }
-        let mut commits = Vec::new();
-        let mut commit = tip;
-        while commit != base {
-            commits.push(commit);
-            commit = self.parent_of(commit)?;
-        }
         let mut signed = base;
-        for commit in commits.into_iter().rev() {
+        for commit in self.commits_between(base, tip)? {
             signed = self.sign(user, commit, signed)?;
         }
         Ok(signed)
     }
 
     fn sign(&self, user: &UserGit, id: Oid, parent: Oid) -> Result<Oid> {
-        let commit = self.read_commit(id, |commit| commit.clone().into_owned())?;
-        let commit = commit.context("the commit is damaged")?;
+        let commit = self.whole_commit(id)?;
         let mut git = user
             .git()
             .args(["commit-tree", "-S", &commit.tree.to_string()]);

@@ -22,6 +22,7 @@ pub(crate) use self::pack_cache::{CachedPack, PackCache};
 pub use self::view::ViewBase;
 use crate::command::Git;
 use crate::folders::make_git_dir;
+use crate::identity::Identity;
 use crate::repo::tags::Tag;
 use crate::store::transfer::{MIN_OBJECTS_FOR_PACK, QUICK_PACK, id_lines};
 use crate::{Objects, show_path};
@@ -98,8 +99,8 @@ impl<'a> LentRepository<'a> {
         self.write(gix::objs::Commit {
             tree: tree.0,
             parents: parent.iter().map(|parent| parent.0).collect(),
-            author: signature(seconds),
-            committer: signature(seconds),
+            author: Identity::gatework().signature(seconds),
+            committer: Identity::gatework().signature(seconds),
             encoding: None,
             message: message.into(),
             extra_headers: Vec::new(),
@@ -114,7 +115,7 @@ impl<'a> LentRepository<'a> {
                 target: commit.0,
                 target_kind: gix::objs::Kind::Commit,
                 name: tag.name.as_str().into(),
-                tagger: Some(signature(seconds)),
+                tagger: Some(Identity::gatework().signature(seconds)),
                 message: format!("{}\n", tag.name).into(),
                 signature: None,
             })?;
@@ -153,14 +154,6 @@ impl<'a> LentRepository<'a> {
             folders.push(quote_for_path_list(&source.common.join("objects")));
         }
         Git::in_own_repo(&self.git_dir).env("GIT_ALTERNATE_OBJECT_DIRECTORIES", folders.join(":"))
-    }
-}
-
-fn signature(seconds: i64) -> gix::actor::Signature {
-    gix::actor::Signature {
-        name: "gatework".into(),
-        email: "gatework@localhost".into(),
-        time: gix::date::Time::new(seconds, 0),
     }
 }
 

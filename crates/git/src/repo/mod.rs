@@ -136,7 +136,6 @@ impl Repo {
         self.list_paths(revision, if folders { &["-d"] } else { &[] })
     }
 
-    /// A path that isn't UTF-8 is left out.
     fn list_paths(&self, revision: &str, flags: &[&str]) -> Result<Vec<String>> {
         let (commit, _) = self
             .resolve(revision)?
@@ -147,13 +146,7 @@ impl Repo {
             .args(flags)
             .arg(commit.to_string())
             .run()?;
-        let mut paths: Vec<String> = listing
-            .split_str("\0")
-            .filter(|path| !path.is_empty())
-            .filter_map(|path| path.to_str().ok().map(String::from))
-            .collect();
-        paths.sort();
-        Ok(paths)
+        Ok(sorted_paths(&listing))
     }
 
     /// Returns `None` where the two have no common commit, as in a clone that is too shallow.
@@ -176,14 +169,8 @@ impl Repo {
                 "--exclude-standard",
             ])
             .run()?;
-        let paths = listing
-            .split_str("\0")
-            .filter_map(|path| path.to_str().ok());
-        let mut paths: Vec<String> = paths
-            .filter(|path| !path.is_empty())
-            .map(Into::into)
-            .collect();
-        paths.sort();
+        let mut paths = sorted_paths(&listing);
+        // A file with a conflict is listed once for each side.
         paths.dedup();
         Ok(paths)
     }
@@ -212,4 +199,15 @@ pub(crate) fn uncommitted_paths(git: Git) -> Result<Vec<Vec<u8>>> {
     // Each entry is two status letters, a space and the path.
     let paths = listing.split_str("\0").filter_map(|entry| entry.get(3..));
     Ok(paths.map(<[u8]>::to_vec).collect())
+}
+
+/// Reads a list that git wrote with `-z`. A path that isn't UTF-8 is left out.
+fn sorted_paths(listing: &[u8]) -> Vec<String> {
+    let mut paths: Vec<String> = listing
+        .split_str("\0")
+        .filter(|path| !path.is_empty())
+        .filter_map(|path| path.to_str().ok().map(String::from))
+        .collect();
+    paths.sort();
+    paths
 }

@@ -57,32 +57,43 @@ impl Objects {
     /// Returns one commit with this message, in place of those from `base` to `tip`. It has the same
     /// files, and all of their trailers.
     pub fn reword(&self, base: Oid, tip: Oid, message: &str) -> Result<Oid> {
-        let read = |id| {
-            self.read_commit(id, |commit| commit.clone().into_owned())?
-                .context("the commit is damaged")
-        };
         if tip == base {
             return Ok(tip);
         }
         let mut trailers = String::new();
-        let mut id = tip;
-        while id != base {
-            let message = read(id)?.message;
+        for id in self.commits_between(base, tip)? {
+            let message = self.whole_commit(id)?.message;
             let message = message.to_str_lossy();
-            let own: String = message
-                .split_inclusive('\n')
-                .filter(|line| is_own_trailer(line))
-                .collect();
-            trailers.insert_str(0, &own);
-            id = self.parent_of(id)?;
+            trailers.extend(
+                message
+                    .split_inclusive('\n')
+                    .filter(|line| is_own_trailer(line)),
+            );
         }
         let parent = (base != empty_base(self.hash_kind())?).then_some(base.0);
         let commit = gix::objs::Commit {
             parents: parent.into_iter().collect(),
             message: with_trailers(&without_own_trailers(message), &trailers).into(),
-            ..read(tip)?
+            ..self.whole_commit(tip)?
         };
         self.write_object(commit).context("can't store a commit")
+    }
+
+    /// Lists the commits that `seal` has put on top of `base`, the oldest first.
+    pub(crate) fn commits_between(&self, base: Oid, tip: Oid) -> Result<Vec<Oid>> {
+        let mut commits = Vec::new();
+        let mut commit = tip;
+        while commit != base {
+            commits.push(commit);
+            commit = self.parent_of(commit)?;
+        }
+        commits.reverse();
+        Ok(commits)
+    }
+
+    pub(crate) fn whole_commit(&self, id: Oid) -> Result<gix::objs::Commit> {
+        let commit = self.read_commit(id, |commit| commit.clone().into_owned())?;
+        commit.context("the commit is damaged")
     }
 
     fn write_commit(
