@@ -127,7 +127,13 @@ pub enum CliCommand {
     Retry { goal: String, node: Option<String> },
     /// Stop a goal's agents and gates
     Cancel { goal: String },
-    /// Fast-forward the base branch to a goal's verified commit
+    /// Open a work tree on a goal's branch, to commit on it yourself, and print its path
+    Edit {
+        goal: String,
+        /// A new or empty folder; the default is one below ~/.local/share/gatework/edit
+        dir: Option<PathBuf>,
+    },
+    /// Move the base branch to a goal's verified commit, or verify several goals together and land them
     Land(LandArgs),
     /// Build a goal's commit again from the records, and rerun every gate with no cache
     Reproduce { goal: String },
@@ -259,17 +265,33 @@ pub struct VerifyArgs {
 
 #[derive(Args)]
 pub struct LandArgs {
-    pub goal: String,
+    /// Each goal's id, or the start of it; several land through the queue, in this order
+    #[arg(value_name = "GOAL", required_unless_present_any = ["all", "wait"])]
+    pub goals: Vec<String>,
+    /// Queue every accepted or stale goal, in the order in which they were accepted
+    #[arg(long, conflicts_with = "goals")]
+    pub all: bool,
+    /// Send a goal that conflicts or fails back to its agent, and queue it again
+    #[arg(long)]
+    pub repair: bool,
+    /// Queue nothing, and wait for the goals that are queued
+    #[arg(long, conflicts_with_all = ["goals", "all", "repair"])]
+    pub wait: bool,
+    /// Take the goals out of the queue, and land nothing
+    #[arg(long, conflicts_with_all = ["repair", "wait"])]
+    pub withdraw: bool,
     /// First verify a stale goal again, calling no agent, or wait for one that is running
     #[arg(long)]
     pub refresh: bool,
-    /// Land it as one commit with this message
-    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
+    /// Land one goal as one commit with this message
+    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with_all = QUEUE_FLAGS)]
     pub message: Option<String>,
     /// The same, with a message that you edit first
-    #[arg(short, long)]
+    #[arg(short, long, conflicts_with_all = QUEUE_FLAGS)]
     pub edit: bool,
 }
+
+const QUEUE_FLAGS: [&str; 4] = ["all", "repair", "wait", "withdraw"];
 
 #[derive(Args)]
 pub struct GoalOptions {

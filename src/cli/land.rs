@@ -5,28 +5,59 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use gatework_core::environment::own_environment;
+use gatework_core::record::GoalState;
 use gatework_core::text::{decode, short};
 use gatework_daemon::report::Summary;
-use gatework_daemon::wire::LandRequest;
+use gatework_daemon::wire::{ErrorKind, Failure, LandRequest, QueueRequest};
 use gatework_git::Repo;
 
 use super::args::LandArgs;
-use super::{CliExit, CommandResult, Printer};
+use super::{CliExit, CommandResult, Printer, queue, wait};
 use crate::client::{Client, goal_route};
 
 pub async fn run(printer: &Printer, client: &Client, args: LandArgs) -> CommandResult {
-    let before: Summary = client.get(&goal_route(&args.goal, "", &[])).await?;
+    if args.withdraw {
+        return queue::withdraw(printer, client, args.goals).await;
+    }
+    if args.wait {
+        return queue::wait_for_all(printer, client).await;
+    }
+    if let [goal] = &args.goals[..]
+        && !args.repair
+    {
+        return land_one(printer, client, goal, &args).await;
+    }
+    if args.edit || args.message.is_some() {
+        let reason = "a message is for one goal; land that goal by itself";
+        return Err(Failure::new(ErrorKind::Invalid, reason));
+    }
+    let request = QueueRequest {
+        goals: args.goals,
+        all: args.all,
+        repair: args.repair,
+        environment: Some(own_environment()),
+    };
+    queue::land(printer, client, request).await
+}
+
+async fn land_one(printer: &Printer, client: &Client, goal: &str, args: &LandArgs) -> CommandResult {
+    let mut before: Summary = client.get(&goal_route(goal, "", &[])).await?;
     printer.warnings(&before.warnings);
+    // There is no message to edit until the goal's run has ended.
+    if args.edit && args.refresh && before.state == GoalState::Running {
+        let Some(ended) = wait::until_verdict(printer, client, before).await? else {
+            return Ok(CliExit::Interrupted);
+        };
+        before = ended;
+    }
     let id = &before.id;
 
-    let mut message = args.message;
+    let mut message = args.message.clone();
     // A goal with no commit is refused, and nobody should write a message for that.
-    if args.edit
-        && let Some(commit) = &before.commit
-    {
+    if args.edit && before.state.has_commit() {
         let draft = match message {
             Some(message) => message,
-            None => client.repo.messages_between(&before.base_commit, commit)?,
+            None => messages_of(&client.repo, &before)?,
         };
         message = Some(edited(&client.repo, &draft)?);
     }
@@ -58,6 +89,14 @@ pub async fn run(printer: &Printer, client: &Client, args: LandArgs) -> CommandR
         let commit = goal.commit.as_deref().map(short).unwrap_or_default();
         format!("Landed {id}: {base} has {commit}.\n")
     })
+}
+
+/// A person may have rebased the goal's branch since its last run.
+fn messages_of(repo: &Repo, goal: &Summary) -> Result<String> {
+    let mut bases = vec![goal.base_commit.as_str()];
+    bases.extend(goal.base.as_deref());
+    let verified = goal.commit.as_deref().filter(|_| goal.edited_by.is_none());
+    repo.messages_between(&bases, verified.unwrap_or(&goal.branch))
 }
 
 fn edited(repo: &Repo, draft: &str) -> Result<String> {

@@ -7,6 +7,7 @@ mod daemon;
 mod decide;
 mod demo;
 mod doctor;
+mod edit;
 mod gate;
 mod gc;
 mod generate;
@@ -22,6 +23,7 @@ mod only_node;
 mod plan;
 mod printer;
 mod progress;
+mod queue;
 mod reproduce;
 mod run;
 mod stats;
@@ -148,6 +150,7 @@ async fn dispatch(printer: &Printer, command: CliCommand) -> CommandResult {
         }
         CliCommand::Retry { goal, node } => decide::retry(printer, &client()?, &goal, node).await,
         CliCommand::Cancel { goal } => decide::cancel(printer, &client()?, &goal).await,
+        CliCommand::Edit { goal, dir } => edit::run(printer, &client()?, &goal, dir).await,
         CliCommand::Land(args) => land::run(printer, &client()?, args).await,
         CliCommand::Reproduce { goal } => reproduce::run(printer, &client()?, &goal).await,
         CliCommand::Board(args) => board::run(printer, args).await,

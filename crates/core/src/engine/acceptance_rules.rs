@@ -5,7 +5,7 @@ use super::TreeQuestion;
 use crate::pipeline::Node;
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Acceptance, Base, Cause, Change, ChangedTool, Digest, Fix, GoalRecord, Miss, NodeName,
+    Acceptance, Base, Cause, Change, ChangedTool, Digest, GoalRecord, Miss, NodeName,
     NodeRecord, Oid, Outdated, Reads, Toolchains, Verdict, first_few,
 };
 
@@ -44,12 +44,14 @@ pub(super) fn fit_question(
     record: &NodeRecord,
     attempt: u32,
     artifact: Change,
+    outside_work: Option<Change>,
     input: Oid,
 ) -> TreeQuestion {
     TreeQuestion::Fit {
         node: index,
         input,
         artifact,
+        outside_work,
         repair: false,
         landed: has_landed(record, attempt),
     }
@@ -128,7 +130,7 @@ pub(super) fn assembly_key(
     plan: &Plan,
     base: Base,
     attempts: impl Iterator<Item = u32>,
-    fixes: &[Fix],
+    goal: &GoalRecord,
 ) -> Digest {
     let line = |name: &NodeName, attempt: u32| format!("{attempt} {name}");
     let mut artifacts: Vec<String> = plan
@@ -138,7 +140,10 @@ pub(super) fn assembly_key(
         .map(|(node, attempt)| line(&node.name, attempt))
         .collect();
     artifacts.sort_unstable();
-    let fixes = fixes.iter().map(|fix| line(&fix.node, fix.attempt));
+    // Without a person's commits, the key is the same as in format version 1.
+    let adopted = goal.adopted.iter();
+    artifacts.extend(adopted.map(|branch| branch.tip.commit.to_string()));
+    let fixes = goal.fixes.iter().map(|fix| line(&fix.node, fix.attempt));
     Digest::of([
         plan.shape.as_ref(),
         base.commit.0.as_bytes(),

@@ -154,6 +154,11 @@ impl GoalStep<'_> {
                 .faults
                 .first()
                 .is_some_and(|fault| !fault.misses().is_empty()),
+            is_outside_work: false,
+            outside_work: request
+                .start
+                .as_ref()
+                .and_then(|start| start.call.outside_work),
         };
         let record = self.goal.edit(index);
         record.calls = call.serial;

@@ -41,7 +41,9 @@ impl GoalStep<'_> {
             return Ok(Verification::Failed(fault));
         }
 
-        let question = fit_question(index, record, attempt.number(), attempt.change(), input);
+        let outside_work = attempt.call.outside_work;
+        let number = attempt.number();
+        let question = fit_question(index, record, number, attempt.change(), outside_work, input);
         let fitted = match self.ask_tree(question)?.into_fitted() {
             Ok(fitted) => fitted,
             Err(fault) => return Ok(Verification::Failed(fault)),
@@ -68,7 +70,8 @@ impl GoalStep<'_> {
             Ok(proof) => proof,
             Err(fault) => return Ok(Verification::Failed(fault)),
         };
-        let mut approval_paths = self.approval_paths(work.changes.clone())?;
+        let protected_from = outside_work.map(|_| index);
+        let mut approval_paths = self.approval_paths(work.changes.clone(), protected_from)?;
         let uncovered = self.uncovered_code(subject, work.changes.clone())?;
         let risks = self
             .goal
@@ -99,6 +102,7 @@ impl GoalStep<'_> {
         Ok(Verification::Passed(Box::new(Acceptance {
             attempt: attempt.number(),
             artifact: attempt.change(),
+            outside_work,
             patch: work.patch,
             opinions,
             reads: attempt.call_activity.reads.clone(),
@@ -116,14 +120,21 @@ impl GoalStep<'_> {
         })))
     }
 
-    /// Lists the changed paths that wait for a person.
-    pub fn approval_paths(&mut self, changes: Vec<Change>) -> Result<Vec<String>, Wait> {
-        if self.goal.plan.approval_paths().is_empty() && !self.goal.plan.has_given_work() {
+    /// Lists the changed paths that wait for a person. Work from outside may change what is protected
+    /// from its node, and those paths are among them.
+    pub fn approval_paths(
+        &mut self,
+        changes: Vec<Change>,
+        protected_from: Option<usize>,
+    ) -> Result<Vec<String>, Wait> {
+        if self.goal.plan.approval_paths().is_empty() && protected_from.is_none() {
             return Ok(Vec::new());
         }
-        Ok(self
-            .ask_tree(TreeQuestion::ApprovalPaths(changes))?
-            .into_paths())
+        let question = TreeQuestion::ApprovalPaths {
+            changes,
+            protected_from,
+        };
+        Ok(self.ask_tree(question)?.into_paths())
     }
 
     /// Lists the changed code that no check is meant for.
@@ -152,7 +163,7 @@ impl GoalStep<'_> {
         attempt: &Attempt,
     ) -> Result<bool, Wait> {
         let spec = &self.goal.plan.nodes[index];
-        if !spec.redo_on_stale || spec.delegate {
+        if !spec.redo_on_stale || spec.delegate || attempt.call.is_outside_work {
             return Ok(false);
         }
         // Outputs never land, so a node that has nothing else goes on being redone after a landing.
@@ -173,7 +184,8 @@ impl GoalStep<'_> {
         if self.goal.is_refused(index, patch) {
             return Some(Fault::Refused);
         }
-        if self.goal.plan.nodes[index].contract.needs_handoff && attempt.handoff.is_none() {
+        let needs_handoff = self.goal.plan.nodes[index].contract.needs_handoff;
+        if needs_handoff && attempt.handoff.is_none() && !attempt.call.is_outside_work {
             return Some(Fault::Handoff {
                 problem: "none was written".into(),
             });

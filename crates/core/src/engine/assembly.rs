@@ -186,6 +186,7 @@ impl GoalStep<'_> {
             node,
             input: tree,
             artifact: attempt.change(),
+            outside_work: None,
             repair: true,
             landed: false,
         };
@@ -307,7 +308,7 @@ impl GoalStep<'_> {
         let mut result = Ok(());
         for fix in assembled.fixes.iter().rev() {
             let patch = fix.attempt.patch;
-            let paths = self.approval_paths(vec![fix.attempt.change()])?;
+            let paths = self.approval_paths(vec![fix.attempt.change()], None)?;
             let record = self.goal.edit(fix.node);
             record.objection = None;
             let is_wanted = plan.nodes[fix.node].approval || !paths.is_empty();

@@ -8,6 +8,7 @@ use crate::record::{Cause, Digest, GoalState, NodeName, NodeRecord, NodeState, S
 impl GoalStep<'_> {
     /// Stops the goal's jobs, and its watch. The goal is `cancelled` once the jobs have ended.
     pub fn cancel(&mut self) -> Result<(), Refusal> {
+        self.leave_queue("a person cancelled it".into(), None);
         let record = &mut self.goal.record;
         let was_watched = std::mem::take(&mut record.origin.watch);
         match record.status.state {
@@ -37,6 +38,13 @@ impl GoalStep<'_> {
 
     pub fn approve(&mut self, name: &NodeName, patch: Option<Digest>) -> Result<(), Refusal> {
         let index = self.find_node_to_decide_on(name)?;
+        if let Some(branch) = self.goal.record.untried_commits() {
+            let id = &self.goal.record.id;
+            return Err(Refusal(format!(
+                "{} has committed on {id} since; `gatework retry {id}` verifies that first",
+                branch.person
+            )));
+        }
         let record = self.goal.edit(index);
         let Some(pending) = record.pending else {
             let state = record.status.state.name();
@@ -136,16 +144,21 @@ impl GoalStep<'_> {
 
 /// Makes sure that none of the node's artifacts is tried again, and that no approval carries over.
 fn retire_rejected_work(record: &mut NodeRecord) {
+    retire_artifacts(record);
+    record.approved.clear();
+    if let Some(acceptance) = &record.acceptance {
+        record.rejected_patch = Some(acceptance.patch);
+        record.passed.retain(|passed| *passed != acceptance.attempt);
+    }
+}
+
+/// Makes sure that none of the node's artifacts is tried again.
+pub(super) fn retire_artifacts(record: &mut NodeRecord) {
     if record.head == record.landed {
         record.head = None;
     }
     record.landed = None;
     record.retired_up_to = record.attempts;
     record.delivered = false;
-    record.approved.clear();
     record.rejected_patch = None;
-    if let Some(acceptance) = &record.acceptance {
-        record.rejected_patch = Some(acceptance.patch);
-        record.passed.retain(|passed| *passed != acceptance.attempt);
-    }
 }

@@ -25,6 +25,9 @@ impl GoalStep<'_> {
         };
         let tally = self.goal.tally();
         let record = &mut self.goal.record;
+        if status.state == GoalState::Accepted {
+            record.accepted.get_or_insert(self.now);
+        }
         record.status = status;
         record.tally = tally;
         record.ended = Some(self.now);

@@ -1,6 +1,6 @@
 //! Defines what goes into the engine, and what comes out of it.
 
-use super::{Job, JobId, JobOutcome, NoopRun, PersonAction, Run, StalenessUpdate};
+use super::{Adoption, Job, JobId, JobOutcome, NoopRun, PersonAction, QueueEvent, Run, StalenessUpdate};
 use crate::record::{
     Charge, Digest, GoalId, GoalState, Millis, NodeName, Oid, Opinion, Row, Status,
 };
@@ -27,12 +27,16 @@ pub enum Event {
         reason: String,
     },
     StalenessUpdated(Box<StalenessUpdate>),
-    /// The goal's verified commit has come into the base.
-    Landed,
-    /// This signed or reworded copy of the goal's verified commit has come into the base.
-    LandedCopy(Oid),
+    /// The goal's work has come into the base, as its verified commit or as a copy of that.
+    Landed(Option<LandedCopy>),
+    /// The goal's place in the landing queue changes.
+    Queue(QueueEvent),
     /// A person has taken the work of these nodes into the base, as by a cherry-pick.
     PartlyLanded(Vec<NodeName>),
+    /// A person has committed on the goal's branch.
+    Adopt(Box<Adoption>),
+    /// The goal's branch now holds its latest work, verified or not, for a person to edit.
+    DraftPublished(Oid),
     /// A person has changed the board in a way that bears on scheduling.
     Ruled(PersonAction),
     /// A call has cost this much so far. The event may come at any time, and more than once.
@@ -51,6 +55,14 @@ pub enum Event {
         job: JobId,
         outcome: JobOutcome,
     },
+}
+
+/// What has landed in place of a goal's verified commit.
+pub enum LandedCopy {
+    /// This commit is signed or reworded, and has the same files.
+    SameFiles(Oid),
+    /// The landing that the goal's queue entry announces has taken place.
+    Queued,
 }
 
 /// Something that the engine's caller must do. The caller stores all the rows of a step together,

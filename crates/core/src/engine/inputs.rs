@@ -23,6 +23,7 @@ impl RunInputs {
         self.definition == goal.definition
             && self.base == goal.base
             && self.toolchains == goal.toolchains
+            && goal.untried_commits().is_none()
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::pipeline::delegation::Delegated;
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Attempt, Base, Call, Change, Charge, DiffStat, Digest, Evidence, Extent, Fault, GoalId, Millis,
+    AdoptedBranch, Attempt, Base, Call, Change, Charge, DiffStat, Digest, Evidence, Extent, Fault, GoalId, Millis,
     NodeName, Oid, Opinion, Step, Toolchain, View,
 };
 
@@ -34,11 +34,16 @@ pub enum Work {
         node: usize,
         call: Box<Call>,
     },
-    /// Makes one commit for each step. The same steps give the same commits.
-    Seal {
-        base: Base,
-        steps: Vec<(Step, Arc<Attempt>)>,
-    },
+    Seal(SealOrder),
+}
+
+/// Asks for one commit for each step. The same order gives the same commits.
+#[derive(Debug)]
+pub struct SealOrder {
+    pub base: Base,
+    pub steps: Vec<(Step, Arc<Attempt>)>,
+    /// The steps include this work, whose commits are kept in place of theirs.
+    pub adopted: Option<AdoptedBranch>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -73,6 +78,8 @@ pub enum TreeQuestion {
         node: usize,
         input: Oid,
         artifact: Change,
+        /// The rules don't apply to the paths that this changes.
+        outside_work: Option<Change>,
         repair: bool,
         landed: bool,
     },
@@ -82,8 +89,12 @@ pub enum TreeQuestion {
     Views { tree: Oid },
     /// Asks whether a check of the subject's may run tests on this view.
     RunsTests { subject: Subject, view: View },
-    /// Asks which of the paths that a contract lists under `approval` these changes touch.
-    ApprovalPaths(Vec<Change>),
+    /// Asks which of the paths that these changes touch a contract lists under `approval`, or protects
+    /// from the given node.
+    ApprovalPaths {
+        changes: Vec<Change>,
+        protected_from: Option<usize>,
+    },
     /// Asks for what an attempt says of its change.
     Describe { subject: Subject, change: Change },
     /// Asks which files of code or tests these changes touch outside the `covers` of the subject's contract.

@@ -1,27 +1,42 @@
 //! Records that a goal's work has come into the base, or has left it again.
 
-use super::Refusal;
 use super::step::GoalStep;
 use super::transition::{Transition, transition};
-use crate::record::{Change, GoalState, NodeName, NodeRecord, NodeState, Oid, Status};
+use super::{LandedCopy, Refusal};
+use crate::record::{Change, GoalState, NodeName, NodeRecord, NodeState, Status};
 
 impl GoalStep<'_> {
     /// From now on, every artifact of the goal counts as part of the base.
-    pub fn record_landing(&mut self, landed_copy: Option<Oid>) -> Result<(), Refusal> {
+    pub fn record_landing(&mut self, copy: Option<LandedCopy>) -> Result<(), Refusal> {
         let goal = &mut self.goal.record;
         let Some(verified) = goal.verified_result() else {
             let state = goal.status.state.name();
             return Err(Refusal(format!("{} is {state}", goal.id)));
         };
-        let whole_change = verified.change();
+        let mut whole_change = verified.change();
+        let announced = goal.queued.take().and_then(|entry| entry.landing);
+        let queue_landing = announced.filter(|_| matches!(copy, Some(LandedCopy::Queued)));
+        let mut landed_copy = None;
+        if let Some(LandedCopy::SameFiles(commit)) = copy {
+            landed_copy = Some(commit);
+        }
+        if let Some(landing) = &queue_landing {
+            whole_change = landing.change;
+            landed_copy = Some(landing.commit);
+        }
         if let Some(verified) = &mut goal.verified {
             verified.landed_copy = landed_copy;
+            verified.queue_landing = queue_landing;
         }
+        goal.left_out = None;
+        goal.accepted = None;
         goal.status = Status::plain(GoalState::Landed);
         goal.pipeline_error = None;
         goal.revision += 1;
         goal.landings += 1;
         goal.fixes.clear();
+        goal.adopted = None;
+        goal.branch_tip = landed_copy.or(goal.branch_tip);
         for index in 0..self.goal.nodes.len() {
             let record = self.goal.edit(index);
             count_as_landed(record, whole_change);

@@ -1,7 +1,7 @@
 //! Decides whether a goal may land, and what `land` must do next.
 
 use super::RunInputs;
-use crate::record::{GoalRecord, GoalState};
+use crate::record::{Cause, GoalRecord, GoalState};
 
 /// How often `--refresh` verifies again for a base that keeps moving.
 const MAX_REFRESHES: usize = 5;
@@ -47,11 +47,8 @@ impl LandingAttempt {
         if self.steps > MAX_STEPS {
             return LandingStep::Refuse(format!("{id} was not landed: its base keeps moving"));
         }
-        let reason = match &goal.status.reason {
-            Some(reason) => format!(" ({reason})"),
-            None => String::new(),
-        };
-        let needs_agent = format!("{id} needs an agent{reason}; `gatework retry {id}` calls it");
+        let reason = reason_in_brackets(goal);
+        let needs_agent = why_a_refresh_is_not_enough(goal);
         let was_refreshed =
             goal.refresh && inputs.is_some_and(|inputs| inputs.match_last_run(goal));
         match goal.status.state {
@@ -78,11 +75,44 @@ impl LandingAttempt {
             GoalState::Error if self.refreshes > 0 => {
                 LandingStep::Fail(format!("{id} could not be verified again{reason}"))
             }
-            state => LandingStep::Refuse(format!(
-                "{id} is {}{reason}; only an accepted goal lands",
-                state.name()
-            )),
+            _ => LandingStep::Refuse(why_it_is_not_accepted(goal)),
         }
+    }
+}
+
+pub(super) fn why_a_refresh_is_not_enough(goal: &GoalRecord) -> String {
+    let id = &goal.id;
+    let reason = reason_in_brackets(goal);
+    if goal.adopted.is_some() {
+        return format!(
+            "{id} doesn't pass with the commits on {}{reason}; commit more there, or have its \
+             agent go on from them with `gatework retry {id}`",
+            goal.branch()
+        );
+    }
+    format!(
+        "{id} needs an agent{reason}; `gatework retry {id}` calls it, and `gatework edit {id}` \
+         lets you do the work"
+    )
+}
+
+pub(super) fn why_it_is_not_accepted(goal: &GoalRecord) -> String {
+    let id = &goal.id;
+    let state = goal.status.state.name();
+    let reason = reason_in_brackets(goal);
+    let rule = match goal.status.cause {
+        Some(Cause::Approval | Cause::Unproven) if goal.status.state == GoalState::Paused => {
+            format!("only an accepted goal lands, and `gatework status {id}` says how to decide")
+        }
+        _ => "only an accepted goal lands".into(),
+    };
+    format!("{id} is {state}{reason}; {rule}")
+}
+
+fn reason_in_brackets(goal: &GoalRecord) -> String {
+    match &goal.status.reason {
+        Some(reason) => format!(" ({reason})"),
+        None => String::new(),
     }
 }
 

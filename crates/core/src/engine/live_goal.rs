@@ -95,6 +95,11 @@ impl LiveGoal {
             pipeline_error: None,
             fixes: Vec::new(),
             verified: None,
+            branch_tip: None,
+            adopted: None,
+            accepted: None,
+            queued: None,
+            left_out: None,
             revision: 0,
             landings: 0,
             charges: 0,
@@ -293,7 +298,8 @@ impl LiveNode {
 }
 
 pub(super) fn is_goal_news(old: &GoalRecord, new: &GoalRecord) -> bool {
-    old.status != new.status || old.pipeline_error != new.pipeline_error || old.run != new.run
+    old.status != new.status
+ || old.pipeline_error != new.pipeline_error || old.run != new.run || old.queued.is_some() != new.queued.is_some()
 }
 
 fn is_node_news(old: Option<&NodeRecord>, new: &NodeRecord) -> bool {

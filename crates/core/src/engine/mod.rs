@@ -24,18 +24,19 @@ mod event;
 mod fakes;
 mod forecast;
 mod gates;
-mod given_work;
 mod idle_events;
 mod inputs;
 mod job;
 mod job_outcomes;
 mod job_requests;
 mod landing;
+mod landing_queue;
 mod landing_rules;
 mod live_goal;
 mod locks;
 mod node;
 mod noop_run;
+mod outside_work;
 mod proof;
 mod publish;
 mod queues;
@@ -64,15 +65,20 @@ use shared_resources::{LockOwner, SharedResources};
 use step::GoalStep;
 
 pub use board::PersonAction;
-pub use event::{Effect, Event, Refusal};
+pub use event::{Effect, Event, LandedCopy, Refusal};
 pub use forecast::{Lookups, WouldRun, forecast};
 pub use inputs::{Predecessor, RunInputs};
 pub use job::{
     Answer, CallBudget, CallOrder, ChangeFacts, Fitted, GateOrder, Handover, Job, JobId,
-    JobOutcome, Question, Replanned, ReviewOrder, TreeQuestion, Work,
+    JobOutcome, Question, Replanned, ReviewOrder, SealOrder, TreeQuestion, Work,
+};
+pub use landing_queue::{
+    LandingRound, LeftGoal, QueueCandidate, QueueEvent, QueueGate, QueueMove, QueuedGoal, Remedy,
+    RoundOutcome, RoundStep, RoundTrees, StackedGoal, next_queue_moves, queue_order, why_it_cannot_queue,
 };
 pub use landing_rules::{LandingAttempt, LandingStep, landing_waits_for};
 pub use noop_run::NoopRun;
+pub use outside_work::{Adoption, OutsideWork};
 pub use run::{FreshAttempts, Run};
 pub use shared_resources::HeldLocks;
 pub use staleness::{Difference, NodeFreshness, Staleness};
@@ -170,6 +176,18 @@ impl Engine {
             node: NodeName::from(unique_name.as_str()),
         };
         self.shared.take_locks(&owner, locks).ok()
+    }
+
+    /// Does the same for a gate, which also takes its room on this machine if any is free.
+    pub fn borrow_for_gate(&mut self, goal: &GoalId, locks: &[String]) -> Option<HeldLocks> {
+        let mut held = self.borrow(goal, locks)?;
+        self.shared.add_gate_if_free(&mut held);
+        Some(held)
+    }
+
+    /// Counts the gates that could start on this machine now.
+    pub fn spare_gates(&self) -> usize {
+        self.shared.free_gates
     }
 
     /// Releases locks that were taken for work outside any run, and moves those who waited for them.

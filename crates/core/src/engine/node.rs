@@ -42,7 +42,7 @@ impl GoalStep<'_> {
         };
         let given_work = self.goal.plan.nodes[index].given_work;
         if let Some(tree) = given_work {
-            self.adopt(
+            self.take_given_work(
                 index,
                 Change {
                     from: input,
@@ -185,7 +185,10 @@ impl GoalStep<'_> {
         // Work that has passed once, and has gone stale since, gets fresh attempts.
         let record = self.goal.edit(index);
         record.attempts_at_reset = record.attempts_at_reset.max(record.attempts_at_last_pass);
-        if self.goal.attempts_left(index) == 0 || self.goal.has_given_up(index, faults.first()) {
+        if self.goal.attempts_left(index) == 0
+            || self.goal.has_given_up(index, faults.first())
+            || self.is_for_a_person_to_resolve(index, &faults)
+        {
             return Ok(self.reject(index, faults.first()));
         }
         let view = self.view(Subject::Node(index), input)?;
@@ -208,6 +211,20 @@ impl GoalStep<'_> {
         };
         self.call_agent(index, request)?;
         Err(Wait::Job)
+    }
+
+    /// An agent can't carry over a person's change to a path that the node may not write.
+    fn is_for_a_person_to_resolve(&self, index: usize, faults: &[Fault]) -> bool {
+        let head = self.goal.nodes[index].head();
+        if head.is_none_or(|head| head.call.outside_work.is_none()) {
+            return false;
+        }
+        let rules = self.goal.plan.rules(index, false);
+        let is_out_of_reach = |path: &String| rules.breach(path.as_bytes()).is_some();
+        faults.iter().any(|fault| match fault {
+            Fault::Conflict { paths } => paths.iter().any(is_out_of_reach),
+            _ => false,
+        })
     }
 
     /// Returns what was wrong with the node's last attempt, if that was made for the present task.

@@ -201,7 +201,7 @@ impl LiveGoal {
         waits_already
             || is_agents_last_word
             || self.plan.nodes[index].delegate
-            || self.plan.nodes[index].given_work.is_some()
+            || attempt.call.is_outside_work
             || self.attempts_left(index) == 0
     }
 

@@ -5,7 +5,7 @@ use super::assembly::{Assembled, AssemblyPart};
 use super::conclusion::count_gates;
 use super::job_requests::JobKey;
 use super::step::{GoalStep, Wait};
-use super::{Question, Work};
+use super::{Question, SealOrder, Work};
 use crate::record::{Base, Opinion, Provenance, Row, Step, Verdict, Verified};
 
 impl GoalStep<'_> {
@@ -28,6 +28,7 @@ impl GoalStep<'_> {
             self.save(Row::Provenance(Provenance { steps, evidence }));
             self.ask(question)?;
         }
+        self.goal.record.branch_tip = Some(sealed.commit);
         let reused_gates = self.goal.count_reused_gates(self.all_verdicts(verdicts));
         self.goal.record.tally.reused_gates = reused_gates;
         Ok(())
@@ -61,10 +62,12 @@ impl GoalStep<'_> {
     /// Has one commit made for each step, and returns the last of them.
     fn seal(&mut self, assembled: &Assembled, steps: &[Step]) -> Result<Base, Wait> {
         let base = self.goal.record.base;
+        let adopted = self.goal.record.adopted.clone();
         let work = || {
             let attempts = assembled.parts().map(|part| part.attempt.clone());
             let steps = steps.iter().cloned().zip(attempts).collect();
-            Work::Seal { base, steps }
+            Work::Seal(SealOrder {
+ base, steps, adopted })
         };
         Ok(self.answer_or_start(JobKey::Seal, work)?.into_sealed())
     }
@@ -83,11 +86,12 @@ impl GoalStep<'_> {
             tree: sealed.tree,
             base: record.base,
             definition: record.definition,
-            key: assembly_key(&self.goal.plan, record.base, attempts, &record.fixes),
+            key: assembly_key(&self.goal.plan, record.base, attempts, record),
             verdict: verdicts.get(self.goal.nodes.len()).cloned(),
             opinions,
             gates: count_gates(self.all_verdicts(verdicts)),
             landed_copy: None,
+            queue_landing: None,
         }
     }
 

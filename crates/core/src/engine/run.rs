@@ -186,6 +186,9 @@ impl GoalStep<'_> {
         record.ended = None;
         record.revision += 1;
         record.is_overruled = false;
+        if let Some(branch) = &mut record.adopted {
+            branch.has_run = true;
+        }
         record.tally = Tally::default();
         self.forget_assembly();
     }

@@ -29,10 +29,14 @@ struct TakenLock {
     times: usize,
 }
 
-/// The names of locks that were taken, and that must be released.
+/// Locks that were taken, and that must be released.
 #[must_use]
 #[derive(Default)]
-pub struct HeldLocks(Vec<String>);
+pub struct HeldLocks {
+    names: Vec<String>,
+    /// The room for one gate was taken with them.
+    has_gate: bool,
+}
 
 impl SharedResources {
     pub fn new(gates: usize) -> Self {
@@ -74,11 +78,23 @@ impl SharedResources {
             });
             lock.times += 1;
         }
-        Ok(HeldLocks(names.to_vec()))
+        Ok(HeldLocks {
+            names: names.to_vec(),
+            has_gate: false,
+        })
+    }
+
+    /// Work outside any run never waits for room, but it takes room that is free.
+    pub fn add_gate_if_free(&mut self, held: &mut HeldLocks) {
+        if self.free_gates > 0 {
+            self.free_gates -= 1;
+            held.has_gate = true;
+        }
     }
 
     pub fn release_locks(&mut self, held: HeldLocks) {
-        for name in held.0 {
+        self.free_gates += usize::from(held.has_gate);
+        for name in held.names {
             if let Some(lock) = self.locks.get_mut(&name)
                 && lock.times > 1
             {

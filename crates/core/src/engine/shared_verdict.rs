@@ -6,9 +6,14 @@ use crate::plan::{Plan, Subject};
 use crate::record::{Evidence, Verdict};
 
 /// Runs count from 1, so a verdict of this run counts as reused in every run of its goal.
-const NO_RUN: u32 = 0;
+pub(super) const NO_RUN: u32 = 0;
 
 impl GateOrder {
+    /// Only the gates of the landing queue belong to no run.
+    pub fn is_for_landing(&self) -> bool {
+        self.run == NO_RUN
+    }
+
     /// Takes the repository's latest evidence for this order's key, and returns the goal's own copy
     /// of it. Returns None if the gate has to run.
     pub fn adopt(&self, plan: &Plan, evidence: Evidence) -> Option<Evidence> {

@@ -10,7 +10,7 @@ use super::acceptance_rules::{
 use super::{Answer, RunInputs, TreeQuestion};
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Acceptance, Cause, Change, ChangedTool, Digest, Fault, GoalRecord, GoalState, NodeName,
+    Acceptance, Base, Cause, Change, ChangedTool, Digest, Fault, GoalRecord, GoalState, NodeName,
     NodeRecord, NodeState, Outdated, Verified, View,
 };
 
@@ -101,7 +101,7 @@ impl Staleness {
         let is_of_one_run = match goal.status.state {
             GoalState::Accepted => true,
             // A refresh that stopped short leaves acceptances of other runs.
-            GoalState::Stale => !goal.refresh,
+            GoalState::Stale => !goal.refresh && goal.untried_commits().is_none(),
             _ => false,
         };
         is_of_one_run && inputs.definition == goal.definition
@@ -225,6 +225,7 @@ impl<E> StalenessSearch<'_, E> {
             record,
             acceptance.attempt,
             acceptance.artifact,
+            acceptance.outside_work,
             input,
         );
         let fitted = match (self.answer)(question)?.into_fitted() {
@@ -302,6 +303,12 @@ fn is_assembly_current(
     goal: &GoalRecord,
     records: &[Option<&NodeRecord>],
 ) -> bool {
+    let has_same_tools = |verified| changed_tools_of_assembly(inputs, verified).is_empty();
+    is_verified_on(inputs.base, &inputs.plan, goal, records)
+        && goal.verified.as_ref().is_some_and(has_same_tools)
+}
+
+fn is_verified_on(base: Base, plan: &Plan, goal: &GoalRecord, records: &[Option<&NodeRecord>]) -> bool {
     let Some(verified) = &goal.verified else {
         return false;
     };
@@ -312,8 +319,23 @@ fn is_assembly_current(
         .map(|acceptance| acceptance.attempt);
     let mut fixes = goal.fixes.iter();
     fixes.all(|fix| reads_still_hold(goal, &fix.reads))
-        && verified.key == assembly_key(&inputs.plan, inputs.base, attempts, &goal.fixes)
-        && changed_tools_of_assembly(inputs, verified).is_empty()
+        && verified.key == assembly_key(plan, base, attempts, goal)
+}
+
+/// Whether the verified commit has the goal's present work, for the present plan and board. If so, only
+/// the base and the toolchains can have changed since.
+pub(super) fn has_verified_work(
+    inputs: &RunInputs,
+    goal: &GoalRecord,
+    records: &BTreeMap<NodeName, NodeRecord>,
+) -> bool {
+    let ordered = records_in_plan_order(&inputs.plan, records);
+    let stands = |record: &Option<&NodeRecord>| {
+        let acceptance = record.and_then(delivered);
+        acceptance.is_some_and(|acceptance| reads_still_hold(goal, &acceptance.reads))
+    };
+    let base = goal.verified.as_ref().map(|verified| verified.base);
+    ordered.iter().all(stands) && base.is_some_and(|base| is_verified_on(base, &inputs.plan, goal, &ordered))
 }
 
 /// Lists the tools that have changed for the assembly's own contract, if it has one.

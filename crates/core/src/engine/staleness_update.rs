@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::outside_work::status_of_untried_commits;
 use super::staleness::{changed_tools_of_assembly, records_in_plan_order};
 use super::step::GoalStep;
 use super::transition::{Transition, transition};
@@ -159,6 +160,9 @@ impl StalenessReport<'_> {
     }
 
     fn goal_status(&self, first_reason: Option<String>) -> Status<GoalState> {
+        if let Some(status) = status_of_untried_commits(self.goal) {
+            return status;
+        }
         let status = &self.goal.status;
         let was_verified = matches!(status.state, GoalState::Accepted | GoalState::Stale);
         if was_verified && self.staleness.is_current {

@@ -66,11 +66,17 @@ impl<'a> GoalStep<'a> {
             Event::Park(status) => self.park(status),
             Event::Cancel => self.cancel()?,
             Event::Approve { node, patch } => self.approve(&node, patch)?,
-            Event::Reject { node, reason } => self.send_back(&node, reason)?,
+            Event::Reject { node, reason } => {
+                self.send_back(&node, reason)?;
+                self.goal.record.accepted = None;
+                self.leave_queue("a person sent it back to its agent".into(), None);
+            }
             Event::StalenessUpdated(update) => self.update_staleness(*update),
-            Event::Landed => self.record_landing(None)?,
-            Event::LandedCopy(commit) => self.record_landing(Some(commit))?,
+            Event::Landed(copy) => self.record_landing(copy)?,
+            Event::Queue(event) => self.apply_queue_event(event)?,
             Event::PartlyLanded(nodes) => self.record_partial_landing(&nodes),
+            Event::Adopt(adoption) => self.adopt_commits(*adoption)?,
+            Event::DraftPublished(commit) => self.goal.record.branch_tip = Some(commit),
             Event::Ruled(action) => self.apply_person_action(action),
             Event::Charged(charge) => self.record_charge(*charge),
             Event::UsageLimited { agent, until } => {

@@ -93,13 +93,13 @@ impl Plan {
         is_repair || is_descendant_of(protector) || !self.graph.needed[protector].contains(node)
     }
 
-    pub fn needs_approval_of(&self, path: &[u8]) -> bool {
+    /// With a node, the paths that are protected from it need approval too.
+    pub fn needs_approval_of(&self, path: &[u8], protected_from: Option<usize>) -> bool {
         self.approval_paths.iter().any(|set| set.matches(path))
-            || (self.has_given_work() && self.rules(0, false).is_protected(path))
+            || protected_from.is_some_and(|node| self.rules(node, false).is_protected(path))
     }
 
-    /// Whether the plan's one node judges work from outside. That may change what is protected, but
-    /// then waits for a person.
+    /// Whether the plan is that of a verification, whose one node has no agent.
     pub fn has_given_work(&self) -> bool {
         self.nodes
             .first()
@@ -109,6 +109,10 @@ impl Plan {
     /// Returns the paths whose change waits for a person. What one contract lists holds for every node.
     pub fn approval_paths(&self) -> &[PathSet] {
         &self.approval_paths
+    }
+
+    pub fn is_hidden(&self, path: &[u8]) -> bool {
+        self.hidden.iter().any(|set| set.matches(path))
     }
 
     pub fn is_output(&self, path: &[u8]) -> bool {

@@ -44,6 +44,28 @@ pub struct Attempt {
 }
 
 impl Attempt {
+    /// Makes an attempt that took no time, and that has nothing to say beyond its change.
+    pub fn bare(call: Call, output: Oid, patch: Digest, time: Millis) -> Self {
+        Self {
+            call,
+            output,
+            patch,
+            stat: DiffStat::default(),
+            fault: None,
+            handoff: None,
+            bad_handoff: None,
+            dropped: Vec::new(),
+            left_out: Vec::new(),
+            flags: Vec::new(),
+            edited_tests: Vec::new(),
+            plan: None,
+            call_activity: CallActivity::default(),
+            memory_use: MemoryUse::default(),
+            started: time,
+            ended: time,
+        }
+    }
+
     pub fn change(&self) -> Change {
         Change {
             from: self.call.input,
@@ -133,6 +155,13 @@ pub struct Call {
     /// The agent was called because its earlier work is unproven.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_for_proof: bool,
+    /// No agent was called. The work was made outside gatework, by whoever `agent` names.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_outside_work: bool,
+    /// The attempt is this work from outside, or goes on from it. So it may hold each path that this
+    /// changes, whatever the node's rules say.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outside_work: Option<Change>,
 }
 
 /// Marks a call that is to fix the assembly.

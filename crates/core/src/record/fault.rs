@@ -137,6 +137,8 @@ pub enum Cause {
     Changed,
     BaseMoved,
     BaseGone,
+    /// A person has committed on the goal's branch, and no run has verified that yet.
+    Commits,
     Cancelled,
 }
 

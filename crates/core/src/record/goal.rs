@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    BindingDecisions, Change, Digest, Fault, GoalId, Millis, NodeName, Oid, Opinion, Reads, Status,
+    BindingDecisions, Change, Digest, Fault, GoalId, LeftOutOfQueue, Millis, NodeName, Oid, Opinion, QueueEntry, QueueLanding, Reads, Status,
     Toolchains, Verdict, is_default,
 };
 
@@ -38,6 +38,20 @@ pub struct GoalRecord {
     pub pipeline_error: Option<String>,
     pub fixes: Vec<Fix>,
     pub verified: Option<Verified>,
+    /// gatework last put the goal's branch here, or took the commits up to here as the goal's work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub branch_tip: Option<Oid>,
+    /// The goal's work includes these commits until it lands.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adopted: Option<AdoptedBranch>,
+    /// The goal was first accepted at this time, since it last landed or a person sent it back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub accepted: Option<Millis>,
+    /// The goal waits in the landing queue of its base.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub queued: Option<QueueEntry>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub left_out: Option<LeftOutOfQueue>,
     /// This goes up whenever work begins again, so that an older staleness update can be recognised
     /// and dropped.
     pub revision: u32,
@@ -89,6 +103,30 @@ pub struct GivenWork {
     pub tree: Oid,
 }
 
+/// A goal's branch as a person left it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AdoptedBranch {
+    /// The branch leaves the base here.
+    pub fork: Base,
+    pub tip: Base,
+    /// These lead to the tip along first parents, the oldest first. The first is one of the base's.
+    pub commits: Vec<Oid>,
+    /// This is the name of the last commit's committer.
+    pub person: String,
+    pub time: Millis,
+    /// A run has begun since the commits were adopted.
+    pub has_run: bool,
+}
+
+impl AdoptedBranch {
+    pub fn change(&self) -> Change {
+        Change {
+            from: self.fork.tree,
+            to: self.tip.tree,
+        }
+    }
+}
+
 /// A goal's branch is below this name.
 pub const BRANCH_PREFIX: &str = "gatework";
 
@@ -97,12 +135,29 @@ impl GoalRecord {
     pub fn is_open(&self) -> bool {
         match self.origin.verifies {
             Some(_) => self.status.state == GoalState::Running,
-            None => self.status.state.is_open(),
+            None => self.status.state.is_open() || self.queued.is_some(),
         }
     }
 
     pub fn branch(&self) -> String {
         self.origin.branch_of(&self.id)
+    }
+
+    /// Returns where gatework last knew the goal's branch to be. Format version 1 didn't record that.
+    pub fn known_branch_tip(&self) -> Option<Oid> {
+        let published = self.verified.as_ref().map(Verified::published_commit);
+        self.branch_tip.or(published)
+    }
+
+    /// Returns why the queue left the goal out, unless the goal has run since.
+    pub fn present_left_out(&self) -> Option<&LeftOutOfQueue> {
+        let is_present = |left: &&LeftOutOfQueue| left.run == self.run && self.untried_commits().is_none();
+        self.left_out.as_ref().filter(is_present)
+    }
+
+    /// Returns a person's commits if no run has looked at them yet.
+    pub fn untried_commits(&self) -> Option<&AdoptedBranch> {
+        self.adopted.as_ref().filter(|branch| !branch.has_run)
     }
 }
 
@@ -203,9 +258,12 @@ pub struct Verified {
     pub opinions: Vec<Opinion>,
     /// This counts the different gates that the result rests on.
     pub gates: u32,
-    /// This signed or reworded copy of `commit` has landed in its place. Only the user's repository has it.
+    /// This signed, reworded or rebased copy of `commit` has landed in its place. Only the user's repository has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub landed_copy: Option<Oid>,
+    /// The copy landed through the queue, on top of other work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue_landing: Option<QueueLanding>,
 }
 
 impl Verified {

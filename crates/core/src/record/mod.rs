@@ -16,6 +16,7 @@ mod goal;
 mod id;
 mod node;
 mod proof;
+mod queue;
 mod references;
 mod toolchain;
 mod usage;
@@ -32,12 +33,13 @@ pub use evidence::{
 };
 pub use fault::{Breach, Cause, Fault, Violation, first_few};
 pub use goal::{
-    BRANCH_PREFIX, Base, Fix, GivenWork, GoalRecord, GoalState, Origin, Provenance, Step, Tally,
+    AdoptedBranch, BRANCH_PREFIX, Base, Fix, GivenWork, GoalRecord, GoalState, Origin, Provenance, Step, Tally,
     Verified,
 };
 pub use id::{Digest, GoalId, Millis, NodeName, Oid};
 pub use node::{Acceptance, NodeRecord, NodeState, SpecHashes};
 pub use proof::{Miss, MissedTest, Proof, ProofRule, ProofScope, WorkKind};
+pub use queue::{LeftOutOfQueue, QueueEntry, QueueLanding, QueuePlace};
 pub use references::References;
 pub use toolchain::{ChangedTool, Toolchain, Toolchains};
 pub use usage::{Charge, Role, Session, Usage, dollars, round_usd};

@@ -161,6 +161,9 @@ pub struct Acceptance {
     pub attempt: u32,
     /// This is the change as the agent made it.
     pub artifact: Change,
+    /// This is as in the attempt's call.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outside_work: Option<Change>,
     pub patch: Digest,
     /// This goes from the input tree that was checked to that tree with the artifact merged in.
     pub change: Change,

@@ -6,8 +6,8 @@
 use std::collections::HashSet;
 
 use super::{
-    Acceptance, Attempt, Base, Call, Change, Digest, Evidence, Extent, Fault, GoalRecord,
-    MemoryUse, NodeRecord, Oid, Provenance, SpecHashes, Step, Verdict, Verified, View,
+    Acceptance, AdoptedBranch, Attempt, Base, Call, Change, Digest, Evidence, Extent, Fault, GoalRecord,
+    MemoryUse, NodeRecord, Oid, Provenance, QueueLanding, SpecHashes, Step, Verdict, Verified, View,
 };
 
 /// Everything that some records of one goal refer to.
@@ -28,6 +28,11 @@ impl References {
             base,
             fault,
             verified,
+            adopted,
+            queued,
+            left_out,
+            branch_tip: _,
+            accepted: _,
             id: _,
             origin,
             toolchains: _,
@@ -56,6 +61,13 @@ impl References {
         if let Some(verified) = verified {
             self.add_verified(verified);
         }
+        if let Some(branch) = adopted {
+            self.add_adopted_branch(branch);
+        }
+        if let Some(landing) = queued.as_ref().and_then(|entry| entry.landing.as_ref()) {
+            self.add_queue_landing(landing);
+        }
+        self.evidence.extend(left_out.as_ref().and_then(|left| left.evidence.clone()));
     }
 
     pub fn add_node(&mut self, node: &NodeRecord) {
@@ -169,6 +181,31 @@ impl References {
         }
     }
 
+    fn add_adopted_branch(&mut self, branch: &AdoptedBranch) {
+        let AdoptedBranch {
+            fork,
+            tip,
+            commits,
+            person: _,
+            time: _,
+            has_run: _,
+        } = branch;
+        self.add_base(fork);
+        self.add_base(tip);
+        self.objects.extend(commits);
+    }
+
+    fn add_queue_landing(&mut self, landing: &QueueLanding) {
+        let QueueLanding {
+            change,
+            evidence,
+            commit: _,
+            tip: _,
+        } = landing;
+        self.add_change(change);
+        self.evidence.extend(evidence.iter().cloned());
+    }
+
     fn add_verified(&mut self, verified: &Verified) {
         let Verified {
             commit,
@@ -180,7 +217,11 @@ impl References {
             opinions: _,
             gates: _,
             landed_copy: _,
+            queue_landing,
         } = verified;
+        if let Some(landing) = queue_landing {
+            self.add_queue_landing(landing);
+        }
         self.objects.extend([commit, tree]);
         self.add_base(base);
         self.documents.insert(*definition);
@@ -192,6 +233,7 @@ impl References {
     fn add_acceptance(&mut self, acceptance: &Acceptance) {
         let Acceptance {
             artifact,
+            outside_work,
             change,
             view,
             spec_hashes,
@@ -206,6 +248,9 @@ impl References {
             approval_paths: _,
         } = acceptance;
         self.add_change(artifact);
+        if let Some(change) = outside_work {
+            self.add_change(change);
+        }
         self.add_change(change);
         self.add_view(view);
         self.add_spec_hashes(spec_hashes);
@@ -218,6 +263,8 @@ impl References {
             input,
             view,
             spec_hashes,
+            outside_work,
+            is_outside_work: _,
             serial: _,
             attempt: _,
             run: _,
@@ -228,6 +275,9 @@ impl References {
             is_for_proof: _,
         } = call;
         self.objects.extend([base, input]);
+        if let Some(change) = outside_work {
+            self.add_change(change);
+        }
         self.add_view(view);
         self.add_spec_hashes(spec_hashes);
     }

@@ -148,7 +148,8 @@ fn write_review_brief(
     folder: &CallFolder,
     directions: &str,
 ) -> Result<()> {
-    let diff = trees::patch(objects, &order.changes)?;
+    // A person's commits may change hidden files.
+    let diff = trees::patch(objects, &order.changes, |path| !plan.is_hidden(path))?;
     let brief = ReviewBrief {
         plan,
         subject: order.subject,

@@ -90,13 +90,17 @@ fn merge_earlier_work(
         )?);
         refiltered.retain(|path| !rules.outputs.matches(path));
     }
-    let is_kept = |path: &[u8]| rules.breach(path).is_none() && !refiltered.contains(path);
+    let by_person = objects.changed_paths(order.call.outside_work)?;
+    let is_kept = |path: &[u8]| {
+        (rules.breach(path).is_none() || by_person.contains(path)) && !refiltered.contains(path)
+    };
     let merged = objects.merge(input, &[earlier], &is_kept)?;
     if merged.conflicts.is_empty() {
         return Ok(merged.tree);
     }
 
     let mut files = objects.diff(earlier)?;
+    files.retain(|file| !plan.is_hidden(&file.path));
     files.retain(|file| {
         merged
             .conflicts
@@ -108,7 +112,9 @@ fn merge_earlier_work(
         .patch(&files, MAX_CONFLICT_BYTES)?
         .to_str_lossy()
         .into();
-    let marked = merged.conflicts.iter().filter_map(|conflict| {
+    let conflicts = merged.conflicts.iter();
+    let visible = conflicts.filter(|conflict| !plan.is_hidden(&conflict.path));
+    let marked = visible.filter_map(|conflict| {
         let text = conflict.marked.as_ref()?.to_str_lossy();
         Some((show_path(&conflict.path), conflict_regions(&text)))
     });

@@ -65,6 +65,19 @@ pub async fn retry(
     Ok(Json(daemon.queries.summary(&id, false).await?))
 }
 
+/// Puts a goal's latest work on its branch, even if that has failed, for a person to commit on.
+#[utoipa::path(post, path = "/v1/goals/{id}/edit", operation_id = "edit_goal", params(("id" = String, Path)), request_body = ClientEnvironment,
+    responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
+pub async fn edit(
+    FoundGoal(daemon, id): FoundGoal,
+    Body(client): Body<ClientEnvironment>,
+) -> JsonReply<Summary> {
+    let guard = daemon.goals.lock(&id).await;
+    guard.publish_draft(client.environment).await?;
+    drop(guard);
+    Ok(Json(daemon.queries.summary(&id, false).await?))
+}
+
 /// Fast-forwards the base branch to the verified commit.
 #[utoipa::path(post, path = "/v1/goals/{id}/land", operation_id = "land_goal", params(("id" = String, Path)), request_body = LandRequest,
     responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]

@@ -8,6 +8,7 @@ mod decisions;
 mod events;
 mod extract;
 mod goals;
+mod queue;
 mod server;
 
 use std::sync::Arc;
@@ -49,7 +50,11 @@ pub use server::serve;
         decisions::approve,
         decisions::reject,
         decisions::retry,
+        decisions::edit,
         decisions::land,
+        queue::join,
+        queue::wait,
+        queue::withdraw,
         decisions::reproduce,
         board::show,
         board::request,
@@ -72,6 +77,9 @@ fn routes() -> Router<Arc<Daemon>> {
         .route("/v1/gc", post(daemon::gc))
         .route("/v1/gate", post(daemon::gate))
         .route("/v1/verify", post(goals::verify))
+        .route("/v1/queue", post(queue::join))
+        .route("/v1/queue/wait", post(queue::wait))
+        .route("/v1/queue/withdraw", post(queue::withdraw))
         .route("/v1/stats", get(goals::stats))
         .route("/v1/events", get(events::stream))
         .route("/v1/goals", get(goals::list).post(goals::submit))
@@ -88,6 +96,7 @@ fn routes() -> Router<Arc<Daemon>> {
         .route("/v1/goals/{id}/approve", post(decisions::approve))
         .route("/v1/goals/{id}/reject", post(decisions::reject))
         .route("/v1/goals/{id}/retry", post(decisions::retry))
+        .route("/v1/goals/{id}/edit", post(decisions::edit))
         .route("/v1/goals/{id}/land", post(decisions::land))
         .route("/v1/goals/{id}/reproduce", post(decisions::reproduce))
 }

@@ -29,9 +29,9 @@ use gatework_sandbox::log::Log;
 use gatework_sandbox::{SandboxRequest, Stopped};
 use tokio_util::sync::CancellationToken;
 
-use crate::Project;
+use crate::{Project, RequestError};
 use crate::environments::Environments;
-use crate::scheduler::{JobContext, SchedulerHandle};
+use crate::scheduler::{BorrowedLocks, JobContext, SchedulerHandle};
 pub use local_gate::LocalGates;
 pub use reproduce::Reproducer;
 use test_records::TestRecords;
@@ -74,6 +74,19 @@ impl GateRunner {
 
     /// Returns the evidence for an order. An error means that nothing could be checked.
     pub async fn run(&self, job: JobContext<'_>, order: &GateOrder) -> Result<Evidence> {
+        let base = self.goal(job.goal).await?.base;
+        self.run_on(job, order, base).await
+    }
+
+    /// Waits until a gate that belongs to no run may start. It may run for as long as this is held.
+    pub async fn admit(&self, job: JobContext<'_>, subject: Subject) -> Result<BorrowedLocks, RequestError> {
+        let node = subject.node().map(|index| &job.plan.nodes[index]);
+        let locks = node.map_or(&[][..], |node| &node.locks);
+        self.scheduler.admit_gate(job.goal, locks).await
+    }
+
+    /// Does what `run` does, with the layers of another base than that of the goal's last run.
+    pub async fn run_on(&self, job: JobContext<'_>, order: &GateOrder, base: Base) -> Result<Evidence> {
         let node = job.plan.name_of(order.subject);
         let secrets = self.environments.secrets(job.goal, job.plan);
         let log = self.project.open_log(job.goal, node).masking(secrets);
@@ -91,7 +104,7 @@ impl GateRunner {
             self.name_failing_tests(job, order, &evidence.verdict);
             return Ok(evidence);
         }
-        let evidence = self.measure(job, order, log).await?;
+        let evidence = self.measure(job, order, base, log).await?;
         self.name_failing_tests(job, order, &evidence.verdict);
         if evidence.verdict.flaky {
             let whose = node.map_or("the assembly", |node| node.as_str());
@@ -117,11 +130,11 @@ impl GateRunner {
         );
     }
 
-    async fn measure(&self, job: JobContext<'_>, order: &GateOrder, log: Log) -> Result<Evidence> {
+    async fn measure(&self, job: JobContext<'_>, order: &GateOrder, base: Base, log: Log) -> Result<Evidence> {
         let started = now();
         let mut gate = Gate {
             log,
-            ..self.open(job, order.subject).await?
+            ..self.open_on(job, order.subject, base).await?
         };
         if let Extent::Proof { .. } = order.extent {
             gate.request.task_context.time *= proof::RUNS_IN_A_SANDBOX;
@@ -301,6 +314,7 @@ fn title_of(order: &GateOrder) -> &'static str {
         Extent::Before => "gate, without this node's work: `fails_before` checks must fail here",
         Extent::Input => "the tests, without this node's work",
         Extent::Proof { .. } => "the proof",
+        _ if order.is_for_landing() => "gate, in the landing queue",
         _ if order.assembled => "gate, with the work of other nodes",
         _ => "gate",
     }

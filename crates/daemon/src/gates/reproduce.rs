@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, stream};
@@ -19,11 +18,10 @@ use super::runs::{GateRuns, run_with_retries};
 use crate::RequestError;
 use crate::goals::Goals;
 use crate::project::trees;
-use crate::scheduler::{BorrowedLocks, JobContext};
+use crate::scheduler::JobContext;
 use crate::wire::{Reproduction, Rerun};
 
 const GATES_AT_ONCE: usize = 4;
-const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Reproducer {
     gates: Arc<GateRunner>,
@@ -132,7 +130,7 @@ impl Reproducer {
         } = recorded;
         let old = self.gates.project.db.evidence(job.goal, &evidence).await?;
         let gate = self.gates.open_on(job, subject, base).await?;
-        let locks = self.wait_for_locks(job, subject).await?;
+        let locks = self.gates.admit(job, subject).await?;
         let runs =
             run_with_retries(&gate, job.plan.contract(subject), view, Extent::Whole, 0).await?;
         drop(locks);
@@ -152,28 +150,6 @@ impl Reproducer {
             notes,
             failed_check: failed_check.map(Into::into),
         })
-    }
-
-    async fn wait_for_locks(
-        &self,
-        job: JobContext<'_>,
-        subject: Subject,
-    ) -> Result<BorrowedLocks, RequestError> {
-        let names = match subject.node() {
-            Some(index) => job.plan.nodes[index].locks.clone(),
-            None => Vec::new(),
-        };
-        loop {
-            if let Some(locks) = self
-                .gates
-                .scheduler
-                .borrow_locks(job.goal, names.clone())
-                .await?
-            {
-                return Ok(locks);
-            }
-            tokio::time::sleep(LOCK_POLL_INTERVAL).await;
-        }
     }
 }
 

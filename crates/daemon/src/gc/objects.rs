@@ -53,7 +53,7 @@ fn prune_store(
     for verified in goals.iter().filter_map(|goal| goal.verified.as_ref()) {
         let mut commit = verified.commit;
         while commit != verified.base.commit && objects.has(commit) {
-            commit = objects.parent_of(commit)?;
+            commit = objects.parent_towards(commit, verified.base.commit)?;
             roots.insert(commit);
         }
     }

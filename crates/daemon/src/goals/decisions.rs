@@ -18,6 +18,7 @@ impl GoalGuard<'_> {
     /// A client has come to wait. A goal that was held up by trouble, or for want of an environment,
     /// goes on with this client's.
     pub async fn attach(&self, environment: Option<Environment>) -> Result<(), RequestError> {
+        self.notice_new_commits().await?;
         let status = self.record().await?.status;
         let environments = &self.goals.environments;
         match status.state {
@@ -44,6 +45,7 @@ impl GoalGuard<'_> {
         self.goals
             .environments
             .set_if_missing(&self.id, approval.environment);
+        self.notice_new_commits().await?;
         self.send_event(Event::Approve { node, patch }).await
     }
 

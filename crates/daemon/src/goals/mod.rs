@@ -4,6 +4,7 @@
 //! needs that turn is a method of `GoalGuard`, which only `Goals::lock` gives out.
 
 mod decisions;
+mod draft;
 mod file_watcher;
 mod noop_run;
 mod runs;
@@ -15,13 +16,14 @@ mod tests;
 mod verification;
 mod warnings;
 mod watch;
+mod watch_pauses;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use gatework_core::engine::Event;
-use gatework_core::record::{GoalId, GoalRecord, GoalState, Oid};
+use gatework_core::engine::{Event, LandedCopy, QueueEvent};
+use gatework_core::record::{GoalId, GoalRecord, GoalState};
 use gatework_core::sync::lock;
 use gatework_sandbox::keyed_mutex::KeyedMutex;
 
@@ -34,6 +36,7 @@ use crate::scheduler::SchedulerHandle;
 use crate::{Project, RequestError};
 use staleness::KnownStaleness;
 pub use watch::GoalWatcher;
+pub use watch_pauses::{WatchPause, WatchPauses};
 
 /// While it waits for a goal, the daemon looks this often at whether it can still store anything.
 const STORAGE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -47,6 +50,7 @@ pub struct Goals {
     /// Whatever uses git objects outside a job reads this lock, and only `gc` writes it.
     objects_lock: Arc<RwLock<()>>,
     known_staleness: Mutex<HashMap<GoalId, KnownStaleness>>,
+    pub watch_pauses: WatchPauses,
 }
 
 /// The sole right to act on one goal. While it lasts, `gc` removes no git object either.
@@ -82,10 +86,11 @@ impl Goals {
             goal_locks: KeyedMutex::new(),
             objects_lock: Arc::default(),
             known_staleness: Mutex::default(),
+            watch_pauses: WatchPauses::default(),
         }
     }
 
-    /// Waits for the goal's turn. A caller never holds the guards of two goals at once.
+    /// Waits for the goal's turn. Only the landing of a queue holds the guards of several goals at once.
     pub async fn lock(&self, id: &GoalId) -> GoalGuard<'_> {
         let objects = self.use_objects().await;
         let turn = self.goal_locks.take(id.as_str()).await;
@@ -151,12 +156,14 @@ impl GoalGuard<'_> {
     }
 
     /// Records that the goal's work is now part of its base.
-    /// `landed_copy` is the copy of its commit that has landed, if there is one.
-    pub async fn record_landing(&self, landed_copy: Option<Oid>) -> Result<(), RequestError> {
-        self.send_event(landed_copy.map_or(Event::Landed, Event::LandedCopy))
-            .await?;
+    pub async fn record_landing(&self, copy: Option<LandedCopy>) -> Result<(), RequestError> {
+        self.send_event(Event::Landed(copy)).await?;
         self.goals.forget(&self.id);
         Ok(())
+    }
+
+    pub async fn update_queue_entry(&self, event: QueueEvent) -> Result<(), RequestError> {
+        self.send_event(Event::Queue(event)).await
     }
 
     async fn send_event(&self, event: Event) -> Result<(), RequestError> {

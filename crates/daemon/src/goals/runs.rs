@@ -96,6 +96,14 @@ impl GoalGuard<'_> {
         self.begin_run(origin, current, RunKind::Refresh).await
     }
 
+    /// Begins a run on the present inputs, in which the goal's agents mend what keeps it from landing.
+    pub async fn repair(&self) -> Result<(), RequestError> {
+        let goal = self.record().await?;
+        let environment = self.goals.environments.of(&self.id);
+        let current = self.goals.project.last_good_inputs(&goal, &environment).await?;
+        self.begin_run(goal.origin, current, RunKind::Automatic).await
+    }
+
     /// Carries on with a run that an earlier daemon left, or parks it until a client comes.
     pub async fn resume_after_restart(&self, goal: &GoalRecord) -> Result<(), RequestError> {
         if goal.status.cause == Some(Cause::After) {
@@ -109,7 +117,7 @@ impl GoalGuard<'_> {
     }
 
     /// A goal that waits for another takes that one's state, and starts once that has a commit.
-    pub(super) async fn follow_predecessor(&self) -> Result<(), RequestError> {
+    pub async fn follow_predecessor(&self) -> Result<(), RequestError> {
         let goal = match self.goals.project.db.goal(&self.id).await? {
             Some(goal) if goal.status.cause == Some(Cause::After) => goal,
             _ => return Ok(()),
@@ -131,7 +139,7 @@ impl GoalGuard<'_> {
     }
 
     /// Whether the goal has its environment, or could be given the daemon's own.
-    pub(super) async fn can_run_without_client(
+    pub async fn can_run_without_client(
         &self,
         goal: &GoalRecord,
     ) -> Result<bool, RequestError> {

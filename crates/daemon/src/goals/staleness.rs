@@ -30,6 +30,8 @@ struct StalenessKey {
     revision: u32,
     definition: Digest,
     base: Oid,
+    /// The goal's branch is here, where gatework didn't put it.
+    moved_branch: Option<Oid>,
     toolchains: Toolchains,
     pipeline_error: Option<String>,
 }
@@ -81,11 +83,13 @@ impl GoalGuard<'_> {
             }
             current => current?,
         };
-        if let Some(staleness) = self.known_staleness(&StalenessKey::new(&goal, &current)) {
+        let moved_branch = project.moved_branch_tip(&goal).await?;
+        let key = StalenessKey::new(&goal, &current, moved_branch);
+        if let Some(staleness) = self.known_staleness(&key) {
             return Ok(Some(ExaminedGoal { current, staleness }));
         }
 
-        self.record_merges(&goal, current.run.base).await?;
+        self.record_work_by_hand(&goal, current.run.base).await?;
         let (goal, nodes) = project.snapshot(&self.id).await?;
         if goal.status.state == GoalState::Landed {
             return Ok(None);
@@ -95,24 +99,38 @@ impl GoalGuard<'_> {
         self.store_statuses(&examined, &goal, nodes).await?;
 
         let known = KnownStaleness {
-            key: StalenessKey::new(&goal, &examined.current),
+            key: StalenessKey::new(&goal, &examined.current, moved_branch),
             staleness: examined.staleness.clone(),
         };
         lock(&self.goals.known_staleness).insert(self.id.clone(), known);
         Ok(Some(examined))
     }
 
-    /// Records what a person has merged of the goal's work.
-    pub(super) async fn record_merges(
+    /// Records what a person has merged of the goal's work, and what they have committed on its branch.
+    pub(super) async fn record_work_by_hand(
         &self,
         goal: &GoalRecord,
         base: Base,
     ) -> Result<(), RequestError> {
-        match self.goals.project.merged_by_hand(goal, base).await? {
-            Some(Event::Landed) => self.record_landing(None).await,
-            Some(partly_landed) => self.send_event(partly_landed).await,
-            None => Ok(()),
+        let project = &self.goals.project;
+        match project.merged_by_hand(goal, base).await? {
+            Some(Event::Landed(copy)) => return self.record_landing(copy).await,
+            Some(partly_landed) => self.send_event(partly_landed).await?,
+            None => {}
         }
+        if let Some(adoption) = project.new_commits(goal, base.commit).await? {
+            self.send_event(Event::Adopt(adoption.into())).await?;
+        }
+        Ok(())
+    }
+
+    /// A run that is about to go on must not pass over a person's commits.
+    pub(super) async fn notice_new_commits(&self) -> Result<(), RequestError> {
+        let goal = self.record().await?;
+        if self.goals.project.moved_branch_tip(&goal).await?.is_some() {
+            self.update_staleness().await?;
+        }
+        Ok(())
     }
 
     fn known_staleness(&self, key: &StalenessKey) -> Option<Arc<Staleness>> {
@@ -186,11 +204,12 @@ impl ExaminedGoal {
 }
 
 impl StalenessKey {
-    fn new(goal: &GoalRecord, current: &CurrentInputs) -> Self {
+    fn new(goal: &GoalRecord, current: &CurrentInputs, moved_branch: Option<Oid>) -> Self {
         Self {
             revision: goal.revision,
             definition: current.run.definition,
             base: current.run.base.commit,
+            moved_branch,
             toolchains: current.run.toolchains.clone(),
             pipeline_error: current.pipeline_error.clone(),
         }

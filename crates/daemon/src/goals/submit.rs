@@ -188,7 +188,7 @@ impl GoalGuard<'_> {
             .base(&goal.origin, goal.base.commit)
             .await
         {
-            self.record_merges(goal, old.base).await?;
+            self.record_work_by_hand(goal, old.base).await?;
         }
         if self.record().await?.status.state == GoalState::Landed {
             return Ok(());

@@ -40,6 +40,14 @@ pub struct GoalWatcher {
     /// Why the last look at each of these failed. They are tried again until a look succeeds.
     failures: BTreeMap<GoalId, String>,
     retry_after: Duration,
+    /// These are due to run again once no goal is landing on their base.
+    postponed: BTreeSet<GoalId>,
+}
+
+/// Says whether a look at a goal has left anything to do.
+enum Look {
+    Done,
+    Postponed,
 }
 
 struct WatchedGoal {
@@ -59,6 +67,7 @@ impl GoalWatcher {
             due: BTreeSet::new(),
             failures: BTreeMap::new(),
             retry_after: FIRST_RETRY,
+            postponed: BTreeSet::new(),
         }
     }
 
@@ -85,8 +94,17 @@ impl GoalWatcher {
         for (id, goal) in &self.watched {
             let is_due =
                 due.contains(id) || goal.after.as_ref().is_some_and(|after| due.contains(after));
-            if is_due && let Err(error) = self.goals.lock(id).await.refresh_watched().await {
-                failures.insert(id.clone(), error.to_string());
+            if !is_due {
+                continue;
+            }
+            match self.goals.lock(id).await.refresh_watched().await {
+                Ok(Look::Done) => {}
+                Ok(Look::Postponed) => {
+                    self.postponed.insert(id.clone());
+                }
+                Err(error) => {
+                    failures.insert(id.clone(), error.to_string());
+                }
             }
         }
         self.record_failures(&due, failures);
@@ -113,6 +131,7 @@ impl GoalWatcher {
                 self.due.extend(self.failures.keys().cloned());
                 self.retry_after = LONGEST_RETRY.min(self.retry_after * 2);
             }
+            () = sleep(FIRST_RETRY), if !self.postponed.is_empty() => {}
             () = sleep(tick) => {
                 self.due.extend(self.failures.keys().cloned());
                 if self.files.may_miss_changes() {
@@ -120,6 +139,7 @@ impl GoalWatcher {
                 }
             }
         }
+        self.due.append(&mut self.postponed);
         let root = self.goals.project.repo().root;
         if root != self.root {
             self.root = root;
@@ -205,19 +225,24 @@ impl GoalWatcher {
 
 impl GoalGuard<'_> {
     /// Updates the goal's statuses, and runs it again if `--watch` calls for that.
-    async fn refresh_watched(&self) -> Result<(), RequestError> {
+    async fn refresh_watched(&self) -> Result<Look, RequestError> {
         self.follow_predecessor().await?;
         let Some(examined) = self.update_staleness().await? else {
-            return Ok(());
+            return Ok(Look::Done);
         };
         let (goal, nodes) = self.goals.project.snapshot(&self.id).await?;
         let last_plan = self.goals.project.plan_of(&goal).await?;
         let is_due = watch_reruns(&examined.report(&goal, &nodes), &last_plan);
         drop(nodes);
-        if is_due && self.can_run_without_client(&goal).await? {
-            self.begin_run(goal.origin, examined.current, RunKind::Automatic)
-                .await?;
+        if !is_due || !self.can_run_without_client(&goal).await? {
+            return Ok(Look::Done);
         }
-        Ok(())
+        let base_ref = goal.origin.base_ref.as_deref();
+        if base_ref.is_some_and(|name| self.goals.watch_pauses.is_paused(name)) {
+            return Ok(Look::Postponed);
+        }
+        self.begin_run(goal.origin, examined.current, RunKind::Automatic)
+            .await?;
+        Ok(Look::Done)
     }
 }

@@ -1,36 +1,49 @@
-//! Lands goals on their base branch: one goal at a time on each branch, and only ever its verified files.
+//! Lands goals on their base branch, and only ever files on which their contracts have passed.
 //!
-//! The engine's `LandingAttempt` decides each step, and this module carries it out.
+//! This file lands one goal, step by step as the engine's `LandingAttempt` decides. `queue` lands several.
 
+mod branch_move;
 mod publishing;
+mod queue;
+mod queue_requests;
+mod round;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
 use anyhow::anyhow;
-use gatework_core::engine::{LandingAttempt, LandingStep, landing_waits_for};
+use gatework_core::engine::{
+    LandedCopy, LandingAttempt, LandingStep, landing_waits_for, why_it_cannot_queue,
+};
 use gatework_core::environment::Environment;
-use gatework_core::record::{GoalId, GoalRecord, GoalState, Oid};
-use gatework_git::{Landing, LeftBehind, UserGit};
+use gatework_core::record::{Base, GoalId, GoalRecord, GoalState, Oid};
+use gatework_git::{Landing, LeftBehind};
 use gatework_sandbox::keyed_mutex::KeyedMutex;
-use tokio::sync::Mutex;
-use tokio_util::sync::CancellationToken;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::environments::Environments;
-use crate::goals::Goals;
+use crate::goals::{Goals, ObjectsInUse, WatchPause};
 use crate::wire::LandRequest;
 use crate::{Project, RequestError};
 pub use publishing::BranchPublisher;
+pub use queue::LandingQueues;
 
 pub struct Lander {
     project: Arc<Project>,
     goals: Arc<Goals>,
     environments: Arc<Environments>,
     /// Whoever holds the key of a branch is the one that lands there now. It is taken before any goal's guard.
-    queues: KeyedMutex,
+    turns: KeyedMutex,
     /// Branches move one at a time, since the repository has one record of a landing that is under way.
     moving: Mutex<()>,
+}
+
+/// The sole right to land on one branch.
+struct Turn<'a> {
+    _branch: OwnedMutexGuard<()>,
+    _objects: ObjectsInUse,
+    _watches: WatchPause<'a>,
 }
 
 impl Lander {
@@ -39,8 +52,16 @@ impl Lander {
             project,
             goals,
             environments,
-            queues: KeyedMutex::new(),
+            turns: KeyedMutex::new(),
             moving: Mutex::new(()),
+        }
+    }
+
+    async fn take_turn(&self, base_ref: &str) -> Turn<'_> {
+        Turn {
+            _branch: self.turns.take(base_ref).await,
+            _objects: self.goals.use_objects().await,
+            _watches: self.goals.watch_pauses.pause(base_ref),
         }
     }
 
@@ -57,13 +78,7 @@ impl Lander {
             return Err(RequestError::Invalid("the commit message is empty".into()));
         }
         let base_ref = origin.base_ref.unwrap_or_default();
-        let take_turn = async || {
-            (
-                self.queues.take(&base_ref).await,
-                self.goals.use_objects().await,
-            )
-        };
-        let mut turn = take_turn().await;
+        let mut turn = self.take_turn(&base_ref).await;
         self.project.backends.expire_toolchains().await;
         let environment = self.environments.or_own(request.environment.clone());
         let mut attempt = LandingAttempt::new(request.refresh);
@@ -79,14 +94,14 @@ impl Lander {
             let goal = guard.record().await?;
             if goal.status.state != GoalState::Landed {
                 self.check_predecessor_has_landed(&goal).await?;
-                self.check_no_commit_is_left_behind(&goal).await?;
+                self.check_nothing_is_left_behind(&goal).await?;
             }
             match attempt.next_step(&goal, current.as_ref().map(|current| &current.run)) {
                 LandingStep::FastForward => match self
                     .fast_forward(&goal, environment.clone(), message)
                     .await?
                 {
-                    (Landing::Done, landed_copy) => return guard.record_landing(landed_copy).await,
+                    (Landing::Done, copy) => return guard.record_landing(copy.map(LandedCopy::SameFiles)).await,
                     (Landing::Refused(why), _) => {
                         return Err(RequestError::Refused(format!("{id} was not landed: {why}")));
                     }
@@ -104,7 +119,7 @@ impl Lander {
                     drop(guard);
                     drop(turn);
                     self.goals.until_not_running(id).await?;
-                    turn = take_turn().await;
+                    turn = self.take_turn(&base_ref).await;
                 }
                 LandingStep::LandAgain => return self.land_again(&goal, environment).await,
                 LandingStep::Refuse(reason) => return Err(RequestError::Refused(reason)),
@@ -123,7 +138,7 @@ impl Lander {
         let Some(node) = lost.first() else {
             return Ok(());
         };
-        self.check_no_commit_is_left_behind(goal).await?;
+        self.check_nothing_is_left_behind(goal).await?;
         if let (Landing::Done, _) = self.fast_forward(goal, environment, None).await? {
             return Ok(());
         }
@@ -144,33 +159,49 @@ impl Lander {
         Ok(())
     }
 
-    /// Only the verified commit lands, so a person's own commit on the goal's branch would be lost.
-    async fn check_no_commit_is_left_behind(&self, goal: &GoalRecord) -> Result<(), RequestError> {
-        let Some(verified) = goal.verified_result() else {
-            return Ok(());
-        };
-        let mut kept = vec![verified.commit];
+    async fn check_nothing_is_left_behind(&self, goal: &GoalRecord) -> Result<(), RequestError> {
+        match self.what_would_be_left_behind(goal).await? {
+            Some(why) => Err(RequestError::Refused(format!("{} was not landed: {why}", goal.id))),
+            None => Ok(()),
+        }
+    }
+
+    /// Looks for a person's work on the goal that isn't part of it: edits that aren't committed, and
+    /// commits that came while the goal was at work.
+    async fn what_would_be_left_behind(&self, goal: &GoalRecord) -> anyhow::Result<Option<String>> {
+        let mut kept: Vec<Oid> = goal.verified_result().iter().map(|verified| verified.commit).collect();
+        kept.extend(goal.branch_tip);
+        kept.extend(goal.adopted.iter().map(|branch| branch.tip.commit));
+        // The commits of a running goal's branch are looked at once it has ended.
+        let is_settled = goal.status.state.has_commit() && !kept.is_empty();
         let repo = self.project.repo();
-        let branch = goal.branch();
+        let id = goal.id.clone();
+        let own_branch = goal.branch();
         let base_ref = goal.origin.base_ref.clone();
-        let left_behind = self.project.with_objects(move |objects| {
-            if let Some(name) = base_ref
-                && let Some(tip) = repo.tip(&name)?
-            {
-                kept.push(tip);
+        let looking = self.project.with_objects(move |objects| {
+            if let Some(root) = repo.unfinished_edit_tree(&own_branch)? {
+                let root = root.display();
+                return Ok(Some(format!(
+                    "your edits in {root} aren't committed; commit them there, or discard them"
+                )));
             }
-            repo.left_behind(objects, &branch, &kept)
+            if !is_settled {
+                return Ok(None);
+            }
+            if let Some(name) = base_ref {
+                kept.extend(repo.tip(&name)?);
+            }
+            let Some(LeftBehind { branch, tip }) = repo.left_behind(objects, &own_branch, &kept)? else {
+                return Ok(None);
+            };
+            let tip = tip.short();
+            Ok(Some(format!(
+                "{branch} has a commit of yours, {tip}, which is no part of the goal and would be \
+                 left behind. To take it along, run `gatework edit {id}`, and `git merge {branch}` \
+                 there. To land without it, first use `git branch -m {branch} mine-{tip}`"
+            )))
         });
-        let Some(LeftBehind { branch, tip }) = left_behind.await? else {
-            return Ok(());
-        };
-        let tip = tip.short();
-        Err(RequestError::Refused(format!(
-            "{} was not landed: {branch} has a commit of yours, {tip}, which no gate has verified \
-             and which would be left behind. To take it along, use `git merge {branch}`. To land \
-             without it, first use `git branch -m {branch} mine-{tip}`",
-            goal.id
-        )))
+        looking.await
     }
 
     /// `environment` is that of the person who lands, whose key may have to sign. Returns the signed
@@ -181,41 +212,29 @@ impl Lander {
         environment: Arc<Environment>,
         message: Option<&str>,
     ) -> Result<(Landing, Option<Oid>), RequestError> {
-        let branch = goal.origin.local_base().map(String::from);
-        let (Some(branch), Some(verified)) = (branch, goal.verified.clone()) else {
-            let reason = format!(
-                "its base is not a local branch; merge {} yourself",
-                goal.branch()
-            );
+        let (Some(branch), Some(verified)) = (goal.origin.local_base(), &goal.verified) else {
+            let reason = why_it_cannot_queue(goal).unwrap_or("it has no verified commit".into());
             return Ok((Landing::Refused(reason), None));
         };
-        let repo = self.project.repo();
-        let own_branch = goal.branch();
-        let message = message.map(String::from);
-        let _moving = self.moving.lock().await;
-        let landing = self.project.with_objects(move |objects| {
-            let base = verified.base.commit;
-            let worded = match &message {
-                Some(message) => objects.reword(base, verified.commit, message)?,
-                None => verified.commit,
-            };
-            objects.export(&repo, base, worded)?;
-            let user = UserGit::read(&repo, environment, CancellationToken::new())?;
-            let commit = match objects.sign_if_wanted(&user, base, worded) {
-                Ok(commit) => commit,
-                Err(error) => {
-                    let reason = format!("you sign your commits, and git couldn't: {error:#}");
-                    return Ok((Landing::Refused(reason), None));
-                }
-            };
-            let landing = repo.land(&branch, base, commit, &objects.diff(verified.change())?)?;
-            let landed_copy = (commit != verified.commit).then_some(commit);
-            if landing == Landing::Done && landed_copy.is_some() {
-                // The work has landed, so a goal's branch that can't move is no failure.
-                let _ = repo.publish(objects, &own_branch, commit);
-            }
-            Ok((landing, landed_copy))
-        });
-        Ok(landing.await?)
+        let base = verified.base;
+        let mut tip = Base {
+            commit: verified.commit,
+            tree: verified.tree,
+        };
+        if let Some(message) = message.map(String::from) {
+            let rewording = self.project.with_objects(move |objects| objects.reword(base.commit, tip.commit, &message));
+            tip.commit = rewording.await?;
+        }
+        let exported = match self.export(base, tip, environment).await? {
+            Ok(exported) => exported,
+            Err(reason) => return Ok((Landing::Refused(reason), None)),
+        };
+        let landing = self.move_base(branch, &exported).await?;
+        let commit = exported.in_repository(tip.commit);
+        let copy = (commit != verified.commit).then_some(commit);
+        if landing == Landing::Done && copy.is_some() {
+            self.move_own_branch(goal, commit).await;
+        }
+        Ok((landing, copy))
     }
 }

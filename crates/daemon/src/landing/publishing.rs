@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use gatework_core::record::{GoalId, Oid};
+use gatework_git::BranchMove;
 use gatework_sandbox::Stopped;
 use tokio::sync::Mutex;
 
@@ -39,15 +40,23 @@ impl BranchPublisher {
         let _turn = self.turn.lock().await;
         let repo = self.project.repo();
         let branch = record.branch();
+        let known_tip = record.branch_tip;
+        let yields_to_person = record.refresh;
         let saved_branch = self.project.with_objects(move |objects| {
             if repo.tip(&format!("refs/heads/{branch}"))? != Some(commit) {
                 objects.export(&repo, base, commit)?;
             }
-            repo.publish(objects, &branch, commit)
+            let wanted = BranchMove {
+                branch: &branch,
+                to: commit,
+                known_tip,
+                yields_to_person,
+            };
+            repo.publish(objects, &wanted)
         });
         if let Some(saved) = saved_branch.await? {
             let text = format!(
-                "your own commits on {} are kept on the branch {saved}",
+                "your commits on {} came while the goal was at work, and are kept on the branch {saved}",
                 record.branch()
             );
             self.scheduler.note(goal, text);

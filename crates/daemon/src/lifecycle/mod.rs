@@ -25,7 +25,7 @@ use crate::environments::Environments;
 use crate::gates::{GateRunner, LocalGates, Reproducer, WaitReasons};
 use crate::gc::GarbageCollector;
 use crate::goals::{GoalWatcher, Goals};
-use crate::landing::Lander;
+use crate::landing::{Lander, LandingQueues};
 use crate::memory::MemoryService;
 use crate::queries::{Delays, Queries};
 use crate::scheduler::{EventLoop, JobRunner, SchedulerHandle, StoreObserver};
@@ -46,7 +46,8 @@ pub struct Daemon {
     pub(crate) scheduler: SchedulerHandle,
     pub(crate) goals: Arc<Goals>,
     pub(crate) queries: Arc<Queries>,
-    pub(crate) lander: Lander,
+    pub(crate) lander: Arc<Lander>,
+    pub(crate) queues: Arc<LandingQueues>,
     pub(crate) agents: Arc<AgentRunner>,
     pub(crate) local_gates: LocalGates,
     pub(crate) reproducer: Reproducer,
@@ -168,8 +169,10 @@ impl Daemon {
             drop(stop_with_loop);
         });
 
+        let lander = Arc::new(Lander::new(project.clone(), goals.clone(), environments.clone()));
         let daemon = Arc::new(Self {
-            lander: Lander::new(project.clone(), goals.clone(), environments.clone()),
+            queues: Arc::new(LandingQueues::new(lander.clone(), gates.clone(), scheduler.clone(), lifetime.clone())),
+            lander,
             local_gates: LocalGates::new(
                 project.clone(),
                 environments.clone(),

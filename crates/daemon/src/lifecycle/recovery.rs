@@ -44,6 +44,7 @@ pub async fn recover(daemon: &Daemon, environment: Arc<Environment>) -> Result<(
             tracing::error!("can't resume {}: {error}", goal.id);
         }
     }
+    daemon.queues.resume(&goals);
     Ok(())
 }
 

@@ -54,7 +54,8 @@ impl Project {
 
         let reverted = self.reverted_nodes(id, &plan, base).await?;
         let staleness = self.staleness(&inputs, &goal, &records).await?;
-        if staleness.leaves_nothing_to_run(&goal, &reverted) {
+        let adoption = self.new_commits(&goal, base.commit).await?;
+        if adoption.is_none() && staleness.leaves_nothing_to_run(&goal, &reverted) {
             let nodes = vec![WouldRun::Nothing; plan.nodes.len()];
             return Ok(Some(Forecast {
                 plan,
@@ -67,6 +68,7 @@ impl Project {
         if let Some(merged) = self.merged_by_hand(&goal, base).await? {
             events.push(merged);
         }
+        events.extend(adoption.map(|adoption| Event::Adopt(adoption.into())));
         events.push(Event::Run(Box::new(Run {
             origin: origin.clone(),
             inputs: inputs.clone(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use gatework_core::engine::Event;
+use gatework_core::engine::{Event, LandedCopy};
 use gatework_core::plan::Plan;
 use gatework_core::record::{
     Base, Change, GoalId, GoalRecord, GoalState, NodeName, NodeRecord, Origin, Step, Verified,
@@ -12,6 +12,7 @@ use gatework_git::{Objects, PathChange, Repo};
 
 use super::Project;
 use crate::RequestError;
+use crate::blocking::blocking;
 
 impl Project {
     /// Returns the event to record, if the base has taken in all or some of the goal's work since it
@@ -24,10 +25,13 @@ impl Project {
         let (Some(verified), Some(base_ref)) = (&goal.verified, &goal.origin.base_ref) else {
             return Ok(None);
         };
-        if matches!(goal.status.state, GoalState::Running | GoalState::Landed)
-            || verified.commit == verified.base.commit
-            || base == verified.base
-        {
+        if matches!(goal.status.state, GoalState::Running | GoalState::Landed) {
+            return Ok(None);
+        }
+        if self.has_announced_landing(goal, base_ref).await? {
+            return Ok(Some(Event::Landed(Some(LandedCopy::Queued))));
+        }
+        if verified.commit == verified.base.commit || base == verified.base {
             return Ok(None);
         }
         let is_still_its_result = goal.status.state.has_commit();
@@ -35,13 +39,13 @@ impl Project {
             .first_look(verified.clone(), base_ref.clone(), base)
             .await?
         {
-            FirstLook::HasTheCommit if is_still_its_result => return Ok(Some(Event::Landed)),
+            FirstLook::HasTheCommit if is_still_its_result => return Ok(Some(Event::Landed(None))),
             FirstLook::HasNothing => return Ok(None),
             FirstLook::HasTheCommit | FirstLook::MayHaveTheWork => {}
         }
         let merged = self.merged_steps(&goal.id, verified.clone(), base).await?;
         if merged.is_all && is_still_its_result {
-            return Ok(Some(Event::Landed));
+            return Ok(Some(Event::Landed(None)));
         }
         let Some((_, records)) = self.db.snapshot(&goal.id).await? else {
             return Ok(None);
@@ -59,6 +63,17 @@ impl Project {
             return Ok(None);
         }
         Ok(Some(Event::PartlyLanded(nodes)))
+    }
+
+    /// Whether the base has moved to where the landing queue was about to move it.
+    async fn has_announced_landing(&self, goal: &GoalRecord, base_ref: &str) -> Result<bool> {
+        let Some(landing) = goal.queued.as_ref().and_then(|entry| entry.landing.as_ref()) else {
+            return Ok(false);
+        };
+        let announced = landing.tip;
+        let repo = self.repo();
+        let base_ref = base_ref.to_string();
+        blocking(move || Ok(repo.tip(&base_ref)?.is_some_and(|tip| repo.contains(tip, announced)))).await
     }
 
     async fn first_look(

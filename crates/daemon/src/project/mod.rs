@@ -2,6 +2,7 @@
 //!
 //! Nothing here changes a record, so `gatework plan` can use it without a daemon.
 
+mod commits;
 mod differences;
 mod forecast;
 mod inputs;
@@ -30,6 +31,7 @@ use crate::blocking::blocking;
 use crate::store::{Db, Nodes, StateLayout};
 use crate::wire::Submission;
 use crate::{Address, RequestError};
+pub(crate) use commits::{find_attempt, latest_work};
 pub use differences::{Detail, summarize_changes};
 pub use forecast::Forecast;
 pub use inputs::CurrentInputs;
@@ -168,6 +170,14 @@ impl Project {
 
     pub(crate) async fn goal(&self, id: &GoalId) -> Result<GoalRecord, RequestError> {
         self.db.goal(id).await?.ok_or_else(|| no_such_goal(id))
+    }
+
+    /// Lists the goals of every landing queue, each queue in its order.
+    pub(crate) async fn queued_goals(&self) -> Result<Vec<GoalRecord>> {
+        let mut goals = self.db.latest_goals(0).await?;
+        goals.retain(|goal| goal.queued.is_some());
+        goals.sort_by_key(|goal| goal.queued.as_ref().map(|entry| entry.place));
+        Ok(goals)
     }
 
     /// Returns a goal and its nodes as they were stored at one moment.

@@ -1,6 +1,5 @@
 //! Answers the engine's questions about trees, from gatework's object store. All of it blocks.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -42,14 +41,12 @@ pub fn answer(objects: &Objects, plan: &Plan, base: Oid, question: TreeQuestion)
             node,
             input,
             artifact,
+            outside_work,
             repair,
             landed,
         } => {
-            // Work from outside is judged as it is, on its own base.
-            let fitted = match plan.nodes[node].given_work {
-                Some(tree) => Ok(tree),
-                None => objects.fit(input, artifact, &plan.rules(node, repair), landed)?,
-            };
+            let rules = plan.rules(node, repair);
+            let fitted = objects.fit(input, artifact, outside_work, &rules, landed)?;
             let output = match fitted {
                 Ok(output) => output,
                 Err(fault) => return Ok(Answer::Fitted(Err(fault))),
@@ -74,8 +71,9 @@ pub fn answer(objects: &Objects, plan: &Plan, base: Oid, question: TreeQuestion)
             let checks = checks_with_tests(objects, plan.contract(subject), view);
             Ok(Answer::RunsTests(!checks.is_empty()))
         }
-        TreeQuestion::ApprovalPaths(changes) => {
-            let paths = changed_paths(objects, &changes, |path| plan.needs_approval_of(path))?;
+        TreeQuestion::ApprovalPaths { changes, protected_from } => {
+            let needs_approval = |path: &[u8]| plan.needs_approval_of(path, protected_from);
+            let paths = changed_paths(objects, &changes, needs_approval)?;
             Ok(Answer::Paths(paths))
         }
         TreeQuestion::Describe { subject, change } => {
@@ -129,11 +127,17 @@ pub fn view(objects: &Objects, plan: &Plan, subject: Subject, work: Change) -> R
     })
 }
 
-/// Returns the changes, one after the other, as a unified diff.
-pub fn patch(objects: &Objects, changes: &[Change]) -> Result<Vec<u8>> {
+/// Returns the changes to the paths that are shown, one after the other, as a unified diff.
+pub fn patch(
+    objects: &Objects,
+    changes: &[Change],
+    is_shown: impl Fn(&[u8]) -> bool,
+) -> Result<Vec<u8>> {
     let mut text = Vec::new();
     for change in changes {
-        text.extend(objects.patch(&objects.diff(*change)?, usize::MAX)?);
+        let mut files = objects.diff(*change)?;
+        files.retain(|file| is_shown(&file.path));
+        text.extend(objects.patch(&files, usize::MAX)?);
     }
     Ok(text)
 }
@@ -170,13 +174,7 @@ fn changed_paths(
     changes: &[Change],
     is_wanted: impl Fn(&[u8]) -> bool,
 ) -> Result<Vec<String>> {
-    let mut paths = BTreeSet::new();
-    for change in changes {
-        for file in objects.diff(*change)? {
-            if is_wanted(&file.path) {
-                paths.insert(show_path(&file.path));
-            }
-        }
-    }
-    Ok(Vec::from_iter(paths))
+    let paths = objects.changed_paths(changes.iter().copied())?;
+    let wanted = paths.iter().filter(|path| is_wanted(path));
+    Ok(wanted.map(|path| show_path(path)).collect())
 }

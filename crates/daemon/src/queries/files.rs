@@ -25,6 +25,10 @@ impl Queries {
             let attempts = self.project.db.attempts(id, Some(&name)).await?;
             let attempts = attempts.iter().map(|(_, attempt)| attempt.as_ref());
             report::changes_of(&goal, &name, &nodes, attempts)
+        } else if let Some(branch) = &goal.adopted
+            && goal.branch_tip == Some(branch.tip.commit)
+        {
+            vec![branch.change()]
         } else if let Some(verified) = goal.verified_result() {
             vec![verified.change()]
         } else {
@@ -32,7 +36,7 @@ impl Queries {
         };
         Ok(self
             .project
-            .with_objects(move |objects| trees::patch(objects, &changes))
+            .with_objects(move |objects| trees::patch(objects, &changes, |_| true))
             .await?)
     }
 

@@ -16,7 +16,7 @@ use crate::goals::Goals;
 use crate::project::find_node;
 use crate::report::{self, GraphReport, Report, Stats, Summary, Timeline};
 use crate::store::{Damaged, Nodes};
-use crate::wire::GoalList;
+use crate::wire::{GoalList, PlaceInQueue};
 use crate::{Project, RequestError};
 pub use delays::Delays;
 
@@ -151,6 +151,7 @@ impl Queries {
     ) -> Result<Summary, RequestError> {
         let charges = self.project.db.charges(&goal.id).await?;
         let mut summary = Summary::new(goal, nodes, &charges, abridged);
+        summary.queue = self.place_in_queue(goal).await?;
         let board = self.board.board_of(&goal.id).await?;
         let board = board.read();
         summary.unread = board.unread(None).count();
@@ -162,6 +163,21 @@ impl Queries {
             }
         }
         Ok(summary)
+    }
+
+    async fn place_in_queue(&self, goal: &GoalRecord) -> Result<Option<PlaceInQueue>, RequestError> {
+        let (Some(entry), Some(branch)) = (&goal.queued, goal.origin.base_name()) else {
+            return Ok(None);
+        };
+        let mut ahead = self.project.queued_goals().await?;
+        ahead.retain(|other| {
+            other.origin.base_ref == goal.origin.base_ref
+                && other.queued.as_ref().is_some_and(|other| other.place < entry.place)
+        });
+        Ok(Some(PlaceInQueue {
+            branch: branch.into(),
+            place: ahead.len() + 1,
+        }))
     }
 
     async fn summary_of_failure(&self, id: &GoalId, error: &RequestError) -> Summary {

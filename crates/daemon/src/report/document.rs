@@ -123,6 +123,7 @@ impl ReportDocument {
             sections.push(node::section(node, &report.goal));
         }
         sections.extend(report.assembly.as_ref().map(goal::assembly));
+        sections.extend(goal::left_out(report));
         // Failures come first, and then alerts. Within each, the assembly comes before the nodes.
         sections.sort_by_key(|section| match section.mark {
             Mark::Bad => (0, section.position.is_some()),

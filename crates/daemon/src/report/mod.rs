@@ -29,7 +29,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use document::ReportDocument;
-pub use gather::{Sources, changes_of};
+pub use gather::{Sources, changes_of, has_passed};
 pub use graph::GraphReport;
 pub use html::STYLE;
 pub use model::{

@@ -20,6 +20,9 @@ pub struct Report {
     /// All of them, or the one that was asked for.
     pub nodes: Vec<NodeReport>,
     pub assembly: Option<AssemblyReport>,
+    /// The gate for which the landing queue left the goal out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue_gate: Option<GateReport>,
     /// Those on the board that bind.
     #[serde(default)]
     pub decisions: BTreeMap<String, Decision>,

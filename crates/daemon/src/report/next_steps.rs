@@ -16,6 +16,10 @@ pub fn next_steps(goal: &Summary) -> Option<String> {
     let id = &goal.id;
     let is_verification = goal.verifies.is_some();
     let steps = match goal.state {
+        _ if goal.queue.is_some() => vec![
+            "Wait for the queue: gatework land --wait".into(),
+            format!("Take it out: gatework land --withdraw {id}"),
+        ],
         GoalState::Accepted if is_verification => vec![format!("Review: gatework report {id}")],
         GoalState::Paused if is_verification => when_verification_waits(goal),
         GoalState::Running => vec![format!("Follow it: gatework wait {id}")],
@@ -92,11 +96,25 @@ fn when_accepted(goal: &Summary) -> Vec<String> {
 
 fn when_stale(goal: &Summary) -> Vec<String> {
     let id = &goal.id;
+    let can_land = goal.base.is_some() && !goal.remote_base && goal.verifies.is_none();
+    if goal.cause == Some(Cause::Commits) {
+        let mut steps = vec![format!("Verify it: gatework retry {id}")];
+        if can_land {
+            steps.push(format!("Verify and land it: gatework land {id} --refresh"));
+        }
+        return steps;
+    }
     let mut steps = Vec::new();
-    if let Some(node) = first_node(goal, NodeState::Stale) {
+    if goal.left_out.is_some() {
+        steps.push(format!("See why: gatework report {id}"));
+    } else if let Some(node) = first_node(goal, NodeState::Stale) {
         steps.push(format!("See why: gatework why {id} {node}"));
     }
     steps.push(format!("Bring it up to date: gatework retry {id}"));
+    let only_names_a_change = matches!(goal.cause, Some(Cause::Changed | Cause::Upstream | Cause::BaseMoved));
+    if can_land && (goal.left_out.is_some() || !only_names_a_change) {
+        steps.push(format!("Or mend it yourself: gatework edit {id}"));
+    }
     steps
 }
 
@@ -116,6 +134,9 @@ fn when_rejected(goal: &Summary) -> Vec<String> {
         steps.push(format!(
             "Ask for another plan: gatework reject {id} {lead} --reason TEXT"
         ));
+    }
+    if goal.verifies.is_none() && node.attempts > 0 {
+        steps.push(format!("Finish it yourself: gatework edit {id}"));
     }
     steps
 }

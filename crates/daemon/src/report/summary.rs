@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::risks::{exit_code_risk, risk_lines, risks_of};
-use crate::wire::{DiffStat, Proof, Tally, Usage};
+use crate::wire::{DiffStat, PlaceInQueue, Proof, Tally, Usage};
 
 /// If a goal has more nodes than this, its accepted nodes are counted instead of listed.
 const MAX_LISTED: usize = 200;
@@ -43,6 +43,18 @@ pub struct Summary {
     /// Only a goal of `verify` has this: the git tree that it judges. Its `branch` is where that came from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verifies: Option<String>,
+    /// It waits in the landing queue of its base.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue: Option<PlaceInQueue>,
+    /// Why the landing queue left it out, until it runs again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_out: Option<String>,
+    /// If it landed through the queue: the commit, with the goals beside it, on which its contracts passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landed_in: Option<String>,
+    /// Who last committed on its branch, while such commits are part of its work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edited_by: Option<String>,
     /// When the last run began and ended, in milliseconds since the Unix epoch.
     pub started: u64,
     pub ended: Option<u64>,
@@ -152,6 +164,12 @@ impl Summary {
             base_commit: goal.base.commit.to_string(),
             after: goal.origin.after.as_ref().map(ToString::to_string),
             watch: goal.origin.watch,
+            queue: None,
+            left_out: goal.present_left_out().map(|left| left.reason.clone()),
+            landed_in: verified
+                .and_then(|verified| verified.queue_landing.as_ref())
+                .map(|landing| landing.tip.to_string()),
+            edited_by: goal.adopted.as_ref().map(|branch| branch.person.clone()),
             started: goal.started,
             ended: goal.ended,
             tally: goal.tally.into(),
@@ -193,7 +211,8 @@ impl Summary {
 fn passed_work(node: &NodeRecord) -> Option<&Acceptance> {
     let has_passed = matches!(node.status.state, NodeState::Accepted | NodeState::Stale)
         || node.is_paused_on_work();
-    node.acceptance.as_ref().filter(|_| has_passed)
+    let is_latest = |work: &&Acceptance| node.head == Some(work.attempt) || node.delivered;
+    node.acceptance.as_ref().filter(is_latest).filter(|_| has_passed)
 }
 
 fn open_risks(nodes: &[(&NodeName, &NodeRecord)]) -> Vec<String> {

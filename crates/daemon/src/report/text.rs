@@ -150,6 +150,9 @@ pub fn summary(goal: &Summary, colour: bool) -> String {
     {
         text += &format!("\n{}\n", clean_line(reason));
     }
+    if let Some(line) = queue_line(goal) {
+        text += &format!("\nIt {line}\n");
+    }
     if !goal.risks.is_empty() {
         text += "\nOpen risks:\n";
         for risk in &goal.risks {
@@ -161,6 +164,15 @@ pub fn summary(goal: &Summary, colour: bool) -> String {
         }
     }
     text + &pending_plans(goal)
+}
+
+/// Says where a goal stands with the landing queue. The line completes "It …".
+pub fn queue_line(goal: &Summary) -> Option<String> {
+    if let Some(PlaceInQueue { branch, place }) = &goal.queue {
+        return Some(format!("is number {place} in the queue for {}", clean_line(branch)));
+    }
+    let reason = goal.left_out.as_deref()?;
+    Some(format!("was left out of the queue: {}", clean_line(reason)))
 }
 
 fn summary_row(name: &str, node: &NodeSummary, has_agent: bool, colour: bool) -> Vec<String> {

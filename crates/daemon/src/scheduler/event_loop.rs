@@ -115,8 +115,13 @@ impl EventLoop {
                 respond(reply, self.contribute(&goal, write).await)
             }
             Message::Store(writes) => self.batch.writes.extend(writes),
-            Message::BorrowLocks { goal, locks, reply } => {
-                let held = self.engine.borrow(&goal, &locks);
+            Message::CountSpareGates(reply) => respond(reply, Ok(self.engine.spare_gates())),
+            Message::BorrowLocks { goal, locks, is_for_gate, reply } => {
+                let held = if is_for_gate {
+                    self.engine.borrow_for_gate(&goal, &locks)
+                } else {
+                    self.engine.borrow(&goal, &locks)
+                };
                 respond(reply, Ok(held.map(|held| self.handle.lend(held))));
             }
             Message::ReturnLocks(held) => self.batch.add(self.engine.give_back(held, now())),

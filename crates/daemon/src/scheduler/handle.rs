@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::anyhow;
 use gatework_core::clock::now;
@@ -13,6 +14,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 use super::commands::{GoalCommand, StoredGoal};
 use crate::RequestError;
 use crate::store::{Deletion, Durability, Write};
+
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct SchedulerHandle {
@@ -55,8 +58,10 @@ pub(super) enum Message {
     BorrowLocks {
         goal: GoalId,
         locks: Vec<String>,
+        is_for_gate: bool,
         reply: ReplySender<Option<BorrowedLocks>>,
     },
+    CountSpareGates(ReplySender<usize>),
     ReturnLocks(HeldLocks),
     ListBusyGoals(ReplySender<HashSet<GoalId>>),
     Delete {
@@ -167,8 +172,29 @@ impl SchedulerHandle {
         locks: Vec<String>,
     ) -> Result<Option<BorrowedLocks>, RequestError> {
         let goal = goal.clone();
-        self.ask(|reply| Message::BorrowLocks { goal, locks, reply })
+        self.ask(|reply| Message::BorrowLocks { goal, locks, is_for_gate: false, reply })
             .await
+    }
+
+    /// Waits for the named locks of a gate that runs outside any run.
+    pub async fn admit_gate(&self, goal: &GoalId, locks: &[String]) -> Result<BorrowedLocks, RequestError> {
+        loop {
+            let borrowing = self.ask(|reply| Message::BorrowLocks {
+                goal: goal.clone(),
+                locks: locks.to_vec(),
+                is_for_gate: true,
+                reply,
+            });
+            if let Some(held) = borrowing.await? {
+                return Ok(held);
+            }
+            tokio::time::sleep(LOCK_POLL_INTERVAL).await;
+        }
+    }
+
+    /// Counts the gates that could start on this machine now.
+    pub async fn spare_gates(&self) -> Result<usize, RequestError> {
+        self.ask(Message::CountSpareGates).await
     }
 
     /// Lists the goals that are at work. All that was decided about the others is stored.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use async_trait::async_trait;
 use gatework_core::engine::{
-    Answer, GateOrder, Job, JobOutcome, Question, Replanned, TreeQuestion, Work,
+    Answer, GateOrder, Job, JobOutcome, Question, Replanned, SealOrder, TreeQuestion, Work,
 };
 use gatework_core::pipeline::delegation::Delegated;
-use gatework_core::record::{Attempt, Base, Digest, GoalId, NodeName, Oid, Step};
+use gatework_core::record::{Attempt, Digest, GoalId, NodeName, Oid, Step};
 use gatework_sandbox::Stopped;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -103,7 +103,7 @@ impl JobRunner {
 
     /// `base` is the tree of the run's base.
     async fn dispatch(&self, job: JobContext<'_>, base: Oid, work: Work) -> Result<JobOutcome> {
-        if !matches!(work, Work::Ask(_) | Work::Seal { .. }) {
+        if !matches!(work, Work::Ask(_) | Work::Seal(_)) {
             self.agents.find_ordinary_passwords(job, base).await;
         }
         match work {
@@ -116,9 +116,7 @@ impl JobRunner {
             Work::Review(order) => self.agents.review(job, *order).await,
             Work::Gate(order) => self.run_gate(job, *order).await,
             Work::Ask(question) => Ok(JobOutcome::Answer(self.answer(job, base, question).await?)),
-            Work::Seal { base, steps } => {
-                Ok(JobOutcome::Answer(self.seal(job, base, steps).await?))
-            }
+            Work::Seal(order) => Ok(JobOutcome::Answer(self.seal(job, order).await?)),
         }
     }
 
@@ -197,15 +195,14 @@ impl JobRunner {
     async fn seal(
         &self,
         job: JobContext<'_>,
-        base: Base,
-        steps: Vec<(Step, Arc<Attempt>)>,
+        order: SealOrder,
     ) -> Result<Answer> {
-        self.remember_new_fixes(job, &steps).await;
+        self.remember_new_fixes(job, &order.steps).await;
         let identities = self.agents.user_git(job).await?.identities();
         let plan = job.plan.clone();
         let sealed = self
             .project
-            .with_objects(move |objects| objects.seal(base, &steps, &identities, &plan));
+            .with_objects(move |objects| objects.seal(&order, &identities, &plan));
         Ok(Answer::Sealed(sealed.await?))
     }
 

@@ -79,7 +79,7 @@ async fn a_panic_in_a_job_becomes_an_error_of_its_node() {
 async fn the_observer_has_heard_of_a_commit_when_it_is_acknowledged() {
     let fixture = Fixture::new().await;
     let id = fixture.run("goal", ONE_NODE).await;
-    let sent = fixture.scheduler.send_event(&id, Event::Landed).await;
+    let sent = fixture.scheduler.send_event(&id, Event::Landed(None)).await;
     sent.unwrap();
     assert_eq!(fixture.observer.states().last(), Some(&GoalState::Landed));
 }
@@ -93,7 +93,7 @@ async fn commands_keep_their_order_while_their_goal_is_loaded() {
         reason: "too late".into(),
     };
     let (landed, rejected) = tokio::join!(
-        fixture.scheduler.send_event(&id, Event::Landed),
+        fixture.scheduler.send_event(&id, Event::Landed(None)),
         fixture.scheduler.send_event(&id, reject),
     );
     landed.unwrap();
@@ -107,7 +107,7 @@ async fn the_documents_of_a_refused_event_are_not_stored() {
     let digest = Digest::of(["a document"]);
     let documents = vec![Write::Document(id.clone(), digest, "1".into())];
     let scheduler = &fixture.scheduler;
-    scheduler.send_event(&id, Event::Landed).await.unwrap();
+    scheduler.send_event(&id, Event::Landed(None)).await.unwrap();
     refusal(
         scheduler
             .send_event_with(&id, Event::Cancel, documents)

@@ -1,5 +1,7 @@
 //! Applies a recorded artifact to a node's input as it is now, and holds it to the rules again.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use gatework_core::plan::Rules;
 use gatework_core::record::{Breach, Change, Fault, Oid, Violation};
@@ -9,10 +11,12 @@ use crate::{Objects, PathChange, TreeEntry, show_path};
 
 impl Objects {
     /// Merges an artifact onto an input tree. Returns a fault if it conflicts there or breaks a rule.
+    /// The rules don't apply to the paths that `outside_work` changes.
     pub fn fit(
         &self,
         input: Oid,
         artifact: Change,
+        outside_work: Option<Change>,
         rules: &Rules,
         only_outputs: bool,
     ) -> Result<Result<Oid, Fault>> {
@@ -41,10 +45,22 @@ impl Objects {
         if !paths.is_empty() {
             return Ok(Err(Fault::Refiltered { paths }));
         }
-        match Fault::ownership(self.violations(&changes, output, rules)?) {
+        let exempt = self.changed_paths(outside_work)?;
+        match Fault::ownership(self.violations(&changes, output, rules, &exempt)?) {
             Some(fault) => Ok(Err(fault)),
             None => Ok(Ok(output)),
         }
+    }
+
+    pub fn changed_paths(
+        &self,
+        changes: impl IntoIterator<Item = Change>,
+    ) -> Result<BTreeSet<Vec<u8>>> {
+        let mut paths = BTreeSet::new();
+        for change in changes {
+            paths.extend(self.diff(change)?.into_iter().map(|file| file.path));
+        }
+        Ok(paths)
     }
 
     fn violations(
@@ -52,9 +68,10 @@ impl Objects {
         changes: &[PathChange],
         output: Oid,
         rules: &Rules,
+        exempt: &BTreeSet<Vec<u8>>,
     ) -> Result<Vec<Violation>> {
         let mut violations = Vec::new();
-        for change in changes {
+        for change in changes.iter().filter(|file| !exempt.contains(&file.path)) {
             let is_symlink = change.new.is_some_and(TreeEntry::is_symlink);
             let breach = if let Some(breach) = rules.breach(&change.path) {
                 breach

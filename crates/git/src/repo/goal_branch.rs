@@ -1,6 +1,6 @@
 //! Moves a goal's branch in the user's repository, without losing commits that a person put on it.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use gatework_core::record::Oid;
 
 use crate::store::EVIDENCE_TRAILER;
@@ -15,34 +15,61 @@ pub struct LeftBehind {
     pub tip: Oid,
 }
 
+/// A move of a goal's branch to a commit that the repository has.
+pub struct BranchMove<'a> {
+    pub branch: &'a str,
+    pub to: Oid,
+    /// The goal's work includes all that this commit has.
+    pub known_tip: Option<Oid>,
+    /// The commit has no new work, so a person's commits since `known_tip` are the goal's latest.
+    pub yields_to_person: bool,
+}
+
 impl Repo {
-    /// Points a goal's branch at a commit that the repository has. If a person had committed on
-    /// that branch, their commits get a branch of their own, whose name is returned.
-    pub fn publish(&self, objects: &Objects, branch: &str, commit: Oid) -> Result<Option<String>> {
+    /// If a person has committed on the branch meanwhile, it either stays where it is, or their
+    /// commits get a branch of their own, whose name is returned.
+    pub fn publish(&self, objects: &Objects, wanted: &BranchMove) -> Result<Option<String>> {
+        let BranchMove {
+            branch, to: commit, ..
+        } = *wanted;
         let ref_name = format!("refs/heads/{branch}");
         let old = self.tip(&ref_name)?;
         if old == Some(commit) {
             return Ok(None);
         }
-        if let Some(worktree) = self.worktree_on(&ref_name)? {
-            bail!(
-                "the branch {branch} is checked out in {}, so it wasn't moved; switch to another and run again",
-                worktree.root.display()
-            );
-        }
-        let mut saved_branch = None;
+        let mut persons_tip = None;
         if let Some(old) = old
+            && Some(old) != wanted.known_tip
             && !self.contains(commit, old)
             && !self.was_published(objects, &ref_name, old)?
         {
-            let name = format!("{branch}-saved-{}", old.short());
-            self.update_ref(&format!("refs/heads/{name}"), old, None)?;
+            if wanted.yields_to_person {
+                return Ok(None);
+            }
+            persons_tip = Some(old);
+        }
+        if let Some(worktree) = self.worktree_on(&ref_name)? {
+            worktree.follow_branch(branch, commit)?;
+        }
+        let mut saved_branch = None;
+        if let Some(tip) = persons_tip {
+            let name = format!("{branch}-saved-{}", tip.short());
+            self.update_ref(&format!("refs/heads/{name}"), tip, None)?;
             saved_branch = Some(name);
         }
         let expected = old.map(|old| old.to_string()).unwrap_or_default();
         self.update_ref(&ref_name, commit, Some(&expected))
             .with_context(|| format!("can't move {branch}"))?;
         Ok(saved_branch)
+    }
+
+    /// Whether the branch is at `tip` by a person's doing, and not by gatework's.
+    pub fn was_moved_by_person(&self, objects: &Objects, branch: &str, tip: Oid) -> Result<bool> {
+        let moves = self.moves_of(&format!("refs/heads/{branch}"))?;
+        match moves.lines().next() {
+            Some(last) => Ok(last != our_move(tip)),
+            None => Ok(!self.looks_sealed(objects, tip)?),
+        }
     }
 
     /// Looks for a person's commits on a goal's branch, and on the branches that `publish` has saved
@@ -81,16 +108,23 @@ impl Repo {
     /// Whether gatework put this commit on the branch. The trailer alone doesn't show that, since an
     /// amended commit keeps it and another goal's commit has one too.
     fn was_published(&self, objects: &Objects, ref_name: &str, commit: Oid) -> Result<bool> {
-        let reflog = self
-            .git()
+        let moves = self.moves_of(ref_name)?;
+        if moves.is_empty() {
+            return self.looks_sealed(objects, commit);
+        }
+        Ok(moves.lines().any(|line| line == our_move(commit)))
+    }
+
+    /// Returns a line for each move of a ref, the latest first. There is none if the reflog is turned
+    /// off, or has expired.
+    fn moves_of(&self, ref_name: &str) -> Result<String> {
+        self.git()
             .args(["log", "--walk-reflogs", "--no-show-signature"])
             .args(["--format=%H %gs", ref_name, "--"])
-            .text()?;
-        if !reflog.is_empty() {
-            let our_move = format!("{commit} {REFLOG_MESSAGE}");
-            return Ok(reflog.lines().any(|line| line == our_move));
-        }
-        // The reflog is turned off, or has expired.
+            .text()
+    }
+
+    fn looks_sealed(&self, objects: &Objects, commit: Oid) -> Result<bool> {
         let raw_commit = self
             .git()
             .args(["cat-file", "commit", &commit.to_string()])
@@ -107,4 +141,8 @@ impl Repo {
             .run()?;
         Ok(())
     }
+}
+
+fn our_move(commit: Oid) -> String {
+    format!("{commit} {REFLOG_MESSAGE}")
 }

@@ -8,8 +8,8 @@ use crate::command::Git;
 use crate::store::without_own_trailers;
 
 impl Repo {
-    /// Returns the messages of the commits that `tip` adds to `base`, the oldest first.
-    pub fn messages_between(&self, base: &str, tip: &str) -> Result<String> {
+    /// Returns the messages of the commits that `tip` has and none of `bases` has, the oldest first.
+    pub fn messages_between(&self, bases: &[&str], tip: &str) -> Result<String> {
         let list = [
             "log",
             "--reverse",
@@ -20,7 +20,8 @@ impl Repo {
         let messages = self
             .git()
             .args(list)
-            .args([tip, &format!("^{base}"), "--"])
+            .args(bases.iter().map(|base| format!("^{base}")))
+            .args([tip, "--"])
             .run()?;
         Ok(without_own_trailers(&messages.to_str_lossy()))
     }

@@ -3,6 +3,7 @@
 mod committed_files;
 mod default_base;
 mod discover;
+mod edit_tree;
 pub(crate) mod empty_base;
 mod fetch;
 mod goal_branch;
@@ -23,7 +24,7 @@ use gix::bstr::ByteSlice;
 use crate::command::Git;
 
 pub use discover::NotInWorkTree;
-pub use goal_branch::LeftBehind;
+pub use goal_branch::{BranchMove, LeftBehind};
 
 #[derive(Clone, Debug)]
 pub struct Repo {

@@ -15,6 +15,7 @@ use crate::paths::on_disk;
 
 pub(crate) struct Worktree {
     pub root: PathBuf,
+    pub git_dir: PathBuf,
     /// The full name of the branch that the work tree is on, or is rebasing or bisecting.
     branch: Option<String>,
     /// A rebase, merge or the like that is under way.
@@ -74,6 +75,7 @@ impl Repo {
         let branch = checked_out.or(rebasing).or(bisecting);
         Some(Worktree {
             root: root.into(),
+            git_dir: git_dir.into(),
             branch: branch.map(|name| name.trim().into()),
             operation,
         })

@@ -1,8 +1,7 @@
 //! Writes the commits of a goal's branch: one for each artifact, the same each time they are made.
 
-use std::sync::Arc;
-
 use anyhow::{Context, Result, ensure};
+use gatework_core::engine::SealOrder;
 use gatework_core::plan::Plan;
 use gatework_core::record::{Attempt, Base, Oid, Step};
 use gatework_core::text::clean;
@@ -19,16 +18,40 @@ const MAX_TITLE_CHARS: usize = 64;
 const MAX_BODY_BYTES: usize = 4000;
 
 impl Objects {
-    /// Commits each step on top of `base`, and returns the last commit. Outputs are left out, and a
-    /// step that changes nothing else makes no commit.
-    pub fn seal(
+    /// Commits the steps on top of the base, and returns the last commit.
+    pub fn seal(&self, order: &SealOrder, identities: &Identities, plan: &Plan) -> Result<Base> {
+        let sealed = self.commit_each_step(order, identities, plan)?;
+        let Some(adopted) = &order.adopted else {
+            return Ok(sealed);
+        };
+        let tip = self.replay(adopted, order.base, sealed.tree)?;
+        if tip.tree == sealed.tree {
+            return Ok(tip);
+        }
+        let later_work = order.steps.iter().filter(|(_, attempt)| {
+            !attempt.call.is_outside_work && attempt.ended >= adopted.time
+        });
+        let commit = match later_work.max_by_key(|(_, attempt)| attempt.ended) {
+            Some((step, attempt)) => {
+                let seconds = self.time_of(tip.commit)?.max(seconds_of(attempt));
+                let message = message(step, attempt, plan);
+                self.write_commit(sealed.tree, tip.commit, identities, seconds, &message)?
+            }
+            // A merge commit has changes of its own, which no replayed commit has brought.
+            None => self.copy_commit(self.last_merge(adopted)?, tip.commit, sealed.tree)?,
+        };
+        Ok(Base { commit, ..sealed })
+    }
+
+    /// Outputs are left out, and a step that changes nothing else makes no commit.
+    fn commit_each_step(
         &self,
-        base: Base,
-        steps: &[(Step, Arc<Attempt>)],
+        order: &SealOrder,
         identities: &Identities,
         plan: &Plan,
     ) -> Result<Base> {
-        let mut tip = base;
+        let SealOrder { base, steps, .. } = order;
+        let mut tip = *base;
         // Dates come from the records, never the clock, and don't run backwards.
         let mut seconds = self.time_of(base.commit)?;
         for (step, attempt) in steps {
@@ -41,13 +64,10 @@ impl Objects {
             if merged.tree == tip.tree {
                 continue;
             }
-            let node = plan.find(&step.node);
-            let task = node.map_or("", |index| &plan.nodes[index].task);
-            let message = message(step, attempt, task);
-            seconds = seconds.max((attempt.ended / 1000) as i64);
-            let parent = (tip.commit != empty_base(self.hash_kind())?).then_some(tip.commit);
+            let message = message(step, attempt, plan);
+            seconds = seconds.max(seconds_of(attempt));
             tip = Base {
-                commit: self.write_commit(merged.tree, parent, identities, seconds, &message)?,
+                commit: self.write_commit(merged.tree, tip.commit, identities, seconds, &message)?,
                 tree: merged.tree,
             };
         }
@@ -55,25 +75,35 @@ impl Objects {
     }
 
     /// Returns one commit with this message, in place of those from `base` to `tip`. It has the same
-    /// files, and all of their trailers.
+    /// files and all of their trailers, and it names their other authors.
     pub fn reword(&self, base: Oid, tip: Oid, message: &str) -> Result<Oid> {
-        if tip == base {
+        let ids = self.commits_between(base, tip)?;
+        let Some(first) = ids.first() else {
             return Ok(tip);
-        }
+        };
+        let author = self.whole_commit(*first)?.author;
         let mut trailers = String::new();
-        for id in self.commits_between(base, tip)? {
-            let message = self.whole_commit(id)?.message;
-            let message = message.to_str_lossy();
+        for id in ids {
+            let commit = self.whole_commit(id)?;
+            let other = &commit.author;
+            let credit = format!("Co-authored-by: {} <{}>\n", other.name, other.email);
+            let is_credited = trailers.contains(&credit) || message.contains(credit.trim_end());
+            if other.email != author.email && !is_credited {
+                trailers += &credit;
+            }
+            let message = commit.message.to_str_lossy();
             trailers.extend(
                 message
                     .split_inclusive('\n')
                     .filter(|line| is_own_trailer(line)),
             );
         }
-        let parent = (base != empty_base(self.hash_kind())?).then_some(base.0);
         let commit = gix::objs::Commit {
-            parents: parent.into_iter().collect(),
+            parents: self.as_parent(base)?.into_iter().collect(),
+            author,
             message: with_trailers(&without_own_trailers(message), &trailers).into(),
+            encoding: None,
+            extra_headers: Vec::new(),
             ..self.whole_commit(tip)?
         };
         self.write_object(commit).context("can't store a commit")
@@ -85,10 +115,27 @@ impl Objects {
         let mut commit = tip;
         while commit != base {
             commits.push(commit);
-            commit = self.parent_of(commit)?;
+            commit = self.parent_towards(commit, base)?;
         }
         commits.reverse();
         Ok(commits)
+    }
+
+    /// Returns the first parent, unless the commit is a person's merge of `base`.
+    pub fn parent_towards(&self, commit: Oid, base: Oid) -> Result<Oid> {
+        if self.parents_of(commit)?.contains(&base) {
+            return Ok(base);
+        }
+        self.parent_of(commit)
+    }
+
+    pub(crate) fn parents_of(&self, commit: Oid) -> Result<Vec<Oid>> {
+        self.read_commit(commit, |commit| commit.parents().map(Oid).collect())
+    }
+
+    /// A commit on the empty base has no parent.
+    pub(super) fn as_parent(&self, commit: Oid) -> Result<Option<gix::ObjectId>> {
+        Ok((commit != empty_base(self.hash_kind())?).then_some(commit.0))
     }
 
     pub(crate) fn whole_commit(&self, id: Oid) -> Result<gix::objs::Commit> {
@@ -99,14 +146,14 @@ impl Objects {
     fn write_commit(
         &self,
         tree: Oid,
-        parent: Option<Oid>,
+        parent: Oid,
         identities: &Identities,
         seconds: i64,
         message: &str,
     ) -> Result<Oid> {
         let commit = gix::objs::Commit {
             tree: tree.0,
-            parents: parent.iter().map(|parent| parent.0).collect(),
+            parents: self.as_parent(parent)?.into_iter().collect(),
             author: identities.author.signature(seconds),
             committer: identities.committer.signature(seconds),
             encoding: None,
@@ -117,7 +164,13 @@ impl Objects {
     }
 }
 
-fn message(step: &Step, attempt: &Attempt, task: &str) -> String {
+fn seconds_of(attempt: &Attempt) -> i64 {
+    (attempt.ended / 1000) as i64
+}
+
+fn message(step: &Step, attempt: &Attempt, plan: &Plan) -> String {
+    let node = plan.find(&step.node);
+    let task = node.map_or("", |index| &plan.nodes[index].task);
     let proposed = attempt
         .handoff
         .as_ref()
@@ -128,10 +181,14 @@ fn message(step: &Step, attempt: &Attempt, task: &str) -> String {
     if message.is_empty() {
         message = message_from_task(step, task);
     }
-    let trailers = format!(
-        "Gatework-Node: {}\nGatework-Agent: {}\n{EVIDENCE_TRAILER}{}\n",
-        step.node, attempt.call.agent, step.evidence
+    let mut trailers = format!(
+        "Gatework-Node: {}\nGatework-Agent: {}\n",
+        step.node, attempt.call.agent
     );
+    // The step of a draft has passed no gate.
+    if !step.evidence.is_empty() {
+        trailers += &format!("{EVIDENCE_TRAILER}{}\n", step.evidence);
+    }
     with_trailers(message.trim_end(), &trailers)
 }
 

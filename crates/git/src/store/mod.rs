@@ -3,6 +3,7 @@
 //! The store holds a copy of every base, so nothing that the user does to their repository can take
 //! away what an artifact or a piece of evidence refers to.
 
+mod adoption;
 pub(crate) mod checkout;
 mod commit;
 pub(crate) mod editor;
@@ -13,6 +14,7 @@ pub(crate) mod patch;
 mod prune;
 mod renames;
 mod repair;
+mod shares;
 mod sync;
 pub(crate) mod transfer;
 mod tree;
@@ -38,6 +40,7 @@ use crate::repo::empty_base::empty_base;
 
 pub(crate) use commit::{EVIDENCE_TRAILER, without_own_trailers};
 pub use gix::objs::tree::EntryKind as Mode;
+pub use shares::EarlierWork;
 pub use tree::PathChange;
 
 /// The store, which threads share. Each thread takes its own [`Objects`] from it.

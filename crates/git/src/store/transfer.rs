@@ -26,7 +26,15 @@ impl Objects {
         let mut ids = HashSet::new();
         let mut commit = tip;
         while commit != base {
-            let parent = self.parent_of(commit)?;
+            let parent = self.parent_towards(commit, base)?;
+            for merged in self.parents_of(commit)? {
+                if merged != parent && repo.tip(&merged.to_string())?.is_none() {
+                    bail!(
+                        "the commit {}, which a person merged, is no longer in the repository",
+                        merged.short()
+                    );
+                }
+            }
             ids.insert(commit);
             self.collect_new_objects(self.tree_of(parent)?, self.tree_of(commit)?, &mut ids)?;
             commit = parent;

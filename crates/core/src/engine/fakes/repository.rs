@@ -9,13 +9,13 @@ use super::trees::object_id;
 use super::{FakeFiles, FakeTrees};
 use crate::engine::{
     Answer, Effect, Engine, Event, GateOrder, Job, Lookups, Question, Refusal, Replanned,
-    RunInputs, Staleness, TreeQuestion,
+    RunInputs, SealOrder, Staleness, TreeQuestion,
 };
 use crate::pipeline::Definition;
 use crate::pipeline::delegation::{Delegated, Plans};
 use crate::plan::{Plan, expand};
 use crate::record::{
-    Attempt, Base, Call, Change, Digest, Evidence, Fault, GoalId, History, NodeName, Oid, Row, Step,
+    Attempt, Base, Call, Change, Digest, Evidence, Fault, GoalId, History, NodeName, Oid, Row,
 };
 
 /// Everything in it survives a crash.
@@ -218,12 +218,13 @@ impl FakeRepository {
         })
     }
 
-    pub fn seal(&mut self, base: Base, steps: &[(Step, Arc<Attempt>)]) -> Answer {
+    pub fn seal(&mut self, order: &SealOrder) -> Base {
+        let SealOrder { base, steps, .. } = order;
         let changes: Vec<Change> = steps.iter().map(|(step, _)| step.change).collect();
         let tree = self.trees.merge(base.tree, &changes).unwrap();
         let commit = object_id(format!("{} {changes:?}", base.commit));
         self.commits.insert(commit, tree);
-        Answer::Sealed(Base { commit, tree })
+        Base { commit, tree }
     }
 
     /// Returns the goal's own copy of the repository's evidence, if the gate need not run.
@@ -244,24 +245,7 @@ impl FakeRepository {
             from: call.input,
             to: output,
         };
-        Attempt {
-            call: call.clone(),
-            output,
-            patch: self.trees.patch(change),
-            stat: Default::default(),
-            fault: None,
-            handoff: None,
-            bad_handoff: None,
-            dropped: Vec::new(),
-            left_out: Vec::new(),
-            flags: Vec::new(),
-            edited_tests: Vec::new(),
-            plan: None,
-            call_activity: Default::default(),
-            memory_use: Default::default(),
-            started: 0,
-            ended: 0,
-        }
+        Attempt::bare(call.clone(), output, self.trees.patch(change), 0)
     }
 
     /// Makes the attempt of an agent that has delegated with this plan.

@@ -104,9 +104,10 @@ impl FakeTrees {
                 node,
                 input,
                 artifact,
+                outside_work,
                 repair,
                 landed: false,
-            } => Answer::Fitted(self.fit(plan, node, input, artifact, repair)),
+            } => Answer::Fitted(self.fit(plan, node, input, artifact, outside_work, repair)),
             TreeQuestion::View { subject, tree } => Answer::View(self.view(plan, subject, tree)),
             TreeQuestion::Views { tree } => {
                 let subjects = plan.assembled().into_iter();
@@ -114,12 +115,12 @@ impl FakeTrees {
                 Answer::Views(views.collect())
             }
             TreeQuestion::RunsTests { subject, .. } => Answer::RunsTests(runs_tests(plan, subject)),
-            TreeQuestion::ApprovalPaths(changes) => {
+            TreeQuestion::ApprovalPaths { changes, protected_from } => {
                 let mut paths: Vec<String> = changes
                     .iter()
                     .flat_map(|change| self.changed_paths(*change))
                     .collect();
-                paths.retain(|path| plan.needs_approval_of(path.as_bytes()));
+                paths.retain(|path| plan.needs_approval_of(path.as_bytes(), protected_from));
                 Answer::Paths(paths)
             }
             TreeQuestion::Describe { change, .. } => Answer::Described(Arc::new(ChangeFacts {
@@ -161,6 +162,7 @@ impl FakeTrees {
         node: usize,
         input: Oid,
         artifact: Change,
+        outside_work: Option<Change>,
         repair: bool,
     ) -> Result<Fitted, Fault> {
         let merged = self.merge(input, &[artifact]);
@@ -171,8 +173,9 @@ impl FakeTrees {
         };
         let rules = plan.rules(node, repair);
         let mut violations = Vec::new();
+        let exempt = outside_work.map_or(Vec::new(), |work| self.changed_paths(work));
         for path in self.changed_paths(change) {
-            if let Some(breach) = rules.breach(path.as_bytes()) {
+            if let Some(breach) = rules.breach(path.as_bytes()) && !exempt.contains(&path) {
                 violations.push(Violation { path, breach });
             }
         }

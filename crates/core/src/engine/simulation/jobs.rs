@@ -45,8 +45,8 @@ impl SimulatedDaemon {
                 Work::Gate(order) => JobOutcome::Evidence(self.evidence(&job, order).into()),
                 Work::Review(order) => JobOutcome::Opinion(self.review(order)),
                 Work::Ask(question) => JobOutcome::Answer(self.answer(&job, question)),
-                Work::Seal { base, steps } => {
-                    JobOutcome::Answer(self.repository.seal(*base, steps))
+                Work::Seal(order) => {
+                    JobOutcome::Answer(Answer::Sealed(self.repository.seal(order)))
                 }
             }
         };

@@ -248,7 +248,7 @@ impl SimulatedUser {
         };
         // The next daemon sees that the base has the commit, so a crash only delays this record.
         while daemon.state(&self.goal) != GoalState::Landed {
-            daemon.send(&self.goal, Event::Landed);
+            daemon.send(&self.goal, Event::Landed(None));
         }
     }
 }

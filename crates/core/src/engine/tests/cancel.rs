@@ -69,7 +69,7 @@ fn cancelling_an_accepted_goal_closes_it_and_keeps_its_work() {
 #[test]
 fn a_landed_goal_cannot_be_cancelled() {
     let mut story = Story::accepted(ONE_NODE);
-    story.send(Event::Landed);
+    story.send(Event::Landed(None));
     assert_eq!(
         story.refusal(Event::Cancel),
         "goal is landed, so there is nothing to cancel"

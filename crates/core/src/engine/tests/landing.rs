@@ -8,7 +8,7 @@ use crate::record::GoalState;
 #[test]
 fn only_a_goal_with_a_verified_commit_lands() {
     let mut story = Story::started(ONE_NODE);
-    assert_eq!(story.refusal(Event::Landed), "goal is running");
+    assert_eq!(story.refusal(Event::Landed(None)), "goal is running");
 }
 
 #[test]

@@ -159,7 +159,7 @@ impl Story {
             commit: verified.commit,
             tree: verified.tree,
         };
-        self.send(Event::Landed);
+        self.send(Event::Landed(None));
     }
 
     /// Loses the engine and its jobs. What was stored stays.
@@ -408,7 +408,7 @@ impl Story {
         let repository = &mut self.repository;
         let outcome = match &job.work {
             Work::Ask(question) => JobOutcome::Answer(repository.answer(&job, question)),
-            Work::Seal { base, steps } => JobOutcome::Answer(repository.seal(*base, steps)),
+            Work::Seal(order) => JobOutcome::Answer(Answer::Sealed(repository.seal(order))),
             Work::Gate(order) => {
                 let shared = repository.shared_evidence(&job.plan, order);
                 let evidence = shared.unwrap_or_else(|| repository.run_gate(&job.plan, order));

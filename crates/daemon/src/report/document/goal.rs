@@ -68,6 +68,8 @@ fn main_facts(report: &Report) -> Block {
         ("Warning", goal.warnings.first().cloned()),
         ("Objective", report.objective.as_deref().map(first_line)),
         (result_label, result),
+        ("Edited by", goal.edited_by.clone()),
+        ("Landed in", goal.landed_in.as_deref().map(|commit| format!("{}, on which its contracts passed again", short(commit)))),
         ("Base", Some(base)),
         ("Pipeline", Some(goal.pipeline.clone())),
         ("Nodes", Some(nodes)),
@@ -225,6 +227,19 @@ pub fn assembly(assembly: &AssemblyReport) -> Section {
         position: None,
         blocks,
     }
+}
+
+pub fn left_out(report: &Report) -> Option<Section> {
+    let reason = report.goal.left_out.clone()?;
+    let mut blocks = vec![facts([("Why", Some(reason.clone()))])];
+    blocks.extend(gate::results(report.queue_gate.as_ref(), &[]));
+    Some(Section {
+        mark: Mark::Bad,
+        title: "Left out of the landing queue".into(),
+        gist: reason,
+        position: None,
+        blocks,
+    })
 }
 
 pub fn decisions(report: &Report) -> Option<Section> {

@@ -38,7 +38,7 @@ pub(super) fn present_acceptance(record: &NodeRecord) -> Option<&Acceptance> {
 }
 
 /// Returns whether the node's latest work has passed its gate.
-pub(super) fn has_passed(record: &NodeRecord) -> bool {
+pub fn has_passed(record: &NodeRecord) -> bool {
     let accepted_attempt = record.acceptance.as_ref().map(|accepted| accepted.attempt);
     record.is_paused_on_work() || (record.delivered && record.head == accepted_attempt)
 }

@@ -19,7 +19,7 @@ use gatework_git::ObjectStore;
 use super::{Redundancy, Report, Summary};
 use crate::store::Db;
 use crate::wire::Decision;
-pub use changes::changes_of;
+pub use changes::{changes_of, has_passed};
 
 /// The diffs of all nodes share this many bytes.
 const TOTAL_PATCH_BYTES: usize = 1 << 20;
@@ -74,7 +74,9 @@ impl Sources<'_> {
             }
         }
 
+        let left_out = self.goal.present_left_out();
         let mut report = Report {
+            queue_gate: self.gate_report(left_out.and_then(|left| left.evidence.as_deref())).await?,
             goal,
             objective: self.plan.objective.clone(),
             nodes,

@@ -48,6 +48,14 @@ impl Brief<'_> {
 
     fn write_earlier_work(&self, f: &mut Formatter<'_>, earlier: &Attempt) -> fmt::Result {
         let call = &self.order.call;
+        if earlier.call.is_outside_work {
+            return writeln!(
+                f,
+                "## The work so far\n\n\
+                 It is in your folder, uncommitted. A person has edited it by hand, so go on from \
+                 their version, and keep their edits as far as you can.\n"
+            );
+        }
         let what_changed = if earlier.call.spec_hashes.task != call.spec_hashes.task {
             "The task has changed since."
         } else if earlier.call.input != call.input {

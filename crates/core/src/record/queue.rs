@@ -1,0 +1,49 @@
+//! Records a goal's place in the landing queue of its base branch, and how it left that queue.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Change, GoalId, Oid};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueueEntry {
+    pub place: QueuePlace,
+    /// The goal goes back to its agent if it can't land as it is.
+    pub may_repair: bool,
+    /// This counts how often it has gone back.
+    pub repairs: u32,
+    /// It went back because it broke these goals. They have landed, and their contracts must still pass.
+    pub broke: Vec<GoalId>,
+    /// This is stored before the branch moves, so that a later daemon can tell whether it did.
+    pub landing: Option<QueueLanding>,
+}
+
+/// The smallest place is the front of the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct QueuePlace {
+    /// The goals of one request share this number. A later request has a larger one.
+    pub request: u64,
+    pub position: usize,
+}
+
+/// How a goal comes into its base together with others.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueueLanding {
+    /// This is the last of the goal's own commits. Only the user's repository keeps it.
+    pub commit: Oid,
+    /// The goal's commits make this change to those of the goals ahead of it.
+    pub change: Change,
+    /// The branch moves to this commit, on which the goal's contracts have passed.
+    pub tip: Oid,
+    /// These are the ids of the evidence for that.
+    pub evidence: Vec<String>,
+}
+
+/// Why a goal left the queue without landing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LeftOutOfQueue {
+    pub reason: String,
+    /// This is the id of the evidence, if a gate gave the reason.
+    pub evidence: Option<String>,
+    /// The reason is of no more interest once the goal has run again.
+    pub run: u32,
+}
