@@ -1,6 +1,8 @@
 //! Drives a real headless Chromium through the WebDriver protocol.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use base64::Engine;
@@ -17,6 +19,8 @@ pub const RIGHT: &str = "\u{e014}";
 /// WebDriver gives the id of an element under this key.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 
+const DRIVER_STARTS: usize = 5;
+
 /// A browser with one window. Dropping it ends the browser.
 pub struct Browser {
     driver: Child,
@@ -29,23 +33,7 @@ impl Browser {
     pub fn open(url: &str) -> Self {
         assert_may_be_slow("Chromium");
         let home = tempfile::tempdir().unwrap();
-        let mut command = Command::new("chromedriver");
-        command
-            .arg("--port=0")
-            .env("HOME", home.path())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null());
-        let mut driver = command
-            .spawn()
-            .expect("chromedriver is missing; scripts/test installs it");
-        let mut lines = BufReader::new(driver.stdout.take().unwrap())
-            .lines()
-            .map_while(Result::ok);
-        let port = lines
-            .find_map(|line| Some(line.split_once("successfully on port ")?.1.replace('.', "")))
-            .unwrap();
-        // The driver would block if nothing read the rest of its output.
-        std::thread::spawn(move || lines.count());
+        let (driver, port) = start_driver(home.path());
         let mut browser = Self {
             driver,
             session: format!("http://127.0.0.1:{port}/session"),
@@ -229,4 +217,48 @@ impl Drop for Browser {
         let _ = self.driver.kill();
         let _ = self.driver.wait();
     }
+}
+
+/// Starts the driver, and returns it with its port.
+///
+/// The driver takes a port that is free on one of IPv4 and IPv6, and exits if that port is taken on
+/// the other. So it gets several tries.
+fn start_driver(home: &Path) -> (Child, u16) {
+    let mut failures = Vec::new();
+    for _ in 0..DRIVER_STARTS {
+        match try_start_driver(home) {
+            Ok(started) => return started,
+            Err(failure) => failures.push(failure),
+        }
+    }
+    panic!("chromedriver never gave a port:\n{}", failures.join("\n"));
+}
+
+/// The error has the driver's exit status, and all that it printed.
+fn try_start_driver(home: &Path) -> Result<(Child, u16), String> {
+    let stderr_file = home.join("chromedriver.stderr");
+    let mut driver = Command::new("chromedriver")
+        .arg("--port=0")
+        .env("HOME", home)
+        .stdout(Stdio::piped())
+        .stderr(File::create(&stderr_file).unwrap())
+        .spawn()
+        .expect("chromedriver is missing; scripts/test installs it");
+    let mut lines = BufReader::new(driver.stdout.take().unwrap())
+        .lines()
+        .map_while(Result::ok);
+    let mut stdout = String::new();
+    while let Some(line) = lines.next() {
+        if let Some((_, port)) = line.split_once("successfully on port ")
+            && let Ok(port) = port.trim_end_matches('.').parse()
+        {
+            // The driver would block if nothing read the rest of its output.
+            std::thread::spawn(move || lines.count());
+            return Ok((driver, port));
+        }
+        stdout += &format!("{line}\n");
+    }
+    let status = driver.wait().unwrap();
+    let stderr = std::fs::read_to_string(stderr_file).unwrap_or_default();
+    Err(format!("{status}\n{stdout}{stderr}"))
 }
