@@ -31,6 +31,12 @@ pub fn section(node: &NodeReport, goal: &Summary) -> Section {
         blocks.push(Block::Label("The task"));
         blocks.push(fold("All of it".into(), Block::Code(task.into())));
     }
+    if let Some(objection) = &node.objection
+        && first_line(objection) != *objection
+    {
+        blocks.push(Block::Label("Why it was sent back"));
+        blocks.push(Block::Code(objection.clone()));
+    }
     blocks.extend(list(
         "Sent back earlier, by a person",
         Mark::Plain,
