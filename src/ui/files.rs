@@ -26,15 +26,24 @@ const SCRIPTS: &[(&str, &str)] = scripts![
     "api.js",
     "app.js",
     "board.js",
+    "comment.js",
+    "diff.js",
     "dom.js",
+    "drafts.js",
     "goal.js",
     "graph.js",
     "home.js",
+    "hunks.js",
     "layout.js",
     "memory.js",
     "node.js",
+    "proof.js",
+    "queue.js",
+    "request.js",
+    "review.js",
     "spend.js",
     "timeline.js",
+    "work.js",
 ];
 
 pub(super) fn router() -> Router<Arc<PageState>> {
@@ -42,7 +51,8 @@ pub(super) fn router() -> Router<Arc<PageState>> {
         .route("/", file(HTML, include_str!("page/index.html")))
         .route("/icon.svg", file(SVG, include_str!("page/icon.svg")))
         .route("/report.css", file(CSS, report::STYLE))
-        .route("/page.css", file(CSS, include_str!("page/page.css")));
+        .route("/page.css", file(CSS, include_str!("page/page.css")))
+        .route("/review.css", file(CSS, include_str!("page/review.css")));
     for (path, text) in SCRIPTS {
         router = router.route(path, file(JAVASCRIPT, text));
     }

@@ -3,6 +3,7 @@
 
 mod files;
 mod guard;
+mod review;
 mod routes;
 
 use std::net::Ipv4Addr;

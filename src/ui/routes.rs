@@ -20,6 +20,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::PageState;
+use super::review::NodeReview;
 use crate::client::{Client, ReplyText, goal_route};
 
 const MEMORY_HITS: usize = 10;
@@ -35,8 +36,10 @@ pub(super) fn router() -> Router<Arc<PageState>> {
         .route("/api/repository", get(repository))
         .route("/api/events", get(events))
         .route("/api/memory", post(search_memory))
+        .route("/api/queue", post(queue))
         .route("/api/goals/{id}", post(act))
         .route("/api/goals/{id}/logs", get(logs))
+        .route("/api/goals/{id}/review", get(review))
         .route("/api/goals/{id}/{part}", get(goal_part))
 }
 
@@ -79,6 +82,17 @@ async fn goal_part(
         _ => return Err(Failure::new(ErrorKind::NotFound, "there is no such route")),
     };
     Ok(Json(json))
+}
+
+async fn review(
+    State(state): SharedPageState,
+    Path(id): Path<String>,
+    Query(query): Query<PageQuery>,
+) -> Result<Json<NodeReview>, Failure> {
+    let Some(node) = query.node else {
+        return Err(Failure::new(ErrorKind::Invalid, "name a `node` to review"));
+    };
+    NodeReview::fetch(&state.reader, &id, &node).await.map(Json)
 }
 
 async fn events(
@@ -149,7 +163,11 @@ enum PageAction {
         node: Option<String>,
     },
     Cancel {},
-    Land {},
+    Land {
+        /// A stale goal is verified again first.
+        #[serde(default)]
+        refresh: bool,
+    },
     /// Returns the person's messages, which then count as read.
     Read {},
 }
@@ -199,10 +217,10 @@ async fn act(
             post_to_goal(client, &id, "/retry", RetryRequest { node, environment }).await
         }
         PageAction::Cancel {} => post_to_goal(client, &id, "/cancel", ()).await,
-        PageAction::Land {} => {
+        PageAction::Land { refresh } => {
             let request = LandRequest {
                 message: None,
-                refresh: false,
+                refresh,
                 environment,
             };
             post_to_goal(client, &id, "/land", request).await
@@ -211,6 +229,21 @@ async fn act(
             post_to_goal(client, &id, "/board", BoardRequest::Inbox { all: None }).await
         }
     }
+}
+
+/// The page names the goals that it showed, so that no other lands unseen.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PageQueueRequest {
+    goals: Vec<String>,
+}
+
+async fn queue(
+    State(state): SharedPageState,
+    Body(request): Body<PageQueueRequest>,
+) -> Result<Json<Value>, Failure> {
+    let request = json!({"goals": request.goals});
+    state.writer.post("/v1/queue", &request).await.map(Json)
 }
 
 async fn post_to_goal(

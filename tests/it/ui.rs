@@ -91,7 +91,9 @@ fn a_request_from_anywhere_but_the_page_is_refused() {
         for line in [
             "GET /api/goals",
             "GET /api/goals/p/logs?node=a",
+            "GET /api/goals/p/review?node=a",
             "POST /api/goals/p",
+            "POST /api/queue",
         ] {
             assert_eq!(
                 &ui.ask(line, &headers)[9..12],

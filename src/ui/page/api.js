@@ -13,12 +13,24 @@ async function request(path, options) {
   const reply = await fetch(`/api/${path}`, { ...options, headers }).catch((error) => {
     throw error.name === "AbortError" ? error : new Error("`gatework ui` doesn't answer. If you start it again, open its new address");
   });
-  if (!reply.ok) throw new Error((await reply.json().catch(() => ({}))).reason ?? `it answered ${reply.status}`);
-  return reply;
+  if (reply.ok) return reply;
+  const { reason } = await reply.json().catch(() => ({}));
+  throw Object.assign(new Error(reason ?? `it answered ${reply.status}`), { status: reply.status });
 }
 
 export const get = async (path) => (await request(path)).json();
 export const post = async (path, body) => (await request(path, { method: "POST", body: JSON.stringify(body) })).json();
+
+/**
+ * The root of the repository. It is known before any view is updated.
+ * @type {string | undefined}
+ */
+export let repositoryRoot;
+
+/** @returns {Promise<void>} */
+export async function findRepository() {
+  repositoryRoot ??= (await get("repository")).root;
+}
 
 export function of(goal, part, node) {
   return `goals/${encodeURIComponent(goal)}${part ? `/${part}` : ""}${node == null ? "" : `?node=${encodeURIComponent(node)}`}`;

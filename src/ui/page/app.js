@@ -1,8 +1,8 @@
 // Chooses the view for the address, and keeps it up to date.
 // A view is `{element, update(goals), close?}`, and outlives any number of updates.
 
-import { follow, get, keepToken } from "./api.js";
-import { empty, plain } from "./dom.js";
+import { findRepository, follow, get, keepToken, repositoryRoot } from "./api.js";
+import { empty, plain, sleep } from "./dom.js";
 import { goalView } from "./goal.js";
 import { goalsView, inbox, inboxView } from "./home.js";
 import { memoryView } from "./memory.js";
@@ -14,7 +14,6 @@ const THEMES = ["auto", "light", "dark"];
 const POLL_MILLIS = 5000;
 
 const byId = (id) => document.getElementById(id);
-const sleep = (millis) => new Promise((wake) => setTimeout(wake, millis));
 let view, viewKey, stream, isDue, isRefreshing, last = 0;
 
 function route() {
@@ -47,6 +46,8 @@ async function refresh() {
     const began = performance.now();
     isDue = false;
     try {
+      await findRepository();
+      Object.assign(byId("repository"), { title: repositoryRoot, textContent: plain(repositoryRoot.split("/").pop()) });
       const { goals } = await get("goals");
       const waiting = inbox(goals).filter((item) => item.isBlocking).length;
       last = Math.max(0, ...goals.map((goal) => goal.last_event));
@@ -89,4 +90,3 @@ addEventListener("visibilitychange", () => {
 setInterval(refresh, POLL_MILLIS);
 setTheme(localStorage.getItem("theme") ?? "auto");
 route();
-get("repository").then(({ root }) => Object.assign(byId("repository"), { title: root, textContent: plain(root.split("/").pop()) }), () => {});

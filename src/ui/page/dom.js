@@ -29,6 +29,16 @@ function nodes(children) {
   return shown.map((child) => (child instanceof Node ? child : plain(child)));
 }
 
+/**
+ * Prepares text from a file. Unlike `plain`, it drops nothing, so that no part of a line is hidden from its reviewer.
+ * @param {string} text
+ * @returns {string}
+ */
+export const visible = (text) => text.replaceAll("\r", "␍").replace(CONTROLS, "\ufffd");
+
+/** @type {(millis: number) => Promise<void>} */
+export const sleep = (millis) => new Promise((wake) => setTimeout(wake, millis));
+
 const drawn = new WeakMap();
 const FOCUSABLE = "a, button, summary";
 

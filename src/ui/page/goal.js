@@ -6,13 +6,15 @@ import { boardPane } from "./board.js";
 import { badge, cost, duration, empty, h, place, proofLine, rendered, show } from "./dom.js";
 import { graphPane } from "./graph.js";
 import { logPane, nodePane } from "./node.js";
+import { queueLines } from "./queue.js";
+import { reviewPane } from "./review.js";
 import { timelinePane } from "./timeline.js";
 
 /** The verdict gives the proofs of this many nodes. The graph has them all. */
 const MAX_PROOFS = 5;
 
 const TABS = new Map([
-  ["graph", ["Graph", graphPane]], ["timeline", ["Timeline", timelinePane]], ["report", ["Report", reportPane]],
+  ["graph", ["Graph", graphPane]], ["review", ["Review", reviewPane]], ["timeline", ["Timeline", timelinePane]], ["report", ["Report", reportPane]],
   ["board", ["Board", boardPane]], ["log", ["Assembly log", (id) => logPane(id, null)]],
 ]);
 
@@ -32,15 +34,21 @@ function reportPane(id) {
   };
 }
 
-function verdict(goal) {
+/**
+ * @param {object} goal
+ * @param {boolean} isAboveReview The review has the proofs, the risks and the buttons itself.
+ * @returns {Array<HTMLElement | false>}
+ */
+function verdict(goal, isAboveReview) {
   const nodes = Object.values(goal.nodes);
   const accepted = nodes.filter((node) => node.state === "accepted").length;
   const figures = [`${accepted} of ${nodes.length} accepted`, goal.ended && duration(goal.ended - goal.started), cost(goal.usage), `${goal.pipeline} on ${goal.base ?? goal.base_commit.slice(0, 10)}`];
   const proven = Object.entries(goal.nodes).filter(([, node]) => node.proof).slice(0, MAX_PROOFS);
   const proofs = proven.map(([name, node]) => `Proof of ${name}: ${proofLine(node.proof)}`);
-  const lines = [goal.reason, ...proofs, ...goal.risks.map((risk) => `Open risk: ${risk}`), ...goal.warnings];
+  const findings = isAboveReview ? [] : [...proofs, ...goal.risks.map((risk) => `Open risk: ${risk}`)];
+  const lines = [goal.reason, ...queueLines(goal), ...findings, ...goal.warnings];
   const words = h("div", h("h1", goal.id, " ", badge(goal.state)), h("p.faint", figures.filter(Boolean).join(" · ")), lines.map((line) => line && h("p.words", line)));
-  return [words, h("div.buttons", goalButtons(goal))];
+  return [words, !isAboveReview && h("div.buttons", goalButtons(goal))];
 }
 
 export function goalView(id) {
@@ -61,6 +69,11 @@ export function goalView(id) {
         pane = TABS.get((tab = wanted))[1](id);
         body.replaceChildren(pane.element);
       }
+      // The review has a section for each node, so it needs no pane beside it.
+      if (tab === "review") {
+        pane.go(node);
+        node = undefined;
+      }
       if (node !== name || !side?.element.isConnected) {
         side?.close();
         side?.element.remove();
@@ -72,7 +85,7 @@ export function goalView(id) {
     },
     async update(goals) {
       const goal = goals.find((one) => one.id === id);
-      show(head, { ...goal, last_event: 0 }, () => (goal ? verdict(goal) : empty(`There is no goal ${id}.`)));
+      show(head, [{ ...goal, last_event: 0 }, tab], () => (goal ? verdict(goal, tab === "review") : empty(`There is no goal ${id}.`)));
       body.hidden = tabs.hidden = !goal;
       if (goal) await Promise.all([pane.update(goal, name), side?.update(goal)]);
     },

@@ -15,6 +15,9 @@ use super::{project_file, wait_until};
 pub const ENTER: &str = "\u{e007}";
 pub const ESCAPE: &str = "\u{e00c}";
 pub const RIGHT: &str = "\u{e014}";
+pub const DOWN: &str = "\u{e015}";
+pub const TAB: &str = "\u{e004}";
+const CONTROL: &str = "\u{e009}";
 
 /// WebDriver gives the id of an element under this key.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
@@ -109,6 +112,19 @@ impl Browser {
         self.post("/url", json!({"url": url}));
     }
 
+    pub fn reload(&self) {
+        self.post("/refresh", json!({}));
+    }
+
+    /// Makes every request of the page fail, or lets them through again.
+    pub fn set_offline(&self, is_offline: bool) {
+        self.devtools("Network.enable", json!({}));
+        self.devtools(
+            "Network.emulateNetworkConditions",
+            json!({"offline": is_offline, "latency": 0, "downloadThroughput": -1, "uploadThroughput": -1}),
+        );
+    }
+
     /// Returns the value of a JavaScript expression on the page.
     #[track_caller]
     pub fn eval(&self, expression: &str) -> Value {
@@ -145,17 +161,30 @@ impl Browser {
                 .flatMap(one => [...one.querySelectorAll('a, button, summary')])
                 .findLast(one => one.innerText.startsWith({label:?}))"
         );
-        wait_until(
-            &format!("`{label}` in `{selector}` with `{within}`"),
-            || {
-                let found = self.eval(&find);
-                let Some(id) = found[ELEMENT].as_str() else {
-                    return false;
-                };
-                self.try_post(&format!("/element/{id}/click"), json!({}))
-                    .is_ok()
-            },
+        self.click_found(&format!("`{label}` in `{selector}` with `{within}`"), &find);
+    }
+
+    /// Really clicks the first element that matches, once there is one.
+    #[track_caller]
+    pub fn click_on(&self, selector: &str) {
+        self.click_found(selector, &format!("document.querySelector({selector:?})"));
+    }
+
+    /// `find` is a JavaScript expression for the element.
+    #[track_caller]
+    fn click_found(&self, what: &str, find: &str) {
+        // The driver would scroll the element only to the window's edge, where a bar may cover it.
+        let find = format!(
+            "(one => (one?.scrollIntoView({{block: 'center', inline: 'nearest'}}), one))({find})"
         );
+        wait_until(what, || {
+            let found = self.eval(&find);
+            let Some(id) = found[ELEMENT].as_str() else {
+                return false;
+            };
+            self.try_post(&format!("/element/{id}/click"), json!({}))
+                .is_ok()
+        });
     }
 
     /// Types these keys into whatever has the focus.
@@ -165,6 +194,20 @@ impl Browser {
             strokes.push(json!({"type": "keyDown", "value": key}));
             strokes.push(json!({"type": "keyUp", "value": key}));
         }
+        self.strike(&strokes);
+    }
+
+    /// Presses one key while the Control key is held.
+    pub fn press_with_control(&self, key: &str) {
+        self.strike(&[
+            json!({"type": "keyDown", "value": CONTROL}),
+            json!({"type": "keyDown", "value": key}),
+            json!({"type": "keyUp", "value": key}),
+            json!({"type": "keyUp", "value": CONTROL}),
+        ]);
+    }
+
+    fn strike(&self, strokes: &[Value]) {
         self.post(
             "/actions",
             json!({"actions": [{"type": "key", "id": "keys", "actions": strokes}]}),

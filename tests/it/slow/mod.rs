@@ -15,5 +15,6 @@ mod isolation;
 mod layers;
 mod mcp;
 mod page;
+mod page_review;
 mod proof;
 mod workspace_reuse;

@@ -7,17 +7,18 @@ use crate::harness::*;
 use crate::ui::Ui;
 
 /// Markup that sets `window.hacked` if a page ever takes it for more than text.
-const HOSTILE: &str = r#"<img src=x onerror="window.hacked=1"><script>window.hacked=1</script>"#;
+pub const HOSTILE: &str =
+    r#"<img src=x onerror="window.hacked=1"><script>window.hacked=1</script>"#;
 
 /// A repository with its page open in a browser.
-struct Session {
-    browser: Browser,
-    ui: Ui,
-    repo: Repo,
+pub struct Session {
+    pub browser: Browser,
+    pub ui: Ui,
+    pub repo: Repo,
 }
 
 impl Session {
-    fn open(repo: Repo) -> Self {
+    pub fn open(repo: Repo) -> Self {
         let ui = Ui::start(&repo);
         let browser = Browser::open(&ui.url);
         Self { browser, ui, repo }
@@ -97,6 +98,7 @@ fn submit_to_an_empty_inbox(session: &Session) {
 fn reject_the_first_change(session: &Session) {
     let Session { browser, repo, .. } = session;
     browser.click(".card", "<b>page", "Review");
+    browser.click(".work > summary", "<b>page", "Report");
     browser.wait_for_text(
         "aside",
         &[
@@ -364,4 +366,22 @@ fn the_page_says_why_it_cannot_reach_the_daemon() {
     browser.eval("localStorage.clear()");
     browser.visit(&ui.at("goals"));
     browser.wait_for_text("#trouble", &["with its token"]);
+}
+
+#[test]
+fn temporary_queue() {
+    let Session { browser, ui, .. } = &Session::open(Repo::with_accepted_goal());
+    browser.wait_for_text(".cards", &["ready to land"]);
+    browser.eval(r#"(real => window.fetch = async (url, o) => { if (url == '/api/queue') window.sentBody = o.body; const r = await real(url, o); if (url != '/api/goals') return r;
+      const {goals:[g]} = await r.json();
+      return Response.json({goals: [g, {...g, id:'tax', state:'stale', reason:'main has moved', left_out:'check `unit` fails on top of export'}, {...g,id:'two',queue:{branch:'main',place:2}}, {...g,id:'one',state:'running',queue:{branch:'main',place:1}}, {...g,id:'rel',left_out:'x',queue:{branch:'release/1',place:1}}]}) })(window.fetch.bind(window))"#);
+    browser.wait_for_text(".queue", &["two"]);
+    browser.screenshot("tmp-queue");
+    browser.click(".heading", "", "Land all");
+    browser.click("dialog", "", "Land all");
+    wait_until("x", || !browser.text("dialog .problem").is_empty());
+    println!("{} {}", browser.text("dialog"), browser.eval("window.sentBody"));
+    browser.press(ESCAPE);
+    browser.visit(&ui.at("goals/rel"));
+    browser.wait_for_text("main", &["on release/1, at place 1", "left it out: x"]);
 }
