@@ -101,6 +101,8 @@ impl Project {
         let writer = json!({"run": "echo $GATEWORK_OBJECTIVE > $GATEWORK_NODE"});
         project.write_pipeline("chain.yaml", writer, chain)?;
 
+        let settings = json!({"limits": {"agents": AGENTS}});
+        fs::write(project.home.join("config.yaml"), settings.to_string())?;
         project
             .sh("git init -q; git add .; git -c user.name=b -c user.email=b@b commit -qm Base")?;
         Ok(project)
@@ -128,6 +130,7 @@ impl Project {
             .args(["-ec", script])
             .current_dir(&self.repo)
             .env("HOME", &self.home)
+            .env("GATEWORK_CONFIG", self.home.join("config.yaml"))
             .env("GATEWORK_ENGINE", "bubblewrap")
             .env("G", env!("CARGO_BIN_EXE_gatework"))
             .output()?;

@@ -33,6 +33,7 @@ class Replay:
             **os.environ,
             "GATEWORK_MODEL": "none",
             "XDG_DATA_HOME": str(folder / "data"),
+            "XDG_STATE_HOME": str(folder / "state"),
         }
         subprocess.run(["git", "clone", "--quiet", source, self.root], check=True)
         self.git("config", "user.name", "replay")

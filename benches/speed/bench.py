@@ -59,6 +59,10 @@ class Repo:
         (folder / "home/.gitconfig").write_text(
             "[user]\nname = bench\nemail = bench@localhost\n[gc]\nauto = 0\n"
         )
+        # Only a pipeline's own `concurrency` is to limit its agents.
+        settings = folder / "home/.config/gatework/config.yaml"
+        settings.parent.mkdir(parents=True, exist_ok=True)
+        settings.write_text("limits: {agents: 10000}\n")
         self.root.mkdir(exist_ok=True)
         self.run("git", "init", "--quiet", "--initial-branch=main")
 

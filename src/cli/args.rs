@@ -147,12 +147,12 @@ pub enum CliCommand {
     TryGate,
     /// Serve MCP on standard input and output: the board to an agent, goals to a person's assistant
     Mcp,
-    /// Free disk that no open goal and no `reproduce` needs
+    /// Free disk that no open goal and no `reproduce` needs, and delete merged result branches
     Gc {
         /// Only say what would be freed
         #[arg(short = 'n', long)]
         dry_run: bool,
-        /// Forget this goal altogether; its branch stays
+        /// Forget this goal altogether; its branch stays, unless it is merged
         #[arg(long, value_name = "GOAL")]
         forget: Vec<String>,
         /// Forget landed, rejected and cancelled goals that ended longer ago than this, as in 30d

@@ -34,6 +34,14 @@ fn result_text(result: &GcResult) -> String {
         "Freed"
     };
     let mut text = format!("{freed} {}:\n{}", BinaryBytes(result.bytes), table(rows));
+    let deleted = if result.dry_run {
+        "Would delete"
+    } else {
+        "Deleted"
+    };
+    for branch in &result.branches {
+        text += &format!("{deleted} the merged branch {branch}.\n");
+    }
     if !result.forgotten.is_empty() {
         let forgot = if result.dry_run {
             "Would forget"

@@ -3,6 +3,7 @@
 
 mod args;
 mod board;
+mod completion;
 mod daemon;
 mod decide;
 mod demo;
@@ -63,6 +64,7 @@ type CommandResult = Result<CliExit, Failure>;
 
 pub fn main() -> ExitCode {
     inheritance::stop_ignoring_children();
+    completion::answer_if_asked();
     let cli = Cli::read();
     let printer = Printer::new(cli.json);
     let result = match cli.command {

@@ -8,8 +8,12 @@ use std::sync::Arc;
 
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::{DEFAULTS_FILE, Definition, UserConfig};
+use gatework_core::record::dollars;
+use gatework_core::text::counted;
 use gatework_git::{OLDEST_GIT, Repo, check_git_version};
 use gatework_memory::{self as memory, Memory, Model, ModelSource};
+use gatework_sandbox::agent::SpendingLedger;
+use indicatif::BinaryBytes;
 use serde::Serialize;
 
 use super::program_output;
@@ -19,6 +23,7 @@ pub async fn check_all(repo: Option<&Repo>, environment: Arc<Environment>) -> Ve
     findings.extend(sandboxes::check_engines(&environment).await);
     findings.push(sandboxes::check_isolation(&environment).await);
     findings.push(check_settings(&environment));
+    findings.extend(check_limits(&environment));
     for program in &agents::BUILT_IN_PROGRAMS {
         findings.push(program.check(&environment).await);
     }
@@ -126,6 +131,29 @@ fn check_settings(environment: &Environment) -> DoctorFinding {
         NAME,
         format!("{access}, and {memory} ({source} {})", file.display()),
     )
+}
+
+/// Shows the user's limits and today's spending. Settings with a mistake have a finding already.
+fn check_limits(environment: &Environment) -> Option<DoctorFinding> {
+    let limits = UserConfig::read(environment).ok()?.limits;
+    let spent = UserConfig::limits_folder(environment)
+        .and_then(|folder| SpendingLedger::below(&folder).spent_today(environment).ok())
+        .unwrap_or(0.0);
+    if let Some(reason) = limits.daily_limit_reached(spent) {
+        let fix = "raise it in your settings, or wait until tomorrow";
+        return Some(DoctorFinding::warning("limits", reason, fix));
+    }
+    let of_limit = limits
+        .usd_per_day
+        .map(|usd| format!(" of {}", dollars(usd)));
+    let detail = format!(
+        "{} at once, {} of layers in each repository, and {}{} spent today",
+        counted(limits.agents as u64, "agent"),
+        BinaryBytes(limits.disk),
+        dollars(spent),
+        of_limit.unwrap_or_default()
+    );
+    Some(DoctorFinding::ok("limits", detail))
 }
 
 /// Checks the repository's defaults file, and the agents that it declares.

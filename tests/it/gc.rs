@@ -52,7 +52,8 @@ fn two_ended_goals() -> Repo {
 #[test]
 fn an_open_goal_keeps_every_attempt() {
     let repo = accepted_after_a_large_attempt();
-    assert!(repo.json("gc", 0)["bytes"].as_u64().unwrap() < 10_000);
+    repo.cli("gc", 0);
+    assert!(stored_kibibytes(&repo) > 4 << 10);
 }
 
 #[test]
@@ -64,7 +65,18 @@ fn a_dry_run_only_says_what_gc_then_frees() {
         promised > 4 << 20 && stored_kibibytes(&repo) == before,
         "{promised}"
     );
-    assert_eq!(repo.json("gc", 0)["bytes"], promised);
+    let freed = repo.json("gc", 0)["bytes"].as_u64().unwrap();
+    assert!(freed.abs_diff(promised) < freed / 20, "{freed} {promised}");
+}
+
+#[test]
+fn gc_reports_the_blocks_that_it_has_freed() {
+    let repo = landed_after_a_large_attempt();
+    let taken = || -> u64 { repo.sh("du -sB1 .git/gatework | cut -f1").parse().unwrap() };
+    let before = taken();
+    let reported = repo.json("gc", 0)["bytes"].as_u64().unwrap();
+    let freed = before - taken();
+    assert!(freed.abs_diff(reported) < freed / 50, "{freed} {reported}");
 }
 
 #[test]

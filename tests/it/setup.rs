@@ -1,4 +1,4 @@
-//! `init`, `doctor` and `completions`, which need no daemon.
+//! `init` and `doctor`, which need no daemon.
 
 use serde_json::{Value, json};
 
@@ -209,33 +209,6 @@ fn doctor_starts_no_daemon() {
     let repo = machine_to_examine();
     examine(&repo, 0);
     repo.sh("test ! -e .git/gatework");
-}
-
-#[test]
-fn bash_completes_all_but_the_hidden_commands() {
-    let repo = Repo::new();
-    let complete = |words: &str| {
-        let script = format!(
-            "source <($GATEWORK completions bash); COMP_WORDS=(gatework {words}); \
-             COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); \
-             _gatework gatework ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[*]}}"
-        );
-        expect_exit(
-            repo.command("bash").args(["-c", &script]).output().unwrap(),
-            0,
-            words,
-        )
-        .out
-    };
-    assert_eq!(complete("su"), "submit\n");
-    assert_eq!(complete("gate --sh"), "--shell\n");
-    assert_eq!(complete("report p --format ma"), "markdown\n");
-}
-
-#[test]
-fn zsh_has_completions_too() {
-    let repo = Repo::new();
-    assert_contains(&repo.cli("completions zsh", 0).out, &["#compdef gatework"]);
 }
 
 #[test]

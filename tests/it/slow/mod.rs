@@ -12,6 +12,7 @@ mod embedding_model;
 mod examples;
 mod filters;
 mod isolation;
+mod layer_collection;
 mod layers;
 mod mcp;
 mod page;

@@ -59,6 +59,9 @@ impl GoalStep<'_> {
     /// Returns the dollars that a new call may spend, or None if no budget limits dollars. What is left
     /// of a budget is shared among the agents that may run at the same time.
     fn allowance(&mut self, subject: Subject) -> Result<Option<f64>, Wait> {
+        if let Some(reason) = &self.goal.daily_limit {
+            return Err(Wait::Budget(reason.clone()));
+        }
         let plan = self.plan();
         let mut allowance: Option<f64> = None;
         for account in accounts(&plan, subject.node()) {
@@ -129,6 +132,17 @@ impl GoalStep<'_> {
             let spent = self.spent(&account);
             if account.budget.reached(&spent, false).is_some() {
                 self.stop_calls_of(&account);
+            }
+        }
+    }
+
+    /// The user's daily limit acts as a budget that all of the goal's calls draw on.
+    pub fn stop_at_daily_limit(&mut self, reason: String) {
+        self.goal.daily_limit = Some(reason);
+        for (id, job) in &mut self.goal.jobs {
+            if job.call_budget.is_some() && !job.is_over_budget {
+                job.is_over_budget = true;
+                self.effects.push(Effect::Stop(*id));
             }
         }
     }

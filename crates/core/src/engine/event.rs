@@ -46,6 +46,8 @@ pub enum Event {
         agent: String,
         until: Millis,
     },
+    /// The user's agents have spent all that they may today. The text says how much that is.
+    DailyLimitReached(String),
     /// A reviewer finished after its daemon had died.
     Reviewed(Digest, Opinion),
     /// `notify` has run for the notice with this number.

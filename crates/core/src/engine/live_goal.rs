@@ -30,6 +30,8 @@ pub(super) struct LiveGoal {
     pub earlier_durations: HashMap<NodeName, u64>,
     /// Each of these agents can take no call until this time.
     pub usage_limits: HashMap<String, Millis>,
+    /// The user's daily limit is reached, for this reason, so no agent is called until a restart.
+    pub daily_limit: Option<String>,
 
     /// The goal is being worked on.
     pub is_active: bool,
@@ -144,6 +146,7 @@ impl LiveGoal {
             charges: charges.map(|charge| (charge.id, charge)).collect(),
             earlier_durations: HashMap::new(),
             usage_limits: HashMap::new(),
+            daily_limit: None,
             is_active: false,
             next_plan: None,
             must_restart: false,

@@ -178,6 +178,7 @@ impl GoalStep<'_> {
         self.release_all_kept_locks();
         self.forget_answers_that_may_change();
         self.restart_nodes();
+        self.goal.daily_limit = None;
         self.goal.is_active = true;
         let record = &mut self.goal.record;
         record.status = Status::plain(GoalState::Running);

@@ -82,6 +82,7 @@ impl<'a> GoalStep<'a> {
             Event::UsageLimited { agent, until } => {
                 self.goal.usage_limits.insert(agent, until);
             }
+            Event::DailyLimitReached(reason) => self.stop_at_daily_limit(reason),
             Event::Reviewed(key, opinion) => self.record_opinion(key, opinion),
             Event::Notified(notice) => self.goal.record.notified = notice,
             Event::Done { job, outcome } => self.finish_job(job, outcome),

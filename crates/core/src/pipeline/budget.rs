@@ -100,7 +100,7 @@ impl Price {
     }
 }
 
-fn read_dollars(reader: &mut Reader, value: Option<&Value>) -> Option<f64> {
+pub(super) fn read_dollars(reader: &mut Reader, value: Option<&Value>) -> Option<f64> {
     let value = value?;
     let text = reader.text(value)?;
     if let Ok(usd) = text.trim_start_matches('$').parse()

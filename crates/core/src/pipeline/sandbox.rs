@@ -332,7 +332,7 @@ fn read_size(reader: &mut Reader, value: &Value) -> Option<u64> {
 }
 
 /// Returns a size in bytes. As in Docker, `512m`, `512MB` and `512MiB` are all the same.
-fn parse_size(text: &str) -> Option<f64> {
+pub(super) fn parse_size(text: &str) -> Option<f64> {
     let unit_start = text.find(char::is_alphabetic).unwrap_or(text.len());
     let (number, unit) = text.split_at(unit_start);
     let unit = unit.to_lowercase();

@@ -42,7 +42,8 @@ mod tests {
     use super::*;
     use crate::pipeline::reader::EXTENSION_PREFIX;
     use crate::pipeline::{
-        access, agents, contract_reader, nodes, pipeline_file, placement, sandbox, user_config,
+        access, agents, contract_reader, limits, nodes, pipeline_file, placement, sandbox,
+        user_config,
     };
 
     #[track_caller]
@@ -60,6 +61,7 @@ mod tests {
         let schema = SchemaOf::Config.json().unwrap();
         assert_has_keys(&schema, "", user_config::KEYS);
         assert_has_keys(&schema, "/properties/memory", user_config::MEMORY_KEYS);
+        assert_has_keys(&schema, "/properties/limits", limits::KEYS);
     }
 
     #[test]

@@ -191,6 +191,12 @@ config:
   <<: *file
   properties:
     access: *access
+    limits:
+      <<: *mapping
+      properties:
+        agents: {description: "Agents at once, over all your goals and repositories.", default: 8, <<: *count}
+        usd_per_day: {description: What all your agents may spend on one calendar day., <<: *usd}
+        disk: {description: How much of layers each repository keeps between runs., type: [string, number, "null"], default: 2GiB}
     memory:
       <<: *mapping
       properties:

@@ -4,15 +4,17 @@ use std::path::{Path, PathBuf};
 
 use super::definition::read_text;
 use super::reader::{EXTENSION_PREFIX, Reader};
-use super::{Access, Diagnostics};
+use super::{Access, Diagnostics, Limits};
 use crate::environment::{CONFIG_VARIABLE, Environment, user_folder};
+use crate::record::Digest;
 
-pub(super) const KEYS: &[&str] = &["access", "memory", EXTENSION_PREFIX];
+pub(super) const KEYS: &[&str] = &["access", "limits", "memory", EXTENSION_PREFIX];
 pub(super) const MEMORY_KEYS: &[&str] = &["share"];
 
 #[derive(Debug, Default)]
 pub struct UserConfig {
     pub access: Access,
+    pub limits: Limits,
     /// Whether what one repository's goals learn reaches the agents of every other.
     pub shares_memory: bool,
 }
@@ -20,16 +22,22 @@ pub struct UserConfig {
 impl UserConfig {
     /// Returns where the settings of whoever has this environment are, or would be.
     pub fn file(environment: &Environment) -> Option<PathBuf> {
-        named_file(environment).or_else(|| {
-            let folder = user_folder(environment, "XDG_CONFIG_HOME", ".config")?;
-            let [usual, other] =
-                ["yaml", "yml"].map(|end| folder.join(format!("gatework/config.{end}")));
-            Some(if other.exists() && !usual.exists() {
-                other
-            } else {
-                usual
-            })
-        })
+        named_file(environment).or_else(|| usual_file(environment))
+    }
+
+    /// Returns the folder in which all the daemons that are under these settings count their agents and
+    /// their spending. Another file of settings has other limits, and so a folder of its own.
+    pub fn limits_folder(environment: &Environment) -> Option<PathBuf> {
+        let real_path = |file: PathBuf| file.canonicalize().unwrap_or(file);
+        let usual = usual_file(environment).map(real_path);
+        let name = match named_file(environment).map(real_path) {
+            Some(named) if Some(&named) != usual.as_ref() => {
+                Digest::of([named.as_os_str().as_encoded_bytes()]).short()
+            }
+            _ => "default".into(),
+        };
+        let state = user_folder(environment, "XDG_STATE_HOME", ".local/state")?;
+        Some(state.join("gatework/limits").join(name))
     }
 
     /// A file that the environment names must exist. The one in the usual place need not.
@@ -54,6 +62,7 @@ impl UserConfig {
         let share = memory.and_then(|memory| reader.flag(memory.get("share")));
         Some(Self {
             access: Access::from_yaml(reader, fields.get("access")),
+            limits: Limits::from_yaml(reader, fields.get("limits")),
             shares_memory: share.unwrap_or(false),
         })
     }
@@ -66,6 +75,16 @@ fn or_empty_mapping(text: String) -> String {
         return "{}".into();
     }
     text
+}
+
+fn usual_file(environment: &Environment) -> Option<PathBuf> {
+    let folder = user_folder(environment, "XDG_CONFIG_HOME", ".config")?;
+    let [usual, other] = ["yaml", "yml"].map(|end| folder.join(format!("gatework/config.{end}")));
+    Some(if other.exists() && !usual.exists() {
+        other
+    } else {
+        usual
+    })
 }
 
 fn named_file(environment: &Environment) -> Option<PathBuf> {
@@ -114,6 +133,50 @@ mod tests {
         for expected in ["did you mean `access`", "bad path `notes`", "bad host"] {
             assert!(error.contains(expected), "{error}");
         }
+    }
+
+    #[test]
+    fn limits_are_read_with_their_units() {
+        let limits = Limits {
+            agents: 3,
+            usd_per_day: Some(2.5),
+            disk: 500 << 20,
+        };
+        let config = read(b"limits: {agents: 3, usd_per_day: $2.50, disk: 500MiB}");
+        assert_eq!(config.unwrap().limits, limits);
+    }
+
+    #[test]
+    fn eight_agents_run_at_once_unless_the_settings_say_otherwise() {
+        assert_eq!(read(b"limits: {disk: 0}").unwrap().limits.agents, 8);
+    }
+
+    #[test]
+    fn a_bad_limit_is_told_what_is_expected() {
+        for (limit, expected) in [
+            ("agents: 0", "a whole number from 1 to 10000, not `0`"),
+            ("agents: 2.5", "a whole number"),
+            ("usd_per_day: -1", "expected dollars"),
+            ("usd_per_day: NaN", "expected dollars"),
+            ("disk: 5", "a size with a unit"),
+            ("disk: -1GiB", "a size with a unit"),
+            ("agent: 1", "did you mean `agents`"),
+        ] {
+            let error = read(format!("limits: {{{limit}}}").as_bytes()).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn only_another_file_of_settings_has_limits_of_its_own() {
+        let folder_with = |file: &str| {
+            let variables = [("HOME", "/no/home"), (CONFIG_VARIABLE, file)];
+            let environment = variables.map(|(name, value)| (name.into(), value.into()));
+            UserConfig::limits_folder(&environment.into()).unwrap()
+        };
+        let usual = folder_with("");
+        assert_eq!(folder_with("/no/home/.config/gatework/config.yaml"), usual);
+        assert_ne!(folder_with("/no/home/work.yaml"), usual);
     }
 
     #[test]

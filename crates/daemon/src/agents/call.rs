@@ -14,6 +14,7 @@ use gatework_sandbox::Stopped;
 use gatework_sandbox::agent::{BriefContext, ExchangeFile, ProcessEnding, Purpose};
 
 use super::AgentRunner;
+use super::limits::AgentSlot;
 use super::process::{AgentProcess, ProcessSpec};
 use super::workspace::{StartingPoint, is_planning, write_brief};
 use crate::board::BoardClient;
@@ -40,13 +41,16 @@ struct CallEnd {
 impl AgentRunner {
     pub async fn call(&self, job: JobContext<'_>, order: CallOrder) -> Result<JobOutcome> {
         let node = order.node;
-        let call = order.call.clone();
+        let mut call = order.call.clone();
+        let agent = &job.plan.nodes[node].agents[order.agent];
+        let slot = AgentSlot::take(self, job, Subject::Node(node), agent).await?;
         let folder = self.folder_of(job, node, &call);
         let pass = self.services.board.admit(job, node, &call, &folder).await?;
         let user = Arc::new(self.user_git(job).await?);
         let spec = ProcessSpec {
             subject: Subject::Node(node),
-            agent: &job.plan.nodes[node].agents[order.agent],
+            agent,
+            slot: &slot,
             handover: order.handover,
             user: &user,
             budget: order.call_budget.clone(),
@@ -57,6 +61,7 @@ impl AgentRunner {
         };
         let process = AgentProcess::new(self, job, spec).await?;
         let end = self.work(job, order, process, &pass.client, &user).await?;
+        slot.give_up();
 
         // The token ends before the capture, which reads the board, so that is kept in memory.
         let _board = pass.client.board.clone();
@@ -64,6 +69,7 @@ impl AgentRunner {
         // What an agent did once its board was gone is no fair attempt.
         let has_lost_board = self.stopping.is_cancelled() && folder.has_lost_daemon();
         let is_cut_short = !end.is_attempt || has_lost_board;
+        call.is_over_budget |= is_cut_short && slot.daily_limit_reached().is_some();
         let outcome = self.capture_attempt(job, node, call, is_cut_short).await;
         Ok(with_trouble(outcome, end.trouble))
     }

@@ -5,10 +5,12 @@ mod call;
 mod capture;
 mod isolation;
 mod layer;
+mod limits;
 mod process;
 mod progress;
 mod recovery;
 mod review;
+mod spending;
 #[cfg(test)]
 mod tests;
 mod trial;
@@ -31,10 +33,11 @@ use crate::Project;
 use crate::blocking::blocking;
 use crate::board::BoardService;
 use crate::environments::Environments;
-use crate::gates::GateRunner;
+use crate::gates::{GateRunner, WaitReasons};
 use crate::memory::MemoryService;
 use crate::scheduler::{Cleanup, JobContext, SchedulerHandle};
 pub use backoff::Backoff;
+use limits::Lines;
 use usage_limits::UsageLimits;
 use workspace_pool::WorkspacePool;
 
@@ -51,6 +54,7 @@ pub struct AgentRunner {
     workspaces: Arc<WorkspacePool>,
     trials: Semaphore,
     usage_limits: UsageLimits,
+    lines: Lines,
 }
 
 /// What an agent draws on while it works.
@@ -59,6 +63,8 @@ pub struct AgentServices {
     pub memory: Arc<MemoryService>,
     pub gates: Arc<GateRunner>,
     pub backoff: Arc<Backoff>,
+    /// These tell people which calls the user's `limits` hold back.
+    pub slot_waits: WaitReasons,
 }
 
 pub struct AgentPaths {
@@ -85,6 +91,7 @@ impl AgentRunner {
             workspaces: Arc::new(WorkspacePool::new(paths.spare_workspaces.clone())),
             trials: Semaphore::new(TRIALS_AT_ONCE),
             usage_limits: UsageLimits::load(project.clone()),
+            lines: Lines::default(),
             project,
             environments,
             scheduler,

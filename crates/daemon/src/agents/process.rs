@@ -24,6 +24,8 @@ use gatework_sandbox::{SandboxRequest, Stopped};
 use tokio::time::Instant;
 
 use super::isolation::Isolated;
+use super::limits::AgentSlot;
+use super::spending::spent_on;
 use super::{AgentRunner, progress};
 use crate::scheduler::JobContext;
 
@@ -31,6 +33,7 @@ pub struct AgentProcess<'a> {
     pub(super) runner: &'a AgentRunner,
     pub(super) job: JobContext<'a>,
     pub(super) agent: &'a Agent,
+    pub(super) slot: &'a AgentSlot<'a>,
     pub(super) handover: Option<Handover>,
     folder: CallFolder,
     exchange_files: Vec<ExchangeFile>,
@@ -41,7 +44,7 @@ pub struct AgentProcess<'a> {
     isolation: Box<dyn AgentIsolation>,
     confinement: Option<Arc<Confinement>>,
     /// The dollars that the program may spend, if it has to stop by itself.
-    allowance: Option<f64>,
+    pub(super) allowance: Option<f64>,
     /// What every start of the program has in common.
     pub(super) order: ProcessOrder,
 }
@@ -50,6 +53,7 @@ pub struct AgentProcess<'a> {
 pub struct ProcessSpec<'a> {
     pub subject: Subject,
     pub agent: &'a Arc<Agent>,
+    pub slot: &'a AgentSlot<'a>,
     /// This is set if another agent could take over.
     pub handover: Option<Handover>,
     /// Git as the goal's submitter has it.
@@ -136,12 +140,14 @@ impl<'a> AgentProcess<'a> {
                 .as_ref()
                 .map(|confinement| confinement.order.clone()),
             disk: Some(sandbox.spec.disk),
+            ledger: Some(spec.slot.ledger()),
             charge,
         };
         Ok(Self {
             runner,
             job,
             agent,
+            slot: spec.slot,
             handover: spec.handover,
             folder: spec.folder,
             exchange_files: spec.exchange_files,
@@ -219,6 +225,7 @@ impl<'a> AgentProcess<'a> {
         loop {
             self.wait_for_usage_limit().await?;
             waited += self.wait_for_backoff().await?;
+            self.slot.renew(spent_on(&charge)).await?;
             // Meanwhile a person may have mended the cause, and run the goal with other variables.
             if waited > progress::POLL_INTERVAL
                 && self.submitter != self.runner.environments.of(self.job.goal)
@@ -236,6 +243,11 @@ impl<'a> AgentProcess<'a> {
                 }
                 ProcessEnding::Lost(why) => self.isolation.replace(why).await?,
                 ProcessEnding::UsageLimit { until } => self.record_usage_limit(*until),
+                ProcessEnding::Overspent
+                    if self.has_spent_only_its_share(&charge, &exit.charge) =>
+                {
+                    self.slot.give_up()
+                }
                 ProcessEnding::Throttled(why) if waited < self.order.timeout => {
                     self.back_off(began, why)
                 }
@@ -250,8 +262,7 @@ impl<'a> AgentProcess<'a> {
 
     /// Says why a call that didn't come to its own end needs a person. Returns None if it may just go on.
     pub fn trouble(&self, exit: &ProcessExit) -> Option<String> {
-        let has_spent_our_allowance =
-            self.allowance.is_some() && exit.charge.usage.usd.is_some_and(|usd| usd > 0.0);
+        let has_spent_our_allowance = self.allowance.is_some() && spent_on(&exit.charge) > 0.0;
         let why = match &exit.ending {
             ProcessEnding::Refused(why) => why.clone(),
             ProcessEnding::Throttled(why) => {
@@ -287,9 +298,7 @@ impl<'a> AgentProcess<'a> {
             agent: self.agent,
             folder: &self.folder,
             session: charge.session.as_ref().map(|session| session.id.as_str()),
-            allowance: self
-                .allowance
-                .map(|usd| usd - charge.usage.usd.unwrap_or(0.0)),
+            allowance: self.cost_ceiling().map(|usd| usd - spent_on(charge)),
             isolation: self.order.isolation,
             mcp: self.order.mcp.as_deref(),
             environment: &self.environment,
@@ -311,6 +320,7 @@ impl<'a> AgentProcess<'a> {
         let exit = tokio::select! {
             exit = self.run_once(order) => exit,
             never = progress::follow(self.job, &self.folder, scheduler) => match never {},
+            never = self.slot.watch_spending() => match never {},
         };
         if let Some(charge) = self.folder.charge() {
             scheduler.charge(self.job.goal, charge);
@@ -331,7 +341,8 @@ impl<'a> AgentProcess<'a> {
                 return Err(Stopped.into());
             }
             self.folder.place(&order)?;
-            self.folder.run(&self.environment, stop).await?;
+            let slot = self.slot.file_for_supervisor()?;
+            self.folder.run(&self.environment, slot, stop).await?;
             tries_left -= 1;
             let exit = self.folder.exit();
             match exit.as_ref().map(|exit| &exit.ending) {
@@ -365,27 +376,6 @@ impl<'a> AgentProcess<'a> {
             }
         }
         Ok(())
-    }
-
-    fn note_uncounted_usage(&self, charge: &Charge) {
-        let plan = self.job.plan;
-        let node = charge.node.as_ref().and_then(|name| plan.find(name));
-        let lineage = node.into_iter().flat_map(|node| plan.lineage(node));
-        let mut budgets = lineage
-            .filter_map(|node| plan.nodes[node].budget.as_ref())
-            .chain(&plan.budget);
-        let is_uncounted = budgets.any(|budget| {
-            let lacks_dollars = budget.usd.is_some() && charge.usage.usd.is_none();
-            let lacks_tokens = budget.tokens.is_some() && charge.usage.tokens().is_none();
-            lacks_dollars || lacks_tokens
-        });
-        if is_uncounted {
-            let name = &self.agent.name;
-            let text = format!(
-                "agent `{name}` didn't report what it used, so the budget can't count that"
-            );
-            self.runner.scheduler.note(self.job.goal, text);
-        }
     }
 
     fn check_program(&self) -> Result<()> {

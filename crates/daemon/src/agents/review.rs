@@ -14,6 +14,7 @@ use gatework_sandbox::log::Log;
 
 use super::AgentRunner;
 use super::capture::fault_of_exit;
+use super::limits::AgentSlot;
 use super::process::{AgentProcess, ProcessSpec};
 use crate::project::trees;
 use crate::scheduler::JobContext;
@@ -48,10 +49,12 @@ impl AgentRunner {
             key: order.key,
             name: review.name.clone(),
         };
+        let slot = AgentSlot::take(self, job, order.subject, &review.agent).await?;
         let user = self.user_git(job).await?;
         let spec = ProcessSpec {
             subject: order.subject,
             agent: &review.agent,
+            slot: &slot,
             handover: None,
             user: &user,
             budget: order.call_budget.clone(),

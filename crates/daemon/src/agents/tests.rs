@@ -64,6 +64,7 @@ impl StartedCall {
             ordinary_passwords: Vec::new(),
             confined: None,
             disk: None,
+            ledger: None,
             charge: order.call_budget.charge.clone(),
         };
         folder.place(&process).unwrap();

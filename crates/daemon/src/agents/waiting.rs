@@ -19,7 +19,11 @@ impl AgentProcess<'_> {
     /// Returns how long it waited.
     pub(super) async fn wait_for_backoff(&self) -> Result<Duration> {
         let began = Instant::now();
-        let waiting = self.runner.services.backoff.wait(&self.agent.name);
+        let backoff = &self.runner.services.backoff;
+        if backoff.reason(&self.agent.name).is_some() {
+            self.slot.give_up();
+        }
+        let waiting = backoff.wait(&self.agent.name);
         self.job
             .stop
             .run_until_cancelled(waiting)
@@ -73,6 +77,7 @@ impl AgentProcess<'_> {
             "{}; waiting uses no attempt",
             describe_limit(name, until)
         ));
+        self.slot.give_up();
         let node = self.order.charge.node.as_ref();
         let reasons = &runner.services.gates.wait_reasons;
         let wait = async {

@@ -44,6 +44,13 @@ pub(super) struct HeldClaim {
     pub since: Instant,
 }
 
+/// A lock that a running agent waits for.
+pub struct AwaitedLock {
+    pub name: String,
+    /// No agent is in the way, so a node has the lock for its gate, or between two of its jobs.
+    pub is_held_by_no_agent: bool,
+}
+
 /// Ends its claim when it is dropped, as when the client goes away.
 struct ClaimTicket {
     service: Arc<BoardService>,
@@ -112,6 +119,25 @@ impl BoardService {
         }
         self.claims.end(id);
         Ok(())
+    }
+
+    pub fn awaited_locks(&self) -> Vec<AwaitedLock> {
+        let claims = lock(&self.claims.by_id);
+        let queue = lock(&self.claims.queue);
+        let mut awaited = Vec::new();
+        for (id, claim) in claims.iter() {
+            if claim.held_since.is_none()
+                && claim.client.call.is_some()
+                && let Resource::Lock(name) = resource(&claim.client, &claim.request)
+            {
+                awaited.push(AwaitedLock {
+                    name,
+                    is_held_by_no_agent: queue.waits_for(*id).is_none(),
+                });
+            }
+        }
+        awaited.sort_by(|a, b| a.name.cmp(&b.name));
+        awaited
     }
 
     async fn checked(

@@ -1,4 +1,4 @@
-//! Why a sandbox that was asked for has not started yet. People see this, but it is never stored.
+//! Why a sandbox or an agent that was asked for has not started yet. People see this, but it is never stored.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};

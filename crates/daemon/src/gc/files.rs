@@ -1,4 +1,4 @@
-//! Measures folders, shortens logs and removes old files. All of it blocks.
+//! Shortens logs and removes old files. All of it blocks.
 
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
@@ -8,41 +8,32 @@ use std::time::Duration;
 use anyhow::Result;
 use gatework_git::remove_folder;
 
+use super::disk_use::{DiskUse, bytes_on_disk};
 use crate::wire::Freed;
-
-/// What can't be read counts as nothing.
-pub fn folder_bytes(folder: &Path) -> u64 {
-    let Ok(entries) = fs::read_dir(folder) else {
-        return 0;
-    };
-    let mut bytes = 0;
-    for entry in entries.flatten() {
-        match entry.metadata() {
-            Ok(metadata) if metadata.is_dir() => bytes += folder_bytes(&entry.path()),
-            Ok(metadata) => bytes += metadata.len(),
-            Err(_) => {}
-        }
-    }
-    bytes
-}
 
 /// Keeps the last `keep` bytes of each log in the folder. With 0, the folder goes too.
 pub fn trim_logs(folder: &Path, keep: u64, dry_run: bool) -> Result<Freed> {
     let mut freed = Freed::default();
     for entry in fs::read_dir(folder).into_iter().flatten() {
         let path = entry?.path();
-        let extra = fs::metadata(&path)?.len().saturating_sub(keep);
+        let metadata = fs::metadata(&path)?;
+        let extra = metadata.len().saturating_sub(keep);
         if extra == 0 {
             continue;
         }
-        freed.count += 1;
-        freed.bytes += extra;
+        let mut left = keep;
         if keep > 0 && !dry_run {
             remove_start(&path, extra)?;
+            left = bytes_on_disk(&fs::metadata(&path)?);
         }
+        freed.count += 1;
+        freed.bytes += bytes_on_disk(&metadata).saturating_sub(left);
     }
-    if keep == 0 && !dry_run {
-        remove_folder(folder)?;
+    if keep == 0 {
+        freed.bytes = DiskUse::of(folder).freeable;
+        if !dry_run {
+            remove_folder(folder)?;
+        }
     }
     Ok(freed)
 }
@@ -60,7 +51,7 @@ pub fn remove_older_than(folder: &Path, age: Duration, dry_run: bool) -> Result<
             continue;
         }
         freed.count += 1;
-        freed.bytes += metadata.len();
+        freed.bytes += bytes_on_disk(&metadata);
         if !dry_run {
             fs::remove_file(&path)?;
         }
@@ -91,10 +82,11 @@ mod tests {
         fs::write(&new, "12345").unwrap();
         let long_ago = SystemTime::now() - 2 * hour;
         File::open(&old).unwrap().set_modified(long_ago).unwrap();
+        let bytes = DiskUse::of(&old).taken;
 
         for (dry_run, is_old_left) in [(true, true), (false, false)] {
             let freed = remove_older_than(folder.path(), hour, dry_run).unwrap();
-            assert_eq!((freed.count, freed.bytes), (1, 3));
+            assert_eq!((freed.count, freed.bytes), (1, bytes));
             assert_eq!((old.exists(), new.exists()), (is_old_left, true));
         }
     }

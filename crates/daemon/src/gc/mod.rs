@@ -1,9 +1,14 @@
-//! Frees disk: the records, logs, layers and git objects that nothing needs.
+//! Frees disk: the records, logs, layers, git objects and branches that nothing needs.
 //!
-//! It runs in the task of its request, so goals that are at work go on meanwhile.
+//! It runs in the task of its request, so goals that are at work go on meanwhile. `automatic` does a
+//! part of it unasked.
 
+mod automatic;
+mod branches;
+mod disk_use;
 mod files;
 mod forgetting;
+mod layer_ranking;
 mod layers;
 mod objects;
 mod records;
@@ -26,6 +31,7 @@ use crate::scheduler::SchedulerHandle;
 use crate::store::Deletion;
 use crate::wire::{GcRequest, GcResult};
 use crate::{Project, RequestError};
+use disk_use::DiskUse;
 
 /// `gc` waits this long for other requests to end, before it goes on without objects and layers.
 const WAIT_FOR_REQUESTS: Duration = Duration::from_secs(2);
@@ -39,6 +45,8 @@ pub struct GarbageCollector {
     scheduler: SchedulerHandle,
     goals: Arc<Goals>,
     agents: Arc<AgentRunner>,
+    /// One collection runs at a time, whether it was asked for or not.
+    turn: tokio::sync::Mutex<()>,
 }
 
 /// What the goals that are kept still need of what all goals share.
@@ -66,18 +74,25 @@ impl GarbageCollector {
             scheduler,
             goals,
             agents,
+            turn: Default::default(),
         }
     }
 
     pub async fn collect_garbage(&self, request: &GcRequest) -> Result<GcResult, RequestError> {
-        let all_goals = self.lock_all_if_idle().await?;
-        let ids = self.project.db.goal_ids().await?;
-        let mut to_forget = self.choose_to_forget(request, &ids).await?;
-
+        let _turn = self.turn.lock().await;
+        // A request that will be refused must delete nothing.
+        self.choose_to_forget(request, &self.project.db.goal_ids().await?)
+            .await?;
         let mut result = GcResult {
             dry_run: request.dry_run,
             ..GcResult::default()
         };
+        let database_before = self.database_bytes();
+        self.delete_merged_branches(&mut result).await?;
+
+        let all_goals = self.lock_all_if_idle().await?;
+        let ids = self.project.db.goal_ids().await?;
+        let mut to_forget = self.choose_to_forget(request, &ids).await?;
         let mut needed = StillNeeded::default();
         for id in &ids {
             // Unless all goals are locked, any of them may have been started or finished meanwhile.
@@ -106,7 +121,7 @@ impl GarbageCollector {
             && self.scheduler.busy_goals().await?.is_empty()
         {
             self.goals.forget_staleness(all_goals);
-            self.prune_layers(&needed.layers, &mut result).await;
+            self.prune_layers(&needed.layers, &mut result).await?;
             if let Some(damaged) = needed.damaged_goals.first() {
                 result.notes.push(format!(
                     "no object was collected, since a damaged record of {damaged} may name any of them"
@@ -124,12 +139,20 @@ impl GarbageCollector {
                 .push("objects and layers are collected only while no goal is at work".into());
         }
         self.remove_old_test_results(&mut result).await?;
-        if all_goals.is_some() && !request.dry_run {
+        if all_goals.is_some() && request.dry_run {
+            result.records.bytes += DiskUse::of(&self.project.layout().database_log()).taken;
+        } else if all_goals.is_some() {
             self.project.db.shrink().await?;
+            result.records.bytes += database_before.saturating_sub(self.database_bytes());
         }
         result.bytes =
             result.objects.bytes + result.records.bytes + result.logs.bytes + result.layers.bytes;
         Ok(result)
+    }
+
+    fn database_bytes(&self) -> u64 {
+        let layout = self.project.layout();
+        DiskUse::of(&layout.database()).taken + DiskUse::of(&layout.database_log()).taken
     }
 
     async fn choose_to_forget(
@@ -159,14 +182,13 @@ impl GarbageCollector {
         Ok(None)
     }
 
-    /// Removes all that is stored of a goal. Its branch stays.
+    /// Removes all that is stored of a goal. Its branch is not touched here.
     async fn forget_goal(&self, id: &GoalId, result: &mut GcResult) -> Result<(), RequestError> {
         let rows = self.project.db.rows(id).await?;
         if !result.dry_run {
             self.scheduler.delete(Deletion::Goal(id.clone())).await?;
         }
-        result.records.count += rows.len();
-        result.records.bytes += rows.iter().map(|row| row.bytes).sum::<u64>();
+        count_rows(rows.len(), rows.iter().map(|row| row.bytes).sum(), result);
         self.trim_logs(id, 0, result).await?;
         result.forgotten.push(id.to_string());
 
@@ -175,7 +197,7 @@ impl GarbageCollector {
         let goal = id.clone();
         let dry_run = result.dry_run;
         let value_bytes = blocking(move || {
-            let bytes = files::folder_bytes(&values);
+            let bytes = DiskUse::of(&values).freeable;
             if !dry_run {
                 agents.remove_calls_of(&goal);
                 remove_folder(&values)?;
@@ -203,8 +225,7 @@ impl GarbageCollector {
         if rows.has_damaged_row {
             needed.damaged_goals.push(id.clone());
         }
-        result.records.count += rows.dead.len();
-        result.records.bytes += rows.dead_bytes;
+        count_rows(rows.dead.len(), rows.dead_bytes, result);
         if !result.dry_run && !rows.dead.is_empty() {
             self.scheduler.delete(Deletion::Rows(rows.dead)).await?;
         }
@@ -234,5 +255,13 @@ impl GarbageCollector {
         result.logs.count += trimmed.count;
         result.logs.bytes += trimmed.bytes;
         Ok(())
+    }
+}
+
+/// The rows' own size is only an estimate. What their removal frees is measured on the database's files.
+fn count_rows(count: usize, bytes: u64, result: &mut GcResult) {
+    result.records.count += count;
+    if result.dry_run {
+        result.records.bytes += bytes;
     }
 }

@@ -1,6 +1,7 @@
 //! Removes the git objects that no record leads to.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use anyhow::Result;
 
@@ -8,6 +9,7 @@ use gatework_core::record::{GoalRecord, Oid};
 use gatework_git::Objects;
 
 use super::GarbageCollector;
+use super::disk_use::DiskUse;
 use crate::wire::Freed;
 
 impl GarbageCollector {
@@ -34,9 +36,10 @@ impl GarbageCollector {
         goals: Vec<GoalRecord>,
         dry_run: bool,
     ) -> Result<Freed> {
+        let folder = self.project.layout().objects();
         let pruned = self
             .project
-            .with_objects(move |objects| prune_store(objects, roots, &goals, dry_run))
+            .with_objects(move |objects| prune_store(objects, &folder, roots, &goals, dry_run))
             .await;
         self.project.reopen_object_store()?;
         pruned
@@ -45,6 +48,7 @@ impl GarbageCollector {
 
 fn prune_store(
     objects: &Objects,
+    folder: &Path,
     mut roots: HashSet<Oid>,
     goals: &[GoalRecord],
     dry_run: bool,
@@ -58,9 +62,24 @@ fn prune_store(
         }
     }
     let live = objects.reachable(roots)?;
-    let (count, bytes) = objects.garbage(&live)?;
-    if !dry_run {
-        objects.keep_only(&live)?;
+    let (count, garbage_bytes) = objects.garbage(&live)?;
+    if dry_run {
+        // How small the pack of the live objects gets is known only once it is made.
+        let (_, all_bytes) = objects.garbage(&HashSet::new())?;
+        let taken = DiskUse::of(&folder.join("objects")).freeable;
+        let live_bytes = all_bytes.saturating_sub(garbage_bytes);
+        let bytes = taken.saturating_sub(live_bytes + pack_overhead(live.len()));
+        return Ok(Freed { count, bytes });
     }
+    let before = DiskUse::of(folder).freeable;
+    objects.keep_only(&live)?;
+    let bytes = before.saturating_sub(DiskUse::of(folder).freeable);
     Ok(Freed { count, bytes })
+}
+
+/// Estimates what a pack takes beyond its objects: two indexes, two folders, and their last blocks.
+fn pack_overhead(objects: usize) -> u64 {
+    const INDEX_BYTES_PER_OBJECT: u64 = 32;
+    const BLOCKS_BYTES: u64 = 5 * 4096;
+    objects as u64 * INDEX_BYTES_PER_OBJECT + BLOCKS_BYTES
 }

@@ -1,19 +1,24 @@
 use std::fs;
 
-use gatework_core::record::GoalState;
+use gatework_core::clock::now;
+use gatework_core::record::{GoalState, Row};
 
 use super::*;
-use crate::fixture::{Fixture, JobKind, NEEDS_APPROVAL, ONE_NODE, mistake, refusal};
+use crate::fixture::{Fixture, JobKind, NEEDS_APPROVAL, ONE_NODE, in_time, mistake, refusal};
+use crate::store::Write;
 
-async fn collect(fixture: &Fixture, request: GcRequest) -> Result<GcResult, RequestError> {
-    let collector = GarbageCollector::new(
+fn collector(fixture: &Fixture) -> GarbageCollector {
+    GarbageCollector::new(
         fixture.project.clone(),
         fixture.environments.clone(),
         fixture.scheduler.clone(),
         fixture.goals.clone(),
         Arc::new(fixture.agents()),
-    );
-    collector.collect_garbage(&request).await
+    )
+}
+
+async fn collect(fixture: &Fixture, request: GcRequest) -> Result<GcResult, RequestError> {
+    collector(fixture).collect_garbage(&request).await
 }
 
 fn forget(goal: &GoalId) -> GcRequest {
@@ -126,8 +131,9 @@ async fn a_layer_that_no_gate_starts_from_is_removed() {
     let layer = fixture.project.layout().layers().join("unused");
     fs::create_dir_all(&layer).unwrap();
     fs::write(layer.join("file"), "12345").unwrap();
+    let taken = DiskUse::of(&layer).taken;
     let result = collect(&fixture, GcRequest::default()).await.unwrap();
-    assert_eq!(result.layers.bytes, 5);
+    assert_eq!(result.layers.bytes, taken);
     assert!(!layer.exists());
 }
 
@@ -256,6 +262,36 @@ fn a_long_log_keeps_its_end() {
     let log = folder.path().join("node.log");
     fs::write(&log, "start, end").unwrap();
     let freed = files::trim_logs(folder.path(), 3, false).unwrap();
-    assert_eq!(freed.bytes, 7);
+    assert_eq!(freed.count, 1);
     assert_eq!(fs::read_to_string(log).unwrap(), "end");
+}
+
+#[tokio::test]
+async fn only_the_logs_of_goals_that_landed_long_ago_go_unasked() {
+    let fixture = Fixture::new().await;
+    let mut logs = Vec::new();
+    for (name, has_landed) in [("old", true), ("recent", true), ("open", false)] {
+        let id = fixture.run(name, ONE_NODE).await;
+        if has_landed {
+            let guard = fixture.goals.lock(&id).await;
+            guard.record_landing(None).await.unwrap();
+        }
+        logs.push(fixture.project.layout().logs(&id));
+        fs::create_dir_all(fixture.project.layout().logs(&id)).unwrap();
+    }
+    let month_ago = now() - 31 * 24 * 60 * 60 * 1000;
+    for name in ["old", "open"] {
+        let mut goal = fixture.record(&GoalId::parse(name).unwrap()).await;
+        goal.ended = Some(month_ago);
+        let write = Write::Row(goal.id.clone(), Row::Goal(goal.into()));
+        fixture.scheduler.store(vec![write]);
+    }
+    let open = GoalId::parse("open").unwrap();
+    let mut commits = fixture.scheduler.watch_commits();
+    while fixture.record(&open).await.ended != Some(month_ago) {
+        in_time(commits.changed()).await.unwrap();
+    }
+    collector(&fixture).remove_old_files().await.unwrap();
+    let are_left: Vec<bool> = logs.iter().map(|folder| folder.exists()).collect();
+    assert_eq!(are_left, [false, true, true]);
 }

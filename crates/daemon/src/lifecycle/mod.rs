@@ -53,7 +53,7 @@ pub struct Daemon {
     pub(crate) reproducer: Reproducer,
     pub(crate) board: Arc<BoardService>,
     pub(crate) memory: Arc<MemoryService>,
-    pub(crate) gc: GarbageCollector,
+    pub(crate) gc: Arc<GarbageCollector>,
     pub(crate) notifier: Arc<Notifier>,
 }
 
@@ -82,6 +82,7 @@ impl Daemon {
         let lifetime = Lifetime::default();
         let stopping = &lifetime.stopping;
         let wait_reasons = WaitReasons::default();
+        let slot_waits = WaitReasons::default();
         let backoff = Arc::new(Backoff::default());
 
         // Each service is made after all those that it uses, so there can be no circle.
@@ -118,12 +119,14 @@ impl Daemon {
                 memory: memory.clone(),
                 gates: gates.clone(),
                 backoff: backoff.clone(),
+                slot_waits: slot_waits.clone(),
             },
             agent_paths(&instance),
             stopping.clone(),
         ));
         let delays = Delays {
             wait_reasons,
+            slot_waits,
             backoff,
             scheduler: scheduler.clone(),
         };
@@ -180,13 +183,13 @@ impl Daemon {
                 lifetime.clone(),
             ),
             reproducer: Reproducer::new(gates, goals.clone(), stopping.clone()),
-            gc: GarbageCollector::new(
+            gc: Arc::new(GarbageCollector::new(
                 project.clone(),
                 environments.clone(),
                 scheduler.clone(),
                 goals.clone(),
                 agents.clone(),
-            ),
+            )),
             instance,
             lifetime,
             project,
@@ -201,6 +204,8 @@ impl Daemon {
         recovery::recover(&daemon, environments.own()).await?;
         let watcher = GoalWatcher::new(daemon.goals.clone(), stored_goals);
         tokio::spawn(idle::watch_until_idle(daemon.clone(), watcher));
+        let stopping = daemon.lifetime.stopping.clone();
+        tokio::spawn(daemon.gc.clone().collect_at_rest(stopping));
         Ok(daemon)
     }
 

@@ -13,6 +13,8 @@ use crate::store::Nodes;
 pub struct Delays {
     /// These tell which sandboxes have not started yet.
     pub wait_reasons: WaitReasons,
+    /// These tell which calls the user's `limits` hold back.
+    pub slot_waits: WaitReasons,
     /// This tells which agents' APIs are limiting them.
     pub backoff: Arc<Backoff>,
     /// This tells whether anything can be stored.
@@ -45,6 +47,22 @@ impl Delays {
                 node.status = Status::because(node.status.state, Cause::Environment, reason);
             }
         }
+        self.show_slot_waits(goal, nodes);
+    }
+
+    /// To the engine a node that waits for a slot is running, but to a person it is not.
+    fn show_slot_waits(&self, goal: &GoalId, nodes: &mut Arc<Nodes>) {
+        for (name, reason) in self.slot_waits.of(goal) {
+            let Some(node) = name.and_then(|name| Arc::make_mut(nodes).get_mut(&name)) else {
+                continue;
+            };
+            let state = match node.status.state {
+                NodeState::Running => NodeState::Waiting,
+                NodeState::Verifying => NodeState::Verifying,
+                _ => continue,
+            };
+            node.status = Status::because(state, Cause::Environment, reason);
+        }
     }
 
     /// While nothing can be stored, a running goal and its working nodes are shown in error.
@@ -59,7 +77,7 @@ impl Delays {
                 }
             }
             goal.status = Status::because(GoalState::Error, Cause::Environment, trouble);
-        } else if let Some((node, reason)) = self.wait_reasons.of(&goal.id).pop_last() {
+        } else if let Some((node, reason)) = self.last_wait_of(&goal.id) {
             let whose = node.as_ref().map_or("the assembly", NodeName::as_str);
             goal.status = Status::because(
                 GoalState::Running,
@@ -67,5 +85,10 @@ impl Delays {
                 format!("{whose}: {reason}"),
             );
         }
+    }
+
+    fn last_wait_of(&self, goal: &GoalId) -> Option<(Option<NodeName>, String)> {
+        let for_sandbox = self.wait_reasons.of(goal).pop_last();
+        for_sandbox.or_else(|| self.slot_waits.of(goal).pop_last())
     }
 }

@@ -1,5 +1,6 @@
 //! Says what a person can do next about a goal, as commands to run.
 
+use gatework_core::pipeline::Limits;
 use gatework_core::record::{Cause, GoalState, NodeState, ProofScope};
 use gatework_core::text::{clean_line, shell_word, short};
 
@@ -36,7 +37,12 @@ pub fn next_steps(goal: &Summary) -> Option<String> {
 
 fn when_paused(goal: &Summary) -> Option<Vec<String>> {
     let id = &goal.id;
+    let reason = goal.reason.as_deref().unwrap_or_default();
     Some(match goal.cause {
+        Some(Cause::Budget) if reason.contains(Limits::DAILY_SETTING) => vec![format!(
+            "Its work is kept. Raise {} in your settings or wait until tomorrow, then: gatework retry {id}",
+            Limits::DAILY_SETTING
+        )],
         Some(Cause::Budget) => {
             let pipeline = clean_line(&goal.pipeline);
             vec![format!(

@@ -44,6 +44,11 @@ impl StateLayout {
         self.folder.join("state.db")
     }
 
+    /// This is SQLite's write-ahead log.
+    pub fn database_log(&self) -> PathBuf {
+        self.folder.join("state.db-wal")
+    }
+
     pub fn objects(&self) -> PathBuf {
         self.folder.join(OBJECTS)
     }

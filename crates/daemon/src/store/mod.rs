@@ -1,6 +1,7 @@
 //! Where state lives: a folder for each repository, and the SQLite database in it.
 
 mod cache;
+mod goal_ids;
 mod inspect;
 mod layout;
 mod plan_source;
@@ -20,6 +21,7 @@ use sqlx::{AssertSqlSafe, Connection, SqliteConnection, SqlitePool};
 
 use cache::GoalCache;
 pub use cache::Nodes;
+pub use goal_ids::goal_ids_in;
 pub use layout::StateLayout;
 pub use plan_source::PlanSource;
 pub use read::Damaged;

@@ -1,5 +1,6 @@
 //! Reads the user's repository: its refs, its settings and its work trees.
 
+mod branch_deletion;
 mod committed_files;
 mod default_base;
 mod discover;

@@ -18,7 +18,14 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 impl CallFolder {
     /// Runs the folder's order under a supervisor, until the agent ends or `stop` is cancelled.
-    pub async fn run(&self, environment: &Environment, stop: &CancellationToken) -> Result<()> {
+    ///
+    /// The supervisor keeps the file `slot` open, so that a lock on it outlasts a daemon that is killed.
+    pub async fn run(
+        &self,
+        environment: &Environment,
+        slot: File,
+        stop: &CancellationToken,
+    ) -> Result<()> {
         // The supervisor inherits the lock, so the lock is held from before that process exists until
         // it ends.
         let lock = File::create(self.lock_file())?;
@@ -30,7 +37,7 @@ impl CallFolder {
             .env_clear()
             .envs(environment)
             .stdin(lock)
-            .stdout(Stdio::null())
+            .stdout(slot)
             .stderr(Stdio::null())
             .spawn()
             .context("can't start the agent's supervisor")?;

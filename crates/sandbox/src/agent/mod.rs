@@ -14,6 +14,7 @@ mod order;
 mod program;
 mod remote_failure;
 mod review;
+mod spending;
 mod supervisor;
 
 pub use adapter::Invocation;
@@ -32,6 +33,7 @@ pub use order::{ProcessEnding, ProcessExit, ProcessOrder, Purpose};
 pub use program::{bare_program, why_it_cannot_start};
 pub(crate) use remote_failure::RemoteFailure;
 pub use review::{ReviewBrief, instructs_agents};
+pub use spending::SpendingLedger;
 pub use supervisor::{SUBCOMMAND, supervise};
 
 /// Every process of a call has this variable, by which it can be found and killed.

@@ -7,6 +7,7 @@ use gatework_core::pipeline::{Adapter, Isolation, Price};
 use gatework_core::record::{Charge, Digest, GoalId, MemoryUse, Millis, Oid};
 use serde::{Deserialize, Serialize};
 
+use super::SpendingLedger;
 use super::review::ReviewerVerdict;
 use crate::confinement::ConfinedOrder;
 
@@ -40,6 +41,9 @@ pub struct ProcessOrder {
     /// The most bytes that the agent may write below the call's folder.
     #[serde(default)]
     pub disk: Option<u64>,
+    /// The supervisor enters here what the agent spends.
+    #[serde(default)]
+    pub ledger: Option<SpendingLedger>,
     /// What the call has cost before this start, and the conversation to continue.
     pub charge: Charge,
 }

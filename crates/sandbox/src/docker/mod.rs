@@ -75,7 +75,8 @@ impl DockerBackend {
         expect_answer(&self.endpoint, ping).await
     }
 
-    /// Removes a layer's image, and returns its size in bytes. An image that is gone has none.
+    /// Removes a layer's image, and returns the bytes that it had beyond the image below it. An image that
+    /// is gone has none, and neither has one that Docker keeps for another name or another image.
     pub async fn remove_layer(&self, id: &str, dry_run: bool) -> Result<u64> {
         let name = self.layer_image(id);
         let history = match self.docker.image_history(&name).await {
@@ -83,10 +84,13 @@ impl DockerBackend {
             history => history.map_err(explain)?,
         };
         if !dry_run {
-            self.docker
-                .remove_image(&name, None::<RemoveImageOptions>, None)
-                .await
-                .map_err(explain)?;
+            let removing = self
+                .docker
+                .remove_image(&name, None::<RemoveImageOptions>, None);
+            let removed = removing.await.map_err(explain)?;
+            if removed.iter().all(|item| item.deleted.is_none()) {
+                return Ok(0);
+            }
         }
         Ok(history.first().map_or(0, |top| top.size as u64))
     }

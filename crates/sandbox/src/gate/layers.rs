@@ -13,11 +13,12 @@ use gatework_git::show_path;
 
 use super::Gate;
 use super::listing::{Listing, listing_file, read_listing};
+use super::stored_layer::note_use;
 use crate::Stopped;
 use crate::keyed_mutex::KeyedMutex;
 
 /// There is a lock for each layer's id, so that gates that need the same layer make it once.
-static LAYER_LOCKS: KeyedMutex = KeyedMutex::new();
+pub(super) static LAYER_LOCKS: KeyedMutex = KeyedMutex::new();
 
 pub struct Layer {
     pub id: String,
@@ -175,6 +176,7 @@ impl Gate {
                 Err(failed) => return Ok(Err(failed)),
             },
         };
+        note_use(&file);
         facts.layers.push(LayerFacts {
             kind: spec.kind.name().into(),
             id: id.clone(),

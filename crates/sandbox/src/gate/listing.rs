@@ -29,6 +29,12 @@ pub struct Listing {
     /// The Docker engine that has the layer's image. Whoever asks for `gc` may use another.
     #[serde(default)]
     pub docker: Option<Endpoint>,
+    /// The layers that one command has made, from whatever files, have the same hash here.
+    #[serde(default)]
+    pub recipe: String,
+    /// The id of the layer that this one was made on.
+    #[serde(default)]
+    pub below: Option<String>,
     /// Each file, by the [`path_key`] of its path. Only a file that is still as it was given has a
     /// version.
     files: BTreeMap<String, Option<ListedFile>>,
@@ -97,6 +103,8 @@ impl Listing {
             access: Vec::new(),
             refused_hosts: Vec::new(),
             docker: None,
+            recipe: String::new(),
+            below: None,
             files,
         })
     }

@@ -10,6 +10,8 @@ mod recipe;
 mod recipe_access;
 mod reports;
 mod result;
+mod shared_files;
+mod stored_layer;
 mod test_runs;
 mod trials;
 
@@ -25,8 +27,9 @@ use gatework_proof::hooks::RunMode;
 use tokio_util::sync::CancellationToken;
 
 use self::layers::Layer;
-pub use self::listing::{listing_file, read_listing, unpacked_layer};
+pub use self::listing::{listing_file, unpacked_layer};
 pub use self::result::Checked;
+pub use self::stored_layer::StoredLayer;
 use self::test_runs::checks_needed_for;
 pub use self::test_runs::checks_with_tests;
 pub use self::trials::{TrialOrder, TrialSandboxes};

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use gatework_core::clock::now;
 use gatework_core::hosts::{HostAsker, describe_refusals};
 use gatework_core::pipeline::{Command, EngineChoice};
-use gatework_core::record::{CheckEnd, CheckResult, SandboxFacts};
+use gatework_core::record::{CheckEnd, CheckResult, Digest, SandboxFacts};
 use gatework_core::text::first_line;
 use gatework_git::remove_folder;
 
@@ -15,6 +15,7 @@ use super::layers::{LayerKind, LayerSpec};
 use super::listing::{Listing, unpacked_layer};
 use super::overlay::remove_repository;
 use super::recipe_access::RecipeAccess;
+use super::shared_files::share_unchanged_files;
 use super::{Gate, KEPT_OUTPUT_BYTES};
 use crate::disk::create_in_state;
 use crate::{Endpoint, Sandbox, Stopped};
@@ -68,6 +69,9 @@ impl Gate {
             }
             listing.access = access.phrases.clone();
             listing.refused_hosts = access.refused_hosts();
+            let command = spec.recipe.run.to_string();
+            listing.recipe = Digest::of([spec.kind.name(), &command]).short();
+            listing.below = spec.below.map(|below| below.id.clone());
             let outdated = unpacked_layer(&request.layers, id);
             tokio::task::spawn_blocking(move || remove_folder(&outdated)).await??;
             sandbox.keep(id).await.context("can't keep the layer")?;
@@ -75,7 +79,13 @@ impl Gate {
         };
         let made = self.stop.run_until_cancelled(make).await;
         sandbox.remove().await;
-        wait_for_next_second().await;
+        let next_second = wait_for_next_second();
+        if let (Some(Ok(Ok(_))), Some(below)) = (&made, spec.below) {
+            let layer = request.layers.join(id);
+            let below = request.layers.join(&below.id);
+            tokio::task::spawn_blocking(move || share_unchanged_files(&layer, &below)).await?;
+        }
+        next_second.await;
         made.ok_or(Stopped)?
     }
 
@@ -137,6 +147,6 @@ fn summarize(command: &Command) -> String {
 }
 
 /// Time stamps travel in whole seconds, and a changed file must be newer than all in the layer.
-async fn wait_for_next_second() {
-    tokio::time::sleep(Duration::from_millis(1010 - now() % 1000)).await;
+fn wait_for_next_second() -> tokio::time::Sleep {
+    tokio::time::sleep(Duration::from_millis(1010 - now() % 1000))
 }

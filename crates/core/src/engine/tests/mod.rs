@@ -9,6 +9,7 @@ mod board;
 mod budgets;
 mod cancel;
 mod concurrency;
+mod daily_limit;
 mod delegation;
 mod fails_before;
 mod forecast;

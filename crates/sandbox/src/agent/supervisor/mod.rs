@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use gatework_core::clock::now;
 use gatework_core::environment::{Environment, own_environment};
+use gatework_core::record::{Charge, round_usd};
 use gatework_core::secrets::Secrets;
 use gatework_core::sync::lock;
 use tokio_util::sync::CancellationToken;
@@ -51,7 +52,9 @@ pub fn supervise(folder: &CallFolder) -> Result<()> {
     };
     let _ = readers_done.recv_timeout(OUTPUT_TIMEOUT);
     supervisor.poll();
-    folder.write_exit(&supervisor.exit_record(observed, started))
+    let exit = supervisor.exit_record(observed, started);
+    supervisor.enter_spending(&exit.charge);
+    folder.write_exit(&exit)
 }
 
 struct Supervisor<'a> {
@@ -64,6 +67,8 @@ struct Supervisor<'a> {
     end_turn: CancellationToken,
     /// Only a confined agent has these.
     outside: Option<Mutex<OutsideServices>>,
+    /// The ledger has this many dollars of the call's cost, from this start and the earlier ones.
+    entered_usd: Mutex<f64>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -76,6 +81,7 @@ impl<'a> Supervisor<'a> {
             listener: Arc::new(Mutex::new(adapter::listener(&order, folder, &environment))),
             end_turn: CancellationToken::new(),
             outside: None,
+            entered_usd: Mutex::new(order.charge.usage.usd.unwrap_or(0.0)),
             order,
         }
     }
@@ -86,6 +92,18 @@ impl<'a> Supervisor<'a> {
             self.outside = Some(Mutex::new(services));
         }
         Ok(())
+    }
+
+    /// Enters what the call's cost has grown by. If that fails, the next entry makes up for it.
+    fn enter_spending(&self, charge: &Charge) {
+        let mut entered = lock(&self.entered_usd);
+        if let Some(ledger) = &self.order.ledger
+            && let Some(usd) = charge.usage.usd
+            && usd > *entered
+            && ledger.add(round_usd(usd - *entered), now()).is_ok()
+        {
+            *entered = usd;
+        }
     }
 
     /// Finds out what the agent's output doesn't tell, such as usage in a file or a refused host.

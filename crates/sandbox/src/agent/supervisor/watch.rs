@@ -64,6 +64,7 @@ impl Supervisor<'_> {
             if last_progress.elapsed() >= PROGRESS_INTERVAL {
                 self.poll();
                 let progress = self.monitor.lock().progress(&self.order);
+                self.enter_spending(&progress.charge);
                 self.folder.write_progress(&progress);
                 last_progress = Instant::now();
             }
