@@ -22,7 +22,12 @@ struct EditTree<'a> {
 }
 
 /// Only the path goes to standard output, so that `cd "$(gatework edit GOAL)"` works.
-pub async fn run(printer: &Printer, client: &Client, goal: &str, folder: Option<PathBuf>) -> CommandResult {
+pub async fn run(
+    printer: &Printer,
+    client: &Client,
+    goal: &str,
+    folder: Option<PathBuf>,
+) -> CommandResult {
     if let Some(folder) = folder.as_deref().filter(|folder| is_taken(folder)) {
         let reason = format!("{} exists, and is no empty folder", folder.display());
         return Err(Failure::new(ErrorKind::Invalid, reason));
@@ -31,12 +36,16 @@ pub async fn run(printer: &Printer, client: &Client, goal: &str, folder: Option<
     let request = ClientEnvironment {
         environment: Some(environment.clone()),
     };
-    let goal: Summary = client.post(&goal_route(goal, "/edit", &[]), &request).await?;
+    let goal: Summary = client
+        .post(&goal_route(goal, "/edit", &[]), &request)
+        .await?;
     let folder = match folder {
         Some(folder) => absolute(folder).context("can't find the present folder")?,
         None => default_folder(&client.repo, &goal.id, &environment)?,
     };
-    let root = client.repo.open_edit_tree(&goal.branch, &folder, &environment)?;
+    let root = client
+        .repo
+        .open_edit_tree(&goal.branch, &folder, &environment)?;
     let path = root.to_string_lossy();
     if !printer.json {
         printer.message(&instructions(&goal, &path));
@@ -68,9 +77,16 @@ fn default_folder(repo: &Repo, goal: &str, environment: &Environment) -> Result<
 
 fn instructions(goal: &Summary, path: &str) -> String {
     let id = &goal.id;
-    let mut text = format!("{} is checked out. Commit there: cd {}\n", goal.branch, shell_word(path));
+    let mut text = format!(
+        "{} is checked out. Commit there: cd {}\n",
+        goal.branch,
+        shell_word(path)
+    );
     if let Some(base) = goal.base.as_deref().filter(|_| !goal.remote_base) {
-        text += &format!("To resolve a conflict, first: git rebase {}\n", shell_word(base));
+        text += &format!(
+            "To resolve a conflict, first: git rebase {}\n",
+            shell_word(base)
+        );
         text += &format!("Then verify and land it: gatework land {id} --refresh\n");
     }
     text + &format!("To verify it, and call its agent if it fails: gatework retry {id}")

@@ -40,7 +40,12 @@ pub async fn run(printer: &Printer, client: &Client, args: LandArgs) -> CommandR
     queue::land(printer, client, request).await
 }
 
-async fn land_one(printer: &Printer, client: &Client, goal: &str, args: &LandArgs) -> CommandResult {
+async fn land_one(
+    printer: &Printer,
+    client: &Client,
+    goal: &str,
+    args: &LandArgs,
+) -> CommandResult {
     let mut before: Summary = client.get(&goal_route(goal, "", &[])).await?;
     printer.warnings(&before.warnings);
     // There is no message to edit until the goal's run has ended.

@@ -31,7 +31,9 @@ pub async fn wait_for_all(printer: &Printer, client: &Client) -> CommandResult {
 
 /// With no goals, this empties the queue.
 pub async fn withdraw(printer: &Printer, client: &Client, goals: Vec<String>) -> CommandResult {
-    let reply: Withdrawn = client.post("/v1/queue/withdraw", &Withdrawal { goals }).await?;
+    let reply: Withdrawn = client
+        .post("/v1/queue/withdraw", &Withdrawal { goals })
+        .await?;
     printer.result(&reply, || match &reply.withdrawn[..] {
         [] => "Nothing of that was in the queue.\n".into(),
         goals => format!("Took {} out of the queue.\n", goals.join(", ")),
@@ -88,8 +90,14 @@ fn outcome_text(outcome: &QueueOutcome, colour: bool) -> String {
             clean_line(reason),
         ]
     };
-    let landed = outcome.landed.iter().map(|goal| row(Mark::Good, goal, "landed", ""));
-    let left = outcome.left.iter().map(|left| row(Mark::Bad, &left.goal, "left out", &left.reason));
+    let landed = outcome
+        .landed
+        .iter()
+        .map(|goal| row(Mark::Good, goal, "landed", ""));
+    let left = outcome
+        .left
+        .iter()
+        .map(|left| row(Mark::Bad, &left.goal, "left out", &left.reason));
     let rows: Vec<_> = landed.chain(left).collect();
     if rows.is_empty() {
         return "There is nothing to land.\n".into();

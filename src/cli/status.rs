@@ -83,6 +83,7 @@ fn goal_row(goal: &Summary, colour: bool) -> Vec<String> {
         paint(mark, goal.state.name(), colour),
         format!("{} of {} accepted", accepted.count(), goal.nodes.len()),
         cost(&goal.usage).unwrap_or_default(),
-        text::queue_line(goal).unwrap_or_else(|| clean_line(goal.reason.as_deref().unwrap_or_default())),
+        text::queue_line(goal)
+            .unwrap_or_else(|| clean_line(goal.reason.as_deref().unwrap_or_default())),
     ]
 }

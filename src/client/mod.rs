@@ -252,7 +252,10 @@ fn is_agent() -> bool {
 
 fn is_safe_to_repeat(method: &Method, route: &str) -> bool {
     let is_submission = route.starts_with("/v1/goals?");
-    method == Method::GET || is_submission || route.contains("/attach") || route.starts_with("/v1/queue")
+    method == Method::GET
+        || is_submission
+        || route.contains("/attach")
+        || route.starts_with("/v1/queue")
 }
 
 fn inode_of(folder: &Path) -> Option<u64> {

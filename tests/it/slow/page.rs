@@ -380,7 +380,11 @@ fn temporary_queue() {
     browser.click(".heading", "", "Land all");
     browser.click("dialog", "", "Land all");
     wait_until("x", || !browser.text("dialog .problem").is_empty());
-    println!("{} {}", browser.text("dialog"), browser.eval("window.sentBody"));
+    println!(
+        "{} {}",
+        browser.text("dialog"),
+        browser.eval("window.sentBody")
+    );
     browser.press(ESCAPE);
     browser.visit(&ui.at("goals/rel"));
     browser.wait_for_text("main", &["on release/1, at place 1", "left it out: x"]);

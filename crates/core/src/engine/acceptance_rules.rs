@@ -5,8 +5,8 @@ use super::TreeQuestion;
 use crate::pipeline::Node;
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    Acceptance, Base, Cause, Change, ChangedTool, Digest, GoalRecord, Miss, NodeName,
-    NodeRecord, Oid, Outdated, Reads, Toolchains, Verdict, first_few,
+    Acceptance, Base, Cause, Change, ChangedTool, Digest, GoalRecord, Miss, NodeName, NodeRecord,
+    Oid, Outdated, Reads, Toolchains, Verdict, first_few,
 };
 
 /// Asks for a node's input tree. `change_of` returns None for a node that delivered nothing.

@@ -1,6 +1,8 @@
 //! Defines what goes into the engine, and what comes out of it.
 
-use super::{Adoption, Job, JobId, JobOutcome, NoopRun, PersonAction, QueueEvent, Run, StalenessUpdate};
+use super::{
+    Adoption, Job, JobId, JobOutcome, NoopRun, PersonAction, QueueEvent, Run, StalenessUpdate,
+};
 use crate::record::{
     Charge, Digest, GoalId, GoalState, Millis, NodeName, Oid, Opinion, Row, Status,
 };

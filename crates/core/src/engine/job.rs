@@ -5,8 +5,8 @@ use std::sync::Arc;
 use crate::pipeline::delegation::Delegated;
 use crate::plan::{Plan, Subject};
 use crate::record::{
-    AdoptedBranch, Attempt, Base, Call, Change, Charge, DiffStat, Digest, Evidence, Extent, Fault, GoalId, Millis,
-    NodeName, Oid, Opinion, Step, Toolchain, View,
+    AdoptedBranch, Attempt, Base, Call, Change, Charge, DiffStat, Digest, Evidence, Extent, Fault,
+    GoalId, Millis, NodeName, Oid, Opinion, Step, Toolchain, View,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

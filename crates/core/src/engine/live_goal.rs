@@ -302,7 +302,9 @@ impl LiveNode {
 
 pub(super) fn is_goal_news(old: &GoalRecord, new: &GoalRecord) -> bool {
     old.status != new.status
- || old.pipeline_error != new.pipeline_error || old.run != new.run || old.queued.is_some() != new.queued.is_some()
+        || old.pipeline_error != new.pipeline_error
+        || old.run != new.run
+        || old.queued.is_some() != new.queued.is_some()
 }
 
 fn is_node_news(old: Option<&NodeRecord>, new: &NodeRecord) -> bool {

@@ -124,7 +124,13 @@ impl GoalStep<'_> {
     }
 
     /// Such an attempt counts as no agent call, and needs no slot, lock or budget.
-    fn outside_attempt(&self, index: usize, work: OutsideWork, author: String, base: Oid) -> Attempt {
+    fn outside_attempt(
+        &self,
+        index: usize,
+        work: OutsideWork,
+        author: String,
+        base: Oid,
+    ) -> Attempt {
         let record = &self.goal.nodes[index].record;
         let call = Call {
             serial: record.calls,

@@ -67,7 +67,10 @@ impl GoalStep<'_> {
             let attempts = assembled.parts().map(|part| part.attempt.clone());
             let steps = steps.iter().cloned().zip(attempts).collect();
             Work::Seal(SealOrder {
- base, steps, adopted })
+                base,
+                steps,
+                adopted,
+            })
         };
         Ok(self.answer_or_start(JobKey::Seal, work)?.into_sealed())
     }

@@ -308,7 +308,12 @@ fn is_assembly_current(
         && goal.verified.as_ref().is_some_and(has_same_tools)
 }
 
-fn is_verified_on(base: Base, plan: &Plan, goal: &GoalRecord, records: &[Option<&NodeRecord>]) -> bool {
+fn is_verified_on(
+    base: Base,
+    plan: &Plan,
+    goal: &GoalRecord,
+    records: &[Option<&NodeRecord>],
+) -> bool {
     let Some(verified) = &goal.verified else {
         return false;
     };
@@ -335,7 +340,8 @@ pub(super) fn has_verified_work(
         acceptance.is_some_and(|acceptance| reads_still_hold(goal, &acceptance.reads))
     };
     let base = goal.verified.as_ref().map(|verified| verified.base);
-    ordered.iter().all(stands) && base.is_some_and(|base| is_verified_on(base, &inputs.plan, goal, &ordered))
+    ordered.iter().all(stands)
+        && base.is_some_and(|base| is_verified_on(base, &inputs.plan, goal, &ordered))
 }
 
 /// Lists the tools that have changed for the assembly's own contract, if it has one.

@@ -18,7 +18,11 @@ pub fn watch_reruns(report: &StalenessReport, last_plan: &Plan) -> bool {
     // A run on the very same inputs can't help, unless the last one was a refresh and called no agent.
     let could_differ = !inputs.match_last_run(goal) || goal.refresh || goal.is_overruled;
     // The queue verifies its goals itself.
-    goal.origin.watch && goal.queued.is_none() && goal.pipeline_error.is_none() && could_differ && is_due(report, last_plan)
+    goal.origin.watch
+        && goal.queued.is_none()
+        && goal.pipeline_error.is_none()
+        && could_differ
+        && is_due(report, last_plan)
 }
 
 fn is_due(report: &StalenessReport, last_plan: &Plan) -> bool {

@@ -148,7 +148,7 @@ fn unprotected_test_config(plan: &Plan, files: &[String]) -> Vec<String> {
         let rules = plan.rules(index, false);
         let writable: Vec<_> = owned
             .into_iter()
-            .filter(|path| rules.breach(path.as_bytes()).is_none() && !plan.needs_approval_of(path.as_bytes()), None)
+            .filter(|path| rules.breach(path.as_bytes()).is_none() && !plan.needs_approval_of(path.as_bytes(), None))
             .take(MAX_PATHS_IN_MESSAGE)
             .collect();
         if writable.is_empty() {

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    BindingDecisions, Change, Digest, Fault, GoalId, LeftOutOfQueue, Millis, NodeName, Oid, Opinion, QueueEntry, QueueLanding, Reads, Status,
-    Toolchains, Verdict, is_default,
+    BindingDecisions, Change, Digest, Fault, GoalId, LeftOutOfQueue, Millis, NodeName, Oid,
+    Opinion, QueueEntry, QueueLanding, Reads, Status, Toolchains, Verdict, is_default,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -151,7 +151,8 @@ impl GoalRecord {
 
     /// Returns why the queue left the goal out, unless the goal has run since.
     pub fn present_left_out(&self) -> Option<&LeftOutOfQueue> {
-        let is_present = |left: &&LeftOutOfQueue| left.run == self.run && self.untried_commits().is_none();
+        let is_present =
+            |left: &&LeftOutOfQueue| left.run == self.run && self.untried_commits().is_none();
         self.left_out.as_ref().filter(is_present)
     }
 

@@ -33,8 +33,8 @@ pub use evidence::{
 };
 pub use fault::{Breach, Cause, Fault, Violation, first_few};
 pub use goal::{
-    AdoptedBranch, BRANCH_PREFIX, Base, Fix, GivenWork, GoalRecord, GoalState, Origin, Provenance, Step, Tally,
-    Verified,
+    AdoptedBranch, BRANCH_PREFIX, Base, Fix, GivenWork, GoalRecord, GoalState, Origin, Provenance,
+    Step, Tally, Verified,
 };
 pub use id::{Digest, GoalId, Millis, NodeName, Oid};
 pub use node::{Acceptance, NodeRecord, NodeState, SpecHashes};

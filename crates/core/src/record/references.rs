@@ -6,8 +6,9 @@
 use std::collections::HashSet;
 
 use super::{
-    Acceptance, AdoptedBranch, Attempt, Base, Call, Change, Digest, Evidence, Extent, Fault, GoalRecord,
-    MemoryUse, NodeRecord, Oid, Provenance, QueueLanding, SpecHashes, Step, Verdict, Verified, View,
+    Acceptance, AdoptedBranch, Attempt, Base, Call, Change, Digest, Evidence, Extent, Fault,
+    GoalRecord, MemoryUse, NodeRecord, Oid, Provenance, QueueLanding, SpecHashes, Step, Verdict,
+    Verified, View,
 };
 
 /// Everything that some records of one goal refer to.
@@ -67,7 +68,8 @@ impl References {
         if let Some(landing) = queued.as_ref().and_then(|entry| entry.landing.as_ref()) {
             self.add_queue_landing(landing);
         }
-        self.evidence.extend(left_out.as_ref().and_then(|left| left.evidence.clone()));
+        self.evidence
+            .extend(left_out.as_ref().and_then(|left| left.evidence.clone()));
     }
 
     pub fn add_node(&mut self, node: &NodeRecord) {

@@ -16,7 +16,12 @@ pub async fn join(
     State(daemon): State<Arc<Daemon>>,
     Body(request): Body<QueueRequest>,
 ) -> JsonReply<Queued> {
-    let last_event = daemon.project.db.last_event_id().await.map_err(RequestError::from)?;
+    let last_event = daemon
+        .project
+        .db
+        .last_event_id()
+        .await
+        .map_err(RequestError::from)?;
     let ids = daemon.queues.join(request).await?;
     Ok(Json(Queued {
         queued: ids.iter().map(ToString::to_string).collect(),
@@ -31,7 +36,12 @@ pub async fn wait(
     State(daemon): State<Arc<Daemon>>,
     Body(request): Body<QueueWait>,
 ) -> JsonReply<QueueOutcome> {
-    Ok(Json(daemon.queues.wait(&request.goals, request.environment).await?))
+    Ok(Json(
+        daemon
+            .queues
+            .wait(&request.goals, request.environment)
+            .await?,
+    ))
 }
 
 /// Takes goals out of the landing queues. Their work stays as it is.

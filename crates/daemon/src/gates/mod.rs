@@ -29,9 +29,9 @@ use gatework_sandbox::log::Log;
 use gatework_sandbox::{SandboxRequest, Stopped};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Project, RequestError};
 use crate::environments::Environments;
 use crate::scheduler::{BorrowedLocks, JobContext, SchedulerHandle};
+use crate::{Project, RequestError};
 pub use local_gate::LocalGates;
 pub use reproduce::Reproducer;
 use test_records::TestRecords;
@@ -79,14 +79,23 @@ impl GateRunner {
     }
 
     /// Waits until a gate that belongs to no run may start. It may run for as long as this is held.
-    pub async fn admit(&self, job: JobContext<'_>, subject: Subject) -> Result<BorrowedLocks, RequestError> {
+    pub async fn admit(
+        &self,
+        job: JobContext<'_>,
+        subject: Subject,
+    ) -> Result<BorrowedLocks, RequestError> {
         let node = subject.node().map(|index| &job.plan.nodes[index]);
         let locks = node.map_or(&[][..], |node| &node.locks);
         self.scheduler.admit_gate(job.goal, locks).await
     }
 
     /// Does what `run` does, with the layers of another base than that of the goal's last run.
-    pub async fn run_on(&self, job: JobContext<'_>, order: &GateOrder, base: Base) -> Result<Evidence> {
+    pub async fn run_on(
+        &self,
+        job: JobContext<'_>,
+        order: &GateOrder,
+        base: Base,
+    ) -> Result<Evidence> {
         let node = job.plan.name_of(order.subject);
         let secrets = self.environments.secrets(job.goal, job.plan);
         let log = self.project.open_log(job.goal, node).masking(secrets);
@@ -130,7 +139,13 @@ impl GateRunner {
         );
     }
 
-    async fn measure(&self, job: JobContext<'_>, order: &GateOrder, base: Base, log: Log) -> Result<Evidence> {
+    async fn measure(
+        &self,
+        job: JobContext<'_>,
+        order: &GateOrder,
+        base: Base,
+        log: Log,
+    ) -> Result<Evidence> {
         let started = now();
         let mut gate = Gate {
             log,

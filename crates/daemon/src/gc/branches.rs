@@ -55,12 +55,18 @@ impl GarbageCollector {
         };
         let repo = self.project.repo();
         let deleting = blocking(move || {
-            if repo.is_branch_in_use(&goal.branch())? {
+            let branch = goal.branch();
+            let edit_tree = repo.finished_edit_tree(&branch)?;
+            if edit_tree.is_none() && repo.is_branch_in_use(&branch)? {
                 return Ok(false);
             }
-            if !dry_run {
-                repo.delete_branch(&goal.branch(), tip)?;
+            if dry_run {
+                return Ok(true);
             }
+            if let Some(root) = edit_tree {
+                repo.remove_edit_tree(&root)?;
+            }
+            repo.delete_branch(&branch, tip)?;
             Ok(true)
         });
         Ok(deleting.await?)
@@ -117,7 +123,7 @@ impl GarbageCollector {
             .base(&unlanded.origin, goal.base.commit)
             .await?;
         let merged = self.project.merged_by_hand(&unlanded, current.base).await?;
-        Ok(matches!(merged, Some(Event::Landed)))
+        Ok(matches!(merged, Some(Event::Landed(_))))
     }
 }
 

@@ -17,7 +17,10 @@ use crate::store::Nodes;
 
 impl GoalGuard<'_> {
     /// The branch of an accepted or stale goal has its work already, and stays as it is.
-    pub async fn publish_draft(&self, environment: Option<Environment>) -> Result<(), RequestError> {
+    pub async fn publish_draft(
+        &self,
+        environment: Option<Environment>,
+    ) -> Result<(), RequestError> {
         let project = &self.goals.project;
         self.update_staleness().await?;
         let (goal, nodes) = project.snapshot(&self.id).await?;
@@ -28,7 +31,8 @@ impl GoalGuard<'_> {
             let (repo, branch) = (repo.clone(), branch.clone());
             move || repo.has_branch(&branch)
         });
-        if has_branch.await? && goal.status.state.has_commit() && goal.known_branch_tip().is_some() {
+        if has_branch.await? && goal.status.state.has_commit() && goal.known_branch_tip().is_some()
+        {
             return Ok(());
         }
 
@@ -37,7 +41,8 @@ impl GoalGuard<'_> {
         let steps = draft_steps(&goal, &plan, &nodes, &attempts);
         let environment = self.goals.environments.or_own(environment);
         let publishing = project.with_objects(move |objects| {
-            let identities = UserGit::read(&repo, environment, CancellationToken::new())?.identities();
+            let identities =
+                UserGit::read(&repo, environment, CancellationToken::new())?.identities();
             let order = SealOrder {
                 base: base_of_draft(objects, goal.base, &steps)?,
                 steps,
@@ -62,7 +67,10 @@ impl GoalGuard<'_> {
 fn check_can_be_edited(goal: &GoalRecord) -> Result<(), RequestError> {
     let id = &goal.id;
     let reason = match (&goal.origin.verifies, goal.status.state) {
-        (Some(work), _) => format!("{id} only judged {}; edit that, and verify it again", work.name),
+        (Some(work), _) => format!(
+            "{id} only judged {}; edit that, and verify it again",
+            work.name
+        ),
         (None, GoalState::Landed) => format!("{id} has landed, so its work is in its base"),
         (None, GoalState::Running) => format!(
             "{id} is running; `gatework wait {id}` waits for it, and `gatework cancel {id}` stops it"

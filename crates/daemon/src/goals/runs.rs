@@ -100,8 +100,13 @@ impl GoalGuard<'_> {
     pub async fn repair(&self) -> Result<(), RequestError> {
         let goal = self.record().await?;
         let environment = self.goals.environments.of(&self.id);
-        let current = self.goals.project.last_good_inputs(&goal, &environment).await?;
-        self.begin_run(goal.origin, current, RunKind::Automatic).await
+        let current = self
+            .goals
+            .project
+            .last_good_inputs(&goal, &environment)
+            .await?;
+        self.begin_run(goal.origin, current, RunKind::Automatic)
+            .await
     }
 
     /// Carries on with a run that an earlier daemon left, or parks it until a client comes.
@@ -139,10 +144,7 @@ impl GoalGuard<'_> {
     }
 
     /// Whether the goal has its environment, or could be given the daemon's own.
-    pub async fn can_run_without_client(
-        &self,
-        goal: &GoalRecord,
-    ) -> Result<bool, RequestError> {
+    pub async fn can_run_without_client(&self, goal: &GoalRecord) -> Result<bool, RequestError> {
         let environments = &self.goals.environments;
         if environments.has(&self.id) {
             return Ok(true);

@@ -41,7 +41,9 @@ impl WatchPauses {
 
     pub(super) fn is_paused(&self, branch: &str) -> bool {
         let mut all = lock(&self.0);
-        all.retain(|_, landings| landings.under_way > 0 || landings.last_end.elapsed() < QUIET_TIME);
+        all.retain(|_, landings| {
+            landings.under_way > 0 || landings.last_end.elapsed() < QUIET_TIME
+        });
         all.contains_key(branch)
     }
 }

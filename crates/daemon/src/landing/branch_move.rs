@@ -37,16 +37,28 @@ impl Lander {
         let exporting = self.project.with_objects(move |objects| {
             objects.export(&repo, base.commit, tip.commit)?;
             let user = UserGit::read(&repo, environment, CancellationToken::new())?;
-            Ok(match objects.sign_if_wanted(&user, base.commit, tip.commit) {
-                Ok(signed_copies) => Ok(ExportedCommits { base, tip, signed_copies }),
-                Err(error) => Err(format!("you sign your commits, and git couldn't: {error:#}")),
-            })
+            Ok(
+                match objects.sign_if_wanted(&user, base.commit, tip.commit) {
+                    Ok(signed_copies) => Ok(ExportedCommits {
+                        base,
+                        tip,
+                        signed_copies,
+                    }),
+                    Err(error) => Err(format!(
+                        "you sign your commits, and git couldn't: {error:#}"
+                    )),
+                },
+            )
         });
         exporting.await
     }
 
     /// `branch` is a full name.
-    pub(super) async fn move_base(&self, branch: &str, commits: &ExportedCommits) -> Result<Landing> {
+    pub(super) async fn move_base(
+        &self,
+        branch: &str,
+        commits: &ExportedCommits,
+    ) -> Result<Landing> {
         let repo = self.project.repo();
         let branch = branch.to_string();
         let old = commits.base.commit;
@@ -56,7 +68,9 @@ impl Lander {
             to: commits.tip.tree,
         };
         let _moving = self.moving.lock().await;
-        let landing = self.project.with_objects(move |objects| repo.land(&branch, old, new, &objects.diff(change)?));
+        let landing = self
+            .project
+            .with_objects(move |objects| repo.land(&branch, old, new, &objects.diff(change)?));
         landing.await
     }
 

@@ -101,7 +101,9 @@ impl Lander {
                     .fast_forward(&goal, environment.clone(), message)
                     .await?
                 {
-                    (Landing::Done, copy) => return guard.record_landing(copy.map(LandedCopy::SameFiles)).await,
+                    (Landing::Done, copy) => {
+                        return guard.record_landing(copy.map(LandedCopy::SameFiles)).await;
+                    }
                     (Landing::Refused(why), _) => {
                         return Err(RequestError::Refused(format!("{id} was not landed: {why}")));
                     }
@@ -161,7 +163,10 @@ impl Lander {
 
     async fn check_nothing_is_left_behind(&self, goal: &GoalRecord) -> Result<(), RequestError> {
         match self.what_would_be_left_behind(goal).await? {
-            Some(why) => Err(RequestError::Refused(format!("{} was not landed: {why}", goal.id))),
+            Some(why) => Err(RequestError::Refused(format!(
+                "{} was not landed: {why}",
+                goal.id
+            ))),
             None => Ok(()),
         }
     }
@@ -169,7 +174,11 @@ impl Lander {
     /// Looks for a person's work on the goal that isn't part of it: edits that aren't committed, and
     /// commits that came while the goal was at work.
     async fn what_would_be_left_behind(&self, goal: &GoalRecord) -> anyhow::Result<Option<String>> {
-        let mut kept: Vec<Oid> = goal.verified_result().iter().map(|verified| verified.commit).collect();
+        let mut kept: Vec<Oid> = goal
+            .verified_result()
+            .iter()
+            .map(|verified| verified.commit)
+            .collect();
         kept.extend(goal.branch_tip);
         kept.extend(goal.adopted.iter().map(|branch| branch.tip.commit));
         // The commits of a running goal's branch are looked at once it has ended.
@@ -191,7 +200,8 @@ impl Lander {
             if let Some(name) = base_ref {
                 kept.extend(repo.tip(&name)?);
             }
-            let Some(LeftBehind { branch, tip }) = repo.left_behind(objects, &own_branch, &kept)? else {
+            let Some(LeftBehind { branch, tip }) = repo.left_behind(objects, &own_branch, &kept)?
+            else {
                 return Ok(None);
             };
             let tip = tip.short();
@@ -222,7 +232,9 @@ impl Lander {
             tree: verified.tree,
         };
         if let Some(message) = message.map(String::from) {
-            let rewording = self.project.with_objects(move |objects| objects.reword(base.commit, tip.commit, &message));
+            let rewording = self
+                .project
+                .with_objects(move |objects| objects.reword(base.commit, tip.commit, &message));
             tip.commit = rewording.await?;
         }
         let exported = match self.export(base, tip, environment).await? {

@@ -127,7 +127,10 @@ impl LandingQueues {
 
     /// Has each goal make its next move, and runs a round with those that are ready for one.
     async fn advance(&self, branch: &str, goals: &[GoalRecord]) -> Result<Progress, RequestError> {
-        if goals.iter().all(|goal| goal.status.state == GoalState::Running) {
+        if goals
+            .iter()
+            .all(|goal| goal.status.state == GoalState::Running)
+        {
             return Ok(Progress::Waiting);
         }
         let _turn = self.lander.take_turn(branch).await;
@@ -136,7 +139,9 @@ impl LandingQueues {
             match self.examine(&goal.id).await {
                 Ok(entry) => entries.extend(entry),
                 // One damaged goal holds up no other.
-                Err(error) if self.is_at_work() => self.leave(&goal.id, error.to_string(), None).await?,
+                Err(error) if self.is_at_work() => {
+                    self.leave(&goal.id, error.to_string(), None).await?
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -218,7 +223,9 @@ impl LandingQueues {
         if guard.record().await?.queued.is_none() {
             return Ok(());
         }
-        guard.update_queue_entry(QueueEvent::Repair { place, remedy }).await?;
+        guard
+            .update_queue_entry(QueueEvent::Repair { place, remedy })
+            .await?;
         guard.repair().await?;
         let text = format!("{id} goes back to its agent, and stays in the queue");
         self.scheduler.note(id, text);
@@ -235,7 +242,9 @@ impl LandingQueues {
         if self.lander.project.db.goal(id).await?.is_none() {
             return Ok(());
         }
-        guard.update_queue_entry(QueueEvent::Leave { reason, evidence }).await
+        guard
+            .update_queue_entry(QueueEvent::Leave { reason, evidence })
+            .await
     }
 
     async fn leave_all(&self, goals: &[GoalRecord], reason: &str) -> Result<(), RequestError> {
@@ -260,7 +269,10 @@ impl LandingQueues {
             tokio::time::sleep(SHORTEST_WAIT).await;
         };
         let stopping = &self.lifetime.stopping;
-        stopping.run_until_cancelled(waiting).await.ok_or_else(RequestError::stopping)
+        stopping
+            .run_until_cancelled(waiting)
+            .await
+            .ok_or_else(RequestError::stopping)
     }
 }
 

@@ -15,7 +15,10 @@ use crate::wire::{LeftGoal, QueueOutcome, QueueRequest};
 
 impl LandingQueues {
     /// Returns the goals in their order, once that is stored. It is safe to repeat.
-    pub async fn join(self: &Arc<Self>, request: QueueRequest) -> Result<Vec<GoalId>, RequestError> {
+    pub async fn join(
+        self: &Arc<Self>,
+        request: QueueRequest,
+    ) -> Result<Vec<GoalId>, RequestError> {
         let goals = match (request.all, request.goals.is_empty()) {
             (true, true) => self.goals_that_could_land().await?,
             (false, false) => self.find_goals(&request.goals).await?,
@@ -26,10 +29,20 @@ impl LandingQueues {
         let number = self.next_request_number().await?;
         let joins = ids.iter().enumerate().map(|(position, id)| {
             let join = QueueEvent::Join {
-                place: QueuePlace { request: number, position },
+                place: QueuePlace {
+                    request: number,
+                    position,
+                },
                 may_repair: request.repair,
             };
-            async move { self.lander.goals.lock(id).await.update_queue_entry(join).await }
+            async move {
+                self.lander
+                    .goals
+                    .lock(id)
+                    .await
+                    .update_queue_entry(join)
+                    .await
+            }
         });
         try_join_all(joins).await?;
         self.attach(&ids, request.environment).await?;

@@ -45,7 +45,8 @@ impl RoundTrees for StoredTrees<'_> {
     }
 
     fn seal(&mut self, goal: &QueuedGoal, order: &SealOrder) -> Result<Base> {
-        self.objects.seal(order, &self.identities[&goal.record.id], &goal.plan)
+        self.objects
+            .seal(order, &self.identities[&goal.record.id], &goal.plan)
     }
 }
 
@@ -61,7 +62,10 @@ impl LandingQueues {
             base_ref: Some(branch.into()),
             ..Origin::default()
         };
-        let base = project.base(&on_branch, entries[0].goal.base.commit).await?.base;
+        let base = project
+            .base(&on_branch, entries[0].goal.base.commit)
+            .await?
+            .base;
         project.backends.expire_toolchains().await;
         let mut goals = Vec::new();
         for entry in entries {
@@ -94,8 +98,17 @@ impl LandingQueues {
         Ok(Progress::Made)
     }
 
-    async fn load_for_round(&self, entry: ExaminedEntry, base: Base) -> Result<Arc<QueuedGoal>, RequestError> {
-        let ExaminedEntry { goal, nodes, current, .. } = entry;
+    async fn load_for_round(
+        &self,
+        entry: ExaminedEntry,
+        base: Base,
+    ) -> Result<Arc<QueuedGoal>, RequestError> {
+        let ExaminedEntry {
+            goal,
+            nodes,
+            current,
+            ..
+        } = entry;
         let project = &self.lander.project;
         let plan = current.context("a goal that is ready has inputs")?.run.plan;
         let mut broke = Vec::new();
@@ -104,7 +117,9 @@ impl LandingQueues {
                 && landed.status.state == GoalState::Landed
             {
                 let environment = self.lander.environments.of(&goal.id);
-                self.lander.environments.set_if_missing(id, Some((*environment).clone()));
+                self.lander
+                    .environments
+                    .set_if_missing(id, Some((*environment).clone()));
                 let plan = project.plan_of(&landed).await?;
                 broke.push(Arc::new(self.with_steps(landed, nodes, plan, base).await?));
             }
@@ -123,7 +138,9 @@ impl LandingQueues {
         base: Base,
     ) -> Result<QueuedGoal> {
         let project = &self.lander.project;
-        project.import_content(&record.origin, plan.clone(), base).await?;
+        project
+            .import_content(&record.origin, plan.clone(), base)
+            .await?;
         let attempts = project.db.attempts(&record.id, None).await?;
         let mut steps = Vec::new();
         for step in project.db.provenance(&record.id).await?.steps {
@@ -144,7 +161,9 @@ impl LandingQueues {
     async fn toolchains_of(&self, goal: &GoalRecord, plan: &Plan) -> Result<Toolchains> {
         let environment = self.lander.environments.of(&goal.id);
         let project = &self.lander.project;
-        project.toolchains(&goal.id, &goal.origin, plan, &environment).await
+        project
+            .toolchains(&goal.id, &goal.origin, plan, &environment)
+            .await
     }
 
     /// Returns None if one of the goals has changed or left the queue meanwhile.
@@ -188,13 +207,17 @@ impl LandingQueues {
         }
     }
 
-    async fn identities_of(&self, goals: &[Arc<QueuedGoal>]) -> Result<HashMap<GoalId, Identities>> {
+    async fn identities_of(
+        &self,
+        goals: &[Arc<QueuedGoal>],
+    ) -> Result<HashMap<GoalId, Identities>> {
         let mut identities = HashMap::new();
         for goal in goals {
             let id = goal.record.id.clone();
             let repo = self.lander.project.repo();
             let environment = self.lander.environments.of(&id);
-            let user = blocking(move || UserGit::read(&repo, environment, CancellationToken::new()));
+            let user =
+                blocking(move || UserGit::read(&repo, environment, CancellationToken::new()));
             identities.insert(id, user.await?.identities());
         }
         Ok(identities)
@@ -220,7 +243,9 @@ impl LandingQueues {
             (!were_stopped).then_some(results)
         };
         let watching = async {
-            let watched = stop.run_until_cancelled(self.until_any_changes(goals)).await;
+            let watched = stop
+                .run_until_cancelled(self.until_any_changes(goals))
+                .await;
             stop.cancel();
             watched.unwrap_or(Ok(()))
         };
@@ -228,7 +253,12 @@ impl LandingQueues {
         watched.map(|()| results)
     }
 
-    async fn run_gate(&self, gate: &QueueGate, base: Base, stop: &CancellationToken) -> Result<Evidence> {
+    async fn run_gate(
+        &self,
+        gate: &QueueGate,
+        base: Base,
+        stop: &CancellationToken,
+    ) -> Result<Evidence> {
         let job = JobContext {
             goal: &gate.goal.record.id,
             plan: &gate.goal.plan,
@@ -294,7 +324,9 @@ impl LandingQueues {
                 commit: exported.in_repository(stacked.tip.commit),
                 change: stacked.change,
                 tip: exported.in_repository(top.tip.commit),
-                evidence: evidence.map(|evidence| evidence.verdict.id.clone()).collect(),
+                evidence: evidence
+                    .map(|evidence| evidence.verdict.id.clone())
+                    .collect(),
             }))
         });
         try_join_all(announcements).await?;
@@ -302,16 +334,24 @@ impl LandingQueues {
         if landing == Landing::Done {
             for stacked in stack {
                 let commit = exported.in_repository(stacked.tip.commit);
-                self.lander.move_own_branch(&stacked.goal.record, commit).await;
+                self.lander
+                    .move_own_branch(&stacked.goal.record, commit)
+                    .await;
             }
-            let records = guards.iter().map(|guard| guard.record_landing(Some(LandedCopy::Queued)));
+            let records = guards
+                .iter()
+                .map(|guard| guard.record_landing(Some(LandedCopy::Queued)));
             try_join_all(records).await?;
         }
         Ok(Some(landing))
     }
 
     /// A person may have committed, or changed a contract or a tool, while the gates ran.
-    async fn is_still_as_verified(&self, guard: &GoalGuard<'_>, goal: &QueuedGoal) -> Result<bool, RequestError> {
+    async fn is_still_as_verified(
+        &self,
+        guard: &GoalGuard<'_>,
+        goal: &QueuedGoal,
+    ) -> Result<bool, RequestError> {
         let Some(examined) = guard.update_staleness().await? else {
             return Ok(false);
         };
@@ -329,7 +369,8 @@ impl LandingQueues {
             return Ok(());
         }
         if let Some(remedy) = left.remedy {
-            self.scheduler.note(id, format!("{id} can't land as it is: {}", left.reason));
+            self.scheduler
+                .note(id, format!("{id} can't land as it is: {}", left.reason));
             return self.repair(id, remedy).await;
         }
         if let Some(evidence) = &left.evidence {

@@ -172,9 +172,18 @@ impl Daemon {
             drop(stop_with_loop);
         });
 
-        let lander = Arc::new(Lander::new(project.clone(), goals.clone(), environments.clone()));
+        let lander = Arc::new(Lander::new(
+            project.clone(),
+            goals.clone(),
+            environments.clone(),
+        ));
         let daemon = Arc::new(Self {
-            queues: Arc::new(LandingQueues::new(lander.clone(), gates.clone(), scheduler.clone(), lifetime.clone())),
+            queues: Arc::new(LandingQueues::new(
+                lander.clone(),
+                gates.clone(),
+                scheduler.clone(),
+                lifetime.clone(),
+            )),
             lander,
             local_gates: LocalGates::new(
                 project.clone(),

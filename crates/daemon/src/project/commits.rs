@@ -30,7 +30,11 @@ impl Project {
     }
 
     /// `base` is the commit that a run would build on now.
-    pub(crate) async fn new_commits(&self, goal: &GoalRecord, base: Oid) -> Result<Option<Adoption>> {
+    pub(crate) async fn new_commits(
+        &self,
+        goal: &GoalRecord,
+        base: Oid,
+    ) -> Result<Option<Adoption>> {
         let Some(tip) = self.moved_branch_tip(goal).await? else {
             return Ok(None);
         };

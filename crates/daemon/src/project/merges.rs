@@ -67,13 +67,22 @@ impl Project {
 
     /// Whether the base has moved to where the landing queue was about to move it.
     async fn has_announced_landing(&self, goal: &GoalRecord, base_ref: &str) -> Result<bool> {
-        let Some(landing) = goal.queued.as_ref().and_then(|entry| entry.landing.as_ref()) else {
+        let Some(landing) = goal
+            .queued
+            .as_ref()
+            .and_then(|entry| entry.landing.as_ref())
+        else {
             return Ok(false);
         };
         let announced = landing.tip;
         let repo = self.repo();
         let base_ref = base_ref.to_string();
-        blocking(move || Ok(repo.tip(&base_ref)?.is_some_and(|tip| repo.contains(tip, announced)))).await
+        blocking(move || {
+            Ok(repo
+                .tip(&base_ref)?
+                .is_some_and(|tip| repo.contains(tip, announced)))
+        })
+        .await
     }
 
     async fn first_look(

@@ -71,7 +71,10 @@ pub fn answer(objects: &Objects, plan: &Plan, base: Oid, question: TreeQuestion)
             let checks = checks_with_tests(objects, plan.contract(subject), view);
             Ok(Answer::RunsTests(!checks.is_empty()))
         }
-        TreeQuestion::ApprovalPaths { changes, protected_from } => {
+        TreeQuestion::ApprovalPaths {
+            changes,
+            protected_from,
+        } => {
             let needs_approval = |path: &[u8]| plan.needs_approval_of(path, protected_from);
             let paths = changed_paths(objects, &changes, needs_approval)?;
             Ok(Answer::Paths(paths))

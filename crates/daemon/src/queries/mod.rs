@@ -165,14 +165,20 @@ impl Queries {
         Ok(summary)
     }
 
-    async fn place_in_queue(&self, goal: &GoalRecord) -> Result<Option<PlaceInQueue>, RequestError> {
+    async fn place_in_queue(
+        &self,
+        goal: &GoalRecord,
+    ) -> Result<Option<PlaceInQueue>, RequestError> {
         let (Some(entry), Some(branch)) = (&goal.queued, goal.origin.base_name()) else {
             return Ok(None);
         };
         let mut ahead = self.project.queued_goals().await?;
         ahead.retain(|other| {
             other.origin.base_ref == goal.origin.base_ref
-                && other.queued.as_ref().is_some_and(|other| other.place < entry.place)
+                && other
+                    .queued
+                    .as_ref()
+                    .is_some_and(|other| other.place < entry.place)
         });
         Ok(Some(PlaceInQueue {
             branch: branch.into(),

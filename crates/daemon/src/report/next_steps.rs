@@ -117,7 +117,10 @@ fn when_stale(goal: &Summary) -> Vec<String> {
         steps.push(format!("See why: gatework why {id} {node}"));
     }
     steps.push(format!("Bring it up to date: gatework retry {id}"));
-    let only_names_a_change = matches!(goal.cause, Some(Cause::Changed | Cause::Upstream | Cause::BaseMoved));
+    let only_names_a_change = matches!(
+        goal.cause,
+        Some(Cause::Changed | Cause::Upstream | Cause::BaseMoved)
+    );
     if can_land && (goal.left_out.is_some() || !only_names_a_change) {
         steps.push(format!("Or mend it yourself: gatework edit {id}"));
     }

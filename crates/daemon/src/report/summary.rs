@@ -212,7 +212,10 @@ fn passed_work(node: &NodeRecord) -> Option<&Acceptance> {
     let has_passed = matches!(node.status.state, NodeState::Accepted | NodeState::Stale)
         || node.is_paused_on_work();
     let is_latest = |work: &&Acceptance| node.head == Some(work.attempt) || node.delivered;
-    node.acceptance.as_ref().filter(is_latest).filter(|_| has_passed)
+    node.acceptance
+        .as_ref()
+        .filter(is_latest)
+        .filter(|_| has_passed)
 }
 
 fn open_risks(nodes: &[(&NodeName, &NodeRecord)]) -> Vec<String> {

@@ -169,7 +169,10 @@ pub fn summary(goal: &Summary, colour: bool) -> String {
 /// Says where a goal stands with the landing queue. The line completes "It …".
 pub fn queue_line(goal: &Summary) -> Option<String> {
     if let Some(PlaceInQueue { branch, place }) = &goal.queue {
-        return Some(format!("is number {place} in the queue for {}", clean_line(branch)));
+        return Some(format!(
+            "is number {place} in the queue for {}",
+            clean_line(branch)
+        ));
     }
     let reason = goal.left_out.as_deref()?;
     Some(format!("was left out of the queue: {}", clean_line(reason)))

@@ -116,7 +116,12 @@ impl EventLoop {
             }
             Message::Store(writes) => self.batch.writes.extend(writes),
             Message::CountSpareGates(reply) => respond(reply, Ok(self.engine.spare_gates())),
-            Message::BorrowLocks { goal, locks, is_for_gate, reply } => {
+            Message::BorrowLocks {
+                goal,
+                locks,
+                is_for_gate,
+                reply,
+            } => {
                 let held = if is_for_gate {
                     self.engine.borrow_for_gate(&goal, &locks)
                 } else {

@@ -172,12 +172,21 @@ impl SchedulerHandle {
         locks: Vec<String>,
     ) -> Result<Option<BorrowedLocks>, RequestError> {
         let goal = goal.clone();
-        self.ask(|reply| Message::BorrowLocks { goal, locks, is_for_gate: false, reply })
-            .await
+        self.ask(|reply| Message::BorrowLocks {
+            goal,
+            locks,
+            is_for_gate: false,
+            reply,
+        })
+        .await
     }
 
     /// Waits for the named locks of a gate that runs outside any run.
-    pub async fn admit_gate(&self, goal: &GoalId, locks: &[String]) -> Result<BorrowedLocks, RequestError> {
+    pub async fn admit_gate(
+        &self,
+        goal: &GoalId,
+        locks: &[String],
+    ) -> Result<BorrowedLocks, RequestError> {
         loop {
             let borrowing = self.ask(|reply| Message::BorrowLocks {
                 goal: goal.clone(),

@@ -192,11 +192,7 @@ impl JobRunner {
         })))
     }
 
-    async fn seal(
-        &self,
-        job: JobContext<'_>,
-        order: SealOrder,
-    ) -> Result<Answer> {
+    async fn seal(&self, job: JobContext<'_>, order: SealOrder) -> Result<Answer> {
         self.remember_new_fixes(job, &order.steps).await;
         let identities = self.agents.user_git(job).await?.identities();
         let plan = job.plan.clone();

@@ -107,7 +107,10 @@ async fn the_documents_of_a_refused_event_are_not_stored() {
     let digest = Digest::of(["a document"]);
     let documents = vec![Write::Document(id.clone(), digest, "1".into())];
     let scheduler = &fixture.scheduler;
-    scheduler.send_event(&id, Event::Landed(None)).await.unwrap();
+    scheduler
+        .send_event(&id, Event::Landed(None))
+        .await
+        .unwrap();
     refusal(
         scheduler
             .send_event_with(&id, Event::Cancel, documents)

@@ -36,7 +36,9 @@ pub use failure::{ErrorKind, Failure};
 pub use gc::{Freed, GcRequest, GcResult};
 pub use local_gate::{FailingTests, LocalGateEvent, LocalGateRequest, LocalGateResult};
 pub use proof::{Miss, MissedTest, Proof};
-pub use queue::{LeftGoal, PlaceInQueue, QueueOutcome, QueueRequest, QueueWait, Queued, Withdrawal, Withdrawn};
+pub use queue::{
+    LeftGoal, PlaceInQueue, QueueOutcome, QueueRequest, QueueWait, Queued, Withdrawal, Withdrawn,
+};
 pub use replies::{DaemonInfo, EndedClaim, GoalList, OutputFile, Outputs};
 pub use reproduction::{Reproduction, Rerun};
 pub use requests::{

@@ -49,14 +49,20 @@ impl Repo {
         }
     }
 
-    /// Removes the branch's edit tree, unless it has unfinished work.
-    pub fn remove_edit_tree(&self, branch: &str) -> Result<()> {
-        if let Some(tree) = self.edit_tree_of(branch)?
-            && !tree.has_unfinished_work()?
-        {
-            let remove = self.git().args(["worktree", "remove", "--"]);
-            remove.arg(&tree.root).run()?;
+    /// Returns the root of the branch's edit tree, if all of its work is committed.
+    pub fn finished_edit_tree(&self, branch: &str) -> Result<Option<PathBuf>> {
+        match self.edit_tree_of(branch)? {
+            Some(tree) if !tree.has_unfinished_work()? => Ok(Some(tree.root)),
+            _ => Ok(None),
         }
+    }
+
+    /// Git refuses this if the tree has work that isn't committed.
+    pub fn remove_edit_tree(&self, root: &Path) -> Result<()> {
+        self.git()
+            .args(["worktree", "remove", "--"])
+            .arg(root)
+            .run()?;
         Ok(())
     }
 
@@ -81,7 +87,9 @@ impl Worktree {
             );
         }
         if let Some(operation) = self.operation {
-            bail!("{operation} is under way in {root}, so {branch} wasn't moved; finish that and run again");
+            bail!(
+                "{operation} is under way in {root}, so {branch} wasn't moved; finish that and run again"
+            );
         }
         let git = || Git::in_folder(&self.root);
         git().args(["update-index", "-q", "--refresh"]).output()?;

@@ -24,7 +24,12 @@ impl Objects {
         let fork = self.import(repo, fork, bases[0])?;
         let listing = repo
             .git()
-            .args(["rev-list", "--first-parent", "--reverse", "--ignore-missing"])
+            .args([
+                "rev-list",
+                "--first-parent",
+                "--reverse",
+                "--ignore-missing",
+            ])
             .args([tip.to_string(), format!("^{}", fork.commit), "--".into()])
             .text()?;
         let mut commits = Vec::new();

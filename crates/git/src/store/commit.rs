@@ -28,9 +28,10 @@ impl Objects {
         if tip.tree == sealed.tree {
             return Ok(tip);
         }
-        let later_work = order.steps.iter().filter(|(_, attempt)| {
-            !attempt.call.is_outside_work && attempt.ended >= adopted.time
-        });
+        let later_work = order
+            .steps
+            .iter()
+            .filter(|(_, attempt)| !attempt.call.is_outside_work && attempt.ended >= adopted.time);
         let commit = match later_work.max_by_key(|(_, attempt)| attempt.ended) {
             Some((step, attempt)) => {
                 let seconds = self.time_of(tip.commit)?.max(seconds_of(attempt));
@@ -67,7 +68,13 @@ impl Objects {
             let message = message(step, attempt, plan);
             seconds = seconds.max(seconds_of(attempt));
             tip = Base {
-                commit: self.write_commit(merged.tree, tip.commit, identities, seconds, &message)?,
+                commit: self.write_commit(
+                    merged.tree,
+                    tip.commit,
+                    identities,
+                    seconds,
+                    &message,
+                )?,
                 tree: merged.tree,
             };
         }

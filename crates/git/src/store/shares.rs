@@ -56,7 +56,10 @@ impl Objects {
 
     /// Whether the branch has just the work that has passed, as after a clean rebase.
     fn is_unchanged(&self, branch: Change, plan: &Plan, works: &[EarlierWork]) -> Result<bool> {
-        if works.iter().any(|work| work.artifact.is_some() && !work.has_passed) {
+        if works
+            .iter()
+            .any(|work| work.artifact.is_some() && !work.has_passed)
+        {
             return Ok(false);
         }
         let artifacts = works.iter().filter_map(|work| work.artifact);

@@ -5,6 +5,7 @@
 //! | `has F`, `lacks F` | the file F is there, or is not |
 //! | `F is N` | the file F holds the number N |
 //! | `F implies G` | the file G is there, or the file F is not |
+//! | `F excludes G` | the files F and G are not both there |
 //! | `sum F N INPUTS...` | the file F holds the number that `wanted_sum` gives |
 //! | `tests` | no test fails, as the module `proof` describes |
 
@@ -118,6 +119,7 @@ fn passes(trees: &FakeTrees, plan: &Plan, check: &Check, view: View) -> bool {
         ["lacks", file] => !files.contains_key(file),
         [file, "is", number] => files.get(file) == Some(&number.parse().unwrap()),
         [file, "implies", other] => !files.contains_key(file) || files.contains_key(other),
+        [file, "excludes", other] => !files.contains_key(file) || !files.contains_key(other),
         ["sum", file, ..] => files.get(file) == Some(&wanted_sum(&command, files)),
         _ => panic!("`{command}` is not a known check"),
     }

@@ -3,10 +3,12 @@
 
 mod checks;
 mod proof;
+mod queue;
 mod repository;
 mod trees;
 
 pub(super) use checks::{first_failing_check, tools_version, wanted_sum};
 pub(super) use proof::{TESTS_CHECK, is_proven, runs_tests};
+pub(super) use queue::FinishedRound;
 pub(super) use repository::{FakeLookups, FakeRepository, definition};
 pub(super) use trees::{FakeFiles, FakeTrees};

@@ -8,14 +8,15 @@ use super::checks::{run_gate, toolchains};
 use super::trees::object_id;
 use super::{FakeFiles, FakeTrees};
 use crate::engine::{
-    Answer, Effect, Engine, Event, GateOrder, Job, Lookups, Question, Refusal, Replanned,
-    RunInputs, SealOrder, Staleness, TreeQuestion,
+    Adoption, Answer, Effect, Engine, Event, GateOrder, Job, Lookups, OutsideWork, Question,
+    Refusal, Replanned, RunInputs, SealOrder, Staleness, TreeQuestion,
 };
 use crate::pipeline::Definition;
 use crate::pipeline::delegation::{Delegated, Plans};
 use crate::plan::{Plan, expand};
 use crate::record::{
-    Attempt, Base, Call, Change, Digest, Evidence, Fault, GoalId, History, NodeName, Oid, Row,
+    AdoptedBranch, Attempt, Base, Call, Change, Digest, Evidence, Fault, GoalId, History, NodeName,
+    Oid, Provenance, Row,
 };
 
 /// Everything in it survives a crash.
@@ -26,6 +27,7 @@ pub struct FakeRepository {
     /// Each commit that was sealed has its tree here.
     pub commits: HashMap<Oid, Oid>,
     pub branches: HashMap<GoalId, Oid>,
+    pub provenances: HashMap<GoalId, Provenance>,
     /// Each gate key has its latest evidence here, from any goal.
     pub evidence: HashMap<Digest, Evidence>,
     /// This is the version of the tools that gates run with.
@@ -115,7 +117,9 @@ impl FakeRepository {
                 history.charges.push(*charge);
             }
             Row::Opinion(key, opinion) => history.opinions.push((key, opinion)),
-            Row::Provenance(_) => {}
+            Row::Provenance(provenance) => {
+                self.provenances.insert(goal.clone(), provenance);
+            }
         }
     }
 
@@ -246,6 +250,44 @@ impl FakeRepository {
             to: output,
         };
         Attempt::bare(call.clone(), output, self.trees.patch(change), 0)
+    }
+
+    /// Describes a person's commit that writes one file, on top of a node's accepted work.
+    pub fn commit_by_hand(
+        &mut self,
+        goal: &GoalId,
+        node: &NodeName,
+        file: &str,
+        number: u32,
+    ) -> Adoption {
+        let plan = self.plan_of(goal);
+        let history = &self.goals[goal];
+        let verified = history.goal.verified.as_ref().unwrap();
+        let own = history.nodes[node].acceptance.as_ref().unwrap().change;
+        let mut edited = |tree: Oid| {
+            let mut files = self.trees.get(tree).clone();
+            files.insert(file.into(), number);
+            self.trees.commit(files, history.goal.revision)
+        };
+        let tip = edited(verified.tree);
+        let share = Change {
+            from: own.from,
+            to: edited(own.to).tree,
+        };
+        let ask = |question| Ok::<_, Infallible>(self.trees.answer(&plan, question));
+        let Ok(work) = OutsideWork::describe(plan.find(node).unwrap(), share, ask);
+        Adoption {
+            revision: history.goal.revision,
+            branch: AdoptedBranch {
+                fork: verified.base,
+                tip,
+                commits: vec![verified.base.commit, tip.commit],
+                person: "Ada".into(),
+                time: 0,
+                has_run: false,
+            },
+            shares: vec![(node.clone(), work)],
+        }
     }
 
     /// Makes the attempt of an agent that has delegated with this plan.

@@ -115,7 +115,10 @@ impl FakeTrees {
                 Answer::Views(views.collect())
             }
             TreeQuestion::RunsTests { subject, .. } => Answer::RunsTests(runs_tests(plan, subject)),
-            TreeQuestion::ApprovalPaths { changes, protected_from } => {
+            TreeQuestion::ApprovalPaths {
+                changes,
+                protected_from,
+            } => {
                 let mut paths: Vec<String> = changes
                     .iter()
                     .flat_map(|change| self.changed_paths(*change))
@@ -175,7 +178,9 @@ impl FakeTrees {
         let mut violations = Vec::new();
         let exempt = outside_work.map_or(Vec::new(), |work| self.changed_paths(work));
         for path in self.changed_paths(change) {
-            if let Some(breach) = rules.breach(path.as_bytes()) && !exempt.contains(&path) {
+            if let Some(breach) = rules.breach(path.as_bytes())
+                && !exempt.contains(&path)
+            {
                 violations.push(Violation { path, breach });
             }
         }

@@ -40,10 +40,16 @@ pub fn next_queue_moves(candidates: &[QueueCandidate]) -> Vec<QueueMove> {
     let mut moves = Vec::new();
     let mut held_requests = HashSet::new();
     for candidate in candidates {
-        let request = candidate.goal.queued.as_ref().map(|entry| entry.place.request);
+        let request = candidate
+            .goal
+            .queued
+            .as_ref()
+            .map(|entry| entry.place.request);
         let mut next = candidate.own_move();
         if let Some(earlier) = candidate.waits_for {
-            let place = candidates.iter().position(|other| other.goal.id == *earlier);
+            let place = candidates
+                .iter()
+                .position(|other| other.goal.id == *earlier);
             next = match place.map(|place| moves.get(place)) {
                 Some(Some(QueueMove::Verify)) => next,
                 None | Some(Some(QueueMove::Leave(_))) => {
@@ -128,7 +134,9 @@ pub fn queue_order(goals: &[GoalRecord]) -> Vec<GoalId> {
             let after = later.origin.after.as_ref()?;
             goals.iter().find(|other| other.id == *after)
         };
-        let chain: Vec<_> = std::iter::successors(Some(goal), earlier).take(goals.len()).collect();
+        let chain: Vec<_> = std::iter::successors(Some(goal), earlier)
+            .take(goals.len())
+            .collect();
         for link in chain.into_iter().rev() {
             if !ordered.contains(&link.id) {
                 ordered.push(link.id.clone());

@@ -128,14 +128,22 @@ impl LandingRound {
     pub fn goals_on_trial(&self) -> Vec<GoalId> {
         let height = self.probes.last().copied().unwrap_or(0);
         let goals = self.stack[..height].iter();
-        goals.map(|stacked| stacked.goal.record.id.clone()).collect()
+        goals
+            .map(|stacked| stacked.goal.record.id.clone())
+            .collect()
     }
 
     fn tip_at(&self, height: usize) -> Base {
-        height.checked_sub(1).map_or(self.base, |top| self.stack[top].tip)
+        height
+            .checked_sub(1)
+            .map_or(self.base, |top| self.stack[top].tip)
     }
 
-    fn push<T: RoundTrees>(&mut self, goal: Arc<QueuedGoal>, trees: &mut T) -> Result<(), T::Error> {
+    fn push<T: RoundTrees>(
+        &mut self,
+        goal: Arc<QueuedGoal>,
+        trees: &mut T,
+    ) -> Result<(), T::Error> {
         let height = self.stack.len();
         if let Some(earlier) = self.missing_predecessor(&goal) {
             let reason = format!("it comes after {earlier}, which hasn't landed");
@@ -167,7 +175,10 @@ impl LandingRound {
 
     fn missing_predecessor(&self, goal: &QueuedGoal) -> Option<GoalId> {
         let earlier = goal.record.origin.after.as_ref()?;
-        let is_stacked = self.stack.iter().any(|other| other.goal.record.id == *earlier);
+        let is_stacked = self
+            .stack
+            .iter()
+            .any(|other| other.goal.record.id == *earlier);
         (self.order.contains(earlier) && !is_stacked).then(|| earlier.clone())
     }
 
@@ -234,17 +245,23 @@ impl LandingRound {
 
     /// The top goal is judged first, so that a contract which others share fails as its own.
     fn trial_of<T: RoundTrees>(&self, height: usize, trees: &mut T) -> Result<Trial, T::Error> {
-        let stacked = self.stack[..height].iter().rev().map(|stacked| &stacked.goal);
+        let stacked = self.stack[..height]
+            .iter()
+            .rev()
+            .map(|stacked| &stacked.goal);
         let broken_before = stacked.clone().flat_map(|goal| &goal.broke);
         let goals: Vec<_> = stacked.chain(broken_before).cloned().collect();
-        self.results.judge(&goals, self.base.tree, self.tip_at(height).tree, trees)
+        self.results
+            .judge(&goals, self.base.tree, self.tip_at(height).tree, trees)
     }
 
     fn record_pass(&mut self, height: usize, evidence: &[(GoalId, Arc<Evidence>)]) {
         self.passing = height;
         self.suspects_next_goal = false;
         for stacked in &mut self.stack[..height] {
-            let own = evidence.iter().filter(|(id, _)| *id == stacked.goal.record.id);
+            let own = evidence
+                .iter()
+                .filter(|(id, _)| *id == stacked.goal.record.id);
             stacked.evidence = own.map(|(_, evidence)| evidence.clone()).collect();
         }
     }
@@ -252,14 +269,19 @@ impl LandingRound {
     /// Takes the goal above those that pass off the stack. The goals behind it are stacked again.
     fn leave_out_next_goal(&mut self, failure: TrialFailure) {
         let height = self.passing;
-        let mut above = self.stack.split_off(height).into_iter().map(|stacked| stacked.goal);
+        let mut above = self
+            .stack
+            .split_off(height)
+            .into_iter()
+            .map(|stacked| stacked.goal);
         let Some(culprit) = above.next() else { return };
         let unfit = self.unfit.extract_if(.., |(at, _)| *at > height);
         let mut behind: Vec<_> = above.chain(unfit.map(|(_, left)| left.goal)).collect();
         behind.sort_by_key(|goal| self.order.iter().position(|id| *id == goal.record.id));
         self.waiting = behind.into();
         self.suspects_next_goal = height == 0;
-        self.failed.push(LeftGoal::for_failure(culprit, failure, height));
+        self.failed
+            .push(LeftGoal::for_failure(culprit, failure, height));
     }
 
     fn outcome(&mut self) -> RoundOutcome {

@@ -39,7 +39,13 @@ impl QueuedGoal {
                 from: tree,
                 to: output,
             };
-            steps.push((Step { change, ..step.clone() }, attempt.clone()));
+            steps.push((
+                Step {
+                    change,
+                    ..step.clone()
+                },
+                attempt.clone(),
+            ));
             tree = output;
         }
         let order = SealOrder {

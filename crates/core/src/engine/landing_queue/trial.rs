@@ -114,7 +114,9 @@ impl<T: RoundTrees> Judge<'_, T> {
         let mut passes = Vec::new();
         for goal in goals {
             let tree = goal.with_outputs(tree, self.trees)?;
-            let views = self.trees.answer(&goal.plan, TreeQuestion::Views { tree })?;
+            let views = self
+                .trees
+                .answer(&goal.plan, TreeQuestion::Views { tree })?;
             for (subject, view) in goal.plan.assembled().into_iter().zip(&*views.into_views()) {
                 match self.evidence(goal, subject, *view, Extent::Whole) {
                     Err(failure) => return Ok(Err(failure)),
@@ -289,7 +291,8 @@ fn approved_losses(goals: &[Arc<QueuedGoal>]) -> HashSet<&str> {
 
 fn without_tests(mut misses: Vec<Miss>, names: &HashSet<&str>) -> Vec<Miss> {
     for miss in &mut misses {
-        miss.tests.retain(|test| !names.contains(test.name.as_str()));
+        miss.tests
+            .retain(|test| !names.contains(test.name.as_str()));
     }
     misses.retain(|miss| !miss.tests.is_empty());
     misses

@@ -12,7 +12,7 @@ use crate::record::{Attempt, Change, Fault};
 
 const MAX_MISTAKES: u32 = 2;
 /// No `sum` check ever wants this number.
-const WRONG_NUMBER: u32 = 7;
+pub const WRONG_NUMBER: u32 = 7;
 /// An agent writes this number into a file that it may not change.
 pub const FORBIDDEN_NUMBER: u32 = 666;
 /// No check minds a file with this number in it, but every reviewer does.

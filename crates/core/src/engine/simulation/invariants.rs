@@ -215,7 +215,14 @@ impl SimulatedDaemon {
             }
             let input = order.call.input;
             let outside_work = attempt.call.outside_work;
-            let fitted = trees.fit(plan, order.node, input, attempt.change(), outside_work, false);
+            let fitted = trees.fit(
+                plan,
+                order.node,
+                input,
+                attempt.change(),
+                outside_work,
+                false,
+            );
             if let Ok(fitted) = fitted {
                 let subject = Subject::Node(order.node);
                 let fails = first_failing_check(trees, plan, subject, fitted.view).is_some();

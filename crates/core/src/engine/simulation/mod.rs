@@ -6,12 +6,14 @@
 //! `GATEWORK_SEEDS=N` runs more seeds. `GATEWORK_SEED=N` runs just one, and prints what happens in it.
 
 mod agents;
+mod commits;
 mod coverage;
 mod cross_checks;
 mod daemon;
 mod invariants;
 mod jobs;
 mod pipelines;
+mod queue;
 mod requests;
 mod user;
 
@@ -78,7 +80,11 @@ fn simulate(seed: u64) -> Coverage {
     daemon.is_unreliable = true;
     for _ in 0..daemon.rng.usize(2..16) {
         let user = daemon.rng.usize(..users.len());
-        users[user].act(&mut daemon);
+        if daemon.one_in(7) {
+            queue::land_all(&mut users, &mut daemon);
+        } else {
+            users[user].act(&mut daemon);
+        }
         if daemon.one_in(3) {
             daemon.finish_all_jobs();
         } else {
@@ -98,17 +104,20 @@ fn simulate(seed: u64) -> Coverage {
     daemon.coverage
 }
 
-/// A second user sometimes has the same pipeline as the first, so that their goals can share verdicts.
+/// A further user sometimes has the same pipeline as the first, so that their goals can share verdicts.
 fn random_users(daemon: &mut SimulatedDaemon) -> Vec<SimulatedUser> {
     let first = SimulatedPipeline::random(&mut daemon.rng);
     let mut users = vec![SimulatedUser::new("first", first.clone(), daemon)];
-    if daemon.one_in(2) {
-        let second = if daemon.one_in(2) {
-            first
+    for name in ["second", "third"] {
+        if daemon.one_in(2) {
+            break;
+        }
+        let pipeline = if daemon.one_in(2) {
+            first.clone()
         } else {
             SimulatedPipeline::random(&mut daemon.rng)
         };
-        users.push(SimulatedUser::new("second", second, daemon));
+        users.push(SimulatedUser::new(name, pipeline, daemon));
     }
     users
 }

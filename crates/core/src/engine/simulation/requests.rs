@@ -27,6 +27,7 @@ impl SimulatedUser {
     fn origin(&self) -> Origin {
         Origin {
             watch: self.watches,
+            base_ref: Some("refs/heads/main".into()),
             ..Origin::default()
         }
     }

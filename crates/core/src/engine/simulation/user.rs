@@ -1,4 +1,4 @@
-//! Stands in for a person, who edits, runs, approves, rejects, cancels and lands at random.
+//! Stands in for a person, who edits, runs, commits, approves, rejects, cancels and lands at random.
 
 use super::coverage::Milestone;
 use super::daemon::SimulatedDaemon;
@@ -43,7 +43,7 @@ impl SimulatedUser {
             daemon.send(&self.goal, Event::Approve { node, patch: None });
             return;
         }
-        match daemon.rng.u8(..24) {
+        match daemon.rng.u8(..28) {
             0..2 => self.land_sooner_or_later(daemon),
             2..5 => {
                 self.pipeline.edit(&mut daemon.rng);
@@ -77,6 +77,7 @@ impl SimulatedUser {
                 self.move_base(daemon);
                 self.submit(daemon);
             }
+            21..25 => self.commit_by_hand(daemon),
             _ => self.submit(daemon),
         }
     }

@@ -80,7 +80,12 @@ impl Story {
 
     /// Adds a goal named `other`, and makes it the one that the story is about.
     pub fn add_other_goal(&mut self, pipeline: &str) {
-        self.switch_to("other");
+        self.add_goal("other", pipeline);
+    }
+
+    /// Makes the new goal the one that the story is about.
+    pub fn add_goal(&mut self, name: &str, pipeline: &str) {
+        self.switch_to(name);
         self.pipelines.insert(self.goal.clone(), unindent(pipeline));
     }
 

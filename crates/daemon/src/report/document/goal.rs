@@ -69,7 +69,12 @@ fn main_facts(report: &Report) -> Block {
         ("Objective", report.objective.as_deref().map(first_line)),
         (result_label, result),
         ("Edited by", goal.edited_by.clone()),
-        ("Landed in", goal.landed_in.as_deref().map(|commit| format!("{}, on which its contracts passed again", short(commit)))),
+        (
+            "Landed in",
+            goal.landed_in
+                .as_deref()
+                .map(|commit| format!("{}, on which its contracts passed again", short(commit))),
+        ),
         ("Base", Some(base)),
         ("Pipeline", Some(goal.pipeline.clone())),
         ("Nodes", Some(nodes)),

@@ -76,7 +76,9 @@ impl Sources<'_> {
 
         let left_out = self.goal.present_left_out();
         let mut report = Report {
-            queue_gate: self.gate_report(left_out.and_then(|left| left.evidence.as_deref())).await?,
+            queue_gate: self
+                .gate_report(left_out.and_then(|left| left.evidence.as_deref()))
+                .await?,
             goal,
             objective: self.plan.objective.clone(),
             nodes,
