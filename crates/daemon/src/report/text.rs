@@ -7,6 +7,7 @@ use gatework_core::text::{clean, clean_line, counted, spelled_out};
 use super::document::{Block, ReportDocument, TableRow, findings_of};
 pub use super::document::{Mark, check_line, failure_text, sandbox_line};
 use super::{NodeSummary, Report, Summary, cost, duration};
+use crate::wire::PlaceInQueue;
 
 /// A summary cuts each risk to this length. The report has all of it.
 const MAX_RISK_CHARACTERS: usize = 300;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::engine::fakes::{FakeRepository, definition};
 use crate::engine::{
-    CallOrder, Effect, Engine, Event, FreshAttempts, Job, JobId, JobOutcome, PersonAction,
+    Answer, CallOrder, Effect, Engine, Event, FreshAttempts, Job, JobId, JobOutcome, PersonAction,
     Question, Run, RunInputs, Staleness, StalenessReport, StalenessUpdate, Work,
 };
 use crate::record::{
