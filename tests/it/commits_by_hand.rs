@@ -86,6 +86,7 @@ fn retry_has_the_agent_go_on_from_a_commit_that_fails() {
     let repo = with_good_work();
     commit_as_ada(&repo, "echo bad > a; echo mine > unowned");
     repo.cli("retry p", 0);
+    repo.cli("wait p", 0);
     assert_eq!(repo.take_calls(), "a");
     assert_eq!(repo.goal_file("a"), "good");
     assert_eq!(repo.goal_file("unowned"), "mine");
@@ -99,6 +100,8 @@ fn a_rebase_that_resolves_a_conflict_costs_no_agent_call() {
     let repo = with_good_work();
     repo.commit("echo good on main > a");
     assert_contains(&repo.cli("status p", 0).out, &["gatework edit p"]);
+    let refusal = repo.cli("land p", 1).err;
+    assert!(!refusal.contains("--refresh"), "{refusal}");
     in_edit_tree(
         &repo,
         "git rebase main > /dev/null 2>&1 || :
@@ -157,7 +160,8 @@ fn a_commit_to_a_protected_file_needs_approval_and_changes_no_contract() {
 fn each_node_answers_for_its_own_share_of_a_commit() {
     let repo = Repo::new();
     repo.commit_pipeline(
-        "nodes:
+        "
+        nodes:
           a:
             script: echo good > a
             owns: a
@@ -165,14 +169,13 @@ fn each_node_answers_for_its_own_share_of_a_commit() {
           b:
             script: echo good > b
             owns: b
-            contract: {checks: grep -q good b}"
-            .replace("\n        ", "\n")
-            .as_str(),
+            contract: {checks: grep -q good b}",
     );
     repo.run(0);
     repo.take_calls();
     commit_as_ada(&repo, "echo very good > a; echo bad > b");
     repo.cli("retry p", 0);
+    repo.cli("wait p", 0);
     assert_eq!(repo.take_calls(), "b");
     assert_eq!(repo.goal_file("a"), "very good");
     assert_eq!(repo.goal_file("b"), "good");

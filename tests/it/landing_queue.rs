@@ -267,7 +267,7 @@ mod slow {
     fn a_goal_that_silences_the_tests_of_another_is_left_out() {
         let test = |name: &str| {
             format!(
-                "printf 'import os\\\\ndef test_{name}():\\\\n    assert os.path.exists(\"{name}\")\\\\n' > test_{name}.py; touch {name}"
+                "echo \"def test_{name}(): assert open('{name}')\" > test_{name}.py; touch {name}"
             )
         };
         let silencer = format!(

@@ -51,9 +51,10 @@ impl LandingAttempt {
         let needs_agent = why_a_refresh_is_not_enough(goal);
         let was_refreshed =
             goal.refresh && inputs.is_some_and(|inputs| inputs.match_last_run(goal));
+        let is_refresh_futile = was_refreshed || goal.status.cause == Some(Cause::Conflict);
         match goal.status.state {
             GoalState::Running if self.may_refresh => LandingStep::Wait,
-            GoalState::Stale if !self.may_refresh && was_refreshed => {
+            GoalState::Stale if !self.may_refresh && is_refresh_futile => {
                 LandingStep::Refuse(needs_agent)
             }
             GoalState::Landed => LandingStep::LandAgain,

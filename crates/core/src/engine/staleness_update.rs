@@ -172,7 +172,12 @@ impl StalenessReport<'_> {
             return status.clone();
         }
         if let Some(reason) = first_reason {
-            return Status::because(GoalState::Stale, Cause::Changed, reason);
+            let cause = if self.has_conflict() {
+                Cause::Conflict
+            } else {
+                Cause::Changed
+            };
+            return Status::because(GoalState::Stale, cause, reason);
         }
         let base = self.inputs.base;
         if self
@@ -190,6 +195,14 @@ impl StalenessReport<'_> {
             "the pipeline or its assembly has changed"
         };
         Status::because(GoalState::Stale, Cause::Changed, reason)
+    }
+
+    /// Whether some work no longer merges, which no gate can mend.
+    fn has_conflict(&self) -> bool {
+        let is_conflict = |difference: &Difference| matches!(difference, Difference::Unfit(fault) if fault.cause() == Cause::Conflict);
+        self.staleness.nodes.iter().any(|node| {
+            matches!(node, NodeFreshness::Stale(differences) if differences.iter().any(is_conflict))
+        })
     }
 
     fn assembly_reason(&self) -> Option<String> {

@@ -51,6 +51,8 @@ pub struct Plan {
     pub known_failures: Arc<BTreeSet<String>>,
     /// The pipeline file and its contract files.
     pub own_files: PathSet,
+    /// The same files, as a list of paths.
+    pub files: Vec<String>,
     /// This hashes all that could change a verdict, and nothing that couldn't.
     pub shape: Digest,
     node_indices: HashMap<NodeName, usize>,
@@ -129,6 +131,7 @@ impl Plan {
             protectors: protectors(nodes),
             environment_digest: hashes::digest_of_map(&environment),
             environment,
+            files: pipeline.files,
             name: pipeline.name,
             objective: pipeline.objective,
             params: pipeline.params,

@@ -1,7 +1,7 @@
 //! Carries out one round of a landing queue: runs the gates that the engine's `LandingRound` asks for,
 //! and lands the goals that pass.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -42,6 +42,18 @@ impl RoundTrees for StoredTrees<'_> {
 
     fn answer(&mut self, plan: &Plan, question: TreeQuestion) -> Result<Answer> {
         trees::answer(self.objects, plan, self.base, question)
+    }
+
+    fn without_unchanged(&mut self, base: Oid, tree: Oid, files: &BTreeSet<String>) -> Result<Oid> {
+        let mut in_base = self.objects.edit(base);
+        let mut editor = self.objects.edit(tree);
+        for path in files.iter().map(String::as_bytes) {
+            let entry = editor.get(path)?;
+            if entry.is_some() && entry == in_base.get(path)? {
+                editor.set(path, None)?;
+            }
+        }
+        editor.write()
     }
 
     fn seal(&mut self, goal: &QueuedGoal, order: &SealOrder) -> Result<Base> {

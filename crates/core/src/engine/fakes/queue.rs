@@ -1,5 +1,6 @@
 //! Stands in for the part of the daemon that carries out a round of the landing queue.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use crate::engine::{
     TreeQuestion,
 };
 use crate::plan::Plan;
-use crate::record::{Base, Evidence, GoalId, GoalState, Step};
+use crate::record::{Base, Evidence, GoalId, GoalState, Oid, Step};
 
 /// How a round ended, and how many gates it asked for at each of its steps.
 pub struct FinishedRound {
@@ -23,6 +24,18 @@ impl RoundTrees for FakeRepository {
 
     fn answer(&mut self, plan: &Plan, question: TreeQuestion) -> Result<Answer, Infallible> {
         Ok(self.trees.answer(plan, question))
+    }
+
+    fn without_unchanged(
+        &mut self,
+        base: Oid,
+        tree: Oid,
+        files: &BTreeSet<String>,
+    ) -> Result<Oid, Infallible> {
+        let mut kept = self.trees.get(tree).clone();
+        let in_base = self.trees.get(base);
+        kept.retain(|path, number| !files.contains(path) || in_base.get(path) != Some(number));
+        Ok(self.trees.put(kept))
     }
 
     fn seal(&mut self, _: &QueuedGoal, order: &SealOrder) -> Result<Base, Infallible> {

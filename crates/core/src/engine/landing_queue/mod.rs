@@ -12,12 +12,12 @@ mod round;
 mod stack;
 mod trial;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{Answer, SealOrder, TreeQuestion};
 use crate::plan::Plan;
-use crate::record::{Attempt, Base, GoalRecord, NodeName, NodeRecord, Step, Toolchains};
+use crate::record::{Attempt, Base, GoalRecord, NodeName, NodeRecord, Oid, Step, Toolchains};
 
 pub use admission::{
     QueueCandidate, QueueMove, next_queue_moves, queue_order, why_it_cannot_queue,
@@ -45,6 +45,14 @@ pub trait RoundTrees {
 
     /// The question is about the base of the round.
     fn answer(&mut self, plan: &Plan, question: TreeQuestion) -> Result<Answer, Self::Error>;
+
+    /// Takes out of `tree` each of the files that it has as `base` does.
+    fn without_unchanged(
+        &mut self,
+        base: Oid,
+        tree: Oid,
+        files: &BTreeSet<String>,
+    ) -> Result<Oid, Self::Error>;
 
     fn seal(&mut self, goal: &QueuedGoal, order: &SealOrder) -> Result<Base, Self::Error>;
 }

@@ -79,6 +79,7 @@ impl LandingRound {
         Self {
             base,
             order: goals.iter().map(|goal| goal.record.id.clone()).collect(),
+            results: GateResults::new(base.tree, &goals),
             waiting: goals.into(),
             stack: Vec::new(),
             passing: 0,
@@ -87,7 +88,6 @@ impl LandingRound {
             suspects_next_goal: false,
             unfit: Vec::new(),
             failed: Vec::new(),
-            results: GateResults::default(),
         }
     }
 
@@ -251,8 +251,7 @@ impl LandingRound {
             .map(|stacked| &stacked.goal);
         let broken_before = stacked.clone().flat_map(|goal| &goal.broke);
         let goals: Vec<_> = stacked.chain(broken_before).cloned().collect();
-        self.results
-            .judge(&goals, self.base.tree, self.tip_at(height).tree, trees)
+        self.results.judge(&goals, self.tip_at(height).tree, trees)
     }
 
     fn record_pass(&mut self, height: usize, evidence: &[(GoalId, Arc<Evidence>)]) {

@@ -1,7 +1,7 @@
 //! Judges one tree by the contracts of some goals. Each must pass on it, and no test may be lost that
 //! the base has, or that one of the goals has added.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::super::shared_verdict::NO_RUN;
@@ -31,9 +31,15 @@ struct GateQuestion {
     only_for: Option<GoalId>,
 }
 
-/// What the gates of a round have found. An error says why a gate could not check.
-#[derive(Default)]
-pub(super) struct GateResults(Vec<(GateQuestion, Result<Arc<Evidence>, String>)>);
+/// What the gates of a round have found.
+pub(super) struct GateResults {
+    base: Oid,
+    /// A goal's view never has its own pipeline and contract files. Here it has none of the other
+    /// goals' either, since goals could otherwise share no gate.
+    pipeline_files: BTreeSet<String>,
+    /// An error says why a gate could not check.
+    answers: Vec<(GateQuestion, Result<Arc<Evidence>, String>)>,
+}
 
 pub(super) enum Trial {
     /// Each goal has the evidence of its own gates here.
@@ -66,15 +72,25 @@ struct Judge<'a, T> {
 }
 
 impl GateResults {
+    pub fn new(base: Oid, goals: &[Arc<QueuedGoal>]) -> Self {
+        let files = goals
+            .iter()
+            .flat_map(|goal| goal.plan.files.iter().cloned());
+        Self {
+            base,
+            pipeline_files: files.collect(),
+            answers: Vec::new(),
+        }
+    }
+
     pub fn add(&mut self, gate: QueueGate, result: Result<Evidence, String>) {
-        self.0.push((gate.question, result.map(Arc::new)));
+        self.answers.push((gate.question, result.map(Arc::new)));
     }
 
     /// A failure is told of the first of `goals` that has it.
     pub fn judge<T: RoundTrees>(
         &self,
         goals: &[Arc<QueuedGoal>],
-        base: Oid,
         tree: Oid,
         trees: &mut T,
     ) -> Result<Trial, T::Error> {
@@ -90,7 +106,7 @@ impl GateResults {
         if judge.needed.is_empty() {
             let approved = approved_losses(goals);
             for pass in &passes {
-                if let Err(failure) = judge.check_tests_are_kept(pass, base, &approved)? {
+                if let Err(failure) = judge.check_tests_are_kept(pass, &approved)? {
                     return Ok(Trial::Failed(failure));
                 }
             }
@@ -111,6 +127,7 @@ impl<T: RoundTrees> Judge<'_, T> {
         goals: &'g [Arc<QueuedGoal>],
         tree: Oid,
     ) -> Result<Judged<Vec<Pass<'g>>>, T::Error> {
+        let tree = self.without_pipeline_files(tree)?;
         let mut passes = Vec::new();
         for goal in goals {
             let tree = goal.with_outputs(tree, self.trees)?;
@@ -133,17 +150,25 @@ impl<T: RoundTrees> Judge<'_, T> {
         Ok(Ok(passes))
     }
 
+    fn without_pipeline_files(&mut self, tree: Oid) -> Result<Oid, T::Error> {
+        let GateResults {
+            base,
+            pipeline_files,
+            ..
+        } = self.results;
+        self.trees.without_unchanged(*base, tree, pipeline_files)
+    }
+
     fn check_tests_are_kept(
         &mut self,
         pass: &Pass,
-        base: Oid,
         approved: &HashSet<&str>,
     ) -> Result<Judged<()>, T::Error> {
         let own = pass.goal.acceptance_of(pass.subject);
         if !pass.evidence.verdict.runs_tests && own.is_none_or(|own| !own.verdict.runs_tests) {
             return Ok(Ok(()));
         }
-        let mut misses = match self.lost_since(pass, base, approved)? {
+        let mut misses = match self.lost_since(pass, self.results.base, approved)? {
             Ok(misses) => misses.unwrap_or_default(),
             Err(failure) => return Ok(Err(failure)),
         };
@@ -195,6 +220,7 @@ impl<T: RoundTrees> Judge<'_, T> {
         before: Oid,
         approved: &HashSet<&str>,
     ) -> Result<Judged<Option<Vec<Miss>>>, T::Error> {
+        let before = self.without_pipeline_files(before)?;
         let input = pass.goal.view(pass.subject, before, self.trees)?;
         if input.has_same_files(&pass.view) {
             return Ok(Ok(Some(Vec::new())));
@@ -219,7 +245,7 @@ impl<T: RoundTrees> Judge<'_, T> {
         extent: Extent,
     ) -> Judged<Option<Arc<Evidence>>> {
         let gate = QueueGate::new(goal, subject, view, extent);
-        let mut known = self.results.0.iter();
+        let mut known = self.results.answers.iter();
         let Some((_, result)) = known.find(|(question, _)| *question == gate.question) else {
             add_gate(&mut self.needed, gate);
             return Ok(None);

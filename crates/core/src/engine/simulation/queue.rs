@@ -47,6 +47,7 @@ pub fn land_all(users: &mut [SimulatedUser], daemon: &mut SimulatedDaemon) {
     };
     for _ in 0..MAX_TURNS {
         if queue.queued_users().is_empty() {
+            queue.commit_fixes();
             return;
         }
         queue.take_turn();
@@ -70,6 +71,22 @@ impl SimulatedQueue<'_> {
         queued.retain(|user| place(user).is_some());
         queued.sort_by_key(place);
         queued
+    }
+
+    /// Another goal's landed work may fail this one's assembly by itself. On such a base only a fix
+    /// from an earlier run could pass, so a person commits the fixes.
+    fn commit_fixes(&mut self) {
+        let trees = &mut self.daemon.repository.trees;
+        let mut files = trees.get(self.users[0].base.tree).clone();
+        let numbers = files
+            .keys()
+            .filter_map(|file| file.strip_prefix('n')?.parse::<u32>().ok());
+        let fixes: Vec<_> = numbers.map(|number| (format!("fix{number}"), 1)).collect();
+        files.extend(fixes);
+        let base = trees.commit(files, self.daemon.rng.u32(..));
+        for user in self.users.iter_mut() {
+            user.base = base;
+        }
     }
 
     fn take_turn(&mut self) {

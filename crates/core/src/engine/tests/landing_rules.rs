@@ -25,7 +25,9 @@ fn a_paused_goal_is_refused() {
     let step = next_step(&mut story, &mut LandingAttempt::new(true));
     assert_eq!(
         step,
-        refuse("goal is paused (a: waits for approval); only an accepted goal lands")
+        refuse(
+            "goal is paused (a: waits for approval); only an accepted goal lands, and `gatework status goal` says how to decide"
+        )
     );
 }
 
@@ -63,7 +65,9 @@ fn a_goal_that_a_refresh_leaves_stale_needs_an_agent() {
     story.refresh();
     assert_eq!(
         next_step(&mut story, &mut attempt),
-        refuse("goal needs an agent (a: check `a is 2`: failed); `gatework retry goal` calls it")
+        refuse(
+            "goal needs an agent (a: check `a is 2`: failed); `gatework retry goal` calls it, and `gatework edit goal` lets you do the work"
+        )
     );
 }
 
@@ -75,7 +79,9 @@ fn a_refresh_that_has_failed_is_not_advised_again() {
     story.refresh();
     assert_eq!(
         next_step(&mut story, &mut LandingAttempt::new(false)),
-        refuse("goal needs an agent (a: check `a is 2`: failed); `gatework retry goal` calls it")
+        refuse(
+            "goal needs an agent (a: check `a is 2`: failed); `gatework retry goal` calls it, and `gatework edit goal` lets you do the work"
+        )
     );
 }
 
