@@ -184,7 +184,7 @@ fn work_that_is_done_again_is_not_still_approved() {
 }
 
 #[test]
-fn land_refuses_to_leave_a_persons_commit_behind() {
+fn land_takes_a_persons_commit_along_however_it_was_made() {
     for (commit, then) in [
         ("git commit -qam Mine", "true"),
         ("git commit -qa --amend --no-edit", "true"),
@@ -201,17 +201,9 @@ fn land_refuses_to_leave_a_persons_commit_behind() {
         repo.sh(&format!(
             "git switch -q gatework/p; echo mine > extra; {commit}; git switch -q main"
         ));
-        let mine = repo.sh("git rev-parse --short=10 gatework/p");
         repo.sh(then);
-        let head = repo.sh("git rev-parse main");
-        let refusal = repo.cli("land p --refresh", 1).err;
-        assert_contains(&refusal, &["has a commit of yours", &mine]);
-        assert_eq!(repo.sh("git rev-parse main"), head);
-
-        let advice = refusal.rsplit('`').nth(1).unwrap();
-        repo.sh(advice);
         repo.cli("land p --refresh", 0);
-        assert_eq!(repo.sh(&format!("git show mine-{mine}:extra")), "mine");
+        assert_eq!(repo.sh("git show main:extra"), "mine");
     }
 }
 
@@ -239,23 +231,23 @@ fn another_goal_that_landed_on_the_branch_is_not_left_behind() {
     );
     repo.cli("run q.yaml --base gatework/p --id q", 0);
     repo.cli("land q", 0);
-    assert_contains(&repo.cli("land p", 1).err, &["has a commit of yours"]);
+    repo.cli("land p", 1);
+    repo.cli("land p --refresh", 0);
+    repo.sh("git cat-file -e main:q");
 }
 
 #[test]
-fn with_no_reflog_only_a_persons_commit_is_saved() {
+fn with_no_reflog_only_a_persons_commit_is_adopted() {
     let repo = two_nodes();
     repo.sh("git config core.logAllRefUpdates false; rm -r .git/logs");
-    let saved = "git branch --list 'gatework/p-saved-*' | wc -l";
     repo.commit("touch one");
-    repo.run(0);
-    assert_eq!(repo.sh(saved), "0");
+    assert_eq!(repo.run(0).get("edited_by"), None);
     repo.sh(
         "git switch -q gatework/p; echo mine > extra; git commit -qa --amend --no-edit; \
          git switch -q main",
     );
-    repo.run(0);
-    assert_eq!(repo.sh(saved), "1");
+    assert_eq!(repo.run(0)["edited_by"], "Test");
+    assert_eq!(repo.goal_file("extra"), "mine");
 }
 
 #[test]

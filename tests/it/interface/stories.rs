@@ -15,6 +15,7 @@ pub fn run_all(transcripts: &mut Transcripts) {
     commands_that_do_not_wait(transcripts);
     a_goal_that_goes_stale(transcripts);
     a_branch_made_by_hand(transcripts);
+    a_goal_that_is_edited_and_queued(transcripts);
     a_board(transcripts);
     a_memory(transcripts);
     mistakes(transcripts);
@@ -123,6 +124,22 @@ fn a_goal_from_its_plan_to_its_landing(transcripts: &mut Transcripts) {
     transcripts.run(&repo, "memory search 'a cent is lost'", 0);
     transcripts.run_with(&repo, "gc --dry-run", 0, hide_sizes);
     transcripts.run_with(&repo, "gc --forget invoices", 0, hide_sizes);
+}
+
+const TWO_OF_A_KIND: &str = "
+agents:
+  coder: {run: echo $GATEWORK_GOAL > a}
+nodes:
+  a: {agent: coder, task: Write it., owns: a, contract: {checks: test -s a}}
+";
+
+fn a_goal_that_is_edited_and_queued(transcripts: &mut Transcripts) {
+    let repo = repo_with(&[("p.yaml", TWO_OF_A_KIND)]);
+    repo.cli("run p.yaml --id first", 0);
+    repo.cli("run p.yaml --id second", 0);
+    transcripts.run(&repo, "edit first ../edit", 0);
+    transcripts.run(&repo, "land --withdraw first", 0);
+    transcripts.run(&repo, "land --all", 1);
 }
 
 const FAILING: &str = "

@@ -58,7 +58,7 @@ async fn a_goal_that_is_not_accepted_does_not_land() {
     let id = fixture.run("goal", NEEDS_APPROVAL).await;
     let reason = refusal_to_land(&fixture, &id).await;
     assert!(reason.starts_with("goal is paused"), "{reason}");
-    assert!(reason.ends_with("only an accepted goal lands"), "{reason}");
+    assert!(reason.contains("only an accepted goal lands"), "{reason}");
 }
 
 #[tokio::test]
@@ -97,7 +97,10 @@ async fn a_persons_commit_on_the_goals_branch_is_not_left_behind() {
     let id = fixture.run("goal", ONE_NODE).await;
     commit_on_branch_of(&fixture, &id);
     let reason = refusal_to_land(&fixture, &id).await;
-    assert!(reason.contains("has a commit of yours"), "{reason}");
+    assert!(
+        reason.contains("Tester has committed on gatework/goal"),
+        "{reason}"
+    );
 }
 
 #[tokio::test]

@@ -329,8 +329,9 @@ impl SimulatedDaemon {
             !is_unproven || is_approved,
             "1: unproven work is accepted without a person"
         );
+        let is_in_base = record.landed == Some(acceptance.attempt);
         assert!(
-            acceptance.proof.is_some() || !runs_tests(plan, Subject::Node(index)),
+            acceptance.proof.is_some() || is_in_base || !runs_tests(plan, Subject::Node(index)),
             "1: work whose checks run tests is accepted without a proof"
         );
         if is_unproven {
