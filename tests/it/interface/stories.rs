@@ -128,7 +128,7 @@ fn a_goal_from_its_plan_to_its_landing(transcripts: &mut Transcripts) {
 
 const TWO_OF_A_KIND: &str = "
 agents:
-  coder: {run: echo $GATEWORK_GOAL > a}
+  coder: {run: head -c 8 /dev/urandom | od > a}
 nodes:
   a: {agent: coder, task: Write it., owns: a, contract: {checks: test -s a}}
 ";
