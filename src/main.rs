@@ -7,6 +7,7 @@ mod cli;
 mod client;
 mod hooks;
 mod mcp;
+mod pull_requests;
 mod setup;
 mod ui;
 mod verification;

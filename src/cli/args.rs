@@ -1,6 +1,7 @@
 //! The command line's grammar. The doc comments on its commands and arguments are the help.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 use gatework_core::pipeline::{DEFAULTS_FILE, SchemaOf};
@@ -44,7 +45,13 @@ pub enum CliCommand {
     #[command(subcommand)]
     Hook(HookCommand),
     /// Submit a pipeline, show its progress and wait for the verdict
-    Run(RunArgs),
+    Run {
+        #[command(flatten)]
+        goal: RunArgs,
+        /// End as `gatework pr` does
+        #[arg(long)]
+        pr: bool,
+    },
     /// Submit a pipeline and print the goal's id, without waiting
     Submit(RunArgs),
     /// Run a goal of one node, with the agents, sandbox and defaults of gatework.yaml
@@ -81,7 +88,7 @@ pub enum CliCommand {
     Report {
         goal: String,
         node: Option<String>,
-        /// Markdown fits a pull request, HTML is one file, and JUnit is for CI
+        /// Markdown fits a pull request, HTML is one file, JUnit is for CI, and in-toto is for signing
         #[arg(long, value_enum, default_value = "text")]
         format: Format,
     },
@@ -135,6 +142,22 @@ pub enum CliCommand {
     },
     /// Move the base branch to a goal's verified commit, or verify several goals together and land them
     Land(LandArgs),
+    /// Push a goal's verified commit, and open or update its pull request
+    Pr {
+        goal: String,
+        /// Make it a draft, even if the work is proven
+        #[arg(long)]
+        draft: bool,
+    },
+    /// Turn each issue with the label `gatework` into a pull request, and answer its reviews and CI
+    Serve {
+        /// Do one round, wait for that work, and exit
+        #[arg(long)]
+        once: bool,
+        /// The time between two rounds
+        #[arg(long, value_name = "TIME", default_value = "1m", value_parser = parse_interval, conflicts_with = "once")]
+        interval: Duration,
+    },
     /// Build a goal's commit again from the records, and rerun every gate with no cache
     Reproduce { goal: String },
     /// Read and write what a goal's people and agents share
@@ -181,7 +204,7 @@ pub enum CliCommand {
         #[arg(long)]
         image: bool,
     },
-    /// Check git, the engines, isolation, agents and the embedding model, and say how to mend each
+    /// Check git, the engines, isolation, agents, the forge and the embedding model, and say how to mend each
     Doctor,
     /// Print a JSON Schema, for completion in an editor
     Schema {
@@ -230,7 +253,14 @@ pub struct GoalArgs {
 #[derive(Args)]
 pub struct DoArgs {
     /// The task
-    pub text: String,
+    #[arg(required_unless_present = "issue")]
+    pub text: Option<String>,
+    /// Take the task from this issue, and the settings from the base
+    #[arg(long, value_name = "N", conflicts_with = "text", value_parser = parse_number)]
+    pub issue: Option<u64>,
+    /// End as `gatework pr` does
+    #[arg(long)]
+    pub pr: bool,
     /// A command that must pass, in place of the default contract's checks
     #[arg(long, value_name = "CMD", allow_hyphen_values = true)]
     pub check: Vec<String>,
@@ -258,6 +288,9 @@ pub struct VerifyArgs {
     /// What kind of work it is, which decides what its tests must prove; the default is `change`
     #[arg(long)]
     pub kind: Option<WorkKind>,
+    /// Judge this pull request, and set its status and one comment
+    #[arg(long, value_name = "N", conflicts_with_all = ["revision", "base"], value_parser = parse_number)]
+    pub pr: Option<u64>,
     /// Print the whole report in this format
     #[arg(long, value_enum)]
     pub format: Option<Format>,
@@ -318,4 +351,19 @@ pub struct RunArgs {
 fn parse_assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     Ok((name.into(), value.into()))
+}
+
+/// People write an issue's number with a `#` too.
+fn parse_number(text: &str) -> Result<u64, &'static str> {
+    let number = text.strip_prefix('#').unwrap_or(text).parse().ok();
+    number
+        .filter(|number| *number > 0)
+        .ok_or("expected a number, such as 12")
+}
+
+fn parse_interval(text: &str) -> Result<Duration, &'static str> {
+    const ALLOWED: std::ops::RangeInclusive<u64> = 1..=24 * 60 * 60;
+    let interval = humantime::parse_duration(text).ok();
+    let allowed = interval.filter(|interval| ALLOWED.contains(&interval.as_secs()));
+    allowed.ok_or("expected a time from 1s to 24h, such as 30s")
 }

@@ -24,9 +24,11 @@ mod only_node;
 mod plan;
 mod printer;
 mod progress;
+mod pull_request;
 mod queue;
 mod reproduce;
 mod run;
+mod serve;
 mod stats;
 mod status;
 mod submission;
@@ -96,7 +98,7 @@ fn single_threaded_runtime() -> anyhow::Result<Runtime> {
 async fn dispatch(printer: &Printer, command: CliCommand) -> CommandResult {
     let client = Client::for_current_folder;
     match command {
-        CliCommand::Run(args) => run::run(printer, &client()?, args).await,
+        CliCommand::Run { goal, pr } => run::run(printer, &client()?, goal, pr).await,
         CliCommand::Submit(args) => run::submit(printer, &client()?, args).await,
         CliCommand::Do(args) => run::ad_hoc_goal(printer, &client()?, args).await,
         CliCommand::Verify(args) => verify::run(printer, &client()?, args).await,
@@ -154,6 +156,11 @@ async fn dispatch(printer: &Printer, command: CliCommand) -> CommandResult {
         CliCommand::Cancel { goal } => decide::cancel(printer, &client()?, &goal).await,
         CliCommand::Edit { goal, dir } => edit::run(printer, &client()?, &goal, dir).await,
         CliCommand::Land(args) => land::run(printer, &client()?, args).await,
+        CliCommand::Pr { goal, draft } => {
+            pull_request::run(printer, &client()?, &goal, draft).await
+        }
+        CliCommand::Serve { once: true, .. } => serve::one_round(printer, &client()?).await,
+        CliCommand::Serve { interval, .. } => serve::for_ever(printer, &client()?, interval).await,
         CliCommand::Reproduce { goal } => reproduce::run(printer, &client()?, &goal).await,
         CliCommand::Board(args) => board::run(printer, args).await,
         CliCommand::Memory(command) => memory::run(printer, command).await,

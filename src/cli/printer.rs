@@ -84,6 +84,11 @@ impl Printer {
         let _ = writeln!(io::stderr(), "{line}");
     }
 
+    /// Returns a function that shows any text as one line of progress.
+    pub fn line_writer(&self) -> impl Fn(&str) {
+        |text| self.message(&gatework_core::text::clean_line(text))
+    }
+
     pub fn warning(&self, warning: &str) {
         let label = paint(Mark::Alert, "warning:", self.stderr_colour);
         self.message(&format!("{label} {}", clean_line(warning)));

@@ -13,6 +13,8 @@ use gatework_daemon::wire::{
 use super::{CliExit, CommandResult, Printer};
 use crate::client::Client;
 
+const MAX_HINTS: usize = 5;
+
 pub async fn land(printer: &Printer, client: &Client, request: QueueRequest) -> CommandResult {
     let queued = client.post("/v1/queue", &request).await?;
     follow(printer, client, queued).await
@@ -104,12 +106,15 @@ fn outcome_text(outcome: &QueueOutcome, colour: bool) -> String {
     }
     let landed = counted(outcome.landed.len() as u64, "goal");
     let table = text::table(rows);
-    match outcome.left.first() {
-        None => format!("{table}\nLanded {landed}.\n"),
-        Some(first) => format!(
-            "{table}\nLanded {landed}, and left out {}.\nWhat to do: gatework status {}\n",
-            outcome.left.len(),
-            first.goal
-        ),
+    if outcome.left.is_empty() {
+        return format!("{table}\nLanded {landed}.\n");
     }
+    let mut text = format!(
+        "{table}\nLanded {landed}, and left out {}.\n",
+        outcome.left.len()
+    );
+    for left in outcome.left.iter().take(MAX_HINTS) {
+        text += &format!("What to do: gatework status {}\n", left.goal);
+    }
+    text
 }

@@ -5,16 +5,30 @@ use gatework_daemon::report::Summary;
 use gatework_daemon::wire::Submission;
 
 use super::args::{DoArgs, RunArgs};
-use super::{CliExit, CommandResult, Printer, wait};
+use super::{CliExit, CommandResult, Printer, pull_request, wait};
 use crate::client::{Client, parse_reply};
+use crate::pull_requests::{ForgeSession, retrying};
 
-pub async fn run(printer: &Printer, client: &Client, args: RunArgs) -> CommandResult {
+pub async fn run(printer: &Printer, client: &Client, args: RunArgs, pr: bool) -> CommandResult {
     let submission = args.submission(&client.repo.root)?;
+    if pr {
+        return pull_request::submit_and_send_out(printer, client, submission).await;
+    }
     submit_and_wait(printer, client, submission).await
 }
 
 pub async fn ad_hoc_goal(printer: &Printer, client: &Client, args: DoArgs) -> CommandResult {
-    submit_and_wait(printer, client, args.into_submission(&client.repo.root)).await
+    let DoArgs { issue, pr, .. } = args;
+    let mut submission = args.into_submission(&client.repo.root);
+    if let Some(number) = issue {
+        let say = printer.line_writer();
+        let task = retrying(async || ForgeSession::open(client, &say)?.task_of_issue(number));
+        submission = task.await?.apply_to(submission);
+    }
+    if pr {
+        return pull_request::submit_and_send_out(printer, client, submission).await;
+    }
+    submit_and_wait(printer, client, submission).await
 }
 
 pub async fn submit(printer: &Printer, client: &Client, args: RunArgs) -> CommandResult {

@@ -48,7 +48,8 @@ impl PipelineArgs {
 impl DoArgs {
     pub fn into_submission(self, root: &Path) -> Submission {
         let goal = AdHocRequest {
-            task: self.text,
+            task: self.text.unwrap_or_default(),
+            issue: None,
             checks: self.check,
             owns: self.owns,
             agent: self.agent,

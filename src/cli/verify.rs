@@ -1,12 +1,14 @@
 //! The `verify` command, which judges a branch or the work tree by the contract of its base.
 
+use gatework_core::record::WorkKind;
 use gatework_daemon::report::{Summary, next_steps};
 use gatework_daemon::wire::{Failure, Proof, VerifyRequest};
 use serde::Serialize;
 
 use super::args::VerifyArgs;
-use super::{CliExit, CommandResult, Printer, wait};
+use super::{CliExit, CommandResult, Printer, pull_request, wait};
 use crate::client::Client;
+use crate::pull_requests::retrying;
 use crate::verification;
 
 #[derive(Serialize)]
@@ -17,13 +19,19 @@ struct VerifyResult<'a> {
 }
 
 pub async fn run(printer: &Printer, client: &Client, args: VerifyArgs) -> CommandResult {
-    let request = VerifyRequest {
-        revision: args.revision,
-        base: args.base,
-        kind: args.kind,
-        ..VerifyRequest::default()
+    let verdict = match args.pr {
+        Some(number) => of_pull_request(printer, client, number, args.kind).await?,
+        None => {
+            let request = VerifyRequest {
+                revision: args.revision,
+                base: args.base,
+                kind: args.kind,
+                ..VerifyRequest::default()
+            };
+            with_progress(printer, client, request).await?
+        }
     };
-    let Some(goal) = with_progress(printer, client, request).await? else {
+    let Some(goal) = verdict else {
         return Ok(CliExit::Interrupted);
     };
     if printer.json {
@@ -39,6 +47,35 @@ pub async fn run(printer: &Printer, client: &Client, args: VerifyArgs) -> Comman
         printer.write(verdict_text(client, &goal, printer.colour).await?)?;
     }
     Ok(CliExit::of_goal(goal.state))
+}
+
+async fn of_pull_request(
+    printer: &Printer,
+    client: &Client,
+    number: u64,
+    kind: Option<WorkKind>,
+) -> Result<Option<Summary>, Failure> {
+    let say = printer.line_writer();
+    let session = pull_request::open_session(client, &say).await?;
+    let (pull, mut request) = retrying(async || session.fetch_for_verification(number)).await?;
+    request.kind = kind.or(request.kind);
+    let started = match verification::start(client, request).await {
+        Ok(started) => started,
+        Err(failure) => {
+            retrying(async || session.report_no_verdict(&pull)).await?;
+            return Err(failure);
+        }
+    };
+    if wait::until_verdict(printer, client, started.clone())
+        .await?
+        .is_none()
+    {
+        return Ok(None);
+    }
+    pull_request::exit_on_ctrl_c();
+    Ok(Some(
+        retrying(async || session.report_verdict(&pull, &started).await).await?,
+    ))
 }
 
 /// Returns None after Ctrl-C.

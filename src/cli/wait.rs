@@ -32,8 +32,12 @@ pub async fn follow(printer: &Printer, client: &Client, goal: Summary) -> Comman
     let Some(goal) = until_verdict(printer, client, goal).await? else {
         return Ok(CliExit::Interrupted);
     };
-    printer.result(&goal, || {
-        status::goal_text(&goal, Some(tally_text(&goal)), printer.colour)
+    print_verdict(printer, &goal)
+}
+
+pub fn print_verdict(printer: &Printer, goal: &Summary) -> CommandResult {
+    printer.result(goal, || {
+        status::goal_text(goal, Some(tally_text(goal)), printer.colour)
     })?;
     Ok(CliExit::of_goal(goal.state))
 }
@@ -44,12 +48,24 @@ pub async fn until_verdict(
     client: &Client,
     goal: Summary,
 ) -> Result<Option<Summary>, Failure> {
+    let is_at_terminal = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+    let stays_through_pauses = is_at_terminal && goal.verifies.is_none();
+    until_ended(printer, client, goal, stays_through_pauses).await
+}
+
+/// Like [`until_verdict`], but the caller says whether a pause for a person is an end.
+pub async fn until_ended(
+    printer: &Printer,
+    client: &Client,
+    goal: Summary,
+    stays_through_pauses: bool,
+) -> Result<Option<Summary>, Failure> {
     printer.warnings(&goal.warnings);
     let id = goal.id.clone();
     let shown_warnings = goal.warnings.clone();
 
     let ended = tokio::select! {
-        ended = GoalFollower::new(printer, client, goal).until_ended() => Some(ended?),
+        ended = GoalFollower::new(printer, client, goal, stays_through_pauses).until_ended() => Some(ended?),
         _ = tokio::signal::ctrl_c() => None,
     };
     let Some(mut goal) = ended else {
@@ -93,13 +109,11 @@ enum FollowOutcome {
 }
 
 impl<'a> GoalFollower<'a> {
-    fn new(printer: &'a Printer, client: &'a Client, goal: Summary) -> Self {
+    fn new(printer: &'a Printer, client: &'a Client, goal: Summary, is_interactive: bool) -> Self {
         Self {
             client,
             progress: ProgressDisplay::new(printer, &goal),
-            is_interactive: goal.verifies.is_none()
-                && std::io::stdin().is_terminal()
-                && std::io::stderr().is_terminal(),
+            is_interactive,
             last_event: goal.last_event,
             restarts: RestartBudget::new(),
             seen_steps: HashSet::new(),

@@ -1,6 +1,7 @@
 //! Checks what gatework depends on, and says how to fix what fails. It never calls a model.
 
 mod agents;
+mod forge;
 mod sandboxes;
 
 use std::path::Path;
@@ -29,6 +30,7 @@ pub async fn check_all(repo: Option<&Repo>, environment: Arc<Environment>) -> Ve
     }
     if let Some(repo) = repo {
         findings.extend(check_defaults(repo, &environment));
+        findings.extend(forge::check(repo, &environment));
     }
     findings.push(check_model(&environment));
     findings.push(check_memory(&environment).await);

@@ -30,6 +30,15 @@ pub const CERTIFICATES: &[&str] = &[
     "GIT_SSL_CAINFO",
 ];
 
+/// A forge's token may be in any of these.
+pub const FORGE_TOKENS: &[&str] = &[
+    "GH_TOKEN",
+    "GITHUB_TOKEN",
+    "GH_ENTERPRISE_TOKEN",
+    "GITHUB_ENTERPRISE_TOKEN",
+    "GITEA_TOKEN",
+];
+
 pub const CONFIG_VARIABLE: &str = "GATEWORK_CONFIG";
 pub const MEMORY_VARIABLE: &str = "GATEWORK_MEMORY";
 pub const MODEL_VARIABLE: &str = "GATEWORK_MODEL";

@@ -6,6 +6,7 @@ pub mod board;
 pub mod clock;
 pub mod engine;
 pub mod environment;
+pub mod forge_text;
 pub mod hosts;
 pub mod pipeline;
 pub mod plan;

@@ -32,7 +32,7 @@ pub const MAX_VALUE_BYTES: u64 = 1 << 30;
 /// A person says with this command whether a `once` happened.
 pub const RESOLVE_COMMAND: &str = "gatework board resolve";
 /// This limits a message, a comment, a question and an answer.
-const MAX_MESSAGE_BYTES: usize = 16 << 10;
+pub const MAX_MESSAGE_BYTES: usize = 16 << 10;
 
 /// The log of a goal's board, with indexes into it. Each `u32` is the id of a contribution.
 #[derive(Default)]

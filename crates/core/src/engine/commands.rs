@@ -82,9 +82,15 @@ impl GoalStep<'_> {
             let rule = "only work that passed its gate can be rejected";
             return Err(Refusal(format!("{name} is {}; {rule}", state.name())));
         }
+        self.return_to_owner(index, reason);
+        Ok(())
+    }
 
+    pub fn return_to_owner(&mut self, index: usize, reason: String) {
+        let name = &self.goal.plan.nodes[index].name.clone();
+        let record = &self.goal.nodes[index].record;
         // A node whose own work is delivered can only be paused for a fix.
-        if state == NodeState::Paused && record.delivered {
+        if record.status.state == NodeState::Paused && record.delivered {
             self.remove_pending_fix(index, name);
         } else {
             self.goal.record.fixes.retain(|fix| fix.node != *name);
@@ -103,7 +109,6 @@ impl GoalStep<'_> {
         self.restart();
         self.goal
             .set_status(index, Status::plain(NodeState::Waiting));
-        Ok(())
     }
 
     fn remove_pending_fix(&mut self, index: usize, name: &NodeName) {
@@ -115,7 +120,7 @@ impl GoalStep<'_> {
     }
 
     /// Finds a node, unless its state or the goal's rules out both approving and rejecting.
-    fn find_node_to_decide_on(&self, name: &NodeName) -> Result<usize, Refusal> {
+    pub fn find_node_to_decide_on(&self, name: &NodeName) -> Result<usize, Refusal> {
         let goal = &self.goal.record;
         let id = &goal.id;
         if goal.status.state == GoalState::Landed {

@@ -1,7 +1,8 @@
 //! Defines what goes into the engine, and what comes out of it.
 
 use super::{
-    Adoption, Job, JobId, JobOutcome, NoopRun, PersonAction, QueueEvent, Run, StalenessUpdate,
+    Adoption, Job, JobId, JobOutcome, NoopRun, PersonAction, PullRequestEvent, QueueEvent, Run,
+    StalenessUpdate,
 };
 use crate::record::{
     Charge, Digest, GoalId, GoalState, Millis, NodeName, Oid, Opinion, Row, Status,
@@ -33,6 +34,7 @@ pub enum Event {
     Landed(Option<LandedCopy>),
     /// The goal's place in the landing queue changes.
     Queue(QueueEvent),
+    PullRequest(PullRequestEvent),
     /// A person has taken the work of these nodes into the base, as by a cherry-pick.
     PartlyLanded(Vec<NodeName>),
     /// A person has committed on the goal's branch.

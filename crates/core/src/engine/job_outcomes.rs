@@ -110,6 +110,7 @@ impl GoalStep<'_> {
     }
 
     pub fn record_attempt(&mut self, name: &NodeName, attempt: Arc<Attempt>) {
+        self.goal.record.is_branch_behind |= !attempt.call.is_outside_work;
         let node = self.goal.edit_named(name);
         node.attempts.push(attempt.clone());
         node.record.attempts = attempt.number();

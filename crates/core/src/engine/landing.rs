@@ -28,6 +28,9 @@ impl GoalStep<'_> {
             verified.landed_copy = landed_copy;
             verified.queue_landing = queue_landing;
         }
+        if let Some(link) = &mut goal.pull_request {
+            link.is_closed = true;
+        }
         goal.left_out = None;
         goal.accepted = None;
         goal.status = Status::plain(GoalState::Landed);

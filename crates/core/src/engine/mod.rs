@@ -39,6 +39,7 @@ mod noop_run;
 mod outside_work;
 mod proof;
 mod publish;
+mod pull_request;
 mod queues;
 mod repair;
 mod review;
@@ -80,6 +81,7 @@ pub use landing_queue::{
 pub use landing_rules::{LandingAttempt, LandingStep, landing_waits_for};
 pub use noop_run::NoopRun;
 pub use outside_work::{Adoption, OutsideWork};
+pub use pull_request::PullRequestEvent;
 pub use run::{FreshAttempts, Run};
 pub use shared_resources::HeldLocks;
 pub use staleness::{Difference, NodeFreshness, Staleness};

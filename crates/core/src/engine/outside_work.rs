@@ -86,7 +86,7 @@ impl GoalStep<'_> {
             self.replace_work_of_node(index, work, &branch);
         }
         let record = &mut self.goal.record;
-        record.branch_tip = Some(branch.tip.commit);
+        record.set_branch_tip(branch.tip.commit);
         record.adopted = Some(branch);
         if let Some(status) = status_of_untried_commits(record) {
             record.status = status;

@@ -28,7 +28,7 @@ impl GoalStep<'_> {
             self.save(Row::Provenance(Provenance { steps, evidence }));
             self.ask(question)?;
         }
-        self.goal.record.branch_tip = Some(sealed.commit);
+        self.goal.record.set_branch_tip(sealed.commit);
         let reused_gates = self.goal.count_reused_gates(self.all_verdicts(verdicts));
         self.goal.record.tally.reused_gates = reused_gates;
         Ok(())

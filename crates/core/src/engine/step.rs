@@ -74,9 +74,10 @@ impl<'a> GoalStep<'a> {
             Event::StalenessUpdated(update) => self.update_staleness(*update),
             Event::Landed(copy) => self.record_landing(copy)?,
             Event::Queue(event) => self.apply_queue_event(event)?,
+            Event::PullRequest(event) => self.apply_pull_request_event(event)?,
             Event::PartlyLanded(nodes) => self.record_partial_landing(&nodes),
             Event::Adopt(adoption) => self.adopt_commits(*adoption)?,
-            Event::DraftPublished(commit) => self.goal.record.branch_tip = Some(commit),
+            Event::DraftPublished(commit) => self.goal.record.set_branch_tip(commit),
             Event::Ruled(action) => self.apply_person_action(action),
             Event::Charged(charge) => self.record_charge(*charge),
             Event::UsageLimited { agent, until } => {

@@ -11,8 +11,8 @@ use super::diagnostic::GENERATED_FILE;
 use super::glob::escape;
 use super::reader::{Fields, Reader};
 use super::yaml::YamlEntry;
-use super::{Check, Command, Node};
-use crate::record::{Digest, Oid, WorkKind};
+use super::{Check, Command, Node, Withheld};
+use crate::record::{Digest, Oid, WorkKind, is_default};
 
 pub const DEFAULTS_FILE: &str = "gatework.yaml";
 pub const NO_CHECK: &str = "nothing would check this work";
@@ -36,6 +36,11 @@ pub struct AdHocGoal {
     /// The goal judges this tree, and calls no agent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub given_work: Option<Oid>,
+    /// The task is the text of this issue. The goal's files then come from its base, not from the disk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issue: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub withheld: Withheld,
 }
 
 impl AdHocGoal {
@@ -92,6 +97,7 @@ impl AdHocGoal {
     /// replace the default contract's, but what that contract protects stays protected.
     pub(super) fn apply_to(&self, reader: &mut Reader, node: &mut Node) {
         node.task = self.task.trim().into();
+        node.issue = self.issue;
         node.kind = self.kind.unwrap_or(node.kind);
         if node.task.is_empty() || self.checks.iter().any(|check| check.trim().is_empty()) {
             reader.report(None, "the task or a check is empty");

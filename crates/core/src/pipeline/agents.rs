@@ -242,7 +242,7 @@ fn read_agent(reader: &mut Reader, entry: &YamlEntry) -> Option<Agent> {
         .and_then(|value| reader.non_blank(value, "`model`"));
     let args = reader.each(fields.get("args"), Reader::argument);
     let env = reader.env(fields.get("env"));
-    let pass_env = reader.variable_names(fields.get("pass_env"));
+    let pass_env = reader.passed_variables(fields.get("pass_env"));
     check_variables(reader, entry.span, &env, &pass_env);
     warn_of_unsplit_args(reader, &entry.key, &args);
     let price = fields

@@ -16,6 +16,13 @@ use crate::record::{Digest, Oid};
 use crate::text;
 
 pub(super) const MAX_FILE_BYTES: u64 = 32 << 20;
+/// A forge runs these from a pushed branch, with the repository's secrets, before anyone has reviewed them.
+const WORKFLOW_FOLDERS: [&str; 4] = [
+    ".github/workflows",
+    ".github/actions",
+    ".gitea/workflows",
+    ".forgejo/workflows",
+];
 
 /// All that a pipeline is made from. Parsing it again gives the same pipeline.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -113,6 +120,13 @@ impl Definition {
         self.sentence.as_ref()?.given_work
     }
 
+    /// Whether the task comes from an issue. The texts of such a goal come from its base too.
+    pub fn is_from_issue(&self) -> bool {
+        self.sentence
+            .as_ref()
+            .is_some_and(|goal| goal.issue.is_some())
+    }
+
     /// Parses the stored texts, without looking at the disk.
     pub fn parse(&self) -> Result<Pipeline, Diagnostics> {
         self.parse_with(None)
@@ -143,6 +157,11 @@ impl Definition {
             pipeline.defaults_files.push(DEFAULTS_FILE.into());
         }
         pipeline.defaults_files.push(known_failures::FILE.into());
+        if self.is_from_issue() {
+            pipeline
+                .defaults_files
+                .extend(WORKFLOW_FOLDERS.map(String::from));
+        }
         pipeline.known_failures = self.known_failures.clone().into();
     }
 

@@ -35,6 +35,7 @@ mod schema;
 #[cfg(test)]
 mod tests;
 mod user_config;
+mod withheld;
 mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -57,6 +58,7 @@ pub use self::placement::Placement;
 pub use self::sandbox::{EngineChoice, Image, Recipe, SandboxSpec, Service};
 pub use self::schema::SchemaOf;
 pub use self::user_config::UserConfig;
+pub use self::withheld::Withheld;
 use crate::record::{NodeName, Oid, WorkKind};
 
 /// A pipeline file and its contracts, read and checked.
@@ -91,6 +93,8 @@ pub struct Node {
     pub name: NodeName,
     pub task: String,
     pub kind: WorkKind,
+    /// The task is the text of this issue, which anyone may have written.
+    pub issue: Option<u64>,
     /// There is at least one agent. Each takes over when the one before is out of attempts.
     pub agents: Vec<Arc<Agent>>,
     /// These are indices into the list that holds this node.

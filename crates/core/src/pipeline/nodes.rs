@@ -184,6 +184,7 @@ fn read_node(
         task: task?,
         kind: kind.unwrap_or_default(),
         given_work: None,
+        issue: None,
         agents: agents?,
         needs: needed_indices(needs),
         owns: owns?,

@@ -51,6 +51,9 @@ pub fn read(
     list_folders: ListFolders,
     plans: Option<&mut DelegatedPlans>,
 ) -> Option<Pipeline> {
+    if let Some(goal) = &definition.sentence {
+        reader.withheld = goal.withheld;
+    }
     let fields = read_root(reader, &definition.file)?;
     let mut pipeline = read_settings(reader, &fields, definition);
     let (sandbox, sandbox_bytes) =

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::glob::PathSet;
 use super::placement::Placement;
 use super::reader::{Fields, Reader};
+use super::withheld::Withheld;
 use super::yaml::{Value, YamlEntry};
 use super::{Access, Command};
 
@@ -63,6 +64,8 @@ pub struct Recipe {
     pub inputs: PathSet,
     pub pass_env: Vec<String>,
     pub access: Access,
+    /// It runs a stranger's code, and so is given no path and no password.
+    pub is_untrusted: bool,
     pub timeout: Duration,
 }
 
@@ -242,18 +245,20 @@ fn read_recipe(reader: &mut Reader, value: &Value, allowed_keys: &[&str]) -> Opt
     if value.is_null() {
         return None;
     }
+    let is_untrusted = reader.withheld == Withheld::AllSecrets;
     if !value.is_map() {
         return Some(Recipe {
             run: reader.command(value)?,
             inputs: PathSet::default(),
             pass_env: Vec::new(),
             access: Access::default(),
+            is_untrusted,
             timeout: DEFAULT_RECIPE_TIMEOUT,
         });
     }
     let fields = reader.fields(value, "this", allowed_keys)?;
     let inputs = reader.paths(fields.get("inputs"));
-    let pass_env = reader.variable_names(fields.get("pass_env"));
+    let pass_env = reader.passed_variables(fields.get("pass_env"));
     let access = Access::from_yaml(reader, fields.get("access"));
     let timeout = reader.duration(fields.get("timeout"));
     let Some(run) = fields.get("run") else {
@@ -264,6 +269,7 @@ fn read_recipe(reader: &mut Reader, value: &Value, allowed_keys: &[&str]) -> Opt
         inputs,
         pass_env,
         access,
+        is_untrusted,
         timeout: timeout.unwrap_or(DEFAULT_RECIPE_TIMEOUT),
     })
 }

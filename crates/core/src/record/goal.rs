@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    BindingDecisions, Change, Digest, Fault, GoalId, LeftOutOfQueue, Millis, NodeName, Oid,
-    Opinion, QueueEntry, QueueLanding, Reads, Status, Toolchains, Verdict, is_default,
+    BindingDecisions, Change, Digest, Fault, GoalId, IssueOrigin, LeftOutOfQueue, Millis, NodeName,
+    Oid, Opinion, PullRequestLink, QueueEntry, QueueLanding, Reads, Status, Toolchains, Verdict,
+    is_default,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +42,9 @@ pub struct GoalRecord {
     /// gatework last put the goal's branch here, or took the commits up to here as the goal's work.
     #[serde(default, skip_serializing_if = "is_default")]
     pub branch_tip: Option<Oid>,
+    /// An agent has handed in work since then, which the branch doesn't show yet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_branch_behind: bool,
     /// The goal's work includes these commits until it lands.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopted: Option<AdoptedBranch>,
@@ -52,6 +56,8 @@ pub struct GoalRecord {
     pub queued: Option<QueueEntry>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub left_out: Option<LeftOutOfQueue>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pull_request: Option<PullRequestLink>,
     /// This goes up whenever work begins again, so that an older staleness update can be recognised
     /// and dropped.
     pub revision: u32,
@@ -93,6 +99,12 @@ pub struct Origin {
     /// This is set for a goal of `gatework verify`, which calls no agent and has no branch of its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verifies: Option<GivenWork>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub issue: Option<IssueOrigin>,
+    /// The goal was submitted on this local branch. That fell behind the base of its pull request,
+    /// which `base_ref` has followed since.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub submitted_on: Option<String>,
 }
 
 /// Work that was made outside gatework.
@@ -101,6 +113,9 @@ pub struct GivenWork {
     /// This is the branch or other revision, as people write it.
     pub name: String,
     pub tree: Oid,
+    /// Files that aren't committed have none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commit: Option<Oid>,
 }
 
 /// A goal's branch as a person left it.
@@ -116,6 +131,9 @@ pub struct AdoptedBranch {
     pub time: Millis,
     /// A run has begun since the commits were adopted.
     pub has_run: bool,
+    /// A pull request shows the commits, so they are never copied. A new base is merged in instead.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_published: bool,
 }
 
 impl AdoptedBranch {
@@ -149,11 +167,28 @@ impl GoalRecord {
         self.branch_tip.or(published)
     }
 
+    /// Notes that the goal's branch is at this commit, which has all of the goal's work.
+    pub fn set_branch_tip(&mut self, commit: Oid) {
+        self.branch_tip = Some(commit);
+        self.is_branch_behind = false;
+    }
+
     /// Returns why the queue left the goal out, unless the goal has run since.
     pub fn present_left_out(&self) -> Option<&LeftOutOfQueue> {
         let is_present =
             |left: &&LeftOutOfQueue| left.run == self.run && self.untried_commits().is_none();
         self.left_out.as_ref().filter(is_present)
+    }
+
+    pub fn open_pull_request(&self) -> Option<&PullRequestLink> {
+        self.pull_request.as_ref().filter(|link| !link.is_closed)
+    }
+
+    /// Whether a submission on this base means the goal, though it follows its pull request's base by now.
+    pub fn was_submitted_on(&self, base_ref: &Option<String>) -> bool {
+        self.status.state != GoalState::Landed
+            && base_ref.is_some()
+            && self.origin.submitted_on == *base_ref
     }
 
     /// Returns a person's commits if no run has looked at them yet.

@@ -16,6 +16,7 @@ mod goal;
 mod id;
 mod node;
 mod proof;
+mod pull_request;
 mod queue;
 mod references;
 mod toolchain;
@@ -39,6 +40,7 @@ pub use goal::{
 pub use id::{Digest, GoalId, Millis, NodeName, Oid};
 pub use node::{Acceptance, NodeRecord, NodeState, SpecHashes};
 pub use proof::{Miss, MissedTest, Proof, ProofRule, ProofScope, WorkKind};
+pub use pull_request::{DraftReason, IssueOrigin, PullRequestLink};
 pub use queue::{LeftOutOfQueue, QueueEntry, QueueLanding, QueuePlace};
 pub use references::References;
 pub use toolchain::{ChangedTool, Toolchain, Toolchains};

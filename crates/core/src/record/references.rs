@@ -33,6 +33,8 @@ impl References {
             queued,
             left_out,
             branch_tip: _,
+            is_branch_behind: _,
+            pull_request: _,
             accepted: _,
             id: _,
             origin,
@@ -191,6 +193,7 @@ impl References {
             person: _,
             time: _,
             has_run: _,
+            is_published: _,
         } = branch;
         self.add_base(fork);
         self.add_base(tip);

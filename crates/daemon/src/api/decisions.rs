@@ -65,6 +65,22 @@ pub async fn retry(
     Ok(Json(daemon.queries.summary(&id, false).await?))
 }
 
+/// Verifies a stale goal again, and calls no agent. It answers without waiting.
+#[utoipa::path(post, path = "/v1/goals/{id}/refresh", operation_id = "refresh_goal", params(("id" = String, Path)), request_body = ClientEnvironment,
+    responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
+pub async fn refresh(
+    FoundGoal(daemon, id): FoundGoal,
+    Body(request): Body<ClientEnvironment>,
+) -> JsonReply<Summary> {
+    daemon
+        .goals
+        .lock(&id)
+        .await
+        .refresh_if_stale(request.environment)
+        .await?;
+    Ok(Json(daemon.queries.summary(&id, false).await?))
+}
+
 /// Puts a goal's latest work on its branch, even if that has failed, for a person to commit on.
 #[utoipa::path(post, path = "/v1/goals/{id}/edit", operation_id = "edit_goal", params(("id" = String, Path)), request_body = ClientEnvironment,
     responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]

@@ -148,6 +148,7 @@ pub async fn report(
         Format::Markdown => "text/markdown; charset=utf-8",
         Format::Html => "text/html; charset=utf-8",
         Format::Junit => "application/xml",
+        Format::InToto => "application/vnd.in-toto+json",
         Format::Json => "application/json",
     };
     let report = daemon.queries.report(&id, params.node.as_deref()).await?;

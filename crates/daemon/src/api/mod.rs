@@ -8,6 +8,7 @@ mod decisions;
 mod events;
 mod extract;
 mod goals;
+mod pull_request;
 mod queue;
 mod server;
 
@@ -50,11 +51,17 @@ pub use server::serve;
         decisions::approve,
         decisions::reject,
         decisions::retry,
+        decisions::refresh,
         decisions::edit,
         decisions::land,
         queue::join,
         queue::wait,
         queue::withdraw,
+        pull_request::link,
+        pull_request::follow_base,
+        pull_request::adopt_commits,
+        pull_request::request_changes,
+        pull_request::record_merge,
         decisions::reproduce,
         board::show,
         board::request,
@@ -96,6 +103,24 @@ fn routes() -> Router<Arc<Daemon>> {
         .route("/v1/goals/{id}/approve", post(decisions::approve))
         .route("/v1/goals/{id}/reject", post(decisions::reject))
         .route("/v1/goals/{id}/retry", post(decisions::retry))
+        .route("/v1/goals/{id}/refresh", post(decisions::refresh))
+        .route("/v1/goals/{id}/pull-request", post(pull_request::link))
+        .route(
+            "/v1/goals/{id}/pull-request/base",
+            post(pull_request::follow_base),
+        )
+        .route(
+            "/v1/goals/{id}/pull-request/commits",
+            post(pull_request::adopt_commits),
+        )
+        .route(
+            "/v1/goals/{id}/pull-request/changes",
+            post(pull_request::request_changes),
+        )
+        .route(
+            "/v1/goals/{id}/pull-request/merge",
+            post(pull_request::record_merge),
+        )
         .route("/v1/goals/{id}/edit", post(decisions::edit))
         .route("/v1/goals/{id}/land", post(decisions::land))
         .route("/v1/goals/{id}/reproduce", post(decisions::reproduce))

@@ -56,7 +56,7 @@ impl GarbageCollector {
         let repo = self.project.repo();
         let deleting = blocking(move || {
             let branch = goal.branch();
-            let edit_tree = repo.finished_edit_tree(&branch)?;
+            let edit_tree = repo.disposable_edit_tree(&branch)?;
             if edit_tree.is_none() && repo.is_branch_in_use(&branch)? {
                 return Ok(false);
             }

@@ -50,6 +50,28 @@ impl GoalGuard<'_> {
     }
 
     pub async fn reject(&self, rejection: Rejection) -> Result<(), RequestError> {
+        self.send_back(rejection, |node, reason| Event::Reject { node, reason })
+            .await
+    }
+
+    /// Verifies a stale goal again, and calls no agent. Any other goal stays as it is.
+    pub async fn refresh_if_stale(
+        &self,
+        environment: Option<Environment>,
+    ) -> Result<(), RequestError> {
+        if let Some(examined) = self.update_staleness().await?
+            && self.record().await?.status.state == GoalState::Stale
+        {
+            self.refresh(examined.current, environment).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn send_back(
+        &self,
+        rejection: Rejection,
+        event: fn(NodeName, String) -> Event,
+    ) -> Result<(), RequestError> {
         let reason = rejection.reason.trim().to_string();
         if reason.is_empty() {
             return Err(RequestError::Invalid(
@@ -62,7 +84,7 @@ impl GoalGuard<'_> {
             .set_if_missing(&self.id, rejection.environment);
         let examined = self.update_staleness().await?;
         let goal = self.record().await?;
-        self.send_event(Event::Reject { node, reason }).await?;
+        self.send_event(event(node, reason)).await?;
 
         // A rejection begins a new run of a finished goal, and that should be on what is there now.
         if let Some(examined) = examined

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use gatework_core::engine::{Event, SealOrder};
 use gatework_core::environment::Environment;
 use gatework_core::plan::Plan;
-use gatework_core::record::{Attempt, Base, GoalRecord, GoalState, NodeName, Step};
-use gatework_git::{BranchMove, Objects, UserGit};
+use gatework_core::record::{Attempt, Base, GoalRecord, GoalState, NodeName, Oid, Step};
+use gatework_git::{BranchMove, Objects, Repo, UserGit};
 use tokio_util::sync::CancellationToken;
 
 use super::GoalGuard;
 use crate::RequestError;
-use crate::blocking::blocking;
 use crate::project::{find_attempt, latest_work};
 use crate::store::Nodes;
 
@@ -27,13 +26,11 @@ impl GoalGuard<'_> {
         check_can_be_edited(&goal)?;
         let repo = project.repo();
         let branch = goal.branch();
-        let has_branch = blocking({
-            let (repo, branch) = (repo.clone(), branch.clone());
-            move || repo.has_branch(&branch)
-        });
-        if has_branch.await? && goal.status.state.has_commit() && goal.known_branch_tip().is_some()
+        if goal.status.state.has_commit()
+            && let Some(tip) = goal.known_branch_tip()
         {
-            return Ok(());
+            let restoring = move |objects: &Objects| restore_branch(objects, &repo, &goal, tip);
+            return Ok(project.with_objects(restoring).await?);
         }
 
         let plan = project.plan_of(&goal).await?;
@@ -62,6 +59,35 @@ impl GoalGuard<'_> {
         let commit = publishing.await?;
         self.send_event(Event::DraftPublished(commit)).await
     }
+}
+
+/// The branch may have been deleted, and a fresh clone with a copied state never had it.
+fn restore_branch(
+    objects: &Objects,
+    repo: &Repo,
+    goal: &GoalRecord,
+    tip: Oid,
+) -> anyhow::Result<()> {
+    let branch = goal.branch();
+    if repo.has_branch(&branch)? {
+        return Ok(());
+    }
+    if repo.tip(&tip.to_string())?.is_none() {
+        let base = match (&goal.verified, &goal.adopted) {
+            (Some(verified), _) if verified.commit == tip => verified.base,
+            (_, Some(adopted)) if adopted.tip.commit == tip => adopted.fork,
+            _ => goal.base,
+        };
+        objects.export(repo, base.commit, tip)?;
+    }
+    let wanted = BranchMove {
+        branch: &branch,
+        to: tip,
+        known_tip: None,
+        yields_to_person: true,
+    };
+    repo.publish(objects, &wanted)?;
+    Ok(())
 }
 
 fn check_can_be_edited(goal: &GoalRecord) -> Result<(), RequestError> {

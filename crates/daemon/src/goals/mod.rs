@@ -7,6 +7,7 @@ mod decisions;
 mod draft;
 mod file_watcher;
 mod noop_run;
+mod pull_request;
 mod runs;
 mod staleness;
 mod submission;

@@ -53,6 +53,12 @@ impl Submission {
             watch: self.watch,
             environment: self.environment.as_ref().map(settings_hash),
             verifies: None,
+            issue: self
+                .sentence
+                .as_ref()
+                .and_then(|goal| goal.issue)
+                .map(Into::into),
+            submitted_on: None,
             is_prefix_taken: repo.has_branch(BRANCH_PREFIX)?,
         })
     }

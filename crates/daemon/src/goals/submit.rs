@@ -79,6 +79,10 @@ impl Goals {
             origin.base_ref = earlier.origin.base_ref.clone();
         }
         if let Some(goal) = &last_run {
+            if goal.was_submitted_on(&origin.base_ref) {
+                origin.submitted_on = goal.origin.submitted_on.clone();
+                origin.base_ref = goal.origin.base_ref.clone();
+            }
             guard.check_id_can_be_reused(goal, &origin).await?;
         }
 

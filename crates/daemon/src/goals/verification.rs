@@ -7,9 +7,7 @@ use std::sync::Arc;
 
 use gatework_core::engine::FreshAttempts;
 use gatework_core::environment::Environment;
-use gatework_core::pipeline::{
-    AdHocGoal, DEFAULTS_FILE, Definition, Image, NO_CHECK, UserConfig, decode,
-};
+use gatework_core::pipeline::{AdHocGoal, DEFAULTS_FILE, Definition, Image, NO_CHECK, UserConfig};
 use gatework_core::record::{Base, Change, GivenWork, GoalId, Oid, Origin};
 use gatework_core::text::shell_word;
 use gatework_git::{Objects, Repo, UserGit};
@@ -19,7 +17,7 @@ use super::Goals;
 use super::runs::RunKind;
 use crate::RequestError;
 use crate::environments::settings_hash;
-use crate::project::ReadPipeline;
+use crate::project::{ReadPipeline, committed_text};
 use crate::wire::VerifyRequest;
 
 /// The branch or commit whose contract judges some work.
@@ -113,6 +111,32 @@ impl VerificationBase {
         Ok(repo.committed_file(self.tip, DEFAULTS_FILE)?.is_some())
     }
 
+    /// The work may build on the local branch of the same name, whose tests would then pass for its own.
+    fn warning_of_unpushed_commits(
+        &self,
+        repo: &Repo,
+        work: Oid,
+        fork: Oid,
+    ) -> anyhow::Result<Option<String>> {
+        let Some((_, local)) = self.name.split_once('/') else {
+            return Ok(None);
+        };
+        let Some(tip) = repo
+            .tip(&format!("refs/heads/{local}"))?
+            .filter(|tip| *tip != work)
+        else {
+            return Ok(None);
+        };
+        let shared = repo.merge_base(tip, work)?;
+        let is_ahead = shared.is_some_and(|shared| !repo.contains(fork, shared));
+        Ok(is_ahead.then(|| {
+            format!(
+                "the commits of {local} that {} lacks count as part of this work; `--base {local}` leaves them out",
+                self.name
+            )
+        }))
+    }
+
     fn read_pipeline(
         &self,
         repo: &Repo,
@@ -130,10 +154,7 @@ impl VerificationBase {
             if !has_defaults && let Some(text) = request.files.get(path) {
                 return Ok(Some(text.clone()));
             }
-            let bytes = repo
-                .committed_file(self.tip, path)
-                .map_err(|error| format!("{error:#}"))?;
-            bytes.map(|bytes| decode(&bytes)).transpose()
+            committed_text(repo, self.tip, path)
         };
         let wanted = Definition {
             file: DEFAULTS_FILE.into(),
@@ -176,6 +197,7 @@ impl Verification {
     ) -> Result<Self, RequestError> {
         let base = VerificationBase::find(repo, request.base.as_deref())?;
         let (commit, name) = resolve(repo, request.revision.as_deref().unwrap_or("HEAD"))?;
+        let name = request.name.clone().unwrap_or(name);
         let Some(fork) = repo.merge_base(base.tip, commit)? else {
             return Err(RequestError::Invalid(format!(
                 "{name} has no commit in common with {}; in a shallow clone, run `git fetch --unshallow`",
@@ -184,7 +206,8 @@ impl Verification {
         };
         let merge_base = objects.import(repo, fork, fork)?;
         let tip = objects.import(repo, base.tip, fork)?;
-        let mut tree = objects.import(repo, commit, fork)?.tree;
+        let committed = objects.import(repo, commit, fork)?.tree;
+        let mut tree = committed;
         objects.import_content(repo, merge_base.tree, &|_| true)?;
         let mut warnings = objects.import_content(repo, tree, &|_| true)?;
         if request.revision.is_none() {
@@ -203,6 +226,10 @@ impl Verification {
             ));
         }
 
+        if request.base.is_none() {
+            warnings.extend(base.warning_of_unpushed_commits(repo, commit, fork)?);
+        }
+
         let goal = AdHocGoal {
             // The engine tells one piece of work from another by its task.
             task: format!(
@@ -215,11 +242,16 @@ impl Verification {
             agent: Some("claude".into()),
             kind: request.kind,
             given_work: Some(tree),
+            withheld: request.withheld,
             ..AdHocGoal::default()
         };
         Ok(Self {
             read: base.read_pipeline(repo, request, goal)?,
-            work: GivenWork { name, tree },
+            work: GivenWork {
+                name,
+                tree,
+                commit: (tree == committed).then_some(commit),
+            },
             merge_base,
             tip,
             warnings,

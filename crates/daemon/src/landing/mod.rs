@@ -136,11 +136,11 @@ impl Lander {
         goal: &GoalRecord,
         environment: Arc<Environment>,
     ) -> Result<(), RequestError> {
+        self.check_nothing_is_left_behind(goal).await?;
         let lost = self.project.lost_work(goal).await?;
         let Some(node) = lost.first() else {
             return Ok(());
         };
-        self.check_nothing_is_left_behind(goal).await?;
         if let (Landing::Done, _) = self.fast_forward(goal, environment, None).await? {
             return Ok(());
         }
@@ -163,6 +163,7 @@ impl Lander {
 
     async fn check_nothing_is_left_behind(&self, goal: &GoalRecord) -> Result<(), RequestError> {
         match self.what_would_be_left_behind(goal).await? {
+            Some(why) if goal.status.state == GoalState::Landed => Err(RequestError::Refused(why)),
             Some(why) => Err(RequestError::Refused(format!(
                 "{} was not landed: {why}",
                 goal.id
@@ -185,14 +186,12 @@ impl Lander {
         let is_settled = goal.status.state.has_commit() && !kept.is_empty();
         let repo = self.project.repo();
         let id = goal.id.clone();
+        let has_landed = goal.status.state == GoalState::Landed;
         let own_branch = goal.branch();
         let base_ref = goal.origin.base_ref.clone();
         let looking = self.project.with_objects(move |objects| {
-            if let Some(root) = repo.unfinished_edit_tree(&own_branch)? {
-                let root = root.display();
-                return Ok(Some(format!(
-                    "your edits in {root} aren't committed; commit them there, or discard them"
-                )));
+            if let Some(problem) = repo.unfinished_edits(&own_branch)? {
+                return Ok(Some(problem));
             }
             if !is_settled {
                 return Ok(None);
@@ -205,10 +204,17 @@ impl Lander {
                 return Ok(None);
             };
             let tip = tip.short();
+            let advice = if has_landed {
+                format!("The goal had landed before that; `gatework verify {branch}` judges it, and git can merge it")
+            } else {
+                format!(
+                    "To take it along, cherry-pick it in the work tree of `gatework edit {id}`. Either \
+                     way, then set that branch aside with `git branch -m {branch} mine-{tip}`"
+                )
+            };
             Ok(Some(format!(
                 "{branch} has a commit of yours, {tip}, which is no part of the goal and would be \
-                 left behind. To take it along, run `gatework edit {id}`, and `git merge {branch}` \
-                 there. To land without it, first use `git branch -m {branch} mine-{tip}`"
+                 left behind. {advice}"
             )))
         });
         looking.await

@@ -56,7 +56,7 @@ impl BranchPublisher {
         });
         if let Some(saved) = saved_branch.await? {
             let text = format!(
-                "your commits on {} came while the goal was at work, and are kept on the branch {saved}",
+                "your commits on {} don't fit on its new work, and are kept on the branch {saved}",
                 record.branch()
             );
             self.scheduler.note(goal, text);

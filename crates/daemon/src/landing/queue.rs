@@ -158,7 +158,10 @@ impl LandingQueues {
                 QueueMove::Verify => ready.push(entry),
                 QueueMove::Wait => {}
                 QueueMove::Refresh => self.refresh(id).await?,
-                QueueMove::Repair => self.repair(id, Remedy::Rerun).await?,
+                QueueMove::Repair => {
+                    let reason = entry.goal.status.reason.as_deref().unwrap_or_default();
+                    self.repair(id, reason, Remedy::Rerun).await?;
+                }
                 QueueMove::Leave(reason) => self.leave(id, reason, None).await?,
             }
         }
@@ -214,7 +217,12 @@ impl LandingQueues {
         Ok(())
     }
 
-    pub(super) async fn repair(&self, id: &GoalId, remedy: Remedy) -> Result<(), RequestError> {
+    pub(super) async fn repair(
+        &self,
+        id: &GoalId,
+        reason: &str,
+        remedy: Remedy,
+    ) -> Result<(), RequestError> {
         let place = QueuePlace {
             request: self.next_request_number().await?,
             position: 0,
@@ -227,7 +235,7 @@ impl LandingQueues {
             .update_queue_entry(QueueEvent::Repair { place, remedy })
             .await?;
         guard.repair().await?;
-        let text = format!("{id} goes back to its agent, and stays in the queue");
+        let text = format!("{id} goes back to its agent, and stays in the queue: {reason}");
         self.scheduler.note(id, text);
         Ok(())
     }

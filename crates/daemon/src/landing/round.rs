@@ -381,9 +381,7 @@ impl LandingQueues {
             return Ok(());
         }
         if let Some(remedy) = left.remedy {
-            self.scheduler
-                .note(id, format!("{id} can't land as it is: {}", left.reason));
-            return self.repair(id, remedy).await;
+            return self.repair(id, &left.reason, remedy).await;
         }
         if let Some(evidence) = &left.evidence {
             self.store_evidence(id, evidence);

@@ -20,7 +20,9 @@ impl Project {
             return Ok(None);
         };
         let is_idle = !matches!(goal.status.state, GoalState::Running | GoalState::Landed);
-        if !is_idle || goal.origin.verifies.is_some() {
+        // Adopting the branch would drop that work. The commits are carried over once it is published.
+        let has_newer_work = goal.is_branch_behind && goal.status.state != GoalState::Rejected;
+        if !is_idle || has_newer_work || goal.origin.verifies.is_some() {
             return Ok(None);
         }
         let repo = self.repo();
@@ -56,9 +58,10 @@ impl Project {
             if !repo.was_moved_by_person(objects, &goal.branch(), tip)? {
                 return Ok(None);
             }
-            let Some(branch) = objects.import_branch(&repo, tip, &bases)? else {
+            let Some(mut branch) = objects.import_branch(&repo, tip, &bases)? else {
                 return Ok(None);
             };
+            branch.is_published = goal.open_pull_request().is_some();
             for tree in [branch.fork.tree, branch.tip.tree] {
                 objects.import_content(&repo, tree, &|path| plan.is_in_any_view(path))?;
             }

@@ -183,7 +183,7 @@ impl Project {
         if seen.source.definition.given_work().is_some() {
             return Ok(Some(seen));
         }
-        if seen.source.depends_on_base() {
+        if seen.source.depends_on_base() || seen.source.definition.is_from_issue() {
             return Ok(None);
         }
         let root = self.root_of(&goal.origin);

@@ -37,6 +37,7 @@ pub use forecast::Forecast;
 pub use inputs::CurrentInputs;
 use location::Location;
 use plan_cache::PlanCache;
+pub(crate) use plans::committed_text;
 pub use plans::{LoadedPlan, ReadPipeline};
 
 pub struct Project {
@@ -160,6 +161,7 @@ impl Project {
         let is_taken = self.db.goal(&usual).await?.is_some_and(|goal| {
             goal.status.state != GoalState::Landed
                 && goal.origin.pipeline == origin.pipeline
+                && !goal.was_submitted_on(&origin.base_ref)
                 && goal.origin.base_name().is_some_and(|other| other != branch)
         });
         if is_taken || self.db.goal(&own).await?.is_some() {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use gatework_core::pipeline::delegation::{Delegated, Plans};
 use gatework_core::pipeline::glob::{PathSet, Pattern};
-use gatework_core::pipeline::{Definition, Image, Pipeline};
+use gatework_core::pipeline::{DEFAULTS_FILE, Definition, Diagnostics, Image, Pipeline, decode};
 use gatework_core::plan::{Build, Plan, Resolved, Scope, expand};
 use gatework_core::record::{
     Base, Change, Digest, Fault, GoalId, GoalRecord, NodeName, Oid, Origin,
@@ -99,7 +99,8 @@ impl Project {
         Ok(loaded.await?.map(|loaded| self.plans.insert(loaded)))
     }
 
-    /// Reads a pipeline's files from disk. `revision` names the commit whose folders a `for_each` sees.
+    /// Reads a pipeline's files from disk. `revision` names the commit whose folders a `for_each` sees,
+    /// and whose files count for a goal from an issue.
     pub(crate) async fn read_pipeline(
         &self,
         origin: &Origin,
@@ -108,6 +109,10 @@ impl Project {
     ) -> Result<ReadPipeline, RequestError> {
         let repo = self.repo_at(origin);
         let read = blocking(move || {
+            if wanted.is_from_issue() {
+                let base = repo.resolve(&revision)?.map(|(commit, _)| commit);
+                return Ok(read_from_base(&repo, base, wanted));
+            }
             let list_folders = || {
                 repo.list(&revision, true)
                     .map_err(|error| error.to_string())
@@ -235,6 +240,34 @@ impl LoadedPlan {
         let as_write = |(digest, text)| Write::Document(goal.clone(), digest, text);
         Ok(texts.into_iter().map(as_write).collect())
     }
+}
+
+/// An ad hoc goal needs no file of defaults. A base that doesn't exist is refused later.
+fn read_from_base(
+    repo: &Repo,
+    base: Option<Oid>,
+    wanted: Definition,
+) -> Result<(Definition, Pipeline), Diagnostics> {
+    wanted.read_with(&|path| {
+        let text = base
+            .map(|base| committed_text(repo, base, path))
+            .transpose()?;
+        Ok(text
+            .flatten()
+            .or_else(|| (path == DEFAULTS_FILE).then(|| "{}".into())))
+    })
+}
+
+/// Reads a file of a commit as a pipeline is read. The error completes "can't read FILE: …".
+pub(crate) fn committed_text(
+    repo: &Repo,
+    commit: Oid,
+    path: &str,
+) -> Result<Option<String>, String> {
+    let bytes = repo
+        .committed_file(commit, path)
+        .map_err(|error| format!("{error:#}"))?;
+    bytes.map(|bytes| decode(&bytes)).transpose()
 }
 
 fn hidden_paths(pipeline: &Pipeline) -> Vec<&PathSet> {

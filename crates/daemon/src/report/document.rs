@@ -6,6 +6,7 @@ mod node;
 mod proof;
 
 pub use gate::{check_line, failure_text, sandbox_line};
+pub use goal::open_risks;
 
 use super::Report;
 use gatework_core::record::{GoalState, NodeState};

@@ -45,6 +45,12 @@ pub fn render(document: &ReportDocument) -> String {
     text
 }
 
+/// Makes one short line of Markdown from any text. Only what stood between backticks is markup.
+pub fn markdown_line(text: &str) -> String {
+    const MAX_LINE_BYTES: usize = 600;
+    Limits::cut_to(MAX_LINE_BYTES).line(text)
+}
+
 impl Limits {
     const fn cut_to(max_bytes: usize) -> Self {
         Self {

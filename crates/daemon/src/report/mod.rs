@@ -9,6 +9,7 @@ mod document;
 mod gather;
 mod graph;
 mod html;
+mod in_toto;
 mod junit;
 mod markdown;
 pub mod memory;
@@ -24,14 +25,16 @@ pub mod text;
 mod timeline;
 mod units;
 
-use anyhow::Result;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
+use crate::RequestError;
 use document::ReportDocument;
+pub use document::open_risks;
 pub use gather::{Sources, changes_of, has_passed};
 pub use graph::GraphReport;
 pub use html::STYLE;
+pub use markdown::markdown_line;
 pub use model::{
     AssemblyReport, AttemptReport, Consumed, GateReport, NodeReport, OwnerReport, Report,
 };
@@ -49,19 +52,22 @@ pub enum Format {
     Markdown,
     Html,
     Junit,
+    #[serde(rename = "in-toto")]
+    InToto,
     #[default]
     Json,
 }
 
 impl Report {
     /// `colour` applies to the text form only.
-    pub fn render(&self, format: Format, colour: bool) -> Result<String> {
+    pub fn render(&self, format: Format, colour: bool) -> Result<String, RequestError> {
         Ok(match format {
             Format::Text => text::render(&ReportDocument::new(self), colour),
             Format::Markdown => markdown::render(&ReportDocument::new(self)),
             Format::Html => html::render(&ReportDocument::new(self)),
             Format::Junit => junit::render(self)?,
-            Format::Json => serde_json::to_string_pretty(self)? + "\n",
+            Format::InToto => in_toto::render(self)?,
+            Format::Json => serde_json::to_string_pretty(self).map_err(anyhow::Error::from)? + "\n",
         })
     }
 

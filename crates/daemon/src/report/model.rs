@@ -16,6 +16,9 @@ use crate::wire::{
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Report {
     pub goal: Summary,
+    /// What the gates have judged as a whole. A goal that isn't verified on its present base has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<JudgedWork>,
     pub objective: Option<String>,
     /// All of them, or the one that was asked for.
     pub nodes: Vec<NodeReport>,
@@ -29,6 +32,13 @@ pub struct Report {
     /// Empty in the report of one node.
     #[serde(default)]
     pub redundancy: Redundancy,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct JudgedWork {
+    /// Null for files that aren't committed.
+    pub commit: Option<String>,
+    pub tree: String,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -16,7 +16,7 @@ pub fn next_steps(goal: &Summary) -> Option<String> {
     }
     let id = &goal.id;
     let is_verification = goal.verifies.is_some();
-    let steps = match goal.state {
+    let mut steps = match goal.state {
         _ if goal.queue.is_some() => vec![
             "Wait for the queue: gatework land --wait".into(),
             format!("Take it out: gatework land --withdraw {id}"),
@@ -32,6 +32,9 @@ pub fn next_steps(goal: &Summary) -> Option<String> {
         GoalState::Error => after_error(goal),
         GoalState::Cancelled => vec![format!("Carry on: gatework retry {id}")],
     };
+    if let Some(url) = goal.open_pull_request().and_then(|pull| pull.url.as_ref()) {
+        steps.push(format!("Pull request: {}", clean_line(url)));
+    }
     Some(steps.join("\n"))
 }
 
@@ -82,6 +85,15 @@ fn when_accepted(goal: &Summary) -> Vec<String> {
     let id = &goal.id;
     let how_to_take_it = if goal.commit.as_ref() == Some(&goal.base_commit) {
         format!("Nothing to commit. For a node's outputs: gatework output {id} NODE")
+    } else if let Some(pull) = goal.open_pull_request() {
+        let last_pushed = pull.known_commits.last().map(ToString::to_string);
+        if pull.url.is_some() && last_pushed == goal.commit {
+            "It lands when its pull request is merged.".into()
+        } else {
+            format!("Push it: gatework pr {id}")
+        }
+    } else if goal.issue.is_some() && goal.remote_base {
+        format!("Open a pull request: gatework pr {id}")
     } else if goal.remote_base {
         format!("Take it: git merge {}", goal.branch)
     } else if goal.base.is_some() {

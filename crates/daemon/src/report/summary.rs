@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::risks::{exit_code_risk, risk_lines, risks_of};
-use crate::wire::{DiffStat, PlaceInQueue, Proof, Tally, Usage};
+use crate::wire::{DiffStat, Issue, PlaceInQueue, Proof, PullRequest, Tally, Usage};
 
 /// If a goal has more nodes than this, its accepted nodes are counted instead of listed.
 const MAX_LISTED: usize = 200;
@@ -55,6 +55,10 @@ pub struct Summary {
     /// Who last committed on its branch, while such commits are part of its work.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub edited_by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issue: Option<Issue>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<PullRequest>,
     /// When the last run began and ended, in milliseconds since the Unix epoch.
     pub started: u64,
     pub ended: Option<u64>,
@@ -170,6 +174,8 @@ impl Summary {
                 .and_then(|verified| verified.queue_landing.as_ref())
                 .map(|landing| landing.tip.to_string()),
             edited_by: goal.adopted.as_ref().map(|branch| branch.person.clone()),
+            issue: goal.origin.issue.map(Into::into),
+            pull_request: goal.pull_request.clone().map(Into::into),
             started: goal.started,
             ended: goal.ended,
             tally: goal.tally.into(),
@@ -200,6 +206,10 @@ impl Summary {
             .collect();
         let others = count - listed.len();
         (listed, others)
+    }
+
+    pub fn open_pull_request(&self) -> Option<&PullRequest> {
+        self.pull_request.as_ref().filter(|pull| !pull.closed)
     }
 
     /// Returns how long the last run took, if it has ended.

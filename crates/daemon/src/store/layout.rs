@@ -72,6 +72,11 @@ impl StateLayout {
         self.folder.join("usage-limits.json")
     }
 
+    /// This folder holds the forge's replies, to ask again conditionally.
+    pub fn forge(&self) -> PathBuf {
+        self.folder.join("forge")
+    }
+
     pub fn layers(&self) -> PathBuf {
         self.folder.join("layers")
     }

@@ -19,6 +19,7 @@ mod failure;
 mod gc;
 mod local_gate;
 mod proof;
+mod pull_request;
 mod queue;
 mod replies;
 mod reproduction;
@@ -36,6 +37,7 @@ pub use failure::{ErrorKind, Failure};
 pub use gc::{Freed, GcRequest, GcResult};
 pub use local_gate::{FailingTests, LocalGateEvent, LocalGateRequest, LocalGateResult};
 pub use proof::{Miss, MissedTest, Proof};
+pub use pull_request::{AdoptedCommits, BaseToFollow, Issue, PullRequest, PushedCommits};
 pub use queue::{
     LeftGoal, PlaceInQueue, QueueOutcome, QueueRequest, QueueWait, Queued, Withdrawal, Withdrawn,
 };

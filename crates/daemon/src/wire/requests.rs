@@ -7,10 +7,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use gatework_core::environment::Environment;
-use gatework_core::pipeline::AdHocGoal;
+use gatework_core::pipeline::{AdHocGoal, Withheld};
 use gatework_core::record::WorkKind;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use super::Issue;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -40,7 +42,7 @@ pub struct Submission {
     pub environment: Option<Environment>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = Sentence)]
 pub struct AdHocRequest {
@@ -56,6 +58,9 @@ pub struct AdHocRequest {
     /// The folder that `checks` and `owns` start in, as a path from the root. The default is the root.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub folder: String,
+    /// The task is this issue's text. It is marked as untrusted, and the goal's files come from its base.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issue: Option<Issue>,
 }
 
 impl From<AdHocRequest> for AdHocGoal {
@@ -68,6 +73,11 @@ impl From<AdHocRequest> for AdHocGoal {
             kind: request.kind,
             folder: request.folder,
             given_work: None,
+            issue: request.issue.map(|issue| issue.number),
+            withheld: match request.issue {
+                Some(_) => Withheld::ForgeToken,
+                None => Withheld::Nothing,
+            },
         }
     }
 }
@@ -134,6 +144,11 @@ pub struct VerifyRequest {
     pub base: Option<String>,
     /// The default is that of `gatework.yaml`, or else `change`.
     pub kind: Option<WorkKind>,
+    /// What to call the work, in place of `ref`.
+    pub name: Option<String>,
+    /// Which secrets `prepare` and `warm` don't get.
+    #[serde(default)]
+    pub withheld: Withheld,
     /// The texts of `gatework.yaml` and its contracts, by path. They count only if the base has no `gatework.yaml`.
     #[serde(default)]
     pub files: BTreeMap<String, String>,

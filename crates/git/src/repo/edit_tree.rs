@@ -7,13 +7,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use gatework_core::environment::Environment;
 use gatework_core::record::Oid;
+use gatework_core::text::shell_word;
+use gix::bstr::ByteSlice;
 
 use super::worktrees::Worktree;
 use super::{Repo, uncommitted_paths};
 use crate::command::Git;
+use crate::show_path;
 
 /// A file of this name in a work tree's git folder says that gatework made the work tree.
 const MARKER_FILE: &str = "gatework-edit";
+/// Other tools mark their caches with a `CACHEDIR.TAG`.
+const CACHE_FOLDERS: [&str; 2] = ["__pycache__", "node_modules"];
 
 impl Repo {
     /// Returns the work tree that is on the branch. If there is none, it is made at `folder`.
@@ -41,20 +46,30 @@ impl Repo {
         Ok(made.root)
     }
 
-    /// Returns the root of the branch's edit tree, if that has work that no commit has yet.
-    pub fn unfinished_edit_tree(&self, branch: &str) -> Result<Option<PathBuf>> {
+    /// Says what is left to do in the branch's edit tree, if that has work that no commit has yet.
+    pub fn unfinished_edits(&self, branch: &str) -> Result<Option<String>> {
         match self.edit_tree_of(branch)? {
-            Some(tree) if tree.has_unfinished_work()? => Ok(Some(tree.root)),
-            _ => Ok(None),
+            Some(tree) => tree.unfinished_work(),
+            None => Ok(None),
         }
     }
 
-    /// Returns the root of the branch's edit tree, if all of its work is committed.
-    pub fn finished_edit_tree(&self, branch: &str) -> Result<Option<PathBuf>> {
-        match self.edit_tree_of(branch)? {
-            Some(tree) if !tree.has_unfinished_work()? => Ok(Some(tree.root)),
-            _ => Ok(None),
+    /// Returns the root of the branch's edit tree, if it has one. The error says what would be lost
+    /// by removing that.
+    pub fn disposable_edit_tree(&self, branch: &str) -> Result<Option<PathBuf>> {
+        let Some(tree) = self.edit_tree_of(branch)? else {
+            return Ok(None);
+        };
+        if let Some(problem) = tree.unfinished_work()? {
+            bail!(problem);
         }
+        if let Some(path) = tree.ignored_file_of_value()? {
+            let root = shell_word(&tree.root.to_string_lossy());
+            bail!(
+                "its work tree has the ignored {path}; `git worktree remove {root}` deletes that too"
+            );
+        }
+        Ok(Some(tree.root))
     }
 
     /// Git refuses this if the tree has work that isn't committed.
@@ -104,7 +119,37 @@ impl Worktree {
         self.git_dir.join(MARKER_FILE).exists()
     }
 
-    fn has_unfinished_work(&self) -> Result<bool> {
-        Ok(self.operation.is_some() || !uncommitted_paths(Git::in_folder(&self.root))?.is_empty())
+    fn unfinished_work(&self) -> Result<Option<String>> {
+        let root = self.root.display();
+        if let Some(operation) = self.operation {
+            return Ok(Some(format!(
+                "{operation} is under way in {root}; finish it there, or abort it"
+            )));
+        }
+        let has_edits = !uncommitted_paths(Git::in_folder(&self.root))?.is_empty();
+        Ok(has_edits.then(|| {
+            format!("your edits in {root} aren't committed; commit them there, or discard them")
+        }))
+    }
+
+    /// Looks for an ignored file that is in no tool's cache, such as a `.env`.
+    fn ignored_file_of_value(&self) -> Result<Option<String>> {
+        let listing = Git::in_folder(&self.root)
+            .args([
+                "ls-files",
+                "-z",
+                "--others",
+                "--ignored",
+                "--exclude-standard",
+                "--directory",
+            ])
+            .run()?;
+        let is_cache = |folder: &Path| {
+            CACHE_FOLDERS.iter().any(|name| folder.ends_with(name))
+                || self.root.join(folder).join("CACHEDIR.TAG").exists()
+        };
+        let mut paths = listing.split_str("\0").filter(|path| !path.is_empty());
+        let of_value = paths.find(|path| !path.to_path_lossy().ancestors().any(is_cache));
+        Ok(of_value.map(show_path))
     }
 }

@@ -58,7 +58,7 @@ impl Repo {
     }
 }
 
-fn fetch(git: Git) -> Git {
+pub(super) fn fetch(git: Git) -> Git {
     git.args(["fetch", "--quiet", "--no-tags", "--no-write-fetch-head"])
         .args(["--no-auto-gc", "--recurse-submodules=no"])
 }

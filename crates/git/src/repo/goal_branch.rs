@@ -26,8 +26,8 @@ pub struct BranchMove<'a> {
 }
 
 impl Repo {
-    /// If a person has committed on the branch meanwhile, it either stays where it is, or their
-    /// commits get a branch of their own, whose name is returned.
+    /// If a person has committed on the branch meanwhile, it stays where it is, or their commits go on
+    /// top of the new one. If they don't fit there, they get a branch of their own, whose name is returned.
     pub fn publish(&self, objects: &Objects, wanted: &BranchMove) -> Result<Option<String>> {
         let BranchMove {
             branch, to: commit, ..
@@ -43,7 +43,13 @@ impl Repo {
             && !self.contains(commit, old)
             && !self.was_published(objects, &ref_name, old)?
         {
-            if wanted.yields_to_person {
+            if wanted.yields_to_person || self.contains(old, commit) {
+                return Ok(None);
+            }
+            if let Some(known) = wanted.known_tip
+                && let Some(carried) = objects.carry_over(self, known, old, commit)?
+            {
+                self.move_for_person(branch, Some(old), carried)?;
                 return Ok(None);
             }
             persons_tip = Some(old);
@@ -61,6 +67,29 @@ impl Repo {
         self.update_ref(&ref_name, commit, Some(&expected))
             .with_context(|| format!("can't move {branch}"))?;
         Ok(saved_branch)
+    }
+
+    /// Moves the branch as a person would, so that the commits there are adopted. `old` is where it is now.
+    pub fn move_for_person(&self, branch: &str, old: Option<Oid>, commit: Oid) -> Result<()> {
+        let ref_name = format!("refs/heads/{branch}");
+        if let Some(worktree) = self.worktree_on(&ref_name)? {
+            worktree.follow_branch(branch, commit)?;
+        }
+        self.git()
+            .args([
+                "update-ref",
+                "--no-deref",
+                "-m",
+                "gatework: commits to adopt",
+                &ref_name,
+            ])
+            .args([
+                commit.to_string(),
+                old.map(|old| old.to_string()).unwrap_or_default(),
+            ])
+            .run()
+            .with_context(|| format!("can't move {branch}"))?;
+        Ok(())
     }
 
     /// Whether the branch is at `tip` by a person's doing, and not by gatework's.

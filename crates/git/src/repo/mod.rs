@@ -12,6 +12,7 @@ pub(crate) mod history;
 mod local_settings;
 mod marks;
 mod messages;
+mod remote;
 pub(crate) mod tags;
 mod worktrees;
 
@@ -26,6 +27,7 @@ use crate::command::Git;
 
 pub use discover::NotInWorkTree;
 pub use goal_branch::{BranchMove, LeftBehind};
+pub use remote::Remote;
 
 #[derive(Clone, Debug)]
 pub struct Repo {

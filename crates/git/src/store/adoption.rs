@@ -52,6 +52,7 @@ impl Objects {
             person: clean_line(&committer.name.to_str_lossy()),
             time: now(),
             has_run: false,
+            is_published: false,
         }))
     }
 
@@ -73,14 +74,45 @@ impl Objects {
         Ok(latest)
     }
 
-    /// Puts the branch's commits on `base`, as a rebase would, unless they are on it already. A file
-    /// that conflicts gets its version in the tree `result`, where that conflict is resolved.
-    pub(super) fn replay(&self, branch: &AdoptedBranch, base: Base, result: Oid) -> Result<Base> {
+    /// Copies the commits from `known` up to `tip` onto the commit `onto`, and gives the repository the
+    /// result. Returns None if they conflict there, or if they aren't plain commits on top of `known`.
+    pub(crate) fn carry_over(
+        &self,
+        repo: &Repo,
+        known: Oid,
+        tip: Oid,
+        onto: Oid,
+    ) -> Result<Option<Oid>> {
+        let branch = self.import_branch(repo, tip, &[known])?;
+        let Some(branch) = branch.filter(|branch| branch.fork.commit == known) else {
+            return Ok(None);
+        };
+        let onto = self.import(repo, onto, known)?;
+        let merged = self.merge(onto.tree, &[branch.change()], &|_| true)?;
+        if !merged.conflicts.is_empty() {
+            return Ok(None);
+        }
+        let carried = self.replay(&branch, onto, merged.tree)?;
+        if carried.tree != merged.tree || carried == onto {
+            return Ok(None);
+        }
+        self.export(repo, onto.commit, carried.commit)?;
+        Ok(Some(carried.commit))
+    }
+
+    /// Whether the branch's commits can follow `base` just as they are.
+    pub(super) fn is_on_base(&self, branch: &AdoptedBranch, base: Base) -> Result<bool> {
         for commit in &branch.commits[1..] {
             if base == branch.fork && self.parents_of(*commit)?.contains(&base.commit) {
-                return Ok(branch.tip);
+                return Ok(true);
             }
         }
+        Ok(false)
+    }
+
+    /// Puts the branch's commits on `base`, as a rebase would. A file that conflicts gets its version
+    /// in the tree `result`, where that conflict is resolved.
+    pub(super) fn replay(&self, branch: &AdoptedBranch, base: Base, result: Oid) -> Result<Base> {
         let mut tip = base;
         for [parent, commit] in branch.commits.array_windows().copied() {
             if self.parents_of(commit)?.len() > 1 {

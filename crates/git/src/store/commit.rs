@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use gatework_core::engine::SealOrder;
+use gatework_core::forge_text::without_closings;
 use gatework_core::plan::Plan;
 use gatework_core::record::{Attempt, Base, Oid, Step};
 use gatework_core::text::clean;
@@ -24,7 +25,13 @@ impl Objects {
         let Some(adopted) = &order.adopted else {
             return Ok(sealed);
         };
-        let tip = self.replay(adopted, order.base, sealed.tree)?;
+        let tip = if self.is_on_base(adopted, order.base)? {
+            adopted.tip
+        } else if adopted.is_published {
+            self.merge_base_into(adopted, order.base, sealed.tree, identities)?
+        } else {
+            self.replay(adopted, order.base, sealed.tree)?
+        };
         if tip.tree == sealed.tree {
             return Ok(tip);
         }
@@ -177,7 +184,8 @@ fn seconds_of(attempt: &Attempt) -> i64 {
 
 fn message(step: &Step, attempt: &Attempt, plan: &Plan) -> String {
     let node = plan.find(&step.node);
-    let task = node.map_or("", |index| &plan.nodes[index].task);
+    let node = node.map(|index| &plan.nodes[index]);
+    let task = node.map_or("", |node| &node.task);
     let proposed = attempt
         .handoff
         .as_ref()
@@ -185,8 +193,12 @@ fn message(step: &Step, attempt: &Attempt, plan: &Plan) -> String {
     let proposed = proposed.unwrap_or_default();
     let mut message =
         without_own_trailers(&proposed[..proposed.floor_char_boundary(MAX_BODY_BYTES)]);
+    let is_persons_text = message.is_empty() && node.is_none_or(|node| node.issue.is_none());
     if message.is_empty() {
         message = message_from_task(step, task);
+    }
+    if !is_persons_text {
+        message = without_closings(&message);
     }
     let mut trailers = format!(
         "Gatework-Node: {}\nGatework-Agent: {}\n",

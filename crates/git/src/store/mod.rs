@@ -10,6 +10,7 @@ pub(crate) mod editor;
 pub(crate) mod import;
 mod lfs;
 mod merge;
+mod merge_commit;
 pub(crate) mod patch;
 mod prune;
 mod renames;

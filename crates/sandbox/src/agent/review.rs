@@ -66,7 +66,7 @@ impl fmt::Display for ReviewBrief<'_> {
             writeln!(f, "## Objective\n\n{objective}\n")?;
         }
         if let Some(index) = self.subject.node() {
-            let task = &self.plan.nodes[index].task;
+            let task = super::brief::task_text(&self.plan.nodes[index]);
             writeln!(f, "## The task that it was given\n\n{task}\n")?;
         }
         writeln!(f, "## Rubric\n\n{}\n", self.rubric)?;

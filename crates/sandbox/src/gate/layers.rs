@@ -208,6 +208,10 @@ impl Gate {
             let phrases = self.access_of(spec.recipe)?.phrases();
             parts.extend(phrases.into_iter().map(String::into_bytes));
         }
+        // A layer that was made with secrets may still hold them.
+        if spec.recipe.is_untrusted {
+            parts.push(b"untrusted".into());
+        }
         Ok(Digest::of(parts).short())
     }
 }

@@ -70,7 +70,12 @@ impl Gate {
             write: Vec::new(),
             ..UserConfig::read(&self.request.environment)?.access
         };
-        Ok(of_user.with(&recipe.access))
+        let mut access = of_user.with(&recipe.access);
+        if recipe.is_untrusted {
+            access.read.clear();
+            access.write.clear();
+        }
+        Ok(access)
     }
 
     /// Asks for the gate's sandbox with nothing of the goal in it, and starts its proxy.
@@ -140,8 +145,9 @@ impl Gate {
     fn secret_variables(&self, recipe: &Recipe, spec: &SandboxSpec) -> Result<Environment> {
         let submitter = &self.request.environment;
         let mut variables = Environment::clone(submitter);
-        variables.retain(|name, _| {
+        variables.retain(|name, address| {
             PROXIES.contains(&name.as_str())
+                && !(recipe.is_untrusted && address.contains('@'))
                 && !name.eq_ignore_ascii_case("no_proxy")
                 && !spec.env.contains_key(name)
         });

@@ -285,6 +285,7 @@ impl FakeRepository {
                 person: "Ada".into(),
                 time: 0,
                 has_run: false,
+                is_published: false,
             },
             shares: vec![(node.clone(), work)],
         }

@@ -40,11 +40,7 @@ pub fn next_queue_moves(candidates: &[QueueCandidate]) -> Vec<QueueMove> {
     let mut moves = Vec::new();
     let mut held_requests = HashSet::new();
     for candidate in candidates {
-        let request = candidate
-            .goal
-            .queued
-            .as_ref()
-            .map(|entry| entry.place.request);
+        let request = candidate.request();
         let mut next = candidate.own_move();
         if let Some(earlier) = candidate.waits_for {
             let place = candidates
@@ -70,10 +66,39 @@ pub fn next_queue_moves(candidates: &[QueueCandidate]) -> Vec<QueueMove> {
         }
         moves.push(next);
     }
+    wait_for_refreshes(candidates, &mut moves);
     moves
 }
 
+/// A refresh takes only a gate, so the goals ahead of it in its request wait too, and all land at once.
+fn wait_for_refreshes(candidates: &[QueueCandidate], moves: &mut [QueueMove]) {
+    let mut refreshing = HashSet::new();
+    for (candidate, next) in candidates.iter().zip(&*moves) {
+        let goal = candidate.goal;
+        if *next == QueueMove::Refresh || (goal.refresh && goal.status.state == GoalState::Running)
+        {
+            refreshing.insert(candidate.request());
+        }
+    }
+    let mut held = HashSet::new();
+    for (candidate, next) in candidates.iter().zip(moves) {
+        let follows_held_goal = candidate
+            .waits_for
+            .is_some_and(|earlier| held.contains(earlier));
+        if *next == QueueMove::Verify
+            && (refreshing.contains(&candidate.request()) || follows_held_goal)
+        {
+            *next = QueueMove::Wait;
+            held.insert(&candidate.goal.id);
+        }
+    }
+}
+
 impl QueueCandidate<'_> {
+    fn request(&self) -> Option<u64> {
+        self.goal.queued.as_ref().map(|entry| entry.place.request)
+    }
+
     fn own_move(&self) -> QueueMove {
         let goal = self.goal;
         let state = goal.status.state;
@@ -118,6 +143,9 @@ pub fn why_it_cannot_queue(goal: &GoalRecord) -> Option<String> {
         ));
     }
     if goal.origin.local_base().is_none() {
+        if let Some(url) = goal.open_pull_request().and_then(|link| link.url.as_ref()) {
+            return Some(format!("it lands when its pull request is merged: {url}"));
+        }
         return Some(format!(
             "its base is not a local branch; merge {} yourself",
             goal.branch()

@@ -15,6 +15,7 @@ pub use self::collections::{EXTENSION_PREFIX, Fields};
 use super::diagnostic::{Diagnostics, RawDiagnostic, SourceFile, Span};
 use super::expansion::{Expansion, weight};
 use super::names::nearest;
+use super::withheld::Withheld;
 use super::yaml::{self, Value};
 
 /// Finding the nearest name costs a pass over all names, so only the first diagnostics get one.
@@ -39,6 +40,7 @@ pub struct Reader<'a> {
     pub params: BTreeMap<String, String>,
     /// The item of the `for_each` node that is being read.
     pub item: Option<String>,
+    pub withheld: Withheld,
 }
 
 impl<'a> Reader<'a> {
@@ -54,6 +56,7 @@ impl<'a> Reader<'a> {
             warnings: Vec::new(),
             params: BTreeMap::new(),
             item: None,
+            withheld: Withheld::Nothing,
         }
     }
 

@@ -70,6 +70,10 @@ fn main_facts(report: &Report) -> Block {
         (result_label, result),
         ("Edited by", goal.edited_by.clone()),
         (
+            "Pull request",
+            goal.pull_request.as_ref().and_then(|pull| pull.url.clone()),
+        ),
+        (
             "Landed in",
             goal.landed_in
                 .as_deref()
@@ -159,7 +163,7 @@ fn what_passed(report: &Report) -> Option<String> {
 }
 
 /// Lists what weakens the evidence, and then the risks of each node's work.
-fn open_risks(report: &Report) -> Vec<String> {
+pub fn open_risks(report: &Report) -> Vec<String> {
     let mut risks = weaknesses_of_evidence(&report.nodes);
     for node in &report.nodes {
         let refusals = describe_refusals(&node.refused_hosts, HostAsker::Agent);

@@ -12,10 +12,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use gatework_core::plan::Plan;
 use gatework_core::record::{
-    Attempt, BoardAction, Charge, Contribution, GoalRecord, NodeName, NodeRecord, Verdict,
+    Attempt, BoardAction, Charge, Contribution, GoalRecord, GoalState, NodeName, NodeRecord,
+    Verdict,
 };
 use gatework_git::ObjectStore;
 
+use super::model::JudgedWork;
 use super::{Redundancy, Report, Summary};
 use crate::store::Db;
 use crate::wire::Decision;
@@ -80,6 +82,7 @@ impl Sources<'_> {
                 .gate_report(left_out.and_then(|left| left.evidence.as_deref()))
                 .await?,
             goal,
+            subject: judged_work(self.goal),
             objective: self.plan.objective.clone(),
             nodes,
             assembly: None,
@@ -129,4 +132,25 @@ fn group_by_node<'a>(
         }
     }
     histories
+}
+
+fn judged_work(goal: &GoalRecord) -> Option<JudgedWork> {
+    let state = goal.status.state;
+    let (commit, tree) = match (&goal.origin.verifies, &goal.verified, state) {
+        (Some(work), _, GoalState::Accepted | GoalState::Paused | GoalState::Rejected) => {
+            (work.commit, work.tree)
+        }
+        // The copy that the queue has landed has other goals' work in its tree.
+        (None, Some(verified), GoalState::Landed) if verified.queue_landing.is_some() => {
+            (Some(verified.commit), verified.tree)
+        }
+        (None, Some(verified), GoalState::Accepted | GoalState::Landed) => {
+            (Some(verified.published_commit()), verified.tree)
+        }
+        _ => return None,
+    };
+    Some(JudgedWork {
+        commit: commit.map(|commit| commit.to_string()),
+        tree: tree.to_string(),
+    })
 }
