@@ -8,7 +8,6 @@ use gatework_forge::PullState;
 
 use super::{ForgeSession, StepError, StepResult};
 
-const MAX_KNOWN_COMMITS: usize = 20;
 const MAX_BRANCH_NAMES: usize = 50;
 
 impl ForgeSession<'_> {
@@ -142,7 +141,7 @@ impl ForgeSession<'_> {
         if let Some(number) = link.number.filter(|_| !adopted.conflicts.is_empty()) {
             self.tell_of_replaced_work(number, tip, &first_few(&adopted.conflicts, 0))?;
         }
-        add_known_commit(&mut link, tip);
+        link.known_commits = vec![tip];
         link.kept_commit = Some(tip);
         self.post(&goal, "/pull-request", &link).await
     }
@@ -174,14 +173,16 @@ impl ForgeSession<'_> {
                 goal.id
             )));
         }
-        add_known_commit(link, commit);
-        self.store_link(goal, link).await?;
         if tip != Some(commit) {
+            link.known_commits.retain(|known| Some(*known) == tip);
+            link.known_commits.push(commit);
+            self.store_link(goal, link).await?;
             self.remote
                 .push(commit, &branch, tip)
                 .map_err(StepError::of_remote)?;
             (self.say)(&format!("pushed {} to {branch}", commit.short()));
         }
+        link.known_commits = vec![commit];
         Ok(())
     }
 }
@@ -189,11 +190,4 @@ impl ForgeSession<'_> {
 fn base_ref(goal: &Summary) -> Option<String> {
     let folder = if goal.remote_base { "remotes" } else { "heads" };
     Some(format!("refs/{folder}/{}", goal.base.as_ref()?))
-}
-
-fn add_known_commit(link: &mut PullRequest, commit: Oid) {
-    let known = &mut link.known_commits;
-    known.retain(|other| *other != commit);
-    known.push(commit);
-    known.drain(..known.len().saturating_sub(MAX_KNOWN_COMMITS));
 }

@@ -225,7 +225,6 @@ impl ForgeSession<'_> {
         let link = PullRequest {
             branch: self.free_branch(goal, base, commit)?,
             base: base.into(),
-            known_commits: vec![commit],
             ..PullRequest::default()
         };
         self.store_link(goal, &link).await?;

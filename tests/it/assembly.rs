@@ -159,30 +159,3 @@ fn the_goals_branch_is_not_moved_while_it_is_checked_out() {
     assert_contains(&repo.run(3)["reason"], &["gatework/p is checked out"]);
     assert_eq!(repo.sh("git rev-parse gatework/p"), theirs);
 }
-
-#[test]
-fn a_commit_made_while_the_agent_works_is_saved_and_not_left_behind() {
-    let repo = Repo::new();
-    let script = format!("echo $GATEWORK_ATTEMPT > a; [ $GATEWORK_ATTEMPT = 1 ] || {{ {HOLD}; }}");
-    repo.commit_one_node(&script, "true", "");
-    repo.run(0);
-    repo.cli("reject p --reason Again", 0);
-    repo.wait_until_held();
-    let theirs = commit_on_the_goals_branch(&repo);
-    repo.sh("git worktree remove ../other");
-    repo.release();
-    assert_eq!(
-        repo.json("wait p", 0)["commit"],
-        repo.sh("git rev-parse gatework/p")
-    );
-    assert_eq!(
-        repo.sh("git for-each-ref --format='%(objectname)' 'refs/heads/gatework/p-saved-*'"),
-        theirs
-    );
-
-    let refusal = repo.cli("land p", 1).err;
-    assert_contains(&refusal, &["has a commit of yours", &theirs[..10]]);
-    let way_to_land_without_it = refusal.rsplit('`').nth(1).unwrap();
-    repo.sh(way_to_land_without_it);
-    repo.cli("land p", 0);
-}

@@ -237,3 +237,87 @@ fn adopted_commits_outlive_gc_and_a_killed_daemon() {
     assert_eq!(repo.json("land --all", 0)["landed"][0], "p");
     assert_eq!(repo.sh("cat a; git log -1 --format=%an"), "very good\nAda");
 }
+
+/// The goal `p` is accepted. Each later attempt waits for the test, and writes its number into `a`.
+fn with_held_rework() -> Repo {
+    let repo = Repo::new();
+    let script = format!("echo $GATEWORK_ATTEMPT > a; [ $GATEWORK_ATTEMPT = 1 ] || {{ {HOLD}; }}");
+    repo.commit_one_node(&script, "true", "");
+    repo.run(0);
+    repo.cli("edit p ../edit", 0);
+    repo
+}
+
+#[test]
+fn a_commit_made_while_the_agent_works_goes_on_top_of_its_new_work() {
+    let repo = with_held_rework();
+    repo.cli("reject p --reason Again", 0);
+    repo.wait_until_held();
+    repo.sh(&format!(
+        "cd ../edit; echo mine > notes; git add notes; {AS_ADA} commit -qm Notes"
+    ));
+    repo.release();
+    repo.cli("land p --refresh", 0);
+    assert_eq!(
+        repo.sh("cat a notes; git log -1 --format=%an; git branch --list '*saved*'"),
+        "2\nmine\nAda"
+    );
+}
+
+#[test]
+fn such_a_commit_that_conflicts_is_saved_and_not_left_behind() {
+    let repo = with_held_rework();
+    repo.cli("reject p --reason Again", 0);
+    repo.wait_until_held();
+    let theirs = repo.sh("cd ../edit; echo mine > a; git commit -qam Mine; git rev-parse HEAD");
+    repo.release();
+    repo.cli("wait p", 0);
+    let refusal = repo.cli("land p", 1).err;
+    assert_contains(&refusal, &["has a commit of yours", &theirs[..10]]);
+    let way_to_set_it_aside = refusal.rsplit('`').nth(1).unwrap();
+    repo.sh(way_to_set_it_aside);
+    repo.cli("land p", 0);
+    assert_eq!(
+        repo.sh(&format!("cat a; git show mine-{}:a", &theirs[..10])),
+        "2\nmine"
+    );
+}
+
+#[test]
+fn a_commit_on_a_branch_that_could_not_move_does_not_bring_rejected_work_back() {
+    let repo = with_held_rework();
+    repo.sh("git -C ../edit rm -q --cached a; echo mine > ../edit/notes");
+    repo.release();
+    repo.cli("reject p --reason Again", 0);
+    assert_contains(
+        &repo.json("wait p", 3)["reason"],
+        &["keep gatework/p from moving"],
+    );
+    repo.sh("cd ../edit; git add -A; git commit -qm Notes");
+    repo.cli("retry p", 0);
+    repo.cli("land p --refresh", 0);
+    assert_eq!(repo.sh("cat a notes"), "2\nmine");
+}
+
+#[test]
+fn land_says_that_a_commit_after_the_landing_has_not_landed() {
+    let repo = with_good_work();
+    repo.cli("edit p ../edit", 0);
+    repo.cli("land p", 0);
+    repo.sh("cd ../edit; echo good and late > a; git commit -qam Late");
+    assert_contains(
+        &repo.cli("land p --refresh", 1).err,
+        &["had landed before that"],
+    );
+}
+
+#[test]
+fn gc_keeps_a_work_tree_with_an_ignored_file_that_is_no_cache() {
+    let repo = with_good_work();
+    repo.cli("edit p ../edit", 0);
+    repo.cli("land p", 0);
+    repo.sh("printf '.env\\n__pycache__\\n' > .git/info/exclude; cd ../edit; mkdir __pycache__; touch .env __pycache__/a");
+    assert_contains(&repo.json("gc", 0)["notes"], &["the ignored .env"]);
+    repo.sh("rm ../edit/.env");
+    assert_eq!(repo.json("gc", 0)["branches"][0], "gatework/p");
+}

@@ -151,6 +151,16 @@ fn a_goal_lands_behind_the_one_that_it_comes_after() {
 }
 
 #[test]
+fn the_branch_moves_once_though_a_later_goal_must_first_be_verified_alone() {
+    let repo = with_accepted(&[("one", "touch one", "true"), ("two", "touch two", "true")]);
+    repo.sh("cd $($GATEWORK edit two); echo mine > two; git commit -qam Mine");
+    let moves = "git reflog main | wc -l";
+    let moves_before: usize = repo.sh(moves).parse().unwrap();
+    assert_eq!(repo.json("land --all", 0)["landed"], json!(["one", "two"]));
+    assert_eq!(repo.sh(moves), (moves_before + 1).to_string());
+}
+
+#[test]
 fn each_branch_has_a_queue_of_its_own() {
     let repo = with_accepted(&[("one", "touch one", "true")]);
     repo.sh("git switch -qc release");

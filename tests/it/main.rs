@@ -35,6 +35,7 @@ mod git_setups;
 mod harness;
 mod hooks;
 mod ignored_files;
+mod in_toto;
 mod inheritance;
 mod init;
 mod interface;

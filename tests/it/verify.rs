@@ -208,3 +208,17 @@ fn each_mistake_is_named() {
     repo.sh("git branch -m main trunk");
     assert_contains(&repo.cli("verify", 2).err, &["name the base with --base"]);
 }
+
+#[test]
+fn commits_of_the_local_base_that_count_as_the_work_get_a_warning() {
+    let repo = Repo::new();
+    repo.commit("echo 'defaults: {contract: {checks: \"true\"}}' > gatework.yaml");
+    repo.sh("git update-ref refs/remotes/origin/main main");
+    repo.commit("touch unpushed");
+    repo.commit("git switch -qc topic; touch mine");
+    assert_contains(
+        &repo.cli("verify topic", 0).err,
+        &["`--base main` leaves them out"],
+    );
+    assert!(!repo.cli("verify main", 0).err.contains("--base"));
+}

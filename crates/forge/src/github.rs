@@ -18,7 +18,7 @@ use crate::{
 };
 
 const EDITS_QUERY: &str = "query($owner: String!, $name: String!, $number: Int!) { \
-    repository(owner: $owner, name: $name) { issue(number: $number) { body \
+    repository(owner: $owner, name: $name) { issue(number: $number) { body includesCreatedEdit \
     userContentEdits(first: 100) { totalCount nodes { editedAt deletedAt diff } } } } }";
 
 pub(crate) struct GitHub;
@@ -43,6 +43,7 @@ struct RenameJson {
 #[serde(rename_all = "camelCase")]
 struct EditedIssueJson {
     body: String,
+    includes_created_edit: bool,
     user_content_edits: EditsJson,
 }
 
@@ -153,32 +154,11 @@ impl Dialect for GitHub {
             "/repository/issue",
             Right::ReadIssues,
         );
-        let Some(EditedIssueJson {
-            body,
-            user_content_edits: mut edits,
-        }) = if_shown(asking)?
-        else {
-            return Ok(EarlierBody::Unknown);
-        };
-        if edits.total_count > edits.nodes.len() {
-            return Ok(EarlierBody::Lost);
-        }
-        // The list has the latest first, and its last entry is the text as it was first written.
-        let Some(first) = edits.nodes.pop() else {
-            return Ok(EarlierBody::Known(body));
-        };
-        if edits.nodes.iter().all(|edit| edit.edited_at < time) {
-            return Ok(EarlierBody::Known(body));
-        }
-        let wanted = edits
-            .nodes
-            .into_iter()
-            .find(|edit| edit.edited_at < time)
-            .unwrap_or(first);
-        Ok(match (wanted.deleted_at, wanted.diff) {
-            (None, text) => EarlierBody::Known(text.unwrap_or_default()),
-            (Some(_), _) => EarlierBody::Lost,
-        })
+        Ok(
+            if_shown(asking)?.map_or(EarlierBody::Unknown, |issue: EditedIssueJson| {
+                issue.body_before(time)
+            }),
+        )
     }
 
     fn pulls_from(&self, api: &Api, branch: &str, base: &str) -> Result<Vec<PullJson>> {
@@ -251,6 +231,31 @@ impl Dialect for GitHub {
 
     fn line_of(&self, comment: &LineCommentJson) -> Option<u64> {
         comment.original_line.or(comment.line)
+    }
+}
+
+impl EditedIssueJson {
+    fn body_before(self, time: Seconds) -> EarlierBody {
+        // The list has the latest first.
+        let EditsJson {
+            total_count,
+            nodes: mut edits,
+        } = self.user_content_edits;
+        let has_original = self.includes_created_edit && total_count == edits.len();
+        let original = edits.pop_if(|_| has_original);
+        if edits.iter().all(|edit| edit.edited_at < time) {
+            return EarlierBody::Known(self.body);
+        }
+        match edits
+            .into_iter()
+            .find(|edit| edit.edited_at < time)
+            .or(original)
+        {
+            Some(edit) if edit.deleted_at.is_none() => {
+                EarlierBody::Known(edit.diff.unwrap_or_default())
+            }
+            _ => EarlierBody::Lost,
+        }
     }
 }
 

@@ -140,6 +140,8 @@ fn a_goal_that_is_edited_and_queued(transcripts: &mut Transcripts) {
     transcripts.run(&repo, "edit first ../edit", 0);
     transcripts.run(&repo, "land --withdraw first", 0);
     transcripts.run(&repo, "land --all", 1);
+    transcripts.run(&repo, "pr second", 2);
+    transcripts.run(&repo, "serve --once", 2);
 }
 
 const FAILING: &str = "

@@ -11,6 +11,7 @@ mod dying_daemon;
 mod embedding_model;
 mod examples;
 mod filters;
+mod forge;
 mod isolation;
 mod layer_collection;
 mod layers;

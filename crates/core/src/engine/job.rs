@@ -34,7 +34,7 @@ pub enum Work {
         node: usize,
         call: Box<Call>,
     },
-    Seal(SealOrder),
+    Seal(Box<SealOrder>),
 }
 
 /// Asks for one commit for each step. The same order gives the same commits.

@@ -66,11 +66,11 @@ impl GoalStep<'_> {
         let work = || {
             let attempts = assembled.parts().map(|part| part.attempt.clone());
             let steps = steps.iter().cloned().zip(attempts).collect();
-            Work::Seal(SealOrder {
+            Work::Seal(Box::new(SealOrder {
                 base,
                 steps,
                 adopted,
-            })
+            }))
         };
         Ok(self.answer_or_start(JobKey::Seal, work)?.into_sealed())
     }

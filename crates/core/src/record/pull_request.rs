@@ -21,7 +21,8 @@ pub struct PullRequestLink {
     /// The forge gives these two once it has opened the pull request.
     pub number: Option<u64>,
     pub url: Option<String>,
-    /// gatework has pushed or adopted each of these, so it may move the branch away from them.
+    /// This has where gatework last knew the branch to be, and then the commit that it is pushing, if
+    /// any. It may move the branch away from either.
     pub known_commits: Vec<Oid>,
     /// Someone else pushed this, so every later push must have it in its history.
     pub kept_commit: Option<Oid>,

@@ -89,17 +89,17 @@ fn with_both(
     theirs: Oid,
     identities: &Identities,
 ) -> anyhow::Result<(Oid, Vec<String>)> {
-    let is_news = |ours: &Oid| !link.known_commits.contains(ours) && !repo.contains(theirs, *ours);
-    let Some(ours) = ours.filter(is_news) else {
+    let known = &link.known_commits;
+    let is_newer = |ours: &Oid| known[..] != [*ours] && !repo.contains(theirs, *ours);
+    let Some(ours) = ours.filter(is_newer) else {
         return Ok((theirs, Vec::new()));
     };
     if repo.contains(ours, theirs) {
         return Ok((ours, Vec::new()));
     }
-    // They have built on one of the known commits, unless they have rewritten the last.
-    let mut latest_first = link.known_commits.iter().rev().copied();
-    let built_on = latest_first.find(|known| repo.contains(theirs, *known));
-    let Some(shared) = built_on.or(link.known_commits.last().copied()) else {
+    // They have built on one of the known commits, unless they have rewritten the branch.
+    let built_on = known.iter().rfind(|commit| repo.contains(theirs, **commit));
+    let Some(&shared) = built_on.or(known.first()) else {
         return Ok((theirs, Vec::new()));
     };
     let joined = objects.join_pushed_commits(repo, [ours, theirs, shared], identities)?;

@@ -116,7 +116,7 @@ impl JobRunner {
             Work::Review(order) => self.agents.review(job, *order).await,
             Work::Gate(order) => self.run_gate(job, *order).await,
             Work::Ask(question) => Ok(JobOutcome::Answer(self.answer(job, base, question).await?)),
-            Work::Seal(order) => Ok(JobOutcome::Answer(self.seal(job, order).await?)),
+            Work::Seal(order) => Ok(JobOutcome::Answer(self.seal(job, *order).await?)),
         }
     }
 

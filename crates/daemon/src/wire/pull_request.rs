@@ -1,8 +1,6 @@
 //! Defines the requests and replies about a goal's issue and pull request. The daemon itself never
 //! speaks to a forge.
 
-use std::collections::BTreeMap;
-
 use gatework_core::environment::Environment;
 use gatework_core::record::{DraftReason, IssueOrigin, Oid, PullRequestLink};
 use serde::{Deserialize, Serialize};
@@ -25,7 +23,7 @@ pub struct PullRequest {
     /// Both are branches of the forge.
     pub branch: String,
     pub base: String,
-    /// The last few that gatework has pushed to the branch, or adopted from it.
+    /// Where gatework last knew the branch to be, and then the one that it is pushing, if any.
     #[schema(value_type = Vec<String>)]
     pub known_commits: Vec<Oid>,
     /// The last that someone else has pushed. Every later push has it in its history.

@@ -146,8 +146,9 @@ impl Gate {
         let submitter = &self.request.environment;
         let mut variables = Environment::clone(submitter);
         variables.retain(|name, address| {
+            let is_withheld = recipe.is_untrusted && address.contains('@');
             PROXIES.contains(&name.as_str())
-                && !(recipe.is_untrusted && address.contains('@'))
+                && !is_withheld
                 && !name.eq_ignore_ascii_case("no_proxy")
                 && !spec.env.contains_key(name)
         });
