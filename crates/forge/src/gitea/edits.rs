@@ -1,6 +1,7 @@
 //! Reads the earlier versions of an issue's body. Gitea's API lacks them, so this asks the routes of its
 //! web pages. Those take no token, and so answer only for a public repository.
 
+use std::cmp::Reverse;
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
@@ -22,7 +23,7 @@ static REMOVED_OR_TAG: LazyLock<Regex> =
 
 #[derive(Deserialize)]
 struct VersionList {
-    /// The latest comes first. An issue that was never edited has none.
+    /// An issue that was never edited has none.
     results: Option<Vec<Version>>,
 }
 
@@ -30,6 +31,7 @@ struct VersionList {
 struct Version {
     /// This is the HTML of a menu's entry, which has the time.
     name: String,
+    /// A later version has a larger id.
     value: u64,
 }
 
@@ -43,7 +45,9 @@ pub(super) fn body_before(api: &Api, issue: &Issue, time: Seconds) -> Result<Ear
     let Some(list) = get::<VersionList>(api, issue, "list?comment_id=0")? else {
         return Ok(EarlierBody::Unknown);
     };
-    let versions = list.results.unwrap_or_default();
+    let mut versions = list.results.unwrap_or_default();
+    // Gitea sorts them by the second, which leaves the order of a quick edit open.
+    versions.sort_by_key(|version| Reverse(version.value));
     let Some(times) = versions.iter().map(time_of).collect::<Option<Vec<_>>>() else {
         return Ok(EarlierBody::Unknown);
     };

@@ -252,3 +252,25 @@ fn a_missing_right_is_named_and_the_token_may_come_from_gh() {
     );
     assert_eq!(shop.json("pr g", 0)["number"], 1);
 }
+
+#[test]
+fn the_actions_step_serves_and_lets_a_pending_verdict_pass() {
+    let mut shop = OnGitHub::new();
+    agent_does(&shop, "touch guarded");
+    shop.labelled_issue("ada", "Off by a cent.");
+    let host = shop.repo.env.remove("GH_HOST").unwrap();
+    let step = |variables: &str, name: &str| {
+        let script = project_file("deploy/github/steps.sh");
+        let runner = format!("RUNNER_TEMP=$S/../runner GITHUB_SERVER_URL=http://{host}");
+        shop.sh(&format!("{runner} {variables} {} {name}", script.display()))
+    };
+    shop.sh(
+        "mkdir -p ../runner/gatework-program/bin; ln -s $GATEWORK ../runner/gatework-program/bin",
+    );
+    step("", "install");
+    step("COMMAND=serve", "run");
+    step("COMMAND=verify PULL_REQUEST=2", "run");
+    step("", "finish");
+    assert_eq!(states_of_head(&shop).last().unwrap(), "pending");
+    shop.sh("test -e ../runner/gatework-state/state.db");
+}

@@ -43,7 +43,7 @@ impl SimulatedUser {
             daemon.send(&self.goal, Event::Approve { node, patch: None });
             return;
         }
-        match daemon.rng.u8(..28) {
+        match daemon.rng.u8(..33) {
             0..2 => self.land_sooner_or_later(daemon),
             2..5 => {
                 self.pipeline.edit(&mut daemon.rng);
@@ -57,7 +57,7 @@ impl SimulatedUser {
                 daemon.repository.tools += 1;
                 self.react_to_change(daemon);
             }
-            9 => self.edit_and_undo(daemon),
+            9 | 25..30 => self.edit_and_undo(daemon),
             10..12 => self.reject_some_work(daemon),
             12 => {
                 daemon.count(Milestone::Cancel);
