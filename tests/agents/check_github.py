@@ -44,12 +44,17 @@ def fits(value, kind):
     if origin in (typing.Union, types.UnionType):
         return any(fits(value, option) for option in arguments)
     if origin is list:
-        return isinstance(value, list) and all(fits(item, arguments[0]) for item in value)
+        return isinstance(value, list) and all(
+            fits(item, arguments[0]) for item in value
+        )
     if isinstance(kind, type) and issubclass(kind, pydantic.BaseModel):
         kind.model_rebuild()
-        fields = {field.alias or name: field for name, field in kind.model_fields.items()}
+        fields = {
+            field.alias or name: field for name, field in kind.model_fields.items()
+        }
         return isinstance(value, dict) and all(
-            key in fields and fits(item, fields[key].annotation) for key, item in value.items()
+            key in fields and fits(item, fields[key].annotation)
+            for key, item in value.items()
         )
     try:
         pydantic.TypeAdapter(kind).validate_json(json.dumps(value), strict=True)
