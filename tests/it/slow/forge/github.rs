@@ -162,7 +162,7 @@ fn an_issue_goes_all_the_way_to_its_merge_on_routes_that_github_describes() {
 
     let (routes, mistakes) = check_against_description(&shop);
     assert_eq!(mistakes, "");
-    assert_eq!(routes.len(), 18, "{routes:#?}");
+    assert_eq!(routes.len(), 19, "{routes:#?}");
     assert!(
         shop.mock()
             .exchanges

@@ -13,7 +13,7 @@ const PERSONS_NUMBER: u32 = 444;
 impl SimulatedUser {
     /// The commit either adds a harmless note, or spoils the file that a node's check is about.
     pub fn commit_by_hand(&mut self, daemon: &mut SimulatedDaemon) {
-        daemon.finish_all_jobs();
+        self.run_calmly(daemon);
         let Some(node) = self.node_with_own_work(daemon) else {
             return;
         };

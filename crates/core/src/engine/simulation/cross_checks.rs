@@ -176,6 +176,13 @@ impl SimulatedUser {
         );
     }
 
+    /// Runs the goal to its end while nothing goes wrong, which most often leaves it accepted.
+    pub fn run_calmly(&self, daemon: &mut SimulatedDaemon) {
+        let was_unreliable = std::mem::take(&mut daemon.is_unreliable);
+        self.run_to_the_end(daemon);
+        daemon.is_unreliable = was_unreliable;
+    }
+
     /// Runs the goal, and approves all that it asks.
     fn run_to_the_end(&self, daemon: &mut SimulatedDaemon) -> FinalStates {
         self.run(daemon, FreshAttempts::All);

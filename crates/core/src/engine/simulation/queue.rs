@@ -20,7 +20,9 @@ pub fn land_all(users: &mut [SimulatedUser], daemon: &mut SimulatedDaemon) {
     let base = users[0].base;
     for user in users.iter_mut() {
         user.base = base;
-        if !daemon.repository.goals.contains_key(&user.goal) {
+        if daemon.one_in(3) {
+            user.run_calmly(daemon);
+        } else if !daemon.repository.goals.contains_key(&user.goal) {
             user.submit(daemon);
         }
     }

@@ -66,10 +66,11 @@ impl SimulatedUser {
             13 => self.retry_some_node(daemon),
             14 => daemon.send(&self.goal, Event::Resume),
             15 => daemon.crash(),
-            16..19 => {
-                daemon.finish_all_jobs();
+            16..19 | 30 => {
+                self.run_calmly(daemon);
                 self.move_base(daemon);
-                self.land(daemon, true);
+                let may_refresh = !daemon.one_in(5);
+                self.land(daemon, may_refresh);
             }
             // The person runs the goal before the daemon has noticed the change.
             19..21 => {
