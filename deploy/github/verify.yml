@@ -5,9 +5,9 @@ name: gatework verify
 on:
   pull_request_target:
     types: [opened, reopened, synchronize, labeled, unlabeled]
-  # For a fork, this event's token can only read. Run the job again by hand after an approval there.
+  # For a fork, this event's token can only read. Run the job again by hand after a review there.
   pull_request_review:
-    types: [submitted]
+    types: [submitted, dismissed]
 concurrency: gatework-verify-${{ github.event.pull_request.number }}
 permissions:
   contents: read

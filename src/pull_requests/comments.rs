@@ -35,6 +35,7 @@ impl ForgeSession<'_> {
                 if !is_merely_behind(goal) && cause != Some(Cause::Conflict) =>
             {
                 let way_on = match pull_number {
+                    Some(_) if goal.state == GoalState::Rejected => "That work wasn't pushed, so the pull request is as it was. To have the agent try again, request changes in a review.".into(),
                     Some(_) => "To have the agent try again, request changes in a review. You can also push a commit yourself.".into(),
                     None => format!("To have the agent try again, improve the issue, and then remove the label `{LABEL}` and add it again."),
                 };
@@ -63,7 +64,7 @@ impl ForgeSession<'_> {
 
     pub(super) fn tell_of_lasting_ci_failure(&self, number: u64, rounds: usize) -> StepResult<()> {
         let text = format!(
-            "CI still fails after the agent has had {rounds} rounds to mend it, so it gets no further failure. \
+            "CI still fails after the agent has had {rounds} rounds to mend this work, so it gets no further failure. \
              A review that requests changes still reaches it."
         );
         self.comment_once(number, "CI", &text)

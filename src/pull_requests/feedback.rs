@@ -11,7 +11,6 @@ use gatework_daemon::report::{NodeReport, Report, Summary};
 use gatework_daemon::wire::Rejection;
 use gatework_forge::{LineComment, Pull, Review, visible_text};
 
-use super::goals::waits_for_approval;
 use super::{ForgeSession, STATUS_CONTEXT, StepResult};
 
 const MAX_CI_ROUNDS: usize = 2;
@@ -71,39 +70,6 @@ impl ForgeSession<'_> {
         Ok(!requests.is_empty())
     }
 
-    /// An approval counts only for the very commit that it was given to. Returns whether the goal goes on.
-    pub(super) async fn approve_if_reviewed(
-        &self,
-        goal: &Summary,
-        pull: &Pull,
-    ) -> StepResult<bool> {
-        if !waits_for_approval(goal) {
-            return Ok(false);
-        }
-        let reviews = self.reviews_of_writers(pull)?;
-        let is_authors_last = |review: &Review| {
-            reviews
-                .iter()
-                .rfind(|other| other.author == review.author)
-                .is_some_and(|last| last.id == review.id)
-        };
-        let counts = |review: &&Review| {
-            review.approves
-                && review.commit == pull.commit
-                && review.author != pull.author
-                && is_authors_last(review)
-        };
-        let Some(approval) = reviews.iter().find(counts) else {
-            return Ok(false);
-        };
-        self.approve_pending(goal).await?;
-        (self.say)(&format!(
-            "{} has approved {}",
-            approval.author.login, goal.id
-        ));
-        Ok(true)
-    }
-
     /// Returns whether the work went back to its agent.
     pub(super) async fn pass_on_ci_failures(
         &self,
@@ -146,7 +112,7 @@ impl ForgeSession<'_> {
         Ok(true)
     }
 
-    fn reviews_of_writers(&self, pull: &Pull) -> StepResult<Vec<Review>> {
+    pub(super) fn reviews_of_writers(&self, pull: &Pull) -> StepResult<Vec<Review>> {
         let mut reviews = Vec::new();
         for review in self.forge.reviews(pull.number)? {
             if self.may_write(&review.author)? {

@@ -1,4 +1,4 @@
-//! Writes what a reviewer reads on the forge: a pull request's title and body, a status, and comments.
+//! Writes what a reviewer reads on the forge: a pull request's title and body, and comments.
 //!
 //! Every text from an agent, a check or an issue goes through `line` or `block`, so that it can't
 //! mention anyone, close an issue or become markup. Nothing here names a local command.
@@ -13,8 +13,10 @@ use gatework_daemon::report::{
 use gatework_daemon::wire::{Handoff, Miss, Opinion};
 
 use super::LABEL;
+use super::verdict::{NO_VERDICT, Verdict, reason_of, verdict_of};
 
-pub const NO_VERDICT: &str = "It could not be verified; the log of the run says why";
+const PROOF_LEGEND: &str = "A test is *kept* if it passes both before and after the change, and has *turned green* \
+    if it passes only with the change. A *wrong version* is the change with one line spoiled on purpose.";
 /// What a person writes outside these two markers is kept.
 const BODY_START: &str = "<!-- gatework: start -->";
 const BODY_END: &str = "<!-- gatework: end -->";
@@ -94,31 +96,6 @@ pub fn question(text: &str) -> String {
     )
 }
 
-/// Writes the description of a commit status.
-pub fn verdict_line(report: &Report) -> String {
-    let reason = defused(&first_line(
-        report.goal.reason.as_deref().unwrap_or_default(),
-    ));
-    match verdict_of(report) {
-        Verdict::Verified => {
-            let proof = report
-                .nodes
-                .iter()
-                .find_map(|node| node.summary.proof.as_ref());
-            match proof.filter(|_| report.nodes.len() == 1) {
-                Some(proof) if proof.proven => format!("Verified: {proof}"),
-                _ if report.nodes.iter().any(|node| node.approved) => {
-                    "The checks pass, and a person has approved".into()
-                }
-                _ => "The checks pass".into(),
-            }
-        }
-        Verdict::NeedsApproval => format!("Needs an approving review: {reason}"),
-        Verdict::Failed => reason,
-        Verdict::Unknown => NO_VERDICT.into(),
-    }
-}
-
 pub fn line(text: &str) -> String {
     markdown_line(&defused(text))
 }
@@ -130,31 +107,18 @@ fn block(text: &str) -> String {
     fenced(&defused(&format!("{}{cut}", &text[..end])))
 }
 
-enum Verdict {
-    Verified,
-    NeedsApproval,
-    Failed,
-    Unknown,
-}
-
-fn verdict_of(report: &Report) -> Verdict {
-    match report.goal.state {
-        GoalState::Accepted | GoalState::Landed => Verdict::Verified,
-        GoalState::Stale if super::goals::is_merely_behind(&report.goal) => Verdict::Verified,
-        GoalState::Paused => Verdict::NeedsApproval,
-        GoalState::Rejected | GoalState::Stale => Verdict::Failed,
-        GoalState::Running | GoalState::Error | GoalState::Cancelled => Verdict::Unknown,
-    }
-}
-
 impl Page {
     fn add_verdict(&mut self, report: &Report, commit: Option<&str>) {
         let work = commit.map_or("The work".into(), |commit| {
             format!("The commit {}", short(commit))
         });
         let base = short(&report.goal.base_commit);
-        let reason = line(report.goal.reason.as_deref().unwrap_or_default());
+        let reason = line(reason_of(report));
         self.add(match verdict_of(report) {
+            Verdict::Verified if report.nodes.iter().any(|node| node.approved) => {
+                let approver = report.goal.approving_review.as_ref().map_or("a person".into(), |review| line(&review.author));
+                format!("**✓ Checked by gatework, and approved by {approver}.** {work} has passed its checks on the base {base}, in a fresh sandbox.")
+            }
             Verdict::Verified => format!("**✓ Verified by gatework.** {work} has passed its checks on the base {base}, in a fresh sandbox."),
             Verdict::NeedsApproval => format!(
                 "**! It needs a person.** {work} has passed its checks on the base {base}, but: {reason}\n\n\
@@ -252,6 +216,9 @@ impl Page {
             proofs.push("There is none, since no check gave results by test.".into());
         }
         self.add_list(Some("Proof"), proofs);
+        if report.nodes.iter().any(|node| node.summary.proof.is_some()) {
+            self.add(PROOF_LEGEND.into());
+        }
         for miss in report.nodes.iter().flat_map(|node| &node.unproven) {
             self.add_miss(miss);
         }

@@ -4,7 +4,9 @@
 //! first looks at what the forge and the daemon have, and does only what is missing. So any step can be
 //! made again after a crash or a lost reply.
 
+mod approval;
 mod branch;
+mod closing;
 mod comments;
 mod error;
 mod feedback;
@@ -15,6 +17,7 @@ mod outside_pull;
 mod publish;
 mod serve;
 mod step;
+mod verdict;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};

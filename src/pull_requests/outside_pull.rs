@@ -3,16 +3,25 @@
 use gatework_core::pipeline::Withheld;
 use gatework_core::record::{GoalState, Oid};
 use gatework_daemon::report::Summary;
-use gatework_daemon::wire::VerifyRequest;
-use gatework_forge::{Pull, PullState, StatusState};
+use gatework_daemon::wire::{ErrorKind, Failure, VerifyRequest};
+use gatework_forge::{ForgeErrorKind, Pull, PullState, StatusState};
 
-use super::{ForgeSession, STATUS_CONTEXT, StepError, StepResult, markdown};
+use super::{ForgeSession, STATUS_CONTEXT, StepError, StepResult, markdown, verdict};
 use crate::verification::check_same_work;
 
 impl ForgeSession<'_> {
     /// Fetches the pull request and its base, and returns it with the request that judges it.
     pub fn fetch_for_verification(&self, number: u64) -> StepResult<(Pull, VerifyRequest)> {
-        let pull = self.forge.pull(number)?;
+        let pull = match self.forge.pull(number) {
+            Err(error)
+                if error.kind == ForgeErrorKind::NotFound
+                    && self.forge.issue(number).is_ok_and(|issue| !issue.is_pull) =>
+            {
+                let reason = format!("#{number} is an issue, and no pull request");
+                return Err(Failure::new(ErrorKind::Invalid, reason).into());
+            }
+            pull => pull?,
+        };
         if pull.state != PullState::Open {
             return Err(StepError::refused(format!(
                 "pull request #{number} is no longer open"
@@ -67,6 +76,9 @@ impl ForgeSession<'_> {
         let _turn = self.take_turn()?;
         let mut goal = self.until_idle(&verified.id).await?;
         check_same_work(verified, &goal)?;
+        if self.withdraw_lapsed_approval(&goal, pull).await? {
+            goal = self.until_idle(&goal.id).await?;
+        }
         if self.approve_if_reviewed(&goal, pull).await? {
             goal = self.until_idle(&goal.id).await?;
         }
@@ -78,7 +90,7 @@ impl ForgeSession<'_> {
             GoalState::Rejected => StatusState::Failure,
             _ => StatusState::Error,
         };
-        self.set_status(&pull.commit, state, markdown::verdict_line(&report))?;
+        self.set_status(&pull.commit, state, verdict::verdict_line(&report))?;
         self.keep_comment(
             pull.number,
             "verdict",
@@ -90,10 +102,6 @@ impl ForgeSession<'_> {
 
     /// The status must not stay pending for a verification that never ran. The cause may name local paths, so it isn't told.
     pub fn report_no_verdict(&self, pull: &Pull) -> StepResult<()> {
-        self.set_status(
-            &pull.commit,
-            StatusState::Error,
-            markdown::NO_VERDICT.into(),
-        )
+        self.set_status(&pull.commit, StatusState::Error, verdict::NO_VERDICT.into())
     }
 }

@@ -6,7 +6,7 @@ use gatework_daemon::wire::PullRequest;
 use gatework_forge::{ForgeErrorKind, NewPull, Pull, Status, StatusState};
 
 use super::goals::waits_for_approval;
-use super::{ForgeSession, STATUS_CONTEXT, StepError, StepResult, markdown};
+use super::{ForgeSession, STATUS_CONTEXT, StepError, StepResult, markdown, verdict};
 
 impl ForgeSession<'_> {
     /// Returns the pull request that the goal's link names, or that an interrupted step has opened for it.
@@ -51,7 +51,7 @@ impl ForgeSession<'_> {
         } else {
             StatusState::Success
         };
-        self.set_status(&commit.to_string(), state, markdown::verdict_line(&report))?;
+        self.set_status(&commit.to_string(), state, verdict::verdict_line(&report))?;
 
         let draft = match state {
             _ if is_draft_asked => Some(DraftReason::Asked),
@@ -117,7 +117,7 @@ impl ForgeSession<'_> {
         Ok(pull)
     }
 
-    fn update_pull(&self, pull: &Pull, report: &Report, commit: Oid) -> StepResult<()> {
+    pub(super) fn update_pull(&self, pull: &Pull, report: &Report, commit: Oid) -> StepResult<()> {
         let old = pull.body.replace("\r\n", "\n");
         let body = self
             .forge

@@ -4,6 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
+use gatework_core::clock::now;
 use gatework_core::record::{Cause, GoalState};
 use gatework_daemon::report::Summary;
 use gatework_daemon::wire::{Failure, GoalList};
@@ -15,6 +16,8 @@ use super::{ForgeSession, LABEL, StepResult, retrying};
 
 /// A goal that has met an error or a limit on spending is tried again this often.
 const RESUME_INTERVAL: Duration = Duration::from_secs(15 * 60);
+/// A closed pull request is looked at for this long, in case it is opened again.
+const REOPENING_PERIOD: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 /// With many goals at work, the daemon isn't asked about each of them all the time.
 const POLL_INTERVAL_PER_GOAL: Duration = Duration::from_millis(50);
 
@@ -67,7 +70,10 @@ impl<'a> Server<'a> {
         }
         for goal in goals.iter().filter(|goal| goal.state != GoalState::Landed) {
             let is_labelled = |issue: &Issue| labelled_issue_of(goal) == Some(issue.number);
-            if goal.open_pull_request().is_some() || issues.iter().any(is_labelled) {
+            if goal.open_pull_request().is_some()
+                || issues.iter().any(is_labelled)
+                || self.is_reopened(goal)
+            {
                 self.resume_if_due(goal).await;
                 self.tend(&goal.id).await;
             } else {
@@ -150,6 +156,15 @@ impl<'a> Server<'a> {
         if let Some(Progress::Working) = self.unless_failed(id, progress) {
             self.working.insert(id.into());
         }
+    }
+
+    fn is_reopened(&mut self, goal: &Summary) -> bool {
+        let age = Duration::from_millis(now().saturating_sub(goal.ended.unwrap_or(0)));
+        if self.is_forge_down || age > REOPENING_PERIOD {
+            return false;
+        }
+        let reopened = self.session.reopened_pull(goal);
+        self.unless_failed(&goal.id, reopened).flatten().is_some()
     }
 
     async fn resume_if_due(&mut self, goal: &Summary) {

@@ -8,7 +8,7 @@ use gatework_daemon::wire::{Failure, PullRequest, RetryRequest};
 use gatework_forge::{Pull, PullState, StatusState};
 
 use super::goals::{is_merely_behind, waits_for_approval};
-use super::{ForgeSession, StepError, StepResult, markdown, retrying};
+use super::{ForgeSession, StepError, StepResult, retrying, verdict};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Asker {
@@ -65,6 +65,15 @@ impl ForgeSession<'_> {
         let mut pull = None;
         if let Some(link) = goal.open_pull_request() {
             pull = self.linked_pull(link)?;
+        } else if let Some(reopened) = self.reopened_pull(&goal)? {
+            if asker == Asker::Server && goal.state == GoalState::Cancelled {
+                (self.say)(&format!(
+                    "{} goes on, since {} is open again",
+                    goal.id, reopened.url
+                ));
+                goal = self.retry(&goal).await?;
+            }
+            pull = Some(reopened);
         }
         if let Some(pull) = &pull {
             goal = self.take_note_of(goal, pull).await?;
@@ -87,8 +96,13 @@ impl ForgeSession<'_> {
             return Ok(Progress::Working);
         }
         goal = self.adopt_pushed_commits(goal).await?;
-        let needs_gate = goal.cause == Some(Cause::Commits)
-            || (goal.state == GoalState::Stale && asker != Asker::Server);
+        if let Some(pull) = &pull
+            && self.withdraw_lapsed_approval(&goal, pull).await?
+        {
+            return Ok(Progress::Working);
+        }
+        let is_unjudged = matches!(goal.cause, Some(Cause::Commits | Cause::Approval));
+        let needs_gate = goal.state == GoalState::Stale && (is_unjudged || asker != Asker::Server);
         if needs_gate && self.is_first_rerun(&goal, "refresh", &base)? {
             (self.say)(&format!("verifying {id} again"));
             self.tell(&goal, "/refresh").await?;
@@ -182,45 +196,6 @@ impl ForgeSession<'_> {
         self.post(goal, "/retry", &request).await
     }
 
-    /// Stores what the forge says of the pull request. Its merge lands the goal, and closing it cancels the goal.
-    async fn take_note_of(&self, mut goal: Summary, pull: &Pull) -> StepResult<Summary> {
-        let link = PullRequest {
-            number: Some(pull.number),
-            url: Some(pull.url.clone()),
-            base: pull.base.clone(),
-            closed: pull.state != PullState::Open,
-            ..goal.pull_request.clone().unwrap_or_default()
-        };
-        let is_merged = pull.state == PullState::Merged;
-        // Whoever merges a draft has approved it.
-        if is_merged && waits_for_approval(&goal) {
-            self.approve_pending(&goal).await?;
-            goal = self.until_idle(&goal.id).await?;
-        }
-        if is_merged && goal.state.has_commit() {
-            goal = self.post(&goal, "/pull-request/merge", &()).await?;
-            (self.say)(&format!(
-                "{} has landed, since {} was merged",
-                goal.id, pull.url
-            ));
-        } else if link.closed {
-            goal = self.cancel(goal).await?;
-            (self.say)(&format!(
-                "cancelled {}, since {} is no longer open",
-                goal.id, pull.url
-            ));
-        }
-        self.store_link(&goal, &link).await
-    }
-
-    pub(super) async fn cancel(&self, mut goal: Summary) -> StepResult<Summary> {
-        // The first `cancel` of an accepted goal only ends its watch.
-        if goal.watch {
-            goal = self.post(&goal, "/cancel", &()).await?;
-        }
-        self.post(&goal, "/cancel", &()).await
-    }
-
     async fn begin_link(&self, goal: &Summary, base: &str, commit: Oid) -> StepResult<()> {
         let link = PullRequest {
             branch: self.free_branch(goal, base, commit)?,
@@ -265,8 +240,13 @@ impl ForgeSession<'_> {
             && is_their_commit
             && tip.is_some_and(|tip| tip.to_string() == pull.commit)
         {
-            let description = markdown::verdict_line(&self.report(goal).await?);
-            self.set_status(&pull.commit, StatusState::Failure, description)?;
+            let report = self.report(goal).await?;
+            self.set_status(
+                &pull.commit,
+                StatusState::Failure,
+                verdict::verdict_line(&report),
+            )?;
+            self.update_pull(pull, &report, pull.commit.parse()?)?;
         }
         Ok(())
     }

@@ -28,9 +28,15 @@ fn an_accepted_goal_has_a_statement_about_its_commit_and_its_tree() {
 }
 
 #[test]
-fn a_goal_that_is_stale_has_none() {
-    let repo = Repo::with_accepted_goal();
+fn a_goal_keeps_its_statement_while_its_base_moves_until_a_gate_fails() {
+    let repo = Repo::new();
+    repo.commit_one_node("touch a", "test ! -e other", "");
+    let commit = repo.run(0)["commit"].clone();
     repo.commit("touch other");
+    let statement = statement(&repo, "report p", 0);
+    assert_eq!(statement["subject"][0]["digest"]["gitCommit"], commit);
+    assert_eq!(statement["predicate"]["result"], "PASSED");
+    repo.cli("land p --refresh", 1);
     assert_contains(
         &repo.cli("report p --format in-toto", 1).err,
         &["p is stale"],

@@ -31,6 +31,7 @@ impl GoalStep<'_> {
         if let Some(link) = &mut goal.pull_request {
             link.is_closed = true;
         }
+        goal.approving_review = None;
         goal.left_out = None;
         goal.accepted = None;
         goal.status = Status::plain(GoalState::Landed);

@@ -104,6 +104,7 @@ impl LiveGoal {
             queued: None,
             left_out: None,
             pull_request: None,
+            approving_review: None,
             revision: 0,
             landings: 0,
             charges: 0,

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    BindingDecisions, Change, Digest, Fault, GoalId, IssueOrigin, LeftOutOfQueue, Millis, NodeName,
-    Oid, Opinion, PullRequestLink, QueueEntry, QueueLanding, Reads, Status, Toolchains, Verdict,
-    is_default,
+    ApprovingReview, BindingDecisions, Change, Digest, Fault, GoalId, IssueOrigin, LeftOutOfQueue,
+    Millis, NodeName, Oid, Opinion, PullRequestLink, QueueEntry, QueueLanding, Reads, Status,
+    Toolchains, Verdict, is_default,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,6 +58,8 @@ pub struct GoalRecord {
     pub left_out: Option<LeftOutOfQueue>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub pull_request: Option<PullRequestLink>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approving_review: Option<ApprovingReview>,
     /// This goes up whenever work begins again, so that an older staleness update can be recognised
     /// and dropped.
     pub revision: u32,

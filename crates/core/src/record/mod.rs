@@ -40,7 +40,7 @@ pub use goal::{
 pub use id::{Digest, GoalId, Millis, NodeName, Oid};
 pub use node::{Acceptance, NodeRecord, NodeState, SpecHashes};
 pub use proof::{Miss, MissedTest, Proof, ProofRule, ProofScope, WorkKind};
-pub use pull_request::{DraftReason, IssueOrigin, PullRequestLink};
+pub use pull_request::{ApprovingReview, DraftReason, IssueOrigin, PullRequestLink};
 pub use queue::{LeftOutOfQueue, QueueEntry, QueueLanding, QueuePlace};
 pub use references::References;
 pub use toolchain::{ChangedTool, Toolchain, Toolchains};

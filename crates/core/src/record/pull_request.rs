@@ -30,6 +30,13 @@ pub struct PullRequestLink {
     pub is_closed: bool,
 }
 
+/// The review on a forge that has approved a goal's work.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApprovingReview {
+    pub id: u64,
+    pub author: String,
+}
+
 /// Why a pull request is a draft.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]

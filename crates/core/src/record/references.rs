@@ -35,6 +35,7 @@ impl References {
             branch_tip: _,
             is_branch_behind: _,
             pull_request: _,
+            approving_review: _,
             accepted: _,
             id: _,
             origin,

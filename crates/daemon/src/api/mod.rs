@@ -62,6 +62,8 @@ pub use server::serve;
         pull_request::adopt_commits,
         pull_request::request_changes,
         pull_request::record_merge,
+        pull_request::record_review,
+        pull_request::withdraw_approval,
         decisions::reproduce,
         board::show,
         board::request,
@@ -120,6 +122,14 @@ fn routes() -> Router<Arc<Daemon>> {
         .route(
             "/v1/goals/{id}/pull-request/merge",
             post(pull_request::record_merge),
+        )
+        .route(
+            "/v1/goals/{id}/pull-request/review",
+            post(pull_request::record_review),
+        )
+        .route(
+            "/v1/goals/{id}/pull-request/withdrawal",
+            post(pull_request::withdraw_approval),
         )
         .route("/v1/goals/{id}/edit", post(decisions::edit))
         .route("/v1/goals/{id}/land", post(decisions::land))

@@ -4,7 +4,10 @@ use axum::Json;
 
 use super::extract::{Body, FoundGoal, JsonReply};
 use crate::report::Summary;
-use crate::wire::{AdoptedCommits, BaseToFollow, Failure, PullRequest, PushedCommits, Rejection};
+use crate::wire::{
+    AdoptedCommits, ApprovingReview, BaseToFollow, ClientEnvironment, Failure, PullRequest,
+    PushedCommits, Rejection,
+};
 
 /// Stores which pull request a goal has, and what was pushed to it.
 #[utoipa::path(post, path = "/v1/goals/{id}/pull-request", operation_id = "link_pull_request", params(("id" = String, Path)), request_body = PullRequest,
@@ -75,5 +78,37 @@ pub async fn request_changes(
     responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
 pub async fn record_merge(FoundGoal(daemon, id): FoundGoal) -> JsonReply<Summary> {
     daemon.goals.lock(&id).await.record_merge().await?;
+    Ok(Json(daemon.queries.summary(&id, false).await?))
+}
+
+/// Stores the review that the next approvals rest on.
+#[utoipa::path(post, path = "/v1/goals/{id}/pull-request/review", operation_id = "record_review", params(("id" = String, Path)), request_body = ApprovingReview,
+    responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
+pub async fn record_review(
+    FoundGoal(daemon, id): FoundGoal,
+    Body(request): Body<ApprovingReview>,
+) -> JsonReply<Summary> {
+    daemon
+        .goals
+        .lock(&id)
+        .await
+        .record_approving_review(request.into())
+        .await?;
+    Ok(Json(daemon.queries.summary(&id, false).await?))
+}
+
+/// Takes back a goal's approvals, since their review no longer stands.
+#[utoipa::path(post, path = "/v1/goals/{id}/pull-request/withdrawal", operation_id = "withdraw_approval", params(("id" = String, Path)), request_body = ClientEnvironment,
+    responses((status = 200, body = Summary), (status = "4XX", body = Failure)))]
+pub async fn withdraw_approval(
+    FoundGoal(daemon, id): FoundGoal,
+    Body(request): Body<ClientEnvironment>,
+) -> JsonReply<Summary> {
+    daemon
+        .goals
+        .lock(&id)
+        .await
+        .withdraw_approval(request.environment)
+        .await?;
     Ok(Json(daemon.queries.summary(&id, false).await?))
 }

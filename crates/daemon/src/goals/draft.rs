@@ -121,13 +121,20 @@ fn draft_steps(
         Some((&fix.node, work))
     });
     let as_step = |(node, attempt): (&NodeName, &Arc<Attempt>)| {
+        // With its evidence, work that only waits for approval makes the commit that it will keep.
+        let passed = nodes
+            .get(node)
+            .and_then(|record| record.acceptance.as_ref());
+        let passed = passed.filter(|work| work.attempt == attempt.number());
         let step = Step {
             node: node.clone(),
             attempt: attempt.number(),
             fix: attempt.call.repair.is_some(),
             landed: false,
             change: attempt.change(),
-            evidence: String::new(),
+            evidence: passed
+                .map(|work| work.verdict.id.clone())
+                .unwrap_or_default(),
         };
         (step, attempt.clone())
     };

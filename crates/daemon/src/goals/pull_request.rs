@@ -1,7 +1,8 @@
 //! Records what a client has done to a goal's pull request, or has found there.
 
 use gatework_core::engine::{Event, PullRequestEvent};
-use gatework_core::record::{GoalState, Oid, PullRequestLink};
+use gatework_core::environment::Environment;
+use gatework_core::record::{ApprovingReview, GoalState, Oid, PullRequestLink};
 use gatework_git::{Identities, Objects, Repo, UserGit};
 use tokio_util::sync::CancellationToken;
 
@@ -23,6 +24,30 @@ impl GoalGuard<'_> {
         }
         self.send_event(Event::PullRequest(PullRequestEvent::FollowBase(base_ref)))
             .await
+    }
+
+    pub async fn record_approving_review(
+        &self,
+        review: ApprovingReview,
+    ) -> Result<(), RequestError> {
+        self.send_event(Event::PullRequest(PullRequestEvent::Approving(review)))
+            .await
+    }
+
+    /// Work that needed the approval waits for a person again, after a run that calls no agent.
+    pub async fn withdraw_approval(
+        &self,
+        environment: Option<Environment>,
+    ) -> Result<(), RequestError> {
+        let goal = self.record().await?;
+        self.send_event(Event::PullRequest(PullRequestEvent::ApprovalWithdrawn))
+            .await?;
+        if goal.status.state.has_commit() {
+            let own = self.goals.environments.of(&self.id);
+            let current = self.goals.project.last_good_inputs(&goal, &own).await?;
+            self.refresh(current, environment).await?;
+        }
+        Ok(())
     }
 
     pub async fn request_changes(&self, rejection: Rejection) -> Result<(), RequestError> {

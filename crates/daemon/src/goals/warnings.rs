@@ -32,7 +32,6 @@ impl Warnings {
         id: &GoalId,
         origin: &Origin,
         plan: Arc<Plan>,
-
         edits: UncommittedEdits,
     ) -> Result<Self> {
         let mut warnings = Self {
@@ -40,7 +39,10 @@ impl Warnings {
             plan: plan.clone(),
             edits,
         };
-        if let Some(warning) = rival_goals(project, id, origin, &plan).await? {
+        // A goal from an issue owns every file, so every other goal would be its rival.
+        if origin.issue.is_none()
+            && let Some(warning) = rival_goals(project, id, origin, &plan).await?
+        {
             warnings.push(warning);
         }
         Ok(warnings)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use gatework_core::pipeline::delegation::{Delegated, Plans};
 use gatework_core::pipeline::glob::{PathSet, Pattern};
-use gatework_core::pipeline::{DEFAULTS_FILE, Definition, Diagnostics, Image, Pipeline, decode};
+use gatework_core::pipeline::{DEFAULTS_FILE, Definition, Image, Pipeline, decode};
 use gatework_core::plan::{Build, Plan, Resolved, Scope, expand};
 use gatework_core::record::{
     Base, Change, Digest, Fault, GoalId, GoalRecord, NodeName, Oid, Origin,
@@ -117,7 +117,9 @@ impl Project {
                 repo.list(&revision, true)
                     .map_err(|error| error.to_string())
             };
-            Ok(wanted.read(&repo.root, &list_folders))
+            Ok(wanted
+                .read(&repo.root, &list_folders)
+                .map_err(RequestError::from))
         });
         let (definition, pipeline) = read.await??;
         Ok(ReadPipeline {
@@ -247,15 +249,27 @@ fn read_from_base(
     repo: &Repo,
     base: Option<Oid>,
     wanted: Definition,
-) -> Result<(Definition, Pipeline), Diagnostics> {
-    wanted.read_with(&|path| {
-        let text = base
+) -> Result<(Definition, Pipeline), RequestError> {
+    let find = |path: &str| {
+        Ok(base
             .map(|base| committed_text(repo, base, path))
-            .transpose()?;
-        Ok(text
-            .flatten()
-            .or_else(|| (path == DEFAULTS_FILE).then(|| "{}".into())))
-    })
+            .transpose()?
+            .flatten())
+    };
+    let or_empty = |path: &str| {
+        find(path).map(|text: Option<String>| {
+            text.or_else(|| (path == DEFAULTS_FILE).then(|| "{}".into()))
+        })
+    };
+    match wanted.read_with(&or_empty) {
+        Err(_) if find(DEFAULTS_FILE) == Ok::<_, String>(None) => {
+            Err(RequestError::Invalid(format!(
+                "the base has no {DEFAULTS_FILE}, and work on an issue takes its agent and its contract from \
+             there; commit and push the one that `gatework init` writes"
+            )))
+        }
+        read => Ok(read?),
+    }
 }
 
 /// Reads a file of a commit as a pipeline is read. The error completes "can't read FILE: …".

@@ -46,7 +46,11 @@ pub fn render(report: &Report) -> Result<String, RequestError> {
     }
     let result = match goal.state {
         GoalState::Rejected => "FAILED",
-        GoalState::Accepted | GoalState::Landed if outcomes.warned.is_empty() => "PASSED",
+        GoalState::Accepted | GoalState::Stale | GoalState::Landed
+            if outcomes.warned.is_empty() =>
+        {
+            "PASSED"
+        }
         _ => "WARNED",
     };
     let mut statement = json!({

@@ -16,7 +16,7 @@ use crate::wire::{
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Report {
     pub goal: Summary,
-    /// What the gates have judged as a whole. A goal that isn't verified on its present base has none.
+    /// What the gates have judged as a whole. There is none while a goal has no verdict on one tree.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject: Option<JudgedWork>,
     pub objective: Option<String>,

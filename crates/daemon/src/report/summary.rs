@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::risks::{exit_code_risk, risk_lines, risks_of};
-use crate::wire::{DiffStat, Issue, PlaceInQueue, Proof, PullRequest, Tally, Usage};
+use crate::wire::{
+    ApprovingReview, DiffStat, Issue, PlaceInQueue, Proof, PullRequest, Tally, Usage,
+};
 
 /// If a goal has more nodes than this, its accepted nodes are counted instead of listed.
 const MAX_LISTED: usize = 200;
@@ -59,6 +61,8 @@ pub struct Summary {
     pub issue: Option<Issue>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pull_request: Option<PullRequest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approving_review: Option<ApprovingReview>,
     /// When the last run began and ended, in milliseconds since the Unix epoch.
     pub started: u64,
     pub ended: Option<u64>,
@@ -176,6 +180,7 @@ impl Summary {
             edited_by: goal.adopted.as_ref().map(|branch| branch.person.clone()),
             issue: goal.origin.issue.map(Into::into),
             pull_request: goal.pull_request.clone().map(Into::into),
+            approving_review: goal.approving_review.clone().map(Into::into),
             started: goal.started,
             ended: goal.ended,
             tally: goal.tally.into(),

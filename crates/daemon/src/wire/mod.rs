@@ -37,7 +37,9 @@ pub use failure::{ErrorKind, Failure};
 pub use gc::{Freed, GcRequest, GcResult};
 pub use local_gate::{FailingTests, LocalGateEvent, LocalGateRequest, LocalGateResult};
 pub use proof::{Miss, MissedTest, Proof};
-pub use pull_request::{AdoptedCommits, BaseToFollow, Issue, PullRequest, PushedCommits};
+pub use pull_request::{
+    AdoptedCommits, ApprovingReview, BaseToFollow, Issue, PullRequest, PushedCommits,
+};
 pub use queue::{
     LeftGoal, PlaceInQueue, QueueOutcome, QueueRequest, QueueWait, Queued, Withdrawal, Withdrawn,
 };

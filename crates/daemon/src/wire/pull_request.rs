@@ -2,7 +2,7 @@
 //! speaks to a forge.
 
 use gatework_core::environment::Environment;
-use gatework_core::record::{DraftReason, IssueOrigin, Oid, PullRequestLink};
+use gatework_core::record::{self, DraftReason, IssueOrigin, Oid, PullRequestLink};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -31,6 +31,14 @@ pub struct PullRequest {
     pub kept_commit: Option<Oid>,
     pub draft: Option<DraftReason>,
     pub closed: bool,
+}
+
+/// The review on a forge that has approved a goal's work.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ApprovingReview {
+    pub id: u64,
+    pub author: String,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -101,6 +109,24 @@ impl From<PullRequest> for PullRequestLink {
             kept_commit: pull.kept_commit,
             draft: pull.draft,
             is_closed: pull.closed,
+        }
+    }
+}
+
+impl From<record::ApprovingReview> for ApprovingReview {
+    fn from(review: record::ApprovingReview) -> Self {
+        Self {
+            id: review.id,
+            author: review.author,
+        }
+    }
+}
+
+impl From<ApprovingReview> for record::ApprovingReview {
+    fn from(review: ApprovingReview) -> Self {
+        Self {
+            id: review.id,
+            author: review.author,
         }
     }
 }

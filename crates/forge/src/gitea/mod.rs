@@ -14,8 +14,8 @@ use crate::http::Transport;
 use crate::rest::json::{LabelJson, PullJson, UserJson, seconds, user};
 use crate::rest::{Api, ApiStyle, Dialect, LineCommentJson, MAX_LOGS, Right, encoded};
 use crate::{
-    CiFailure, EarlierBody, ForgeAddress, Issue, IssueChange, IssueEvent, Pull, Result, Seconds,
-    WriteAccess,
+    CiFailure, EarlierBody, ForgeAddress, ForgeError, ForgeErrorKind, Issue, IssueChange,
+    IssueEvent, Pull, Result, Seconds, WriteAccess,
 };
 
 /// A title that starts with one of these makes a draft.
@@ -80,7 +80,11 @@ impl Dialect for Gitea {
     fn check_further_rights(&self, api: &Api, _: &str) -> Result<()> {
         let repository: Value = api.get("", Right::ReadRepository)?;
         if repository["permissions"]["push"] == false {
-            return Err(api.lacks(Right::WriteStatuses, "its user can only read"));
+            let reason = format!(
+                "the token's user has no write access to {}",
+                api.address.repository()
+            );
+            return Err(ForgeError::new(ForgeErrorKind::Unauthorized, reason));
         }
         Ok(())
     }

@@ -173,23 +173,30 @@ impl From<PullJson> for Pull {
     }
 }
 
-impl ReviewJson {
-    /// Returns None for a review that only comments, isn't submitted yet, or was dismissed.
-    pub fn into_verdict(self) -> Option<Review> {
-        let approves = match self.state.as_str() {
-            _ if self.dismissed == Some(true) => return None,
+/// Leaves out each review that only comments, isn't submitted yet, or was dismissed by a person.
+pub(crate) fn standing_reviews(listed: Vec<ReviewJson>) -> Vec<Review> {
+    let mut standing: Vec<Review> = Vec::new();
+    for json in listed.into_iter().rev() {
+        let approves = match json.state.as_str() {
             "APPROVED" => true,
             "CHANGES_REQUESTED" | "REQUEST_CHANGES" => false,
-            _ => return None,
+            _ => continue,
         };
-        Some(Review {
-            id: self.id,
-            author: user(self.user),
-            approves,
-            commit: self.commit_id.unwrap_or_default(),
-            body: self.body.unwrap_or_default(),
-        })
+        let author = user(json.user);
+        // Gitea itself dismisses a review when its author writes another, though both may ask for something.
+        let is_followed_up = standing.iter().any(|later| later.author == author);
+        if json.dismissed != Some(true) || is_followed_up {
+            standing.push(Review {
+                id: json.id,
+                author,
+                approves,
+                commit: json.commit_id.unwrap_or_default(),
+                body: json.body.unwrap_or_default(),
+            });
+        }
     }
+    standing.reverse();
+    standing
 }
 
 impl From<StatusJson> for Status {

@@ -196,10 +196,7 @@ impl<D: Dialect> Forge for RestForge<D> {
         let listed: Vec<ReviewJson> = self
             .api
             .list(&format!("/pulls/{number}/reviews"), Right::ReadPulls)?;
-        Ok(listed
-            .into_iter()
-            .filter_map(ReviewJson::into_verdict)
-            .collect())
+        Ok(json::standing_reviews(listed))
     }
 
     fn line_comments(&self, number: u64, review: &Review) -> Result<Vec<LineComment>> {

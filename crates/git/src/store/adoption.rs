@@ -44,7 +44,7 @@ impl Objects {
         // Where the base was merged in, the first commit starts from an older one than the fork.
         let start = self.import(repo, self.parent_of(*first)?, fork.commit)?;
         commits.insert(0, start.commit);
-        let committer = self.whole_commit(tip)?.committer;
+        let committer = self.whole_commit(self.persons_commit(tip)?)?.committer;
         Ok(Some(AdoptedBranch {
             fork,
             tip: last,

@@ -204,7 +204,7 @@ fn message(step: &Step, attempt: &Attempt, plan: &Plan) -> String {
         "Gatework-Node: {}\nGatework-Agent: {}\n",
         step.node, attempt.call.agent
     );
-    // The step of a draft has passed no gate.
+    // The step of a draft may have passed no gate.
     if !step.evidence.is_empty() {
         trailers += &format!("{EVIDENCE_TRAILER}{}\n", step.evidence);
     }

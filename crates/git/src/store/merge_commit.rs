@@ -5,6 +5,8 @@ use gatework_core::record::{AdoptedBranch, Base, Change, Oid};
 
 use crate::{Identities, Objects, Repo, show_path};
 
+const JOIN_MESSAGE: &str = "Merge what was pushed to the pull request\n";
+
 /// A goal's latest work, together with what others have pushed meanwhile.
 pub struct JoinedWork {
     pub commit: Oid,
@@ -44,13 +46,21 @@ impl Objects {
         let merged = self.merge(ours.tree, &[change], &|_| true)?;
         let conflicts = merged.conflicts.iter().map(|conflict| &conflict.path[..]);
         let tree = self.with_versions_of(merged.tree, change.to, conflicts.clone())?;
-        let message = "Merge what was pushed to the pull request\n";
-        let commit = self.write_merge(tree, [ours.commit, theirs], identities, message)?;
+        let commit = self.write_merge(tree, [ours.commit, theirs], identities, JOIN_MESSAGE)?;
         self.export(repo, ours.commit, commit)?;
         Ok(JoinedWork {
             commit,
             conflicts: conflicts.map(show_path).collect(),
         })
+    }
+
+    /// Returns the commit itself, unless gatework has made it to join in someone's pushed commit.
+    pub(super) fn persons_commit(&self, commit: Oid) -> Result<Oid> {
+        let whole = self.whole_commit(commit)?;
+        let pushed = whole.parents.get(1).map(|parent| Oid(*parent));
+        Ok(pushed
+            .filter(|pushed| whole.message == JOIN_MESSAGE && self.has(*pushed))
+            .unwrap_or(commit))
     }
 
     /// The date comes from the parents, so the same merge is the same commit each time.

@@ -52,6 +52,7 @@ fn a_colleagues_commit_that_fails_stays_and_gets_a_failing_status() {
         (theirs, "failure".into())
     );
     assert_eq!(shop.comments_of_gatework(1).len(), 1);
+    assert_contains(&shop.only_pull()["body"], &["✗ Not verified"]);
     assert_eq!(shop.take_calls(), "");
 }
 
@@ -63,7 +64,7 @@ fn a_commit_pushed_while_the_agent_works_is_joined_with_its_work() {
     shop.wait_until_held();
     let theirs = shop.colleague_pushes("gatework/g", "echo theirs > b");
     shop.release();
-    shop.cli("pr g", 0);
+    assert_eq!(shop.json("pr g", 0)["edited_by"], "Ada");
     assert_is_in_pull_request(&shop, &theirs);
     assert_eq!(shop.pushed_file("gatework/g", "a"), "good again");
     assert_eq!(shop.pushed_file("gatework/g", "b"), "theirs");

@@ -195,6 +195,12 @@ fn do_takes_its_task_from_an_issue_that_has_no_label() {
         &["Closes #1\n", "Closes issue #7"],
     );
     assert_contains(&shop.cli("do --issue 2", 2).err, &["is a pull request"]);
+    assert_contains(&shop.cli("verify --pr 1", 2).err, &["is an issue"]);
+    shop.sh("git rm -q --cached gatework.yaml; git commit -qm Drop");
+    assert_contains(
+        &shop.cli("do --issue 1 --id other", 2).err,
+        &["the base has no gatework.yaml"],
+    );
     assert_contains(&shop.cli("do --issue 9", 2).err, &["issues/9"]);
 }
 

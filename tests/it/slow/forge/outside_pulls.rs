@@ -95,6 +95,9 @@ fn unproven_work_is_pending_until_it_gets_a_kind_or_an_approval() {
     shop.review("owner", "APPROVED", "");
     shop.cli("verify --pr 1", 0);
     assert_eq!(shop.status_of(&first), "success");
+    shop.review("owner", "REQUEST_CHANGES", "On second thoughts.");
+    shop.cli("verify --pr 1", 4);
+    assert_eq!(shop.status_of(&first), "pending");
 
     let second = shop.colleague_pushes("topic", "echo 'def three(): return 3' >> code_a.py");
     shop.cli("verify --pr 1", 4);

@@ -110,6 +110,7 @@ fn work_that_waits_for_a_person_is_a_draft_until_a_writer_approves_that_commit()
     assert_eq!(shop.json("pr g", 0)["state"], "paused");
 
     shop.review("owner", "APPROVED", "");
+    let approved = shop.head();
     let goal = shop.json("serve --once", 0)["goals"][0].clone();
     assert_eq!(
         (&goal["state"], text(&goal["commit"])),
@@ -122,7 +123,35 @@ fn work_that_waits_for_a_person_is_a_draft_until_a_writer_approves_that_commit()
         ),
         (json!(false), "success".into())
     );
+    assert_eq!(shop.head(), approved);
+    assert_contains(&shop.only_pull()["body"], &["approved by owner"]);
+
+    let review = &goal["approving_review"]["id"];
+    shop.post(
+        "owner",
+        &format!("pulls/1/reviews/{review}/dismissals"),
+        json!({"message": "Wait."}),
+    );
+    shop.cli("serve --once", 0);
+    assert_eq!(
+        (
+            shop.only_pull()["draft"].clone(),
+            shop.status_of(&shop.head())
+        ),
+        (json!(true), "pending".into())
+    );
     assert_eq!(shop.take_calls(), "work work");
+}
+
+#[test]
+fn a_pull_request_that_is_opened_again_goes_on() {
+    let shop = OnGitea::with_pull_request();
+    for state in ["closed", "open"] {
+        shop.call("owner", "PATCH", "pulls/1", json!({"state": state}));
+        shop.cli("serve --once", 0);
+    }
+    assert_eq!(shop.json("pr g", 0)["number"], 1);
+    assert_eq!(shop.take_calls(), "");
 }
 
 #[test]

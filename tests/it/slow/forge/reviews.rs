@@ -16,6 +16,7 @@ fn the_reviews_of_writers_reach_the_agent_once_with_their_line_comments() {
     shop.cli("serve --once", 0);
     assert_eq!(shop.take_calls(), "");
 
+    shop.review("owner", "REQUEST_CHANGES", "first-thought");
     let comment = json!({"path": "a", "new_position": 1, "body": "round-half-up"});
     shop.post(
         "owner",
@@ -28,7 +29,12 @@ fn the_reviews_of_writers_reach_the_agent_once_with_their_line_comments() {
     let brief = shop.brief("work", 2);
     assert_contains(
         &brief,
-        &["(by owner)", "Nearly.", "On a, line 1:\nround-half-up"],
+        &[
+            "(by owner)",
+            "first-thought",
+            "Nearly.",
+            "On a, line 1:\nround-half-up",
+        ],
     );
     assert!(!brief.contains("from-a-stranger"));
     assert_eq!(shop.pushed_file("gatework/g", "a"), "good 2");

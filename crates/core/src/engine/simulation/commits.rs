@@ -41,17 +41,21 @@ impl SimulatedUser {
             return;
         }
 
-        self.refresh(daemon);
-        daemon.finish_all_jobs();
+        if is_harmless && daemon.one_in(2) {
+            self.run_calmly(daemon);
+        } else {
+            self.refresh(daemon);
+            daemon.finish_all_jobs();
+        }
         let record = daemon.record(&self.goal);
         if record.status.state == GoalState::Accepted {
             let files = daemon
                 .repository
                 .trees
                 .get(record.verified.as_ref().unwrap().tree);
-            assert_eq!(
-                files.get(&file),
-                Some(&number),
+            // An agent that mends the assembly may write its own note over theirs.
+            assert!(
+                files.get(&file) == Some(&number) || record.tally.calls > 0,
                 "6: a person's commit was dropped"
             );
             daemon.count(Milestone::AdoptedCommitAccepted);

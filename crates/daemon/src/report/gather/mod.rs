@@ -12,8 +12,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use gatework_core::plan::Plan;
 use gatework_core::record::{
-    Attempt, BoardAction, Charge, Contribution, GoalRecord, GoalState, NodeName, NodeRecord,
-    Verdict,
+    Attempt, BoardAction, Cause, Charge, Contribution, GoalRecord, GoalState, NodeName, NodeRecord,
+    Verdict, Verified,
 };
 use gatework_git::ObjectStore;
 
@@ -147,10 +147,24 @@ fn judged_work(goal: &GoalRecord) -> Option<JudgedWork> {
         (None, Some(verified), GoalState::Accepted | GoalState::Landed) => {
             (Some(verified.published_commit()), verified.tree)
         }
+        // Nothing has run since it was verified, so its gates are still those of that commit.
+        (None, Some(verified), GoalState::Stale) if is_as_verified(goal, verified) => {
+            (Some(verified.commit), verified.tree)
+        }
         _ => return None,
     };
     Some(JudgedWork {
         commit: commit.map(|commit| commit.to_string()),
         tree: tree.to_string(),
     })
+}
+
+fn is_as_verified(goal: &GoalRecord, verified: &Verified) -> bool {
+    verified.base == goal.base
+        && verified.definition == goal.definition
+        && goal.known_branch_tip() == Some(verified.commit)
+        && matches!(
+            goal.status.cause,
+            Some(Cause::Changed | Cause::Upstream | Cause::BaseMoved | Cause::Conflict)
+        )
 }
