@@ -145,11 +145,11 @@ fn an_issue_goes_all_the_way_to_its_merge_on_routes_that_github_describes() {
     shop.cli("serve --once", 0);
     assert_eq!(
         (shop.pull()["draft"].clone(), states_of_head(&shop)),
-        (json!(false), vec![json!("success")])
+        (json!(false), vec![json!("pending"), json!("success")])
     );
-    shop.cli("verify --pr 4", 4);
-    review(&shop, "ada", "APPROVED");
     shop.cli("verify --pr 4", 0);
+    review(&shop, "ada", "CHANGES_REQUESTED");
+    shop.cli("verify --pr 4", 4);
     assert_eq!(shop.mock().list("issues/4/comments").len(), 1);
     shop.cli("do --issue 1 --id unlabelled", 4);
 

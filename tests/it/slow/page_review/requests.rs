@@ -163,12 +163,12 @@ fn a_comment_on_delegated_work_goes_to_the_node_that_did_it() {
 #[test]
 fn a_node_that_is_being_verified_again_is_sent_back_afterwards() {
     let repo = Repo::new();
-    // The lock keeps the gate of `b` waiting for as long as the second agent of `a` is held.
+    // The gate of `b` waits for as long as the second agent of `a` is held.
     let held = format!("[ $GATEWORK_ATTEMPT = 1 ] || {{ {HOLD}; }}; echo $GATEWORK_ATTEMPT > a");
     repo.commit_pipeline(&format!(
         "nodes:\n{}{}",
-        scripted_node("a", &held, &format!("owns: a, locks: db, {PASSES}")),
-        writer("b", &format!("locks: db, {PASSES}")),
+        scripted_node("a", &held, &format!("owns: a, {PASSES}")),
+        writer("b", &format!("needs: a, {PASSES}")),
     ));
     repo.run(0);
     repo.commit("touch other");

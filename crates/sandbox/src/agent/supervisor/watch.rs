@@ -24,6 +24,8 @@ const DOWNLOAD_TIME: Duration = Duration::from_secs(5 * 60);
 const HURRIED_DOWNLOAD_TIME: Duration = Duration::from_secs(12);
 /// A process that has become another user can't be killed, and mustn't hold up the node for ever.
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
+/// An agent may have finished while its sandbox is still closing, and that work must not count as cut short.
+const LAST_MOMENT: Duration = Duration::from_millis(300);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -49,12 +51,14 @@ impl Supervisor<'_> {
             .map(|limit| DiskLimit::new(&self.folder.0, limit));
         loop {
             if let Ok(status) = exits.recv_timeout(POLL_INTERVAL) {
-                return match status.exit_status() {
-                    Some(code) => ProcessEnding::Code(code),
-                    None => ProcessEnding::Signal(status.terminating_signal().unwrap_or(0)),
-                };
+                return own_ending(status);
             }
             if let Some(ending) = self.reason_to_stop(deadline, disk.as_mut()) {
+                if matches!(ending, ProcessEnding::Stopped)
+                    && let Ok(status) = exits.recv_timeout(LAST_MOMENT)
+                {
+                    return own_ending(status);
+                }
                 // An agent that is filling the disk gets no time to go on with that.
                 if !matches!(ending, ProcessEnding::OutOfDisk(_)) {
                     self.ask_to_end(agent, exits);
@@ -163,6 +167,13 @@ impl Supervisor<'_> {
         for pid in processes {
             let _ = kill_process(pid, signal);
         }
+    }
+}
+
+fn own_ending(status: WaitStatus) -> ProcessEnding {
+    match status.exit_status() {
+        Some(code) => ProcessEnding::Code(code),
+        None => ProcessEnding::Signal(status.terminating_signal().unwrap_or(0)),
     }
 }
 
