@@ -125,15 +125,17 @@ async fn only_the_verified_commit_is_published() {
 }
 
 #[tokio::test]
-async fn publishing_names_the_branch_that_keeps_a_persons_commits() {
+async fn publishing_names_the_branch_that_keeps_commits_which_do_not_fit() {
     let fixture = Fixture::new().await;
     let id = fixture.run("goal", ONE_NODE).await;
-    commit_on_branch_of(&fixture, &id);
+    fixture.sh(
+        "git checkout -q gatework/goal; echo mine > a; git commit -qa --amend -m mine; git checkout -q main",
+    );
     let verified = fixture.record(&id).await.verified.unwrap().commit;
     let publisher = BranchPublisher::new(fixture.project.clone(), fixture.scheduler.clone());
     publisher.publish(&id, verified).await.unwrap();
 
     let note = fixture.notes(&id).await.pop().unwrap();
     let (_, saved) = note.split_once("are kept on the branch ").unwrap();
-    assert_eq!(fixture.sh(&format!("git show {saved}:b")), "mine");
+    assert_eq!(fixture.sh(&format!("git show {saved}:a")), "mine");
 }

@@ -163,12 +163,12 @@ fn a_comment_on_delegated_work_goes_to_the_node_that_did_it() {
 #[test]
 fn a_node_that_is_being_verified_again_is_sent_back_afterwards() {
     let repo = Repo::new();
-    // The gate of `b` waits for as long as the second agent of `a` is held.
-    let held = format!("[ $GATEWORK_ATTEMPT = 1 ] || {{ {HOLD}; }}; echo $GATEWORK_ATTEMPT > a");
+    // On the new base, the gate of `b` is slow until `b` has been reworked.
+    let slow = "contract: {checks: '[ ! -e other ] || grep -q 2 b || sleep 5'}";
     repo.commit_pipeline(&format!(
         "nodes:\n{}{}",
-        scripted_node("a", &held, &format!("owns: a, {PASSES}")),
-        writer("b", &format!("needs: a, {PASSES}")),
+        writer("a", PASSES),
+        writer("b", slow),
     ));
     repo.run(0);
     repo.commit("touch other");
@@ -184,7 +184,6 @@ fn a_node_that_is_being_verified_again_is_sent_back_afterwards() {
         json!(["For b"])
     );
 
-    repo.release();
     assert_contains(&brief(repo, "a", 2), &["For a"]);
     assert_contains(&brief(repo, "b", 2), &["For b"]);
 }
