@@ -6,7 +6,18 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import cluster, confinement, gates, graphs, proof, schedule, soak
+from . import (
+    cluster,
+    confinement,
+    garbage,
+    gates,
+    graphs,
+    growth,
+    proof,
+    random_graph,
+    schedule,
+    soak,
+)
 from .bench import Figure
 
 CASES: dict[str, Callable[[Path], Iterator[Figure]]] = {
@@ -14,6 +25,11 @@ CASES: dict[str, Callable[[Path], Iterator[Figure]]] = {
     "large": gates.large,
     "graph-2000": lambda folder: graphs.accepted(folder, 2000),
     "graph-10000": lambda folder: graphs.accepted(folder, 10000),
+    "graph-random": random_graph.accepted,
+    "chain": growth.chain,
+    "wide": growth.wide,
+    "goals": growth.open_goals,
+    "gc": garbage.status_during_gc,
     "plan": graphs.plan,
     "proof": proof.real_suite,
     "confinement": confinement.agent_start,

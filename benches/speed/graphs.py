@@ -4,7 +4,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 
@@ -22,12 +22,16 @@ def product(at: int) -> str:
     return f"out/{at // 100}/n{at}"
 
 
-def build(repo: Repo, count: int) -> None:
-    """Chains of ten, where each node has an input of its own."""
+def chains_of_ten(at: int) -> list[int]:
+    return [at - 1] if at % CHAIN else []
+
+
+def build(repo: Repo, count: int, needs_of: Callable[[int], list[int]]) -> None:
+    """Commits one graph for gatework and for ninja. Each node has an input of its own."""
     nodes: dict[str, object] = {}
     edges = ["rule copy", "  command = cp $source $out"]
     for at in range(count):
-        earlier = [at - 1] if at % CHAIN else []
+        earlier = needs_of(at)
         nodes[f"n{at}"] = {
             "needs": [f"n{other}" for other in earlier],
             "inputs": source(at),
@@ -55,7 +59,7 @@ def build(repo: Repo, count: int) -> None:
 def accepted(folder: Path, count: int) -> Iterator[Figure]:
     with repository(folder) as repo:
         if repo.is_new:
-            build(repo, count)
+            build(repo, count, chains_of_ten)
         expect(repo.json("run", "p.yaml")["state"] == "accepted", "an accepted goal")
         repo.run("ninja")
         # What the build has left to write and to clear away is no part of it.
