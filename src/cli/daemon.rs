@@ -4,9 +4,6 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use file_rotate::compression::Compression;
-use file_rotate::suffix::AppendCount;
-use file_rotate::{ContentLimit, FileRotate};
 use gatework_core::environment::own_environment;
 use gatework_daemon::store::StateLayout;
 use gatework_daemon::wire::{DaemonInfo, ErrorKind, Failure, VERSION};
@@ -18,11 +15,10 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::writer::MakeWriterExt;
 use tracing_subscriber::prelude::*;
 
+use super::daemon_log::DaemonLog;
 use super::{CliExit, CommandResult, Printer};
 use crate::client::{Client, current_repository};
 
-/// The daemon keeps its log and two older ones, each of about this size.
-const LOG_BYTES: usize = 2 << 20;
 const STOP_TIMEOUT: Duration = Duration::from_secs(90);
 const STOP_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
@@ -90,14 +86,7 @@ fn detach() {
 }
 
 fn start_logging(layout: &StateLayout, detached: bool) {
-    let limit = ContentLimit::BytesSurpassed(LOG_BYTES);
-    let file = FileRotate::new(
-        layout.daemon_log(),
-        AppendCount::new(2),
-        limit,
-        Compression::None,
-        None,
-    );
+    let file = DaemonLog::new(layout.daemon_log());
     let writer = Mutex::new(file).and(std::io::stderr.with_filter(move |_| !detached));
     let lines = tracing_subscriber::fmt::layer()
         .with_target(false)

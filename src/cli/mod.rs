@@ -5,6 +5,7 @@ mod args;
 mod board;
 mod completion;
 mod daemon;
+mod daemon_log;
 mod decide;
 mod demo;
 mod doctor;

@@ -212,7 +212,11 @@ fn check_model(environment: &Environment) -> DoctorFinding {
             warning("it isn't downloaded yet", &fix)
         }
         ModelSource::None(reason) => {
-            let fix = "allow the download, or set GATEWORK_MODEL to a folder that holds it";
+            let fix = if cfg!(feature = "embeddings") {
+                "allow the download, or set GATEWORK_MODEL to a folder that holds it"
+            } else {
+                "install a gatework that has it"
+            };
             warning(&reason, fix)
         }
     }

@@ -17,6 +17,15 @@
 //! | `task_context`, `retry` | Stopping a task, and trying again after a transient failure |
 //! | [`log`], [`disk`], `disk_limit`, [`inheritance`], [`keyed_mutex`], `process`, `signals` | Output, files, locks and processes on the host |
 
+#![cfg_attr(
+    not(feature = "kubernetes"),
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "some shared code serves only that engine"
+    )
+)]
+
 pub mod agent;
 mod archive;
 mod backend;
@@ -36,6 +45,7 @@ pub mod gate;
 mod host;
 pub mod inheritance;
 pub mod keyed_mutex;
+#[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/left_out.rs")]
 mod kubernetes;
 mod layout;
 pub mod log;
@@ -50,13 +60,12 @@ mod signals;
 mod task_context;
 
 pub use backend::{Backend, ProgressCallback};
-pub use backends::{Backends, ENGINE_VARIABLES, proxy};
+pub use backends::{Backends, ENGINE_VARIABLES, IMAGE_VARIABLE, proxy};
 pub use bubblewrap::BubblewrapIsolation;
 pub use build_context::build_context;
 pub use disk_limit::describe_excess;
 pub use docker::Endpoint;
 pub use host::BindMount;
-pub use kubernetes::IMAGE_VARIABLE;
 pub use layout::USER;
 pub use network::Forwarder;
 pub use process::kill_labelled;

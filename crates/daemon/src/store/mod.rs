@@ -4,6 +4,7 @@ mod cache;
 mod goal_ids;
 mod inspect;
 mod layout;
+mod migrations;
 mod plan_source;
 mod read;
 mod rows;
@@ -15,7 +16,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sqlx::migrate::Migrator;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, Connection, SqliteConnection, SqlitePool};
 
@@ -23,12 +23,11 @@ use cache::GoalCache;
 pub use cache::Nodes;
 pub use goal_ids::goal_ids_in;
 pub use layout::StateLayout;
+use migrations::{migrator, present_format};
 pub use plan_source::PlanSource;
 pub use read::Damaged;
 pub use rows::{Deletion, RowContent, RowId, StoredRow};
 pub use write::{Durability, Write, Writer};
-
-static MIGRATOR: Migrator = sqlx::migrate!();
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_CONNECTIONS: u32 = 4;
@@ -54,7 +53,7 @@ pub async fn open(file: &Path) -> Result<(Writer, Db)> {
         .pragma("journal_size_limit", LOG_SIZE_LIMIT);
     let connected = SqliteConnection::connect_with(&writing).await;
     let mut connection = connected.map_err(|error| inspect::explain(file, error))?;
-    let migrated = MIGRATOR.run(&mut connection).await;
+    let migrated = migrator().run(&mut connection).await;
     migrated.with_context(|| format!("can't set up the database {}", file.display()))?;
     if inspect::stored_format(&mut connection).await? != present_format() {
         let stamp = format!("PRAGMA user_version = {}", present_format());
@@ -102,15 +101,6 @@ impl Db {
             format,
         }
     }
-}
-
-/// The format version of the stored data is the number of the last migration.
-fn present_format() -> i64 {
-    MIGRATOR
-        .iter()
-        .map(|migration| migration.version)
-        .max()
-        .unwrap_or(0)
 }
 
 fn options(file: &Path) -> SqliteConnectOptions {

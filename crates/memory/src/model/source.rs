@@ -11,7 +11,7 @@ use gatework_core::environment::{Environment, MODEL_VARIABLE, user_folder};
 use sha2::{Digest, Sha256};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
-use super::{CONFIG_FILE, TOKENIZER_FILE, WEIGHTS_FILE};
+use super::{CONFIG_FILE, LEFT_OUT, TOKENIZER_FILE, WEIGHTS_FILE};
 
 const MODEL_NAME: &str = "sentence-transformers/all-MiniLM-L6-v2";
 const REVISION: &str = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41";
@@ -57,6 +57,9 @@ impl ModelSource {
     pub const BYTES: u64 = FILES[0].bytes + FILES[1].bytes + FILES[2].bytes;
 
     pub fn of(environment: &Environment) -> Self {
+        if !cfg!(feature = "embeddings") {
+            return Self::None(LEFT_OUT.into());
+        }
         match variable(environment, MODEL_VARIABLE) {
             Some("none") => return Self::None(format!("{MODEL_VARIABLE} is `none`")),
             Some(folder) => return Self::Folder(folder.into()),

@@ -20,9 +20,13 @@ use crate::backend::BackendProvider;
 use crate::bubblewrap::BubblewrapProvider;
 use crate::docker::{DockerProvider, Endpoint};
 use crate::fingerprint::Fingerprints;
-use crate::kubernetes::{self, KubernetesProvider};
+use crate::kubernetes::KubernetesProvider;
 use crate::named_tools::NamedTools;
 use crate::{Backend, ProgressCallback, SandboxRequest};
+
+/// This variable names the image for a sandbox that has none, so that a pipeline can run in a
+/// cluster unchanged.
+pub const IMAGE_VARIABLE: &str = "GATEWORK_KUBERNETES_IMAGE";
 
 /// These variables decide which engine is used, beside PATH and HOME.
 pub const ENGINE_VARIABLES: &[&str] = &[
@@ -33,7 +37,7 @@ pub const ENGINE_VARIABLES: &[&str] = &[
     "DOCKER_TLS_VERIFY",
     "DOCKER_CERT_PATH",
     "KUBECONFIG",
-    kubernetes::IMAGE_VARIABLE,
+    IMAGE_VARIABLE,
 ];
 
 /// All the engines of one process.

@@ -9,11 +9,11 @@ use anyhow::Result;
 
 pub use crate::agent::isolation::PROXY_FAILURE_PREFIX as FAILURE_PREFIX;
 use crate::docker::ContainerExec;
-use crate::kubernetes::{PodExec, relay};
+use crate::kubernetes;
 
 pub const LOCAL_SUBCOMMAND: &str = ContainerExec::SUBCOMMAND;
-pub const REMOTE_SUBCOMMAND: &str = PodExec::SUBCOMMAND;
-pub const RELAY_SUBCOMMAND: &str = relay::SUBCOMMAND;
+pub const REMOTE_SUBCOMMAND: &str = "visit";
+pub const RELAY_SUBCOMMAND: &str = "relay";
 
 /// Runs a command in a container on this machine, and returns its exit code. `settings` is the JSON
 /// that the engine put on the command line.
@@ -24,12 +24,11 @@ pub async fn run_local(settings: &str, argv: &[String]) -> Result<i32> {
 
 /// The same for a container on another machine.
 pub async fn run_remote(settings: &str, argv: &[String]) -> Result<i32> {
-    let exec: PodExec = serde_json::from_str(settings)?;
-    exec.run(argv).await
+    kubernetes::run_in_pod(settings, argv).await
 }
 
 /// Runs inside a remote container, where it offers the board at this socket.
 pub async fn run_relay(socket: &Path) -> Result<i32> {
-    relay::serve(socket).await?;
+    kubernetes::serve_relay(socket).await?;
     Ok(0)
 }

@@ -22,6 +22,7 @@ use crate::agent::{
     AgentIsolation, ContainerRequest, IsolationVariables, WorkspaceReader, executable,
 };
 use crate::layout::HOST_PATH_VARIABLES;
+use crate::proxy::REMOTE_SUBCOMMAND;
 use crate::retry::RetryBudget;
 use crate::{SandboxRequest, TransientError};
 
@@ -114,7 +115,7 @@ impl AgentIsolation for AgentPod {
             job_uid: running_pod(&self.job)?.job_uid,
             ..self.exec.clone()
         };
-        proxy_command(PodExec::SUBCOMMAND, &exec, argv)
+        proxy_command(REMOTE_SUBCOMMAND, &exec, argv)
     }
 
     fn let_board_in(&mut self, socket: &Path) -> Result<PathBuf> {

@@ -15,7 +15,7 @@ mod pod;
 mod pod_exec;
 mod pod_watch;
 mod provider;
-pub mod relay;
+mod relay;
 mod service;
 mod shell_line;
 mod status;
@@ -24,12 +24,16 @@ use anyhow::{Result, bail};
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::{Image, SandboxSpec};
 
-pub use self::pod_exec::PodExec;
+use self::pod_exec::PodExec;
 pub use self::provider::KubernetesProvider;
+pub use self::relay::serve as serve_relay;
+use crate::IMAGE_VARIABLE;
 
-/// This variable names the image for a sandbox that has none, so that a pipeline can run in a
-/// cluster unchanged.
-pub const IMAGE_VARIABLE: &str = "GATEWORK_KUBERNETES_IMAGE";
+/// Runs a command in the pod that `settings` names, and returns its exit code.
+pub async fn run_in_pod(settings: &str, argv: &[String]) -> Result<i32> {
+    let exec: PodExec = serde_json::from_str(settings)?;
+    exec.run(argv).await
+}
 
 /// The name of the image that a sandbox's pods run.
 fn image<'a>(spec: &'a SandboxSpec, environment: &'a Environment) -> Result<&'a str> {

@@ -24,6 +24,7 @@ use crate::TransientError;
 use crate::agent::{CallFolder, ExchangeFile, RemoteFailure};
 use crate::carriers::CarriedVariables;
 use crate::layout::BIN;
+use crate::proxy::RELAY_SUBCOMMAND;
 use crate::retry::transient;
 use crate::shell::script_command;
 use crate::signals::{StopSignal, StopSignals};
@@ -66,8 +67,6 @@ pub struct PodExec {
 }
 
 impl PodExec {
-    pub const SUBCOMMAND: &str = "visit";
-
     /// Runs a command in the pod with this process's variables, and returns its exit code. If the
     /// pod is to blame for a failure, a [`RemoteFailure`] in the call's folder says so.
     pub async fn run(&self, argv: &[String]) -> Result<i32> {
@@ -225,7 +224,7 @@ impl PodExec {
             r#"exec "$@""#,
             "sh",
             &program,
-            relay::SUBCOMMAND,
+            RELAY_SUBCOMMAND,
             BOARD_SOCKET,
         ];
         let board = BoardEnd {

@@ -15,7 +15,6 @@ use tokio::net::unix::OwnedWriteHalf;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Notify, mpsc};
 
-pub const SUBCOMMAND: &str = "relay";
 pub(super) const FRAME_BYTES: usize = 64 << 10;
 const MAX_CONNECTIONS: usize = 256;
 

@@ -46,7 +46,7 @@ impl OldDatabase {
             .create_if_missing(true)
             .journal_mode(SqliteJournalMode::Wal);
         let mut connection = SqliteConnection::connect_with(&creating).await.unwrap();
-        MIGRATOR.run_to(1, &mut connection).await.unwrap();
+        migrator().run_to(1, &mut connection).await.unwrap();
         connection.close().await.unwrap();
         run_sql(&file, "PRAGMA user_version = 1").await;
         run_sql(&file, SAMPLE_ROWS).await;
