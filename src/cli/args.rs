@@ -217,6 +217,9 @@ pub enum CliCommand {
         /// Which shell
         shell: clap_complete::Shell,
     },
+    /// Write a man page for each command into a folder
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
     #[command(flatten)]
     Internal(InternalCommand),
 }

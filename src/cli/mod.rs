@@ -190,6 +190,7 @@ async fn dispatch(printer: &Printer, command: CliCommand) -> CommandResult {
         CliCommand::Doctor => doctor::run(printer).await,
         CliCommand::Schema { of } => generate::schema(printer, of),
         CliCommand::Completions { shell } => generate::completions(printer, shell),
+        CliCommand::ManPages { folder } => generate::man_pages(&folder),
         CliCommand::Internal(_) | CliCommand::Daemon { .. } | CliCommand::Demo { .. } => {
             unreachable!("`main` runs these itself")
         }
