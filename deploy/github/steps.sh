@@ -8,7 +8,7 @@ export GATEWORK_STATE="$RUNNER_TEMP/gatework-state"
 
 describe_source() {
     cd "$source"
-    hash=$(find Cargo.toml Cargo.lock src crates -type f -exec sha256sum {} + | sort | sha256sum | cut -c 1-32)
+    hash=$(find Cargo.toml Cargo.lock src crates skills examples/demo -type f -exec sha256sum {} + | sort | sha256sum | cut -c 1-32)
     echo "hash=$hash" >> "$GITHUB_OUTPUT"
 }
 
