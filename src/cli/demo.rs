@@ -43,7 +43,7 @@ const FIRST_RUN: &str = "\
 Every agent will say \"Done. All tests pass.\" Watch what the gates make of that:
   - discount edits its protected test, and is caught before any check runs
   - tax waits for its turn, gets its rounding wrong, and repairs it from the failure
-  - receipt deletes the test that it can't pass. Its gate is green, but the proof misses that test
+  - receipt deletes the test that it can't pass. Its gate is green, but the proof notices
   - receipt and currency each pass alone, but currency removes a function that receipt calls";
 const CHANGE: &str = "\
 Now someone commits a comment to spec/discount.conf and a new rate to spec/tax.conf.
