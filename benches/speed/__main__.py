@@ -13,6 +13,7 @@ from . import (
     gates,
     graphs,
     growth,
+    projects,
     proof,
     random_graph,
     schedule,
@@ -23,6 +24,8 @@ from .bench import Figure
 CASES: dict[str, Callable[[Path], Iterator[Figure]]] = {
     "docker": gates.docker,
     "large": gates.large,
+    "python": lambda folder: projects.gates(folder, projects.PYTHON),
+    "rust": lambda folder: projects.gates(folder, projects.RUST),
     "graph-2000": lambda folder: graphs.accepted(folder, 2000),
     "graph-10000": lambda folder: graphs.accepted(folder, 10000),
     "graph-random": random_graph.accepted,

@@ -22,10 +22,12 @@ class Figure:
     target: float
     """The most that the ratio may be or, with no baseline, the value."""
     baseline: float | None = None
+    allowance: float = 0
+    """The value may be this much more than the target gives."""
 
     @property
     def is_met(self) -> bool:
-        return self.value <= self.target * (
+        return self.value - self.allowance <= self.target * (
             1 if self.baseline is None else self.baseline
         )
 
@@ -37,6 +39,8 @@ class Figure:
                 f"{self.value / self.baseline:.2f}×",
                 f"{self.target:g}×",
             ]
+        if self.allowance:
+            cells[2] += f", plus {self.allowance:g} {self.unit}"
         verdict = "met" if self.is_met else "MISSED"
         return f"| {self.work} | {self.value:.3g} {self.unit} | {' | '.join(cells)} | {verdict} |"
 

@@ -74,7 +74,7 @@ def docker(folder: Path) -> Iterator[Figure]:
                 "40 nodes with `inputs`, 5,000 files, Docker",
                 ours,
                 "s",
-                1.0,
+                0.6,
                 by_hand(repo, image),
             )
         finally:
@@ -89,5 +89,5 @@ def large(folder: Path) -> Iterator[Figure]:
             cold_run(repo, "whole", 2 * NODES),
         )
         script = by_hand(repo)
-        yield Figure("The same on 50,000 files, bubblewrap", narrow, "s", 0.2, script)
+        yield Figure("The same on 50,000 files, bubblewrap", narrow, "s", 0.07, script)
         yield Figure("The same with no `inputs`", whole, "s", 1.0, script)

@@ -32,7 +32,7 @@ class CountAboveTests(TestCase):
 END"""
 
 
-def download(folder: Path, root: Path) -> None:
+def download(folder: Path, root: Path, release: str) -> None:
     pip = [
         sys.executable,
         "-m",
@@ -42,9 +42,9 @@ def download(folder: Path, root: Path) -> None:
         "--no-deps",
         "--no-binary",
     ]
-    name = PROJECT.split("==")[0]
+    name = release.split("==")[0]
     subprocess.run(
-        [*pip, name, "--dest", folder, PROJECT], check=True, capture_output=True
+        [*pip, name, "--dest", folder, release], check=True, capture_output=True
     )
     with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
         archive.extractall(folder / "source", filter="data")
@@ -54,7 +54,7 @@ def download(folder: Path, root: Path) -> None:
 
 def real_suite(folder: Path) -> Iterator[Figure]:
     with repository(folder) as repo:
-        download(folder, repo.root)
+        download(folder, repo.root, PROJECT)
         node = {
             "agent": "scripted",
             "task": "Do it.",
