@@ -19,6 +19,7 @@ use gatework_sandbox::log::Log;
 
 use super::AgentRunner;
 use super::workspace::is_planning;
+use crate::blocking::blocking;
 use crate::board::author_of;
 use crate::error::one_line;
 use crate::project::trees;
@@ -139,7 +140,9 @@ impl AgentRunner {
         let activity = self.activity_of(job, spec, &call, &folder).await?;
         let user = self.user_git(job).await?;
         let secrets = self.environments.secrets(job.goal, job.plan);
-        let populated = self.workspaces.populated(&folder);
+        let workspaces = self.workspaces.clone();
+        let inspected = folder.clone();
+        let populated = blocking(move || Ok(workspaces.inspected(&inspected))).await?;
         let finished = FinishedCall {
             node,
             call,

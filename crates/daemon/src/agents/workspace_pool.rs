@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use gatework_core::sync::lock;
 use gatework_git::{BaseHistory, Objects, PopulatedWorkspace, WorkspaceTrees};
-use gatework_sandbox::agent::CallFolder;
+use gatework_sandbox::agent::{CallFolder, ProcessEnding};
 
 /// A workspace with fewer files is as quickly made anew.
 const MIN_FILES_TO_KEEP: usize = 100;
@@ -60,6 +60,20 @@ impl WorkspacePool {
     /// Returns what was put into the call's workspace, if this daemon knows that.
     pub fn populated(&self, call: &CallFolder) -> Option<Arc<PopulatedWorkspace>> {
         lock(&self.in_use).get(call).cloned()
+    }
+
+    /// Does what `populated` does, for a call whose work is to be captured. It blocks.
+    pub fn inspected(&self, call: &CallFolder) -> Option<Arc<PopulatedWorkspace>> {
+        let mut populated = lock(&self.in_use).remove(call)?;
+        // A record that can't be brought up to date is dropped, and then every file is read.
+        let record = Arc::get_mut(&mut populated)?;
+        // The container of an agent that was killed may outlast the record of its exit by a moment.
+        let ending = call.exit().map(|exit| exit.ending);
+        if matches!(ending, Some(ProcessEnding::Code(_))) {
+            record.inspect(&call.workspace());
+        }
+        lock(&self.in_use).insert(call.clone(), populated.clone());
+        Some(populated)
     }
 
     /// Moves the workspace out of a call's folder, if it is worth keeping.

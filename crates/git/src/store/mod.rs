@@ -115,6 +115,13 @@ impl ObjectStore {
 }
 
 impl Objects {
+    pub(crate) fn for_another_thread(&self) -> Self {
+        Self {
+            gix_repo: self.gix_repo.clone(),
+            state: self.state.clone(),
+        }
+    }
+
     pub fn empty_tree(&self) -> Oid {
         Oid(self.hash_kind().empty_tree())
     }

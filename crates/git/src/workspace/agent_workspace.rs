@@ -3,7 +3,9 @@
 
 use std::fs::{self, File};
 use std::io::Write as _;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use gatework_core::record::{Digest, Oid};
@@ -13,7 +15,7 @@ use super::index_file::encode_index;
 use super::stamp::{Stamp, wait_for_clock_tick};
 use super::stat_cache::StatCache;
 use crate::folders::{remove_folder, remove_path};
-use crate::lent_repository::{CachedPack, LentRepository};
+use crate::lent_repository::{CachedPack, LentRepository, Past};
 use crate::{BaseHistory, Objects, UserGit};
 
 /// A record of what was put into a workspace.
@@ -45,6 +47,12 @@ impl PopulatedWorkspace {
     pub fn count(&self) -> usize {
         self.files.count()
     }
+
+    /// Looks at each file once, for both the capture and the next use of the folder. The agent and all
+    /// that it started must have ended.
+    pub fn inspect(&mut self, folder: &Path) {
+        self.files.inspect(folder);
+    }
 }
 
 impl Objects {
@@ -59,12 +67,11 @@ impl Objects {
         history: Option<BaseHistory>,
         earlier: Option<PopulatedWorkspace>,
     ) -> Result<Option<PopulatedWorkspace>> {
-        let pack = self.pack_for_workspace(trees.base, history)?;
         let writer = WorkspaceWriter {
             objects: self,
             folder,
             trees,
-            pack: &pack,
+            history,
             seconds: history.map_or(Ok(0), |history| self.time_of(history.commit))?,
         };
         let populated = match earlier {
@@ -89,8 +96,7 @@ struct WorkspaceWriter<'a> {
     objects: &'a Objects,
     folder: &'a Path,
     trees: WorkspaceTrees,
-    /// This holds the base's files and its history.
-    pack: &'a CachedPack,
+    history: Option<BaseHistory<'a>>,
     /// The time of the base's commit.
     seconds: i64,
 }
@@ -112,22 +118,35 @@ impl WorkspaceWriter<'_> {
             ..
         } = *self;
         let mut files = earlier.files;
-        files.update_folder(objects, folder, trees.head)?;
-        let base_pack = self.reset_repository(&earlier.base_pack)?;
+        let pack = self.pack_while(|| files.update_folder(objects, folder, trees.head))?;
+        let base_pack = self.reset_repository(&pack, &earlier.base_pack)?;
         // The index is written while the files are those of the commit.
         let index = encode_index(&files, objects.hash_kind())?;
         fs::write(folder.join(".git/index"), index)?;
         if trees.files != trees.head {
             files.update_folder(objects, folder, trees.files)?;
         }
+        files.forget_inspection();
         Ok(PopulatedWorkspace { files, base_pack })
     }
 
+    /// Returns the pack of the base's files and history. Git makes that on one core, so the files can be
+    /// written meanwhile.
+    fn pack_while(&self, write_files: impl FnOnce() -> Result<()>) -> Result<Arc<CachedPack>> {
+        let objects = self.objects.for_another_thread();
+        let Self { trees, history, .. } = *self;
+        std::thread::scope(|scope| {
+            let packing = scope.spawn(move || objects.pack_for_workspace(trees.base, history));
+            write_files()?;
+            packing.join().unwrap_or_else(|panic| resume_unwind(panic))
+        })
+    }
+
     /// Replaces the workspace's git folder with a new one, and keeps its pack if that is untouched.
-    fn reset_repository(&self, earlier: &BasePack) -> Result<BasePack> {
+    fn reset_repository(&self, pack: &CachedPack, earlier: &BasePack) -> Result<BasePack> {
         let git_dir = self.folder.join(".git");
         let packs = git_dir.join("objects/pack");
-        let reused = earlier.reusable_files(self.pack.key, &packs);
+        let reused = earlier.reusable_files(pack.key, &packs);
 
         let aside = tempfile::tempdir_in(self.folder.parent().unwrap_or(self.folder))?;
         move_files(&reused, &packs, aside.path())?;
@@ -136,18 +155,17 @@ impl WorkspaceWriter<'_> {
         move_files(&reused, aside.path(), &packs)?;
         remove_folder(&aside.keep())?;
         if reused.is_empty() {
-            self.pack.copy_into(&git_dir)?;
+            pack.copy_into(&git_dir)?;
         }
-        let base_pack = BasePack::record(self.pack.key, &packs)?;
-        self.commit_head(&repository)?;
+        let base_pack = BasePack::record(pack.key, &packs)?;
+        self.commit_head(&repository, &pack.past)?;
         Ok(base_pack)
     }
 
     /// The base's own commit is the last one, if it has just the files that the agent starts from.
-    fn commit_head(&self, repository: &LentRepository) -> Result<()> {
+    fn commit_head(&self, repository: &LentRepository, past: &Past) -> Result<()> {
         let WorkspaceTrees { base, head, .. } = self.trees;
         repository.copy_tree(base, head)?;
-        let past = &self.pack.past;
         let commit = match past.tip {
             Some((commit, tree)) if tree == head => commit,
             tip => {

@@ -9,22 +9,26 @@ use super::stat_cache::StatCache;
 use crate::paths::join;
 use crate::{Objects, TreeEntry};
 
-/// The signature and the version. The number of entries follows them.
-const HEADER: &[u8] = b"DIRC\0\0\0\x02";
+/// The signature, the version, and room for the number of entries.
+const HEADER: &[u8] = b"DIRC\0\0\0\x02\0\0\0\0";
+const COUNT_START: usize = 8;
+/// With this much room for each entry, an index of many megabytes seldom has to be moved as it grows.
+const USUAL_ENTRY_BYTES: usize = 128;
 /// The length of a longer path is recorded as this.
 const MAX_RECORDED_PATH_BYTES: usize = 0xfff;
 
 pub(super) fn encode_index(files: &StatCache, hash: gix::hash::Kind) -> Result<Vec<u8>> {
-    let mut entries = Vec::new();
-    let count = write_folder(&mut entries, files, &mut Vec::new());
-    with_header_and_checksum(count, &entries, hash)
+    let mut index = Vec::with_capacity(files.count() * USUAL_ENTRY_BYTES);
+    index.extend(HEADER);
+    let count = write_folder(&mut index, files, &mut Vec::new());
+    with_count_and_checksum(index, count, hash)
 }
 
 /// Encodes an index for files that are written elsewhere. With no stamps, git compares their content.
 pub(crate) fn encode_index_of_tree(objects: &Objects, tree: Oid) -> Result<Vec<u8>> {
-    let mut entries = Vec::new();
-    let count = write_tree(&mut entries, objects, tree, b"")?;
-    with_header_and_checksum(count, &entries, objects.hash_kind())
+    let mut index = HEADER.to_vec();
+    let count = write_tree(&mut index, objects, tree, b"")?;
+    with_count_and_checksum(index, count, objects.hash_kind())
 }
 
 fn write_tree(out: &mut Vec<u8>, objects: &Objects, tree: Oid, folder: &[u8]) -> Result<u32> {
@@ -41,9 +45,12 @@ fn write_tree(out: &mut Vec<u8>, objects: &Objects, tree: Oid, folder: &[u8]) ->
     Ok(count)
 }
 
-fn with_header_and_checksum(count: u32, entries: &[u8], hash: gix::hash::Kind) -> Result<Vec<u8>> {
-    let mut index = [HEADER, &count.to_be_bytes(), entries].concat();
-
+fn with_count_and_checksum(
+    mut index: Vec<u8>,
+    count: u32,
+    hash: gix::hash::Kind,
+) -> Result<Vec<u8>> {
+    index[COUNT_START..HEADER.len()].copy_from_slice(&count.to_be_bytes());
     let mut hasher = gix::hash::hasher(hash);
     hasher.update(&index);
     let checksum = hasher.try_finalize().map_err(|error| anyhow!("{error}"))?;

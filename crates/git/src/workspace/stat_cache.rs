@@ -33,6 +33,9 @@ pub(crate) struct StatCache {
     xattrs: Box<[u8]>,
     /// What a folder holds, in git's order.
     pub children: Vec<StatCache>,
+    /// Whether an inspection has found this and all below it as they were written, and no program has
+    /// run in the folder since.
+    is_known_untouched: bool,
 }
 
 /// A folder that is being written. It is held open, so that no symlink can redirect a write.
@@ -55,6 +58,7 @@ impl StatCache {
             stamp: Stamp::of_open_file(handle)?,
             xattrs: read_xattrs(handle),
             children: Vec::new(),
+            is_known_untouched: false,
         })
     }
 
@@ -64,7 +68,36 @@ impl StatCache {
 
     /// Whether this entry and all below it are still exactly as they were written.
     pub fn is_untouched(&self, path: &Path) -> bool {
-        self.is_untouched_at(CWD, path.as_os_str().as_bytes())
+        self.is_known_untouched || self.is_untouched_at(CWD, path.as_os_str().as_bytes())
+    }
+
+    /// Finds out what is still as it was written, so that neither a scan nor `update_folder` need look
+    /// at that again. No program may run in the folder from now until `forget_inspection`.
+    pub fn inspect(&mut self, path: &Path) {
+        self.forget_inspection();
+        if let Ok(handle) = open_folder(CWD, path) {
+            self.inspect_children(handle.as_fd());
+        }
+    }
+
+    pub fn forget_inspection(&mut self) {
+        self.is_known_untouched = false;
+        self.children.iter_mut().for_each(Self::forget_inspection);
+    }
+
+    /// Returns whether all of them are untouched.
+    fn inspect_children(&mut self, folder: BorrowedFd) -> bool {
+        let mut are_all_untouched = true;
+        for child in &mut self.children {
+            let mut is_untouched = Stamp::at(folder, &*child.name) == Some(child.stamp);
+            if !child.children.is_empty() {
+                is_untouched &= open_folder(folder, &*child.name)
+                    .is_ok_and(|handle| child.inspect_children(handle.as_fd()));
+            }
+            child.is_known_untouched = is_untouched;
+            are_all_untouched &= is_untouched;
+        }
+        are_all_untouched
     }
 
     fn is_untouched_at(&self, parent: BorrowedFd, name: &[u8]) -> bool {
@@ -183,6 +216,9 @@ impl OpenFolder<'_> {
 
     /// Keeps what can be kept of a child, and writes the rest anew.
     fn update_child(&self, mut old: StatCache, wanted: TreeEntry) -> Result<StatCache> {
+        if old.is_known_untouched && old.entry == wanted {
+            return Ok(old);
+        }
         let parent = self.handle.as_fd();
         if !wanted.is_folder_on_disk()
             && old.entry == wanted
@@ -236,6 +272,7 @@ impl OpenFolder<'_> {
             stamp,
             xattrs: Box::default(),
             children: Vec::new(),
+            is_known_untouched: false,
         })
     }
 
