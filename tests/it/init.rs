@@ -82,6 +82,13 @@ fn the_test_command_of_ci_is_taken() {
 }
 
 #[test]
+fn warm_compiles_the_tests_that_the_check_will_run() {
+    let files = python("[build-system]\nrequires = []") + &workflow(&["pytest -m fast"]);
+    let warm = "--editable .\n    python -m pytest -q -m fast --collect-only";
+    assert_contains(&contract_for(&files), &[warm]);
+}
+
+#[test]
 fn each_python_tool_installs_what_the_tests_need_and_no_linter() {
     let groups = "[project]\nname = 'a'\n[dependency-groups]\ntest = ['pytest']\nlint = ['ruff']";
     let poetry = "[tool.poetry.dependencies]\n[tool.poetry.group.test.dependencies]\npytest = '*'

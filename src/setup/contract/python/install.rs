@@ -189,7 +189,7 @@ impl Installer<'_> {
         skipped.extend(python.setting("project/name").as_str().map(normalized));
         let skipped = serde_json::json!(skipped).to_string().replace(',', ", ");
         self.draft.prepare.extend([
-            format!("{PIP} --quiet tomli"),
+            format!("python -c 'import tomllib' 2> /dev/null || {PIP} --quiet tomli"),
             format!(
                 "{} > /tmp/wanted.txt << 'END'",
                 with_arguments("python -", &keys)
@@ -286,9 +286,13 @@ impl Installer<'_> {
                 packages.insert(plugin.into());
             }
         }
-        self.draft
-            .prepare
-            .push(with_arguments(pip, &Vec::from_iter(packages)));
+        let is_only_pytest = packages.len() == 1;
+        let mut install = with_arguments(pip, &Vec::from_iter(packages));
+        // pip takes a second to find that the project's own lists had pytest.
+        if is_only_pytest {
+            install = format!("test -x {}/bin/pytest || {install}", self.venv);
+        }
+        self.draft.prepare.push(install);
     }
 
     /// The project is installed for its metadata and commands, and for dependencies that only it can tell.

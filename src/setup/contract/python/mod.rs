@@ -66,6 +66,11 @@ pub fn draft(project: &Project, name: &str) -> ContractDraft {
         junit: None,
     };
     if test.run.starts_with("python -m pytest") {
+        // Collecting the tests compiles them and what they import, which each gate would do again.
+        if let Some(warm) = &mut draft.warm {
+            let collect = format!("{} --collect-only > /dev/null || true", test.run);
+            *warm = format!("set -e\n{warm}\n{collect}");
+        }
         test.run += " --junitxml=report.xml";
         test.junit = project.patterns(&["report.xml"]).pop();
     }
