@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::folder::file_owner;
-use super::lower_dir::LowerDir;
+use super::folder::{file_owner, work_folder};
+use super::underlay::Underlay;
 use crate::SandboxRequest;
 use crate::host::{self, HostMounts};
 use crate::layout::{DIFF, HOME, USER, VIEW};
@@ -16,11 +16,11 @@ use crate::layout::{DIFF, HOME, USER, VIEW};
 pub fn for_sandbox(
     request: &SandboxRequest,
     folder: &Path,
-    lower_dir: Option<&LowerDir>,
+    underlay: &Underlay,
 ) -> Result<Vec<OsString>> {
     let mut arguments = BwrapArguments::default();
     arguments.add_namespaces();
-    arguments.add_writable_folders(folder, lower_dir);
+    arguments.add_writable_folders(folder, underlay);
     // Only root could enter a folder that bubblewrap makes for a link or a mount.
     arguments.add_option("--dir", "/etc");
     for (path, target) in host::system_links() {
@@ -61,23 +61,22 @@ impl BwrapArguments {
         self.add_option("--dev", "/dev");
     }
 
-    fn add_writable_folders(&mut self, folder: &Path, lower_dir: Option<&LowerDir>) {
-        self.add_option("--dir", VIEW);
-        if let Some(lower_dir) = lower_dir {
-            self.add_option("--overlay-src", &lower_dir.folder);
-            self.add_pair("--overlay", folder.join("view"), folder.join("work"));
-            self.add(&[VIEW]);
-        } else {
-            self.add_pair("--bind", folder.join("view"), VIEW);
-        }
-        for (name, target) in [
-            ("home", HOME),
-            ("tmp", "/tmp"),
-            ("tmp", "/var/tmp"),
-            ("shm", "/dev/shm"),
+    fn add_writable_folders(&mut self, folder: &Path, underlay: &Underlay) {
+        for (name, target, below) in [
+            ("view", VIEW, underlay.below_view()),
+            ("home", HOME, underlay.below_home()),
+            ("tmp", "/tmp", None),
+            ("tmp", "/var/tmp", None),
+            ("shm", "/dev/shm", None),
         ] {
             self.add_option("--dir", target);
-            self.add_pair("--bind", folder.join(name), target);
+            if let Some(below) = below {
+                self.add_option("--overlay-src", below);
+                self.add_pair("--overlay", folder.join(name), work_folder(folder, name));
+                self.add(&[target]);
+            } else {
+                self.add_pair("--bind", folder.join(name), target);
+            }
         }
     }
 

@@ -13,6 +13,8 @@ use anyhow::Result;
 use crate::{Content, Fetched, Wanted};
 
 const MAX_LINKS: usize = 40;
+/// An upper folder with this attribute hides the lower folder of its name.
+pub const OPAQUE_ATTRIBUTE: &str = "user.overlay.opaque";
 
 /// The host's folders that together make one folder of the view, with the uppermost first.
 type FolderStack = Vec<PathBuf>;
@@ -150,5 +152,5 @@ fn look_up(folder: &FolderStack, name: &OsStr) -> Option<ViewEntry> {
 /// Whether the overlay has marked an upper folder as one that was removed and made again.
 pub fn is_opaque(folder: &Path) -> bool {
     let mut value = [0u8; 1];
-    rustix::fs::lgetxattr(folder, "user.overlay.opaque", &mut value).is_ok() && value == *b"y"
+    rustix::fs::lgetxattr(folder, OPAQUE_ATTRIBUTE, &mut value).is_ok() && value == *b"y"
 }

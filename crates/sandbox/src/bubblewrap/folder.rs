@@ -1,22 +1,36 @@
 //! Makes the folder on the host that holds one sandbox's writable files, and saves it as a layer.
 //! Every function here blocks.
 
+use std::ffi::OsStr;
 use std::fs::{self, Permissions};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use gatework_git::remove_folder;
+use gatework_core::record::Oid;
+use gatework_git::{Mode, Objects, remove_folder};
+use rustix::fs::XattrFlags;
 use rustix::process::geteuid;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
+use super::fetch::OPAQUE_ATTRIBUTE;
+use super::underlay::Underlay;
 use crate::layout::USER;
 use crate::{SandboxRequest, host};
 
+/// A layer keeps these folders of a sandbox.
+const WRITABLE_FOLDERS: &[&str] = &["view", "home", "tmp"];
+
 /// Makes a sandbox's folder with all but the view in it. `layer` is the folder of a saved layer.
-pub fn create(scratch: &Path, request: &SandboxRequest, layer: Option<&Path>) -> Result<TempDir> {
+pub fn create(
+    scratch: &Path,
+    request: &SandboxRequest,
+    layer: Option<&Path>,
+    underlay: &Underlay,
+) -> Result<TempDir> {
     fs::create_dir_all(scratch)?;
     let folder = create_empty(scratch).context("can't make a folder for the sandbox")?;
     let owner = file_owner();
@@ -31,8 +45,19 @@ pub fn create(scratch: &Path, request: &SandboxRequest, layer: Option<&Path>) ->
         fs::set_permissions(&path, Permissions::from_mode(mode))?;
         chown(&path, owner, owner)?;
     }
-    if let Some(layer) = layer {
-        copy_writable_folders(layer, folder.path())?;
+    for (name, below) in [
+        ("view", underlay.below_view()),
+        ("home", underlay.below_home()),
+    ] {
+        if below.is_some() {
+            fs::create_dir(work_folder(folder.path(), name))?;
+        }
+    }
+    if let Underlay::Layer(layer) = underlay {
+        // A sandbox has this folder at two paths, which two overlays couldn't keep alike.
+        copy_folders(layer, folder.path(), &["tmp"])?;
+    } else if let Some(layer) = layer {
+        copy_folders(layer, folder.path(), WRITABLE_FOLDERS)?;
     }
     for (name, text) in host::replaced_etc_files() {
         write_for_all_to_read(&folder.path().join(name), text.as_bytes())?;
@@ -42,6 +67,11 @@ pub fn create(scratch: &Path, request: &SandboxRequest, layer: Option<&Path>) ->
         write_for_all_to_read(&folder.path().join("diff"), &diff)?;
     }
     Ok(folder)
+}
+
+/// The empty folder that the kernel needs for an overlay on one of the sandbox's folders.
+pub fn work_folder(folder: &Path, name: &str) -> PathBuf {
+    folder.join(format!("{name}-work"))
 }
 
 /// Makes a folder with no default ACL. One inherited from `scratch` would take the place of the
@@ -61,7 +91,26 @@ pub fn save_as_layer(folder: &Path, layer: &Path) -> Result<()> {
         return Ok(());
     }
     fs::create_dir(layer)?;
-    copy_writable_folders(folder, layer)
+    copy_folders(folder, layer, WRITABLE_FOLDERS)
+}
+
+/// Makes room for a tree's folders in the upper folder of an overlay. What is in the way there may
+/// hide a lower folder, whose files must not come back.
+pub fn hide_replaced_folders(objects: &Objects, tree: Oid, upper: &Path) -> Result<()> {
+    let owner = file_owner();
+    // A folder comes before what it holds, so no path leads through a link.
+    objects.walk(tree, &mut |path, entry| {
+        let path = upper.join(OsStr::from_bytes(path));
+        let is_folder = matches!(entry.mode, Mode::Tree | Mode::Commit);
+        if is_folder && path.symlink_metadata().is_ok_and(|old| !old.is_dir()) {
+            fs::remove_file(&path)?;
+            fs::create_dir(&path)?;
+            fs::set_permissions(&path, Permissions::from_mode(0o755))?;
+            rustix::fs::setxattr(&path, OPAQUE_ATTRIBUTE, b"y", XattrFlags::empty())?;
+            chown(&path, owner, owner)?;
+        }
+        Ok(())
+    })
 }
 
 /// Copies folders and files into a sandbox's folder. A command may have left a link in the way, which
@@ -117,13 +166,12 @@ fn write_for_all_to_read(file: &Path, content: &[u8]) -> std::io::Result<()> {
     fs::set_permissions(file, Permissions::from_mode(0o644))
 }
 
-/// Copies what a command can write, with its time stamps. `cp` shares blocks where the disk can.
-fn copy_writable_folders(from: &Path, to: &Path) -> Result<()> {
-    const NAMES: [&str; 3] = ["view", "home", "tmp"];
+/// The copies keep their time stamps. `cp` shares blocks where the disk can.
+fn copy_folders(from: &Path, to: &Path, names: &[&str]) -> Result<()> {
     run_for_copy(
         Command::new("cp")
             .args(["-a", "--reflink=auto"])
-            .args(NAMES.map(|name| from.join(name)))
+            .args(names.iter().map(|name| from.join(name)))
             .arg(to),
     )?;
     // A layer may come from a CI cache, which keeps no owners.
@@ -131,7 +179,7 @@ fn copy_writable_folders(from: &Path, to: &Path) -> Result<()> {
         run_for_copy(
             Command::new("chown")
                 .args(["-hR", &format!("{owner}:{owner}")])
-                .args(NAMES.map(|name| to.join(name))),
+                .args(names.iter().map(|name| to.join(name))),
         )?;
     }
     Ok(())

@@ -78,7 +78,7 @@ impl LowerDirs {
         std::mem::take(&mut lock(&self.cached))
     }
 
-    fn has_overlays(&self, bwrap: &Path, scratch: &Path) -> bool {
+    pub(super) fn has_overlays(&self, bwrap: &Path, scratch: &Path) -> bool {
         *self
             .has_overlays
             .get_or_init(|| try_overlay(bwrap, scratch).is_ok())

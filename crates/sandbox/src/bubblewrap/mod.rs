@@ -8,6 +8,7 @@ mod folder;
 mod limits;
 mod lower_dir;
 mod sandbox;
+mod underlay;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -6,7 +6,6 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::fchown;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -21,7 +20,7 @@ use tokio::task::spawn_blocking;
 
 use super::folder::{self, file_owner};
 use super::limits::{self, ExceededLimit};
-use super::lower_dir::LowerDir;
+use super::underlay::Underlay;
 use super::{BubblewrapBackend, arguments, fetch};
 use crate::carriers::CarriedVariables;
 use crate::disk::ensure_room;
@@ -33,8 +32,7 @@ pub struct BubblewrapSandbox {
     program: PathBuf,
     arguments: Vec<OsString>,
     folder: PathBuf,
-    /// With a lower folder, the view is an overlay on it.
-    lower_dir: Option<Arc<LowerDir>>,
+    underlay: Underlay,
     request: SandboxRequest,
     /// The process is kept here so that `remove` can kill it if `run` was cancelled.
     running: Option<Child>,
@@ -48,14 +46,21 @@ impl BubblewrapSandbox {
         layer: Option<&Path>,
         view: Oid,
     ) -> Result<Self> {
-        let folder = folder::create(&backend.scratch, &request, layer)?;
-        let lower_dir = write_view(&backend, &request, folder.path(), view)?;
-        let arguments = arguments::for_sandbox(&request, folder.path(), lower_dir.as_deref())?;
+        let underlay = Underlay::choose(&backend, &request, layer, view)?;
+        let folder = folder::create(&backend.scratch, &request, layer, &underlay)?;
+        let objects = request.store.objects();
+        let view_folder = folder.path().join("view");
+        if let Underlay::Tree(lower_dir) = &underlay {
+            objects.write_upper(lower_dir.tree, view, &view_folder, file_owner())?;
+        } else {
+            objects.write_folder(view, &view_folder, file_owner())?;
+        }
+        let arguments = arguments::for_sandbox(&request, folder.path(), &underlay)?;
         Ok(Self {
             program: backend.program,
             arguments,
             folder: folder.keep(),
-            lower_dir,
+            underlay,
             request,
             running: None,
         })
@@ -100,33 +105,6 @@ impl BubblewrapSandbox {
             ),
         }
     }
-}
-
-/// Writes the view into a sandbox's folder: either whole, or as its differences from the lower
-/// folder that is returned.
-fn write_view(
-    backend: &BubblewrapBackend,
-    request: &SandboxRequest,
-    folder: &Path,
-    view: Oid,
-) -> Result<Option<Arc<LowerDir>>> {
-    let objects = request.store.objects();
-    let view_folder = folder.join("view");
-    // A layer is saved as one folder, so a sandbox that makes or uses one can't be an overlay.
-    let has_layers = request.spec.prepare.is_some() || request.spec.warm.is_some();
-    let lower_dir = if has_layers {
-        None
-    } else {
-        let lower_dirs = &backend.lower_dirs;
-        lower_dirs.for_view(&objects, view, &backend.program, &backend.scratch)?
-    };
-    if let Some(lower_dir) = &lower_dir {
-        std::fs::create_dir(folder.join("work"))?;
-        objects.write_upper(lower_dir.tree, view, &view_folder, file_owner())?;
-    } else {
-        objects.write_folder(view, &view_folder, file_owner())?;
-    }
-    Ok(lower_dir)
 }
 
 #[async_trait]
@@ -179,9 +157,7 @@ impl Sandbox for BubblewrapSandbox {
 
     async fn fetch(&mut self, path: &str, wanted: Wanted, budget: u64) -> Result<Vec<Fetched>> {
         let mut view = vec![self.folder.join("view")];
-        if let Some(lower_dir) = &self.lower_dir {
-            view.push(lower_dir.folder.clone());
-        }
+        view.extend(self.underlay.below_view());
         let path = PathBuf::from(path);
         spawn_blocking(move || fetch::fetch(view, &path, &wanted, budget)).await?
     }
@@ -189,7 +165,15 @@ impl Sandbox for BubblewrapSandbox {
     async fn put(&mut self, files: Oid) -> Result<()> {
         let store = self.request.store.clone();
         let view = self.folder.join("view");
-        spawn_blocking(move || store.objects().write_folder(files, &view, file_owner())).await?
+        let is_overlay = self.underlay.below_view().is_some();
+        let write = move || {
+            let objects = store.objects();
+            if is_overlay {
+                folder::hide_replaced_folders(&objects, files, &view)?;
+            }
+            objects.write_folder(files, &view, file_owner())
+        };
+        spawn_blocking(write).await?
     }
 
     async fn put_git_folder(&mut self, source: &Path) -> Result<()> {

@@ -68,9 +68,14 @@ async fn fetch(sandbox: &mut ScriptedSandbox, path: &str) -> BTreeMap<String, Co
 pub async fn a_new_view_can_be_put_over_a_saved_layer(mut rig: EngineRig) {
     rig.request.task_context.makes_layer = true;
     let mut sandbox = rig.start().await;
-    let layer = "mkdir -p folder/full ~/shut; touch -d @1000 old file folder/full/x ~/shut/x
+    let layer =
+        "mkdir -p folder/full back ~/shut; touch -d @1000 old file folder/full/x back/x ~/shut/x
         chmod 555 ~/shut; ln -s ~ link; ln -s old same";
     sandbox.output_of(layer).await;
+    if rig.backend.name() == "bubblewrap" {
+        // A layer of this size is not copied, but lies below an overlay.
+        sandbox.output_of("truncate -s 32M large").await;
+    }
     fs::create_dir_all(&rig.request.layers).unwrap();
     sandbox.inner.keep("kept").await.unwrap();
     sandbox.remove().await;
@@ -78,12 +83,16 @@ pub async fn a_new_view_can_be_put_over_a_saved_layer(mut rig: EngineRig) {
     rig.request.task_context.makes_layer = false;
     assert!(rig.backend.has_layer(&rig.request, "kept").await.unwrap());
     let mut sandbox = rig.start_with(Some("kept"), "").await;
-    // Each of these paths has something of another kind in its way.
-    let view = "mkdir file link; echo 1 | tee folder same file/a link/a";
+    sandbox.output_of("rm -r back").await;
+    // Each of these paths has something of another kind in its way, or was removed.
+    let view = "mkdir file link back; echo 1 | tee folder same file/a link/a back/a";
     sandbox.inner.put(rig.bench.tree(view)).await.unwrap();
     let look = "stat -c %Y:%s old ~/shut/x; cat folder same file/a link/a
-        test ! -L link -a ! -e ~/a -a same -nt old";
+        test ! -L link -a ! -e ~/a -a same -nt old; ls back; echo changed | tee old > ~/new";
     let seen = sandbox.output_of(look).await;
+    sandbox.remove().await;
+    let mut sandbox = rig.start_with(Some("kept"), "").await;
+    let seen_by_next = sandbox.output_of("cat old; ls ~; ls back").await;
     sandbox.remove().await;
 
     if rig.facts().await.engine == "docker" {
@@ -91,7 +100,8 @@ pub async fn a_new_view_can_be_put_over_a_saved_layer(mut rig: EngineRig) {
         let removed = rig.backends.remove_layer("kept", false, endpoint).await;
         removed.unwrap();
     }
-    assert_eq!(seen, "1000:0\n1000:0\n1\n1\n1\n1\n");
+    assert_eq!(seen, "1000:0\n1000:0\n1\n1\n1\n1\na\n");
+    assert_eq!(seen_by_next, "shut\nx\n");
 }
 
 pub async fn a_git_folder_is_put_over_whatever_a_command_has_left(rig: EngineRig) {

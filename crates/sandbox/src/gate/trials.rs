@@ -177,25 +177,11 @@ impl<'a> TrialSandboxes<'a> {
 }
 
 impl Gate {
-    /// Returns None if a new sandbox is the safer way. In an overlay, a folder that comes back would
-    /// bring all its old files.
+    /// Returns None if a new sandbox is the safer way.
     fn files_to_amend(&self, change: Change) -> Result<Option<Vec<PathChange>>> {
-        let objects = self.request.store.objects();
-        let files = objects.diff(change)?;
-        let can_hide_folders =
-            self.request.spec.prepare.is_none() && self.request.spec.warm.is_none();
-        for file in &files {
-            let folder = &file.path[..file
-                .path
-                .iter()
-                .rposition(|byte| *byte == b'/')
-                .unwrap_or(0)];
-            let brings_folder = can_hide_folders && objects.lookup(change.from, folder)?.is_none();
-            if brings_folder || str::from_utf8(&file.path).is_err() {
-                return Ok(None);
-            }
-        }
-        Ok((files.len() <= MAX_AMENDED_FILES).then_some(files))
+        let files = self.request.store.objects().diff(change)?;
+        let are_all_text = files.iter().all(|file| str::from_utf8(&file.path).is_ok());
+        Ok((are_all_text && files.len() <= MAX_AMENDED_FILES).then_some(files))
     }
 
     async fn amend(&self, sandbox: &mut dyn Sandbox, files: &[PathChange]) -> Result<()> {
