@@ -53,38 +53,47 @@ pub fn stream_view(
     view: Oid,
     diff: Option<Oid>,
 ) -> impl Stream<Item = io::Result<Bytes>> + Send {
-    stream(move |archive| {
-        for folder in ["/gatework", HOME, VIEW] {
-            let mut header = header(EntryType::Directory, 0o755, USER);
-            archive.append_data(&mut header, entry_name(folder), io::empty())?;
-        }
-        let objects = store.objects();
-        if let Some(diff) = diff {
-            append_read_only_file(archive, entry_name(DIFF), &objects.read(diff)?)?;
-        }
-        let template = header(EntryType::Regular, 0, USER);
-        objects.write_archive(view, archive, Path::new(entry_name(VIEW)), &template)
-    })
+    stream(move |archive| append_view(archive, &store, view, diff))
+}
+
+pub fn append_view(
+    archive: &mut ArchiveBuilder,
+    store: &ObjectStore,
+    view: Oid,
+    diff: Option<Oid>,
+) -> Result<()> {
+    for folder in ["/gatework", HOME, VIEW] {
+        let mut header = header(EntryType::Directory, 0o755, USER);
+        archive.append_data(&mut header, entry_name(folder), io::empty())?;
+    }
+    let objects = store.objects();
+    if let Some(diff) = diff {
+        append_read_only_file(archive, entry_name(DIFF), &objects.read(diff)?)?;
+    }
+    let template = header(EntryType::Regular, 0, USER);
+    objects.write_archive(view, archive, Path::new(entry_name(VIEW)), &template)
 }
 
 /// Streams a folder of this machine as the view's `.git`, to be unpacked at `/`.
 pub fn stream_git_folder(source: PathBuf) -> impl Stream<Item = io::Result<Bytes>> + Send {
-    stream(move |archive| {
-        let git_dir = Path::new(entry_name(VIEW)).join(".git");
-        for entry in WalkDir::new(&source) {
-            let entry = entry?;
-            let name = git_dir.join(entry.path().strip_prefix(&source)?);
-            if entry.file_type().is_dir() {
-                let mut header = header(EntryType::Directory, 0o755, USER);
-                archive.append_data(&mut header, name, io::empty())?;
-            } else {
-                let mut header = header(EntryType::Regular, 0o644, USER);
-                header.set_size(entry.metadata()?.len());
-                archive.append_data(&mut header, name, File::open(entry.path())?)?;
-            }
+    stream(move |archive| append_git_folder(archive, &source))
+}
+
+pub fn append_git_folder(archive: &mut ArchiveBuilder, source: &Path) -> Result<()> {
+    let git_dir = Path::new(entry_name(VIEW)).join(".git");
+    for entry in WalkDir::new(source) {
+        let entry = entry?;
+        let name = git_dir.join(entry.path().strip_prefix(source)?);
+        if entry.file_type().is_dir() {
+            let mut header = header(EntryType::Directory, 0o755, USER);
+            archive.append_data(&mut header, name, io::empty())?;
+        } else {
+            let mut header = header(EntryType::Regular, 0o644, USER);
+            header.set_size(entry.metadata()?.len());
+            archive.append_data(&mut header, name, File::open(entry.path())?)?;
         }
-        Ok(())
-    })
+    }
+    Ok(())
 }
 
 /// The name that an absolute path has in an archive that is unpacked at `/`.

@@ -4,7 +4,7 @@
 //! `backends` that names its provider. One that can hold agents also needs an [`AgentIsolation`].
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -39,6 +39,35 @@ pub trait Backend: Send + Sync {
         view: Oid,
     ) -> Result<Box<dyn Sandbox>>;
 
+    /// Starts such a sandbox, and puts all these files into it. An engine for which each transfer is
+    /// slow can send them together.
+    async fn start_with(
+        &self,
+        request: &SandboxRequest,
+        facts: &SandboxFacts,
+        files: StartingFiles<'_>,
+    ) -> Result<Box<dyn Sandbox>> {
+        let (view, over_layer) = match files.layer {
+            Some(_) => (request.store.objects().empty_tree(), Some(files.tree)),
+            None => (files.tree, None),
+        };
+        let mut sandbox = self.start(request, facts, files.layer, view).await?;
+        let put = async {
+            if let Some(tree) = over_layer {
+                sandbox.put(tree).await?;
+            }
+            if let Some(source) = files.git_folder {
+                sandbox.put_git_folder(source).await?;
+            }
+            Ok(())
+        };
+        if let Err(error) = put.await {
+            sandbox.remove().await;
+            return Err(error);
+        }
+        Ok(sandbox)
+    }
+
     async fn has_layer(&self, request: &SandboxRequest, id: &str) -> Result<bool>;
 
     /// Returns a folder of this machine that has the layer's `home` and `view`, for an agent to get
@@ -54,6 +83,17 @@ pub trait Backend: Send + Sync {
     fn can_confine(&self) -> bool {
         cfg!(target_os = "linux") && self.can_mount_host_folders()
     }
+}
+
+/// The files that a new sandbox gets.
+#[derive(Clone, Copy)]
+pub struct StartingFiles<'a> {
+    /// The id of the layer that the sandbox is a copy of.
+    pub layer: Option<&'a str>,
+    /// These files are written into the view, over whatever the layer has there.
+    pub tree: Oid,
+    /// This folder of this machine becomes the view's `.git`.
+    pub git_folder: Option<&'a Path>,
 }
 
 /// Takes a line for the user about slow work, such as pulling an image.

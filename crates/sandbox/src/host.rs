@@ -17,6 +17,9 @@ const PATH: &str = SandboxSpec::SYSTEM_PATH;
 /// With the host's own zone, a verdict could differ from one machine to the next.
 const TIME_ZONE: &str = "/usr/share/zoneinfo/Etc/UTC";
 
+/// The /etc/hosts of a container with no network.
+pub const LOOPBACK_HOSTS: &str = "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n";
+
 const SYSTEM_FOLDERS: &[&str] = &[
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
 ];

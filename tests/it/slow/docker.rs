@@ -115,6 +115,22 @@ fn an_agent_runs_in_its_gates_image_with_its_layer() {
 }
 
 #[test]
+fn an_image_with_no_network_still_knows_localhost() {
+    let Some(repo) = Repo::on_docker() else {
+        return;
+    };
+    commit_built_sandbox(&repo);
+    repo.commit_one_node(
+        "cat /etc/hosts > a",
+        r#"test "$(cat a)" = "$(cat /etc/hosts)""#,
+        "\nsandbox: {build: box/Dockerfile}",
+    );
+    repo.run(0);
+    let _image = Image::of_the_gate(&repo);
+    assert_contains(&repo.goal_file("a"), &["127.0.0.1 localhost"]);
+}
+
+#[test]
 fn a_built_sandbox_goes_stale_only_with_its_own_files() {
     let Some(repo) = Repo::on_docker() else {
         return;

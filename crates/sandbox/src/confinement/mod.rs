@@ -215,6 +215,11 @@ impl ConfinementRequest {
         let identity = folder.private_home().join(".gitconfig");
         let mut files = vec![PrivateFile::new(identity, self.git_identity.as_bytes())];
         if self.is_in_image {
+            if !self.access.opens_network() {
+                let hosts = folder.private_folder("etc").join("hosts");
+                mounts.add_file(&hosts, "/etc/hosts");
+                files.push(PrivateFile::new(hosts, host::LOOPBACK_HOSTS.as_bytes()));
+            }
             return files;
         }
         files.push(PrivateFile::new(folder.empty_file(), b""));

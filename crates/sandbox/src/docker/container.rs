@@ -218,6 +218,16 @@ pub fn idle_config(owner: &str, host_config: HostConfig) -> ContainerCreateBody 
     }
 }
 
+/// Spares the engine the setting up of a network for a container that is to have none, which is about
+/// half the cost of that container. It still gets a loopback of its own, but an empty /etc/hosts, which
+/// the caller must fill.
+pub fn skip_network_setup(config: &mut ContainerCreateBody) {
+    let host_config = config.host_config.as_ref();
+    if host_config.and_then(|host| host.network_mode.as_deref()) == Some("none") {
+        config.network_disabled = Some(true);
+    }
+}
+
 pub fn owner_labels(owner: &str) -> HashMap<String, String> {
     HashMap::from([(OWNER_LABEL.into(), owner.into())])
 }

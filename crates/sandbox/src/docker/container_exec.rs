@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
 use super::Endpoint;
-use super::container::{Container, idle_config};
+use super::container::{Container, idle_config, skip_network_setup};
 use super::errors::explain;
 use crate::layout::HOST_PATH_VARIABLES;
 use crate::shell::{assignments, script_command};
@@ -51,10 +51,13 @@ impl ContainerExec {
     }
 
     fn container_config(&self) -> ContainerCreateBody {
-        ContainerCreateBody {
+        let mut config = ContainerCreateBody {
             image: Some(self.image_id.clone()),
             ..idle_config(&self.owner, self.host_config.clone())
-        }
+        };
+        // The agent's confinement has an /etc/hosts among its mounts.
+        skip_network_setup(&mut config);
+        config
     }
 
     async fn run_in(

@@ -32,6 +32,7 @@ use self::errors::{explain, status_code};
 pub use self::container_exec::ContainerExec;
 pub use self::provider::DockerProvider;
 use self::sandbox::DockerSandbox;
+use crate::backend::StartingFiles;
 use crate::gate::unpacked_layer;
 use crate::keyed_mutex::KeyedMutex;
 use crate::{Backend, ProgressCallback, Sandbox, SandboxRequest};
@@ -187,7 +188,21 @@ impl Backend for DockerBackend {
         layer: Option<&str>,
         view: Oid,
     ) -> Result<Box<dyn Sandbox>> {
-        let sandbox = DockerSandbox::start(self, request, facts, layer, view).await?;
+        let files = StartingFiles {
+            layer,
+            tree: view,
+            git_folder: None,
+        };
+        self.start_with(request, facts, files).await
+    }
+
+    async fn start_with(
+        &self,
+        request: &SandboxRequest,
+        facts: &SandboxFacts,
+        files: StartingFiles<'_>,
+    ) -> Result<Box<dyn Sandbox>> {
+        let sandbox = DockerSandbox::start(self, request, facts, files).await?;
         Ok(Box::new(sandbox))
     }
 

@@ -15,10 +15,11 @@ use gatework_core::record::{Oid, SandboxFacts};
 use gatework_git::ObjectStore;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::container::{Container, KeepAlive, docker_mounts, idle_config};
+use super::container::{Container, KeepAlive, docker_mounts, idle_config, skip_network_setup};
 use super::errors::{explain, status_code};
 use super::{DockerBackend, Endpoint, LAYER_REPOSITORY, layer_tag, service};
-use crate::host::{self, HostMounts};
+use crate::backend::StartingFiles;
+use crate::host::{self, HostMounts, LOOPBACK_HOSTS};
 use crate::layout::{USER, VIEW};
 use crate::log::{Log, Output};
 use crate::shell::{OomKills, assignments, check_command, script_command, words};
@@ -39,6 +40,7 @@ pub struct DockerSandbox {
     /// Each is a `NAME=value` for the commands.
     assignments: Vec<String>,
     oom_kills: OomKills,
+    has_run_command: bool,
     disk_limit: u64,
     store: ObjectStore,
 }
@@ -49,11 +51,10 @@ impl DockerSandbox {
         backend: &DockerBackend,
         request: &SandboxRequest,
         facts: &SandboxFacts,
-        layer: Option<&str>,
-        view: Oid,
+        files: StartingFiles<'_>,
     ) -> Result<Self> {
         let mut config = container_config(backend, request, facts)?;
-        if let Some(id) = layer {
+        if let Some(id) = files.layer {
             config.image = Some(backend.layer_image(id));
         }
         let mut sandbox = Self {
@@ -64,11 +65,12 @@ impl DockerSandbox {
             owner: backend.owner.clone(),
             assignments: assignments(&host::command_variables(request)),
             oom_kills: OomKills::default(),
+            has_run_command: false,
             disk_limit: request.spec.disk,
             store: request.store.clone(),
         };
         let start = async {
-            let started = sandbox.start_container(config, view, request.diff).await;
+            let started = sandbox.start_container(config, files, request.diff).await;
             started.context("the Docker sandbox didn't start")?;
             sandbox.start_services(request, facts).await
         };
@@ -82,12 +84,25 @@ impl DockerSandbox {
     async fn start_container(
         &mut self,
         config: ContainerCreateBody,
-        view: Oid,
+        files: StartingFiles<'_>,
         diff: Option<Oid>,
     ) -> Result<()> {
+        let needs_hosts = config.network_disabled == Some(true);
         self.container.create(config).await?;
-        let files = archive::stream_view(self.store.clone(), view, diff);
-        self.upload(files).await?;
+        let store = self.store.clone();
+        let tree = files.tree;
+        let git_folder = files.git_folder.map(Path::to_path_buf);
+        // The engine starts a process for each upload, so one archive holds everything.
+        let archive = archive::stream(move |archive| {
+            if needs_hosts {
+                archive::append_read_only_file(archive, "etc/hosts", LOOPBACK_HOSTS.as_bytes())?;
+            }
+            archive::append_view(archive, &store, tree, diff)?;
+            git_folder.map_or(Ok(()), |source| {
+                archive::append_git_folder(archive, &source)
+            })
+        });
+        self.upload(archive).await?;
         self.keep_alive = Some(self.container.start_idle().await?);
         Ok(())
     }
@@ -185,11 +200,16 @@ fn container_config(
         host_config.network_mode = Some("none".into());
     }
     let hostname = if spec.network { "gate" } else { "localhost" };
-    Ok(ContainerCreateBody {
+    let mut config = ContainerCreateBody {
         image: facts.image_id.clone(),
         hostname: Some(hostname.into()),
         ..idle_config(&backend.owner, host_config)
-    })
+    };
+    // A service gets its /etc/hosts from the network that the engine has set up for the gate.
+    if spec.services.is_empty() {
+        skip_network_setup(&mut config);
+    }
+    Ok(config)
 }
 
 #[async_trait]
@@ -200,6 +220,7 @@ impl Sandbox for DockerSandbox {
         timeout: Duration,
         output: &mut Output<'_>,
     ) -> Result<End> {
+        self.has_run_command = true;
         let exec = self.container.exec(self.exec_config(argv), output);
         let end = tokio::select! {
             code = exec => End::Exit(code?),
@@ -222,8 +243,11 @@ impl Sandbox for DockerSandbox {
         if let Some(Err(error)) = &first_chunk
             && status_code(error).is_some()
         {
-            // The path is missing or leads through a file, unless the container has died.
-            self.was_out_of_memory().await?;
+            // The path is missing or leads through a file, unless the container has died. If that
+            // was before its first command, the command will show it.
+            if self.has_run_command {
+                self.was_out_of_memory().await?;
+            }
             return Ok(Vec::new());
         }
         let chunks = futures_util::stream::iter(first_chunk)

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::Result;
 use bstr::ByteSlice;
 use gatework_core::pipeline::glob::PathSet;
-use gatework_core::record::Oid;
+use gatework_core::record::{Millis, Oid};
 use gatework_core::sync::lock;
 use gatework_git::{Mode, ObjectStore, Objects, TreeEntry};
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,8 @@ use crate::{Content, Endpoint, Sandbox, Wanted};
 
 /// This much is read back of the files that a layer was given. The rest counts as changed.
 const COMPARED_BYTES: u64 = 512 << 20;
+/// The clock that stamps files may be this far behind the system's.
+const FILE_CLOCK_LAG: Millis = 10;
 
 /// What a layer holds in the view's folder.
 #[derive(Serialize, Deserialize)]
@@ -35,6 +38,9 @@ pub struct Listing {
     /// The id of the layer that this one was made on.
     #[serde(default)]
     pub below: Option<String>,
+    /// When the recipe had written its last file.
+    #[serde(default)]
+    pub finished: Millis,
     /// Each file, by the [`path_key`] of its path. Only a file that is still as it was given has a
     /// version.
     files: BTreeMap<String, Option<ListedFile>>,
@@ -105,8 +111,17 @@ impl Listing {
             docker: None,
             recipe: String::new(),
             below: None,
+            finished: 0,
             files,
         })
+    }
+
+    /// Says how long to wait before a file is written over the layer. Time stamps travel in whole
+    /// seconds, and a changed file must be newer than all in the layer.
+    pub(super) fn time_until_older_than(&self, now: Millis) -> Duration {
+        // The layer may come from a machine whose clock is ahead.
+        let next_second = (self.finished.min(now) / 1000 + 1) * 1000;
+        Duration::from_millis((next_second + FILE_CLOCK_LAG).saturating_sub(now))
     }
 
     /// The view's files and deletions win over the layer's. A file that is the same in both is left
@@ -186,5 +201,19 @@ fn version_of(entry: &TreeEntry) -> Option<ListedFile> {
     match entry.mode {
         Mode::Link => None,
         mode => Some((entry.id, mode == Mode::BlobExecutable)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_changed_file_waits_for_the_second_after_the_layers() {
+        let listing = r#"{"succeeded": true, "finished": 5300, "files": {}}"#;
+        let listing: Listing = serde_json::from_str(listing).unwrap();
+        // The last of these is on a machine whose clock is behind that of the layer's.
+        let waits = [5400, 6010, 9500, 1900].map(|now| listing.time_until_older_than(now));
+        assert_eq!(waits.map(|wait| wait.as_millis()), [610, 0, 0, 110]);
     }
 }

@@ -1,8 +1,10 @@
 //! Starts a sandbox whose files are a view's, put over a copy of a layer.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use gatework_core::clock::now;
 use gatework_core::pipeline::glob::{PathSet, Reach};
 use gatework_core::record::{Oid, SandboxFacts};
 use gatework_git::show_path;
@@ -11,6 +13,7 @@ use tempfile::TempDir;
 use super::layers::Layer;
 use super::listing::Overlay;
 use super::{Gate, argv};
+use crate::backend::StartingFiles;
 use crate::log::Log;
 use crate::{End, Sandbox, SandboxRequest};
 
@@ -27,17 +30,10 @@ impl Gate {
         layer: Option<&Layer>,
         view: Oid,
     ) -> Result<Box<dyn Sandbox>> {
-        let (started, git_folder) = tokio::join!(
-            self.start_sandbox(request, facts, layer, view),
-            self.git_folder(view, true)
-        );
-        let mut sandbox = started?;
-        let put = async { put_if_any(&mut *sandbox, git_folder?).await };
-        if let Err(error) = put.await {
-            sandbox.remove().await;
-            return Err(error);
-        }
-        Ok(sandbox)
+        let git_folder = self.git_folder(view, true).await?;
+        let git_folder = git_folder.as_ref().map(TempDir::path);
+        self.start_sandbox(request, facts, layer, view, git_folder)
+            .await
     }
 
     /// Makes a sandbox's repository agree with the files that it has now. Otherwise a test could tell
@@ -47,7 +43,8 @@ impl Gate {
         sandbox: &mut dyn Sandbox,
         view: Oid,
     ) -> Result<()> {
-        put_if_any(sandbox, self.git_folder(view, false).await?).await
+        let git_folder = self.git_folder(view, false).await?;
+        put_if_any(sandbox, git_folder.as_ref().map(TempDir::path)).await
     }
 
     async fn git_folder(&self, view: Oid, with_packs: bool) -> Result<Option<TempDir>> {
@@ -68,18 +65,37 @@ impl Gate {
         facts: &SandboxFacts,
         layer: Option<&Layer>,
         view: Oid,
+        git_folder: Option<&Path>,
     ) -> Result<Box<dyn Sandbox>> {
+        let mut files = StartingFiles {
+            layer: layer.map(|layer| layer.id.as_str()),
+            tree: view,
+            git_folder,
+        };
         let Some(layer) = layer else {
-            return self.engine.start(request, facts, None, view).await;
+            return self.engine.start_with(request, facts, files).await;
         };
         let overlay = self.compute_overlay(layer, view).await?;
         self.log_guarded_removals(&overlay);
+        files.tree = overlay.files;
         let empty = request.store.objects().empty_tree();
+        // `warm` needn't wait, since `prepare` saw only its inputs and so built nothing from the rest.
+        if overlay.files != empty && !request.task_context.makes_layer {
+            tokio::time::sleep(layer.listing.time_until_older_than(now())).await;
+        }
+        if overlay.removals.is_empty() {
+            return self.engine.start_with(request, facts, files).await;
+        }
+
         let mut sandbox = self
             .engine
-            .start(request, facts, Some(&layer.id), empty)
+            .start(request, facts, files.layer, empty)
             .await?;
-        if let Err(error) = apply(&mut *sandbox, &overlay).await {
+        let fill = async {
+            apply(&mut *sandbox, &overlay).await?;
+            put_if_any(&mut *sandbox, git_folder).await
+        };
+        if let Err(error) = fill.await {
             sandbox.remove().await;
             return Err(error);
         }
@@ -114,9 +130,9 @@ impl Gate {
     }
 }
 
-async fn put_if_any(sandbox: &mut dyn Sandbox, git_folder: Option<TempDir>) -> Result<()> {
+async fn put_if_any(sandbox: &mut dyn Sandbox, git_folder: Option<&Path>) -> Result<()> {
     match git_folder {
-        Some(folder) => sandbox.put_git_folder(folder.path()).await,
+        Some(folder) => sandbox.put_git_folder(folder).await,
         None => Ok(()),
     }
 }

@@ -45,7 +45,7 @@ impl Gate {
             self.start_with_repository(request, facts, spec.below, spec.files)
                 .await?
         } else {
-            self.start_sandbox(request, facts, spec.below, spec.files)
+            self.start_sandbox(request, facts, spec.below, spec.files, None)
                 .await?
         };
         let make = async {
@@ -61,12 +61,14 @@ impl Gate {
             if has_repository {
                 remove_repository(&mut *sandbox).await?;
             }
+            let finished = now();
             let succeeded = result.end == CheckEnd::Passed;
             let mut listing =
                 Listing::of(&mut *sandbox, &request.store, spec.files, succeeded).await?;
             if facts.engine == EngineChoice::Docker.name() {
                 listing.docker = Endpoint::find(&request.environment).ok();
             }
+            listing.finished = finished;
             listing.access = access.phrases.clone();
             listing.refused_hosts = access.refused_hosts();
             let command = spec.recipe.run.to_string();
@@ -79,13 +81,11 @@ impl Gate {
         };
         let made = self.stop.run_until_cancelled(make).await;
         sandbox.remove().await;
-        let next_second = wait_for_next_second();
         if let (Some(Ok(Ok(_))), Some(below)) = (&made, spec.below) {
             let layer = request.layers.join(id);
             let below = request.layers.join(&below.id);
             tokio::task::spawn_blocking(move || share_unchanged_files(&layer, &below)).await?;
         }
-        next_second.await;
         made.ok_or(Stopped)?
     }
 
@@ -144,9 +144,4 @@ fn summarize(command: &Command) -> String {
         0 | 1 => text,
         lines => format!("a script of {lines} lines"),
     }
-}
-
-/// Time stamps travel in whole seconds, and a changed file must be newer than all in the layer.
-fn wait_for_next_second() -> tokio::time::Sleep {
-    tokio::time::sleep(Duration::from_millis(1010 - now() % 1000))
 }
