@@ -61,7 +61,6 @@ jobs:
       # Docker needs a virtual machine, which only the Intel runners can start.
       - if: runner.arch == 'X64'
         run: brew install colima docker && colima start --cpu 2 --memory 6
-      - name: Run a gate on Docker
+      - name: Run the demo, with its gates on Docker
         if: runner.arch == 'X64'
-        working-directory: ${{ runner.temp }}/project
-        run: gatework gate
+        run: gatework demo "$RUNNER_TEMP/demo"
