@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use gatework_core::environment::own_environment;
 use gatework_daemon::store::StateLayout;
 use gatework_daemon::wire::{DaemonInfo, ErrorKind, Failure, VERSION};
-use gatework_daemon::{Address, AlreadyRunning, Daemon, DaemonInstance, api, limit_heaps};
+use gatework_daemon::{Address, AlreadyRunning, Daemon, DaemonInstance, api};
 use gatework_git::Repo;
 use hyper::Method;
 use tokio::signal::unix::{SignalKind, signal};
@@ -40,7 +40,8 @@ pub fn run(detached: bool) -> CommandResult {
     };
     start_logging(&layout, detached);
     std::env::set_current_dir("/").context("can't leave the repository's folder")?;
-    limit_heaps();
+    gatework_platform::limit_heaps();
+    gatework_platform::raise_open_file_limit();
     let runtime = tokio::runtime::Runtime::new().context("can't start the daemon")?;
     let served = runtime.block_on(serve(repo, layout, instance));
     runtime.shutdown_timeout(Duration::from_secs(1));

@@ -43,7 +43,7 @@ use std::process::ExitCode;
 
 use gatework_core::record::GoalState;
 use gatework_daemon::wire::{Failure, GcRequest};
-use gatework_sandbox::inheritance;
+use gatework_platform::inheritance;
 use tokio::runtime::Runtime;
 
 use crate::client::Client;

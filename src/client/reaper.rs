@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
-use gatework_sandbox::kill_labelled;
+use gatework_platform::kill_labelled;
 
 /// A process may fork while others are being killed, so killing is repeated up to this many times.
 const MAX_KILL_ROUNDS: u32 = 100;

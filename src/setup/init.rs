@@ -106,7 +106,7 @@ async fn draft(checkout: &Checkout, options: InitOptions, environment: &Environm
     }
 
     // Only on Linux can a sandbox borrow this machine's programs.
-    let use_image = options.use_image || !cfg!(target_os = "linux");
+    let use_image = options.use_image || !gatework_platform::HAS_LINUX_PROGRAMS;
     let mut drafts = Vec::new();
     for found in &projects {
         let mut draft = ContractDraft::of(found, use_image, environment).await;

@@ -26,5 +26,5 @@ pub mod wire;
 
 pub use error::RequestError;
 pub use goals::VerificationBase;
-pub use lifecycle::{Address, AlreadyRunning, Daemon, DaemonInstance, limit_heaps};
+pub use lifecycle::{Address, AlreadyRunning, Daemon, DaemonInstance};
 pub use project::{Forecast, Project, locate_pipeline};

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 /// Syncs run side by side, since a file system commits together all those that wait at one time.
 const SYNCS_AT_ONCE: usize = 16;
@@ -34,12 +33,6 @@ fn write_if_empty(file: &Path, text: &str) -> io::Result<()> {
         return Ok(());
     }
     fs::write(file, text)
-}
-
-/// Makes the file that tells an overlay that a name of its lower layer is deleted.
-pub fn whiteout(path: &Path) -> io::Result<()> {
-    mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), 0)?;
-    Ok(())
 }
 
 /// Removes a folder in which a program may have left parts unreadable.

@@ -81,7 +81,7 @@ pub trait Backend: Send + Sync {
 
     /// Whether its sandboxes can run gatework's own program, and reach the socket of a network proxy.
     fn can_confine(&self) -> bool {
-        cfg!(target_os = "linux") && self.can_mount_host_folders()
+        self.can_mount_host_folders()
     }
 }
 

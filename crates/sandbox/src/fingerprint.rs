@@ -16,8 +16,8 @@ use anyhow::Result;
 use gatework_core::pipeline::Image;
 use gatework_core::record::{Digest, Toolchain};
 use gatework_core::sync::lock;
+use gatework_platform::FolderWatch;
 
-use crate::folder_watch::FolderWatch;
 use crate::{SandboxRequest, host};
 
 /// A fingerprint expires, because the kernel reports no change that another machine makes to a

@@ -147,7 +147,7 @@ pub fn is_in_system_folder(path: &Path) -> bool {
 
 /// The mounts that let a sandbox with no image run the host's programs.
 pub fn system_binds() -> Result<Vec<BindMount>> {
-    if !cfg!(target_os = "linux") {
+    if !gatework_platform::HAS_LINUX_PROGRAMS {
         bail!(
             "a sandbox needs an `image` or a `build` here: only on Linux can it use the host's programs"
         );

@@ -12,10 +12,10 @@
 //! | [`agent`] | Briefs, starts, isolates and supervises the program of an agent |
 //! | [`confinement`], `network` | The files and hosts that an agent is given, and the proxy that it reaches those through |
 //! | `build_context` | The files that an image is built from |
-//! | `host`, `fingerprint`, `folder_watch` | What a sandbox borrows from the host, and whether that changed |
+//! | `host`, `fingerprint` | What a sandbox borrows from the host, and whether that changed |
 //! | `layout`, `shell`, `carriers`, `archive` | The paths, commands, variables and files in a sandbox |
 //! | `task_context`, `retry` | Stopping a task, and trying again after a transient failure |
-//! | [`log`], [`disk`], `disk_limit`, [`inheritance`], [`keyed_mutex`], `process`, `signals` | Output, files, locks and processes on the host |
+//! | [`log`], [`disk`], `disk_limit`, [`keyed_mutex`], `signals` | Output, files, locks and signals on the host |
 
 #![cfg_attr(
     not(feature = "kubernetes"),
@@ -40,10 +40,8 @@ pub mod disk;
 mod disk_limit;
 mod docker;
 mod fingerprint;
-mod folder_watch;
 pub mod gate;
 mod host;
-pub mod inheritance;
 pub mod keyed_mutex;
 #[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/left_out.rs")]
 mod kubernetes;
@@ -51,7 +49,6 @@ mod layout;
 pub mod log;
 mod named_tools;
 mod network;
-mod process;
 mod request;
 mod retry;
 mod sandbox;
@@ -68,7 +65,6 @@ pub use docker::Endpoint;
 pub use host::BindMount;
 pub use layout::USER;
 pub use network::Forwarder;
-pub use process::kill_labelled;
 pub use request::SandboxRequest;
 pub(crate) use retry::{RetryBudget, TransientError};
 pub use sandbox::{Content, End, Fetched, Sandbox, Wanted};

@@ -125,8 +125,8 @@ impl ClaimHolder<'_> {
             .stdout(stdout.try_clone()?)
             .stderr(self.streams.stderr.try_clone()?)
             .kill_on_drop(true);
-        #[cfg(target_os = "linux")]
-        kill_when_parent_dies(&mut command);
+        // The kernel acts sooner than the reaper.
+        gatework_platform::kill_when_parent_dies(command.as_std_mut());
         let child = command
             .spawn()
             .with_context(|| format!("can't run `{program}`"))?;
@@ -228,17 +228,6 @@ impl ClaimProcess {
             let _ = kill_process(pid, Signal::TERM);
         }
         let _ = tokio::time::timeout(TERMINATION_GRACE, self.child.wait()).await;
-    }
-}
-
-/// The kernel acts sooner than the reaper, and also kills a command that clears its environment.
-#[cfg(target_os = "linux")]
-fn kill_when_parent_dies(command: &mut Command) {
-    use rustix::process::set_parent_process_death_signal;
-
-    // SAFETY: The closure makes one system call, and allocates nothing.
-    unsafe {
-        command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?));
     }
 }
 

@@ -132,7 +132,7 @@ fn bubblewrap_fix(environment: &Environment) -> &'static str {
         "allow unprivileged user namespaces: on Ubuntu, run `sudo apt install apparmor-profiles` and \
          `sudo apparmor_parser -r /usr/share/apparmor/extra-profiles/bwrap-userns-restrict`, and link \
          that file into /etc/apparmor.d; elsewhere see `sysctl user.max_user_namespaces`"
-    } else if cfg!(target_os = "linux") {
+    } else if gatework_platform::HAS_LINUX_PROGRAMS {
         "install bubblewrap, as with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`"
     } else {
         "use Docker, since bubblewrap is only for Linux"

@@ -1,6 +1,5 @@
 //! Starts the daemon's services, wires them to each other, and ends them.
 
-mod heap;
 mod idle;
 mod instance;
 mod lifetime;
@@ -30,7 +29,6 @@ use crate::memory::MemoryService;
 use crate::queries::{Delays, Queries};
 use crate::scheduler::{EventLoop, JobRunner, SchedulerHandle, StoreObserver};
 use crate::store::{self, StateLayout};
-pub use heap::{limit_heaps, return_free_memory};
 pub use instance::{Address, AlreadyRunning, DaemonInstance};
 pub use lifetime::Lifetime;
 use notifier::Notifier;

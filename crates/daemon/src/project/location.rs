@@ -2,8 +2,7 @@
 //! while agents work, and the daemon follows it.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Context, Result};
@@ -11,6 +10,7 @@ use anyhow::{Context, Result};
 use crate::store::{Db, StateLayout};
 use gatework_core::sync::lock;
 use gatework_git::{ObjectStore, Repo};
+use gatework_platform::path_of_open_folder;
 
 pub struct Location {
     last_seen: Mutex<CurrentPaths>,
@@ -54,7 +54,9 @@ impl Location {
 
     /// Returns None unless the work tree is elsewhere now, and still has the same state folder.
     fn moved_from(&self, last: &CurrentPaths) -> Option<CurrentPaths> {
-        let root = path_of(&self.work_tree).filter(|root| *root != last.repo.root)?;
+        let root = path_of_open_folder(&self.work_tree)
+            .ok()
+            .filter(|root| *root != last.repo.root)?;
         let repo = Repo::discover(&root)
             .ok()
             .filter(|repo| repo.root == root)?
@@ -63,7 +65,9 @@ impl Location {
             .folder
             .canonicalize()
             .ok()?;
-        let state = path_of(&self.state).filter(|ours| *ours == state)?;
+        let state = path_of_open_folder(&self.state)
+            .ok()
+            .filter(|ours| *ours == state)?;
         CurrentPaths::open(repo, StateLayout { folder: state }).ok()
     }
 }
@@ -82,8 +86,4 @@ impl CurrentPaths {
         self.store = ObjectStore::of_repository(&self.layout.objects(), &self.repo)?;
         Ok(())
     }
-}
-
-fn path_of(folder: &File) -> Option<PathBuf> {
-    std::fs::read_link(format!("/proc/self/fd/{}", folder.as_raw_fd())).ok()
 }

@@ -18,7 +18,6 @@ use crate::agents::AgentRunner;
 use crate::error::one_line;
 use crate::gates::GateRunner;
 use crate::landing::BranchPublisher;
-use crate::lifecycle::return_free_memory;
 use crate::memory::MemoryService;
 use crate::project::{Project, trees};
 
@@ -77,7 +76,7 @@ impl Worker for JobRunner {
             remove_workspaces();
             drop(packs);
             drop(lower_dirs);
-            return_free_memory();
+            gatework_platform::return_free_memory();
         })
     }
 }

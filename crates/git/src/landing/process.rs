@@ -80,12 +80,7 @@ impl LandingProcess {
     fn spawn_and_wait(&self, order: &LandingOrder) -> Result<PrintedOutcome> {
         self.journal.write(ORDER, order)?;
         let busy = self.journal.mark_busy()?;
-        let program = if cfg!(target_os = "linux") {
-            "/proc/self/exe".into()
-        } else {
-            std::env::current_exe()?
-        };
-        let output = Command::new(program)
+        let output = Command::new(gatework_platform::running_program()?)
             .arg0("gatework")
             .arg(Self::SUBCOMMAND)
             .arg(&self.root)

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use gatework_core::record::Oid;
 
 use super::tree::EntryChange;
-use crate::folders::{remove_path, whiteout};
+use crate::folders::remove_path;
 use crate::paths::on_disk;
 use crate::{Mode, Objects, TreeEntry};
 
@@ -35,7 +35,7 @@ impl Objects {
         for EntryChange { name, old, new } in self.changed_entries(lower, tree)? {
             let target = on_disk(folder, &name);
             let Some(entry) = new else {
-                whiteout(&target)?;
+                gatework_platform::make_whiteout(&target)?;
                 continue;
             };
             self.write_entry(entry, &target, owner)?;

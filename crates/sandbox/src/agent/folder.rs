@@ -15,7 +15,7 @@ use rustix::fs::{Mode, OFlags};
 use serde::de::DeserializeOwned;
 
 use super::order::CallProgress;
-use super::{ExchangeFile, ProcessExit, ProcessOrder, Purpose, executable};
+use super::{ExchangeFile, ProcessExit, ProcessOrder, Purpose};
 
 const ORDER_FILE: &str = "order.json";
 const PROGRESS_FILE: &str = "progress.json";
@@ -54,7 +54,7 @@ impl CallFolder {
         remove_folder(&self.0)?;
         fs::create_dir_all(self.workspace())?;
         fs::create_dir_all(self.program_links())?;
-        std::os::unix::fs::symlink(executable::installed_path()?, self.gatework())?;
+        std::os::unix::fs::symlink(gatework_platform::installed_program()?, self.gatework())?;
         fs::write(self.git_barrier(), "not a repository\n")?;
         fs::write(self.exchange_file(ExchangeFile::Brief), brief)?;
         Ok(())

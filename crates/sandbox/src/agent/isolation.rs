@@ -10,7 +10,7 @@ use gatework_core::environment::{Environment, locate};
 use gatework_core::pipeline::{Adapter, Agent, Isolation};
 use serde::Serialize;
 
-use super::{CallFolder, SOCKET_VARIABLE, bare_program, executable};
+use super::{CallFolder, SOCKET_VARIABLE, bare_program};
 use crate::SandboxRequest;
 use crate::confinement::Confinement;
 
@@ -149,7 +149,7 @@ pub(crate) fn proxy_command(
     argv: Vec<String>,
 ) -> Result<Vec<String>> {
     let mut command = vec![
-        executable::running_path()?.display().to_string(),
+        gatework_platform::running_program()?.display().to_string(),
         subcommand.into(),
         serde_json::to_string(settings)?,
         "--".into(),

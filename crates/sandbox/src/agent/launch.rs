@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use gatework_core::environment::Environment;
 use gatework_core::record::Digest;
+use gatework_platform::kill_labelled;
 use tokio_util::sync::CancellationToken;
 
-use super::{CALL_VARIABLE, CallFolder, SUBCOMMAND, executable};
-use crate::process::kill_labelled;
+use super::{CALL_VARIABLE, CallFolder, SUBCOMMAND};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(25);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -30,7 +30,7 @@ impl CallFolder {
         // it ends.
         let lock = File::create(self.lock_file())?;
         lock.lock()?;
-        let mut supervisor = tokio::process::Command::new(executable::running_path()?)
+        let mut supervisor = tokio::process::Command::new(gatework_platform::running_program()?)
             .arg0("gatework")
             .arg(SUBCOMMAND)
             .arg(&self.0)
@@ -61,7 +61,7 @@ impl CallFolder {
         }
         // If there is no exit record, the supervisor died before it could kill the agent.
         if self.exit().is_none() {
-            let label = format!("{CALL_VARIABLE}={}", self.process_label());
+            let label = self.label_assignment();
             poll_until(deadline, || kill_labelled(&label) == 0);
         }
     }
@@ -69,6 +69,10 @@ impl CallFolder {
     /// The value that [`CALL_VARIABLE`] has in every process of this call.
     pub(super) fn process_label(&self) -> String {
         Digest::of([self.0.as_os_str().as_encoded_bytes()]).short()
+    }
+
+    pub(super) fn label_assignment(&self) -> String {
+        format!("{CALL_VARIABLE}={}", self.process_label())
     }
 
     fn lock_file(&self) -> PathBuf {

@@ -4,7 +4,6 @@ mod adapter;
 mod brief;
 mod environment;
 mod exchange;
-pub(crate) mod executable;
 mod folder;
 mod handoff;
 pub(crate) mod isolation;

@@ -147,18 +147,11 @@ pub fn copy_over(source: &Path, target: &Path) -> Result<()> {
 /// Root that is mapped into a user namespace would still own the host's files and devices. So root
 /// gets no user namespace, and its commands really become another user.
 pub fn file_owner() -> Option<u32> {
-    if geteuid().is_root() && has_other_users() {
+    if geteuid().is_root() && gatework_platform::has_other_users() {
         Some(USER)
     } else {
         None
     }
-}
-
-/// The root of a user namespace with one id is nobody special outside it, and can't become another
-/// user.
-fn has_other_users() -> bool {
-    let id_ranges = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
-    id_ranges.lines().any(|range| !range.ends_with(" 1"))
 }
 
 fn write_for_all_to_read(file: &Path, content: &[u8]) -> std::io::Result<()> {

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use gatework_core::pipeline::SandboxSpec;
+use gatework_platform::{count_threads, descendants, uses_more_memory};
 use rustix::process::Pid;
 
 use crate::disk_limit::DiskLimit;
-use crate::process::{descendants, sum_fields};
 
 const FIRST_INTERVAL: Duration = Duration::from_millis(10);
 const INTERVAL_STEP: Duration = Duration::from_millis(1);
@@ -36,8 +36,7 @@ pub async fn until_exceeded(root: Pid, spec: &SandboxSpec, folder: &Path) -> Exc
         if uses_more_memory(&processes, spec.memory) {
             return ExceededLimit::Memory;
         }
-        let threads = sum_fields(&processes, "status", &["Threads"]);
-        if threads > u64::from(spec.pids) + OWN_PROCESSES {
+        if count_threads(&processes) > u64::from(spec.pids) + OWN_PROCESSES {
             return ExceededLimit::Processes;
         }
         if disk.may_be_exceeded() {
@@ -49,12 +48,4 @@ pub async fn until_exceeded(root: Pid, spec: &SandboxSpec, folder: &Path) -> Exc
             }
         }
     }
-}
-
-fn uses_more_memory(processes: &[Pid], limit: u64) -> bool {
-    let bytes = |file: &str, fields: &[&str]| sum_fields(processes, file, fields) * 1024;
-    // The first figure is quick to read, but counts a shared page once for each process. The second
-    // is slow and exact.
-    bytes("status", &["RssAnon", "RssShmem"]) > limit
-        && bytes("smaps_rollup", &["Pss_Anon", "Pss_Shmem"]) > limit
 }

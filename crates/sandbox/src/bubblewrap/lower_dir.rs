@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use anyhow::{Result, ensure};
 use gatework_core::record::{Change, Oid};
 use gatework_core::sync::lock;
-use gatework_git::{Objects, remove_folder, whiteout};
+use gatework_git::{Objects, remove_folder};
 
 use super::fetch::is_opaque;
 use super::folder::{create_empty, file_owner};
@@ -105,7 +105,7 @@ fn try_overlay_in(bwrap: &Path, trial: &Path) -> Result<()> {
     for folder in ["lower/folder/inner", "lower/gone", "upper", "work", "view"] {
         fs::create_dir_all(trial.join(folder))?;
     }
-    whiteout(&trial.join("upper/gone"))?;
+    gatework_platform::make_whiteout(&trial.join("upper/gone"))?;
     let output = Command::new(bwrap)
         .args(["--dev-bind", "/", "/", "--overlay-src"])
         .arg(trial.join("lower"))

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use gatework_core::record::Oid;
 use gatework_git::remove_folder;
+use gatework_platform::inheritance;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -26,7 +27,7 @@ use crate::carriers::CarriedVariables;
 use crate::disk::ensure_room;
 use crate::log::Output;
 use crate::shell::{assignments, check_command, words};
-use crate::{End, Fetched, Sandbox, SandboxRequest, Wanted, host, inheritance, process};
+use crate::{End, Fetched, Sandbox, SandboxRequest, Wanted, host};
 
 pub struct BubblewrapSandbox {
     program: PathBuf,
@@ -226,7 +227,7 @@ impl Sandbox for BubblewrapSandbox {
 /// than bubblewrap, which then exits only once every process in the namespace is gone.
 async fn kill_all(bubblewrap: &mut Child) {
     while let Some(root) = pid_of(bubblewrap) {
-        if let Some(first) = process::descendants(root).first() {
+        if let Some(first) = gatework_platform::descendants(root).first() {
             let _ = kill_process(*first, Signal::KILL);
         }
         let exit = tokio::time::timeout(Duration::from_secs(1), bubblewrap.wait()).await;

@@ -3,7 +3,6 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Result, ensure};
 
@@ -47,13 +46,8 @@ pub fn copy_layer(
     Ok(copied)
 }
 
-/// The copies keep their time stamps. `cp` shares blocks where the disk can.
 fn copy_into(sources: &[PathBuf], folder: &Path) -> Result<()> {
-    let output = Command::new("cp")
-        .args(["-a", "--no-preserve=ownership", "--reflink=auto", "--"])
-        .args(sources)
-        .arg(folder)
-        .output()?;
+    let output = gatework_platform::copy_into(sources, folder)?;
     ensure!(
         output.status.success(),
         "can't copy the layer: {}",

@@ -28,7 +28,7 @@ use self::mounts::{AgentMounts, MountKind};
 use self::private_files::PrivateFile;
 use self::program::ProgramNeeds;
 use crate::SandboxRequest;
-use crate::agent::{CallFolder, bare_program, executable, is_for_program};
+use crate::agent::{CallFolder, bare_program, is_for_program};
 use crate::host::{self, BindMount, HostMounts};
 use crate::layout::{BIN, HOME, HOST_PATH_VARIABLES, NETWORK, VIEW};
 use crate::network::{Forwarder, LentGatework, ProxySettings, hosts_named_by, package_hosts};
@@ -95,7 +95,7 @@ impl Confinement {
         }
         let mut program = ProgramNeeds::of(request, variables, &forwarder.proxy_url())?;
 
-        let gatework = executable::installed_path()?;
+        let gatework = gatework_platform::installed_program()?;
         let lent_gatework = LentGatework::new(&gatework)?;
         let home = request.home();
         let mut mounts =

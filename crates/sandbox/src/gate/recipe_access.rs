@@ -13,7 +13,6 @@ use tempfile::TempDir;
 
 use super::Gate;
 use crate::SandboxRequest;
-use crate::agent::executable;
 use crate::host::BindMount;
 use crate::layout::{HOME, NETWORK};
 use crate::network::{
@@ -232,7 +231,7 @@ impl Gate {
 
 /// A sandbox runs as another user. If gatework's file is private, this returns a copy in `folder`.
 fn readable_gatework(folder: &Path) -> Result<PathBuf> {
-    let installed = executable::installed_path()?;
+    let installed = gatework_platform::installed_program()?;
     let is_private = installed
         .metadata()
         .is_ok_and(|file| file.permissions().mode() & 0o005 != 0o005);

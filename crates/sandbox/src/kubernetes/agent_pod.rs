@@ -18,9 +18,7 @@ use super::manifest::{JobKind, JobManifest, WORK};
 use super::pod::Pod;
 use super::pod_exec::{BOARD_SOCKET, PodExec, SUBMITTER_VARIABLE};
 use crate::agent::isolation::proxy_command;
-use crate::agent::{
-    AgentIsolation, ContainerRequest, IsolationVariables, WorkspaceReader, executable,
-};
+use crate::agent::{AgentIsolation, ContainerRequest, IsolationVariables, WorkspaceReader};
 use crate::layout::HOST_PATH_VARIABLES;
 use crate::proxy::REMOTE_SUBCOMMAND;
 use crate::retry::RetryBudget;
@@ -119,7 +117,7 @@ impl AgentIsolation for AgentPod {
     }
 
     fn let_board_in(&mut self, socket: &Path) -> Result<PathBuf> {
-        let program = executable::running_path()?;
+        let program = gatework_platform::running_program()?;
         self.exec.lent_programs.insert("gatework".into(), program);
         self.exec.board = Some(socket.into());
         Ok(BOARD_SOCKET.into())

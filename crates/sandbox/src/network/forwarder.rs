@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use gatework_core::environment::{Environment, PROXIES};
 use gatework_core::hosts::HostRule;
+use gatework_platform::inheritance;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream, UnixStream};
 
 use super::{LentGatework, SOCKET_NAME};
-use crate::inheritance;
 use crate::layout::NETWORK;
 use crate::signals::StopSignals;
 

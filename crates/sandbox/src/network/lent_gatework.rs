@@ -1,10 +1,10 @@
 //! Lends gatework's own program to a confined place, where it runs as the forwarder.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use gatework_platform::loaded_libraries;
 
 use crate::host::BindMount;
 
@@ -49,20 +49,6 @@ impl LentGatework {
         command.push(lend(program, "gatework"));
         Ok(Self { mounts, command })
     }
-}
-
-/// The shared libraries of this process that still exist.
-fn loaded_libraries() -> Result<BTreeSet<PathBuf>> {
-    let maps = fs::read("/proc/self/maps").context("only Linux can confine a process")?;
-    let maps = String::from_utf8_lossy(&maps);
-    let files = maps.lines().filter_map(|line| {
-        let path = line[line.find('/')?..].trim_end_matches(" (deleted)");
-        let name = Path::new(path).file_name()?.to_str()?;
-        let is_library = name.starts_with("lib") || name.starts_with("ld-");
-        (is_library && name.contains(".so")).then(|| PathBuf::from(path))
-    });
-    let files: BTreeSet<PathBuf> = files.collect();
-    Ok(files.into_iter().filter(|file| file.exists()).collect())
 }
 
 fn is_loader(file: &Path) -> bool {

@@ -1,8 +1,7 @@
 //! The HTTP proxy that decides which hosts a confined command reaches.
 
 use std::convert::Infallible;
-use std::fs::{self, File, Permissions};
-use std::os::fd::AsRawFd;
+use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -13,6 +12,7 @@ use bytes::Bytes;
 use gatework_core::environment::{CERTIFICATES, Environment, PROXIES};
 use gatework_core::hosts::{HostRule, line_that_allows};
 use gatework_core::sync::lock;
+use gatework_platform::ShortPath;
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::header::{PROXY_AUTHORIZATION, UPGRADE};
@@ -99,8 +99,8 @@ impl NetworkProxy {
 
 fn listen_in(folder: &Path) -> Result<UnixListener> {
     // The folder's own path may be longer than the address of a socket can be.
-    let open_folder = File::open(folder)?;
-    let socket = format!("/proc/self/fd/{}/{SOCKET_NAME}", open_folder.as_raw_fd());
+    let short_path = ShortPath::to(folder)?;
+    let socket = short_path.join(SOCKET_NAME);
     let _ = fs::remove_file(&socket);
     let listener = UnixListener::bind(&socket)?;
     fs::set_permissions(&socket, Permissions::from_mode(0o666))?;

@@ -36,8 +36,7 @@ const OUTPUT_TIMEOUT: Duration = Duration::from_secs(2);
 pub fn supervise(folder: &CallFolder) -> Result<()> {
     // A session of its own keeps the supervisor away from the daemon's terminal and its signals.
     let _ = rustix::process::setsid();
-    #[cfg(target_os = "linux")]
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    gatework_platform::adopt_orphans()?;
     let order = folder.order().context("there is no order")?;
     let started = now();
     let mut supervisor = Supervisor::new(folder, order);

@@ -10,6 +10,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use gatework_core::pipeline::Adapter;
 use gatework_core::sync::lock;
+use gatework_platform::inheritance;
 use rustix::process::Pid;
 use serde_json::Value;
 
@@ -18,7 +19,6 @@ use crate::agent::ExchangeFile;
 use crate::agent::adapter::{Listener, acp};
 use crate::agent::monitor::Shared;
 use crate::confinement::PROXY_SETTINGS_VARIABLE;
-use crate::inheritance;
 
 /// A longer event is skipped.
 const MAX_EVENT_BYTES: u64 = 32 << 20;

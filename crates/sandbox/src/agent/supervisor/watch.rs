@@ -4,15 +4,15 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use gatework_core::pipeline::{Adapter, Isolation};
+use gatework_platform::started_processes;
 use rustix::io::retry_on_intr;
 use rustix::process::{
-    Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, kill_process_group, wait,
+    Pid, Signal, WaitOptions, WaitStatus, kill_process, kill_process_group, wait,
 };
 
 use super::Supervisor;
 use crate::agent::ProcessEnding;
 use crate::disk_limit::DiskLimit;
-use crate::process::descendants;
 
 /// A program gets this long between being asked to end and being killed.
 const GRACE: Duration = Duration::from_secs(2);
@@ -149,14 +149,17 @@ impl Supervisor<'_> {
         while Instant::now() < deadline {
             self.signal_all(agent, Signal::KILL);
             let exit = exits.recv_timeout(Duration::from_millis(5));
-            if matches!(exit, Err(RecvTimeoutError::Disconnected)) {
+            // Where orphans can't be adopted, some may be left although there is no child.
+            if matches!(exit, Err(RecvTimeoutError::Disconnected))
+                && started_processes(&self.folder.label_assignment()).is_empty()
+            {
                 return;
             }
         }
     }
 
     fn signal_all(&self, agent: Pid, signal: Signal) {
-        let mut processes = descendants(getpid());
+        let mut processes = started_processes(&self.folder.label_assignment());
         if signal == Signal::KILL || processes.is_empty() {
             let _ = kill_process_group(agent, signal);
         }

@@ -8,9 +8,13 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use rustix::fs::Mode;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
+use rustix::process::{Resource, Rlimit, getrlimit, umask};
 
-const UNLIMITED: u64 = u64::MAX;
+use crate::system::inheritance::{
+    MORE_SOFT_LIMITS, close_all_files, restore_action, restore_personality, set_limit,
+};
+
+pub(crate) const UNLIMITED: u64 = u64::MAX;
 
 /// Each of these is lowered to the hard limit if that is less.
 const SOFT_LIMITS: &[(Resource, u64)] = &[
@@ -23,20 +27,6 @@ const SOFT_LIMITS: &[(Resource, u64)] = &[
     (Resource::Fsize, UNLIMITED),
     (Resource::Memlock, UNLIMITED),
     (Resource::Nproc, UNLIMITED),
-    #[cfg(target_os = "linux")]
-    (Resource::Locks, UNLIMITED),
-    #[cfg(target_os = "linux")]
-    (Resource::Msgqueue, UNLIMITED),
-    #[cfg(target_os = "linux")]
-    (Resource::Nice, 0),
-    #[cfg(target_os = "linux")]
-    (Resource::Rss, UNLIMITED),
-    #[cfg(target_os = "linux")]
-    (Resource::Rtprio, 0),
-    #[cfg(target_os = "linux")]
-    (Resource::Rttime, UNLIMITED),
-    #[cfg(target_os = "linux")]
-    (Resource::Sigpending, UNLIMITED),
 ];
 
 /// Makes the command start with the same settings, whatever this process has.
@@ -45,7 +35,6 @@ pub fn reset_all(command: &mut Command) {
         umask(Mode::from_raw_mode(0o022));
         restore_signals();
         close_other_files();
-        #[cfg(target_os = "linux")]
         restore_personality();
         set_soft_limits()
     };
@@ -80,68 +69,25 @@ fn restore_signals() {
     }
 }
 
-/// This calls the kernel directly, because the C library refuses to touch two signals of its own,
-/// which its `posix_spawn` leaves ignored.
-#[cfg(target_os = "linux")]
-fn restore_action(signal: i32) {
-    const SIGNAL_SET_BYTES: usize = 8;
-    let default_action = [0u64; 8];
-    let no_old_action = std::ptr::null_mut::<u64>();
-    // SAFETY: the zeros are larger than the kernel's `sigaction`, and mean the default action.
-    unsafe {
-        libc::syscall(
-            libc::SYS_rt_sigaction,
-            libc::c_long::from(signal),
-            default_action.as_ptr(),
-            no_old_action,
-            SIGNAL_SET_BYTES,
-        )
-    };
-}
-
-#[cfg(not(target_os = "linux"))]
-fn restore_action(signal: i32) {
-    // SAFETY: the default action runs no code of ours.
-    unsafe { libc::signal(signal, libc::SIG_DFL) };
-}
-
 /// The files close only at `exec`, since the standard library needs one of them to report that
 /// `exec` failed.
 fn close_other_files() {
-    #[cfg(target_os = "linux")]
-    {
-        let flags = libc::CLOSE_RANGE_CLOEXEC;
-        // SAFETY: the call only sets a flag on descriptors.
-        let result = unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, flags) };
-        if result == 0 {
-            return;
-        }
+    if close_all_files() {
+        return;
     }
-    // `close_range` needs Linux 5.11. Without it, this covers the numbers that shells hand out.
+    // This covers the numbers that shells hand out.
     for descriptor in 3..1024 {
         // SAFETY: the call only sets a flag, and fails for a descriptor that isn't open.
         unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
 }
 
-/// Undoes `setarch`, which changes what `uname` says and how memory is laid out.
-#[cfg(target_os = "linux")]
-fn restore_personality() {
-    const PER_LINUX: libc::c_ulong = 0;
-    // SAFETY: the call takes no pointer.
-    unsafe { libc::personality(PER_LINUX) };
-}
-
 fn set_soft_limits() -> std::io::Result<()> {
-    for &(resource, wanted) in SOFT_LIMITS {
+    for &(resource, wanted) in SOFT_LIMITS.iter().chain(MORE_SOFT_LIMITS) {
         let maximum = getrlimit(resource).maximum;
         let soft = wanted.min(maximum.unwrap_or(UNLIMITED));
         let current = if soft == UNLIMITED { None } else { Some(soft) };
-        let result = setrlimit(resource, Rlimit { current, maximum });
-        // Other systems refuse some values below the hard limit, and run no check themselves.
-        if cfg!(target_os = "linux") {
-            result?;
-        }
+        set_limit(resource, Rlimit { current, maximum })?;
     }
     Ok(())
 }
