@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use gatework_core::environment::own_environment;
 use gatework_core::text::shell_word;
 use gatework_daemon::report::text::bold;
 use gatework_daemon::wire::{ErrorKind, Failure};
 use gatework_git::LOCATION_VARIABLES;
+use gatework_sandbox::Backends;
 
-use super::{CliExit, CommandResult, Printer};
+use super::{CliExit, CommandResult, Printer, single_threaded_runtime};
 
 /// Pairs each path below `examples/demo` with that file's text, which is built into the program.
 macro_rules! embedded {
@@ -38,6 +40,9 @@ const FILES: &[(&str, &str)] = embedded![
     "tests/tax.sh",
 ];
 const PIPELINE: &str = "pipelines/till.yaml";
+
+/// This official image has a shell and git, which is all that the demo uses.
+const IMAGE: &str = "buildpack-deps:stable-scm";
 
 const FIRST_RUN: &str = "\
 Every agent will say \"Done. All tests pass.\" Watch what the gates make of that:
@@ -81,6 +86,14 @@ fn choose_root(folder: Option<PathBuf>) -> Result<PathBuf, Failure> {
     Ok(std::path::absolute(folder).context("can't find the present folder")?)
 }
 
+fn pipeline_with_image(pipeline: &str, can_confine: bool) -> String {
+    let with_image = format!("{pipeline}\nsandbox: {{image: \"{IMAGE}\"}}\n");
+    if can_confine {
+        return with_image;
+    }
+    with_image.replace("scripted.sh}", "scripted.sh, isolation: none}")
+}
+
 struct Demo<'a> {
     printer: &'a Printer,
     root: PathBuf,
@@ -95,8 +108,31 @@ impl Demo<'_> {
                 .and_then(|()| fs::write(&path, text))
                 .with_context(|| format!("can't write {}", path.display()))?;
         }
+        if !gatework_platform::HAS_LINUX_PROGRAMS {
+            self.move_into_image()?;
+        }
         self.git(&["init", "--quiet", "--template=", "--initial-branch=main"])?;
         self.commit("Start the till")
+    }
+
+    /// On a Mac, the gates need an image. The agents are the demo's own script, so they can do without
+    /// confinement if that isn't set up yet.
+    fn move_into_image(&self) -> Result<()> {
+        self.say(&format!(
+            "The gates need Docker, which will pull the image {IMAGE} once."
+        ))?;
+        let backends = Backends::for_queries();
+        let environment = own_environment();
+        let confinement =
+            single_threaded_runtime()?.block_on(backends.check_local_containers(&environment));
+        if let Err(why) = &confinement {
+            self.say(&format!(
+                "The scripted agents will run unconfined, since {why:#}."
+            ))?;
+        }
+        let file = self.root.join(PIPELINE);
+        let pipeline = pipeline_with_image(&fs::read_to_string(&file)?, confinement.is_ok());
+        Ok(fs::write(file, pipeline)?)
     }
 
     fn play(&self) -> Result<CliExit> {
@@ -213,5 +249,21 @@ impl Demo<'_> {
             command.env_remove(name);
         }
         command
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_agents_are_unconfined_only_if_they_must_be() {
+        let (_, original) = FILES.iter().find(|(path, _)| *path == PIPELINE).unwrap();
+        let read = |can_confine| -> serde_json::Value {
+            serde_saphyr::from_str(&pipeline_with_image(original, can_confine)).unwrap()
+        };
+        assert_eq!(read(true)["sandbox"]["image"], IMAGE);
+        assert!(read(true)["agents"]["scripted"]["isolation"].is_null());
+        assert_eq!(read(false)["agents"]["scripted"]["isolation"], "none");
     }
 }

@@ -25,7 +25,10 @@ pub enum InternalCommand {
         argv: Vec<String>,
     },
     #[command(name = proxy::RELAY_SUBCOMMAND, hide = true)]
-    Relay { socket: PathBuf },
+    Relay {
+        socket: PathBuf,
+        version: Option<String>,
+    },
     #[command(name = proxy::REMOTE_SUBCOMMAND, hide = true)]
     RunInPod {
         target: String,
@@ -48,7 +51,9 @@ pub fn run(command: InternalCommand) -> CommandResult {
         InternalCommand::Forward { settings, argv } => {
             run_and_exit(Forwarder::run(&settings, &argv))
         }
-        InternalCommand::Relay { socket } => run_and_exit(proxy::run_relay(&socket)),
+        InternalCommand::Relay { socket, version } => {
+            run_and_exit(proxy::run_relay(&socket, version.as_deref()))
+        }
         InternalCommand::RunInPod { target, argv } => {
             run_and_exit(proxy::run_remote(&target, &argv))
         }

@@ -14,7 +14,7 @@ use gatework_core::pipeline::{Agent, SandboxSpec};
 use gatework_core::record::{Oid, SandboxFacts};
 
 use crate::agent::{AgentIsolation, ContainerRequest};
-use crate::{Sandbox, SandboxRequest};
+use crate::{Sandbox, SandboxRequest, VirtualMachine};
 
 /// A connection to one engine, which starts sandboxes.
 #[async_trait]
@@ -79,9 +79,14 @@ pub trait Backend: Send + Sync {
     /// Whether the backend's sandboxes can mount this machine's folders.
     fn can_mount_host_folders(&self) -> bool;
 
-    /// Whether its sandboxes can run gatework's own program, and reach the socket of a network proxy.
+    /// The virtual machine on this computer that the sandboxes are in, if any.
+    fn virtual_machine(&self) -> Option<VirtualMachine> {
+        None
+    }
+
+    /// Whether its sandboxes can be lent gatework's program, and a way to a network proxy.
     fn can_confine(&self) -> bool {
-        self.can_mount_host_folders()
+        self.can_mount_host_folders() || self.virtual_machine().is_some()
     }
 }
 

@@ -59,6 +59,9 @@ const ENGINE_SOCKETS: &[&str] = &[
     "/run/user/{uid}/podman/podman.sock",
     "{home}/.docker/run/docker.sock",
     "{home}/.docker/desktop/docker.sock",
+    "{home}/.colima/docker.sock",
+    "{home}/.colima/default/docker.sock",
+    "{home}/.colima/default/containerd.sock",
 ];
 
 /// The host's files that one sandbox sees.

@@ -11,6 +11,7 @@
 //! | [`gate`] | Runs a contract's checks in sandboxes, and reads their reports |
 //! | [`agent`] | Briefs, starts, isolates and supervises the program of an agent |
 //! | [`confinement`], `network` | The files and hosts that an agent is given, and the proxy that it reaches those through |
+//! | `virtual_machine`, `relay` | What confinement takes where the engine is in a virtual machine, and sockets over an `exec` |
 //! | `build_context` | The files that an image is built from |
 //! | `host`, `fingerprint` | What a sandbox borrows from the host, and whether that changed |
 //! | `layout`, `shell`, `carriers`, `archive` | The paths, commands, variables and files in a sandbox |
@@ -49,12 +50,14 @@ mod layout;
 pub mod log;
 mod named_tools;
 mod network;
+mod relay;
 mod request;
 mod retry;
 mod sandbox;
 mod shell;
 mod signals;
 mod task_context;
+mod virtual_machine;
 
 pub use backend::{Backend, ProgressCallback};
 pub use backends::{Backends, ENGINE_VARIABLES, IMAGE_VARIABLE, proxy};
@@ -69,3 +72,4 @@ pub use request::SandboxRequest;
 pub(crate) use retry::{RetryBudget, TransientError};
 pub use sandbox::{Content, End, Fetched, Sandbox, Wanted};
 pub use task_context::{Stopped, TaskContext};
+pub use virtual_machine::{RelayedSocket, VirtualMachine};

@@ -4,10 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use gatework_core::record::{Oid, SandboxFacts};
 
+use crate::RelayedSocket;
 use crate::log::Output;
 
 /// One running sandbox. A [`Backend`](crate::Backend) starts it, and its owner must remove it.
@@ -34,6 +35,12 @@ pub trait Sandbox: Send {
 
     /// Copies a folder of this machine over the view's `.git`.
     async fn put_git_folder(&mut self, source: &Path) -> Result<()>;
+
+    /// Offers a socket of this machine inside, until the sandbox is removed. Only a sandbox in a virtual
+    /// machine is asked to.
+    async fn relay(&mut self, _socket: &RelayedSocket) -> Result<()> {
+        bail!("this engine can't relay a socket")
+    }
 
     /// Saves all the sandbox's files as a layer. After that, the sandbox can only be removed.
     async fn keep(&mut self, id: &str) -> Result<()>;

@@ -24,7 +24,7 @@ pub const BUILT_IN_PROGRAMS: [BuiltInProgram; 2] = [
         config_variable: "CLAUDE_CONFIG_DIR",
         config_folder_in_home: ".claude",
         login_file: ".credentials.json",
-        how_to_log_in: "run `claude` and log in, or set ANTHROPIC_API_KEY",
+        how_to_log_in: agent::CLAUDE_LOGIN_HINT,
     },
     BuiltInProgram {
         name: "codex",

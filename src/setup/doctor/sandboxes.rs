@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::{EngineChoice, Image, SandboxSpec};
 use gatework_git::ObjectStore;
+use gatework_platform::HAS_LINUX_PROGRAMS;
 use gatework_sandbox::gate::Gate;
 use gatework_sandbox::{
     Backends, BubblewrapIsolation, IMAGE_VARIABLE, SandboxRequest, TaskContext,
@@ -17,13 +18,18 @@ use super::{DoctorFinding, DoctorStatus};
 use crate::setup::find_on_path;
 
 const ENGINE_VARIABLE: &str = "GATEWORK_ENGINE";
+const MAC_DOCKER_FIX: &str =
+    "start Docker Desktop, or run `brew install colima docker` and `colima start`";
 
 pub async fn check_engines(environment: &Arc<Environment>) -> Vec<DoctorFinding> {
     let chosen = environment
         .get(ENGINE_VARIABLE)
         .map(String::as_str)
         .filter(|name| !matches!(*name, "" | "auto"));
-    let mut engines = vec![EngineChoice::Docker, EngineChoice::Bubblewrap];
+    let mut engines = vec![EngineChoice::Docker];
+    if HAS_LINUX_PROGRAMS || chosen == Some(EngineChoice::Bubblewrap.name()) {
+        engines.push(EngineChoice::Bubblewrap);
+    }
     // A cluster is touched only if the user has chosen it.
     if chosen == Some(EngineChoice::Kubernetes.name()) {
         engines.push(EngineChoice::Kubernetes);
@@ -52,12 +58,21 @@ pub async fn check_isolation(environment: &Environment) -> DoctorFinding {
     let Err(no_bubblewrap) = BubblewrapIsolation::working_program(environment) else {
         return DoctorFinding::ok(NAME, format!("agents run under bubblewrap, {GIVEN}"));
     };
-    if Backends::for_queries()
+    let no_container = match Backends::for_queries()
         .check_local_containers(environment)
         .await
-        .is_ok()
     {
-        return DoctorFinding::ok(NAME, format!("agents run in containers, {GIVEN}"));
+        Ok(None) => return DoctorFinding::ok(NAME, format!("agents run in containers, {GIVEN}")),
+        Ok(Some(_)) => {
+            let detail =
+                format!("agents run in their sandbox's image in Docker's virtual machine, {GIVEN}");
+            return DoctorFinding::ok(NAME, detail);
+        }
+        Err(why) => why,
+    };
+    if !HAS_LINUX_PROGRAMS {
+        let fix = "mend that, as docs/guides/macos.md says. Until then, only an agent with `isolation: none` runs";
+        return DoctorFinding::error(NAME, format!("{no_container:#}"), fix);
     }
     let detail =
         format!("{no_bubblewrap:#}, and no Docker engine on this machine can confine an agent");
@@ -120,6 +135,7 @@ fn engine_fix(engine: EngineChoice, error: &str, environment: &Environment) -> &
         EngineChoice::Kubernetes => {
             "check `kubectl config current-context`, and apply deploy/kubernetes to its namespace"
         }
+        _ if !HAS_LINUX_PROGRAMS => MAC_DOCKER_FIX,
         _ if error.to_lowercase().contains("permission denied") => {
             "join the group: `sudo usermod -aG docker $USER`, then log in again"
         }
@@ -132,7 +148,7 @@ fn bubblewrap_fix(environment: &Environment) -> &'static str {
         "allow unprivileged user namespaces: on Ubuntu, run `sudo apt install apparmor-profiles` and \
          `sudo apparmor_parser -r /usr/share/apparmor/extra-profiles/bwrap-userns-restrict`, and link \
          that file into /etc/apparmor.d; elsewhere see `sysctl user.max_user_namespaces`"
-    } else if gatework_platform::HAS_LINUX_PROGRAMS {
+    } else if HAS_LINUX_PROGRAMS {
         "install bubblewrap, as with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`"
     } else {
         "use Docker, since bubblewrap is only for Linux"

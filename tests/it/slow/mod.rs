@@ -19,4 +19,5 @@ mod mcp;
 mod page;
 mod page_review;
 mod proof;
+mod virtual_machine;
 mod workspace_reuse;

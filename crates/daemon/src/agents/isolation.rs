@@ -9,7 +9,7 @@ use gatework_core::pipeline::{Access, Agent, Image, Isolation, UserConfig};
 use gatework_core::record::{Digest, Role};
 use gatework_sandbox::agent::{AgentIsolation, ContainerRequest, NoIsolation};
 use gatework_sandbox::confinement::{Confinement, ConfinementRequest};
-use gatework_sandbox::{BubblewrapIsolation, SandboxRequest};
+use gatework_sandbox::{BubblewrapIsolation, SandboxRequest, VirtualMachine};
 
 use super::AgentRunner;
 use super::process::ProcessSpec;
@@ -29,7 +29,8 @@ enum AgentPlace {
     Bare,
     /// This holds the path of `bwrap`.
     Bubblewrap(PathBuf),
-    LocalContainer,
+    /// This holds the virtual machine that the container is in, if any.
+    LocalContainer(Option<VirtualMachine>),
     RemoteContainer,
 }
 
@@ -47,15 +48,13 @@ impl AgentRunner {
         let mut confinement = None;
         if matches!(
             place,
-            AgentPlace::Bubblewrap(_) | AgentPlace::LocalContainer
+            AgentPlace::Bubblewrap(_) | AgentPlace::LocalContainer(_)
         ) {
             let mut given = UserConfig::read(&sandbox.environment)?
                 .access
                 .with(&spec.agent.access);
-            let is_in_image =
-                matches!(place, AgentPlace::LocalContainer) && sandbox.spec.image != Image::Host;
             let request = self
-                .confinement_request(job, spec, sandbox, given.clone(), is_in_image)
+                .confinement_request(job, spec, sandbox, given.clone(), &place)
                 .await?;
             let mut taken = std::mem::take(variables);
             let confining = blocking(move || Ok((Confinement::new(&request, &mut taken)?, taken)));
@@ -116,13 +115,20 @@ impl AgentRunner {
             let environment = environment.clone();
             blocking(move || BubblewrapIsolation::working_program(&environment))
         };
+        let local_container = || async {
+            let machine = backends.check_local_containers(environment).await?;
+            if machine.is_some() && sandbox.spec.image == Image::Host {
+                bail!(
+                    "Docker is in a virtual machine, so the sandbox needs an `image` or a `build`"
+                );
+            }
+            Ok(AgentPlace::LocalContainer(machine))
+        };
         match agent.isolation {
             Isolation::None => return Ok(AgentPlace::Bare),
             Isolation::Container if is_remote => return Ok(AgentPlace::RemoteContainer),
             Isolation::Container => {
-                let checked = backends.check_local_containers(environment).await;
-                checked.with_context(|| setting_of(agent))?;
-                return Ok(AgentPlace::LocalContainer);
+                return local_container().await.with_context(|| setting_of(agent));
             }
             Isolation::Bubblewrap => {
                 return bubblewrap()
@@ -140,16 +146,16 @@ impl AgentRunner {
 
         // A pod has the cluster's network and no login, so an agent gets one only by asking for it.
         let has_local_image = sandbox.spec.image != Image::Host && !is_remote;
-        if has_local_image && backends.check_local_containers(environment).await.is_ok() {
-            return Ok(AgentPlace::LocalContainer);
+        if has_local_image && let Ok(place) = local_container().await {
+            return Ok(place);
         }
         let no_bubblewrap = match bubblewrap().await {
             Ok(program) => return Ok(AgentPlace::Bubblewrap(program)),
             Err(why) => why,
         };
-        let no_container = match backends.check_local_containers(environment).await {
-            Ok(()) if !is_remote => return Ok(AgentPlace::LocalContainer),
-            Ok(()) => anyhow!("a container would be a pod, which takes `isolation: container`"),
+        let no_container = match local_container().await {
+            Ok(place) if !is_remote => return Ok(place),
+            Ok(_) => anyhow!("a container would be a pod, which takes `isolation: container`"),
             Err(why) => why,
         };
         bail!(
@@ -166,7 +172,7 @@ impl AgentRunner {
         spec: &ProcessSpec<'_>,
         sandbox: &SandboxRequest,
         access: Access,
-        is_in_image: bool,
+        place: &AgentPlace,
     ) -> Result<ConfinementRequest> {
         let environment = &sandbox.environment;
         let mut hidden = self
@@ -184,6 +190,14 @@ impl AgentRunner {
         let repository = self.paths.calls.to_string_lossy();
         let conversations = owned_node
             .map(|node| Digest::of([&repository, job.goal.as_str(), node.as_str()]).short());
+        let is_in_image =
+            matches!(place, AgentPlace::LocalContainer(_)) && sandbox.spec.image != Image::Host;
+        let virtual_machine = match place {
+            AgentPlace::LocalContainer(machine) => machine.clone(),
+            _ => None,
+        };
+        let scheduler = self.scheduler.clone();
+        let goal = job.goal.clone();
         Ok(ConfinementRequest {
             agent: spec.agent.clone(),
             sandbox: sandbox.clone(),
@@ -191,9 +205,11 @@ impl AgentRunner {
             access,
             hidden,
             is_in_image,
+            virtual_machine,
             board: spec.token.map(|_| self.paths.socket.clone()),
             conversations,
             git_identity: spec.user.identity_file(),
+            progress: Box::new(move |text| scheduler.note(&goal, text)),
         })
     }
 }

@@ -16,8 +16,8 @@ mod review;
 mod spending;
 mod supervisor;
 
-pub use adapter::Invocation;
 pub(crate) use adapter::program_folder;
+pub use adapter::{CLAUDE_LOGIN_HINT, Invocation};
 pub use brief::{Brief, BriefContext, access_section};
 pub use environment::{environment, secret_names, secret_variables, secrets, settings};
 pub(crate) use environment::{is_for_program, is_passed};

@@ -49,6 +49,9 @@ impl BackendProvider for AutoProvider {
                  bubblewrap can't run them"
             );
         }
+        if !gatework_platform::HAS_LINUX_PROGRAMS {
+            bail!("{no_docker:#}. A Mac needs Docker and an image, which `gatework init` chooses");
+        }
         let bubblewrap = self.bubblewrap.connect(spec, environment).await;
         bubblewrap.map_err(|no_bubblewrap| {
             anyhow!(

@@ -22,7 +22,7 @@ use crate::docker::{DockerProvider, Endpoint};
 use crate::fingerprint::Fingerprints;
 use crate::kubernetes::KubernetesProvider;
 use crate::named_tools::NamedTools;
-use crate::{Backend, ProgressCallback, SandboxRequest};
+use crate::{Backend, ProgressCallback, SandboxRequest, VirtualMachine};
 
 /// This variable names the image for a sandbox that has none, so that a pipeline can run in a
 /// cluster unchanged.
@@ -111,12 +111,21 @@ impl Backends {
         files
     }
 
-    /// Fails unless Docker can confine an agent on this machine.
-    pub async fn check_local_containers(&self, environment: &Environment) -> Result<()> {
-        if !self.docker.connect_as(environment).await?.can_confine() {
+    /// Fails unless Docker can confine an agent on this machine. Returns the virtual machine that its
+    /// containers are in, if any.
+    pub async fn check_local_containers(
+        &self,
+        environment: &Environment,
+    ) -> Result<Option<VirtualMachine>> {
+        let docker = self.docker.connect_as(environment).await?;
+        if !docker.can_confine() {
             bail!("the Docker engine is not on this machine, so it can't be given the workspace");
         }
-        Ok(())
+        let machine = docker.virtual_machine();
+        if let Some(machine) = &machine {
+            machine.linux_gatework()?;
+        }
+        Ok(machine)
     }
 
     /// Returns a container of the sandbox's image for an agent, which is still to be opened.

@@ -5,11 +5,11 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 pub use crate::agent::isolation::PROXY_FAILURE_PREFIX as FAILURE_PREFIX;
 use crate::docker::ContainerExec;
-use crate::kubernetes;
+use crate::{kubernetes, relay};
 
 pub const LOCAL_SUBCOMMAND: &str = ContainerExec::SUBCOMMAND;
 pub const REMOTE_SUBCOMMAND: &str = "visit";
@@ -27,8 +27,16 @@ pub async fn run_remote(settings: &str, argv: &[String]) -> Result<i32> {
     kubernetes::run_in_pod(settings, argv).await
 }
 
-/// Runs inside a remote container, where it offers the board at this socket.
-pub async fn run_relay(socket: &Path) -> Result<i32> {
-    kubernetes::serve_relay(socket).await?;
+/// Runs inside a container, where it offers a socket of the daemon's machine at this path. `version` is
+/// the daemon's, if that may be another program than this one.
+pub async fn run_relay(socket: &Path, version: Option<&str>) -> Result<i32> {
+    const OWN: &str = env!("CARGO_PKG_VERSION");
+    if let Some(wanted) = version {
+        ensure!(
+            wanted == OWN,
+            "it is version {OWN}; replace it with {wanted}"
+        );
+    }
+    relay::serve(socket).await?;
     Ok(0)
 }

@@ -57,6 +57,10 @@ impl BackendProvider for BubblewrapProvider {
 
 /// Finds `bwrap` on the environment's PATH.
 fn find_program(environment: &Environment) -> Result<PathBuf> {
+    anyhow::ensure!(
+        gatework_platform::HAS_LINUX_PROGRAMS,
+        "bubblewrap is only for Linux"
+    );
     let mut found = locate("bwrap", Path::new("/"), environment).into_iter();
     found
         .next()

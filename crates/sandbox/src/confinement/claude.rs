@@ -45,6 +45,9 @@ const BASE_URL: &str = "ANTHROPIC_BASE_URL";
 const USUAL_BASE_URL: &str = "https://api.anthropic.com";
 const MODEL_PATHS: &[&str] = &["/v1/messages", "/v1/messages/count_tokens", "/v1/models"];
 const KEY_VARIABLES: &[&str] = &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"];
+/// On a Mac, this stands in for the login in the keychain. It lasts for a year, so it stays outside as a
+/// key does.
+const LOGIN_TOKEN_VARIABLE: &str = "CLAUDE_CODE_OAUTH_TOKEN";
 /// This setting is a command that prints the key.
 const KEY_HELPER: &str = "apiKeyHelper";
 const KEY_LIFETIME_VARIABLE: &str = "CLAUDE_CODE_API_KEY_HELPER_TTL_MS";
@@ -83,6 +86,9 @@ pub fn needs(
     let mut model = ModelRoute::new(&base_url, MODEL_PATHS)?;
     for name in KEY_VARIABLES {
         model.hide_variable(variables, name)?;
+    }
+    if request.virtual_machine.is_some() {
+        model.hide_variable(variables, LOGIN_TOKEN_VARIABLE)?;
     }
     if let Some(Value::String(key)) = state.as_mut().and_then(|all| all.get_mut("primaryApiKey")) {
         *key = model.hide(KEY_VARIABLES[0], key)?;

@@ -3,6 +3,7 @@
 
 mod claude;
 mod codex;
+mod image_program;
 mod layer;
 mod login;
 mod mounts;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use gatework_core::environment::{CERTIFICATES, Environment, PROXIES, locate};
-use gatework_core::pipeline::{Access, Adapter, Agent, Command, Image};
+use gatework_core::pipeline::{Access, Agent, Command, Image};
 use serde::{Deserialize, Serialize};
 
 pub use self::codex::codex_key_variable;
@@ -27,11 +28,12 @@ pub(crate) use self::login::{LoginFiles, LoginKeeper, login_tokens};
 use self::mounts::{AgentMounts, MountKind};
 use self::private_files::PrivateFile;
 use self::program::ProgramNeeds;
-use crate::SandboxRequest;
 use crate::agent::{CallFolder, bare_program, is_for_program};
 use crate::host::{self, BindMount, HostMounts};
 use crate::layout::{BIN, HOME, HOST_PATH_VARIABLES, NETWORK, VIEW};
 use crate::network::{Forwarder, LentGatework, ProxySettings, hosts_named_by, package_hosts};
+use crate::virtual_machine::BOARD_SOCKET;
+use crate::{RelayedSocket, SandboxRequest, VirtualMachine};
 
 /// The supervisor gets the proxy's settings in this variable, and doesn't pass it on.
 pub(crate) const PROXY_SETTINGS_VARIABLE: &str = "GATEWORK_PROXY_SETTINGS";
@@ -51,12 +53,16 @@ pub struct ConfinementRequest {
     pub hidden: Vec<PathBuf>,
     /// Whether the agent runs in the sandbox's image, and so not among the host's programs.
     pub is_in_image: bool,
+    /// The container is in this virtual machine, if any.
+    pub virtual_machine: Option<VirtualMachine>,
     /// The socket of the board, unless the agent is a reviewer.
     pub board: Option<PathBuf>,
     /// Calls with the same name can continue each other's conversations, and see no others.
     pub conversations: Option<String>,
     /// The text of the private home's `.gitconfig`.
     pub git_identity: String,
+    /// Takes a line for the user about slow work.
+    pub progress: Box<dyn Fn(String) + Send + Sync>,
 }
 
 pub struct Confinement {
@@ -69,6 +75,8 @@ pub struct Confinement {
     path: String,
     /// The agent shares the host's network.
     pub(crate) is_network_open: bool,
+    /// The agent needs these sockets, which can't be mounted.
+    pub(crate) relayed: Vec<RelayedSocket>,
     /// Whether the agent has the gate's programs, so that the gate's layer is of use to it.
     pub has_gate_tools: bool,
     /// The agent's program needs these arguments, after its own.
@@ -95,8 +103,12 @@ impl Confinement {
         }
         let mut program = ProgramNeeds::of(request, variables, &forwarder.proxy_url())?;
 
+        let environment = &request.sandbox.environment;
         let gatework = gatework_platform::installed_program()?;
-        let lent_gatework = LentGatework::new(&gatework)?;
+        let lent_gatework = match &request.virtual_machine {
+            Some(machine) => machine.lend_gatework(environment)?,
+            None => LentGatework::new(&gatework)?,
+        };
         let home = request.home();
         let mut mounts =
             AgentMounts::new([request.hidden_paths()?, program.hidden.clone()].concat());
@@ -109,6 +121,11 @@ impl Confinement {
         let order = program.add_files(request, &mut mounts, &mut files)?;
         request.add_given_paths(&mut mounts)?;
         request.add_call_files(&mut mounts, &gatework, &lent_gatework);
+        let relayed = request.add_sockets(&mut mounts, &mut forwarder, &lent_gatework);
+        let mut mounts = mounts.settled(&request.folder.private_folder("covers"));
+        if let Some(machine) = &request.virtual_machine {
+            mounts.replace_lent_sources(|real| machine.readable_path(real, environment))?;
+        }
 
         let proxy = request.connect_network(&mut forwarder, &mut program, variables);
         if !request.access.opens_network() {
@@ -126,7 +143,8 @@ impl Confinement {
         forwarder.last_on_path.push(BIN.into());
         Ok(Self {
             folder: request.folder.clone(),
-            mounts: mounts.settled(&request.folder.private_folder("covers")),
+            mounts,
+            relayed,
             files,
             forwarder: forwarder.command(&lent_gatework)?,
             path: forwarder.variables.remove("PATH").unwrap_or_default(),
@@ -141,6 +159,7 @@ impl Confinement {
     /// Nothing of the call may be running, since it could put a link in the way.
     pub(crate) fn prepare_command(&self, argv: Vec<String>) -> Result<Vec<String>> {
         self.mounts.create_mount_points(&self.folder.0)?;
+        private_files::ensure_folder(&self.folder.0, &self.folder.network_folder())?;
         for file in &self.files {
             file.write(&self.folder.0)?;
         }
@@ -213,7 +232,12 @@ impl ConfinementRequest {
         mounts.add_folder(MountKind::Call, &folder.workspace(), VIEW);
 
         let identity = folder.private_home().join(".gitconfig");
-        let mut files = vec![PrivateFile::new(identity, self.git_identity.as_bytes())];
+        let mut settings = self.git_identity.clone();
+        if self.virtual_machine.is_some() {
+            // File sharing may show the workspace as root's, and git would then refuse to work there.
+            settings += "\n[safe]\n\tdirectory = *\n";
+        }
+        let mut files = vec![PrivateFile::new(identity, settings.as_bytes())];
         if self.is_in_image {
             if !self.access.opens_network() {
                 let hosts = folder.private_folder("etc").join("hosts");
@@ -288,27 +312,6 @@ impl ConfinementRequest {
         Ok(())
     }
 
-    /// Lends an image the agent's own program, in case it has none of that name.
-    fn lend_to_image(
-        &self,
-        name: &str,
-        file: &Path,
-        mounts: &mut AgentMounts,
-        forwarder: &mut Forwarder,
-        variables: &Environment,
-    ) {
-        let is_one_file = matches!(self.agent.adapter, Adapter::Claude | Adapter::Codex);
-        if is_one_file
-            && !name.contains('/')
-            && let Some(native) = tools::native_program(name, file)
-        {
-            mounts.add_file(&native, Path::new(BIN).join(name));
-        } else if !host::is_in_system_folder(file) {
-            mounts.lend_all(tools::needed_by_program(file, variables));
-            forwarder.last_on_path.extend(file.parent().map(Into::into));
-        }
-    }
-
     fn add_given_paths(&self, mounts: &mut AgentMounts) -> Result<()> {
         for given in self.sandbox.given_paths(&self.access)? {
             mounts.add_at_both_paths(MountKind::Given, given);
@@ -326,15 +329,41 @@ impl ConfinementRequest {
             mounts.add_folder(MountKind::Call, &own, &own);
         }
         mounts.add_file(&folder.git_barrier(), folder.git_barrier());
-        mounts.add_read_only_folder(&folder.network_folder(), NETWORK);
         for bind in &lent.mounts {
             mounts.add(MountKind::Call, bind.clone());
         }
-        if let Some(socket) = self.board.as_ref().filter(|socket| socket.exists()) {
-            mounts.add_file(socket, socket);
-            mounts.add_file(gatework, gatework);
-            mounts.add_file(gatework, Path::new(BIN).join("gatework"));
+        if self.board_socket().is_some() {
+            mounts.add_file(&lent.program, gatework);
+            mounts.add_file(&lent.program, Path::new(BIN).join("gatework"));
         }
+    }
+
+    /// Mounts the sockets of the proxy and the board, or else returns their relays.
+    fn add_sockets(
+        &self,
+        mounts: &mut AgentMounts,
+        forwarder: &mut Forwarder,
+        lent: &LentGatework,
+    ) -> Vec<RelayedSocket> {
+        let network = self.folder.network_folder();
+        if self.virtual_machine.is_some() {
+            let board = self
+                .board_socket()
+                .map(|socket| lent.relay(socket.clone(), BOARD_SOCKET));
+            return board
+                .into_iter()
+                .chain([forwarder.use_relay(&network, lent)])
+                .collect();
+        }
+        mounts.add_read_only_folder(&network, NETWORK);
+        if let Some(socket) = self.board_socket() {
+            mounts.add_file(socket, socket);
+        }
+        Vec::new()
+    }
+
+    fn board_socket(&self) -> Option<&PathBuf> {
+        self.board.as_ref().filter(|socket| socket.exists())
     }
 
     fn connect_network(

@@ -217,6 +217,19 @@ impl AgentMounts {
         Ok(())
     }
 
+    /// Has each lent mount show what `replace` gives for its source. This must come after `settled`.
+    pub fn replace_lent_sources(
+        &mut self,
+        replace: impl Fn(&Path) -> Result<PathBuf>,
+    ) -> Result<()> {
+        for mount in self.by_target.values_mut() {
+            if mount.kind == MountKind::Lent {
+                mount.source = replace(&mount.source)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn binds(&self) -> Vec<BindMount> {
         let binds = self.by_target.iter().map(|(target, mount)| BindMount {
             source: mount.source.clone(),

@@ -307,6 +307,10 @@ fn is_machine_code(file: &Path) -> bool {
     is_executable(file) && start_of(file).starts_with(b"\x7fELF")
 }
 
+pub fn is_script(file: &Path) -> bool {
+    start_of(file).starts_with(b"#!")
+}
+
 /// Returns the program of a script's `#!` line.
 fn interpreter_of(file: &Path) -> Option<PathBuf> {
     let start = start_of(file);

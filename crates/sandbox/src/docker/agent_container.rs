@@ -1,6 +1,7 @@
 //! Confines an agent in a container of the sandbox's image, with the gate's limits. This decides what
 //! the container holds, and a [`ContainerExec`] starts it.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -10,10 +11,11 @@ use rustix::process::{getegid, geteuid};
 
 use super::container::docker_mount;
 use super::{ContainerExec, DockerBackend};
-use crate::ProgressCallback;
 use crate::agent::isolation::proxy_command;
 use crate::agent::{AgentIsolation, ContainerRequest};
 use crate::confinement::Confinement;
+use crate::virtual_machine::BOARD_SOCKET;
+use crate::{Backend, ProgressCallback};
 
 pub struct AgentContainer {
     exec: ContainerExec,
@@ -32,10 +34,13 @@ impl AgentContainer {
             .confinement
             .clone()
             .context("the agent has no confinement")?;
-        let network = if confinement.is_network_open {
-            "host"
-        } else {
+        let network = if !confinement.is_network_open {
             "none"
+        } else if backend.virtual_machine().is_some() {
+            // The engine's `host` would be the virtual machine, and not the user's.
+            "default"
+        } else {
+            "host"
         };
         let host_config = HostConfig {
             network_mode: Some(network.into()),
@@ -52,6 +57,7 @@ impl AgentContainer {
                 .await?,
             user: user_in_container(backend),
             host_config,
+            relayed: confinement.relayed.clone(),
         };
         Ok(Self { exec, confinement })
     }
@@ -65,6 +71,19 @@ impl AgentIsolation for AgentContainer {
     fn wrap(&self, argv: Vec<String>) -> Result<Vec<String>> {
         let command = self.confinement.prepare_command(argv)?;
         proxy_command(ContainerExec::SUBCOMMAND, &self.exec, command)
+    }
+
+    fn let_board_in(&mut self, socket: &Path) -> Result<PathBuf> {
+        let is_relayed = self
+            .exec
+            .relayed
+            .iter()
+            .any(|relayed| relayed.outer == socket);
+        Ok(if is_relayed {
+            BOARD_SOCKET.into()
+        } else {
+            socket.into()
+        })
     }
 }
 

@@ -23,7 +23,7 @@ use bollard::query_parameters::{
 use futures_util::{StreamExt, TryStreamExt};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::errors::{explain, status_code};
+use super::errors::{explain, explain_mounts, status_code};
 use crate::host::{BindMount, HostMounts};
 use crate::layout::USER;
 use crate::log::Output;
@@ -41,7 +41,7 @@ const PAUSE_PER_SIZE_QUERY: u32 = 20;
 /// shell reaps orphans.
 const IDLE_SCRIPT: &str = "(read -r _); :";
 /// The first process belongs to another user than the checks, so that they can't kill it.
-const IDLE_USER: u32 = USER - 1;
+pub const IDLE_USER: u32 = USER - 1;
 
 /// A container by its name. It need not exist yet.
 pub struct Container {
@@ -72,13 +72,13 @@ impl Container {
             ..Default::default()
         };
         let created = self.docker.create_container(Some(options), config).await;
-        created.map_err(explain)?;
+        created.map_err(explain_mounts)?;
         Ok(())
     }
 
     pub async fn start(&self) -> Result<()> {
         let started = self.docker.start_container(&self.name, None).await;
-        started.map_err(explain)
+        started.map_err(explain_mounts)
     }
 
     /// Starts a container that was created from [`idle_config`].

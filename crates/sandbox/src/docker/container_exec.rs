@@ -17,6 +17,7 @@ use tokio::io::AsyncWriteExt;
 use super::Endpoint;
 use super::container::{Container, idle_config, skip_network_setup};
 use super::errors::explain;
+use crate::RelayedSocket;
 use crate::layout::HOST_PATH_VARIABLES;
 use crate::shell::{assignments, script_command};
 use crate::signals::{StopSignal, StopSignals};
@@ -33,6 +34,9 @@ pub struct ContainerExec {
     pub(super) user: String,
     /// The mounts, the limits and the network.
     pub(super) host_config: HostConfig,
+    /// These sockets can't be among the mounts.
+    #[serde(default)]
+    pub(super) relayed: Vec<RelayedSocket>,
 }
 
 impl ContainerExec {
@@ -67,6 +71,8 @@ impl ContainerExec {
         mut signals: StopSignals,
     ) -> Result<i32> {
         let _keep_alive = container.start_idle().await?;
+        let relays = self.relayed.iter().map(|socket| container.relay(socket));
+        let _relays = futures_util::future::try_join_all(relays).await?;
         let mut command = pin!(self.run_command(container, argv));
         loop {
             let signal = tokio::select! {

@@ -14,6 +14,9 @@ use super::config;
 /// own time doesn't count against it.
 const TIMEOUT_SECONDS: u64 = 600;
 
+/// Docker Desktop and Colima have their sockets here on a Mac.
+const SOCKETS_IN_HOME: [&str; 2] = [".docker/run/docker.sock", ".colima/default/docker.sock"];
+
 /// The address of a Docker engine.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Endpoint {
@@ -43,7 +46,7 @@ impl Endpoint {
         let settings = config::read(environment, "config.json");
         match variable("DOCKER_CONTEXT").or(settings["currentContext"].as_str()) {
             None | Some("" | "default") => Ok(Self {
-                host: "unix:///var/run/docker.sock".into(),
+                host: format!("unix://{}", usual_socket(environment).display()),
                 certificates: None,
             }),
             Some(context) => Self::of_context(context, environment),
@@ -104,6 +107,19 @@ impl Endpoint {
         };
         Ok(client.negotiate_version().await?)
     }
+}
+
+/// Without a context, a Mac may have no socket in the system's folder, since making one there takes root.
+fn usual_socket(environment: &Environment) -> PathBuf {
+    let of_system = PathBuf::from("/var/run/docker.sock");
+    let home = environment.get("HOME").filter(|_| !of_system.exists());
+    let of_user = |home| {
+        SOCKETS_IN_HOME
+            .iter()
+            .map(|socket| Path::new(home).join(socket))
+            .find(|socket| socket.exists())
+    };
+    home.and_then(of_user).unwrap_or(of_system)
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ mod errors;
 mod image;
 mod layer_files;
 mod provider;
+mod relayed_socket;
 mod sandbox;
 mod service;
 
@@ -35,7 +36,7 @@ use self::sandbox::DockerSandbox;
 use crate::backend::StartingFiles;
 use crate::gate::unpacked_layer;
 use crate::keyed_mutex::KeyedMutex;
-use crate::{Backend, ProgressCallback, Sandbox, SandboxRequest};
+use crate::{Backend, ProgressCallback, Sandbox, SandboxRequest, VirtualMachine};
 
 /// How long an engine may take to show that it is there.
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -219,9 +220,31 @@ impl Backend for DockerBackend {
     }
 
     fn can_mount_host_folders(&self) -> bool {
-        let system = self.info.operating_system.as_deref().unwrap_or_default();
-        let is_in_virtual_machine = system.contains("Docker Desktop");
-        self.endpoint.socket().is_some() && !is_in_virtual_machine
+        self.endpoint.socket().is_some() && self.virtual_machine().is_none()
+    }
+
+    /// A socket on this machine leads into a virtual one if the engine has another system than gatework,
+    /// as with Colima. Docker Desktop has one even on Linux.
+    fn virtual_machine(&self) -> Option<VirtualMachine> {
+        self.endpoint.socket()?;
+        let info = &self.info;
+        let is_docker_desktop = info
+            .operating_system
+            .as_ref()
+            .is_some_and(|name| name.contains("Docker Desktop"));
+        let has_other_system = info
+            .os_type
+            .as_ref()
+            .is_some_and(|system| system != std::env::consts::OS);
+        let architecture = match info.architecture.as_deref().unwrap_or_default() {
+            // Podman gives Go's names.
+            "arm64" => "aarch64",
+            "amd64" => "x86_64",
+            name => name,
+        };
+        (is_docker_desktop || has_other_system).then(|| VirtualMachine {
+            architecture: architecture.into(),
+        })
     }
 }
 

@@ -62,9 +62,11 @@ impl BackendProvider for DockerProvider {
     ) -> Result<Arc<dyn Backend>> {
         let backend = self.connect_as(environment).await?;
         if spec.image == Image::Host && !backend.can_mount_host_folders() {
-            bail!(
-                "the Docker engine is not on this machine, so the sandbox needs an `image` or a `build`"
-            );
+            let place = match backend.virtual_machine() {
+                Some(_) => "in a virtual machine",
+                None => "not on this machine",
+            };
+            bail!("the Docker engine is {place}, so the sandbox needs an `image` or a `build`");
         }
         Ok(backend)
     }

@@ -17,13 +17,14 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::container::{Container, KeepAlive, docker_mounts, idle_config, skip_network_setup};
 use super::errors::{explain, status_code};
+use super::relayed_socket::RunningRelay;
 use super::{DockerBackend, Endpoint, LAYER_REPOSITORY, layer_tag, service};
 use crate::backend::StartingFiles;
 use crate::host::{self, HostMounts, LOOPBACK_HOSTS};
 use crate::layout::{USER, VIEW};
 use crate::log::{Log, Output};
 use crate::shell::{OomKills, assignments, check_command, script_command, words};
-use crate::{End, Fetched, Sandbox, SandboxRequest, Wanted, archive};
+use crate::{End, Fetched, RelayedSocket, Sandbox, SandboxRequest, Wanted, archive};
 
 /// A container in which no command succeeds for this long is taken to be alive with its limits used
 /// up, since a dying one would be gone by then.
@@ -35,6 +36,7 @@ pub struct DockerSandbox {
     container: Container,
     services: Vec<Container>,
     keep_alive: Option<KeepAlive>,
+    relays: Vec<RunningRelay>,
     endpoint: Endpoint,
     owner: String,
     /// Each is a `NAME=value` for the commands.
@@ -61,6 +63,7 @@ impl DockerSandbox {
             container: Container::with_random_name(&backend.docker, "gatework"),
             services: Vec::new(),
             keep_alive: None,
+            relays: Vec::new(),
             endpoint: backend.endpoint.clone(),
             owner: backend.owner.clone(),
             assignments: assignments(&host::command_variables(request)),
@@ -267,6 +270,11 @@ impl Sandbox for DockerSandbox {
 
     async fn put_git_folder(&mut self, source: &Path) -> Result<()> {
         self.upload(archive::stream_git_folder(source.into())).await
+    }
+
+    async fn relay(&mut self, socket: &RelayedSocket) -> Result<()> {
+        self.relays.push(self.container.relay(socket).await?);
+        Ok(())
     }
 
     async fn keep(&mut self, id: &str) -> Result<()> {

@@ -49,6 +49,7 @@ impl Gate {
                 .await?
         };
         let make = async {
+            access.connect(&mut *sandbox).await?;
             let result = self
                 .run_recipe(&mut *sandbox, &access, spec, started)
                 .await?;

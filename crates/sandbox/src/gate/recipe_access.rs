@@ -12,13 +12,13 @@ use gatework_core::secrets::Secrets;
 use tempfile::TempDir;
 
 use super::Gate;
-use crate::SandboxRequest;
 use crate::host::BindMount;
 use crate::layout::{HOME, NETWORK};
 use crate::network::{
     Forwarder, LentGatework, NetworkProxy, ProxySettings, hosts_in_manifests, hosts_named_by,
     is_open_index, package_hosts,
 };
+use crate::{RelayedSocket, Sandbox, SandboxRequest};
 
 /// The sandbox for one recipe, and the way out of it.
 pub(super) struct RecipeAccess {
@@ -35,6 +35,8 @@ struct Proxied {
     proxy: NetworkProxy,
     /// These words go before the recipe's command.
     forwarder: Vec<String>,
+    /// A sandbox in a virtual machine reaches the proxy by this.
+    relayed: Option<RelayedSocket>,
     _folder: TempDir,
 }
 
@@ -45,6 +47,18 @@ impl RecipeAccess {
             .iter()
             .flat_map(|proxied| proxied.forwarder.clone());
         forwarder.chain(recipe.run.argv()).collect()
+    }
+
+    /// Gives a sandbox that has started its way to the proxy, unless a mount has done that.
+    pub async fn connect(&self, sandbox: &mut dyn Sandbox) -> Result<()> {
+        match self
+            .proxied
+            .as_ref()
+            .and_then(|proxied| proxied.relayed.as_ref())
+        {
+            Some(socket) => sandbox.relay(socket).await,
+            None => Ok(()),
+        }
     }
 
     pub fn secrets(&self) -> Secrets {
@@ -99,6 +113,7 @@ impl Gate {
         let mut phrases = usable.phrases();
         if can_confine {
             request.recipe_mounts = self.given_mounts(&access)?;
+            self.copy_certificates(&mut request)?;
         } else {
             ensure!(
                 recipe.access.read.is_empty() && recipe.access.write.is_empty(),
@@ -160,6 +175,31 @@ impl Gate {
         Ok(variables)
     }
 
+    /// A virtual machine gets copies of the certificates, since it may not see the user's files.
+    fn copy_certificates(&self, request: &mut SandboxRequest) -> Result<()> {
+        let Some(machine) = self.engine.virtual_machine() else {
+            return Ok(());
+        };
+        let submitter = &self.request.environment;
+        for name in CERTIFICATES
+            .iter()
+            .filter(|name| !request.spec.env.contains_key(**name))
+        {
+            if let Some(value) = submitter.get(*name)
+                && let file = Path::new(value)
+                && file.is_absolute()
+                && file.is_file()
+            {
+                let source = machine.readable_path(&file.canonicalize()?, submitter)?;
+                request
+                    .recipe_mounts
+                    .push(BindMount::read_only(&source, file));
+                request.variables.insert(name.to_string(), value.clone());
+            }
+        }
+        Ok(())
+    }
+
     fn can_mount(&self, path: &Path) -> bool {
         self.engine.can_mount_host_folders() && path.is_absolute() && path.exists()
     }
@@ -216,14 +256,25 @@ impl Gate {
         let sockets = folder.path().join("network");
         fs::create_dir(&sockets)?;
         let proxy = NetworkProxy::start(&sockets, ProxySettings::new(hosts, None, &upstream))?;
-        let gatework = LentGatework::new(&readable_gatework(folder.path())?)?;
-        request
-            .recipe_mounts
-            .push(BindMount::read_only(&sockets, Path::new(NETWORK)));
+        let mut relayed = None;
+        let gatework = if let Some(machine) = self.engine.virtual_machine() {
+            let environment = request.environment.clone();
+            let lending = tokio::task::spawn_blocking(move || machine.lend_gatework(&environment));
+            let gatework = lending.await?.context(
+                "`prepare` and `warm` can't be confined, and their `access` doesn't have `hosts: [\"*\"]`",
+            )?;
+            relayed = Some(forwarder.use_relay(&sockets, &gatework));
+            gatework
+        } else {
+            let mount = BindMount::read_only(&sockets, Path::new(NETWORK));
+            request.recipe_mounts.push(mount);
+            LentGatework::new(&readable_gatework(folder.path())?)?
+        };
         request.recipe_mounts.extend_from_slice(&gatework.mounts);
         Ok(Proxied {
             proxy,
             forwarder: forwarder.command(&gatework)?,
+            relayed,
             _folder: folder,
         })
     }

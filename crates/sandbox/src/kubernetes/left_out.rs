@@ -1,6 +1,5 @@
 //! Takes the place of the Kubernetes backend in a build without the feature `kubernetes`.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -47,9 +46,5 @@ impl BackendProvider for KubernetesProvider {
 }
 
 pub async fn run_in_pod(_settings: &str, _argv: &[String]) -> Result<i32> {
-    bail!(LEFT_OUT)
-}
-
-pub async fn serve_relay(_socket: &Path) -> Result<()> {
     bail!(LEFT_OUT)
 }

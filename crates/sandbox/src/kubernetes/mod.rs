@@ -15,7 +15,6 @@ mod pod;
 mod pod_exec;
 mod pod_watch;
 mod provider;
-mod relay;
 mod service;
 mod shell_line;
 mod status;
@@ -26,7 +25,6 @@ use gatework_core::pipeline::{Image, SandboxSpec};
 
 use self::pod_exec::PodExec;
 pub use self::provider::KubernetesProvider;
-pub use self::relay::serve as serve_relay;
 use crate::IMAGE_VARIABLE;
 
 /// Runs a command in the pod that `settings` names, and returns its exit code.

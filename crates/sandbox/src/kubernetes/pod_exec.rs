@@ -17,7 +17,6 @@ use super::access::ClusterAccess;
 use super::call_files;
 use super::manifest::WORK;
 use super::pod::{OutOfMemory, Pod};
-use super::relay::{self, BoardEnd};
 use super::shell_line::ShellLine;
 use super::status::PodPhase;
 use crate::TransientError;
@@ -25,6 +24,7 @@ use crate::agent::{CallFolder, ExchangeFile, RemoteFailure};
 use crate::carriers::CarriedVariables;
 use crate::layout::BIN;
 use crate::proxy::RELAY_SUBCOMMAND;
+use crate::relay::{self, OuterEnd};
 use crate::retry::transient;
 use crate::shell::script_command;
 use crate::signals::{StopSignal, StopSignals};
@@ -227,9 +227,9 @@ impl PodExec {
             RELAY_SUBCOMMAND,
             BOARD_SOCKET,
         ];
-        let board = BoardEnd {
+        let board = OuterEnd {
             socket,
-            pod_listens: may_start,
+            inner_listens: may_start,
         };
         loop {
             let (board_stream, pod_stream) = tokio::io::duplex(relay::FRAME_BYTES);

@@ -17,6 +17,7 @@ use tokio::net::{TcpListener, TcpStream, UnixStream};
 use super::{LentGatework, SOCKET_NAME};
 use crate::layout::NETWORK;
 use crate::signals::StopSignals;
+use crate::virtual_machine::{PROXY_SOCKET, RelayedSocket};
 
 /// The proxy has a loopback address of its own, so that it is in the way of no server of the command's.
 const PROXY_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
@@ -28,6 +29,9 @@ pub struct Forwarder {
     proxy_port: u16,
     /// Each of these ports of the outer loopback is offered on the inner one too.
     loopback: Vec<HostRule>,
+    /// The proxy's socket comes by a relay, and so is not in the folder that would be mounted.
+    #[serde(default)]
+    is_relayed: bool,
     /// The command gets these, over those that the forwarder has.
     pub(crate) variables: Environment,
     /// These folders come last on the command's PATH.
@@ -126,6 +130,12 @@ impl Forwarder {
         Ok(words)
     }
 
+    /// Has the forwarder reach the proxy that listens in this folder by a relay, which it returns.
+    pub(crate) fn use_relay(&mut self, folder: &Path, gatework: &LentGatework) -> RelayedSocket {
+        self.is_relayed = true;
+        gatework.relay(folder.join(SOCKET_NAME), PROXY_SOCKET)
+    }
+
     /// Runs inside. `settings` is the JSON that `command` put on the command line.
     pub async fn run(settings: &str, argv: &[String]) -> Result<i32> {
         let forwarder: Self = serde_json::from_str(settings)?;
@@ -160,15 +170,19 @@ impl Forwarder {
     }
 
     async fn listen(&self) -> Result<()> {
+        let socket = if self.is_relayed {
+            PROXY_SOCKET.into()
+        } else {
+            Path::new(NETWORK).join(SOCKET_NAME)
+        };
+        let serve =
+            |listener, target| drop(tokio::spawn(forward_each(listener, socket.clone(), target)));
         let listener = TcpListener::bind((PROXY_ADDRESS, self.proxy_port)).await;
-        tokio::spawn(forward_each(
-            listener.context("can't listen for the proxy")?,
-            None,
-        ));
+        serve(listener.context("can't listen for the proxy")?, None);
         for rule in &self.loopback {
             let port = rule.port().unwrap_or_default();
             match TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await {
-                Ok(listener) => drop(tokio::spawn(forward_each(listener, Some(rule.clone())))),
+                Ok(listener) => serve(listener, Some(rule.clone())),
                 Err(error) => eprintln!(
                     "gatework: {rule} is reached only through the proxy, since that port can't \
                      be offered here ({error}); one from 1024 up can"
@@ -176,7 +190,7 @@ impl Forwarder {
             }
             // There may be no IPv6.
             if let Ok(listener) = TcpListener::bind((Ipv6Addr::LOCALHOST, port)).await {
-                tokio::spawn(forward_each(listener, Some(rule.clone())));
+                serve(listener, Some(rule.clone()));
             }
         }
         Ok(())
@@ -184,18 +198,17 @@ impl Forwarder {
 }
 
 /// With a target, each connection becomes a tunnel to it. Without one, it talks to the proxy itself.
-async fn forward_each(listener: TcpListener, target: Option<HostRule>) {
+async fn forward_each(listener: TcpListener, socket: PathBuf, target: Option<HostRule>) {
     loop {
         match listener.accept().await {
-            Ok((inner, _)) => drop(tokio::spawn(forward(inner, target.clone()))),
+            Ok((inner, _)) => drop(tokio::spawn(forward(inner, socket.clone(), target.clone()))),
             Err(_) => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
         }
     }
 }
 
-async fn forward(mut inner: TcpStream, target: Option<HostRule>) -> Result<()> {
+async fn forward(mut inner: TcpStream, socket: PathBuf, target: Option<HostRule>) -> Result<()> {
     inner.set_nodelay(true)?;
-    let socket = Path::new(NETWORK).join(SOCKET_NAME);
     let mut proxy = BufReader::new(UnixStream::connect(socket).await?);
     if let Some(target) = target {
         let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n");

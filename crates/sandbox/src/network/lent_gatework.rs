@@ -1,12 +1,14 @@
 //! Lends gatework's own program to a confined place, where it runs as the forwarder.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use gatework_platform::loaded_libraries;
 
 use crate::host::BindMount;
+use crate::proxy::RELAY_SUBCOMMAND;
+use crate::virtual_machine::RelayedSocket;
 
 /// This folder holds the program, and the libraries that it needs.
 const LENT_FOLDER: &str = "/gatework/forwarder";
@@ -14,6 +16,8 @@ const LENT_FOLDER: &str = "/gatework/forwarder";
 /// gatework's own program with the host's loader and libraries, so that it runs in any image.
 pub struct LentGatework {
     pub mounts: Vec<BindMount>,
+    /// The file that is mounted wherever the place is to find gatework.
+    pub program: PathBuf,
     pub(super) command: Vec<String>,
 }
 
@@ -47,7 +51,39 @@ impl LentGatework {
             ]);
         }
         command.push(lend(program, "gatework"));
-        Ok(Self { mounts, command })
+        Ok(Self {
+            mounts,
+            program: program.into(),
+            command,
+        })
+    }
+
+    /// Lends a folder that has a copy of each of these files. The last one is the program, and any
+    /// others are its loader and libraries.
+    pub fn of_copies(folder: &Path, files: &[PathBuf]) -> Self {
+        let name_of = |file: Option<&PathBuf>| {
+            let name = file.and_then(|file| file.file_name());
+            name.unwrap_or_default().display().to_string()
+        };
+        let mut command = Vec::new();
+        if let Some(loader) = files.iter().find(|file| is_loader(file)) {
+            let loader = format!("{LENT_FOLDER}/{}", name_of(Some(loader)));
+            command.extend([loader, "--library-path".into(), LENT_FOLDER.into()]);
+        }
+        let program = name_of(files.last());
+        command.push(format!("{LENT_FOLDER}/{program}"));
+        Self {
+            mounts: vec![BindMount::read_only(folder, Path::new(LENT_FOLDER))],
+            program: folder.join(program),
+            command,
+        }
+    }
+
+    /// Says how this program offers a socket of the host's at the path `inner`.
+    pub fn relay(&self, outer: PathBuf, inner: &str) -> RelayedSocket {
+        let mut command = self.command.clone();
+        command.extend([RELAY_SUBCOMMAND, inner, env!("CARGO_PKG_VERSION")].map(String::from));
+        RelayedSocket { outer, command }
     }
 }
 

@@ -23,7 +23,12 @@ pub const VARIABLES: &[(&str, &str)] = &[
 /// The tools are listed too, in case an administrator's policy forbids bypassing permissions.
 const ALLOWED_TOOLS: &str =
     "Bash,Edit,Write,Read,Glob,Grep,NotebookEdit,WebFetch,WebSearch,Agent,Skill,mcp__gatework";
-const LOGIN_HINT: &str = "run `claude` and log in, or set ANTHROPIC_API_KEY";
+pub const LOGIN_HINT: &str = if gatework_platform::HAS_KEYCHAIN {
+    "a container can't reach the keychain, so set CLAUDE_CODE_OAUTH_TOKEN to what `claude setup-token` \
+     prints, or set ANTHROPIC_API_KEY"
+} else {
+    "run `claude` and log in, or set ANTHROPIC_API_KEY"
+};
 /// The first of these keys that a tool's input has says best what the tool is used on.
 const TOOL_SUBJECT_KEYS: &[&str] = &[
     "command",

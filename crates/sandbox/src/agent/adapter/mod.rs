@@ -14,6 +14,7 @@ use gatework_core::record::{Millis, ToolKind};
 use gatework_core::text::last_words;
 use serde_json::Value;
 
+pub use self::claude::LOGIN_HINT as CLAUDE_LOGIN_HINT;
 use super::monitor::Monitor;
 use super::{CallFolder, ProcessEnding, ProcessOrder};
 
