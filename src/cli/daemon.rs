@@ -27,6 +27,8 @@ pub fn run(detached: bool) -> CommandResult {
     if detached {
         detach();
     }
+    // Asking now fixes the answer, before an upgrade can move the file.
+    gatework_platform::installed_program().context("can't find gatework's own file")?;
     let client = Client::new(current_repository()?);
     let repo = client.repo.main();
     let mut layout = client.layout;

@@ -124,6 +124,18 @@ fn a_daemon_whose_repository_is_deleted_leaves_nothing_running() {
     repo.assert_clean();
 }
 
+/// This is how pip, and so pipx, replaces a program.
+#[test]
+fn a_daemon_starts_agents_after_its_file_was_moved_aside_for_a_new_one() {
+    let repo = Repo::new();
+    repo.commit_one_node("gatework --version > a", "grep gatework a", "");
+    repo.sh("cp $GATEWORK $S/gatework; $S/gatework status");
+    let pid = repo.daemon_status()["pid"].clone();
+    repo.sh("mv $S/gatework $S/old; cp $GATEWORK $S/gatework; rm $S/old");
+    repo.run(0);
+    assert_eq!(repo.daemon_status()["pid"], pid);
+}
+
 #[test]
 fn the_daemons_log_rotates() {
     let repo = Repo::new();

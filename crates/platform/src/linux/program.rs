@@ -2,18 +2,24 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{fs, io};
 
 /// The kernel adds this to the path of a file that has been removed.
 const DELETED: &str = " (deleted)";
 
 /// The path that this program was started from. After an upgrade, the new version is there.
+///
+/// The first answer is kept, because the kernel follows a file that is moved, and pip moves the old
+/// version aside before it removes it. So a process that runs for long has to ask as it starts.
 pub fn installed_program() -> io::Result<PathBuf> {
+    static FIRST_ANSWER: OnceLock<PathBuf> = OnceLock::new();
     let file = std::env::current_exe()?;
-    match file.to_str().and_then(|path| path.strip_suffix(DELETED)) {
-        Some(path) => Ok(path.into()),
-        None => Ok(file),
-    }
+    let path = match file.to_str().and_then(|path| path.strip_suffix(DELETED)) {
+        Some(path) => path.into(),
+        None => file,
+    };
+    Ok(FIRST_ANSWER.get_or_init(|| path).clone())
 }
 
 /// A path that runs this very program, even after an upgrade.
