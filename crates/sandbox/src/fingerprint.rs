@@ -8,8 +8,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, DirEntry, Metadata};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -24,6 +27,7 @@ use crate::{SandboxRequest, host};
 /// network file system.
 const MAX_AGE: Duration = Duration::from_secs(60);
 const MAX_LINKS: usize = 40;
+const READING_THREADS: usize = 4;
 /// Python writes these folders whenever anybody imports a module. They are left out, since their
 /// sources are counted.
 const PYTHON_CACHE: &str = "__pycache__";
@@ -164,7 +168,7 @@ impl FingerprintWalk<'_> {
                 if let Ok(metadata) = program.metadata()
                     && metadata.is_file()
                 {
-                    self.add_file(&program, &metadata);
+                    self.file_digests.push(file_digest(&program, &metadata));
                 }
             }
         }
@@ -188,22 +192,18 @@ impl FingerprintWalk<'_> {
         let Ok(metadata) = top.metadata() else {
             return;
         };
-        self.add_file(top, &metadata);
+        self.file_digests.push(file_digest(top, &metadata));
         // If the mount is one file, listing it only starts the watch.
         let mut folders = vec![top.to_path_buf()];
-        while let Some(folder) = folders.pop() {
-            for entry in self.list(&folder) {
-                let path = entry.path();
-                let Ok(metadata) = entry.metadata() else {
-                    continue;
-                };
-                if entry.file_name() == PYTHON_CACHE || masked.contains(&path) {
-                    continue;
-                }
-                self.add_file(&path, &metadata);
-                if metadata.is_dir() {
-                    folders.push(path);
-                }
+        while !folders.is_empty() {
+            // Each watch starts before its folder is read, so that no change falls between the two.
+            for folder in &folders {
+                self.is_fully_watched &= self.watch.add(folder);
+            }
+            let readings = read_side_by_side(&std::mem::take(&mut folders), masked);
+            for reading in readings {
+                self.file_digests.extend(reading.file_digests);
+                folders.extend(reading.inner_folders);
             }
         }
     }
@@ -216,19 +216,63 @@ impl FingerprintWalk<'_> {
             Err(_) => Vec::new(),
         }
     }
+}
 
-    /// A folder, a FIFO or a socket counts only by its name and permissions.
-    fn add_file(&mut self, path: &Path, metadata: &Metadata) {
-        let mut facts = format!("{:o}", metadata.mode());
-        if metadata.is_file() || metadata.is_symlink() {
-            facts += &format!(
-                " {} {} {}",
-                metadata.len(),
-                metadata.ctime(),
-                metadata.ctime_nsec()
-            );
+/// What one thread has found in the folders that it took.
+#[derive(Default)]
+struct FolderReading {
+    file_digests: Vec<Digest>,
+    inner_folders: Vec<PathBuf>,
+}
+
+impl FolderReading {
+    fn add(&mut self, folder: &Path, masked: &[PathBuf]) {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let path = entry.path();
+            let Ok(metadata) = entry.metadata() else {
+                continue;
+            };
+            if entry.file_name() == PYTHON_CACHE || masked.contains(&path) {
+                continue;
+            }
+            self.file_digests.push(file_digest(&path, &metadata));
+            if metadata.is_dir() {
+                self.inner_folders.push(path);
+            }
         }
-        let digest = Digest::of([path.as_os_str().as_bytes(), facts.as_bytes()]);
-        self.file_digests.push(digest);
     }
+}
+
+/// A toolchain has tens of thousands of files, and a gate waits until all have been looked at.
+fn read_side_by_side(folders: &[PathBuf], masked: &[PathBuf]) -> Vec<FolderReading> {
+    let next = AtomicUsize::new(0);
+    let read = || {
+        let mut reading = FolderReading::default();
+        while let Some(folder) = folders.get(next.fetch_add(1, Ordering::Relaxed)) {
+            reading.add(folder, masked);
+        }
+        reading
+    };
+    thread::scope(|scope| {
+        let count = folders.len().min(READING_THREADS);
+        let threads: Vec<_> = (0..count).map(|_| scope.spawn(read)).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            .collect()
+    })
+}
+
+/// A folder, a FIFO or a socket counts only by its name and permissions.
+fn file_digest(path: &Path, metadata: &Metadata) -> Digest {
+    let mut facts = format!("{:o}", metadata.mode());
+    if metadata.is_file() || metadata.is_symlink() {
+        facts += &format!(
+            " {} {} {}",
+            metadata.len(),
+            metadata.ctime(),
+            metadata.ctime_nsec()
+        );
+    }
+    Digest::of([path.as_os_str().as_bytes(), facts.as_bytes()])
 }
