@@ -4,7 +4,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -86,6 +86,8 @@ pub fn create_empty(scratch: &Path) -> std::io::Result<TempDir> {
 /// Turns a sandbox's folder into the layer at `layer`, in place of any that is there.
 pub fn save_as_layer(folder: &Path, layer: &Path) -> Result<()> {
     remove_folder(layer)?;
+    // bubblewrap makes the places for mounts as root, and they may be in the home.
+    give_to_owner(folder, WRITABLE_FOLDERS)?;
     // Renaming works only within one file system.
     if fs::rename(folder, layer).is_ok() {
         return Ok(());
@@ -154,6 +156,13 @@ pub fn file_owner() -> Option<u32> {
     }
 }
 
+/// A layer may come from a CI cache, which keeps no owners. Only a copy of it is given new ones.
+pub fn has_right_owner(layer: &Path) -> bool {
+    let owner = file_owner().unwrap_or(geteuid().as_raw());
+    let view = layer.join("view").metadata();
+    view.is_ok_and(|view| view.uid() == owner)
+}
+
 fn write_for_all_to_read(file: &Path, content: &[u8]) -> std::io::Result<()> {
     fs::write(file, content)?;
     fs::set_permissions(file, Permissions::from_mode(0o644))
@@ -167,12 +176,18 @@ fn copy_folders(from: &Path, to: &Path, names: &[&str]) -> Result<()> {
             .args(names.iter().map(|name| from.join(name)))
             .arg(to),
     )?;
-    // A layer may come from a CI cache, which keeps no owners.
+    if !has_right_owner(from) {
+        give_to_owner(to, names)?;
+    }
+    Ok(())
+}
+
+fn give_to_owner(folder: &Path, names: &[&str]) -> Result<()> {
     if let Some(owner) = file_owner() {
         run_for_copy(
             Command::new("chown")
                 .args(["-hR", &format!("{owner}:{owner}")])
-                .args(names.iter().map(|name| to.join(name))),
+                .args(names.iter().map(|name| folder.join(name))),
         )?;
     }
     Ok(())

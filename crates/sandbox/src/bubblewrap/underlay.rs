@@ -2,17 +2,15 @@
 //! copied. Every function here blocks.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
 use gatework_core::record::Oid;
-use rustix::process::geteuid;
 use walkdir::WalkDir;
 
 use super::BubblewrapBackend;
-use super::folder::file_owner;
+use super::folder::has_right_owner;
 use super::lower_dir::LowerDir;
 use crate::SandboxRequest;
 
@@ -85,11 +83,4 @@ fn is_large(layer: &Path) -> bool {
         }
     }
     false
-}
-
-/// A layer may come from a CI cache, which keeps no owners. Only a copy of it can be given new ones.
-fn has_right_owner(layer: &Path) -> bool {
-    let owner = file_owner().unwrap_or(geteuid().as_raw());
-    let view = layer.join("view").metadata();
-    view.is_ok_and(|view| view.uid() == owner)
 }

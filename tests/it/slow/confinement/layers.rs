@@ -49,6 +49,19 @@ fn what_an_agent_does_to_its_copy_reaches_no_gate() {
 }
 
 #[test]
+fn a_gate_can_write_where_prepare_was_given_a_path() {
+    let repo = Repo::new();
+    repo.sh("mkdir -p ~/.given; touch ~/.given/settings");
+    let prepare = json!({"run": "cat ~/.given/settings", "access": {"read": "~/.given/settings"}});
+    let node = json!({"agent": "maker", "owns": "a", "contract": {"checks": "touch ~/.given/new"}});
+    repo.commit_with_agents(
+        json!({"maker": "touch a"}),
+        json!({"sandbox": {"prepare": prepare}, "nodes": {"a": node}}),
+    );
+    repo.run(0);
+}
+
+#[test]
 fn a_second_attempt_has_what_the_first_added_to_the_manifest() {
     let repo = Repo::new();
     repo.commit("echo left > deps");
