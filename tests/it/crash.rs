@@ -99,11 +99,9 @@ mod slow {
 
     #[test]
     fn random_kills_change_nothing_about_a_run() {
-        let wanted = std::env::var("GATEWORK_CRASHES").map_or(20, |count| count.parse().unwrap());
-        let mut rng = fastrand::Rng::with_seed(1);
-        let mut kills = 0;
+        let mut kills = RandomKills::with_share(45);
         let mut round = 0;
-        while kills < wanted {
+        while kills.are_left() {
             round += 1;
             let docker = if round % 2 == 0 {
                 Repo::on_docker()
@@ -118,10 +116,7 @@ mod slow {
             let mut attempts = 0;
             let mut finished_at_restarts = Vec::new();
             loop {
-                // This sleep is meant: it picks the moment of the kill.
-                std::thread::sleep(Duration::from_millis(rng.u64(..longest_pause)));
-                let was_running = repo.json("status p", 0)["state"] == "running";
-                repo.kill_daemon();
+                let was_running = kills.during_run(&repo, Duration::from_millis(longest_pause));
                 finished_at_restarts.push(finished_calls(&repo));
                 let attempts_now = total_attempts(&repo);
                 assert!(
@@ -129,10 +124,7 @@ mod slow {
                     "attempts were reset in round {round}"
                 );
                 attempts = attempts_now;
-                if was_running {
-                    kills += 1;
-                }
-                if !was_running || kills == wanted {
+                if !was_running || !kills.are_left() {
                     break;
                 }
             }
@@ -143,7 +135,32 @@ mod slow {
                 assert_eq!(repo.containers(), "");
             }
         }
-        println!("{kills} kills in {round} runs");
+    }
+
+    /// A commit to `spec` takes a real run, and one to `notes` takes a run that only rebases.
+    #[test]
+    fn random_kills_while_a_branch_is_published_leave_it_to_gatework() {
+        let repo = Repo::new();
+        let keys = "owns: a, inputs: spec, contract: {checks: test -f a}";
+        repo.commit_pipeline(&format!("nodes:\n{}", scripted_node("a", "touch a", keys)));
+        repo.run(0);
+        let mut kills = RandomKills::with_share(15);
+        for file in ["notes", "spec"].iter().cycle() {
+            repo.commit(&format!("echo more >> {file}"));
+            kills.during_command(&repo, repo.spawn("run p.yaml"), Duration::from_millis(200));
+            let goal = repo.run(0);
+            assert_eq!(goal["commit"], repo.sh("git rev-parse gatework/p"));
+            assert!(goal["edited_by"].is_null(), "{goal:#}");
+            assert_eq!(
+                repo.sh("git rev-parse gatework/p~"),
+                repo.sh("git rev-parse main")
+            );
+            if !kills.are_left() {
+                break;
+            }
+        }
+        assert_eq!(repo.sh("git fsck --no-dangling; git branch | wc -l"), "2");
+        assert_eq!(repo.take_calls(), "a");
     }
 
     /// Commits a pipeline with parallel work, a serialized pair, a repair and a fix of the

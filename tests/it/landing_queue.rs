@@ -223,7 +223,10 @@ fn ctrl_c_says_that_the_queue_goes_on() {
 }
 
 mod slow {
+    use std::time::Duration;
+
     use super::*;
+    use crate::harness::RandomKills;
 
     #[test]
     fn the_queue_outlives_a_killed_daemon() {
@@ -237,6 +240,32 @@ mod slow {
         });
         assert_eq!(repo.sh("git log -2 --format= --name-only"), "two\none");
         assert_eq!(repo.take_calls(), "");
+    }
+
+    #[test]
+    fn random_kills_land_each_good_goal_once_and_never_the_bad_one() {
+        let mut kills = RandomKills::with_share(15);
+        while kills.are_left() {
+            let repo = with_accepted(&[
+                ("one", "echo one >> one", "test ! -e poison"),
+                ("bad", "touch poison", "true"),
+                ("two", "echo two >> two", "test -e two"),
+            ]);
+            for _ in 0..3 {
+                let landing = repo.spawn("land --all");
+                kills.during_command(&repo, landing, Duration::from_millis(600));
+            }
+            repo.spawn("land --all").wait_with_output().unwrap();
+            wait_until("the last goal to land", || {
+                repo.status("two").starts_with("landed")
+            });
+            assert_eq!(repo.status("one"), "landed: one accepted");
+            assert_eq!(
+                repo.sh("git log --format= --name-only -- one two poison; git status --short; cat one two"),
+                "two\none\none\ntwo"
+            );
+            assert_eq!(repo.take_calls(), "");
+        }
     }
 
     #[test]

@@ -25,6 +25,7 @@ pub mod browser;
 mod daemon;
 mod docker;
 mod pipelines;
+mod random_kills;
 mod repo;
 mod resources;
 pub mod scenarios;
@@ -36,6 +37,7 @@ pub use assertions::{Printed, assert_contains, expect_exit, states_of, wait_unti
 pub use daemon::EventStream;
 pub use docker::{docker_host, on_each_engine};
 pub use pipelines::{node_making, scripted_node, with_keys};
+pub use random_kills::RandomKills;
 pub use repo::{BINARY, REPORT_FORMATS, Repo};
 pub use resources::{
     embedding_model, installed_path, project_file, report_skipped, test_agent_folders,

@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use serde_json::json;
 
 use super::gitea::{OnGitea, host};
 use super::http::{Fault, FaultyProxy, Request};
 use super::{USUAL_WORK, agent_does};
-use crate::harness::{HOLD, assert_contains, expect_exit, wait_until};
+use crate::harness::{HOLD, RandomKills, assert_contains, expect_exit, wait_until};
 
 fn behind_proxy() -> (OnGitea, FaultyProxy) {
     let shop = OnGitea::new();
@@ -103,6 +104,24 @@ fn being_killed_after_every_write_makes_nothing_twice() {
     });
     // These are a comment, a push with its status and its pull request, and a push with its status and its body.
     assert_eq!(kills.into_inner(), 7);
+}
+
+#[test]
+fn random_kills_while_an_issue_is_served_make_one_pull_request() {
+    let mut kills = RandomKills::with_share(10);
+    while kills.are_left() {
+        let shop = OnGitea::new();
+        shop.labelled_issue("owner", "Off by a cent.");
+        for _ in 0..4 {
+            shop.cli("status", 0);
+            let serving = shop.spawn("serve --once");
+            kills.during_command(&shop, serving, Duration::from_millis(1200));
+        }
+        shop.cli("serve --once", 0);
+        assert_eq!(shop.json("status issue-1", 0)["commit"], shop.head());
+        assert_contains(&shop.only_pull()["body"], &[&shop.head()[..10]]);
+        assert_eq!(shop.pushed_file("gatework/issue-1", "a"), "good 1");
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@
 
 mod around;
 mod branches;
+mod crashes;
 mod honest_work;
 mod runners;
 mod short_cuts;
