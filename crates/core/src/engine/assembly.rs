@@ -83,6 +83,7 @@ impl GoalStep<'_> {
     /// Has the assembly put together again, because what it is made of may have changed.
     pub fn forget_assembly(&mut self) {
         self.goal.assembled = None;
+        self.goal.assembly_passes.clear();
         self.goal.assembly_outcome = None;
         self.goal.answers.remove(&JobKey::Seal);
         if let Some(job) = self.goal.awaited.remove(&JobKey::Seal) {
@@ -221,15 +222,16 @@ impl GoalStep<'_> {
         assembled: &Assembled,
     ) -> Result<Result<Vec<Verdict>, AssemblyFailure>, Wait> {
         let subjects = self.goal.plan.assembled();
-        let mut verdicts = Vec::new();
+        let gates = subjects.into_iter().zip(assembled.views.iter());
         let mut first_wait = None;
-        for (subject, view) in subjects.into_iter().zip(assembled.views.iter()) {
+        for (subject, view) in gates.skip(self.goal.assembly_passes.len()) {
             if subject == Subject::Assembly && first_wait.is_some() {
                 break;
             }
             match self.verdict(subject, *view, Extent::Whole, None) {
                 Ok(verdict) => match verdict.fault {
-                    None => verdicts.push(verdict),
+                    None if first_wait.is_some() => {}
+                    None => self.goal.assembly_passes.push(verdict),
                     // An earlier gate may yet fail, and a later one can no longer matter.
                     Some(_) if first_wait.is_some() => break,
                     Some(fault) => return Ok(Err(AssemblyFailure::new(subject, fault))),
@@ -244,7 +246,7 @@ impl GoalStep<'_> {
             }
         }
         let Some(wait) = first_wait else {
-            return Ok(Ok(verdicts));
+            return Ok(Ok(self.goal.assembly_passes.clone()));
         };
         self.set_assembly_status("verifying the assembled tree".into());
         Err(wait)

@@ -49,6 +49,8 @@ pub(super) struct LiveGoal {
     /// This many nodes have the outcome `Accepted`.
     pub accepted_nodes: usize,
     pub assembled: Option<Arc<Assembled>>,
+    /// The first gates on `assembled` have passed with these verdicts, and aren't looked up again.
+    pub assembly_passes: Vec<Verdict>,
     pub assembly_outcome: Option<AssemblyOutcome>,
 
     saved_record: Option<GoalRecord>,
@@ -160,6 +162,7 @@ impl LiveGoal {
             gates_on_cluster: Vec::new(),
             accepted_nodes: 0,
             assembled: None,
+            assembly_passes: Vec::new(),
             assembly_outcome: None,
             edited_nodes: BTreeSet::new(),
         };

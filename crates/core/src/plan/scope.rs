@@ -5,6 +5,7 @@ use bstr::ByteSlice;
 use super::{Plan, Subject};
 use crate::pipeline::Node;
 use crate::pipeline::glob::{PathSet, Reach};
+use crate::record::Digest;
 
 /// A part of a tree: what any of `keep` matches, less what any of `drop` matches.
 #[derive(Clone, Default)]
@@ -25,6 +26,16 @@ impl Scope<'_> {
         }
         let is_output = self.outputs.iter().any(|set| set.matches(path));
         !is_output || is_in_any(&self.kept_outputs)
+    }
+
+    /// Two scopes with the same hash and the same `keep` match the same paths.
+    pub fn digest_of_exclusions(&self) -> Digest {
+        let outputs: Vec<&PathSet> = self.outputs.iter().collect();
+        let lists = [&self.drop, &outputs, &self.kept_outputs];
+        Digest::of(lists.map(|sets| {
+            let sets = sets.iter().filter(|set| !set.is_empty());
+            Digest::of(sets.map(|set| Digest::of(set.patterns())))
+        }))
     }
 
     pub fn reach(&self, folder: &[u8]) -> Reach {

@@ -4,6 +4,7 @@
 mod hidden_versions;
 mod history;
 mod pack_cache;
+mod shared_files;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -14,7 +15,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use gatework_core::record::Oid;
+use gatework_core::record::{Change, Oid};
 use gix::objs::{Write as _, WriteTo};
 
 pub use self::history::BaseHistory;
@@ -63,6 +64,16 @@ impl<'a> LentRepository<'a> {
     pub fn copy_tree(&self, known: Oid, tree: Oid) -> Result<()> {
         let mut ids = HashSet::new();
         self.objects.collect_new_objects(known, tree, &mut ids)?;
+        let change = Change {
+            from: known,
+            to: tree,
+        };
+        if ids.len() >= shared_files::MIN_FILES
+            && let Some(shared) = self.objects.shared_files(change)?
+        {
+            shared.pack.copy_into(&self.git_dir)?;
+            ids.retain(|id| !shared.blobs.contains(id));
+        }
         if ids.len() >= MIN_OBJECTS_FOR_PACK {
             return self.pack(&ids);
         }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -10,6 +11,7 @@ use gatework_core::record::{Digest, Oid};
 use gatework_core::sync::lock;
 use tempfile::TempDir;
 
+use super::shared_files::SharedPacks;
 use super::{LentRepository, Past};
 use crate::folders::readable_entries;
 use crate::{Objects, remove_folder};
@@ -20,6 +22,7 @@ const MAX_CACHED: usize = 6;
 pub(crate) struct PackCache {
     /// The one that was used last comes last.
     slots: Mutex<Vec<(Digest, Slot)>>,
+    pub(super) shared: SharedPacks,
 }
 
 /// Whoever finds a slot empty fills it, and the others wait for that.
@@ -47,7 +50,7 @@ impl Objects {
     ) -> Result<Arc<CachedPack>> {
         let slot = self.slot_for(key);
         let mut slot = lock(&slot);
-        if let Some(pack) = slot.as_ref().filter(|pack| pack.git_dir.path().exists()) {
+        if let Some(pack) = slot.as_ref().filter(|pack| pack.exists()) {
             return Ok(pack.clone());
         }
         let git_dir = self.scratch_folder()?;
@@ -57,7 +60,7 @@ impl Objects {
             repository.pack(&ids)?;
         }
         Ok(slot
-            .insert(Arc::new(CachedPack { key, past, git_dir }))
+            .insert(Arc::new(CachedPack::new(key, past, git_dir)))
             .clone())
     }
 
@@ -70,12 +73,16 @@ impl Objects {
 
     /// Empties the cache. Dropping the result removes the files that nobody is using, which blocks.
     pub fn release_cached_packs(&self) -> impl Send + use<> {
-        std::mem::take(&mut *lock(&self.pack_cache().slots))
+        let cache = self.pack_cache();
+        (
+            take(&mut *lock(&cache.slots)),
+            take(&mut *lock(&cache.shared)),
+        )
     }
 
     /// Removes what an earlier daemon left, too. Nothing may be using any of it.
     pub fn remove_cached_packs(&self) -> Result<()> {
-        lock(&self.pack_cache().slots).clear();
+        drop(self.release_cached_packs());
         Ok(remove_folder(&self.packs_folder())?)
     }
 
@@ -96,6 +103,15 @@ impl Objects {
 }
 
 impl CachedPack {
+    pub(super) fn new(key: Digest, past: Past, git_dir: TempDir) -> Self {
+        Self { key, past, git_dir }
+    }
+
+    /// Somebody may have removed the state's temporary files.
+    pub(super) fn exists(&self) -> bool {
+        self.git_dir.path().exists()
+    }
+
     /// Copies the pack into a git folder that an agent can write.
     pub fn copy_into(&self, git_dir: &Path) -> Result<()> {
         self.put_into(git_dir, |from, to| fs::copy(from, to).map(drop))

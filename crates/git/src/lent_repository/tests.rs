@@ -178,3 +178,28 @@ fn a_view_has_no_file_beyond_itself() {
         );
     }
 }
+
+#[test]
+fn a_view_gets_no_file_of_an_earlier_view_that_shared_most_of_its_files() {
+    let fixture =
+        Fixture::new("for at in $(seq 45); do echo file-$at > f$at; done; commit 'Add files'");
+    let objects = &fixture.objects;
+    let base = ViewBase {
+        commit: fixture.base.commit,
+        files: objects.empty_tree(),
+    };
+    let files_without = |patterns: &[&str]| {
+        let left_out = PathSet::of(patterns);
+        let scope = Scope {
+            drop: vec![&left_out],
+            ..Scope::default()
+        };
+        let view = objects.filter(fixture.base.tree, &scope).unwrap();
+        let git_dir = objects.view_repository(base, view, true).unwrap();
+        let all = sh(git_dir.path(), &format!("export GIT_DIR=.; {ALL_OBJECTS}"));
+        all.matches("\nfile-").count()
+    };
+    assert_eq!(files_without(&["f1", "f2"]), 43);
+    assert_eq!(files_without(&["f1"]), 44);
+    assert_eq!(files_without(&["f3", "f4", "f5"]), 42);
+}

@@ -15,9 +15,9 @@ use super::fetch::is_opaque;
 use super::folder::{create_empty, file_owner};
 
 /// A view with fewer entries than this is copied whole.
-const MIN_ENTRIES: usize = 2000;
+const MIN_ENTRIES: usize = 500;
 /// A view that differs from every lower folder in this many files gets a new one.
-const MAX_DIFFERENCES: usize = MIN_ENTRIES / 2;
+const MAX_DIFFERENCES: usize = 1000;
 const MAX_CACHED: usize = 2;
 
 /// The lower folders that new sandboxes may use.
