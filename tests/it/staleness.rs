@@ -49,6 +49,44 @@ fn what_means_the_same_costs_nothing() {
     );
 }
 
+/// Two nodes edit a folder in which the person's commits add, change and remove other files.
+#[test]
+fn a_run_that_only_rebases_makes_the_commits_of_a_real_run() {
+    let repo = Repo::new();
+    repo.commit("mkdir -p src/old; echo 1 | tee spec src/mine src/old/mine > src/a");
+    repo.commit(
+        r#"cat > p.yaml <<'END'
+agents: {scripted: {run: "echo new >> src/$GATEWORK_NODE"}}
+defaults: {agent: scripted, task: Do it., inputs: spec, contract: {checks: "true"}}
+nodes: {a: {owns: src/a}, b: {owns: src/b, needs: a}}
+END"#,
+    );
+    repo.run(0);
+    for change in [
+        "echo 2 > src/mine; rm -r src/old; mkdir docs; touch docs/new",
+        "rm src/mine; git config user.name Another",
+    ] {
+        repo.commit(change);
+        let submitted = repo.json("submit p.yaml", 0);
+        assert_eq!(submitted["state"], "accepted", "it took a real run");
+        assert_eq!(
+            submitted["commit"],
+            json!(repo.sh("git rev-parse gatework/p"))
+        );
+        assert_eq!(
+            repo.sh("git diff --name-only HEAD gatework/p"),
+            "src/a\nsrc/b"
+        );
+        repo.sh("git fsck --strict");
+        repo.cli("gc", 0);
+        repo.cli("reproduce p", 0);
+    }
+
+    let rebased = repo.sh("git rev-parse gatework/p");
+    repo.sh("git branch -D gatework/p");
+    assert_eq!(repo.run(0)["commit"], json!(rebased));
+}
+
 #[test]
 fn a_change_outside_every_view_only_moves_the_branch() {
     let repo = Repo::new();

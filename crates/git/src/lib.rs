@@ -30,7 +30,7 @@ pub use identity::Identities;
 pub use landing::{Landing, LandingProcess};
 pub use lent_repository::{BaseHistory, ViewBase};
 pub use paths::show_path;
-pub use repo::{BranchMove, LeftBehind, NotInWorkTree, Remote, Repo};
+pub use repo::{BranchMove, Edits, LeftBehind, NotInWorkTree, Remote, Repo};
 pub use store::patch::patch_id;
 pub use store::{EarlierWork, Mode, ObjectStore, Objects, PathChange, TreeEntry};
 pub use user_git::UserGit;

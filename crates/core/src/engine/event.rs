@@ -1,8 +1,8 @@
 //! Defines what goes into the engine, and what comes out of it.
 
 use super::{
-    Adoption, Job, JobId, JobOutcome, NoopRun, PersonAction, PullRequestEvent, QueueEvent, Run,
-    StalenessUpdate,
+    Adoption, Job, JobId, JobOutcome, NoopRun, PersonAction, PullRequestEvent, QueueEvent,
+    RebaseStep, Run, StalenessUpdate,
 };
 use crate::record::{
     Charge, Digest, GoalId, GoalState, Millis, NodeName, Oid, Opinion, Row, Status,
@@ -14,6 +14,8 @@ pub enum Event {
     Run(Box<Run>),
     /// Stands in for a run that would find nothing to do.
     NoopRun(Box<NoopRun>),
+    /// Is one step of a run that would only put the goal's commits onto a new base.
+    Rebase(Box<RebaseStep>),
     /// Carries on with the present run, and tries again what the environment kept from working.
     Resume,
     /// Gives this status to a running goal that has just been loaded. It is idle until it is resumed.

@@ -12,7 +12,7 @@ impl Event {
     pub fn needs_no_history(&self) -> bool {
         matches!(
             self,
-            Self::StalenessUpdated(_) | Self::Notified(_) | Self::NoopRun(_)
+            Self::StalenessUpdated(_) | Self::Notified(_) | Self::NoopRun(_) | Self::Rebase(_)
         )
     }
 
@@ -30,6 +30,7 @@ impl Event {
             Self::StalenessUpdated(update) => effects = update_staleness(*update, &mut goal, nodes),
             Self::Notified(notice) => goal.notified = notice,
             Self::NoopRun(run) => run.apply(&mut goal, now)?,
+            Self::Rebase(step) => step.apply(&mut goal, now)?,
             _ => unreachable!("any other event needs the goal's history"),
         }
         if goal != old {

@@ -2,6 +2,7 @@
 //! to find that out, but the goal's staleness shows it already.
 
 use super::{Refusal, StalenessReport};
+use crate::plan::Plan;
 use crate::record::{GoalRecord, GoalState, Millis, NodeName, Oid, Origin, Tally};
 
 /// Stands in for a run that would find nothing to do.
@@ -28,27 +29,35 @@ impl NoopRun {
             staleness,
             ..
         } = report;
-        // A submission may change these two settings without any effect on the work.
-        let old_origin = Origin {
-            watch: origin.watch,
-            environment: origin.environment,
-            ..goal.origin.clone()
-        };
         let is_recorded_so = goal.status.state == GoalState::Accepted
-            && goal.pipeline_error.is_none()
-            && old_origin == origin
+            && Self::is_same_submission(goal, &origin)
             && inputs.definition == goal.definition
             && inputs.base == goal.base;
         let is_published = branch_tip == Some(goal.verified.as_ref()?.commit);
         if !is_recorded_so || !is_published || !staleness.leaves_nothing_to_run(goal, reverted) {
             return None;
         }
-        Some(Self {
-            revision: goal.revision,
+        Some(Self::at_revision(goal.revision, origin, &inputs.plan))
+    }
+
+    pub(super) fn at_revision(revision: u32, origin: Origin, plan: &Plan) -> Self {
+        Self {
+            revision,
             origin,
-            nodes: inputs.plan.nodes.len() as u32,
-            notifies: inputs.plan.notify.is_some(),
-        })
+            nodes: plan.nodes.len() as u32,
+            notifies: plan.notify.is_some(),
+        }
+    }
+
+    /// Whether a submission asks for what the goal's last run was asked, from a pipeline that can be read.
+    pub(super) fn is_same_submission(goal: &GoalRecord, origin: &Origin) -> bool {
+        // A submission may change these two settings without any effect on the work.
+        let old_origin = Origin {
+            watch: origin.watch,
+            environment: origin.environment,
+            ..goal.origin.clone()
+        };
+        old_origin == *origin && goal.pipeline_error.is_none()
     }
 
     pub(super) fn apply(self, record: &mut GoalRecord, now: Millis) -> Result<(), Refusal> {

@@ -123,7 +123,7 @@ impl Staleness {
 }
 
 impl NodeFreshness {
-    fn is_fresh(&self) -> bool {
+    pub(super) fn is_fresh(&self) -> bool {
         matches!(self, Self::Fresh(_))
     }
 }
@@ -282,7 +282,7 @@ impl<E> StalenessSearch<'_, E> {
     }
 }
 
-fn delivered(record: &NodeRecord) -> Option<&Acceptance> {
+pub(super) fn delivered(record: &NodeRecord) -> Option<&Acceptance> {
     if record.delivered {
         record.acceptance.as_ref()
     } else {

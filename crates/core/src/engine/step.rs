@@ -61,7 +61,7 @@ impl<'a> GoalStep<'a> {
         match event {
             Event::Run(run) => self.start_run(*run)?,
             // A goal that the engine has is at work, so what was found of it while idle is out of date.
-            Event::NoopRun(_) => return Err(NoopRun::refusal()),
+            Event::NoopRun(_) | Event::Rebase(_) => return Err(NoopRun::refusal()),
             Event::Resume => self.resume(),
             Event::Park(status) => self.park(status),
             Event::Cancel => self.cancel()?,

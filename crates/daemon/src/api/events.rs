@@ -42,6 +42,7 @@ pub async fn stream(
     let mut after = resumed.transpose()?.or(params.after).unwrap_or(0);
     let events = async_stream::stream! {
         let _busy = daemon.lifetime.keep_awake();
+        let _following = daemon.goals.followers.add(params.goal.clone());
         let stopping = &daemon.lifetime.stopping;
         let mut commits = daemon.scheduler.watch_commits();
         while !stopping.is_cancelled() {

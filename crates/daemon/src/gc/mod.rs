@@ -120,7 +120,6 @@ impl GarbageCollector {
             && !needed.has_uncaptured_call
             && self.scheduler.busy_goals().await?.is_empty()
         {
-            self.goals.forget_staleness(all_goals);
             self.prune_layers(&needed.layers, &mut result).await?;
             if let Some(damaged) = needed.damaged_goals.first() {
                 result.notes.push(format!(
@@ -130,7 +129,7 @@ impl GarbageCollector {
                 let mut goals = self.project.db.goals().await?;
                 goals.retain(|goal| !to_forget.contains(&goal.id));
                 result.objects = self
-                    .prune_objects(needed.objects, goals, request.dry_run)
+                    .prune_objects(all_goals, needed.objects, goals, request.dry_run)
                     .await?;
             }
         } else {

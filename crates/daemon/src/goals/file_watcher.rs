@@ -66,7 +66,9 @@ impl FileWatcher {
     pub fn watch<'a>(&mut self, files: impl Iterator<Item = &'a WatchedFile>) {
         let wanted: HashSet<PathBuf> = files.flat_map(WatchedFile::paths_below_top).collect();
         let parents = wanted.iter().filter_map(|path| path.parent());
+        let parents: HashSet<&Path> = parents.collect();
         let folders: BTreeSet<PathBuf> = parents
+            .into_iter()
             .filter(|folder| folder.is_dir())
             .map(PathBuf::from)
             .collect();

@@ -6,9 +6,11 @@
 mod decisions;
 mod draft;
 mod file_watcher;
-mod noop_run;
+mod followers;
+mod look_during_gc;
 mod pull_request;
 mod runs;
+mod short_cuts;
 mod staleness;
 mod submission;
 mod submit;
@@ -18,6 +20,7 @@ mod verification;
 mod warnings;
 mod watch;
 mod watch_pauses;
+mod watch_priority;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -28,14 +31,19 @@ use gatework_core::record::{GoalId, GoalRecord, GoalState};
 use gatework_core::sync::lock;
 use gatework_sandbox::keyed_mutex::KeyedMutex;
 
-use tokio::sync::{OwnedMutexGuard, OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
+use tokio::sync::{
+    OwnedMutexGuard, OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock, RwLockWriteGuard,
+};
 use tokio_util::sync::CancellationToken;
 pub use verification::VerificationBase;
 
 use crate::environments::Environments;
+use crate::landing::BranchPublisher;
 use crate::scheduler::SchedulerHandle;
 use crate::{Project, RequestError};
+pub use followers::Followers;
 use staleness::KnownStaleness;
+use warnings::LastEdits;
 pub use watch::GoalWatcher;
 pub use watch_pauses::{WatchPause, WatchPauses};
 
@@ -50,7 +58,12 @@ pub struct Goals {
     goal_locks: KeyedMutex,
     /// Whatever uses git objects outside a job reads this lock, and only `gc` writes it.
     objects_lock: Arc<RwLock<()>>,
+    /// A look at a goal during `gc` reads this lock instead. `gc` writes it only for a moment.
+    swap_lock: RwLock<()>,
     known_staleness: Mutex<HashMap<GoalId, KnownStaleness>>,
+    last_edits: LastEdits,
+    pub publisher: Arc<BranchPublisher>,
+    pub followers: Followers,
     pub watch_pauses: WatchPauses,
 }
 
@@ -80,13 +93,17 @@ impl Goals {
         stopping: CancellationToken,
     ) -> Self {
         Self {
+            publisher: BranchPublisher::new(project.clone(), scheduler.clone()).into(),
             project,
             environments,
             scheduler,
             stopping,
             goal_locks: KeyedMutex::new(),
             objects_lock: Arc::default(),
+            swap_lock: RwLock::default(),
             known_staleness: Mutex::default(),
+            last_edits: LastEdits::default(),
+            followers: Followers::default(),
             watch_pauses: WatchPauses::default(),
         }
     }
@@ -123,9 +140,12 @@ impl Goals {
         lock(&self.known_staleness).remove(id);
     }
 
-    /// What is known of staleness names views that no record does, so it ends when `gc` removes objects.
-    pub fn forget_staleness(&self, _all_goals: &AllGoalsGuard) {
+    /// Keeps even a mere look from using git objects, for as long as the result is held. What is known
+    /// of staleness names views that no record does, so that ends here.
+    pub async fn stop_looks(&self, _all_goals: &AllGoalsGuard) -> RwLockWriteGuard<'_, ()> {
+        let stopped = self.swap_lock.write().await;
         lock(&self.known_staleness).clear();
+        stopped
     }
 
     /// Returns once the goal's run has paused or ended.

@@ -26,7 +26,7 @@ pub(super) struct KnownStaleness {
 
 /// All that a goal's staleness depends on.
 #[derive(PartialEq)]
-struct StalenessKey {
+pub(super) struct StalenessKey {
     revision: u32,
     definition: Digest,
     base: Oid,
@@ -44,6 +44,12 @@ impl Goals {
         if matches!(goal.status.state, GoalState::Running | GoalState::Landed) {
             return Ok((goal, nodes));
         }
+        let objects = self.objects_lock.try_read();
+        if objects.is_err()
+            && let Ok(Some(seen)) = self.look_during_gc(&goal, &nodes).await
+        {
+            return Ok(seen);
+        }
         // While these are held, the cache would have to copy all of them to change one.
         drop(nodes);
         self.update_predecessor(&goal).await?;
@@ -59,6 +65,39 @@ impl Goals {
             self.lock(after).await.update_staleness().await?;
         }
         Ok(())
+    }
+
+    pub(super) fn known_staleness(
+        &self,
+        id: &GoalId,
+        key: &StalenessKey,
+    ) -> Option<Arc<Staleness>> {
+        let all = lock(&self.known_staleness);
+        let known = all.get(id).filter(|known| known.key == *key)?;
+        Some(known.staleness.clone())
+    }
+
+    /// Puts what is stale into words and statuses.
+    pub(super) async fn staleness_update(
+        &self,
+        examined: &ExaminedGoal,
+        goal: &GoalRecord,
+        nodes: &Nodes,
+    ) -> Result<StalenessUpdate, RequestError> {
+        let current = &examined.current;
+        let report = examined.report(goal, nodes);
+        let mut reasons = BTreeMap::new();
+        for (node, differences) in report.nodes_to_explain() {
+            let changes = self.project.explain(
+                &goal.id,
+                &current.run.plan,
+                node,
+                differences,
+                Detail::Names,
+            );
+            reasons.insert(node, summarize_changes(&changes.await?));
+        }
+        Ok(report.update(reasons, current.pipeline_error.clone()))
     }
 }
 
@@ -85,7 +124,7 @@ impl GoalGuard<'_> {
         };
         let moved_branch = project.moved_branch_tip(&goal).await?;
         let key = StalenessKey::new(&goal, &current, moved_branch);
-        if let Some(staleness) = self.known_staleness(&key) {
+        if let Some(staleness) = self.goals.known_staleness(&self.id, &key) {
             return Ok(Some(ExaminedGoal { current, staleness }));
         }
 
@@ -133,12 +172,6 @@ impl GoalGuard<'_> {
         Ok(())
     }
 
-    fn known_staleness(&self, key: &StalenessKey) -> Option<Arc<Staleness>> {
-        let all = lock(&self.goals.known_staleness);
-        let known = all.get(&self.id).filter(|known| known.key == *key)?;
-        Some(known.staleness.clone())
-    }
-
     async fn record_missing_base(
         &self,
         goal: &GoalRecord,
@@ -161,19 +194,7 @@ impl GoalGuard<'_> {
         nodes: Arc<Nodes>,
     ) -> Result<(), RequestError> {
         let current = &examined.current;
-        let report = examined.report(goal, &nodes);
-        let mut reasons = BTreeMap::new();
-        for (node, differences) in report.nodes_to_explain() {
-            let changes = self.goals.project.explain(
-                &self.id,
-                &current.run.plan,
-                node,
-                differences,
-                Detail::Names,
-            );
-            reasons.insert(node, summarize_changes(&changes.await?));
-        }
-        let update = report.update(reasons, current.pipeline_error.clone());
+        let update = self.goals.staleness_update(examined, goal, &nodes).await?;
         // While these are held, the cache would have to copy all of them to change one.
         drop(nodes);
         if !update.changes(goal) {
@@ -204,7 +225,11 @@ impl ExaminedGoal {
 }
 
 impl StalenessKey {
-    fn new(goal: &GoalRecord, current: &CurrentInputs, moved_branch: Option<Oid>) -> Self {
+    pub(super) fn new(
+        goal: &GoalRecord,
+        current: &CurrentInputs,
+        moved_branch: Option<Oid>,
+    ) -> Self {
         Self {
             revision: goal.revision,
             definition: current.run.definition,

@@ -39,9 +39,9 @@ impl Goals {
         };
         self.project.backends.expire_names();
         // This is begun first, since git has to look at every file.
-        let edits = UncommittedEdits::start_looking(repo.clone());
+        let edits = UncommittedEdits::start_looking(repo.clone(), self.last_edits.clone());
 
-        if let Some((id, plan)) = self.try_noop_run(&submission, &repo, &origin).await? {
+        if let Some((id, plan)) = self.try_short_cut(&submission, &repo, &origin).await? {
             let warnings = Warnings::find(&self.project, &id, &origin, plan, edits).await?;
             return Ok(Submitted {
                 id,

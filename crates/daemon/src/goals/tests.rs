@@ -190,3 +190,90 @@ async fn the_watcher_runs_a_watched_goal_again_once_it_is_stale() {
     assert_eq!(fixture.state_after_run(&id).await, GoalState::Accepted);
     assert_eq!(fixture.record(&id).await.run, 2);
 }
+
+#[tokio::test]
+async fn a_new_daemon_finds_an_unchanged_goal_without_a_job() {
+    let fixture = Fixture::new().await;
+    fixture.run("goal", ONE_NODE).await;
+    let jobs_of_first_run = fixture.worker.jobs_started();
+    let submitted = fixture
+        .goals_of_new_daemon()
+        .submit(fixture.submission("goal", ONE_NODE))
+        .await;
+    assert!(submitted.unwrap().is_up_to_date);
+    assert_eq!(fixture.worker.jobs_started(), jobs_of_first_run);
+}
+
+#[tokio::test]
+async fn a_look_during_gc_shows_what_is_stale_and_stores_nothing() {
+    let fixture = Fixture::new().await;
+    let id = fixture.run("goal", ONE_NODE).await;
+    commit(&fixture, "echo more >> readme");
+    let all_goals = fixture.goals.try_lock_all().unwrap();
+    let (goal, nodes) = in_time(fixture.goals.up_to_date(&id)).await.unwrap();
+    assert_eq!(goal.status.state, GoalState::Stale);
+    assert_eq!(fixture.state(&id).await, GoalState::Accepted);
+
+    drop(all_goals);
+    assert_eq!(fixture.goals.up_to_date(&id).await.unwrap(), (goal, nodes));
+}
+
+#[tokio::test]
+async fn a_look_during_gc_waits_to_record_a_merge() {
+    let fixture = Fixture::new().await;
+    let id = fixture.run("goal", ONE_NODE).await;
+    fixture.sh("git merge -q gatework/goal");
+    let _all_goals = fixture.goals.try_lock_all().unwrap();
+    let (goal, nodes) = fixture.project.snapshot(&id).await.unwrap();
+    let seen = fixture.goals.look_during_gc(&goal, &nodes).await.unwrap();
+    assert!(seen.is_none());
+}
+
+fn commit(fixture: &Fixture, script: &str) {
+    let git = "git -c user.name=a -c user.email=a@localhost";
+    fixture.sh(&format!("{script}; {git} commit -qam change"));
+}
+
+/// Returns a watcher of more goals than it looks at after each change. The oldest is `g0`.
+async fn watcher_of_many_goals(fixture: &Fixture) -> GoalWatcher {
+    for number in 0..23 {
+        let node = format!("g{number}: {{owns: g{number}, contract: {{checks: 'true'}}}}");
+        let pipeline = format!("nodes: {{{node}}}");
+        fixture.run(&format!("g{number}"), &pipeline).await;
+    }
+    let (_sender, stored_goals) = mpsc::unbounded_channel();
+    let mut watcher = GoalWatcher::new(fixture.goals.clone(), stored_goals);
+    watcher.look().await;
+    watcher
+}
+
+async fn look_after_change(watcher: &mut GoalWatcher) {
+    in_time(watcher.wait(Duration::from_secs(3600))).await;
+    watcher.look().await;
+}
+
+#[tokio::test]
+async fn the_watcher_passes_over_an_old_goal_until_somebody_follows_it() {
+    let fixture = Fixture::new().await;
+    let mut watcher = watcher_of_many_goals(&fixture).await;
+    commit(&fixture, "echo more >> readme");
+    look_after_change(&mut watcher).await;
+    assert_eq!(fixture.state(&id("g22")).await, GoalState::Stale);
+    assert_eq!(fixture.state(&id("g0")).await, GoalState::Accepted);
+
+    let _following = fixture.goals.followers.add(Some("g0".into()));
+    look_after_change(&mut watcher).await;
+    assert_eq!(fixture.state(&id("g0")).await, GoalState::Stale);
+    assert_eq!(fixture.state(&id("g1")).await, GoalState::Accepted);
+    assert_eq!(present_state(&fixture, &id("g1")).await, GoalState::Stale);
+}
+
+#[tokio::test]
+async fn the_watcher_records_the_merge_of_an_old_goal_at_once() {
+    let fixture = Fixture::new().await;
+    let mut watcher = watcher_of_many_goals(&fixture).await;
+    commit(&fixture, "git merge -q --squash gatework/g0");
+    look_after_change(&mut watcher).await;
+    assert_eq!(fixture.state(&id("g0")).await, GoalState::Landed);
+    assert_eq!(fixture.state(&id("g1")).await, GoalState::Accepted);
+}

@@ -1,13 +1,14 @@
 //! Finds what a submitter should know, though it doesn't keep the goal from running.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 
 use gatework_core::plan::{Overlap, Plan, overlap};
 use gatework_core::record::{GoalId, Origin};
-use gatework_git::{Repo, show_path};
+use gatework_core::sync::lock;
+use gatework_git::{Edits, Repo, show_path};
 use tokio::task::JoinHandle;
 
 use crate::Project;
@@ -25,6 +26,10 @@ pub struct Warnings {
 
 /// The paths that the user has edited, which git may still be looking for.
 pub struct UncommittedEdits(JoinHandle<Vec<Vec<u8>>>);
+
+/// The edits that the last submission found.
+#[derive(Clone, Default)]
+pub struct LastEdits(Arc<Mutex<Option<Edits>>>);
 
 impl Warnings {
     pub(super) async fn find(
@@ -72,9 +77,16 @@ impl Warnings {
 }
 
 impl UncommittedEdits {
-    pub fn start_looking(repo: Repo) -> Self {
+    pub fn start_looking(repo: Repo, last: LastEdits) -> Self {
         Self(tokio::task::spawn_blocking(move || {
-            repo.uncommitted().unwrap_or_default()
+            let known = lock(&last.0).take();
+            let known = known.filter(|edits| edits.still_hold_for(&repo));
+            let Some(edits) = known.or_else(|| Edits::find(&repo).ok()) else {
+                return Vec::new();
+            };
+            let paths = edits.paths.clone();
+            *lock(&last.0) = Some(edits);
+            paths
         }))
     }
 }

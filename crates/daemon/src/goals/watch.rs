@@ -16,12 +16,15 @@ use tokio::time::sleep;
 
 use super::file_watcher::{FileWatcher, WatchedFile};
 use super::runs::RunKind;
+use super::watch_priority::WatchPriorities;
 use super::{GoalGuard, Goals};
 use crate::RequestError;
 use crate::store::PlanSource;
 
 /// An editor or git writes several times in a row, so the watcher waits this long after the first.
 const SETTLE_TIME: Duration = Duration::from_millis(100);
+/// A look at a goal that was just stored waits this long, so that it doesn't slow the reply to its command.
+const REPLY_TIME: Duration = Duration::from_millis(10);
 /// A look that failed is tried again after this time, which doubles up to `LONGEST_RETRY`.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(20);
@@ -42,6 +45,11 @@ pub struct GoalWatcher {
     retry_after: Duration,
     /// These are due to run again once no goal is landing on their base.
     postponed: BTreeSet<GoalId>,
+    priorities: WatchPriorities,
+    /// A watched file has changed since the last look.
+    have_files_changed: bool,
+    /// These have not been looked at since a change, and are once somebody reads their events.
+    passed_over: BTreeSet<GoalId>,
 }
 
 /// Says whether a look at a goal has left anything to do.
@@ -59,6 +67,9 @@ impl GoalWatcher {
     pub fn new(goals: Arc<Goals>, stored_goals: mpsc::UnboundedReceiver<GoalId>) -> Self {
         Self {
             root: goals.project.repo().root,
+            priorities: WatchPriorities::new(goals.project.clone()),
+            have_files_changed: false,
+            passed_over: BTreeSet::new(),
             goals,
             stored_goals,
             files: FileWatcher::new(),
@@ -79,6 +90,12 @@ impl GoalWatcher {
     /// Looks at each goal that is due.
     pub async fn look(&mut self) {
         self.list_old_goals().await;
+        if std::mem::take(&mut self.have_files_changed) {
+            self.choose_goals_after_change().await;
+        }
+        let followers = &self.goals.followers;
+        let followed = self.passed_over.extract_if(.., |id| followers.follow(id));
+        self.due.extend(followed);
         let due = std::mem::take(&mut self.due);
         let mut failures = BTreeMap::new();
         for id in &due {
@@ -118,6 +135,7 @@ impl GoalWatcher {
         }
         tokio::select! {
             Some(id) = self.stored_goals.recv() => {
+                sleep(REPLY_TIME).await;
                 self.due.insert(id);
                 while let Ok(id) = self.stored_goals.try_recv() {
                     self.due.insert(id);
@@ -125,8 +143,10 @@ impl GoalWatcher {
             }
             () = self.files.changed() => {
                 sleep(SETTLE_TIME).await;
-                self.start_over();
+                self.files.reset();
+                self.have_files_changed = true;
             }
+            () = self.goals.followers.arrival(), if !self.passed_over.is_empty() => {}
             () = sleep(self.retry_after), if must_retry => {
                 self.due.extend(self.failures.keys().cloned());
                 self.retry_after = LONGEST_RETRY.min(self.retry_after * 2);
@@ -134,22 +154,27 @@ impl GoalWatcher {
             () = sleep(FIRST_RETRY), if !self.postponed.is_empty() => {}
             () = sleep(tick) => {
                 self.due.extend(self.failures.keys().cloned());
-                if self.files.may_miss_changes() {
-                    self.due.extend(self.watched.keys().cloned());
-                }
+                self.have_files_changed |= self.files.may_miss_changes();
             }
         }
         self.due.append(&mut self.postponed);
         let root = self.goals.project.repo().root;
         if root != self.root {
             self.root = root;
-            self.start_over();
+            self.files.reset();
+            self.due.extend(self.watched.keys().cloned());
         }
     }
 
-    fn start_over(&mut self) {
-        self.files.reset();
-        self.due.extend(self.watched.keys().cloned());
+    async fn choose_goals_after_change(&mut self) {
+        let _objects = self.goals.use_objects().await;
+        // The watches are set before any base is read, so that no change can fall in between.
+        self.files
+            .watch(self.watched.values().flat_map(|goal| &goal.files));
+        self.passed_over = self.priorities.those_that_can_wait().await;
+        let others = self.watched.keys();
+        let others = others.filter(|id| !self.passed_over.contains(id));
+        self.due.extend(others.cloned());
     }
 
     /// Makes the goals that an earlier daemon left due, once.
@@ -170,8 +195,10 @@ impl GoalWatcher {
         let project = &self.goals.project;
         let Some(goal) = project.db.goal(id).await?.filter(needs_watching) else {
             self.watched.remove(id);
+            self.priorities.remove(id);
             return Ok(());
         };
+        self.priorities.update(&goal);
         let seen = project.stored_plan(id, goal.last_valid_definition).await?;
         let files = self.files_of(&goal, &seen.source);
         self.watched.insert(

@@ -18,6 +18,12 @@ pub struct BranchPublisher {
     turn: Mutex<()>,
 }
 
+#[derive(PartialEq)]
+enum Export {
+    Needed,
+    Done,
+}
+
 impl BranchPublisher {
     pub fn new(project: Arc<Project>, scheduler: SchedulerHandle) -> Self {
         Self {
@@ -29,6 +35,15 @@ impl BranchPublisher {
 
     /// Fails with `Stopped` if the commit is no longer the one that the goal has verified.
     pub async fn publish(&self, goal: &GoalId, commit: Oid) -> Result<()> {
+        self.move_branch(goal, commit, Export::Needed).await
+    }
+
+    /// Does the same for a commit that the repository has already, with all that it refers to.
+    pub async fn publish_exported(&self, goal: &GoalId, commit: Oid) -> Result<()> {
+        self.move_branch(goal, commit, Export::Done).await
+    }
+
+    async fn move_branch(&self, goal: &GoalId, commit: Oid, export: Export) -> Result<()> {
         let record = self.project.db.goal(goal).await?.ok_or(Stopped)?;
         let base = match &record.verified {
             Some(verified) if verified.commit == commit => verified.base.commit,
@@ -43,7 +58,9 @@ impl BranchPublisher {
         let known_tip = record.branch_tip;
         let yields_to_person = record.refresh;
         let saved_branch = self.project.with_objects(move |objects| {
-            if repo.tip(&format!("refs/heads/{branch}"))? != Some(commit) {
+            if export == Export::Needed
+                && repo.tip(&format!("refs/heads/{branch}"))? != Some(commit)
+            {
                 objects.export(&repo, base, commit)?;
             }
             let wanted = BranchMove {

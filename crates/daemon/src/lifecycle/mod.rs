@@ -148,6 +148,7 @@ impl Daemon {
             agents.clone(),
             gates.clone(),
             memory.clone(),
+            goals.publisher.clone(),
         );
         let (to_watcher, stored_goals) = mpsc::unbounded_channel();
         let observers = StoreObservers {

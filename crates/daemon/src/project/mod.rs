@@ -92,7 +92,7 @@ impl Project {
     /// An open store goes on believing in objects that were removed, so `gc` calls this afterwards.
     pub(crate) fn reopen_object_store(&self) -> Result<()> {
         self.location.now().reopen_store()?;
-        self.plans.clear();
+        self.plans.forget_those_with_objects();
         Ok(())
     }
 

@@ -54,6 +54,11 @@ impl Project {
         if let Some(loaded) = self.plans.get(&digest) {
             return Ok(loaded);
         }
+        // A new daemon's watcher and its first request want the same plan at the same time.
+        let _turn = self.plans.loading.take(&digest.to_string()).await;
+        if let Some(loaded) = self.plans.get(&digest) {
+            return Ok(loaded);
+        }
         let mut source: PlanSource = self.db.document(goal, digest).await?;
         let loaded = blocking(move || {
             let (pipeline, _) = expand(&source.definition, &mut source.plans)
@@ -63,9 +68,21 @@ impl Project {
         Ok(self.plans.insert(loaded.await?))
     }
 
-    /// Returns the name of a recent plan that was read in this way, without reading any file.
-    pub(crate) fn recent_plan_name(&self, wanted: &Definition) -> Option<String> {
-        self.plans.name_of(wanted)
+    /// Returns the name of a recent plan that was read in this way, without reading the pipeline's files.
+    pub(crate) async fn known_plan_name(&self, wanted: &Definition) -> Result<Option<String>> {
+        if let Some(name) = self.plans.name_of(wanted) {
+            return Ok(Some(name));
+        }
+        for id in self.db.open_goals_of_pipeline(&wanted.file).await? {
+            // The damage of one goal is no concern of a submission that may mean another.
+            if let Ok(Some(goal)) = self.db.goal(&id).await
+                && let Ok(loaded) = self.stored_plan(&id, goal.definition).await
+                && loaded.source.definition.is_asked_as(wanted)
+            {
+                return Ok(Some(loaded.plan.name.clone()));
+            }
+        }
+        Ok(None)
     }
 
     /// Makes the plan of `definition` anew, with another delegated plan for `lead` or with none.

@@ -41,6 +41,17 @@ impl Project {
         })
         .await
     }
+
+    pub(crate) async fn moved_paths(
+        &self,
+        inputs: &RunInputs,
+        goal: &GoalRecord,
+    ) -> Result<Option<Vec<Vec<u8>>>> {
+        let inputs = inputs.clone();
+        let goal = goal.clone();
+        self.with_objects(move |objects| moved_paths(objects, &inputs, &goal))
+            .await
+    }
 }
 
 /// Returns the paths that changed in the base since the last run, if they alone can tell which nodes

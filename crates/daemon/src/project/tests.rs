@@ -51,8 +51,13 @@ async fn a_stored_plan_needs_no_file() {
     let fixture = Fixture::new().await;
     let id = fixture.run("goal", ONE_NODE).await;
     fixture.sh("rm goal.yaml");
-    fixture.project.plans.clear();
-    assert_eq!(fixture.plan(&id).await.nodes[0].name.as_str(), "a");
+    let goal = fixture.record(&id).await;
+    let plan = fixture
+        .project_of_new_daemon()
+        .plan_of(&goal)
+        .await
+        .unwrap();
+    assert_eq!(plan.nodes[0].name.as_str(), "a");
 }
 
 #[tokio::test]

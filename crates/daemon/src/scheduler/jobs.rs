@@ -30,7 +30,7 @@ pub struct JobRunner {
     agents: Arc<AgentRunner>,
     gates: Arc<GateRunner>,
     memory: Arc<MemoryService>,
-    publisher: BranchPublisher,
+    publisher: Arc<BranchPublisher>,
     tree_questions: Semaphore,
 }
 
@@ -71,7 +71,9 @@ impl Worker for JobRunner {
     fn release_caches(&self) -> Cleanup {
         let remove_workspaces = self.agents.release_spare_workspaces();
         let lower_dirs = self.project.backends.release_lower_dirs();
-        let packs = self.project.object_store().objects().release_cached_packs();
+        let objects = self.project.object_store().objects();
+        objects.forget_answers();
+        let packs = objects.release_cached_packs();
         Box::new(move || {
             remove_workspaces();
             drop(packs);
@@ -88,9 +90,10 @@ impl JobRunner {
         agents: Arc<AgentRunner>,
         gates: Arc<GateRunner>,
         memory: Arc<MemoryService>,
+        publisher: Arc<BranchPublisher>,
     ) -> Self {
         Self {
-            publisher: BranchPublisher::new(project.clone(), scheduler.clone()),
+            publisher,
             project,
             scheduler,
             agents,

@@ -43,7 +43,11 @@ impl PlanSource {
 
     /// Whether the same YAML may give another plan when the base moves.
     pub fn depends_on_base(&self) -> bool {
-        !self.builds.is_empty() || !self.diffs.is_empty() || self.definition.folders.is_some()
+        self.names_objects() || self.definition.folders.is_some()
+    }
+
+    pub fn names_objects(&self) -> bool {
+        !self.builds.is_empty() || !self.diffs.is_empty()
     }
 
     pub fn add_references(&self, references: &mut References) {

@@ -81,6 +81,15 @@ impl Db {
         Ok(id.and_then(|id| GoalId::parse(&id).ok()))
     }
 
+    /// Returns the few open goals of that pipeline file whose runs ended last, the latest first.
+    pub async fn open_goals_of_pipeline(&self, file: &str) -> Result<Vec<GoalId>> {
+        let sql =
+            "SELECT id FROM goals WHERE pipeline = ? AND is_open = 1 ORDER BY ended DESC LIMIT 4";
+        let select = query_scalar::<_, String>(sql).bind(file);
+        let ids = select.fetch_all(&self.pool).await?;
+        Ok(ids.iter().filter_map(|id| GoalId::parse(id).ok()).collect())
+    }
+
     pub async fn goal(&self, id: &GoalId) -> Result<Option<GoalRecord>> {
         match self.cache.get(id) {
             Ok(cached) => Ok(Some(cached.goal)),

@@ -21,10 +21,8 @@ use gatework_core::sync::lock;
 use self::attributes::{AttributeStack, Conversion, may_convert};
 use crate::filter::attributes::is_attribute_file;
 use crate::paths::join;
+use crate::store::tree_cache::remember;
 use crate::{Objects, TreeEntry};
-
-/// A cache that has this many entries starts afresh.
-const MAX_CACHED_FOLDERS: usize = 100_000;
 
 /// What is known of folders, so that each new tree costs only what differs from earlier ones.
 #[derive(Default)]
@@ -122,12 +120,4 @@ impl Objects {
             Conversion::LineEnds(rule) => self.with_line_ends_on_disk(file.id, rule),
         }
     }
-}
-
-fn remember<K: Eq + std::hash::Hash, V>(cache: &Mutex<HashMap<K, V>>, key: K, value: V) {
-    let mut cache = lock(cache);
-    if cache.len() >= MAX_CACHED_FOLDERS {
-        cache.clear();
-    }
-    cache.insert(key, value);
 }

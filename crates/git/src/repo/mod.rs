@@ -5,6 +5,7 @@ mod committed_files;
 mod default_base;
 mod discover;
 mod edit_tree;
+mod edits;
 pub(crate) mod empty_base;
 mod fetch;
 mod goal_branch;
@@ -17,6 +18,7 @@ pub(crate) mod tags;
 mod worktrees;
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -26,8 +28,12 @@ use gix::bstr::ByteSlice;
 use crate::command::Git;
 
 pub use discover::NotInWorkTree;
+pub use edits::Edits;
 pub use goal_branch::{BranchMove, LeftBehind};
 pub use remote::Remote;
+
+/// A list of refs with more bytes than this is mapped instead of read.
+const MAP_PACKED_REFS_FROM: u64 = 64 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Repo {
@@ -113,13 +119,25 @@ impl Repo {
         Some(head.trim_end().strip_prefix("ref: ")?.into())
     }
 
-    /// A branch that has moved lately is a file that holds its commit, which saves starting git.
+    /// A branch is a file that holds its commit, or else a line of `packed-refs`. Reading those saves
+    /// starting git.
     fn read_branch_file(&self, name: &str) -> Option<Oid> {
         let file = self.common.join(name);
         if !name.starts_with("refs/heads/") || file.is_symlink() {
             return None;
         }
-        fs::read_to_string(&file).ok()?.parse().ok()
+        match fs::read_to_string(&file) {
+            Ok(text) => text.parse().ok(),
+            Err(error) if error.kind() == ErrorKind::NotFound => self.read_packed_ref(name),
+            Err(_) => None,
+        }
+    }
+
+    fn read_packed_ref(&self, name: &str) -> Option<Oid> {
+        let file = self.common.join("packed-refs");
+        let refs = gix::refs::packed::Buffer::open(file, MAP_PACKED_REFS_FROM, self.hash).ok()?;
+        let found = refs.try_find(name).ok()??;
+        (found.name.as_bstr() == name).then(|| Oid(found.target()))
     }
 
     /// Whether `commit` is in the history of `tip`. A commit that the repository lacks is not.
@@ -196,10 +214,7 @@ impl Repo {
 
 /// Lists the paths that `git status` shows in the work tree that `git` runs in.
 pub(crate) fn uncommitted_paths(git: Git) -> Result<Vec<Vec<u8>>> {
-    let listing = git
-        .args(["status", "--porcelain", "-z", "--no-renames"])
-        .args(["-uall", "--ignore-submodules"])
-        .run()?;
+    let listing = git.args(edits::STATUS).run()?;
     // Each entry is two status letters, a space and the path.
     let paths = listing.split_str("\0").filter_map(|entry| entry.get(3..));
     Ok(paths.map(<[u8]>::to_vec).collect())

@@ -53,7 +53,7 @@ impl Objects {
         let mut editor = self.edit(onto);
         let mut conflicts = Vec::new();
         for change in changes {
-            let mut files = self.diff(*change)?;
+            let mut files = self.remembered_diff(*change)?;
             files.retain(|file| keep(&file.path));
             self.follow_renames(&mut editor, change.from, &mut files, keep)?;
             // Deletions come first, since they may make room.

@@ -11,14 +11,17 @@ pub(crate) mod import;
 mod lfs;
 mod merge;
 mod merge_commit;
+mod new_objects;
 pub(crate) mod patch;
 mod prune;
+mod rebase;
 mod renames;
 mod repair;
 mod shares;
 mod sync;
 pub(crate) mod transfer;
 mod tree;
+pub(crate) mod tree_cache;
 mod unfetched;
 
 use std::collections::HashSet;
@@ -65,6 +68,7 @@ struct StoreState {
     synced: Mutex<HashSet<Oid>>,
     checkouts: CheckoutCache,
     packs: PackCache,
+    trees: tree_cache::TreeCache,
 }
 
 pub(crate) struct RawObject {
@@ -193,8 +197,16 @@ impl Objects {
     /// Lists a tree's entries with their names. A name that could leave a folder on disk is an error.
     pub fn entries(&self, tree: Oid) -> Result<Vec<(Vec<u8>, TreeEntry)>> {
         let bytes = self.read(tree)?;
+        let entries = self.parse_tree(tree, &bytes)?.into_iter();
+        Ok(entries
+            .map(|(name, entry)| (name.to_vec(), entry))
+            .collect())
+    }
+
+    /// Does the same for the bytes of a tree, and copies no name.
+    fn parse_tree<'a>(&self, tree: Oid, bytes: &'a [u8]) -> Result<Vec<(&'a [u8], TreeEntry)>> {
         let mut entries = Vec::new();
-        for raw in TreeRefIter::from_bytes(&bytes, self.hash_kind()) {
+        for raw in TreeRefIter::from_bytes(bytes, self.hash_kind()) {
             let raw = raw.map_err(|error| anyhow!("{tree} is no tree: {error}"))?;
             if is_forbidden_name(raw.filename) {
                 bail!(
@@ -206,22 +218,13 @@ impl Objects {
                 mode: raw.mode.kind(),
                 id: Oid(raw.oid.into()),
             };
-            entries.push((raw.filename.to_vec(), entry));
+            entries.push((&**raw.filename, entry));
         }
         Ok(entries)
     }
 
     pub(crate) fn write_tree(&self, entries: Vec<(Vec<u8>, TreeEntry)>) -> Result<Oid> {
-        let mut entries: Vec<_> = entries
-            .into_iter()
-            .map(|(name, entry)| gix::objs::tree::Entry {
-                mode: entry.mode.into(),
-                filename: name.into(),
-                oid: entry.id.0,
-            })
-            .collect();
-        entries.sort();
-        self.write_object(gix::objs::Tree { entries })
+        self.write_object(tree_object(entries))
             .context("can't store a tree")
     }
 
@@ -334,6 +337,19 @@ impl TreeEntry {
     pub(crate) fn is_folder_on_disk(self) -> bool {
         self.is_tree() || self.is_submodule()
     }
+}
+
+fn tree_object(entries: impl IntoIterator<Item = (Vec<u8>, TreeEntry)>) -> gix::objs::Tree {
+    let mut entries: Vec<_> = entries
+        .into_iter()
+        .map(|(name, entry)| gix::objs::tree::Entry {
+            mode: entry.mode.into(),
+            filename: name.into(),
+            oid: entry.id.0,
+        })
+        .collect();
+    entries.sort();
+    gix::objs::Tree { entries }
 }
 
 fn is_forbidden_name(name: &[u8]) -> bool {

@@ -11,6 +11,8 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use super::transfer::id_lines;
 use crate::{Objects, remove_folder, sync_all};
 
+const STAGING_FOLDER: &str = "objects.new";
+
 impl Objects {
     /// Returns all that can be reached from the roots, not counting commits' parents. A root that
     /// isn't in the store is skipped.
@@ -77,26 +79,36 @@ impl Objects {
         Ok((count, bytes))
     }
 
-    /// Leaves one pack of the live objects. Nothing else may use the store meanwhile, and it must
-    /// be opened anew afterwards. The folders are swapped in one step, so a crash loses nothing.
-    pub fn keep_only(&self, live: &HashSet<Oid>) -> Result<()> {
-        let current = self.folder().join("objects");
-        let staging = self.folder().join("objects.new");
+    /// Makes one pack of the live objects beside the store, which others may go on using meanwhile.
+    pub fn pack_aside(&self, live: &HashSet<Oid>) -> Result<()> {
+        let staging = self.folder().join(STAGING_FOLDER);
         remove_folder(&staging)?;
         fs::create_dir_all(staging.join("pack"))?;
         if !live.is_empty() {
             self.git()
                 .args(["pack-objects", "--quiet", "--delta-base-offset"])
-                .arg("objects.new/pack/pack")
+                .arg(format!("{STAGING_FOLDER}/pack/pack"))
                 .run_with_input(&id_lines(live))?;
         }
         // Git has synced the pack itself, but not the folders that name it.
-        sync_all(&[staging.join("pack"), staging.clone()])?;
+        sync_all(&[staging.join("pack"), staging])?;
+        Ok(())
+    }
+
+    /// Leaves the store with only that pack. Nothing else may use the store meanwhile, and it must
+    /// be opened anew afterwards. The folders are swapped in one step, so a crash loses nothing.
+    pub fn swap_in_pack(&self, live: &HashSet<Oid>) -> Result<()> {
+        let current = self.folder().join("objects");
+        let staging = self.folder().join(STAGING_FOLDER);
         renameat_with(CWD, &current, CWD, &staging, RenameFlags::EXCHANGE)
             .context("can't swap in the packed objects")?;
-        sync_all(&[self.folder().into()])?;
-        remove_folder(&staging)?;
-        self.remove_cached_packs()?;
         self.prune_lfs_copies(live)
+    }
+
+    /// Removes the objects that the pack has replaced.
+    pub fn remove_replaced(&self) -> Result<()> {
+        sync_all(&[self.folder().into()])?;
+        remove_folder(&self.folder().join(STAGING_FOLDER))?;
+        self.remove_cached_packs()
     }
 }

@@ -74,14 +74,18 @@ pub(super) fn transfer(from: Git, to: Git, ids: &[Oid]) -> Result<()> {
     if ids.is_empty() {
         return Ok(());
     }
-    let receive = if ids.len() < MIN_OBJECTS_FOR_PACK {
-        to.args(["unpack-objects", "-q"])
-    } else {
-        to.args(["index-pack", "--stdin"])
-    };
     let send = from.args(QUICK_PACK).arg("--stdout");
-    send.pipe_into(&id_lines(ids), receive)?;
+    send.pipe_into(&id_lines(ids), receiver(to, ids.len()))?;
     Ok(())
+}
+
+/// Returns the command that takes a pack of this many objects on its standard input.
+pub(super) fn receiver(git: Git, objects: usize) -> Git {
+    if objects < MIN_OBJECTS_FOR_PACK {
+        git.args(["unpack-objects", "-q"])
+    } else {
+        git.args(["index-pack", "--stdin"])
+    }
 }
 
 /// Formats ids as `git pack-objects` reads them.

@@ -1,6 +1,7 @@
 //! Walks stored trees, compares them, and cuts them down.
 
 use std::collections::BTreeMap;
+use std::iter::zip;
 
 use anyhow::{Result, ensure};
 use gatework_core::pipeline::glob::Reach;
@@ -104,18 +105,29 @@ impl Objects {
         if old == new {
             return Ok(Vec::new());
         }
-        let mut unmatched: BTreeMap<_, _> = self.entries(old)?.into_iter().collect();
+        let old_bytes = self.read(old)?;
+        let new_bytes = self.read(new)?;
+        let old = self.parse_tree(old, &old_bytes)?;
+        let new = self.parse_tree(new, &new_bytes)?;
+        // Two versions of a large folder mostly begin and end alike.
+        let same_start = zip(&old, &new).take_while(|(a, b)| a == b).count();
+        let (old, new) = (&old[same_start..], &new[same_start..]);
+        let from_end = zip(old.iter().rev(), new.iter().rev());
+        let same_end = from_end.take_while(|(a, b)| a == b).count();
+
+        let mut unmatched: BTreeMap<_, _> = old[..old.len() - same_end].iter().copied().collect();
         let mut changes = Vec::new();
-        for (name, entry) in self.entries(new)? {
-            let old = unmatched.remove(&name);
+        for &(name, entry) in &new[..new.len() - same_end] {
+            let old = unmatched.remove(name);
             let new = Some(entry);
             if old != new {
+                let name = name.to_vec();
                 changes.push(EntryChange { name, old, new });
             }
         }
         for (name, entry) in unmatched {
             changes.push(EntryChange {
-                name,
+                name: name.to_vec(),
                 old: Some(entry),
                 new: None,
             });
@@ -131,12 +143,8 @@ impl Objects {
         }
     }
 
-    /// Returns the part of a tree that is in scope.
-    pub fn filter(&self, tree: Oid, scope: &Scope) -> Result<Oid> {
-        self.filter_folder(tree, b"", scope)
-    }
-
-    fn filter_folder(&self, tree: Oid, folder: &[u8], scope: &Scope) -> Result<Oid> {
+    /// `tree` is the folder at the path `folder`. This does the work of [`Self::filter`].
+    pub(super) fn filter_folder(&self, tree: Oid, folder: &[u8], scope: &Scope) -> Result<Oid> {
         match scope.reach(folder) {
             Reach::All => return Ok(tree),
             Reach::Nothing => return Ok(self.empty_tree()),

@@ -162,6 +162,15 @@ impl FakeRepository {
         stored
     }
 
+    /// Lists the paths in which the base of `inputs` differs from that of the goal's last run.
+    pub fn moved_paths(&mut self, goal: &GoalId, inputs: &RunInputs) -> Vec<Vec<u8>> {
+        let paths = self.trees.changed_paths(Change {
+            from: self.goals[goal].goal.base.tree,
+            to: inputs.base.tree,
+        });
+        paths.into_iter().map(String::into_bytes).collect()
+    }
+
     pub fn staleness(
         &mut self,
         goal: &GoalId,

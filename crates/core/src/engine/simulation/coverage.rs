@@ -49,6 +49,7 @@ milestones![
     ShortCutToStaleness,
     NoopRun,
     NoopRunRuledOut,
+    RebaseRun,
     Landing,
     LandingAfterRefresh,
     LandingRefusedAsStale,

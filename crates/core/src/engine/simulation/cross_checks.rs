@@ -7,7 +7,7 @@ use super::requests::Examined;
 use super::user::SimulatedUser;
 use crate::engine::fakes::FakeLookups;
 use crate::engine::{Event, FreshAttempts, NoopRun, Staleness, WouldRun, forecast};
-use crate::record::{Change, GoalRecord, GoalState, NodeName, NodeState};
+use crate::record::{GoalRecord, GoalState, NodeName, NodeState};
 
 /// Says how a goal ended, and how each node of its own pipeline did.
 #[derive(Debug, PartialEq)]
@@ -158,12 +158,7 @@ impl SimulatedUser {
         if !Staleness::may_skip_nodes(inputs, record) {
             return;
         }
-        let base_change = Change {
-            from: record.base.tree,
-            to: inputs.base.tree,
-        };
-        let paths = daemon.repository.trees.changed_paths(base_change);
-        let moved: Vec<Vec<u8>> = paths.into_iter().map(String::into_bytes).collect();
+        let moved = daemon.repository.moved_paths(&self.goal, inputs);
         let quick = daemon
             .repository
             .staleness(&self.goal, inputs, Some(&moved));

@@ -14,6 +14,7 @@ mod invariants;
 mod jobs;
 mod pipelines;
 mod queue;
+mod rebase;
 mod requests;
 mod user;
 

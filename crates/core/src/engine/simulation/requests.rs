@@ -24,7 +24,7 @@ impl SimulatedUser {
         daemon.repository.inputs(&self.goal, definition, self.base)
     }
 
-    fn origin(&self) -> Origin {
+    pub fn origin(&self) -> Origin {
         Origin {
             watch: self.watches,
             base_ref: Some("refs/heads/main".into()),
@@ -56,8 +56,11 @@ impl SimulatedUser {
         daemon.send(&self.goal, Event::Run(run.into()));
     }
 
-    /// Runs the goal as `gatework run` does, which takes a no-op run where it can.
+    /// Runs the goal as `gatework run` does, which takes a short cut where it can.
     pub fn submit(&self, daemon: &mut SimulatedDaemon) {
+        if self.try_rebase_run(daemon) {
+            return;
+        }
         let Some(noop_run) = self.noop_run(daemon) else {
             self.run(daemon, FreshAttempts::All);
             return;
@@ -90,7 +93,7 @@ impl SimulatedUser {
         Examined { inputs, staleness }
     }
 
-    fn report<'a>(
+    pub fn report<'a>(
         &self,
         daemon: &'a SimulatedDaemon,
         examined: &'a Examined,
