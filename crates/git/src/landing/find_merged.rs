@@ -16,7 +16,7 @@ use crate::{Objects, PathChange, Repo, TreeEntry};
 const MAX_TOKEN_BYTES: usize = 128 << 10;
 
 /// What has happened to a base since a goal was verified on it.
-pub struct BaseHistory<'a> {
+pub struct BaseChanges<'a> {
     objects: &'a Objects,
     /// The versions of the files that differ now, and of those that any commit on the way wrote.
     versions: VersionsByPath,
@@ -27,7 +27,7 @@ pub struct BaseHistory<'a> {
 }
 
 impl Objects {
-    pub fn base_since(&self, repo: &Repo, then: Base, now: Base) -> Result<BaseHistory<'_>> {
+    pub fn base_since(&self, repo: &Repo, then: Base, now: Base) -> Result<BaseChanges<'_>> {
         let different_now = self.diff(Change {
             from: then.tree,
             to: now.tree,
@@ -43,7 +43,7 @@ impl Objects {
             let file_versions = versions.entry(file.path.clone()).or_default();
             file_versions.insert(0, file.new);
         }
-        Ok(BaseHistory {
+        Ok(BaseChanges {
             objects: self,
             versions,
             different_now,
@@ -52,7 +52,7 @@ impl Objects {
     }
 }
 
-impl BaseHistory<'_> {
+impl BaseChanges<'_> {
     /// Whether each of these changes came into the base, and not all of them were undone since.
     pub fn took_in(&self, files: &[PathChange]) -> bool {
         self.differs_at_any(files) && files.iter().all(|file| self.has_ever_had(file))
