@@ -10,7 +10,7 @@ use gatework_core::record::Oid;
 use gix::bstr::ByteSlice;
 
 use crate::command::Git;
-use crate::paths::{folders_above, join};
+use crate::paths::{file_name, folders_above, join};
 use crate::scratch_repo::ScratchRepo;
 use crate::user_git::read_settings_file;
 use crate::{Objects, PathChange, UserGit};
@@ -146,5 +146,5 @@ fn ask_for_values(git: Git, attribute: &str, paths: &[&[u8]]) -> Result<Attribut
 }
 
 pub(crate) fn is_attribute_file(path: &[u8]) -> bool {
-    path.rsplit_str("/").next() == Some(FILE_NAME)
+    file_name(path) == FILE_NAME
 }

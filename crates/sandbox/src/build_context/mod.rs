@@ -82,7 +82,7 @@ pub fn build_context(
 /// Reads the Dockerfile from the base, or from the checkout at `root` if it isn't committed yet.
 fn read_dockerfile(objects: &Objects, base: Oid, root: &Path, path: &str) -> Result<Vec<u8>> {
     if let Some(entry) = objects.lookup(base, path.as_bytes())?
-        && matches!(entry.mode, Mode::Blob | Mode::BlobExecutable)
+        && entry.is_regular_file()
     {
         return objects.read(entry.id);
     }

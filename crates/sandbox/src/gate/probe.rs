@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::{Gate, argv};
+use super::Gate;
 use crate::log::Log;
+use crate::shell::script_command;
 use crate::{End, RetryBudget};
 
 /// This script prints the first of its arguments that isn't a program.
@@ -33,7 +34,7 @@ impl Gate {
             .engine
             .start(&self.request, &facts, None, empty)
             .await?;
-        let argv = argv(&["/bin/sh", "-c", FIND_MISSING, "sh"], programs);
+        let argv = script_command(FIND_MISSING, programs);
         let no_log = Log::default();
         let mut output = no_log.output(1024, 0);
         let end = sandbox.run(&argv, TIMEOUT, &mut output).await;

@@ -19,7 +19,7 @@ const REMOVE_TIMEOUT: Duration = Duration::from_secs(60);
 const PATHS_PER_REMOVAL: usize = 100;
 
 /// The tests of a check, or what the check did wrong in reporting them.
-type JunitReport = Result<Vec<TestResult>, String>;
+pub type JunitReport = Result<Vec<TestResult>, String>;
 
 /// Removes whatever could be mistaken for this run's report. Returns false if something stays.
 pub async fn remove(

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use gatework_core::pipeline::{Check, Contract};
 use gatework_core::record::View;
-use gatework_git::{Mode, Objects};
+use gatework_git::Objects;
 use gatework_proof::hooks::{Hooks, RunMode, may_run_tests};
 use gatework_proof::results::{Runner, TestResult};
 use regex::Regex;
 
-use super::{Gate, reports};
+use super::Gate;
+use super::reports::{self, JunitReport};
 use crate::layout::{TEST_HOOKS, VIEW};
 use crate::log::Output;
 use crate::{End, Sandbox};
@@ -31,7 +32,7 @@ pub struct CheckRun {
     pub end: End,
     pub duration: Duration,
     /// A check with `junit` has this once it has exited. The error says what it did wrong in reporting.
-    pub report: Option<Result<Vec<TestResult>, String>>,
+    pub report: Option<JunitReport>,
     /// These come from the hooks if any has reported, and otherwise from JUnit reports.
     pub tests: Vec<TestResult>,
 }
@@ -113,8 +114,8 @@ pub fn checks_with_tests(objects: &Objects, contract: &Contract, view: View) -> 
         // A file that can't be read here fails the gate itself, with a better message.
         let read = |path: &str| {
             let entry = objects.lookup(tree, path.as_bytes()).ok()??;
-            let is_file = matches!(entry.mode, Mode::Blob | Mode::BlobExecutable);
-            let is_script = is_file && objects.size(entry.id).ok()? <= MAX_SCRIPT_BYTES;
+            let is_script =
+                entry.is_regular_file() && objects.size(entry.id).ok()? <= MAX_SCRIPT_BYTES;
             objects.read(is_script.then_some(entry.id)?).ok()
         };
         check.proves && !check.is_among(view.skipped) && may_run_tests(check, read)
