@@ -132,7 +132,6 @@ impl<'a> HistoryFilter<'a> {
             for line in long_lines(&present.bytes) {
                 suspect.remove(line);
             }
-            return suspect.is_empty();
         }
         suspect.is_empty()
     }

@@ -155,17 +155,13 @@ impl Repo {
 
     /// Lists the paths of a commit's folders, or else of its files, in order.
     pub fn list(&self, revision: &str, folders: bool) -> Result<Vec<String>> {
-        self.list_paths(revision, if folders { &["-d"] } else { &[] })
-    }
-
-    fn list_paths(&self, revision: &str, flags: &[&str]) -> Result<Vec<String>> {
         let (commit, _) = self
             .resolve(revision)?
             .with_context(|| format!("there is no commit `{revision}`"))?;
         let listing = self
             .git()
             .args(["ls-tree", "-r", "-z", "--name-only"])
-            .args(flags)
+            .args(folders.then_some("-d"))
             .arg(commit.to_string())
             .run()?;
         Ok(sorted_paths(&listing))
