@@ -1,13 +1,13 @@
 //! Lists the uncommitted edits of a work tree, and tells whether such a list still holds.
 //!
-//! gatework never writes the user's index. So after a clone or a checkout, `git status` may read every
+//! gatework doesn't refresh the user's index. So after a clone or a checkout, `git status` may read every
 //! file each time. Whether anything was touched since the last time can be told from change times alone.
 
 use std::collections::HashSet;
 use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
@@ -15,7 +15,7 @@ use gix::bstr::ByteSlice;
 
 use super::Repo;
 use crate::command::Git;
-use crate::paths::on_disk;
+use crate::paths::{file_name, on_disk};
 
 pub(super) const STATUS: [&str; 6] = [
     "status",
@@ -55,7 +55,10 @@ impl Edits {
         // Each entry is two status letters, a space and the path.
         for entry in listing.split_str("\0") {
             if let Some(path) = entry.strip_prefix(b"!! ") {
-                edits.ignored.insert(on_disk(&repo.root, path));
+                // A list of patterns may ignore itself, and still counts.
+                if file_name(path) != b".gitignore" {
+                    edits.ignored.insert(on_disk(&repo.root, path));
+                }
             } else if let Some(path) = entry.get(3..) {
                 edits.paths.push(path.to_vec());
             }
@@ -107,7 +110,8 @@ impl Edits {
                 if !is_untouched {
                     return Ok(false);
                 }
-                if !is_other_repository(&path) {
+                // Git doesn't look into a submodule or another work tree.
+                if !path.join(".git").is_file() {
                     pending.push(path);
                 }
             }
@@ -127,10 +131,6 @@ impl Edits {
     }
 }
 
-fn is_other_repository(folder: &Path) -> bool {
-    folder.join(".git").exists()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -144,15 +144,13 @@ mod tests {
             "git init -q; git config user.name a; git config user.email a@localhost
             mkdir -p src/empty build only-ignored; echo a > src/a; touch build/out only-ignored/a.log
             printf 'build\n*.log\n' > .gitignore; git add .; git commit -qm first
-            echo b > src/b; git add .; git commit -qm second; echo new > new",
+            echo b > src/b; git add .; git commit -qm second; echo new > new
+            git init -q src; mkdir cache; echo '*' > cache/.gitignore",
         );
         let repo = Repo::discover(folder.path()).unwrap();
-        let edits = loop {
-            let edits = Edits::find(&repo).unwrap();
-            if edits.still_hold_for(&repo) {
-                break edits;
-            }
-        };
+        // A list that is made right after a change is in doubt, so this takes a few tries.
+        let mut tries = (0..5000).map(|_| Edits::find(&repo).unwrap());
+        let edits = tries.find(|edits| edits.still_hold_for(&repo)).unwrap();
         assert_eq!(edits.paths, [b"new"]);
         sh(folder.path(), script);
         edits.still_hold_for(&repo)
@@ -170,6 +168,7 @@ mod tests {
         for script in [
             "touch -r src/a ../time$$; echo c > src/a; touch -r ../time$$ src/a; rm ../time$$",
             "rm src/a",
+            "echo > cache/.gitignore",
             "chmod +x src/a",
             "touch src/empty/new",
             "touch only-ignored/new",
