@@ -1,7 +1,8 @@
 //! Keeps a goal in step with the forge's two branches: its base, and that of its pull request.
 
 use gatework_core::environment::own_environment;
-use gatework_core::record::{GoalState, Oid, first_few};
+use gatework_core::record::{GoalState, Oid};
+use gatework_core::text::first_few;
 use gatework_daemon::report::Summary;
 use gatework_daemon::wire::{AdoptedCommits, BaseToFollow, PullRequest, PushedCommits};
 use gatework_forge::PullState;

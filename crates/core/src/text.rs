@@ -81,6 +81,16 @@ pub fn counted(count: impl Into<u64>, noun: &str) -> String {
     }
 }
 
+/// Joins the first few items, and counts the rest together with `more` that aren't listed.
+pub fn first_few(items: &[String], more: usize) -> String {
+    const SHOWN: usize = 8;
+    let shown = items[..items.len().min(SHOWN)].join(", ");
+    match items.len().saturating_sub(SHOWN) + more {
+        0 => shown,
+        rest => format!("{shown} and {rest} more"),
+    }
+}
+
 /// Puts text into a Markdown code block that the text can't close. NUL is replaced, since a brief
 /// may become a program's argument.
 pub fn fenced(text: &str) -> String {

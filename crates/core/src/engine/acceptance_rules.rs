@@ -6,8 +6,9 @@ use crate::pipeline::Node;
 use crate::plan::{Plan, Subject};
 use crate::record::{
     Acceptance, Base, Cause, Change, ChangedTool, Digest, GoalRecord, Miss, NodeName, NodeRecord,
-    Oid, Outdated, Reads, Toolchains, Verdict, first_few,
+    Oid, Outdated, Reads, Toolchains, Verdict,
 };
+use crate::text::first_few;
 
 /// Asks for a node's input tree. `change_of` returns None for a node that delivered nothing.
 ///

@@ -12,6 +12,7 @@ mod board;
 mod event;
 mod evidence;
 mod fault;
+mod fault_line;
 mod goal;
 mod id;
 mod node;
@@ -19,6 +20,7 @@ mod proof;
 mod pull_request;
 mod queue;
 mod references;
+mod status;
 mod toolchain;
 mod usage;
 
@@ -32,7 +34,7 @@ pub use evidence::{
     CheckEnd, CheckResult, Evidence, Extent, FailedTest, LayerFacts, NetworkPolicy, Opinion,
     SandboxFacts, SkippedContracts, Tests, Verdict, VerdictKind, View,
 };
-pub use fault::{Breach, Cause, Fault, Violation, first_few};
+pub use fault::{Breach, Fault, Violation};
 pub use goal::{
     AdoptedBranch, BRANCH_PREFIX, Base, Fix, GivenWork, GoalRecord, GoalState, Origin, Provenance,
     Step, Tally, Verified,
@@ -43,13 +45,12 @@ pub use proof::{Miss, MissedTest, Proof, ProofRule, ProofScope, WorkKind};
 pub use pull_request::{ApprovingReview, DraftReason, IssueOrigin, PullRequestLink};
 pub use queue::{LeftOutOfQueue, QueueEntry, QueueLanding, QueuePlace};
 pub use references::References;
+pub use status::{Cause, Status};
 pub use toolchain::{ChangedTool, Toolchain, Toolchains};
 pub use usage::{Charge, Role, Session, Usage, dollars, round_usd};
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
 
 /// One fact to store. The row of a goal, a node, a provenance or a charge replaces its earlier row.
 #[derive(Clone, Debug)]
@@ -86,36 +87,6 @@ impl History {
             charges: Vec::new(),
             opinions: Vec::new(),
         }
-    }
-}
-
-/// The state of a goal or a node, with the reason for it if something is wrong.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Status<S> {
-    pub state: S,
-    pub cause: Option<Cause>,
-    pub reason: Option<String>,
-}
-
-impl<S> Status<S> {
-    pub fn plain(state: S) -> Self {
-        Self {
-            state,
-            cause: None,
-            reason: None,
-        }
-    }
-
-    pub fn because(state: S, cause: Cause, reason: impl Into<String>) -> Self {
-        Self {
-            state,
-            cause: Some(cause),
-            reason: Some(reason.into()),
-        }
-    }
-
-    pub fn for_fault(state: S, fault: &Fault) -> Self {
-        Self::because(state, fault.cause(), fault.to_string())
     }
 }
 

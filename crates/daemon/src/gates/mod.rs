@@ -20,8 +20,9 @@ use gatework_core::engine::GateOrder;
 use gatework_core::plan::{Plan, Subject};
 use gatework_core::record::{
     Base, CheckEnd, CheckResult, Digest, Evidence, Extent, Fault, GoalId, GoalRecord, Proof,
-    SandboxFacts, Verdict, VerdictKind, first_few,
+    SandboxFacts, Verdict, VerdictKind,
 };
+use gatework_core::text::first_few;
 
 use gatework_git::ViewBase;
 use gatework_sandbox::gate::Gate;

@@ -14,9 +14,9 @@ use gatework_core::engine::{
 use gatework_core::plan::Plan;
 use gatework_core::record::{
     Base, Evidence, GoalId, GoalRecord, GoalState, Oid, Origin, QueueLanding, Row, Toolchains,
-    first_few,
 };
 use gatework_core::sync::lock;
+use gatework_core::text::first_few;
 use gatework_git::{Identities, Landing, Objects, UserGit};
 use tokio_util::sync::CancellationToken;
 
