@@ -1,16 +1,20 @@
 //! Provides the fixture of the example tests. It does every job at once and in order, except for agents
 //! and reviewers, whose part each test plays itself.
 
+mod agents;
+mod event_loop;
+mod labels;
+
 use std::collections::{BTreeMap, HashMap};
 
 use crate::engine::fakes::{FakeRepository, definition};
 use crate::engine::{
-    Answer, CallOrder, Effect, Engine, Event, FreshAttempts, Job, JobId, JobOutcome, PersonAction,
-    Question, Run, RunInputs, Staleness, StalenessReport, StalenessUpdate, Work,
+    CallOrder, Engine, Event, FreshAttempts, Job, JobId, PersonAction, Run, RunInputs, Staleness,
+    StalenessReport, StalenessUpdate,
 };
 use crate::record::{
-    Attempt, Base, Decision, Extent, Fault, GoalId, GoalRecord, GoalState, History, NodeRecord,
-    NodeState, Opinion, Origin, Status,
+    Attempt, Base, Decision, GoalId, GoalRecord, GoalState, History, NodeRecord, NodeState,
+    Opinion, Origin, Status,
 };
 
 /// Every pipeline of a story begins with this.
@@ -203,101 +207,6 @@ impl Story {
     }
 }
 
-/// These methods play the part of agents, reviewers and held gates.
-impl Story {
-    /// The node's agent writes 1 into the file that has the last part of the node's name.
-    pub fn succeeds(&mut self, node: &str) {
-        self.succeeds_with(node, |_| {});
-    }
-
-    pub fn succeeds_with(&mut self, node: &str, adjust: impl FnOnce(&mut Attempt)) {
-        let file = node.rsplit('/').next().unwrap();
-        let mut attempt = self.attempt(node, file, 1);
-        adjust(&mut attempt);
-        self.end_call(node, JobOutcome::Attempt(attempt.into()));
-    }
-
-    pub fn writes(&mut self, node: &str, file: &str, number: u32) {
-        let attempt = self.attempt(node, file, number);
-        self.end_call(node, JobOutcome::Attempt(attempt.into()));
-    }
-
-    pub fn fails(&mut self, node: &str) {
-        self.succeeds_with(node, |attempt| {
-            attempt.fault = Some(Fault::Exit {
-                how: "exited with 1".into(),
-                output: String::new(),
-            });
-        });
-    }
-
-    pub fn delegates(&mut self, node: &str, plan: &str) {
-        let call = self.call(node).call.clone();
-        let attempt = self.repository.attempt_with_plan(&call, plan);
-        self.end_call(node, JobOutcome::Attempt(attempt.into()));
-    }
-
-    /// Makes the attempt of a running agent that has written one file, without handing it in.
-    pub fn attempt(&mut self, node: &str, file: &str, number: u32) -> Attempt {
-        let call = self.call(node).call.clone();
-        let mut files = self.repository.trees.get(call.input).clone();
-        files.insert(file.into(), number);
-        self.repository.attempt(&call, files)
-    }
-
-    /// Returns what the node's running agent was told.
-    pub fn call(&self, node: &str) -> &CallOrder {
-        match &self.call_job(node).work {
-            Work::Call(order) => order,
-            _ => unreachable!(),
-        }
-    }
-
-    pub fn end_call(&mut self, node: &str, outcome: JobOutcome) {
-        self.end_job_by_id(self.call_job(node).id, outcome);
-    }
-
-    fn call_job(&self, node: &str) -> &Job {
-        self.find_job(&format!("fix {node}"))
-            .unwrap_or_else(|| self.job(&format!("call {node}")))
-    }
-
-    pub fn passes_review(&mut self, label: &str) {
-        self.end_job(label, JobOutcome::Opinion(opinion(true)));
-    }
-
-    pub fn fails_review(&mut self, label: &str) {
-        self.end_job(label, JobOutcome::Opinion(opinion(false)));
-    }
-
-    pub fn finish_gate(&mut self, label: &str) {
-        let id = self.job(label).id;
-        let job = self.jobs.remove(&id).unwrap();
-        self.do_job(job);
-        self.do_automatic_jobs();
-    }
-
-    pub fn end_job(&mut self, label: &str, outcome: JobOutcome) {
-        self.end_job_by_id(self.job(label).id, outcome);
-    }
-
-    fn end_job_by_id(&mut self, job: JobId, outcome: JobOutcome) {
-        self.jobs.remove(&job);
-        self.send(Event::Done { job, outcome });
-    }
-
-    /// Returns the goal's running job with this label, as `effects` gives it.
-    pub fn job(&self, label: &str) -> &Job {
-        self.find_job(label)
-            .unwrap_or_else(|| panic!("no `{label}` is running, after {:?}", self.log))
-    }
-
-    fn find_job(&self, wanted: &str) -> Option<&Job> {
-        let mut jobs = self.jobs.values();
-        jobs.find(|job| job.goal == self.goal && label(job).as_deref() == Some(wanted))
-    }
-}
-
 /// These methods tell what has happened.
 impl Story {
     /// Lists the jobs that were started or stopped since this was last called, such as "call a",
@@ -345,87 +254,6 @@ impl Story {
     pub fn published_files(&self) -> Vec<String> {
         let tree = self.repository.commits[&self.repository.branches[&self.goal]];
         self.repository.trees.get(tree).keys().cloned().collect()
-    }
-}
-
-/// These methods do what the daemon's event loop does.
-impl Story {
-    pub fn send(&mut self, event: Event) {
-        self.step(&self.goal.clone(), event);
-        self.do_automatic_jobs();
-    }
-
-    /// Sends an event that must be refused, and returns why it was.
-    pub fn refusal(&mut self, event: Event) -> String {
-        let result = self.repository.step(&mut self.engine, &self.goal, event);
-        result.expect_err("the event was not refused").0
-    }
-
-    /// Carries out effects that the engine gave for something other than an event.
-    pub fn carry_out(&mut self, effects: Vec<Effect>) {
-        self.store_and_start(effects);
-        self.do_automatic_jobs();
-    }
-
-    fn step(&mut self, goal: &GoalId, event: Event) {
-        let effects = self.repository.step(&mut self.engine, goal, event);
-        self.store_and_start(effects.unwrap());
-    }
-
-    fn store_and_start(&mut self, effects: Vec<Effect>) {
-        self.repository.save(&effects);
-        for effect in effects {
-            match effect {
-                Effect::Start(job) => {
-                    if let Some(label) = label_with_goal(&job) {
-                        self.log.push(label);
-                    }
-                    self.jobs.insert(job.id, job);
-                }
-                Effect::Stop(id) => {
-                    if let Some(label) = label_with_goal(&self.jobs[&id]) {
-                        self.log.push(format!("stop {label}"));
-                    }
-                }
-                Effect::Save { .. } | Effect::Sweep { .. } => {}
-            }
-        }
-        self.engine.unload_idle();
-    }
-
-    fn do_automatic_jobs(&mut self) {
-        while let Some(job) = self.jobs.values().find(|job| self.is_automatic(job)) {
-            let id = job.id;
-            let job = self.jobs.remove(&id).unwrap();
-            self.do_job(job);
-        }
-    }
-
-    fn is_automatic(&self, job: &Job) -> bool {
-        match job.work {
-            Work::Ask(_) | Work::Seal { .. } => true,
-            Work::Gate(_) => !self.holds_gates,
-            Work::Call(_) | Work::Review(_) | Work::Collect { .. } => false,
-        }
-    }
-
-    fn do_job(&mut self, job: Job) {
-        let repository = &mut self.repository;
-        let outcome = match &job.work {
-            Work::Ask(question) => JobOutcome::Answer(repository.answer(&job, question)),
-            Work::Seal(order) => JobOutcome::Answer(Answer::Sealed(repository.seal(order))),
-            Work::Gate(order) => {
-                let shared = repository.shared_evidence(&job.plan, order);
-                let evidence = shared.unwrap_or_else(|| repository.run_gate(&job.plan, order));
-                JobOutcome::Evidence(evidence.into())
-            }
-            work => panic!("the test itself must do {work:?}"),
-        };
-        let event = Event::Done {
-            job: job.id,
-            outcome,
-        };
-        self.step(&job.goal, event);
     }
 }
 
@@ -480,52 +308,6 @@ fn describe<S>(state: &str, status: &Status<S>) -> String {
         Some(reason) => format!("{state}: {reason}"),
         None => state.into(),
     }
-}
-
-fn label_with_goal(job: &Job) -> Option<String> {
-    let label = label(job)?;
-    if job.goal.as_str() == "goal" {
-        return Some(label);
-    }
-    Some(format!("{}: {label}", job.goal))
-}
-
-fn label(job: &Job) -> Option<String> {
-    let node_name = |index: usize| job.plan.nodes[index].name.as_str();
-    let subject_name = |subject| {
-        job.plan
-            .name_of(subject)
-            .map_or("assembly", |it| it.as_str())
-    };
-    Some(match &job.work {
-        Work::Call(order) if order.call.repair.is_some() => {
-            format!("fix {}", node_name(order.node))
-        }
-        Work::Call(order) => format!("call {}", node_name(order.node)),
-        Work::Collect { node, .. } => format!("collect {}", node_name(*node)),
-        Work::Review(order) => {
-            let reviewer = &job.plan.contract(order.subject).reviews[order.review].agent;
-            format!("{} reviews {}", reviewer.name, subject_name(order.subject))
-        }
-        Work::Gate(order) => {
-            let name = subject_name(order.subject);
-            match order.extent {
-                Extent::Before => format!("gate {name} before"),
-                Extent::Input => format!("input {name}"),
-                Extent::Proof { scope, .. } => format!("prove {name} as {}", scope.name()),
-                Extent::UpTo(check) => format!("gate {name} up to check {check}"),
-                Extent::Whole if order.assembled && order.subject.node().is_some() => {
-                    format!("gate {name} assembled")
-                }
-                Extent::Whole => format!("gate {name}"),
-            }
-        }
-        Work::Ask(Question::Remember { culprit, .. }) => {
-            format!("remember {}", node_name(*culprit))
-        }
-        Work::Ask(Question::Publish(_)) => "publish".into(),
-        Work::Ask(_) | Work::Seal { .. } => return None,
-    })
 }
 
 /// Takes the indentation of the first line off every line.
