@@ -5,7 +5,7 @@
 use std::fs;
 
 use anyhow::Context;
-use gatework_core::pipeline::decode;
+use gatework_core::text::decode;
 use gatework_daemon::wire::{ErrorKind, Failure};
 use gatework_git::Repo;
 use indexmap::IndexMap;
@@ -62,7 +62,9 @@ fn set_command(
             format!("{path} is left as it is, since it can't be read: {problem}"),
         )
     };
-    let old = decode(&read_if_there(&file)?.unwrap_or_default()).map_err(invalid)?;
+    let old = decode(&read_if_there(&file)?.unwrap_or_default())
+        .strict()
+        .map_err(invalid)?;
     let old = if old.trim().is_empty() { "{}" } else { &old };
     let settings = with_command(old, hook, command).map_err(|error| invalid(error.to_string()))?;
     let new = serde_json::to_string_pretty(&settings).context("can't write JSON")? + "\n";

@@ -5,8 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::Context;
-use gatework_core::pipeline::decode;
-use gatework_core::text::counted;
+use gatework_core::text::{counted, decode};
 use gatework_daemon::wire::{ErrorKind, Failure};
 use gatework_memory::{self as memory, EntryStatus, Memory, MemoryEntry};
 use serde_json::json;
@@ -87,7 +86,7 @@ fn read_entries(path: &Path) -> Result<Vec<MemoryEntry>, String> {
     if bytes.len() as u64 > MAX_IMPORT_BYTES {
         return Err(too_large);
     }
-    memory::read_records(&decode(&bytes)?)
+    memory::read_records(&decode(&bytes).strict()?)
 }
 
 /// Returns the path of the file that it wrote.

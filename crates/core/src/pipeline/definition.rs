@@ -285,8 +285,3 @@ pub(super) fn read_text(path: &Path) -> Result<String, String> {
     file.read_to_end(&mut bytes).map_err(explain)?;
     text::decode(&bytes).strict()
 }
-
-/// Decodes a file as a pipeline is decoded.
-pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    text::decode(bytes).strict()
-}

@@ -48,7 +48,7 @@ pub use self::agents::{Adapter, Agent, Isolation};
 pub use self::budget::{Budget, Price};
 pub use self::command::Command;
 pub use self::contract::{Check, Contract, Review};
-pub use self::definition::{Definition, ListFolders, decode};
+pub use self::definition::{Definition, ListFolders};
 use self::diagnostic::Span;
 pub use self::diagnostic::{Diagnostic, Diagnostics, MAX_DIAGNOSTICS};
 use self::glob::PathSet;

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use gatework_core::pipeline::delegation::{Delegated, Plans};
 use gatework_core::pipeline::glob::{PathSet, Pattern};
-use gatework_core::pipeline::{DEFAULTS_FILE, Definition, Image, Pipeline, decode};
+use gatework_core::pipeline::{DEFAULTS_FILE, Definition, Image, Pipeline};
 use gatework_core::plan::{Build, Plan, Resolved, Scope, expand};
 use gatework_core::record::{
     Base, Change, Digest, Fault, GoalId, GoalRecord, NodeName, Oid, Origin,
 };
+use gatework_core::text::decode;
 use gatework_git::{Objects, Repo};
 use gatework_sandbox::build_context;
 
@@ -298,7 +299,7 @@ pub(crate) fn committed_text(
     let bytes = repo
         .committed_file(commit, path)
         .map_err(|error| format!("{error:#}"))?;
-    bytes.map(|bytes| decode(&bytes)).transpose()
+    bytes.map(|bytes| decode(&bytes).strict()).transpose()
 }
 
 fn hidden_paths(pipeline: &Pipeline) -> Vec<&PathSet> {

@@ -5,10 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use gatework_core::environment::Environment;
-use gatework_core::pipeline::decode;
 use gatework_core::pipeline::delegation::MAX_PLAN_BYTES;
 use gatework_core::record::Handoff;
 use gatework_core::secrets::Secrets;
+use gatework_core::text::decode;
 
 use super::folder::read_file;
 use super::{CALL_VARIABLE, CallFolder, handoff};
@@ -105,7 +105,7 @@ impl CallFolder {
         let Some(bytes) = self.written(ExchangeFile::Plan, MAX_PLAN_BYTES) else {
             return Err("none was written to $GATEWORK_PLAN".into());
         };
-        Ok(handoff::unfenced(&decode(&bytes?)?).into())
+        Ok(handoff::unfenced(&decode(&bytes?).strict()?).into())
     }
 
     /// Reads a file that the agent wrote. Returns `None` if there is no such file.
