@@ -131,7 +131,7 @@ impl GoalStep<'_> {
         for account in accounts(&plan, node) {
             let spent = self.spent(&account);
             if account.budget.reached(&spent, false).is_some() {
-                self.stop_calls_of(&account);
+                self.stop_calls(|charge| account.pays_for(charge));
             }
         }
     }
@@ -139,18 +139,13 @@ impl GoalStep<'_> {
     /// The user's daily limit acts as a budget that all of the goal's calls draw on.
     pub fn stop_at_daily_limit(&mut self, reason: String) {
         self.goal.daily_limit = Some(reason);
-        for (id, job) in &mut self.goal.jobs {
-            if job.call_budget.is_some() && !job.is_over_budget {
-                job.is_over_budget = true;
-                self.effects.push(Effect::Stop(*id));
-            }
-        }
+        self.stop_calls(|_| true);
     }
 
-    fn stop_calls_of(&mut self, account: &Account) {
+    fn stop_calls(&mut self, is_over_budget: impl Fn(&Charge) -> bool) {
         for (id, job) in &mut self.goal.jobs {
             if let Some(call_budget) = &job.call_budget
-                && account.pays_for(&call_budget.charge)
+                && is_over_budget(&call_budget.charge)
                 && !job.is_over_budget
             {
                 job.is_over_budget = true;

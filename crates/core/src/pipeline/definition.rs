@@ -218,17 +218,14 @@ impl Definition {
     }
 
     pub fn digest(&self) -> Digest {
-        let digest_of_map = |map: &BTreeMap<String, String>| {
-            Digest::of(map.iter().flat_map(|(key, value)| [key, value]))
-        };
         let ad_hoc_json = self
             .sentence
             .as_ref()
             .map(|goal| serde_json::json!(goal).to_string());
         let mut parts = vec![
             Digest::of([&self.file].into_iter().chain(&self.objective)),
-            digest_of_map(&self.params),
-            digest_of_map(&self.texts),
+            Digest::of_map(&self.params),
+            Digest::of_map(&self.texts),
             Digest::of(&self.targets),
             Digest::of(self.folders.iter().flatten()),
             Digest::of(ad_hoc_json),

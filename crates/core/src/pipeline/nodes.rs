@@ -15,7 +15,7 @@ use super::names::{check_name, key_problem, nearest};
 use super::reader::{Fields, Reader};
 use super::yaml::{Value, YamlEntry};
 use super::{Agent, Budget, Node};
-use crate::record::WorkKind;
+use crate::record::{PERSON, WorkKind};
 
 pub const KEYS: &[&str] = &[
     "agent",
@@ -83,7 +83,7 @@ pub fn read(
 
 fn check_node_name(reader: &mut Reader, entry: &YamlEntry) {
     check_name(reader, entry, "a node");
-    if &*entry.key == "person" {
+    if &*entry.key == PERSON {
         let message = "no node can be named `person`, which on the board means you";
         reader.report(entry.span, message);
     }

@@ -29,9 +29,7 @@ impl Reader<'_> {
         let mut names = self.variable_names(value);
         for name in names.extract_if(.., |name| is_withheld(name)) {
             let warning = format!("{name} is in a `pass_env`, but is withheld from this work");
-            if !self.warnings.contains(&warning) {
-                self.warnings.push(warning);
-            }
+            self.warn(&warning);
         }
         names
     }

@@ -3,8 +3,6 @@
 //! These hashes are stored. If a byte that goes into one changes, the work that users have had
 //! accepted goes stale when they upgrade.
 
-use std::collections::BTreeMap;
-
 use super::{Plan, SpecValues, Subject};
 use crate::pipeline::{Node, Review};
 use crate::record::{Digest, Extent, SpecHashes, View};
@@ -77,7 +75,7 @@ impl Plan {
             Digest::of([&review.rubric, &review.agent.name]),
             Digest::of(task),
             // The variables hold the objective.
-            digest_of_map(&self.variables(subject)),
+            Digest::of_map(&self.variables(subject)),
         ])
     }
 
@@ -124,8 +122,4 @@ impl Plan {
             inputs.unwrap_or_default(),
         ])
     }
-}
-
-pub(super) fn digest_of_map(map: &BTreeMap<String, String>) -> Digest {
-    Digest::of(map.iter().flat_map(|(name, value)| [name, value]))
 }

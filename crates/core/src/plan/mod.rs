@@ -129,7 +129,7 @@ impl Plan {
             approval_paths: distinct_sets(pipeline.contracts().map(|contract| &contract.approval)),
             outputs: distinct_sets(nodes.iter().map(|node| &node.outputs)),
             protectors: protectors(nodes),
-            environment_digest: hashes::digest_of_map(&environment),
+            environment_digest: Digest::of_map(&environment),
             environment,
             files: pipeline.files,
             name: pipeline.name,

@@ -9,7 +9,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Build;
-use super::hashes::digest_of_map;
 use crate::pipeline::glob::PathSet;
 use crate::pipeline::{Check, Contract, EngineChoice, Image, Node, SandboxSpec, Service};
 use crate::record::{Digest, Oid, WorkKind};
@@ -137,7 +136,7 @@ impl SpecValues {
     }
 
     pub fn digest(&self) -> Digest {
-        digest_of_map(&self.0)
+        Digest::of_map(&self.0)
     }
 
     /// Lists the values that differ in `newer`, sorted by name.

@@ -163,6 +163,13 @@ impl GoalRecord {
         self.origin.branch_of(&self.id)
     }
 
+    /// Returns what was verified, if the goal's state says that it has a commit.
+    pub fn verified_result(&self) -> Option<&Verified> {
+        self.verified
+            .as_ref()
+            .filter(|_| self.status.state.has_commit())
+    }
+
     /// Returns where gatework last knew the goal's branch to be. Format version 1 didn't record that.
     pub fn known_branch_tip(&self) -> Option<Oid> {
         let published = self.verified.as_ref().map(Verified::published_commit);
@@ -347,13 +354,4 @@ pub struct Tally {
     pub gates: u32,
     pub reused_calls: u32,
     pub reused_gates: u32,
-}
-
-impl GoalRecord {
-    /// Returns what was verified, if the goal's state says that it has a commit.
-    pub fn verified_result(&self) -> Option<&Verified> {
-        self.verified
-            .as_ref()
-            .filter(|_| self.status.state.has_commit())
-    }
 }

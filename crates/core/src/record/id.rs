@@ -1,5 +1,6 @@
 //! Defines the types of names and hashes.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -140,6 +141,10 @@ impl Digest {
             hasher.update(part);
         }
         Self(hasher.finalize().into())
+    }
+
+    pub(crate) fn of_map(map: &BTreeMap<String, String>) -> Self {
+        Self::of(map.iter().flat_map(|(name, value)| [name, value]))
     }
 
     pub fn short(&self) -> String {

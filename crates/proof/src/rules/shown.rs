@@ -66,7 +66,7 @@ impl<'a> Prover<'a, '_> {
     /// Whether the node may change a file that holds tests, or add one beside it.
     pub(super) fn may_write_tests(&self) -> Result<bool> {
         let may_write = self.comparison.may_write;
-        if !self.changed.tests.is_empty() || !self.changed.embedded_tests.is_empty() {
+        if self.changed.has_tests() {
             return Ok(true);
         }
         let mut has_any = false;
