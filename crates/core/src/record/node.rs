@@ -115,11 +115,6 @@ impl NodeRecord {
             .as_ref()
             .filter(|acceptance| self.landed == Some(acceptance.attempt))
     }
-
-    /// Returns whether a person approved the artifact. Landing it counts as an approval.
-    pub fn has_approved(&self, acceptance: &Acceptance) -> bool {
-        self.landed == Some(acceptance.attempt) || self.approved.contains(&acceptance.patch)
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
