@@ -265,6 +265,7 @@ impl LiveGoal {
     }
 }
 
+/// Unlike `first_few`, this doesn't count the rest, since an attempt lists only some of its edited tests.
 fn first_files(paths: &[String]) -> Option<String> {
     const MAX_NAMED: usize = 5;
     let named = paths.chunks(MAX_NAMED).next()?.join(", ");

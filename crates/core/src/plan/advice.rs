@@ -94,7 +94,8 @@ pub fn steers_tests(path: &str) -> bool {
     TEST_CONFIG_FILES.iter().any(|name| has_name(path, name))
 }
 
-/// Guesses from its path whether a file holds tests.
+/// Guesses from its path whether a file holds tests. The guess only leads to a warning, so it takes
+/// names that the proof's `role_of` calls code, such as `src/parser_test.rs`.
 pub fn is_test(path: &str) -> bool {
     path.split(['/', '_', '.', '-']).any(|word| {
         matches!(word, "test" | "tests" | "spec" | "specs")

@@ -30,7 +30,7 @@ pub struct Evidence {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
     pub id: String,
-    /// This is the hash of the view, the contract, the sandbox and the extent.
+    /// Two gates with the same key ask the same question. `Plan::gate_key` says what goes into it.
     pub key: Digest,
     pub run: u32,
     /// If the gate checked a node's new artifact against that node's contract, these are the node

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use unicode_normalization::UnicodeNormalization;
 
-/// A time in milliseconds since the Unix epoch. It is shown to people, and never compared to decide
-/// anything.
+/// A time in milliseconds since the Unix epoch.
 pub type Millis = u64;
 
 /// A goal's id. It is safe as one part of a branch name and as a file name.

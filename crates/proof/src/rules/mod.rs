@@ -216,7 +216,7 @@ impl<'a> Prover<'a, '_> {
         self.comparison.known_failures.contains(&test.id())
     }
 
-    /// Each test comes with what is wrong with it, and with the message of its failure or none.
+    /// Adds nothing if no test has a problem.
     fn add_miss(&mut self, rule: ProofRule, tests: &[Problem]) -> Result<()> {
         let mut missed = Vec::new();
         for Problem {

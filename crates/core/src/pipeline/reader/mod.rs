@@ -28,8 +28,7 @@ type LoadFile<'a> = &'a dyn Fn(&str) -> Result<String, String>;
 
 pub struct Reader<'a> {
     load: LoadFile<'a>,
-    /// The repository's root. It is None for stored texts, which were checked against the disk when
-    /// they were first read.
+    /// The repository's root. It is None for texts that aren't on the disk, such as stored ones.
     root: Option<&'a Path>,
     files: Vec<SourceFile>,
     /// The root value of each file by its path, or None for a file that isn't valid YAML.
