@@ -1,6 +1,6 @@
 //! The `pr` command, and the end of `do --pr` and `run --pr`.
 
-use gatework_core::record::{Cause, GoalState};
+use gatework_core::record::GoalState;
 use gatework_core::text::clean_line;
 use gatework_daemon::report::Summary;
 use gatework_daemon::wire::{Failure, Submission};
@@ -51,9 +51,7 @@ pub async fn submit_and_send_out(
         printer.message(&format!("  Open its pull request: gatework pr {id}"));
         return Ok(CliExit::Interrupted);
     };
-    let waits_for_review = matches!(goal.cause, Some(Cause::Approval | Cause::Unproven))
-        && goal.state == GoalState::Paused;
-    if goal.state != GoalState::Accepted && !waits_for_review {
+    if goal.state != GoalState::Accepted && !goal.waits_for_approval() {
         return wait::print_verdict(printer, &goal);
     }
     exit_on_ctrl_c();

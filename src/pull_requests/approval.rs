@@ -4,7 +4,6 @@ use gatework_daemon::report::Summary;
 use gatework_daemon::wire::ApprovingReview;
 use gatework_forge::{Pull, Review};
 
-use super::goals::waits_for_approval;
 use super::{ForgeSession, StepResult};
 
 impl ForgeSession<'_> {
@@ -14,7 +13,7 @@ impl ForgeSession<'_> {
         goal: &Summary,
         pull: &Pull,
     ) -> StepResult<bool> {
-        if !waits_for_approval(goal) {
+        if !goal.waits_for_approval() {
             return Ok(false);
         }
         let approvals = self.standing_approvals(pull)?;

@@ -6,7 +6,6 @@ use gatework_daemon::report::Summary;
 use gatework_daemon::wire::PullRequest;
 use gatework_forge::{Pull, PullState};
 
-use super::goals::waits_for_approval;
 use super::{ForgeSession, StepResult};
 
 impl ForgeSession<'_> {
@@ -21,7 +20,7 @@ impl ForgeSession<'_> {
         };
         let is_merged = pull.state == PullState::Merged;
         // Whoever merges a draft has approved it.
-        if is_merged && waits_for_approval(&goal) {
+        if is_merged && goal.waits_for_approval() {
             self.approve_pending(&goal).await?;
             goal = self.until_idle(&goal.id).await?;
         }

@@ -10,7 +10,6 @@ use gatework_daemon::report::Summary;
 use gatework_daemon::wire::{BoardAction, BoardReply, BoardRequest};
 use gatework_forge::{Comment, User, visible_text};
 
-use super::goals::is_merely_behind;
 use super::{ForgeSession, LABEL, StepResult, markdown};
 
 const MARKER_START: &str = "<!-- gatework: ";
@@ -32,7 +31,7 @@ impl ForgeSession<'_> {
                 self.comment_once(number, &format!("budget {labelling}"), text)?;
             }
             (GoalState::Rejected | GoalState::Stale, cause)
-                if !is_merely_behind(goal) && cause != Some(Cause::Conflict) =>
+                if !goal.is_merely_behind() && cause != Some(Cause::Conflict) =>
             {
                 let way_on = match pull_number {
                     Some(_) if goal.state == GoalState::Rejected => "That work wasn't pushed, so the pull request is as it was. To have the agent try again, request changes in a review.".into(),

@@ -88,16 +88,3 @@ impl ForgeSession<'_> {
             .tip(&format!("refs/heads/{}", goal.branch))?)
     }
 }
-
-pub(super) fn waits_for_approval(goal: &Summary) -> bool {
-    goal.state == GoalState::Paused && matches!(goal.cause, Some(Cause::Approval | Cause::Unproven))
-}
-
-/// Whether the goal is stale only because other work has come into its base, and no gate has failed.
-pub(super) fn is_merely_behind(goal: &Summary) -> bool {
-    goal.state == GoalState::Stale
-        && matches!(
-            goal.cause,
-            Some(Cause::Changed | Cause::Upstream | Cause::BaseMoved)
-        )
-}

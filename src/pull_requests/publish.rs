@@ -5,7 +5,6 @@ use gatework_daemon::report::{Report, Summary};
 use gatework_daemon::wire::PullRequest;
 use gatework_forge::{ForgeErrorKind, NewPull, Pull, Status, StatusState};
 
-use super::goals::waits_for_approval;
 use super::{ForgeSession, STATUS_CONTEXT, StepError, StepResult, markdown, verdict};
 
 impl ForgeSession<'_> {
@@ -21,9 +20,9 @@ impl ForgeSession<'_> {
     pub(super) async fn commit_to_publish(&self, goal: &Summary) -> StepResult<Option<Oid>> {
         let now = self.tell(goal, "/edit").await?;
         let tip = self.local_tip(goal)?;
-        if waits_for_approval(goal) {
+        if goal.waits_for_approval() {
             // A person's commit may have come on top of the draft.
-            return Ok(tip.filter(|_| waits_for_approval(&now)));
+            return Ok(tip.filter(|_| now.waits_for_approval()));
         }
         Ok(tip.filter(|tip| goal.commit == Some(tip.to_string())))
     }
@@ -38,7 +37,7 @@ impl ForgeSession<'_> {
     ) -> StepResult<Pull> {
         let report = self.report(goal).await?;
         if report.goal.commit != goal.commit
-            || waits_for_approval(&report.goal) != waits_for_approval(goal)
+            || report.goal.waits_for_approval() != goal.waits_for_approval()
         {
             return Err(StepError::of_remote(anyhow::anyhow!(
                 "{} has just changed",
@@ -46,7 +45,7 @@ impl ForgeSession<'_> {
             )));
         }
         self.push(goal, &mut link, commit).await?;
-        let state = if waits_for_approval(goal) {
+        let state = if goal.waits_for_approval() {
             StatusState::Pending
         } else {
             StatusState::Success

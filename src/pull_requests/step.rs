@@ -7,7 +7,6 @@ use gatework_daemon::report::Summary;
 use gatework_daemon::wire::{Failure, PullRequest, RetryRequest};
 use gatework_forge::{Pull, PullState, StatusState};
 
-use super::goals::{is_merely_behind, waits_for_approval};
 use super::{ForgeSession, StepError, StepResult, retrying, verdict};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -84,7 +83,7 @@ impl ForgeSession<'_> {
         if goal.state == GoalState::Running || goal.cause == Some(Cause::Client) {
             return Ok(Progress::Working);
         }
-        let has_passed = goal.state.has_commit() || waits_for_approval(&goal);
+        let has_passed = goal.state.has_commit() || goal.waits_for_approval();
         let may_get_commits = pull.is_some() && goal.state == GoalState::Rejected;
         if !has_passed && !may_get_commits {
             return self.explain_standstill(&goal, asker).await;
@@ -119,8 +118,8 @@ impl ForgeSession<'_> {
         asker: Asker,
     ) -> StepResult<Progress> {
         let is_fit = goal.state == GoalState::Accepted
-            || waits_for_approval(&goal)
-            || (is_merely_behind(&goal) && asker == Asker::Server);
+            || goal.waits_for_approval()
+            || (goal.is_merely_behind() && asker == Asker::Server);
         let mut commit = None;
         if is_fit {
             commit = self.commit_to_publish(&goal).await?;
@@ -175,7 +174,7 @@ impl ForgeSession<'_> {
         base: &str,
         is_published: bool,
     ) -> StepResult<bool> {
-        let is_unmergeable = pull.is_some_and(|pull| pull.has_conflict) && is_merely_behind(goal);
+        let is_unmergeable = pull.is_some_and(|pull| pull.has_conflict) && goal.is_merely_behind();
         let has_conflict = goal.state == GoalState::Stale && goal.cause == Some(Cause::Conflict);
         if (has_conflict || is_unmergeable) && self.is_first_rerun(goal, "retry", base)? {
             (self.say)(&format!("bringing {} up to date with {base}", goal.id));
@@ -227,7 +226,7 @@ impl ForgeSession<'_> {
 
     /// Commits that others have pushed stay on the branch even if they fail, so their status says that.
     async fn mark_failing_commits(&self, goal: &Summary, pull: &Pull) -> StepResult<()> {
-        let is_verdict = !is_merely_behind(goal)
+        let is_verdict = !goal.is_merely_behind()
             && !matches!(
                 goal.cause,
                 Some(Cause::Conflict | Cause::Commits | Cause::BaseGone)

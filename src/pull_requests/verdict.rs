@@ -5,8 +5,6 @@ use gatework_core::record::GoalState;
 use gatework_core::text::first_line;
 use gatework_daemon::report::Report;
 
-use super::goals::is_merely_behind;
-
 pub const NO_VERDICT: &str = "It could not be verified; the log of the run says why";
 
 pub enum Verdict {
@@ -19,7 +17,7 @@ pub enum Verdict {
 pub fn verdict_of(report: &Report) -> Verdict {
     match report.goal.state {
         GoalState::Accepted | GoalState::Landed => Verdict::Verified,
-        GoalState::Stale if is_merely_behind(&report.goal) => Verdict::Verified,
+        GoalState::Stale if report.goal.is_merely_behind() => Verdict::Verified,
         GoalState::Paused => Verdict::NeedsApproval,
         GoalState::Rejected | GoalState::Stale => Verdict::Failed,
         GoalState::Running | GoalState::Error | GoalState::Cancelled => Verdict::Unknown,

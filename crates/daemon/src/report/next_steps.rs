@@ -129,11 +129,7 @@ fn when_stale(goal: &Summary) -> Vec<String> {
         steps.push(format!("See why: gatework why {id} {node}"));
     }
     steps.push(format!("Bring it up to date: gatework retry {id}"));
-    let only_names_a_change = matches!(
-        goal.cause,
-        Some(Cause::Changed | Cause::Upstream | Cause::BaseMoved)
-    );
-    if can_land && (goal.left_out.is_some() || !only_names_a_change) {
+    if can_land && (goal.left_out.is_some() || !goal.is_merely_behind()) {
         steps.push(format!("Or mend it yourself: gatework edit {id}"));
     }
     steps

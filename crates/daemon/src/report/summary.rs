@@ -217,6 +217,21 @@ impl Summary {
         self.pull_request.as_ref().filter(|pull| !pull.closed)
     }
 
+    /// Whether the goal is paused until a person approves its work.
+    pub fn waits_for_approval(&self) -> bool {
+        self.state == GoalState::Paused
+            && matches!(self.cause, Some(Cause::Approval | Cause::Unproven))
+    }
+
+    /// Whether the goal is stale only because something has changed, and no gate has failed on that.
+    pub fn is_merely_behind(&self) -> bool {
+        self.state == GoalState::Stale
+            && matches!(
+                self.cause,
+                Some(Cause::Changed | Cause::Upstream | Cause::BaseMoved)
+            )
+    }
+
     /// Returns how long the last run took, if it has ended.
     pub fn millis(&self) -> Option<u64> {
         Some(self.ended?.saturating_sub(self.started))
