@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use gatework_core::engine::{CallOrder, JobOutcome};
-use gatework_core::hosts::{HostAsker, describe_refusals};
 use gatework_core::pipeline::Command;
 use gatework_core::plan::Subject;
 use gatework_core::record::{Call, Change, MemoryUse, Oid};
@@ -15,7 +14,7 @@ use gatework_sandbox::agent::{BriefContext, ExchangeFile, ProcessEnding, Purpose
 
 use super::AgentRunner;
 use super::limits::AgentSlot;
-use super::process::{AgentProcess, ProcessSpec};
+use super::process::{AgentProcess, ProcessSpec, refused_hosts_hint};
 use super::workspace::{StartingPoint, is_planning, write_brief};
 use crate::board::BoardClient;
 use crate::error::one_line;
@@ -264,10 +263,7 @@ async fn run_setup(
         // The agent's own earlier work may have broken it, and only the agent can mend that.
         _ if has_earlier_work => process.log().title("setup failed"),
         ProcessEnding::Code(code) => {
-            let refusals = describe_refusals(&exit.charge.refused_hosts, HostAsker::Agent);
-            let hint = refusals
-                .map(|refusals| format!("; {refusals}"))
-                .unwrap_or_default();
+            let hint = refused_hosts_hint(&exit.charge);
             bail!(
                 "`setup` exited with {code} ({}){hint}",
                 last_words(&exit.output)

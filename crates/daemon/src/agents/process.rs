@@ -277,10 +277,7 @@ impl<'a> AgentProcess<'a> {
             _ => return None,
         };
         // To the program, a refused host looks like a refused key or an outage.
-        let refusals = describe_refusals(&exit.charge.refused_hosts, HostAsker::Agent);
-        let hint = refusals
-            .map(|refusals| format!("; {refusals}"))
-            .unwrap_or_default();
+        let hint = refused_hosts_hint(&exit.charge);
         Some(format!("agent `{}`: {why}{hint}", self.agent.name))
     }
 
@@ -395,6 +392,13 @@ impl<'a> AgentProcess<'a> {
             None => Ok(()),
         }
     }
+}
+
+/// Returns the clause to add to a failure's message. It is empty if no host was refused.
+pub(super) fn refused_hosts_hint(charge: &Charge) -> String {
+    describe_refusals(&charge.refused_hosts, HostAsker::Agent)
+        .map(|refusals| format!("; {refusals}"))
+        .unwrap_or_default()
 }
 
 /// Returns the agent's variables. Those in `engine_secrets` are empty until the engine supplies them.
