@@ -6,12 +6,11 @@ use gatework_core::record::GoalEventKind;
 use gatework_core::text::{clean_line, counted};
 use gatework_daemon::report::text::{self, Mark, paint, symbol};
 use gatework_daemon::wire::{
-    Failure, GoalEvent, GoalList, QueueOutcome, QueueRequest, QueueWait, Queued, Withdrawal,
-    Withdrawn,
+    Failure, GoalList, QueueOutcome, QueueRequest, QueueWait, Queued, Withdrawal, Withdrawn,
 };
 
 use super::{CliExit, CommandResult, Printer};
-use crate::client::Client;
+use crate::client::{Client, parse_event};
 
 const MAX_HINTS: usize = 5;
 
@@ -72,8 +71,7 @@ async fn show_notes(
     let route = format!("/v1/events?after={}", queued.last_event);
     let mut lines = client.get_lines(&route).await?;
     while let Some(line) = lines.next().await {
-        if let Some(json) = line.strip_prefix("data: ")
-            && let Ok(event) = serde_json::from_str::<GoalEvent>(json)
+        if let Some(event) = parse_event(&line)
             && event.kind == GoalEventKind::Note
             && queued.queued.contains(&event.goal)
             && !printer.json

@@ -10,11 +10,11 @@ use gatework_core::environment::own_environment;
 use gatework_core::record::{Cause, GoalEventKind, GoalState};
 use gatework_core::text::counted;
 use gatework_daemon::report::Summary;
-use gatework_daemon::wire::{ClientEnvironment, ErrorKind, Failure, GoalEvent};
+use gatework_daemon::wire::{ClientEnvironment, ErrorKind, Failure};
 
 use super::progress::ProgressDisplay;
 use super::{CliExit, CommandResult, Printer, status};
-use crate::client::{Client, RestartBudget, events_route, goal_route};
+use crate::client::{Client, RestartBudget, events_route, goal_route, parse_event};
 
 /// The goal is fetched again after this long without an event, because a daemon that can't write
 /// to its disk can't record an event about that either.
@@ -87,7 +87,7 @@ struct GoalFollower<'a> {
     client: &'a Client,
     goal: Summary,
     progress: ProgressDisplay<'a>,
-    is_interactive: bool,
+    stays_through_pauses: bool,
     last_event: i64,
     restarts: RestartBudget,
     /// Each new daemon reports the steps that it resumes, so only a step that isn't in this set
@@ -109,11 +109,16 @@ enum FollowOutcome {
 }
 
 impl<'a> GoalFollower<'a> {
-    fn new(printer: &'a Printer, client: &'a Client, goal: Summary, is_interactive: bool) -> Self {
+    fn new(
+        printer: &'a Printer,
+        client: &'a Client,
+        goal: Summary,
+        stays_through_pauses: bool,
+    ) -> Self {
         Self {
             client,
             progress: ProgressDisplay::new(printer, &goal),
-            is_interactive,
+            stays_through_pauses,
             last_event: goal.last_event,
             restarts: RestartBudget::new(),
             seen_steps: HashSet::new(),
@@ -136,7 +141,9 @@ impl<'a> GoalFollower<'a> {
         match self.goal.state {
             GoalState::Running => false,
             // A person at this terminal can decide in another one, and see the goal go on here.
-            GoalState::Paused if self.is_interactive => self.goal.cause == Some(Cause::Budget),
+            GoalState::Paused if self.stays_through_pauses => {
+                self.goal.cause == Some(Cause::Budget)
+            }
             _ => true,
         }
     }
@@ -212,10 +219,6 @@ async fn attach(client: &Client, goal: &str) -> Result<Summary, Failure> {
     };
     let route = goal_route(goal, "/attach", &[]);
     client.post(&route, &request).await
-}
-
-fn parse_event(line: &str) -> Option<GoalEvent> {
-    serde_json::from_str(line.strip_prefix("data: ")?).ok()
 }
 
 fn tally_text(goal: &Summary) -> String {

@@ -5,6 +5,7 @@ use std::io;
 use bytes::{Buf, Bytes, BytesMut};
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
+use gatework_daemon::wire::GoalEvent;
 use http_body_util::BodyExt;
 use hyper::body::Body;
 use tokio_util::codec::{Decoder, FramedRead, LinesCodec};
@@ -31,6 +32,11 @@ where
             yield line;
         }
     })
+}
+
+/// Returns the event in one line of the event stream, if the line holds one.
+pub fn parse_event(line: &str) -> Option<GoalEvent> {
+    serde_json::from_str(line.strip_prefix("data: ")?).ok()
 }
 
 /// Reads a reply that is passed on as it is, such as a log.

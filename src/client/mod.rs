@@ -34,7 +34,7 @@ pub use claim::{ClaimStreams, ClaimedCommand};
 pub use connection::parse_reply;
 use connection::{DAEMON_GONE, read_body, to_json};
 use crash_report::CrashReporter;
-pub use lines::{ReplyLines, ReplyText};
+pub use lines::{ReplyLines, ReplyText, parse_event};
 pub use memory::MemoryClient;
 pub use reaper::Reaper;
 pub use restarts::RestartBudget;
