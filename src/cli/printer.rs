@@ -86,7 +86,7 @@ impl Printer {
 
     /// Returns a function that shows any text as one line of progress.
     pub fn line_writer(&self) -> impl Fn(&str) {
-        |text| self.message(&gatework_core::text::clean_line(text))
+        |text| self.message(&clean_line(text))
     }
 
     pub fn warning(&self, warning: &str) {

@@ -6,8 +6,8 @@ use axum::Json;
 use axum::extract::State;
 
 use super::extract::{Body, JsonReply};
+use crate::Daemon;
 use crate::wire::{Failure, QueueOutcome, QueueRequest, QueueWait, Queued, Withdrawal, Withdrawn};
-use crate::{Daemon, RequestError};
 
 /// Puts goals into the landing queues of their base branches, and answers without waiting for them.
 #[utoipa::path(post, path = "/v1/queue", operation_id = "queue_goals", request_body = QueueRequest,
@@ -16,12 +16,7 @@ pub async fn join(
     State(daemon): State<Arc<Daemon>>,
     Body(request): Body<QueueRequest>,
 ) -> JsonReply<Queued> {
-    let last_event = daemon
-        .project
-        .db
-        .last_event_id()
-        .await
-        .map_err(RequestError::from)?;
+    let last_event = daemon.project.db.last_event_id().await?;
     let ids = daemon.queues.join(request).await?;
     Ok(Json(Queued {
         queued: ids.iter().map(ToString::to_string).collect(),

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use gatework_core::record::{self, ProofRule};
+use gatework_core::text::counted;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -53,12 +54,8 @@ impl fmt::Display for Proof {
             write!(f, " · {} turned green", self.turned_green.len())?;
         }
         if self.wrong_versions > 0 {
-            let plural = if self.wrong_versions == 1 { "" } else { "s" };
-            write!(
-                f,
-                " · {} of {} wrong version{plural} caught",
-                self.caught, self.wrong_versions
-            )?;
+            let versions = counted(self.wrong_versions as u64, "wrong version");
+            write!(f, " · {} of {versions} caught", self.caught)?;
         }
         if !self.proven {
             write!(f, " · unproven")?;

@@ -9,6 +9,7 @@ use gatework_core::text::clean;
 use gatework_git::{Mode, ObjectStore, show_path};
 
 use super::{MAX_PATHS, Sources};
+use crate::blocking::blocking;
 use crate::report::{AssemblyReport, GateReport, OwnerReport};
 use crate::wire::from_records;
 
@@ -54,8 +55,7 @@ impl Sources<'_> {
         let store = self.store.clone();
         let plan = self.plan.clone();
         let output = failed_check.output.clone();
-        tokio::task::spawn_blocking(move || owners_of_named_files(&store, &plan, view, &output))
-            .await?
+        blocking(move || owners_of_named_files(&store, &plan, view, &output)).await
     }
 }
 

@@ -9,6 +9,7 @@ use indexmap::IndexSet;
 
 use super::changes::{changes_of, present_acceptance};
 use super::{NodeHistory, Sources};
+use crate::blocking::blocking;
 use crate::project::trees;
 use crate::report::{NodeReport, NodeSummary};
 use crate::wire::{Decision, Handoff, from_records};
@@ -45,7 +46,7 @@ impl Sources<'_> {
         let changes = changes_of(self.goal, &node.name, self.nodes, attempts);
         let store = self.store.clone();
         let describe = move || describe_changes(&store, &changes, patch_bytes);
-        let (patch, flags) = tokio::task::spawn_blocking(describe).await??;
+        let (patch, flags) = blocking(describe).await?;
 
         let upstream = self.plan.graph.before[index]
             .iter()
