@@ -1,7 +1,8 @@
 //! gatework: a build system whose compilers are coding agents that nobody trusts.
 //!
-//! This package is the program's front: the command line, the daemon's client, the MCP server and
-//! the page. `CONTRIBUTING.md` has the map of the whole workspace.
+//! This package is the program's front: the command line, the daemon's client, the MCP server, the
+//! page, the hooks, pull requests, and `init` and `doctor`. `CONTRIBUTING.md` has the map of the whole
+//! workspace.
 
 mod cli;
 mod client;

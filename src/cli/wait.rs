@@ -1,5 +1,5 @@
-//! Follows a goal until it has a verdict, for `wait`, `run` and `do`. A daemon that dies meanwhile
-//! is started again.
+//! Follows a goal until it has a verdict, for `wait` and each command that waits as it does. A daemon
+//! that dies meanwhile is started again.
 
 use std::collections::HashSet;
 use std::io::IsTerminal;

@@ -1,8 +1,9 @@
 //! Builds what people read of a goal, such as its summary and its report.
 //!
 //! `gather` builds a `Report` from the stored records. `document` decides what a report says, and
-//! `text`, `markdown` and `html` show that. The types here that derive `ToSchema` are wire types,
-//! so what the `wire` module says of those holds for them too.
+//! `text`, `markdown` and `html` show that. `junit` and `in_toto` are for programs, and read the
+//! `Report` itself. The types here that derive `ToSchema` are wire types, so what the `wire` module
+//! says of those holds for them too.
 
 pub mod board;
 mod document;
