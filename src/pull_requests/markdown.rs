@@ -232,15 +232,7 @@ impl Page {
         {
             self.add_failed_output(gate);
         }
-        let flags = report.nodes.iter().flat_map(|node| {
-            node.flags
-                .iter()
-                .map(|flag| format!("{}{flag}", prefix(node)))
-        });
-        self.add_list(
-            Some("Open risks"),
-            open_risks(report).into_iter().chain(flags),
-        );
+        self.add_list(Some("Open risks"), open_risks(report));
     }
 
     fn add_miss(&mut self, miss: &Miss) {

@@ -45,6 +45,16 @@ fn a_goal_gets_one_pull_request_and_one_status_on_its_verified_commit() {
 }
 
 #[test]
+fn the_body_names_each_risk_once() {
+    let shop = OnGitea::new();
+    agent_does(&shop, "echo good 1 > a; touch conftest.py");
+    shop.cli("do Improve --id g --pr", 0);
+    let pull = shop.only_pull();
+    let body = text(&pull["body"]);
+    assert_eq!(body.matches("can steer its own tests").count(), 1, "{body}");
+}
+
+#[test]
 fn an_update_keeps_what_a_person_has_added_to_the_body() {
     let shop = OnGitea::with_pull_request();
     let body = format!(
