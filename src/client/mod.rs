@@ -252,12 +252,25 @@ fn is_agent() -> bool {
 
 fn is_safe_to_repeat(method: &Method, route: &str) -> bool {
     let is_submission = route.starts_with("/v1/goals?");
-    method == Method::GET
-        || is_submission
-        || route.contains("/attach")
-        || route.starts_with("/v1/queue")
+    let path = route.split('?').next().unwrap_or_default();
+    let is_attachment = path.ends_with("/attach");
+    method == Method::GET || is_submission || is_attachment || route.starts_with("/v1/queue")
 }
 
 fn inode_of(folder: &Path) -> Option<u64> {
     Some(folder.metadata().ok()?.ino())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_name_of_a_goal_makes_no_decision_safe_to_repeat() {
+        let is_safe =
+            |goal, action| is_safe_to_repeat(&Method::POST, &goal_route(goal, action, &[]));
+        assert!(is_safe("attachments", "/attach"));
+        assert!(!is_safe("attachments", "/reject"));
+        assert!(!is_safe("attach", "/retry"));
+    }
 }
