@@ -18,17 +18,17 @@ pub struct RebaseRun {
     ending: NoopRun,
 }
 
-/// What was verified is stored before the branch moves, so the run is recorded in two steps. After a
-/// crash between them, the next run is a real one, since it finds the branch elsewhere.
+/// What was verified is stored before the branch moves, so the run is recorded in two steps. Only the
+/// second stores the assembly's key. After a crash between them the goal is stale, and takes a real run.
 pub enum RebaseStep {
     Sealed {
         revision: u32,
         base: Base,
-        key: Digest,
         sealed: Base,
     },
     Published {
         commit: Oid,
+        key: Digest,
         ending: NoopRun,
     },
 }
@@ -84,11 +84,11 @@ impl RebaseRun {
         let first = RebaseStep::Sealed {
             revision: self.revision,
             base: self.base,
-            key: self.key,
             sealed,
         };
         let second = RebaseStep::Published {
             commit: sealed.commit,
+            key: self.key,
             ending: self.ending,
         };
         [first, second]
@@ -101,7 +101,6 @@ impl RebaseStep {
             Self::Sealed {
                 revision,
                 base,
-                key,
                 sealed,
             } => {
                 let verified = match &mut record.verified {
@@ -111,13 +110,17 @@ impl RebaseStep {
                 let published = std::mem::replace(&mut verified.commit, sealed.commit);
                 verified.tree = sealed.tree;
                 verified.base = base;
-                verified.key = key;
                 record.branch_tip = Some(published);
                 record.base = base;
                 record.revision += 1;
                 Ok(())
             }
-            Self::Published { commit, ending } => {
+            Self::Published {
+                commit,
+                key,
+                ending,
+            } => {
+                record.verified.as_mut().ok_or_else(NoopRun::refusal)?.key = key;
                 record.status = Status::plain(GoalState::Accepted);
                 record.run += 1;
                 record.set_branch_tip(commit);

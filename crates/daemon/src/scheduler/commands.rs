@@ -105,7 +105,7 @@ impl EventLoop {
             reply,
         } = command;
         // The other events, such as an update of staleness, can be worked out again after a power cut.
-        let is_decision = !event.needs_no_history();
+        let is_decision = !event.needs_no_history() || matches!(event, Event::Rebase(_));
         let effects = match self.step(&goal, event).await {
             Ok(effects) => effects,
             Err(error) => return respond(reply, Err(error)),

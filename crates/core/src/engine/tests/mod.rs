@@ -24,6 +24,7 @@ mod notices;
 mod ordering;
 mod predecessors;
 mod proof;
+mod rebase_run;
 mod recovery;
 mod refresh;
 mod repair;
