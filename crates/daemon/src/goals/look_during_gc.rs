@@ -15,8 +15,8 @@ use crate::RequestError;
 use crate::store::Nodes;
 
 impl Goals {
-    /// Returns the records as they would be stored. Returns None if a person has merged the goal or has
-    /// committed on its branch, since only the engine can tell what follows from that.
+    /// Returns the records as they would be stored. Returns None if a person has committed on the goal's
+    /// branch, or has merged it or the goal before it. Only the engine can tell what follows from that.
     pub(super) async fn look_during_gc(
         &self,
         goal: &GoalRecord,
@@ -28,6 +28,13 @@ impl Goals {
         }
         let _objects = self.swap_lock.read().await;
         let project = &self.project;
+        if let Some(after) = &goal.origin.after {
+            let earlier = project.goal(after).await?;
+            let base = project.base(&earlier.origin, earlier.base.commit).await?;
+            if project.merged_by_hand(&earlier, base.base).await?.is_some() {
+                return Ok(None);
+            }
+        }
         let environment = self.environments.of(&goal.id);
         let current = project.last_good_inputs(goal, &environment).await?;
         let moved_branch = project.moved_branch_tip(goal).await?;

@@ -222,11 +222,14 @@ async fn a_look_during_gc_shows_what_is_stale_and_stores_nothing() {
 async fn a_look_during_gc_waits_to_record_a_merge() {
     let fixture = Fixture::new().await;
     let id = fixture.run("goal", ONE_NODE).await;
+    let later = fixture.run_after("later", &id).await;
     fixture.sh("git merge -q gatework/goal");
     let _all_goals = fixture.goals.try_lock_all().unwrap();
-    let (goal, nodes) = fixture.project.snapshot(&id).await.unwrap();
-    let seen = fixture.goals.look_during_gc(&goal, &nodes).await.unwrap();
-    assert!(seen.is_none());
+    for id in [id, later] {
+        let (goal, nodes) = fixture.project.snapshot(&id).await.unwrap();
+        let seen = fixture.goals.look_during_gc(&goal, &nodes).await.unwrap();
+        assert!(seen.is_none(), "{id}");
+    }
 }
 
 fn commit(fixture: &Fixture, script: &str) {
