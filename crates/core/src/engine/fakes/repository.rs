@@ -235,7 +235,12 @@ impl FakeRepository {
         let SealOrder { base, steps, .. } = order;
         let changes: Vec<Change> = steps.iter().map(|(step, _)| step.change).collect();
         let tree = self.trees.merge(base.tree, &changes).unwrap();
-        let commit = object_id(format!("{} {changes:?}", base.commit));
+        // As with real commits, the trees that the changes were made on leave no trace.
+        let works: Vec<_> = steps
+            .iter()
+            .map(|(step, _)| (&step.node, step.attempt))
+            .collect();
+        let commit = object_id(format!("{} {tree} {works:?}", base.commit));
         self.commits.insert(commit, tree);
         Base { commit, tree }
     }

@@ -88,10 +88,9 @@ impl SimulatedUser {
         );
         let quick = with_short_cut.record(&self.goal);
         let real = with_real.record(&self.goal);
-        // A fake commit's id depends on the trees that its changes were made on, so it is left out.
         let result = |record: &GoalRecord| {
             let verified = record.verified.as_ref().unwrap();
-            (verified.tree, verified.base, verified.key, verified.gates)
+            (verified.commit, verified.base, verified.key, verified.gates)
         };
         assert_eq!(result(quick), result(real));
         assert_eq!(quick.status, real.status);
