@@ -109,6 +109,19 @@ fn repair_sends_a_goal_back_to_its_agent_and_queues_it_again() {
 }
 
 #[test]
+fn a_goal_that_broke_a_landed_one_is_left_out_of_a_later_queue_too() {
+    let repo = with_accepted(&[
+        ("first", "touch first", "test ! -e poison"),
+        ("breaker", "touch poison", "true"),
+    ]);
+    for _ in 0..2 {
+        let outcome = repo.json("land --all", 1);
+        assert_contains(&outcome["left"][0]["reason"], &["it breaks first"]);
+    }
+    repo.sh("test ! -e poison");
+}
+
+#[test]
 fn a_repair_that_still_breaks_the_landed_goal_does_not_land() {
     let repo = with_accepted(&[
         ("first", "touch first", "test ! -e poison"),

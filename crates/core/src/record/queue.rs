@@ -11,7 +11,7 @@ pub struct QueueEntry {
     pub may_repair: bool,
     /// This counts how often it has gone back.
     pub repairs: u32,
-    /// It went back because it broke these goals. They have landed, and their contracts must still pass.
+    /// It broke these goals in an earlier round. The contracts of those that have landed must still pass.
     pub broke: Vec<GoalId>,
     /// This is stored before the branch moves, so that a later daemon can tell whether it did.
     pub landing: Option<QueueLanding>,
@@ -46,4 +46,7 @@ pub struct LeftOutOfQueue {
     pub evidence: Option<String>,
     /// The reason is of no more interest once the goal has run again.
     pub run: u32,
+    /// This is as in [`QueueEntry`], and holds again when the goal next joins the queue.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub broke: Vec<GoalId>,
 }

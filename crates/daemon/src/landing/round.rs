@@ -92,6 +92,7 @@ impl LandingQueues {
         let Some(outcome) = self.verify_together(base, &goals).await? else {
             return Ok(Progress::Made);
         };
+        self.record_broken_goals(&outcome.left).await?;
         match self.land_stack(branch, base, &outcome.landing).await? {
             None => return Ok(Progress::Made),
             Some(Landing::BaseMoved) => return Ok(Progress::Outrun),
@@ -388,6 +389,20 @@ impl LandingQueues {
         }
         let evidence = left.evidence.map(|evidence| evidence.verdict.id.clone());
         self.leave(id, left.reason, evidence).await
+    }
+
+    /// Once a goal has landed, its contracts bind only the goals that are recorded to have broken it.
+    async fn record_broken_goals(&self, left_goals: &[LeftGoal]) -> Result<(), RequestError> {
+        for left in left_goals {
+            let Some(other) = left.broke.clone() else {
+                continue;
+            };
+            let guard = self.lander.goals.lock(&left.goal.record.id).await;
+            if guard.record().await.is_ok_and(|goal| goal.queued.is_some()) {
+                guard.update_queue_entry(QueueEvent::Broke(other)).await?;
+            }
+        }
+        Ok(())
     }
 }
 

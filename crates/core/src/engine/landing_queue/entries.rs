@@ -4,7 +4,7 @@ use super::super::Refusal;
 use super::super::step::GoalStep;
 use super::admission::why_it_cannot_queue;
 use super::round::Remedy;
-use crate::record::{GoalState, LeftOutOfQueue, QueueEntry, QueueLanding, QueuePlace};
+use crate::record::{GoalId, GoalState, LeftOutOfQueue, QueueEntry, QueueLanding, QueuePlace};
 
 pub enum QueueEvent {
     /// A goal that is queued already keeps its place.
@@ -16,6 +16,8 @@ pub enum QueueEvent {
     },
     /// The goal moves to this place at the back. The sender then begins a run.
     Repair { place: QueuePlace, remedy: Remedy },
+    /// The goal fails a contract of this other one, which is about to land without it.
+    Broke(GoalId),
     /// The base is about to move.
     Announce(QueueLanding),
 }
@@ -26,6 +28,12 @@ impl GoalStep<'_> {
             QueueEvent::Join { place, may_repair } => self.join_queue(place, may_repair),
             QueueEvent::Leave { reason, evidence } => self.leave_queue(reason, evidence),
             QueueEvent::Repair { place, remedy } => self.queue_for_repair(place, remedy)?,
+            QueueEvent::Broke(other) => {
+                let broke = &mut self.queue_entry()?.broke;
+                if !broke.contains(&other) {
+                    broke.push(other);
+                }
+            }
             QueueEvent::Announce(landing) => self.queue_entry()?.landing = Some(landing),
         }
         Ok(())
@@ -37,12 +45,12 @@ impl GoalStep<'_> {
         if record.status.state == GoalState::Landed {
             return;
         }
-        record.left_out = None;
+        let left_out = record.left_out.take();
         let entry = record.queued.get_or_insert(QueueEntry {
             place,
             may_repair,
             repairs: 0,
-            broke: Vec::new(),
+            broke: left_out.map(|left| left.broke).unwrap_or_default(),
             landing: None,
         });
         entry.may_repair |= may_repair;
@@ -53,23 +61,20 @@ impl GoalStep<'_> {
 
     pub fn leave_queue(&mut self, reason: String, evidence: Option<String>) {
         let record = &mut self.goal.record;
-        if record.queued.take().is_some() {
+        if let Some(entry) = record.queued.take() {
             record.left_out = Some(LeftOutOfQueue {
                 reason,
                 evidence,
                 run: record.run,
+                broke: entry.broke,
             });
         }
     }
 
     fn queue_for_repair(&mut self, place: QueuePlace, remedy: Remedy) -> Result<(), Refusal> {
         self.queue_entry()?;
-        if let Remedy::Objection { node, text, broke } = remedy {
+        if let Remedy::Objection { node, text } = remedy {
             self.send_back(&node, text)?;
-            let entry = self.queue_entry()?;
-            if !entry.broke.contains(&broke) {
-                entry.broke.push(broke);
-            }
         }
         let entry = self.queue_entry()?;
         entry.place = place;

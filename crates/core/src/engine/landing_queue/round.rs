@@ -61,17 +61,15 @@ pub struct LeftGoal {
     pub evidence: Option<Arc<Evidence>>,
     /// The goal is to go back to its agent in this way, and to stay in the queue.
     pub remedy: Option<Remedy>,
+    /// The goal fails a contract of this other one. The caller stores that before the branch moves.
+    pub broke: Option<GoalId>,
 }
 
 pub enum Remedy {
     /// The goal's own run will meet the failure, once the goals ahead of it have landed.
     Rerun,
     /// Only another goal's contract fails, so this node has to be told.
-    Objection {
-        node: NodeName,
-        text: String,
-        broke: GoalId,
-    },
+    Objection { node: NodeName, text: String },
 }
 
 impl LandingRound {
@@ -302,6 +300,7 @@ impl LeftGoal {
             goal,
             reason,
             evidence: None,
+            broke: None,
         }
     }
 
@@ -321,9 +320,11 @@ impl LeftGoal {
                 let remedy = goal.last_writer().map(|node| Remedy::Objection {
                     node,
                     text: objection(other, fault, failure.evidence.as_deref()),
-                    broke: other.clone(),
                 });
-                Self::new(goal, format!("it breaks {other}: {fault}"), remedy)
+                Self {
+                    broke: Some(other.clone()),
+                    ..Self::new(goal, format!("it breaks {other}: {fault}"), remedy)
+                }
             }
         };
         Self {

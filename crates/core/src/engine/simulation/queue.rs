@@ -145,6 +145,12 @@ impl SimulatedQueue<'_> {
             .repository
             .run_round(base, ready, spare_gates)
             .outcome;
+        for left in &outcome.left {
+            if let Some(other) = left.broke.clone() {
+                let event = Event::Queue(QueueEvent::Broke(other));
+                self.daemon.send(&left.goal.record.id, event);
+            }
+        }
         if self.daemon.crashes != crashes || !self.land(&outcome.landing) {
             return;
         }

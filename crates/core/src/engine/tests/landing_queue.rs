@@ -140,9 +140,10 @@ fn with_repair_the_agent_is_told_the_check_that_it_broke() {
     queue.add("early", "lacks late");
     queue.add("late", "has late");
     let round = queue.round(1);
-    let Some(Remedy::Objection { node, broke, .. }) = &round.outcome.left[0].remedy else {
+    let Some(Remedy::Objection { node, .. }) = &round.outcome.left[0].remedy else {
         panic!("no objection");
     };
+    let broke = round.outcome.left[0].broke.as_ref().unwrap();
     assert_eq!((node.as_str(), broke.as_str()), ("work", "early"));
 }
 
