@@ -13,7 +13,7 @@
 //! | [`confinement`], `network` | The files and hosts that an agent is given, and the proxy that it reaches those through |
 //! | `virtual_machine`, `relay` | What confinement takes where the engine is in a virtual machine, and sockets over an `exec` |
 //! | `build_context` | The files that an image is built from |
-//! | `host`, `fingerprint` | What a sandbox borrows from the host, and whether that changed |
+//! | `host`, `named_tools`, `fingerprint` | What a sandbox borrows from the host, and whether that changed |
 //! | `layout`, `shell`, `carriers`, `archive` | The paths, commands, variables and files in a sandbox |
 //! | `task_context`, `retry` | Stopping a task, and trying again after a transient failure |
 //! | [`log`], [`disk`], `disk_limit`, [`keyed_mutex`], `signals` | Output, files, locks and signals on the host |
