@@ -7,11 +7,11 @@ on:
   workflow_dispatch:
 permissions: {}
 jobs:
-  build:
+  linux:
     strategy:
       fail-fast: false
       matrix:
-        runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, macos-15-intel]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 90
     permissions:
@@ -25,14 +25,42 @@ jobs:
         if: github.ref_type == 'tag'
         run: test "$GITHUB_REF_NAME" = "v$(cargo pkgid gatework | sed 's/.*[#@]//')"
       - run: scripts/dist
-      - if: runner.os == 'Linux'
-        # Ubuntu's AppArmor denies bubblewrap its user namespaces.
-        run: |
+      # Ubuntu's AppArmor denies bubblewrap its user namespaces.
+      - run: |
           sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
           scripts/check-dist
+      - uses: actions/upload-artifact@v7
+        with:
+          name: ${{ matrix.runner }}
+          path: dist
+          if-no-files-found: error
+
+  # A Mac's files also hold the Linux binary, which runs inside its containers.
+  macos:
+    needs: linux
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {runner: macos-15, linux: ubuntu-24.04-arm}
+          - {runner: macos-15-intel, linux: ubuntu-24.04}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 90
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@v8
+        with:
+          name: ${{ matrix.linux }}
+          path: ${{ runner.temp }}/linux
+      - run: cd "$RUNNER_TEMP/linux" && tar -xzf gatework-*.tar.gz --strip-components 1
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: LINUX_GATEWORK="$RUNNER_TEMP/linux/bin/gatework" scripts/dist
       # macOS has no bubblewrap.
-      - if: runner.os == 'macOS'
-        run: brew install fish mandoc && scripts/check-dist --no-sandbox
+      - run: brew install fish mandoc && scripts/check-dist --no-sandbox
       - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.runner }}
@@ -42,7 +70,7 @@ jobs:
   # Only this job may write, and it runs none of the repository's code.
   publish:
     if: github.event_name == 'push'
-    needs: build
+    needs: [linux, macos]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
