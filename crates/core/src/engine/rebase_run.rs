@@ -29,7 +29,7 @@ pub enum RebaseStep {
     Published {
         commit: Oid,
         key: Digest,
-        ending: NoopRun,
+        ending: Box<NoopRun>,
     },
 }
 
@@ -89,7 +89,7 @@ impl RebaseRun {
         let second = RebaseStep::Published {
             commit: sealed.commit,
             key: self.key,
-            ending: self.ending,
+            ending: self.ending.into(),
         };
         [first, second]
     }
