@@ -17,7 +17,7 @@ use super::commands::GoalCommand;
 use super::handle::{Message, ReplySender, respond};
 use super::{BoardWrite, Inbox, SchedulerHandle, StoreObserver, Worker};
 use crate::environments::Environments;
-use crate::store::{Deletion, Durability, Write, Writer};
+use crate::store::{Deletion, Durability, Write, Writer, closing_stamp};
 use crate::{Project, RequestError};
 
 /// At most this many messages have their rows stored in one transaction.
@@ -318,8 +318,9 @@ impl EventLoop {
         self.tasks.close();
         self.tasks.wait().await;
         self.project.db.close().await;
-        if let Err(error) = self.writer.close().await {
-            tracing::warn!("can't close the database: {error:#}");
+        match self.writer.close().await {
+            Ok(()) => closing_stamp::write(&self.project.layout().database()),
+            Err(error) => tracing::warn!("can't close the database: {error:#}"),
         }
         if let Some(reply) = self.halt {
             respond(reply, Ok(()));

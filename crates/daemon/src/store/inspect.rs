@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow, bail};
 use sqlx::{Connection, SqliteConnection, query_scalar};
 
-use super::{layout, options, present_format};
+use super::{closing_stamp, layout, options, present_format};
 
 /// SQLite opens no path of more than 512 bytes, with its symlinks resolved and a journal's suffix added.
 const MAX_PATH_BYTES: usize = 500;
@@ -27,6 +27,7 @@ pub async fn format_of(file: &Path) -> Result<Option<i64>> {
         Ok(_) => {}
     }
 
+    let is_as_closed = closing_stamp::matches(file);
     let explained = |error| explain(file, error);
     let reading = options(file).read_only(true);
     let mut reader = SqliteConnection::connect_with(&reading)
@@ -41,10 +42,12 @@ pub async fn format_of(file: &Path) -> Result<Option<i64>> {
             present_format()
         );
     }
-    let check = query_scalar::<_, String>("PRAGMA quick_check(1)").fetch_one(&mut reader);
-    let finding = check.await.map_err(explained)?;
-    if finding != "ok" {
-        return Err(damaged(file, &finding.replace('\n', " ")));
+    if !is_as_closed {
+        let check = query_scalar::<_, String>("PRAGMA quick_check(1)").fetch_one(&mut reader);
+        let finding = check.await.map_err(explained)?;
+        if finding != "ok" {
+            return Err(damaged(file, &finding.replace('\n', " ")));
+        }
     }
     reader.close().await?;
     // The version is 0 until the first migration has been finished.

@@ -1,6 +1,7 @@
 //! Where state lives: a folder for each repository, and the SQLite database in it.
 
 mod cache;
+pub mod closing_stamp;
 mod goal_ids;
 mod inspect;
 mod layout;
