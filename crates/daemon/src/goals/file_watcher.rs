@@ -21,6 +21,7 @@ pub struct FileWatcher {
     may_miss_changes: bool,
 }
 
+#[derive(PartialEq)]
 pub struct WatchedFile {
     pub path: PathBuf,
     /// Nothing above this folder needs to be watched.

@@ -34,6 +34,8 @@ pub struct GoalWatcher {
     /// The event loop sends the id of each goal whose record it has stored.
     stored_goals: mpsc::UnboundedReceiver<GoalId>,
     files: FileWatcher,
+    /// `files` has not been told of the latest change to `watched`.
+    are_watches_outdated: bool,
     /// The repository's root when the files were last listed.
     root: PathBuf,
     watched: BTreeMap<GoalId, WatchedGoal>,
@@ -73,6 +75,7 @@ impl GoalWatcher {
             goals,
             stored_goals,
             files: FileWatcher::new(),
+            are_watches_outdated: false,
             watched: BTreeMap::new(),
             has_listed_old_goals: false,
             due: BTreeSet::new(),
@@ -104,9 +107,8 @@ impl GoalWatcher {
             }
         }
         // The watches are set before the goals are examined, so that no change can fall in between.
-        if !due.is_empty() {
-            self.files
-                .watch(self.watched.values().flat_map(|goal| &goal.files));
+        if self.are_watches_outdated {
+            self.set_watches();
         }
         for (id, goal) in &self.watched {
             let is_due =
@@ -162,15 +164,21 @@ impl GoalWatcher {
         if root != self.root {
             self.root = root;
             self.files.reset();
+            self.are_watches_outdated = true;
             self.due.extend(self.watched.keys().cloned());
         }
+    }
+
+    fn set_watches(&mut self) {
+        self.are_watches_outdated = false;
+        self.files
+            .watch(self.watched.values().flat_map(|goal| &goal.files));
     }
 
     async fn choose_goals_after_change(&mut self) {
         let _objects = self.goals.use_objects().await;
         // The watches are set before any base is read, so that no change can fall in between.
-        self.files
-            .watch(self.watched.values().flat_map(|goal| &goal.files));
+        self.set_watches();
         self.passed_over = self.priorities.those_that_can_wait().await;
         let others = self.watched.keys();
         let others = others.filter(|id| !self.passed_over.contains(id));
@@ -194,13 +202,14 @@ impl GoalWatcher {
     async fn update_watch_list(&mut self, id: &GoalId) -> Result<(), RequestError> {
         let project = &self.goals.project;
         let Some(goal) = project.db.goal(id).await?.filter(needs_watching) else {
-            self.watched.remove(id);
+            self.are_watches_outdated |= self.watched.remove(id).is_some();
             self.priorities.remove(id);
             return Ok(());
         };
         self.priorities.update(&goal);
         let seen = project.stored_plan(id, goal.last_valid_definition).await?;
         let files = self.files_of(&goal, &seen.source);
+        self.are_watches_outdated |= self.watched.get(id).is_none_or(|old| old.files != files);
         self.watched.insert(
             id.clone(),
             WatchedGoal {
