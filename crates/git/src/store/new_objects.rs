@@ -1,7 +1,9 @@
 //! Collects new objects in memory, and writes them together. Thousands of them take far less time as
 //! one pack than as a file each.
 
+use std::fs;
 use std::io::Write;
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use gatework_core::record::Oid;
@@ -13,7 +15,7 @@ use gix::zlib::stream::deflate;
 use indexmap::IndexMap;
 
 use super::RawObject;
-use super::transfer::{MIN_OBJECTS_FOR_PACK, receiver};
+use super::transfer::receiver;
 use crate::{Objects, Repo};
 
 pub(super) struct NewObjects {
@@ -45,17 +47,17 @@ impl NewObjects {
         if count == 0 {
             return Ok(());
         }
-        let pack = self.pack()?;
-        if count < MIN_OBJECTS_FOR_PACK {
-            for object in self.objects.values() {
-                store.write(object.kind, &object.bytes)?;
-            }
-        } else {
-            receiver(store.git(), count).run_with_input(&pack)?;
-        }
-        receiver(repo.git(), count)
-            .run_with_input(&pack)
+        let answer = receiver(repo.git(), count)
+            .run_with_input(&self.pack()?)
             .context("can't copy the goal's commits")?;
+        // Git names the pack if it has kept one. A copy of that saves indexing it a second time.
+        if let Some(name) = answer.trim_ascii().strip_prefix(b"pack\t") {
+            let name = format!("objects/pack/pack-{}", str::from_utf8(name)?);
+            return copy_pack(&repo.common.join(&name), &store.folder().join(&name));
+        }
+        for object in self.objects.values() {
+            store.write(object.kind, &object.bytes)?;
+        }
         Ok(())
     }
 
@@ -82,8 +84,22 @@ impl NewObjects {
     }
 }
 
+/// Both paths lack their extension. A pack counts once it has its index, so that comes last.
+fn copy_pack(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to.parent().context("a pack has no folder")?)?;
+    for extension in ["pack", "idx"] {
+        let partial = to.with_extension("partial");
+        // A copy is read-only, as its original is, so one that a crash has left can't be written over.
+        let _ = fs::remove_file(&partial);
+        fs::copy(from.with_extension(extension), &partial)?;
+        fs::rename(&partial, to.with_extension(extension))?;
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
+    use super::super::transfer::MIN_OBJECTS_FOR_PACK;
     use super::*;
     use crate::ObjectStore;
     use crate::test_support::sh;
