@@ -3,19 +3,23 @@
 //! gatework doesn't refresh the user's index. So after a clone or a checkout, `git status` may read every
 //! file each time. Whether anything was touched since the last time can be told from change times alone.
 
+use std::cell::OnceCell;
 use std::collections::HashSet;
-use std::fs::{self, Metadata};
+use std::ffi::OsString;
+use std::fs;
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use gix::bstr::ByteSlice;
+use rustix::fs::{Mode, OFlags, stat};
 
 use super::Repo;
 use crate::command::Git;
 use crate::paths::{file_name, on_disk};
+use crate::workspace::stamp::Stamp;
 
 pub(super) const STATUS: [&str; 6] = [
     "status",
@@ -40,6 +44,14 @@ pub struct Edits {
     ignored: HashSet<PathBuf>,
     /// Git began to look at this time.
     taken: SystemTime,
+    /// This is None inside if some folder can't be read.
+    folders: OnceCell<Option<Vec<ListedFolder>>>,
+}
+
+/// A folder of the work tree, with what git looks at in it apart from folders.
+struct ListedFolder {
+    path: PathBuf,
+    files: Vec<OsString>,
 }
 
 impl Edits {
@@ -49,6 +61,7 @@ impl Edits {
             root: repo.root.clone(),
             ignored: HashSet::new(),
             taken: SystemTime::now(),
+            folders: OnceCell::new(),
         };
         let status = Git::in_folder(&repo.root).args(STATUS);
         let listing = status.arg("--ignored=matching").run()?;
@@ -71,7 +84,7 @@ impl Edits {
         repo.root == self.root
             && self.taken.elapsed().is_ok_and(|age| age < MAX_AGE)
             && self.is_git_untouched(repo)
-            && self.is_work_tree_untouched().unwrap_or(false)
+            && self.is_work_tree_untouched()
     }
 
     /// Git makes a lock file in its folder to change the index, HEAD or the branch that HEAD names.
@@ -85,43 +98,58 @@ impl Edits {
             repo.common.join("info"),
             repo.common.join("info/exclude"),
         ];
-        let mut present = paths.iter().filter_map(|path| path.metadata().ok());
-        present.all(|metadata| self.is_untouched(&metadata))
+        let mut present = paths.iter().filter_map(|path| stat(path).ok());
+        present.all(|stat| self.is_before(stat.into()))
     }
 
-    /// A folder's own change time shows that something was added to it or removed.
-    fn is_work_tree_untouched(&self) -> io::Result<bool> {
-        if !self.is_untouched(&self.root.metadata()?) {
-            return Ok(false);
-        }
+    /// A folder's own change time shows that something was added to it or removed. So the folders
+    /// are read only once.
+    fn is_work_tree_untouched(&self) -> bool {
+        let folders = self.folders.get_or_init(|| self.list_folders().ok());
+        let is_untouched = |folder: &ListedFolder| self.is_folder_untouched(folder);
+        folders
+            .as_ref()
+            .is_some_and(|all| all.iter().all(is_untouched))
+    }
+
+    fn is_folder_untouched(&self, folder: &ListedFolder) -> bool {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let Ok(open) = rustix::fs::open(&folder.path, flags, Mode::empty()) else {
+            return false;
+        };
+        let is_untouched = |stamp: Option<Stamp>| stamp.is_some_and(|it| self.is_before(it));
+        let mut files = folder.files.iter();
+        is_untouched(Stamp::of_open_file(&open).ok())
+            && files.all(|name| is_untouched(Stamp::at(open.as_fd(), name.as_os_str())))
+    }
+
+    fn list_folders(&self) -> io::Result<Vec<ListedFolder>> {
+        let mut folders = Vec::new();
         let mut pending = vec![self.root.clone()];
-        while let Some(folder) = pending.pop() {
-            for entry in fs::read_dir(&folder)? {
+        while let Some(path) = pending.pop() {
+            let mut files = Vec::new();
+            for entry in fs::read_dir(&path)? {
                 let entry = entry?;
-                let metadata = entry.metadata()?;
-                let is_untouched = self.is_untouched(&metadata);
-                if is_untouched && !metadata.is_dir() {
+                let inner = entry.path();
+                if inner.ends_with(".git") || self.ignored.contains(&inner) {
                     continue;
-                }
-                let path = entry.path();
-                if path.ends_with(".git") || self.ignored.contains(&path) {
-                    continue;
-                }
-                if !is_untouched {
-                    return Ok(false);
                 }
                 // Git doesn't look into a submodule or another work tree.
-                if !path.join(".git").is_file() {
-                    pending.push(path);
+                if entry.file_type()?.is_dir() && !inner.join(".git").is_file() {
+                    pending.push(inner);
+                } else {
+                    files.push(entry.file_name());
                 }
             }
+            folders.push(ListedFolder { path, files });
         }
-        Ok(true)
+        Ok(folders)
     }
 
-    fn is_untouched(&self, metadata: &Metadata) -> bool {
-        let nanoseconds = metadata.ctime_nsec() as u32;
-        let changed = UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, nanoseconds);
+    /// Whether a file's last change surely came before git looked.
+    fn is_before(&self, stamp: Stamp) -> bool {
+        let (seconds, nanoseconds) = stamp.changed;
+        let changed = UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds);
         let doubt = if nanoseconds == 0 {
             COARSE_TICK
         } else {
