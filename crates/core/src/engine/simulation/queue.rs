@@ -22,6 +22,9 @@ pub fn land_all(users: &mut [SimulatedUser], daemon: &mut SimulatedDaemon) {
         user.base = base;
         if daemon.one_in(3) {
             user.run_calmly(daemon);
+            if daemon.one_in(3) {
+                user.pipeline.edit(&mut daemon.rng);
+            }
         } else if !daemon.repository.goals.contains_key(&user.goal) {
             user.submit(daemon);
         }

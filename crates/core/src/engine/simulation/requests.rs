@@ -58,11 +58,10 @@ impl SimulatedUser {
 
     /// Runs the goal as `gatework run` does, which takes a short cut where it can.
     pub fn submit(&self, daemon: &mut SimulatedDaemon) {
-        if self.try_rebase_run(daemon) {
-            return;
-        }
         let Some(noop_run) = self.noop_run(daemon) else {
-            self.run(daemon, FreshAttempts::All);
+            if !self.try_rebase_run(daemon) {
+                self.run(daemon, FreshAttempts::All);
+            }
             return;
         };
         self.check_noop_run_against_real_run(daemon, noop_run);
@@ -199,7 +198,7 @@ impl SimulatedUser {
             }
             let inputs = examined.as_ref().map(|examined| &examined.inputs);
             match attempt.next_step(daemon.record(&self.goal), inputs) {
-                LandingStep::FastForward if daemon.one_in(5) => {
+                LandingStep::FastForward if daemon.one_in(3) => {
                     daemon.count(Milestone::BaseMovedWhileLanding);
                     self.move_base(daemon);
                 }

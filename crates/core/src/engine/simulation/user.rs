@@ -43,7 +43,7 @@ impl SimulatedUser {
             daemon.send(&self.goal, Event::Approve { node, patch: None });
             return;
         }
-        match daemon.rng.u8(..36) {
+        match daemon.rng.u8(..38) {
             0..2 => self.land_sooner_or_later(daemon),
             2..5 => {
                 self.pipeline.edit(&mut daemon.rng);
@@ -79,7 +79,7 @@ impl SimulatedUser {
                 self.submit(daemon);
             }
             21..25 => self.commit_by_hand(daemon),
-            33..36 => self.run_after_unrelated_commit(daemon),
+            33..38 => self.run_after_unrelated_commit(daemon),
             _ => self.submit(daemon),
         }
     }
