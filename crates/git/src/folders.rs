@@ -1,7 +1,7 @@
 //! Makes, removes and syncs folders on disk. Nothing here reads a git object.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -76,6 +76,20 @@ pub(crate) fn readable_entries(folder: &Path) -> Vec<PathBuf> {
         return Vec::new();
     };
     entries.flatten().map(|entry| entry.path()).collect()
+}
+
+/// The file appears whole or not at all, even after a power cut.
+pub(crate) fn write_atomically(file: &Path, content: &[u8]) -> Result<()> {
+    let write = || {
+        let folder = file.parent().unwrap_or(file);
+        fs::create_dir_all(folder)?;
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(content)?;
+        draft.as_file().sync_all()?;
+        draft.persist(file)?;
+        sync_all(&[folder.into()])
+    };
+    write().with_context(|| format!("can't write {}", file.display()))
 }
 
 /// Waits until these files and folders are on the disk itself. A path that doesn't exist is skipped.

@@ -6,7 +6,6 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -15,9 +14,9 @@ use gatework_core::record::{Digest, Oid};
 use gix::bstr::ByteSlice;
 
 use crate::command::Git;
-use crate::folders::readable_entries;
+use crate::folders::{readable_entries, write_atomically};
 use crate::paths::on_disk;
-use crate::{Objects, Repo, sync_all};
+use crate::{Objects, Repo};
 
 /// A pointer is smaller than this.
 const MAX_POINTER_BYTES: u64 = 1024;
@@ -160,18 +159,4 @@ fn content_hash(pointer: &[u8]) -> Option<String> {
         .find_map(|line| line.strip_prefix(b"oid sha256:"))?;
     let digest: Digest = hex.to_str().ok()?.parse().ok()?;
     Some(digest.to_string())
-}
-
-/// The file appears whole or not at all, even after a power cut.
-fn write_atomically(file: &Path, content: &[u8]) -> Result<()> {
-    let write = || {
-        let folder = file.parent().unwrap_or(file);
-        fs::create_dir_all(folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(content)?;
-        draft.as_file().sync_all()?;
-        draft.persist(file)?;
-        sync_all(&[folder.into()])
-    };
-    write().with_context(|| format!("can't write {}", file.display()))
 }

@@ -82,6 +82,17 @@ pub struct TreeEntry {
     pub id: Oid,
 }
 
+impl RawObject {
+    fn of(object: impl WriteTo) -> Result<Self> {
+        let mut bytes = Vec::new();
+        object.write_to(&mut bytes)?;
+        Ok(Self {
+            kind: object.kind(),
+            bytes,
+        })
+    }
+}
+
 impl ObjectStore {
     pub fn open(folder: &Path, hash: gix::hash::Kind) -> Result<Self> {
         make_git_dir(folder, hash, "bare = true\n")?;
@@ -175,9 +186,8 @@ impl Objects {
     }
 
     fn write_object(&self, object: impl WriteTo) -> Result<Oid> {
-        let mut bytes = Vec::new();
-        object.write_to(&mut bytes)?;
-        self.write(object.kind(), &bytes)
+        let raw = RawObject::of(object)?;
+        self.write(raw.kind, &raw.bytes)
     }
 
     /// A copy that the store has already is kept only if it reads back correctly.

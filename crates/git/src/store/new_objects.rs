@@ -16,6 +16,7 @@ use indexmap::IndexMap;
 
 use super::RawObject;
 use super::transfer::receiver;
+use crate::folders::write_atomically;
 use crate::{Objects, Repo};
 
 pub(super) struct NewObjects {
@@ -33,11 +34,9 @@ impl NewObjects {
     }
 
     pub fn add(&mut self, object: impl WriteTo) -> Result<Oid> {
-        let kind = object.kind();
-        let mut bytes = Vec::new();
-        object.write_to(&mut bytes)?;
-        let id = Oid(gix::objs::compute_hash(self.hash, kind, &bytes)?);
-        self.objects.insert(id, RawObject { kind, bytes });
+        let raw = RawObject::of(object)?;
+        let id = Oid(gix::objs::compute_hash(self.hash, raw.kind, &raw.bytes)?);
+        self.objects.insert(id, raw);
         Ok(id)
     }
 
@@ -86,13 +85,9 @@ impl NewObjects {
 
 /// Both paths lack their extension. A pack counts once it has its index, so that comes last.
 fn copy_pack(from: &Path, to: &Path) -> Result<()> {
-    fs::create_dir_all(to.parent().context("a pack has no folder")?)?;
     for extension in ["pack", "idx"] {
-        let partial = to.with_extension("partial");
-        // A copy is read-only, as its original is, so one that a crash has left can't be written over.
-        let _ = fs::remove_file(&partial);
-        fs::copy(from.with_extension(extension), &partial)?;
-        fs::rename(&partial, to.with_extension(extension))?;
+        let content = fs::read(from.with_extension(extension))?;
+        write_atomically(&to.with_extension(extension), &content)?;
     }
     Ok(())
 }
