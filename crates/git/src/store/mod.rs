@@ -6,6 +6,7 @@
 mod adoption;
 pub(crate) mod checkout;
 mod commit;
+mod commit_message;
 pub(crate) mod editor;
 pub(crate) mod import;
 mod lfs;
@@ -42,7 +43,7 @@ use crate::lent_repository::PackCache;
 use crate::paths::is_dot_git;
 use crate::repo::empty_base::empty_base;
 
-pub(crate) use commit::{EVIDENCE_TRAILER, without_own_trailers};
+pub(crate) use commit_message::{EVIDENCE_TRAILER, without_own_trailers};
 pub use gix::objs::tree::EntryKind as Mode;
 pub use shares::EarlierWork;
 pub use tree::PathChange;
