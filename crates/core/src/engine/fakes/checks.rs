@@ -13,7 +13,9 @@ use super::{FakeFiles, FakeTrees, proof};
 use crate::engine::GateOrder;
 use crate::pipeline::{Check, Image};
 use crate::plan::{Plan, Subject};
-use crate::record::{CheckEnd, Evidence, Extent, Fault, Toolchain, Toolchains, Verdict, View};
+use crate::record::{
+    CheckEnd, Evidence, Extent, Fault, Opinion, Toolchain, Toolchains, Verdict, View,
+};
 
 /// Runs a gate with the tools of this version, and gives its evidence this id.
 pub fn run_gate(
@@ -163,4 +165,14 @@ pub fn tools_version(toolchain: &Toolchain) -> u32 {
 fn image_id(plan: &Plan, subject: Subject, tools: u32) -> Option<String> {
     let has_image = plan.contract(subject).sandbox.image != Image::Host;
     has_image.then(|| format!("image {tools}"))
+}
+
+pub fn opinion(passed: bool) -> Opinion {
+    Opinion {
+        name: "judge".into(),
+        reviewer: "judge".into(),
+        passed,
+        findings: Vec::new(),
+        millis: 0,
+    }
 }

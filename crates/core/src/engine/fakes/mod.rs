@@ -7,7 +7,7 @@ mod queue;
 mod repository;
 mod trees;
 
-pub(super) use checks::{first_failing_check, tools_version, wanted_sum};
+pub(super) use checks::{first_failing_check, opinion, tools_version, wanted_sum};
 pub(super) use proof::{TESTS_CHECK, is_proven, runs_tests};
 pub(super) use queue::FinishedRound;
 pub(super) use repository::{FakeLookups, FakeRepository, definition};

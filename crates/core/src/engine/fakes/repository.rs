@@ -54,6 +54,13 @@ impl FakeRepository {
         }
     }
 
+    /// Returns a copy with no other goal. Another goal may be at work, and a copy would not have its jobs.
+    pub fn with_only(&self, goal: &GoalId) -> Self {
+        let mut copy = self.clone();
+        copy.goals.retain(|id, _| id == goal);
+        copy
+    }
+
     /// Gives an event to a goal as the daemon does, which loads the goal's history only if it has to.
     pub fn step(
         &self,

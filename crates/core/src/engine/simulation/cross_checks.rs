@@ -127,10 +127,7 @@ impl SimulatedUser {
     /// Makes the no-op run on one copy of the repository and a real run on another, and compares them.
     pub fn check_noop_run_against_real_run(&self, daemon: &mut SimulatedDaemon, noop: NoopRun) {
         daemon.count(Milestone::NoopRun);
-        // The other goal may be at work, and a copy would not have its jobs.
-        let mut copy = daemon.repository.clone();
-        copy.goals.retain(|goal, _| *goal == self.goal);
-
+        let copy = daemon.repository.with_only(&self.goal);
         let mut with_noop = SimulatedDaemon::new(0, copy.clone());
         with_noop.send(&self.goal, Event::NoopRun(noop.into()));
         let mut with_real = SimulatedDaemon::new(0, copy);

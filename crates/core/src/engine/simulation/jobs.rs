@@ -3,6 +3,7 @@
 use super::agents::is_ugly;
 use super::coverage::Milestone;
 use super::daemon::{SimulatedDaemon, WorkspaceKey};
+use crate::engine::fakes::opinion;
 use crate::engine::{
     Answer, CallOrder, Event, GateOrder, Job, JobOutcome, Question, ReviewOrder, Work,
 };
@@ -127,13 +128,7 @@ impl SimulatedDaemon {
         } else {
             self.count(Milestone::FailedReview);
         }
-        Opinion {
-            name: "judge".into(),
-            reviewer: "judge".into(),
-            passed,
-            findings: Vec::new(),
-            millis: 0,
-        }
+        opinion(passed)
     }
 
     fn answer(&mut self, job: &Job, question: &Question) -> Answer {

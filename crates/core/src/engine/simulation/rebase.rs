@@ -69,10 +69,7 @@ impl SimulatedUser {
     }
 
     fn check_rebase_run_against_real_run(&self, daemon: &SimulatedDaemon) {
-        // The other goal may be at work, and a copy would not have its jobs.
-        let mut copy = daemon.repository.clone();
-        copy.goals.retain(|goal, _| *goal == self.goal);
-
+        let copy = daemon.repository.with_only(&self.goal);
         let mut with_short_cut = SimulatedDaemon::new(0, copy.clone());
         with_short_cut.is_unreliable = false;
         let run = self.rebase_run(&mut with_short_cut).unwrap();

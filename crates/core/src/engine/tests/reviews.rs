@@ -1,7 +1,8 @@
 //! Shows when reviewers are asked, and what their opinions do.
 
 use super::NOTHING;
-use super::story::{Story, opinion};
+use super::story::Story;
+use crate::engine::fakes::opinion;
 use crate::engine::{Event, Work};
 use crate::record::{GoalState, NodeState};
 

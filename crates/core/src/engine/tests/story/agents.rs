@@ -1,7 +1,8 @@
 //! Lets a test play the part of agents, reviewers and held gates.
 
+use super::Story;
 use super::labels::label;
-use super::{Story, opinion};
+use crate::engine::fakes::opinion;
 use crate::engine::{CallOrder, Event, Job, JobId, JobOutcome, Work};
 use crate::record::{Attempt, Fault};
 

@@ -13,8 +13,8 @@ use crate::engine::{
     StalenessReport, StalenessUpdate,
 };
 use crate::record::{
-    Attempt, Base, Decision, GoalId, GoalRecord, GoalState, History, NodeRecord, NodeState,
-    Opinion, Origin, Status,
+    Attempt, Base, Decision, GoalId, GoalRecord, GoalState, History, NodeRecord, NodeState, Origin,
+    Status,
 };
 
 /// Every pipeline of a story begins with this.
@@ -291,16 +291,6 @@ pub fn note_read(attempt: &mut Attempt, key: &str, value: Option<&str>) {
 /// Returns the number of the attempt that a call goes on from.
 pub fn start_of(order: &CallOrder) -> Option<u32> {
     order.start.as_ref().map(|start| start.number())
-}
-
-pub fn opinion(passed: bool) -> Opinion {
-    Opinion {
-        name: "judge".into(),
-        reviewer: "judge".into(),
-        passed,
-        findings: Vec::new(),
-        millis: 0,
-    }
 }
 
 fn describe<S>(state: &str, status: &Status<S>) -> String {
