@@ -29,7 +29,7 @@ pub use folders::{remove_folder, sync_all};
 pub use identity::Identities;
 pub use landing::{Landing, LandingProcess};
 pub use lent_repository::{BaseHistory, ViewBase};
-pub use paths::show_path;
+pub use paths::{show_first_path, show_path};
 pub use repo::{BranchMove, Edits, LeftBehind, NotInWorkTree, Remote, Repo};
 pub use store::patch::patch_id;
 pub use store::{EarlierWork, Mode, ObjectStore, Objects, PathChange, TreeEntry};

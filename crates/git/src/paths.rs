@@ -25,6 +25,15 @@ pub fn show_path(path: &[u8]) -> String {
     format!("\"{escaped}\"")
 }
 
+/// Shows the first of the paths, and counts the others. Returns None if there is none.
+pub fn show_first_path(paths: &[Vec<u8>]) -> Option<String> {
+    let (first, others) = paths.split_first()?;
+    Some(match others.len() {
+        0 => show_path(first),
+        count => format!("{} and {count} more", show_path(first)),
+    })
+}
+
 pub(crate) fn file_name(path: &[u8]) -> &[u8] {
     path.rsplit_str("/").next().unwrap_or(path)
 }

@@ -1,5 +1,7 @@
 //! Shell commands that every backend runs inside its sandboxes.
 
+use std::path::Path;
+
 use gatework_core::environment::Environment;
 
 /// The command that runs `script` in `/bin/sh`, with `arguments` as `$1` and onwards.
@@ -19,6 +21,11 @@ pub fn check_command(argv: &[String]) -> Vec<String> {
 /// Makes owned words of literal ones, so that a command can be extended.
 pub fn words(literals: &[&str]) -> Vec<String> {
     literals.iter().map(ToString::to_string).collect()
+}
+
+/// Writes a path as a word of a command, or as the value of a variable.
+pub fn path_text(path: &Path) -> String {
+    path.display().to_string()
 }
 
 /// Writes each variable as `NAME=value`.

@@ -8,7 +8,7 @@ use anyhow::Result;
 use gatework_core::plan::{Overlap, Plan, overlap};
 use gatework_core::record::{GoalId, Origin};
 use gatework_core::sync::lock;
-use gatework_git::{Edits, Repo, show_path};
+use gatework_git::{Edits, Repo, show_first_path};
 use tokio::task::JoinHandle;
 
 use crate::Project;
@@ -62,14 +62,9 @@ impl Warnings {
         let mut edited = self.edits.0.await.unwrap_or_default();
         // The pipeline and its contracts are read from the work tree, so edits to those do count.
         edited.retain(|path| !self.plan.own_files.matches(path));
-        if let Some((first, others)) = edited.split_first() {
-            let more = match others.len() {
-                0 => String::new(),
-                count => format!(" and {count} more"),
-            };
-            let first = show_path(first);
+        if let Some(paths) = show_first_path(&edited) {
             self.found.push(format!(
-                "uncommitted edits are not part of the base: {first}{more}"
+                "uncommitted edits are not part of the base: {paths}"
             ));
         }
         self.found

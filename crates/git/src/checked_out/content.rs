@@ -11,7 +11,7 @@ use super::attributes::Conversion;
 use super::submodules::{MODULES_FILE, Submodule};
 use crate::filter::attributes::FILE_NAME;
 use crate::paths::{file_name, join};
-use crate::{Objects, Repo, show_path};
+use crate::{Objects, Repo, show_first_path, show_path};
 
 /// These files say how the others are checked out, or which are ignored.
 const FILES_OF_GIT: [&[u8]; 3] = [FILE_NAME, MODULES_FILE, b".gitignore"];
@@ -39,13 +39,13 @@ impl Objects {
         import.may_download = true;
         import.add_tree(b"", repo, tree)?;
         let mut warnings = Vec::new();
-        if let Some(paths) = describe(&import.lacking_submodules) {
+        if let Some(paths) = show_first_path(&import.lacking_submodules) {
             warnings.push(format!(
                 "a submodule is empty for agents and checks, since your clone lacks its commit: \
                  {paths}; `git submodule update --init --recursive` gets it"
             ));
         }
-        if let Some(paths) = describe(&import.lacking_lfs_files) {
+        if let Some(paths) = show_first_path(&import.lacking_lfs_files) {
             warnings.push(format!(
                 "a Git LFS file is a pointer for agents and checks, since your clone lacks its \
                  content: {paths}; `git lfs pull` gets it"
@@ -135,12 +135,4 @@ impl<'a> ContentImport<'a> {
         self.objects.import(clone, commit, commit)?;
         Ok(())
     }
-}
-
-fn describe(paths: &[Vec<u8>]) -> Option<String> {
-    let (first, others) = paths.split_first()?;
-    Some(match others.len() {
-        0 => show_path(first),
-        count => format!("{} and {count} more", show_path(first)),
-    })
 }

@@ -1,4 +1,5 @@
-//! Remembers answers about trees that many nodes of a goal ask for. The daemon empties this when it is idle.
+//! Remembers answers about trees that many nodes of a goal ask for. The daemon empties this once its
+//! jobs have ended, and a map that grows too large starts afresh.
 
 use std::collections::HashMap;
 use std::hash::Hash;

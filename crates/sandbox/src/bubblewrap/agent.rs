@@ -14,7 +14,7 @@ use super::find_program;
 use crate::agent::{AgentIsolation, CallFolder};
 use crate::confinement::Confinement;
 use crate::host::{self, BindMount};
-use crate::shell::words;
+use crate::shell::{path_text, words};
 
 /// bubblewrap fails now and then, when one of the host's mounts goes away as it starts.
 const START_TRIES: u32 = 5;
@@ -72,24 +72,28 @@ impl AgentIsolation for BubblewrapIsolation {
     }
 
     fn wrap(&self, argv: Vec<String>) -> Result<Vec<String>> {
-        let mut command = vec![text(&self.program)];
+        let mut command = vec![path_text(&self.program)];
         command.extend(words(NAMESPACES));
         if !self.confinement.is_network_open {
             command.push(OWN_NETWORK.into());
         }
         command.extend(words(KERNEL_FOLDERS));
         for (path, target) in host::system_links() {
-            command.extend(words(&["--symlink", &text(&target), path]));
+            command.extend(words(&["--symlink", &path_text(&target), path]));
         }
         for mount in self.confinement.mounts() {
             command.extend([
                 option_for(&mount).into(),
-                text(&mount.source),
-                text(&mount.target),
+                path_text(&mount.source),
+                path_text(&mount.target),
             ]);
         }
         command.extend(words(&["--remount-ro", "/"]));
-        command.extend(words(&["--chdir", &text(&self.folder.workspace()), "--"]));
+        command.extend(words(&[
+            "--chdir",
+            &path_text(&self.folder.workspace()),
+            "--",
+        ]));
         command.extend(self.confinement.prepare_command(argv)?);
         Ok(command)
     }
@@ -127,8 +131,4 @@ fn try_namespaces(program: &Path) -> Result<()> {
     }
     let errors = String::from_utf8_lossy(&errors);
     bail!("bubblewrap doesn't work here ({})", errors.trim())
-}
-
-fn text(path: &Path) -> String {
-    path.display().to_string()
 }

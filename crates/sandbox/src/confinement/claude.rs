@@ -16,6 +16,7 @@ use super::named_files::{files_in_command, imported_by, is_script};
 use super::program::{ProgramFolder, ProgramNeeds};
 use crate::agent::program_folder;
 use crate::network::{KeyCommand, ModelRoute, hosts_in_addresses, rules};
+use crate::shell::path_text;
 
 pub const LOGIN_FILE: &str = ".credentials.json";
 const SETTINGS_FILE: &str = "settings.json";
@@ -132,7 +133,7 @@ pub fn needs(
     // With this variable set, the state is in the folder too, and so in the private one.
     needs
         .own_variables
-        .insert("CLAUDE_CONFIG_DIR".into(), super::text(&path));
+        .insert("CLAUDE_CONFIG_DIR".into(), path_text(&path));
     let mut copies = Vec::new();
     for (name, json) in [(SETTINGS_FILE, settings), (STATE_FILE, state)] {
         copies.extend(json.map(|json| (name.to_string(), format!("{json:#}").into_bytes())));

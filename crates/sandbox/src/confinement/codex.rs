@@ -14,6 +14,7 @@ use super::ConfinementRequest;
 use super::program::{ProgramFolder, ProgramNeeds, entries_of};
 use crate::agent::program_folder;
 use crate::network::{ModelRoute, hosts_in_addresses, rules};
+use crate::shell::path_text;
 
 pub const LOGIN_FILE: &str = "auth.json";
 const SETTINGS_FILE: &str = "config.toml";
@@ -120,7 +121,7 @@ pub fn needs(
     if let Some(path) = folder {
         needs
             .own_variables
-            .insert("CODEX_HOME".into(), super::text(&path));
+            .insert("CODEX_HOME".into(), path_text(&path));
         needs.folder = Some(files.into_folder(&path, variables));
     }
     Ok(needs)

@@ -32,6 +32,7 @@ use crate::agent::{CallFolder, bare_program, is_for_program};
 use crate::host::{self, BindMount, HostMounts};
 use crate::layout::{BIN, HOME, HOST_PATH_VARIABLES, NETWORK, VIEW};
 use crate::network::{Forwarder, LentGatework, ProxySettings, hosts_named_by, package_hosts};
+use crate::shell::path_text;
 use crate::virtual_machine::BOARD_SOCKET;
 use crate::{RelayedSocket, SandboxRequest, VirtualMachine};
 
@@ -138,7 +139,7 @@ impl Confinement {
             serde_json::to_string(&proxy)?,
         );
         forwarder.variables.extend(program.own_variables);
-        forwarder.variables.insert("HOME".into(), text(&home));
+        forwarder.variables.insert("HOME".into(), path_text(&home));
         forwarder.variables.insert("TMPDIR".into(), "/tmp".into());
         forwarder.last_on_path.push(BIN.into());
         Ok(Self {
@@ -173,8 +174,10 @@ impl Confinement {
 
     /// The agent's PATH, with each folder as this process can reach it.
     pub fn path_on_host(&self) -> String {
-        let path = self.path.replace(HOME, &text(&self.folder.private_home()));
-        path.replace(VIEW, &text(&self.folder.workspace()))
+        let path = self
+            .path
+            .replace(HOME, &path_text(&self.folder.private_home()));
+        path.replace(VIEW, &path_text(&self.folder.workspace()))
     }
 
     /// Whether a file of the host's is kept out of the agent's sight on purpose.
@@ -386,8 +389,4 @@ impl ConfinementRequest {
         }
         ProxySettings::new(hosts, program.model.take(), &settings)
     }
-}
-
-fn text(path: &Path) -> String {
-    path.display().to_string()
 }

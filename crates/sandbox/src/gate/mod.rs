@@ -219,9 +219,3 @@ fn checks_within<'a>(
     };
     checks.iter().enumerate().take(count).collect()
 }
-
-/// Appends arguments to a fixed command.
-fn argv(command: &[&str], arguments: &[String]) -> Vec<String> {
-    let command = command.iter().map(|word| word.to_string());
-    command.chain(arguments.iter().cloned()).collect()
-}

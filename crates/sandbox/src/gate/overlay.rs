@@ -10,11 +10,12 @@ use gatework_core::record::{Oid, SandboxFacts};
 use gatework_git::show_path;
 use tempfile::TempDir;
 
+use super::Gate;
 use super::layers::Layer;
 use super::listing::Overlay;
-use super::{Gate, argv};
 use crate::backend::StartingFiles;
 use crate::log::Log;
+use crate::shell::words;
 use crate::{End, Sandbox, SandboxRequest};
 
 const MAX_LOGGED_PATHS: usize = 10;
@@ -139,7 +140,7 @@ async fn put_if_any(sandbox: &mut dyn Sandbox, git_folder: Option<&Path>) -> Res
 
 /// A layer must not keep a repository, since each gate gets that of its own view.
 pub(super) async fn remove_repository(sandbox: &mut dyn Sandbox) -> Result<()> {
-    let argv = argv(&["/bin/rm", "-rf", ".git"], &[]);
+    let argv = words(&["/bin/rm", "-rf", ".git"]);
     let no_log = Log::default();
     sandbox
         .run(&argv, REMOVE_TIMEOUT, &mut no_log.output(0, 0))
@@ -158,7 +159,7 @@ async fn apply(sandbox: &mut dyn Sandbox, overlay: &Overlay) -> Result<()> {
     }
     let no_log = Log::default();
     for batch in paths.chunks(PATHS_PER_REMOVAL) {
-        let argv = argv(&["/bin/rm", "-rf", "--"], batch);
+        let argv = [&words(&["/bin/rm", "-rf", "--"]), batch].concat();
         let mut output = no_log.output(500, 0);
         if sandbox.run(&argv, REMOVE_TIMEOUT, &mut output).await? != End::Exit(0) {
             let printed = output.finish();

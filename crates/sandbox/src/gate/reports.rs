@@ -9,8 +9,8 @@ use gatework_core::pipeline::glob::PathSet;
 use gatework_git::show_path;
 use gatework_proof::results::{TestResult, junit};
 
-use super::argv;
 use crate::log::Output;
+use crate::shell::words;
 use crate::{Content, End, Sandbox, Wanted};
 
 /// This limit is for all the reports of one check together.
@@ -36,7 +36,7 @@ pub async fn remove(
         return Ok(false);
     };
     for batch in paths.chunks(PATHS_PER_REMOVAL) {
-        let argv = argv(&["rm", "-f", "--"], batch);
+        let argv = [&words(&["rm", "-f", "--"]), batch].concat();
         if sandbox.run(&argv, REMOVE_TIMEOUT, output).await? != End::Exit(0) {
             return Ok(false);
         }
