@@ -75,9 +75,12 @@ impl Goals {
         let has_stood_in = if inputs.base == guard.record().await?.base {
             guard.try_noop_run(&examined, origin, branch_tip).await?
         } else {
-            // The real run meets the same trouble, and reports it as the goal's.
             let rebased = guard.try_rebase_run(&examined, origin, branch_tip, repo);
-            rebased.await.unwrap_or(false)
+            rebased.await.unwrap_or_else(|error| {
+                // If the real run meets the same trouble, it reports that as the goal's.
+                tracing::warn!("{id} takes a whole run, since its rebase failed: {error}");
+                false
+            })
         };
         Ok(has_stood_in.then(|| (id, inputs.plan.clone())))
     }
