@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use gatework_core::sync::lock;
-use notify::{RecommendedWatcher, RecursiveMode, Watcher};
+use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
 
 pub struct FileWatcher {
@@ -41,7 +41,9 @@ impl FileWatcher {
                 }
             }
         };
-        let watcher = notify::recommended_watcher(on_event)
+        // By default, every program that only opens a watched file would wake the daemon.
+        let changes_only = Config::default().with_event_kinds(EventKindMask::CORE);
+        let watcher = RecommendedWatcher::new(on_event, changes_only)
             .inspect_err(|error| tracing::warn!("can't watch files, so polling: {error}"))
             .ok();
         Self {
@@ -121,11 +123,10 @@ fn may_matter(event: notify::Result<notify::Event>, wanted: &HashSet<PathBuf>) -
         return true;
     }
     // Any YAML file counts, since a half-edited pipeline may name a contract that is still to come.
-    !event.kind.is_access()
-        && event
-            .paths
-            .iter()
-            .any(|path| is_yaml(path) || wanted.contains(path))
+    event
+        .paths
+        .iter()
+        .any(|path| is_yaml(path) || wanted.contains(path))
 }
 
 fn is_yaml(path: &Path) -> bool {

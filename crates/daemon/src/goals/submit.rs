@@ -31,6 +31,8 @@ impl Goals {
             *after = id.to_string();
         }
         let repo = self.project.work_tree(submission.worktree.clone()).await?;
+        // This is begun first, since git has to look at every file.
+        let edits = UncommittedEdits::start_looking(repo.clone(), self.last_edits.clone());
         let (submission, origin) = {
             let repo = repo.clone();
             let (origin, submission) =
@@ -38,8 +40,6 @@ impl Goals {
             (submission, origin?)
         };
         self.project.backends.expire_names();
-        // This is begun first, since git has to look at every file.
-        let edits = UncommittedEdits::start_looking(repo.clone(), self.last_edits.clone());
 
         if let Some((id, plan)) = self.try_short_cut(&submission, &repo, &origin).await? {
             let warnings = Warnings::find(&self.project, &id, &origin, plan, edits).await?;
