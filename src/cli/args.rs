@@ -33,7 +33,11 @@ impl Cli {
 
     /// Parses this process's arguments. It exits on a mistake, or after printing help.
     pub fn read() -> Self {
-        Self::from_arg_matches(&Self::grammar().get_matches()).unwrap_or_else(|error| error.exit())
+        // The further help is needed only if there is something to print.
+        Self::try_parse().unwrap_or_else(|_| {
+            let matches = Self::grammar().get_matches();
+            Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+        })
     }
 }
 

@@ -37,8 +37,6 @@ pub async fn submit(
     Params(params): Params<GoalParams>,
     Body(submission): Body<Submission>,
 ) -> Result<Response, Failure> {
-    // This is read first, so that a client which follows the events from here sees the whole run.
-    let last_event = daemon.project.db.last_event_id().await?;
     let submitted = daemon.goals.submit(submission).await?;
     let id = &submitted.id;
     let summary = if submitted.is_up_to_date {
@@ -51,7 +49,7 @@ pub async fn submit(
     };
     summary_reply(&Summary {
         warnings: submitted.warnings.finish().await,
-        last_event,
+        last_event: submitted.last_event,
         ..summary
     })
 }

@@ -18,6 +18,8 @@ pub struct Submitted {
     pub warnings: Warnings,
     /// Nothing had to run, and the records have just been held against the goal's files.
     pub is_up_to_date: bool,
+    /// A client that follows the events after this one sees the whole run.
+    pub last_event: i64,
 }
 
 impl Goals {
@@ -33,23 +35,33 @@ impl Goals {
         let repo = self.project.work_tree(submission.worktree.clone()).await?;
         // This is begun first, since git has to look at every file.
         let edits = UncommittedEdits::start_looking(repo.clone(), self.last_edits.clone());
-        let (submission, origin) = {
+        let with_origin = {
             let repo = repo.clone();
-            let (origin, submission) =
-                blocking(move || Ok((submission.origin(&repo), submission))).await?;
-            (submission, origin?)
+            blocking(move || Ok((submission.origin(&repo), submission)))
         };
+        let ((origin, submission), last_event) =
+            tokio::try_join!(with_origin, self.project.db.last_event_id())?;
+        let origin = origin?;
         self.project.backends.expire_names();
 
-        if let Some((id, plan)) = self.try_short_cut(&submission, &repo, &origin).await? {
-            let warnings = Warnings::find(&self.project, &id, &origin, plan, edits).await?;
-            return Ok(Submitted {
-                id,
-                warnings,
-                is_up_to_date: true,
-            });
-        }
-        self.submit_real_run(submission, &repo, origin, edits).await
+        let short_cut = self.try_short_cut(&submission, &repo, &origin).await?;
+        let is_up_to_date = short_cut.is_some();
+        let (id, warnings) = match short_cut {
+            Some((id, plan)) => {
+                let warnings = Warnings::find(&self.project, &id, &origin, plan, edits).await?;
+                (id, warnings)
+            }
+            None => {
+                self.submit_real_run(submission, &repo, origin, edits)
+                    .await?
+            }
+        };
+        Ok(Submitted {
+            id,
+            warnings,
+            is_up_to_date,
+            last_event,
+        })
     }
 
     async fn submit_real_run(
@@ -58,7 +70,7 @@ impl Goals {
         repo: &Repo,
         mut origin: Origin,
         edits: UncommittedEdits,
-    ) -> Result<Submitted, RequestError> {
+    ) -> Result<(GoalId, Warnings), RequestError> {
         let project = &self.project;
         let wanted = submission.definition(&origin.pipeline);
         let mut read = project
@@ -132,11 +144,7 @@ impl Goals {
         guard
             .begin_run_on_imported(origin, current, RunKind::Requested(FreshAttempts::All))
             .await?;
-        Ok(Submitted {
-            id,
-            warnings,
-            is_up_to_date: false,
-        })
+        Ok((id, warnings))
     }
 
     /// Returns the goal that `--after` names, unless that would make a circle.

@@ -5,7 +5,7 @@
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
-use std::ffi::OsString;
+use std::ffi::CString;
 use std::fs;
 use std::io;
 use std::os::fd::AsFd;
@@ -51,7 +51,7 @@ pub struct Edits {
 /// A folder of the work tree, with what git looks at in it apart from folders.
 struct ListedFolder {
     path: PathBuf,
-    files: Vec<OsString>,
+    files: Vec<CString>,
 }
 
 impl Edits {
@@ -120,7 +120,7 @@ impl Edits {
         let is_untouched = |stamp: Option<Stamp>| stamp.is_some_and(|it| self.is_before(it));
         let mut files = folder.files.iter();
         is_untouched(Stamp::of_open_file(&open).ok())
-            && files.all(|name| is_untouched(Stamp::at(open.as_fd(), name.as_os_str())))
+            && files.all(|name| is_untouched(Stamp::at(open.as_fd(), name.as_c_str())))
     }
 
     fn list_folders(&self) -> io::Result<Vec<ListedFolder>> {
@@ -138,7 +138,7 @@ impl Edits {
                 if entry.file_type()?.is_dir() && !inner.join(".git").is_file() {
                     pending.push(inner);
                 } else {
-                    files.push(entry.file_name());
+                    files.push(CString::new(entry.file_name().into_encoded_bytes())?);
                 }
             }
             folders.push(ListedFolder { path, files });
