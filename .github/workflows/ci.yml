@@ -39,11 +39,6 @@ jobs:
       - run: rustup toolchain install 1.95 --profile minimal --component clippy && rustup default 1.95
       - run: cargo clippy --workspace --locked --all-targets --all-features -- -D warnings
       - run: cargo build --locked && echo "$PWD/target/debug" >> "$GITHUB_PATH"
-      - name: Test the crates that need no sandbox
-        run: >-
-          cargo test --workspace --locked --no-fail-fast --lib
-          --exclude gatework --exclude gatework-daemon --exclude gatework-sandbox
-          -- --skip slow::
       - name: Set gatework up in a small project
         run: |
           cargo new "$RUNNER_TEMP/project" --lib
@@ -64,3 +59,10 @@ jobs:
       - name: Run the demo, with its gates on Docker
         if: runner.arch == 'X64'
         run: gatework demo "$RUNNER_TEMP/demo"
+      # The tests' scripts use GNU's sed, and those of the capture make a name that APFS refuses.
+      - run: brew install gnu-sed && echo "$(brew --prefix gnu-sed)/libexec/gnubin" >> "$GITHUB_PATH"
+      - name: Test the crates that need no sandbox
+        run: >-
+          cargo test --workspace --locked --no-fail-fast --lib
+          --exclude gatework --exclude gatework-daemon --exclude gatework-sandbox
+          -- --skip slow:: --skip capture::tests::
