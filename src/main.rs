@@ -8,6 +8,7 @@ mod cli;
 mod client;
 mod hooks;
 mod mcp;
+mod own_program;
 mod pull_requests;
 mod setup;
 mod ui;

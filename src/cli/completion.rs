@@ -1,21 +1,18 @@
 //! Completes a command line for a shell. The script of `gatework completions` calls this program at
 //! each Tab, so that it can offer the goals of the present repository.
 
-use std::path::Path;
-
 use anyhow::{Context, Result};
 use clap::{Arg, Command};
 use clap_complete::env::Shells;
 use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate, Shell};
-use gatework_core::environment::{locate, own_environment};
 use gatework_core::record::GoalId;
 use gatework_daemon::store::{StateLayout, goal_ids_in};
 use gatework_daemon::wire::VERSION;
 
 use super::args::Cli;
 use crate::client::current_repository;
+use crate::own_program::{PROGRAM, lasting_name};
 
-const PROGRAM: &str = "gatework";
 /// The script sets this variable to its shell's name.
 const SHELL_VARIABLE: &str = "GATEWORK_COMPLETE";
 /// An argument with one of these names takes a goal's id.
@@ -38,20 +35,18 @@ pub fn script_for(shell: Shell) -> Result<String> {
     let completer = shells.completer(&shell.to_string());
     let completer = completer.with_context(|| format!("there are no completions for {shell}"))?;
     let mut script = Vec::new();
-    completer.write_registration(SHELL_VARIABLE, PROGRAM, PROGRAM, &program()?, &mut script)?;
+    completer.write_registration(
+        SHELL_VARIABLE,
+        PROGRAM,
+        PROGRAM,
+        &lasting_name()?,
+        &mut script,
+    )?;
     let mut script = String::from_utf8(script)?;
     if shell == Shell::Zsh {
         script += ZSH_AUTOLOAD;
     }
     Ok(script)
-}
-
-/// A saved script outlasts an upgrade that moves the program, as long as it finds that on the PATH.
-fn program() -> Result<String> {
-    if locate(PROGRAM, Path::new("/"), &own_environment()).is_empty() {
-        return Ok(std::env::current_exe()?.display().to_string());
-    }
-    Ok(PROGRAM.into())
 }
 
 /// Returns the grammar without its hidden commands, which would be offered where nothing else fits.

@@ -23,7 +23,7 @@ pub struct Reaper {
 }
 
 impl Reaper {
-    pub const SUBCOMMAND: &str = "__warden";
+    pub const SUBCOMMAND: &str = "__reaper";
 
     pub fn start() -> Result<Self> {
         let variable = format!("GATEWORK_CLAIM_{:016X}", fastrand::u64(..));
@@ -35,7 +35,7 @@ impl Reaper {
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()
-            .context("can't start the command's warden")?;
+            .context("can't start the process that cleans up after the command")?;
         Ok(Self { child, variable })
     }
 

@@ -11,12 +11,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use gatework_core::environment::{locate, own_environment};
 use gatework_core::text::shell_word;
 use gatework_daemon::wire::Failure;
 use gatework_git::Repo;
 use serde::Serialize;
 use tempfile::NamedTempFile;
+
+use crate::own_program::lasting_name;
 
 #[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -45,7 +46,7 @@ impl Hook {
     }
 
     pub fn install(self, repo: &Repo) -> Result<HookChange, Failure> {
-        let command = format!("{} {}", own_program()?, self.arguments());
+        let command = format!("{} {}", shell_word(&lasting_name()?), self.arguments());
         let changed = match self.settings_file() {
             Some(file) => agent_settings::install(repo, file, self, &command)?,
             None => pre_push::install(repo, &command)?,
@@ -84,15 +85,6 @@ impl Hook {
             changed,
         }
     }
-}
-
-/// A name on the PATH outlasts an upgrade that moves the program, so it is preferred to a path.
-fn own_program() -> Result<String> {
-    if !locate("gatework", Path::new("/"), &own_environment()).is_empty() {
-        return Ok("gatework".into());
-    }
-    let path = std::env::current_exe().context("can't find gatework's own program")?;
-    Ok(shell_word(&path.to_string_lossy()))
 }
 
 fn read_if_there(file: &Path) -> Result<Option<Vec<u8>>> {
