@@ -171,6 +171,34 @@ fn doctor_warns_of_an_agent_that_cannot_start() {
 }
 
 #[test]
+fn doctor_does_not_look_on_the_host_for_the_program_of_an_agent_in_a_container() {
+    let repo = machine_to_examine();
+    for defaults in [
+        "agents: {own: {run: nowhere, isolation: container}}",
+        "{agents: {own: {run: nowhere}}, sandbox: {image: any}, defaults: {contract: {checks: x}}}",
+    ] {
+        repo.sh(&format!("echo '{defaults}' > gatework.yaml"));
+        assert_contains(&examine(&repo, 0), &["agent own ok", "in a container"]);
+    }
+}
+
+#[test]
+fn doctor_finds_a_key_in_the_files_of_claude_code() {
+    let repo = machine_to_examine();
+    repo.sh("ln -s /bin/echo $S/bin/claude; /bin/mkdir ~/.claude");
+    let settings = "~/.claude/settings.json";
+    for (file, text, status) in [
+        (settings, r#"{"apiKeyHelper": " "}"#, "warning"),
+        (settings, r#"{"apiKeyHelper": "print-key"}"#, "ok"),
+        (settings, r#"{"env": {"ANTHROPIC_API_KEY": "dummy"}}"#, "ok"),
+        ("~/.claude.json", r#"{"primaryApiKey": "dummy"}"#, "ok"),
+    ] {
+        repo.sh(&format!("rm -f {settings}; echo '{text}' > {file}"));
+        assert_contains(&examine(&repo, 0), &[&format!("claude {status}")]);
+    }
+}
+
+#[test]
 fn doctor_fails_where_no_goal_can_run() {
     let repo = machine_to_examine();
     repo.sh("echo 'agnets: {}' > gatework.yaml; rm $S/bin/bwrap");

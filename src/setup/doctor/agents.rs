@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use gatework_core::environment::Environment;
-use gatework_core::pipeline::{Adapter, DEFAULTS_FILE, Pipeline};
+use gatework_core::pipeline::{
+    AdHocGoal, Adapter, DEFAULTS_FILE, Definition, Image, Isolation, Pipeline,
+};
 use gatework_sandbox::agent::{self, why_it_cannot_start};
-use gatework_sandbox::confinement::codex_key_variable;
+use gatework_sandbox::confinement::{claude_stores_key, codex_key_variable};
 
 use super::DoctorFinding;
 use crate::setup::{find_on_path, program_output};
@@ -71,6 +73,11 @@ impl BuiltInProgram {
         let is_set = |key: &&String| environment.get(*key).is_some_and(|key| !key.is_empty());
         if let Some(key) = keys.iter().find(is_set) {
             DoctorFinding::ok(name, format!("{version}, with {key} set (not tried)"))
+        } else if name == "claude" && claude_stores_key(environment) {
+            DoctorFinding::ok(
+                name,
+                format!("{version}, with a key from its settings (not tried)"),
+            )
         } else if self.has_stored_login(environment) {
             DoctorFinding::ok(name, format!("{version}, with a stored login (not tried)"))
         } else {
@@ -97,18 +104,26 @@ pub fn check_declared(
     root: &Path,
     environment: &Environment,
 ) -> Vec<DoctorFinding> {
+    let has_image = default_contract_has_image(root);
     let mut findings = Vec::new();
     for agent in &pipeline.agents {
         let is_built_in = agent.adapter != Adapter::Script && agent.run.to_string() == agent.name;
         if is_built_in {
             continue;
         }
+        let is_in_container = agent.isolation == Isolation::Container
+            || (agent.isolation == Isolation::Auto && has_image);
         let problem = match agent::environment(agent, environment) {
+            Ok(_) if is_in_container => None,
             Ok(variables) => why_it_cannot_start(&agent.run, root, &variables, &|_| false),
             Err(error) => Some(format!("{error:#}")),
         };
         let name = format!("agent {}", agent.name);
         findings.push(match problem {
+            None if is_in_container => {
+                let detail = "its variables are there; it runs in a container, which wasn't tried";
+                DoctorFinding::ok(&name, detail)
+            }
             None => DoctorFinding::ok(&name, "its program and variables are there"),
             Some(problem) => {
                 let fix = format!("mend that, or its entry in {DEFAULTS_FILE}");
@@ -117,4 +132,18 @@ pub fn check_declared(
         });
     }
     findings
+}
+
+/// Only a node has a contract, so this reads the defaults as `gatework do` would.
+fn default_contract_has_image(root: &Path) -> bool {
+    let definition = Definition {
+        file: DEFAULTS_FILE.into(),
+        sentence: Some(AdHocGoal::for_contract_alone()),
+        ..Definition::default()
+    };
+    let Ok((_, pipeline)) = definition.read(root, &|| Ok(Vec::new())) else {
+        return false;
+    };
+    let mut nodes = pipeline.nodes.iter();
+    nodes.any(|node| node.contract.sandbox.image != Image::Host)
 }

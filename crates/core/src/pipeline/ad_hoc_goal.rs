@@ -44,6 +44,15 @@ pub struct AdHocGoal {
 }
 
 impl AdHocGoal {
+    /// A goal of which only the default contract counts. Its node must still have a task and an agent.
+    pub fn for_contract_alone() -> Self {
+        Self {
+            task: "-".into(),
+            agent: Some("claude".into()),
+            ..Self::default()
+        }
+    }
+
     /// Names the goal after its task, so that the same task gives the same goal.
     pub(super) fn name(&self) -> String {
         let first_words: String = self

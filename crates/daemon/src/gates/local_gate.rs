@@ -189,12 +189,7 @@ impl LocalGates {
                     "there is no {DEFAULTS_FILE}; name a pipeline, or run `gatework init`"
                 )));
             }
-            // Only the contract counts here, but a node must have a task and an agent.
-            wanted.sentence = Some(AdHocGoal {
-                task: "-".into(),
-                agent: Some("claude".into()),
-                ..AdHocGoal::default()
-            });
+            wanted.sentence = Some(AdHocGoal::for_contract_alone());
         }
         match self
             .project

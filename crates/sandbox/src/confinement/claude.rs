@@ -49,6 +49,8 @@ const KEY_VARIABLES: &[&str] = &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"];
 /// On a Mac, this stands in for the login in the keychain. It lasts for a year, so it stays outside as a
 /// key does.
 const LOGIN_TOKEN_VARIABLE: &str = "CLAUDE_CODE_OAUTH_TOKEN";
+/// The state has the key of a login to the Console here.
+const STORED_KEY: &str = "primaryApiKey";
 /// This setting is a command that prints the key.
 const KEY_HELPER: &str = "apiKeyHelper";
 const KEY_LIFETIME_VARIABLE: &str = "CLAUDE_CODE_API_KEY_HELPER_TTL_MS";
@@ -62,9 +64,7 @@ pub fn needs(
     proxy: &str,
 ) -> Result<ProgramNeeds> {
     let folder = program_folder(Adapter::Claude, variables);
-    let mut settings = folder
-        .as_ref()
-        .and_then(|folder| read_json(&folder.join(SETTINGS_FILE)));
+    let mut settings = read_settings(variables);
     let mut state = read_state(variables);
     let mut needs = ProgramNeeds::default();
     if let Some(Value::Object(declared)) = settings.as_mut().and_then(|all| all.get_mut("env")) {
@@ -91,7 +91,7 @@ pub fn needs(
     if request.virtual_machine.is_some() {
         model.hide_variable(variables, LOGIN_TOKEN_VARIABLE)?;
     }
-    if let Some(Value::String(key)) = state.as_mut().and_then(|all| all.get_mut("primaryApiKey")) {
+    if let Some(Value::String(key)) = state.as_mut().and_then(|all| all.get_mut(STORED_KEY)) {
         *key = model.hide(KEY_VARIABLES[0], key)?;
     }
     if let Some(Value::String(helper)) = settings.as_mut().and_then(|all| all.get_mut(KEY_HELPER))
@@ -148,6 +148,16 @@ pub fn needs(
     Ok(needs)
 }
 
+/// Whether Claude Code's own files hold a key, or name a command that prints one.
+pub fn claude_stores_key(environment: &Environment) -> bool {
+    let settings = read_settings(environment).unwrap_or_default();
+    let state = read_state(environment).unwrap_or_default();
+    let mut places = vec![&state[STORED_KEY], &settings[KEY_HELPER]];
+    places.extend(KEY_VARIABLES.iter().map(|name| &settings["env"][name]));
+    let mut texts = places.into_iter().filter_map(Value::as_str);
+    texts.any(|text| !text.trim().is_empty())
+}
+
 /// The helper runs outside, with what it has when the user runs Claude Code.
 fn key_command(helper: &str, request: &ConfinementRequest, declared: &Environment) -> KeyCommand {
     let mut environment = (*request.sandbox.environment).clone();
@@ -165,6 +175,10 @@ fn scripts_of_hooks(settings: &Value, variables: &Environment) -> Vec<PathBuf> {
     let commands = hooks.flatten().filter_map(|hook| hook["command"].as_str());
     let files = commands.flat_map(|command| files_in_command(command, variables));
     files.filter(|file| is_script(file)).collect()
+}
+
+fn read_settings(variables: &Environment) -> Option<Value> {
+    read_json(&program_folder(Adapter::Claude, variables)?.join(SETTINGS_FILE))
 }
 
 fn read_state(variables: &Environment) -> Option<Value> {

@@ -22,6 +22,7 @@ use gatework_core::environment::{CERTIFICATES, Environment, PROXIES, locate};
 use gatework_core::pipeline::{Access, Agent, Command, Image};
 use serde::{Deserialize, Serialize};
 
+pub use self::claude::claude_stores_key;
 pub use self::codex::codex_key_variable;
 pub use self::layer::copy_layer;
 pub(crate) use self::login::{LoginFiles, LoginKeeper, login_tokens};
