@@ -277,6 +277,19 @@ fn a_landing_that_was_taken_back_is_never_reported_as_done() {
 }
 
 #[test]
+fn a_landed_goal_that_is_run_again_says_how_to_close_it() {
+    let repo = Repo::with_accepted_goal();
+    repo.cli("land p", 0);
+    let landed = repo.sh("git rev-parse HEAD");
+    assert_contains(
+        &repo.cli("run p.yaml", 0).out,
+        &["Close it: gatework land p"],
+    );
+    assert_eq!(repo.json("land p", 0)["state"], "landed");
+    assert_eq!(repo.sh("git rev-parse HEAD"), landed);
+}
+
+#[test]
 fn a_refresh_that_met_a_new_node_leaves_none_behind() {
     let repo = Repo::with_accepted_goal();
     repo.sh(

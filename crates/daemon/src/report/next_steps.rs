@@ -83,7 +83,8 @@ fn when_verification_waits(goal: &Summary) -> Vec<String> {
 
 fn when_accepted(goal: &Summary) -> Vec<String> {
     let id = &goal.id;
-    let how_to_take_it = if goal.commit.as_ref() == Some(&goal.base_commit) {
+    let adds_nothing = goal.commit.as_ref() == Some(&goal.base_commit);
+    let how_to_take_it = if adds_nothing {
         format!("Nothing to commit. For a node's outputs: gatework output {id} NODE")
     } else if let Some(pull) = goal.open_pull_request() {
         let last_pushed = pull.known_commits.last().map(ToString::to_string);
@@ -106,18 +107,24 @@ fn when_accepted(goal: &Summary) -> Vec<String> {
         format!("Review: gatework report {id}"),
         how_to_take_it,
     ];
+    if adds_nothing && can_land(goal) {
+        steps.push(format!("Close it: gatework land {id}"));
+    }
     if goal.watch {
         steps.push("It runs again whenever it goes stale.".into());
     }
     steps
 }
 
+fn can_land(goal: &Summary) -> bool {
+    goal.base.is_some() && !goal.remote_base && goal.verifies.is_none()
+}
+
 fn when_stale(goal: &Summary) -> Vec<String> {
     let id = &goal.id;
-    let can_land = goal.base.is_some() && !goal.remote_base && goal.verifies.is_none();
     if goal.cause == Some(Cause::Commits) {
         let mut steps = vec![format!("Verify it: gatework retry {id}")];
-        if can_land {
+        if can_land(goal) {
             steps.push(format!("Verify and land it: gatework land {id} --refresh"));
         }
         return steps;
@@ -129,7 +136,7 @@ fn when_stale(goal: &Summary) -> Vec<String> {
         steps.push(format!("See why: gatework why {id} {node}"));
     }
     steps.push(format!("Bring it up to date: gatework retry {id}"));
-    if can_land && (goal.left_out.is_some() || !goal.is_merely_behind()) {
+    if can_land(goal) && (goal.left_out.is_some() || !goal.is_merely_behind()) {
         steps.push(format!("Or mend it yourself: gatework edit {id}"));
     }
     steps
