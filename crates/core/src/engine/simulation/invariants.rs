@@ -15,6 +15,9 @@ use crate::record::{
     ProofScope, Usage,
 };
 
+/// The manual promises that 16 artifacts are tried. One of those is the last one used, whatever its age.
+const NEWEST_ARTIFACTS_TRIED: usize = 15;
+
 /// These methods check what must hold when a job starts.
 impl SimulatedDaemon {
     pub fn check_start(&mut self, job: &Job) {
@@ -202,12 +205,14 @@ impl SimulatedDaemon {
         let history = &self.repository.goals[&job.goal];
         let trees = &mut self.repository.trees;
         let record = &history.nodes[&node.name];
-        for (name, attempt) in &history.attempts {
-            let is_usable = *name == node.name
+        let artifacts = history.attempts.iter().filter(|(name, attempt)| {
+            *name == node.name
                 && attempt.fault.is_none()
                 && attempt.call.repair.is_none()
                 && attempt.call.spec_hashes.task == order.call.spec_hashes.task
-                && attempt.number() > record.retired_up_to
+        });
+        for (_, attempt) in artifacts.rev().take(NEWEST_ARTIFACTS_TRIED) {
+            let is_usable = attempt.number() > record.retired_up_to
                 && record.rejected_patch != Some(attempt.patch)
                 && (node.contract.reviews.is_empty() || !is_ugly(trees, attempt.change()));
             if !is_usable {
