@@ -1,8 +1,6 @@
 //! Copies a base from the user's repository into the object store.
 
 use std::collections::{HashMap, HashSet};
-use std::panic::resume_unwind;
-use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use gatework_core::record::{Base, Oid};
@@ -16,9 +14,6 @@ use crate::{Mode, Objects, Repo};
 const MAX_IN_PROCESS_OBJECTS: usize = MIN_OBJECTS_FOR_PACK / 5;
 /// A longer history is left to the git program.
 const MAX_IN_PROCESS_COMMITS: usize = 50;
-/// A base is copied in at most this many parts at once, and each but the last has this many objects.
-const MAX_PARTS: usize = 8;
-const MIN_OBJECTS_FOR_PART: usize = 5000;
 
 impl Objects {
     /// Copies a commit and its files, but not its history, nor files that a partial clone lacks. `known` is a commit that is likely to
@@ -60,25 +55,7 @@ impl Objects {
                 missing.push(id);
             }
         }
-        self.import_side_by_side(repo, &missing)
-    }
-
-    /// Git hashes the objects of one pack on one core, so many objects are copied as several packs.
-    fn import_side_by_side(&self, repo: &Repo, ids: &[Oid]) -> Result<()> {
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        let part_size = ids
-            .len()
-            .div_ceil(cores.min(MAX_PARTS))
-            .max(MIN_OBJECTS_FOR_PART);
-        thread::scope(|scope| {
-            let mut copies = Vec::new();
-            for part in ids.chunks(part_size) {
-                let store = self.git();
-                copies.push(scope.spawn(move || transfer(repo.git(), store, part)));
-            }
-            let mut copies = copies.into_iter();
-            copies.try_for_each(|copy| copy.join().unwrap_or_else(|panic| resume_unwind(panic)))
-        })
+        transfer(repo.git(), self.git(), &missing)
     }
 
     /// This fails for a large change, and where only git can get an object, as in a partial clone.
@@ -230,28 +207,6 @@ mod tests {
                 .unwrap();
             let texts = fixture.read_without_repository(base.tree);
             assert_eq!(texts, ["same\n", "second\n"], "{known}");
-        }
-    }
-
-    #[test]
-    fn a_base_that_is_copied_in_parts_has_every_file() {
-        let fixture = Fixture::new();
-        let count = MIN_OBJECTS_FOR_PART + 1;
-        let script = format!(
-            r"{{ printf 'commit refs/heads/large\ncommitter a <a@localhost> 0 +0000\ndata 0\n'
-                for n in $(seq {count}); do printf 'M 644 inline %s\ndata <<END\n%s\nEND\n' $n $n; done
-            }} | git fast-import --quiet"
-        );
-        sh(fixture.folder.path(), &script);
-        let commit = fixture.commit("large");
-        let objects = &fixture.objects;
-        let base = objects.import(&fixture.repo, commit, commit).unwrap();
-
-        sh(fixture.folder.path(), "rm -rf .git/objects");
-        let files = objects.entries(base.tree).unwrap();
-        assert_eq!(files.len(), count);
-        for (name, file) in files {
-            assert_eq!(objects.read(file.id).unwrap().trim_ascii(), name);
         }
     }
 
