@@ -67,6 +67,8 @@ pub(super) struct LiveNode {
     pub outcome: Option<NodeOutcome>,
     /// The node starts from this tree in this run.
     pub input: Option<Oid>,
+    /// The node has had to wait for something upstream in this run, and so have all nodes downstream.
+    pub was_reopened: bool,
     /// The node keeps its locks from one job to the next.
     pub kept_locks: Option<HeldLocks>,
     pub decision_restarts: DecisionRestarts,

@@ -219,6 +219,7 @@ impl GoalStep<'_> {
             let node = &mut goal.nodes[index];
             node.outcome = None;
             node.input = None;
+            node.was_reopened = false;
             if matches!(
                 node.record.status.state,
                 NodeState::Error | NodeState::Cancelled

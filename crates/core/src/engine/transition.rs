@@ -150,16 +150,22 @@ impl LiveGoal {
         let mut reopened = vec![index];
         while let Some(earlier) = reopened.pop() {
             for &later in &plan.graph.after[earlier] {
-                let status = match self.nodes[later].record.status.state {
-                    NodeState::Accepted => {
-                        let reason = format!("waits for {}", plan.nodes[earlier].name);
-                        Status::because(NodeState::Stale, Cause::Upstream, reason)
-                    }
-                    NodeState::Blocked | NodeState::Paused => Status::plain(NodeState::Waiting),
-                    _ => continue,
+                let node = &mut self.nodes[later];
+                let is_first_visit = !std::mem::replace(&mut node.was_reopened, true);
+                let new_state = match node.record.status.state {
+                    NodeState::Accepted => Some(NodeState::Stale),
+                    NodeState::Blocked | NodeState::Paused => Some(NodeState::Waiting),
+                    _ => None,
                 };
-                transition(self.edit(later), Transition::To(status));
-                reopened.push(later);
+                if let Some(state) = new_state {
+                    let reason = format!("waits for {}", plan.nodes[earlier].name);
+                    let status = Status::because(state, Cause::Upstream, reason);
+                    transition(self.edit(later), Transition::To(status));
+                }
+                // A node that keeps its status, such as a stale one, may have a paused node behind it.
+                if new_state.is_some() || is_first_visit {
+                    reopened.push(later);
+                }
             }
         }
     }

@@ -9,6 +9,9 @@ use crate::engine::fakes::FakeLookups;
 use crate::engine::{Event, FreshAttempts, NoopRun, Staleness, WouldRun, forecast};
 use crate::record::{GoalRecord, GoalState, NodeName, NodeState};
 
+/// No simulated goal has a reason to ask for this many approvals in one run.
+const MAX_APPROVALS: usize = 200;
+
 /// Says how a goal ended, and how each node of its own pipeline did.
 #[derive(Debug, PartialEq)]
 struct FinalStates {
@@ -178,7 +181,7 @@ impl SimulatedUser {
     /// Runs the goal, and approves all that it asks.
     fn run_to_the_end(&self, daemon: &mut SimulatedDaemon) -> FinalStates {
         self.run(daemon, FreshAttempts::All);
-        loop {
+        for _ in 0..MAX_APPROVALS {
             daemon.finish_all_jobs();
             let mut nodes = self.node_states(daemon);
             if let Some((node, _)) = nodes.iter().find(|(_, state)| *state == NodeState::Paused) {
@@ -193,5 +196,6 @@ impl SimulatedUser {
                 nodes,
             };
         }
+        panic!("the goal asks for approvals without end");
     }
 }

@@ -211,11 +211,12 @@ impl SimulatedDaemon {
                 && attempt.call.repair.is_none()
                 && attempt.call.spec_hashes.task == order.call.spec_hashes.task
         });
-        for (_, attempt) in artifacts.rev().take(NEWEST_ARTIFACTS_TRIED) {
+        for (age, (_, attempt)) in artifacts.rev().enumerate() {
+            let is_tried = age < NEWEST_ARTIFACTS_TRIED || record.head == Some(attempt.number());
             let is_usable = attempt.number() > record.retired_up_to
                 && record.rejected_patch != Some(attempt.patch)
                 && (node.contract.reviews.is_empty() || !is_ugly(trees, attempt.change()));
-            if !is_usable {
+            if !is_tried || !is_usable {
                 continue;
             }
             let input = order.call.input;

@@ -3,7 +3,7 @@
 use super::story::{Story, approval, rejection};
 use super::{A_THEN_B, ONE_NODE, ONE_NODE_WITH_APPROVAL};
 use crate::engine::Event;
-use crate::record::{Digest, Fault, GoalState};
+use crate::record::{Digest, Fault, GoalState, NodeState};
 
 #[test]
 fn work_that_needs_approval_pauses_after_its_gate() {
@@ -31,6 +31,26 @@ fn nothing_builds_on_work_that_waits_for_approval() {
 
     story.approve("a");
     assert_eq!(story.effects(), ["call b"]);
+}
+
+#[test]
+fn a_paused_node_behind_a_stale_one_waits_while_its_upstream_is_redone() {
+    let mut story = Story::after_first_attempts(
+        "
+        nodes:
+          a: {owns: a, contract: {checks: has a}}
+          b: {owns: b, needs: a, contract: {checks: has b}}
+          c: {owns: c, needs: b, approval: true, contract: {checks: has c}}",
+    );
+    story.edit("has a", "a is 2");
+    story.update_staleness();
+    assert_eq!(story.node_state("b"), NodeState::Stale);
+
+    story.run();
+    assert_eq!(story.node_status("c"), "waiting: waits for b");
+
+    story.writes("a", "a", 2);
+    assert_eq!(story.status(), "paused: c: waits for approval");
 }
 
 #[test]
