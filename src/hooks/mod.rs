@@ -6,16 +6,15 @@ mod agent_settings;
 mod pre_push;
 pub mod turn;
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use gatework_core::text::shell_word;
 use gatework_daemon::wire::Failure;
-use gatework_git::Repo;
+use gatework_git::{Repo, write_atomically};
 use serde::Serialize;
-use tempfile::NamedTempFile;
 
 use crate::own_program::lasting_name;
 
@@ -98,16 +97,5 @@ fn read_if_there(file: &Path) -> Result<Option<Vec<u8>>> {
 /// Writes a file of the user's in one step. It keeps its permissions, and a symlink to it stays one.
 fn replace_file(file: &Path, text: &str) -> Result<()> {
     let file = file.canonicalize().unwrap_or(file.into());
-    let folder = file.parent().unwrap_or(Path::new("."));
-    let write = || {
-        std::fs::create_dir_all(folder)?;
-        let mut new = NamedTempFile::new_in(folder)?;
-        new.write_all(text.as_bytes())?;
-        if let Ok(old) = file.metadata() {
-            new.as_file().set_permissions(old.permissions())?;
-        }
-        new.persist(&file)?;
-        std::io::Result::Ok(())
-    };
-    write().with_context(|| format!("can't write {}", file.display()))
+    write_atomically(&file, text.as_bytes())
 }

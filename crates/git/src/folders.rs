@@ -78,13 +78,16 @@ pub(crate) fn readable_entries(folder: &Path) -> Vec<PathBuf> {
     entries.flatten().map(|entry| entry.path()).collect()
 }
 
-/// The file appears whole or not at all, even after a power cut.
-pub(crate) fn write_atomically(file: &Path, content: &[u8]) -> Result<()> {
+/// The file appears whole or not at all, even after a power cut. It keeps its permissions.
+pub fn write_atomically(file: &Path, content: &[u8]) -> Result<()> {
     let write = || {
         let folder = file.parent().unwrap_or(file);
         fs::create_dir_all(folder)?;
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(content)?;
+        if let Ok(old) = file.metadata() {
+            draft.as_file().set_permissions(old.permissions())?;
+        }
         draft.as_file().sync_all()?;
         draft.persist(file)?;
         sync_all(&[folder.into()])

@@ -25,7 +25,7 @@ mod workspace;
 
 pub use capture::{CaptureRules, Workspace};
 pub use command::LOCATION_VARIABLES;
-pub use folders::{remove_folder, sync_all};
+pub use folders::{remove_folder, sync_all, write_atomically};
 pub use identity::Identities;
 pub use landing::{Landing, LandingProcess};
 pub use lent_repository::{BaseHistory, ViewBase};
