@@ -143,6 +143,7 @@ impl Summary {
             .iter()
             .filter(|(_, node)| node.position.is_some())
             .collect();
+        nodes.sort_unstable_by_key(|(_, node)| node.position);
         let count = nodes.len();
         let risks = open_risks(&nodes);
         if abridged && goal.status.state.has_commit() {
@@ -152,7 +153,6 @@ impl Summary {
                 is_listed(count, node.status.state, is_flaky)
             });
         }
-        nodes.sort_unstable_by_key(|(_, node)| node.position);
 
         let unlisted = count - nodes.len();
         let spent = usage_by_node(&nodes, records, charges);
