@@ -183,6 +183,15 @@ fn doctor_does_not_look_on_the_host_for_the_program_of_an_agent_in_a_container()
 }
 
 #[test]
+fn doctor_looks_on_the_host_for_an_agent_whose_gates_alone_are_in_a_cluster() {
+    let repo = machine_to_examine();
+    repo.sh("echo 'agents: {own: {run: nowhere}}
+sandbox: {image: any, engine: kubernetes}
+defaults: {contract: {checks: x}}' > gatework.yaml");
+    assert_contains(&examine(&repo, 0), &["agent own warning", "nowhere"]);
+}
+
+#[test]
 fn doctor_finds_a_key_in_the_files_of_claude_code() {
     let repo = machine_to_examine();
     repo.sh("ln -s /bin/echo $S/bin/claude; /bin/mkdir ~/.claude");

@@ -1,11 +1,13 @@
 //! Checks that agents could start: the built-in programs, and those that a repository declares.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use gatework_core::environment::Environment;
 use gatework_core::pipeline::{
     AdHocGoal, Adapter, DEFAULTS_FILE, Definition, Image, Isolation, Pipeline,
 };
+use gatework_sandbox::Backends;
 use gatework_sandbox::agent::{self, why_it_cannot_start};
 use gatework_sandbox::confinement::{claude_stores_key, codex_key_variable};
 
@@ -104,7 +106,7 @@ pub fn check_declared(
     root: &Path,
     environment: &Environment,
 ) -> Vec<DoctorFinding> {
-    let has_image = default_contract_has_image(root);
+    let has_local_image = LazyCell::new(|| default_contract_has_local_image(root, environment));
     let mut findings = Vec::new();
     for agent in &pipeline.agents {
         let is_built_in = agent.adapter != Adapter::Script && agent.run.to_string() == agent.name;
@@ -112,7 +114,7 @@ pub fn check_declared(
             continue;
         }
         let is_in_container = agent.isolation == Isolation::Container
-            || (agent.isolation == Isolation::Auto && has_image);
+            || (agent.isolation == Isolation::Auto && *has_local_image);
         let problem = match agent::environment(agent, environment) {
             Ok(_) if is_in_container => None,
             Ok(variables) => why_it_cannot_start(&agent.run, root, &variables, &|_| false),
@@ -135,7 +137,8 @@ pub fn check_declared(
 }
 
 /// Only a node has a contract, so this reads the defaults as `gatework do` would.
-fn default_contract_has_image(root: &Path) -> bool {
+/// An image in a cluster doesn't count, since an agent runs there only if it asks to.
+fn default_contract_has_local_image(root: &Path, environment: &Environment) -> bool {
     let definition = Definition {
         file: DEFAULTS_FILE.into(),
         sentence: Some(AdHocGoal::for_contract_alone()),
@@ -144,6 +147,8 @@ fn default_contract_has_image(root: &Path) -> bool {
     let Ok((_, pipeline)) = definition.read(root, &|| Ok(Vec::new())) else {
         return false;
     };
-    let mut nodes = pipeline.nodes.iter();
-    nodes.any(|node| node.contract.sandbox.image != Image::Host)
+    let backends = Backends::for_queries();
+    let mut sandboxes = pipeline.nodes.iter().map(|node| &node.contract.sandbox);
+    sandboxes
+        .any(|sandbox| sandbox.image != Image::Host && !backends.is_remote(sandbox, environment))
 }
