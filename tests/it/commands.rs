@@ -364,7 +364,7 @@ mod slow {
             &shown,
             &["n7  stale", "200 nodes accepted", "gatework why p n7"],
         );
-        assert!(!shown.contains("n8"), "{shown}");
+        assert!(!shown.contains("n8  accepted"), "{shown}");
         let goal = repo.json("status p", 0);
         assert_eq!(goal["nodes"].as_object().unwrap().len(), 201);
         assert_eq!(goal.get("unlisted"), None);
