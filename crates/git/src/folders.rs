@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -78,7 +79,8 @@ pub(crate) fn readable_entries(folder: &Path) -> Vec<PathBuf> {
     entries.flatten().map(|entry| entry.path()).collect()
 }
 
-/// The file appears whole or not at all, even after a power cut. It keeps its permissions.
+/// The file appears whole or not at all, even after a power cut. It keeps its permissions, and its
+/// owner where this user may set that.
 pub fn write_atomically(file: &Path, content: &[u8]) -> Result<()> {
     let write = || {
         let folder = file.parent().unwrap_or(file);
@@ -86,6 +88,7 @@ pub fn write_atomically(file: &Path, content: &[u8]) -> Result<()> {
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(content)?;
         if let Ok(old) = file.metadata() {
+            let _ = fchown(&draft, Some(old.uid()), Some(old.gid()));
             draft.as_file().set_permissions(old.permissions())?;
         }
         draft.as_file().sync_all()?;
@@ -122,4 +125,25 @@ fn sync_in_turn(paths: &[PathBuf]) -> Result<()> {
         synced.with_context(|| format!("can't write {} to the disk", path.display()))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_support::sh;
+
+    #[test]
+    fn a_file_that_is_replaced_keeps_its_mode_and_its_owner() {
+        let folder = tempfile::tempdir().unwrap();
+        // Only root can give a file away.
+        let script = "echo old > a; chmod 640 a; [ $(id -u) != 0 ] || chown 1234:1234 a";
+        sh(folder.path(), script);
+        let file = folder.path().join("a");
+        let access = || file.metadata().map(|of| (of.mode(), of.uid(), of.gid()));
+        let before = access().unwrap();
+
+        write_atomically(&file, b"new").unwrap();
+        assert_eq!(fs::read(&file).unwrap(), b"new");
+        assert_eq!(access().unwrap(), before);
+    }
 }
