@@ -117,7 +117,7 @@ fn no_decision_stands_in_for_a_gate() {
     repo.run(1);
     assert_contains(
         &repo.cli("approve p a", 1).err,
-        &["a is rejected, not waiting for approval"],
+        &["a is rejected, and has no change for you to approve"],
     );
     repo.cli("reject p a --reason No", 1);
 }

@@ -49,7 +49,7 @@ impl GoalStep<'_> {
         let Some(pending) = record.pending else {
             let state = record.status.state.name();
             return Err(Refusal(format!(
-                "{name} is {state}, not waiting for approval"
+                "{name} is {state}, and has no change for you to approve"
             )));
         };
         if patch.is_some_and(|patch| patch != pending) {

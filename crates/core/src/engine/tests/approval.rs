@@ -90,7 +90,7 @@ fn a_node_that_is_not_paused_cannot_be_approved() {
     let mut story = Story::started(ONE_NODE_WITH_APPROVAL);
     assert_eq!(
         story.refusal(approval("a")),
-        "a is running, not waiting for approval"
+        "a is running, and has no change for you to approve"
     );
 }
 

@@ -44,7 +44,7 @@ fn a_cancelled_node_no_longer_waits_for_approval() {
     story.send(Event::Cancel);
     assert_eq!(
         story.refusal(approval("a")),
-        "a is cancelled, not waiting for approval"
+        "a is cancelled, and has no change for you to approve"
     );
 }
 
