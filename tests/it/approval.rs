@@ -80,6 +80,24 @@ fn an_approval_of_an_earlier_change_is_refused() {
 }
 
 #[test]
+fn a_paused_goal_whose_upstream_work_is_stale_advises_a_retry_first() {
+    let repo = Repo::new();
+    let first = scripted_node("a", "touch a", "owns: a, contract: {checks: test -f a}");
+    let keys = "owns: b, needs: a, approval: true, contract: {checks: test -f b}";
+    let second = scripted_node("b", "touch b", keys);
+    repo.commit_pipeline(&format!("nodes:\n{first}{second}"));
+    repo.run(4);
+    let advice = "First bring it up to date: gatework retry p";
+    assert!(!repo.cli("status p", 0).out.contains(advice));
+
+    repo.commit("touch news");
+    assert_contains(&repo.cli("status p", 0).out, &[advice]);
+
+    repo.cli("retry p", 0);
+    assert!(!repo.cli("wait p", 4).out.contains(advice));
+}
+
+#[test]
 fn a_pending_approval_outlasts_the_daemon() {
     let repo = project();
     repo.run(4);

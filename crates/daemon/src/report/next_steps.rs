@@ -58,15 +58,25 @@ fn when_paused(goal: &Summary) -> Option<Vec<String>> {
             let command = clean_line(&node.answer_command(id, name));
             vec![format!("Answer: {command}")]
         }
-        _ => {
-            let node = first_node(goal, NodeState::Paused)?;
-            vec![
-                format!("Review: gatework report {id} {node}"),
-                format!("Decide: gatework approve {id} {node}"),
-                format!("    or: gatework reject {id} {node} --reason TEXT"),
-            ]
-        }
+        _ => when_approval_waits(goal)?,
     })
+}
+
+fn when_approval_waits(goal: &Summary) -> Option<Vec<String>> {
+    let id = &goal.id;
+    let node = first_node(goal, NodeState::Paused)?;
+    let mut steps = Vec::new();
+    // An approval only carries on the last run, which knows nothing of what has changed since.
+    let mut nodes = goal.nodes.values();
+    if nodes.any(|node| node.state == NodeState::Stale && node.cause == Some(Cause::Changed)) {
+        steps.push(format!("First bring it up to date: gatework retry {id}"));
+    }
+    steps.extend([
+        format!("Review: gatework report {id} {node}"),
+        format!("Decide: gatework approve {id} {node}"),
+        format!("    or: gatework reject {id} {node} --reason TEXT"),
+    ]);
+    Some(steps)
 }
 
 fn when_verification_waits(goal: &Summary) -> Vec<String> {
@@ -158,6 +168,9 @@ fn when_rejected(goal: &Summary) -> Vec<String> {
         steps.push(format!(
             "Ask for another plan: gatework reject {id} {lead} --reason TEXT"
         ));
+    }
+    if goal.verifies.is_none() {
+        steps.push(format!("Try again: gatework retry {id}"));
     }
     if goal.verifies.is_none() && node.attempts > 0 {
         steps.push(format!("Finish it yourself: gatework edit {id}"));
