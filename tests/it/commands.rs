@@ -364,7 +364,9 @@ mod slow {
             &shown,
             &["n7  stale", "200 nodes accepted", "gatework why p n7"],
         );
-        assert!(!shown.contains("n8  accepted"), "{shown}");
+        // The open risk names the first few nodes, whatever their state.
+        let mut other_lines = shown.lines().filter(|line| !line.contains("exit codes"));
+        assert!(!other_lines.any(|line| line.contains("n8")), "{shown}");
         let goal = repo.json("status p", 0);
         assert_eq!(goal["nodes"].as_object().unwrap().len(), 201);
         assert_eq!(goal.get("unlisted"), None);
