@@ -1,5 +1,6 @@
 //! The Linux side, which reads most of what it needs from `/proc`.
 
+mod allocator;
 pub mod files;
 pub mod heap;
 pub mod inheritance;
