@@ -1,5 +1,6 @@
 //! Routes that submit goals and look at them.
 
+use std::io::BufWriter;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -72,9 +73,12 @@ pub async fn verify(
 }
 
 /// A large goal's summary is megabytes of short words, which axum's own writer is slow to collect.
+/// In a build that is optimized for size, a `BufWriter` takes them faster than a `Vec` does.
 fn summary_reply(summary: &Summary) -> Result<Response, Failure> {
-    let mut json = Vec::with_capacity(USUAL_NODE_BYTES * (summary.nodes.len() + 2));
-    serde_json::to_writer(&mut json, summary).map_err(anyhow::Error::from)?;
+    let json = Vec::with_capacity(USUAL_NODE_BYTES * (summary.nodes.len() + 2));
+    let mut writer = BufWriter::new(json);
+    serde_json::to_writer(&mut writer, summary).map_err(anyhow::Error::from)?;
+    let json = writer.into_inner().map_err(anyhow::Error::from)?;
     Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
 
