@@ -1,9 +1,11 @@
 //! The `land` command, which moves a goal's base branch to its verified work.
 
+use std::convert::Infallible;
 use std::fs;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use futures_util::StreamExt;
 use gatework_core::environment::own_environment;
 use gatework_core::record::GoalState;
 use gatework_core::text::{decode, short};
@@ -12,8 +14,9 @@ use gatework_daemon::wire::{ErrorKind, Failure, LandRequest, QueueRequest};
 use gatework_git::Repo;
 
 use super::args::LandArgs;
+use super::progress::ProgressDisplay;
 use super::{CliExit, CommandResult, Printer, queue, wait};
-use crate::client::{Client, goal_route};
+use crate::client::{Client, events_route, goal_route, parse_event};
 
 pub async fn run(printer: &Printer, client: &Client, args: LandArgs) -> CommandResult {
     if args.withdraw {
@@ -74,6 +77,8 @@ async fn land_one(
     let route = goal_route(id, "/land", &[]);
     let landed = tokio::select! {
         landed = client.post::<Summary>(&route, &request) => landed,
+        // Progress is only a courtesy, so a failure to get it ends nothing.
+        Ok(never) = show_progress(printer, client, &before), if args.refresh => match never {},
         _ = tokio::signal::ctrl_c() => {
             printer.message(&format!(
                 "\nDetached; {id} still lands once it is verified.\n  Look:    gatework status {id}\n  Stop it: gatework cancel {id}"
@@ -94,6 +99,23 @@ async fn land_one(
         let commit = goal.commit.as_deref().map(short).unwrap_or_default();
         format!("Landed {id}: {base} has {commit}.\n")
     })
+}
+
+/// A refresh runs gates, which can take minutes.
+async fn show_progress(
+    printer: &Printer,
+    client: &Client,
+    goal: &Summary,
+) -> Result<Infallible, Failure> {
+    let mut progress = ProgressDisplay::new(printer, goal);
+    let route = events_route(&goal.id, goal.last_event);
+    let mut lines = client.get_lines(&route).await?;
+    while let Some(line) = lines.next().await {
+        if let Some(event) = parse_event(&line) {
+            progress.show_event(&event);
+        }
+    }
+    std::future::pending().await
 }
 
 /// A person may have rebased the goal's branch since its last run.

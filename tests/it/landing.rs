@@ -1,5 +1,7 @@
 //! `land`, `--after` and `reproduce`.
 
+use std::io::{BufRead, BufReader};
+
 use serde_json::Value;
 
 use crate::harness::*;
@@ -326,4 +328,17 @@ fn a_landing_that_waits_for_its_goal_holds_up_no_other() {
     repo.sh("touch $S/go");
     expect_exit(waiting.wait_with_output().unwrap(), 0, "land q");
     repo.sh("test -e a; test -e b");
+}
+
+#[test]
+fn a_refresh_shows_its_progress_while_the_gate_runs() {
+    let repo = Repo::new();
+    repo.commit_one_node("touch a", "test ! -e slow || sleep 60", "");
+    repo.run(0);
+    repo.commit("touch slow");
+    let mut landing = repo.spawn("land p --refresh");
+    let mut progress = BufReader::new(landing.stderr.take().unwrap()).lines();
+    assert!(progress.any(|line| line.unwrap().contains("verifying")));
+    repo.cli("cancel p", 0);
+    assert_eq!(landing.wait().unwrap().code(), Some(1));
 }
