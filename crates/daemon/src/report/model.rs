@@ -109,6 +109,9 @@ pub struct AttemptReport {
     /// Its work passed its gate, and no person has rejected it since.
     #[serde(default)]
     pub passed: bool,
+    /// It is the node's latest work that passed its gate, and the tests don't prove it.
+    #[serde(default)]
+    pub unproven: bool,
     /// Why it failed, before or at its gate.
     pub failure: Option<String>,
     /// The check that it failed, unless the node's `gate` has that. Only the last ten attempts have one.

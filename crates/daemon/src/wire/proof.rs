@@ -41,7 +41,8 @@ pub struct MissedTest {
     pub name: String,
     /// As in `is now skipped`.
     pub problem: String,
-    /// The test's source in the input and in the work, for the first ten tests.
+    /// The test's source in the input and in the work, for the first ten tests. A long test is
+    /// quoted where it has changed.
     pub before: Option<String>,
     pub after: Option<String>,
 }

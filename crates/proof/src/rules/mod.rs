@@ -14,6 +14,7 @@ mod files;
 mod honest_runner;
 mod kept;
 mod pinned;
+mod quote;
 mod shown;
 mod special_cases;
 mod steady;
@@ -30,14 +31,14 @@ use gatework_core::text::{counted, first_line};
 
 use self::changed_files::ChangedFiles;
 use self::files::Files;
+use self::quote::quote_versions;
 use self::steady::Steadiness;
 pub use self::workbench::{Edit, Side, Trees, Trial, TrialRun, Workbench};
 use crate::results::TestResult;
 pub use crate::source::{Role, role_of};
 
-/// A miss quotes the source of at most this many tests, and this much of each.
+/// A miss quotes the source of at most this many tests.
 const MAX_QUOTED_TESTS: usize = 10;
-const MAX_QUOTED_CHARACTERS: usize = 2000;
 
 /// What is known before the proof begins.
 pub struct Comparison<'a> {
@@ -235,8 +236,10 @@ impl<'a> Prover<'a, '_> {
                     entry.problem += &format!(" ({:.200})", gist_of(message));
                 }
                 if missed.len() < MAX_QUOTED_TESTS {
-                    entry.before = self.source_of(Side::Input, test)?;
-                    entry.after = self.source_of(Side::Work, test)?;
+                    [entry.before, entry.after] = quote_versions([
+                        self.source_of(Side::Input, test)?,
+                        self.source_of(Side::Work, test)?,
+                    ]);
                 }
             }
             missed.push(entry);
@@ -252,7 +255,7 @@ impl<'a> Prover<'a, '_> {
 
     fn source_of(&self, side: Side, test: &TestResult) -> Result<Option<String>> {
         let located = self.files.locate(side, test)?;
-        Ok(located.map(|located| format!("{:.MAX_QUOTED_CHARACTERS$}", located.source())))
+        Ok(located.map(|located| located.source().to_string()))
     }
 
     fn add_risk(&mut self, risk: impl Into<String>) {

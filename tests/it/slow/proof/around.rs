@@ -68,6 +68,42 @@ fn a_person_sees_the_test_before_and_after() {
 }
 
 #[test]
+fn a_person_sees_the_change_at_the_end_of_a_long_test_once() {
+    let repo = calc("");
+    repo.commit(
+        r#"{
+            echo 'import pytest'; echo '@pytest.mark.parametrize("number", ['
+            seq -f '    %g,  # This comment makes the test long.' 60
+            echo '])'; echo 'def test_small(number):'; echo '    assert number < 59'
+        } > tests/test_long.py"#,
+    );
+    work(&repo, "sed -i 's/< 59/< 99/' tests/test_long.py", 4);
+    let report = repo.cli("report p", 0).out;
+    let unproven = report.split("Unproven:").nth(1).unwrap();
+    let unproven = unproven.split("Measured").next().unwrap();
+    assert_contains(unproven, &["test_small[59]", "test_small[60]"]);
+    for line in ["assert number < 59", "assert number < 99"] {
+        assert_eq!(
+            unproven.matches(&format!("  {line}")).count(),
+            1,
+            "{report}"
+        );
+    }
+}
+
+#[test]
+fn no_attempt_with_unproven_work_is_shown_as_a_success() {
+    let repo = calc(BUG);
+    work_with(&repo, WEAKEN, json!({"attempts": 3}), 4);
+    let report = repo.cli("report p", 0).out;
+    let last = report.lines().find(|line| line.contains(" 2. coder"));
+    assert_contains(
+        last.unwrap(),
+        &["! 2.", "passed its checks, but is unproven"],
+    );
+}
+
+#[test]
 fn approved_work_lands_on_a_base_that_has_moved() {
     let repo = calc(BUG);
     work(&repo, WEAKEN, 4);

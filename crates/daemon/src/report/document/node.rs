@@ -171,6 +171,8 @@ fn attempt_blocks(attempt: &AttemptReport) -> Vec<Block> {
     let line = attempt_line(attempt);
     let item = if attempt.failure.is_some() {
         Block::Item(Mark::Bad, line)
+    } else if attempt.unproven {
+        Block::Item(Mark::Alert, line + ": passed its checks, but is unproven")
     } else if attempt.passed {
         Block::Item(Mark::Good, line + ": passed")
     } else {

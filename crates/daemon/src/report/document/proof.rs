@@ -24,7 +24,12 @@ pub fn misses(misses: &[Miss]) -> Vec<Block> {
         if miss.tests.is_empty() {
             blocks.push(Block::Item(Mark::Bad, miss.reason.clone()));
         }
-        blocks.extend(miss.tests.iter().take(MAX_LISTED).flat_map(missed_test));
+        let listed = &miss.tests[..miss.tests.len().min(MAX_LISTED)];
+        // The cases of one test function share its source, which is shown once.
+        for cases in listed.chunk_by(|a, b| a.before == b.before && a.after == b.after) {
+            blocks.extend(cases.iter().map(problem_of));
+            blocks.extend(source_of(&cases[0]));
+        }
         if miss.tests.len() > MAX_LISTED {
             blocks.push(Block::Item(
                 Mark::Bad,
@@ -35,21 +40,20 @@ pub fn misses(misses: &[Miss]) -> Vec<Block> {
     labelled("Unproven", blocks)
 }
 
-fn missed_test(test: &MissedTest) -> Vec<Block> {
-    let mut blocks = vec![Block::Item(
-        Mark::Bad,
-        format!("{} {}", first_line(&test.name), test.problem),
-    )];
+fn problem_of(test: &MissedTest) -> Block {
+    let name = first_line(&test.name);
+    Block::Item(Mark::Bad, format!("{name} {}", test.problem))
+}
+
+fn source_of(test: &MissedTest) -> Option<Block> {
     let version = |label, source: &Option<String>| labelled(label, source.clone().map(Block::Code));
     if test.before == test.after {
-        blocks.extend(test.before.clone().map(Block::Code));
-    } else {
-        blocks.push(Block::Beside(
-            version("Before", &test.before),
-            version("After", &test.after),
-        ));
+        return test.before.clone().map(Block::Code);
     }
-    blocks
+    Some(Block::Beside(
+        version("Before", &test.before),
+        version("After", &test.after),
+    ))
 }
 
 fn shortened(items: &[String]) -> Vec<String> {

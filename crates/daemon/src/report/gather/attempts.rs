@@ -152,6 +152,10 @@ fn attempt_report(
         diff: attempt.stat.into(),
         failure,
         passed: record.passed.contains(&call.attempt),
+        unproven: record
+            .acceptance
+            .as_ref()
+            .is_some_and(|work| work.attempt == call.attempt && work.is_unproven()),
         failed_check: None,
         delta: None,
         bad_handoff: attempt.bad_handoff.clone(),
