@@ -134,6 +134,33 @@ fn a_repair_that_still_breaks_the_landed_goal_does_not_land() {
 }
 
 #[test]
+fn a_goal_that_lands_behind_the_rest_of_its_command_must_pass_their_contracts() {
+    let repair_breaks_first =
+        "if [ -e same ]; then echo $GATEWORK_ATTEMPT > poison; fi; echo clash > same";
+    let repo = with_accepted(&[
+        ("first", "echo first > same", "test ! -e poison"),
+        ("clash", repair_breaks_first, "grep -q clash same"),
+    ]);
+    let outcome = repo.json("land --all --repair", 1);
+    assert_eq!(outcome["landed"], json!(["first"]));
+    assert_contains(&outcome["left"][0]["reason"], &["it breaks first"]);
+    repo.sh("test ! -e poison");
+}
+
+#[test]
+fn a_goal_that_had_landed_before_a_command_does_not_bind_its_other_goals() {
+    let repo = with_accepted(&[
+        ("old", "touch old", "test ! -e new"),
+        ("new", "touch new", "true"),
+    ]);
+    repo.cli("land old", 0);
+    assert_eq!(
+        repo.json("land old new", 0)["landed"],
+        json!(["old", "new"])
+    );
+}
+
+#[test]
 fn a_goal_that_is_not_accepted_is_left_out_and_an_unknown_one_lands_nothing() {
     let repo = with_pipelines(&[
         ("good", "touch good", "true"),

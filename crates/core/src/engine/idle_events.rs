@@ -5,14 +5,18 @@ use std::collections::BTreeMap;
 
 use super::live_goal::is_goal_news;
 use super::transition::{Transition, transition};
-use super::{Effect, Event, Refusal, StalenessUpdate};
+use super::{Effect, Event, QueueEvent, Refusal, StalenessUpdate};
 use crate::record::{GoalRecord, Millis, NodeName, NodeRecord, Row};
 
 impl Event {
     pub fn needs_no_history(&self) -> bool {
         matches!(
             self,
-            Self::StalenessUpdated(_) | Self::Notified(_) | Self::NoopRun(_) | Self::Rebase(_)
+            Self::StalenessUpdated(_)
+                | Self::Notified(_)
+                | Self::NoopRun(_)
+                | Self::Rebase(_)
+                | Self::Queue(QueueEvent::Join(_))
         )
     }
 
@@ -31,6 +35,7 @@ impl Event {
             Self::Notified(notice) => goal.notified = notice,
             Self::NoopRun(run) => run.apply(&mut goal, now)?,
             Self::Rebase(step) => step.apply(&mut goal, now)?,
+            Self::Queue(QueueEvent::Join(join)) => join.apply(&mut goal),
             _ => unreachable!("any other event needs the goal's history"),
         }
         if goal != old {

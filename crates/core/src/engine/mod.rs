@@ -75,9 +75,9 @@ pub use job::{
     JobOutcome, Question, Replanned, ReviewOrder, SealOrder, TreeQuestion, Work,
 };
 pub use landing_queue::{
-    LandingRound, LeftGoal, QueueCandidate, QueueEvent, QueueGate, QueueMove, QueuedGoal, Remedy,
-    RoundOutcome, RoundStep, RoundTrees, StackedGoal, next_queue_moves, queue_order,
-    why_it_cannot_queue,
+    LandingRound, LeftGoal, QueueCandidate, QueueEvent, QueueGate, QueueJoin, QueueMove,
+    QueuedGoal, Remedy, RoundOutcome, RoundStep, RoundTrees, StackedGoal, next_queue_moves,
+    queue_order, why_it_cannot_queue,
 };
 pub use landing_rules::{LandingAttempt, LandingStep, landing_waits_for};
 pub use noop_run::NoopRun;

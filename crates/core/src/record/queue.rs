@@ -1,5 +1,7 @@
 //! Records a goal's place in the landing queue of its base branch, and how it left that queue.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Change, GoalId, Oid};
@@ -13,8 +15,19 @@ pub struct QueueEntry {
     pub repairs: u32,
     /// It broke these goals in an earlier round. The contracts of those that have landed must still pass.
     pub broke: Vec<GoalId>,
+    /// These goals were queued by the same command. If some land before this one, their contracts
+    /// must still pass too.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub companions: BTreeSet<GoalId>,
     /// This is stored before the branch moves, so that a later daemon can tell whether it did.
     pub landing: Option<QueueLanding>,
+}
+
+impl QueueEntry {
+    /// Lists the goals whose contracts bind this one even after they have landed.
+    pub fn binding_goals(&self) -> BTreeSet<&GoalId> {
+        self.broke.iter().chain(&self.companions).collect()
+    }
 }
 
 /// The smallest place is the front of the queue.

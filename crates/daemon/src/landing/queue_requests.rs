@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
-use gatework_core::engine::{QueueEvent, queue_order, why_it_cannot_queue};
+use gatework_core::engine::{QueueEvent, QueueJoin, queue_order, why_it_cannot_queue};
 use gatework_core::environment::Environment;
-use gatework_core::record::{GoalId, GoalRecord, GoalState, QueuePlace};
+use gatework_core::record::{GoalId, GoalRecord, GoalState};
 use gatework_core::sync::lock;
 
 use super::LandingQueues;
@@ -24,27 +23,13 @@ impl LandingQueues {
             (false, false) => self.find_goals(&request.goals).await?,
             _ => return Err(RequestError::Invalid("give either `goals` or `all`".into())),
         };
-        let ids = queue_order(&goals);
+        let goals = queue_order(&goals);
+        let ids: Vec<GoalId> = goals.iter().map(|goal| goal.id.clone()).collect();
         let _joining = self.joining.lock().await;
+        let _objects = self.lander.goals.use_objects().await;
         let number = self.next_request_number().await?;
-        let joins = ids.iter().enumerate().map(|(position, id)| {
-            let join = QueueEvent::Join {
-                place: QueuePlace {
-                    request: number,
-                    position,
-                },
-                may_repair: request.repair,
-            };
-            async move {
-                self.lander
-                    .goals
-                    .lock(id)
-                    .await
-                    .update_queue_entry(join)
-                    .await
-            }
-        });
-        try_join_all(joins).await?;
+        let joins = QueueJoin::of_request(&goals, number, request.repair);
+        self.scheduler.join_queues(joins).await?;
         self.attach(&ids, request.environment).await?;
         Ok(ids)
     }

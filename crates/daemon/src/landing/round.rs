@@ -13,7 +13,8 @@ use gatework_core::engine::{
 };
 use gatework_core::plan::Plan;
 use gatework_core::record::{
-    Base, Evidence, GoalId, GoalRecord, GoalState, Oid, Origin, QueueLanding, Row, Toolchains,
+    Base, Evidence, GoalId, GoalRecord, GoalState, Oid, Origin, QueueEntry, QueueLanding, Row,
+    Toolchains,
 };
 use gatework_core::sync::lock;
 use gatework_core::text::first_few;
@@ -80,13 +81,14 @@ impl LandingQueues {
             .base;
         project.backends.expire_toolchains().await;
         let mut goals = Vec::new();
+        let mut landed = HashMap::new();
         for entry in entries {
             if let Some(reason) = self.lander.what_would_be_left_behind(&entry.goal).await? {
                 // The goals that come after this one have to be looked at again.
                 self.leave(&entry.goal.id, reason, None).await?;
                 return Ok(Progress::Made);
             }
-            goals.push(self.load_for_round(entry, base).await?);
+            goals.push(self.load_for_round(entry, base, &mut landed).await?);
         }
 
         let Some(outcome) = self.verify_together(base, &goals).await? else {
@@ -111,10 +113,12 @@ impl LandingQueues {
         Ok(Progress::Made)
     }
 
+    /// `landed` keeps what `load_if_landed` has returned, since many goals may be bound by the same ones.
     async fn load_for_round(
         &self,
         entry: ExaminedEntry,
         base: Base,
+        landed: &mut HashMap<GoalId, Option<Arc<QueuedGoal>>>,
     ) -> Result<Arc<QueuedGoal>, RequestError> {
         let ExaminedEntry {
             goal,
@@ -122,25 +126,39 @@ impl LandingQueues {
             current,
             ..
         } = entry;
-        let project = &self.lander.project;
         let plan = current.context("a goal that is ready has inputs")?.run.plan;
-        let mut broke = Vec::new();
-        for id in goal.queued.iter().flat_map(|entry| &entry.broke) {
-            if let Some((landed, nodes)) = project.db.snapshot(id).await?
-                && landed.status.state == GoalState::Landed
-            {
-                let environment = self.lander.environments.of(&goal.id);
-                self.lander
-                    .environments
-                    .set_if_missing(id, Some((*environment).clone()));
-                let plan = project.plan_of(&landed).await?;
-                broke.push(Arc::new(self.with_steps(landed, nodes, plan, base).await?));
+        let mut bound_by = Vec::new();
+        for id in goal.queued.iter().flat_map(QueueEntry::binding_goals) {
+            if !landed.contains_key(id) {
+                landed.insert(id.clone(), self.load_if_landed(id, &goal.id, base).await?);
             }
+            bound_by.extend(landed[id].clone());
         }
         Ok(Arc::new(QueuedGoal {
-            broke,
+            bound_by,
             ..self.with_steps(goal, nodes, plan, base).await?
         }))
+    }
+
+    /// A landed goal has no environment any more, so it borrows that of the goal `bound`.
+    async fn load_if_landed(
+        &self,
+        id: &GoalId,
+        bound: &GoalId,
+        base: Base,
+    ) -> Result<Option<Arc<QueuedGoal>>, RequestError> {
+        let project = &self.lander.project;
+        let stored = project.db.snapshot(id).await?;
+        let Some((goal, nodes)) = stored.filter(|(goal, _)| goal.status.state == GoalState::Landed)
+        else {
+            return Ok(None);
+        };
+        let environments = &self.lander.environments;
+        environments.set_if_missing(id, Some((*environments.of(bound)).clone()));
+        let plan = project.plan_of(&goal).await?;
+        Ok(Some(Arc::new(
+            self.with_steps(goal, nodes, plan, base).await?,
+        )))
     }
 
     async fn with_steps(
@@ -167,7 +185,7 @@ impl LandingQueues {
             nodes,
             plan,
             steps,
-            broke: Vec::new(),
+            bound_by: Vec::new(),
         })
     }
 
@@ -391,7 +409,7 @@ impl LandingQueues {
         self.leave(id, left.reason, evidence).await
     }
 
-    /// Once a goal has landed, its contracts bind only the goals that are recorded to have broken it.
+    /// Once a goal has landed, its contracts bind a later command's goal only if that has broken it.
     async fn record_broken_goals(&self, left_goals: &[LeftGoal]) -> Result<(), RequestError> {
         for left in left_goals {
             let Some(other) = left.broke.clone() else {

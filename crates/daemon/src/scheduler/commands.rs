@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gatework_core::clock::now;
-use gatework_core::engine::{Effect, Event};
+use gatework_core::engine::{Effect, Event, QueueEvent, QueueJoin};
 use gatework_core::pipeline::SandboxSpec;
 use gatework_core::plan::Plan;
 use gatework_core::record::{GoalId, History};
@@ -19,6 +19,12 @@ pub(super) struct GoalCommand {
     pub event: Event,
     pub documents: Vec<Write>,
     pub board_write: Option<BoardWrite>,
+    pub reply: ReplySender<()>,
+}
+
+/// The goals of one `land`, which are all queued or none.
+pub(super) struct QueueCommand {
+    pub joins: Vec<(GoalId, QueueJoin)>,
     pub reply: ReplySender<()>,
 }
 
@@ -81,6 +87,38 @@ impl EventLoop {
         for command in commands {
             self.take_command(command).await;
         }
+        for command in std::mem::take(&mut self.waiting_joins) {
+            self.take_joins(command).await;
+        }
+    }
+
+    pub(super) async fn take_joins(&mut self, command: QueueCommand) {
+        let mut goals = command.joins.iter().map(|(goal, _)| goal);
+        if goals.any(|goal| self.waiting_for_load.contains_key(goal)) {
+            self.waiting_joins.push(command);
+            return;
+        }
+        match self.apply_joins(command.joins).await {
+            Ok(()) => self.batch.replies.push(command.reply),
+            Err(error) => respond(command.reply, Err(error)),
+        }
+    }
+
+    /// All that may fail or store comes before the first goal is changed.
+    async fn apply_joins(&mut self, joins: Vec<(GoalId, QueueJoin)>) -> Result<(), RequestError> {
+        self.flush().await;
+        for (goal, _) in &joins {
+            self.get_ready_for(goal).await?;
+            self.project.snapshot(goal).await?;
+        }
+        for (goal, join) in joins {
+            let effects = self
+                .step(&goal, Event::Queue(QueueEvent::Join(join)))
+                .await?;
+            self.batch.add(effects);
+            self.batch.durability = Durability::PowerCut;
+        }
+        Ok(())
     }
 
     /// Fails if no command can be taken just now.

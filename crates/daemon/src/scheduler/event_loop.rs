@@ -13,7 +13,7 @@ use gatework_core::record::{GoalEvent, GoalEventKind, GoalId, GoalState, Row};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::commands::GoalCommand;
+use super::commands::{GoalCommand, QueueCommand};
 use super::handle::{Message, ReplySender, respond};
 use super::{BoardWrite, Inbox, SchedulerHandle, StoreObserver, Worker};
 use crate::environments::Environments;
@@ -38,6 +38,8 @@ pub struct EventLoop {
     pub(super) batch: Batch,
     /// The commands of each goal whose history is being read.
     pub(super) waiting_for_load: HashMap<GoalId, Vec<GoalCommand>>,
+    /// Each of these names a goal whose history is being read.
+    pub(super) waiting_joins: Vec<QueueCommand>,
     /// Cancelling a job's token asks it to end early.
     running_jobs: HashMap<JobId, CancellationToken>,
     pub(super) tasks: TaskTracker,
@@ -78,6 +80,7 @@ impl EventLoop {
             observer,
             batch: Batch::default(),
             waiting_for_load: HashMap::new(),
+            waiting_joins: Vec::new(),
             running_jobs: HashMap::new(),
             tasks: TaskTracker::new(),
             halt: None,
@@ -105,6 +108,7 @@ impl EventLoop {
     async fn take(&mut self, message: Message) {
         match message {
             Message::Command(command) => self.take_command(command).await,
+            Message::JoinQueues(command) => self.take_joins(command).await,
             Message::GoalLoaded { goal, stored } => self.finish_loading(&goal, stored).await,
             Message::JobDone { goal, job, outcome } => self.finish_job(&goal, job, outcome),
             Message::Charged { goal, charge } => {

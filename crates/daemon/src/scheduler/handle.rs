@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use gatework_core::clock::now;
-use gatework_core::engine::{Event, HeldLocks, JobId, JobOutcome, PersonAction};
+use gatework_core::engine::{Event, HeldLocks, JobId, JobOutcome, PersonAction, QueueJoin};
 use gatework_core::record::{Charge, Contribution, GoalEvent, GoalId};
 use gatework_core::sync::lock;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::commands::{GoalCommand, StoredGoal};
+use super::commands::{GoalCommand, QueueCommand, StoredGoal};
 use crate::RequestError;
 use crate::store::{Deletion, Durability, Write};
 
@@ -32,6 +32,7 @@ pub(super) type ReplySender<T> = oneshot::Sender<Result<T, RequestError>>;
 
 pub(super) enum Message {
     Command(GoalCommand),
+    JoinQueues(QueueCommand),
     /// A goal's history has been read, for the commands that wait for it.
     GoalLoaded {
         goal: GoalId,
@@ -120,6 +121,12 @@ impl SchedulerHandle {
             })
         })
         .await
+    }
+
+    /// Queues the goals in one transaction. After a crash, a part of them would land without the rest.
+    pub async fn join_queues(&self, joins: Vec<(GoalId, QueueJoin)>) -> Result<(), RequestError> {
+        self.ask(|reply| Message::JoinQueues(QueueCommand { joins, reply }))
+            .await
     }
 
     /// Stores a contribution to the board, together with what the engine makes of a person's `action`.

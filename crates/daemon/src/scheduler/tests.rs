@@ -1,8 +1,9 @@
 use std::collections::HashSet;
 
-use gatework_core::engine::Event;
-use gatework_core::record::{Digest, GoalId, GoalState, NodeState};
+use gatework_core::engine::{Event, QueueJoin};
+use gatework_core::record::{Digest, GoalId, GoalRecord, GoalState, NodeState};
 
+use crate::RequestError;
 use crate::fixture::{Fixture, JobKind, ONE_NODE, in_time, refusal};
 use crate::store::Write;
 
@@ -98,6 +99,48 @@ async fn commands_keep_their_order_while_their_goal_is_loaded() {
     );
     landed.unwrap();
     assert_eq!(refusal(rejected), "goal has landed");
+}
+
+async fn join_queue(fixture: &Fixture, goals: &[&GoalRecord]) -> Result<(), RequestError> {
+    let joins = QueueJoin::of_request(goals, 0, false);
+    in_time(fixture.scheduler.join_queues(joins)).await
+}
+
+#[tokio::test]
+async fn no_goal_of_a_command_is_queued_unless_all_are() {
+    let fixture = Fixture::new().await;
+    let one = fixture.record(&fixture.run("one", ONE_NODE).await).await;
+    let two = fixture.record(&fixture.run("two", ONE_NODE).await).await;
+    fixture
+        .sql(
+            "CREATE TRIGGER full_disk BEFORE INSERT ON goals WHEN new.id = 'two' \
+             BEGIN SELECT RAISE(ABORT, 'the disk is full'); END",
+        )
+        .await;
+    join_queue(&fixture, &[&one, &two]).await.unwrap_err();
+    assert_eq!(fixture.project.queued_goals().await.unwrap().len(), 0);
+
+    fixture.sql(FREE_DISK).await;
+    fixture.scheduler.busy_goals().await.unwrap();
+    assert_eq!(fixture.project.queued_goals().await.unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn a_goal_that_is_being_loaded_keeps_its_place_in_the_queue() {
+    let fixture = Fixture::new().await;
+    let id = fixture.run("goal", ONE_NODE).await;
+    let goals = [&fixture.record(&id).await];
+    let reject = Event::Reject {
+        node: "a".into(),
+        reason: "do it again".into(),
+    };
+    let (rejected, joined) = tokio::join!(
+        fixture.scheduler.send_event(&id, reject),
+        join_queue(&fixture, &goals),
+    );
+    rejected.unwrap();
+    joined.unwrap();
+    assert!(fixture.record(&id).await.queued.is_some());
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use crate::engine::{
     TreeQuestion,
 };
 use crate::plan::Plan;
-use crate::record::{Base, Evidence, GoalId, GoalState, Oid, Step};
+use crate::record::{Base, Evidence, GoalId, GoalState, Oid, QueueEntry, Step};
 
 /// How a round ended, and how many gates it asked for at each of its steps.
 pub struct FinishedRound {
@@ -52,8 +52,12 @@ impl FakeRepository {
                 attempts.rfind(|(node, it)| *node == step.node && it.number() == step.attempt);
             (step.clone(), found.unwrap().1.clone())
         };
-        let broken = history.goal.queued.iter().flat_map(|entry| &entry.broke);
-        let landed = broken.filter(|id| self.goals[*id].goal.status.state == GoalState::Landed);
+        let binding = history
+            .goal
+            .queued
+            .iter()
+            .flat_map(QueueEntry::binding_goals);
+        let landed = binding.filter(|id| self.goals[*id].goal.status.state == GoalState::Landed);
         Arc::new(QueuedGoal {
             record: history.goal.clone(),
             nodes: history.nodes.clone().into(),
@@ -64,7 +68,7 @@ impl FakeRepository {
                 .iter()
                 .map(with_attempt)
                 .collect(),
-            broke: landed
+            bound_by: landed
                 .map(|id| self.queued_goal(id, self.plan_of(id)))
                 .collect(),
         })

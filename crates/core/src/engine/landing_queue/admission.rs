@@ -155,8 +155,8 @@ pub fn why_it_cannot_queue(goal: &GoalRecord) -> Option<String> {
 }
 
 /// Keeps the order given, but puts each goal behind the one that it comes after, and drops repeats.
-pub fn queue_order(goals: &[GoalRecord]) -> Vec<GoalId> {
-    let mut ordered = Vec::new();
+pub fn queue_order(goals: &[GoalRecord]) -> Vec<&GoalRecord> {
+    let mut ordered: Vec<&GoalRecord> = Vec::new();
     for goal in goals {
         let earlier = |later: &&GoalRecord| {
             let after = later.origin.after.as_ref()?;
@@ -166,8 +166,8 @@ pub fn queue_order(goals: &[GoalRecord]) -> Vec<GoalId> {
             .take(goals.len())
             .collect();
         for link in chain.into_iter().rev() {
-            if !ordered.contains(&link.id) {
-                ordered.push(link.id.clone());
+            if ordered.iter().all(|placed| placed.id != link.id) {
+                ordered.push(link);
             }
         }
     }

@@ -22,7 +22,7 @@ use crate::record::{Attempt, Base, GoalRecord, NodeName, NodeRecord, Oid, Step, 
 pub use admission::{
     QueueCandidate, QueueMove, next_queue_moves, queue_order, why_it_cannot_queue,
 };
-pub use entries::QueueEvent;
+pub use entries::{QueueEvent, QueueJoin};
 pub use round::{LandingRound, LeftGoal, Remedy, RoundOutcome, RoundStep, StackedGoal};
 pub use trial::QueueGate;
 
@@ -36,7 +36,7 @@ pub struct QueuedGoal {
     /// These are the steps of its verified commit.
     pub steps: Vec<(Step, Arc<Attempt>)>,
     /// These have landed, and their contracts must pass with this goal too.
-    pub broke: Vec<Arc<QueuedGoal>>,
+    pub bound_by: Vec<Arc<QueuedGoal>>,
 }
 
 /// What a round may ask of the object store.

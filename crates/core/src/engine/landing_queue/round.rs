@@ -3,7 +3,7 @@
 //! The round tries the whole stack first. If that fails, it searches for a goal with which the stack
 //! ahead of it fails and without which it passes. It leaves that goal out, and tries the whole again.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use super::admission::can_be_repaired;
@@ -247,8 +247,10 @@ impl LandingRound {
             .iter()
             .rev()
             .map(|stacked| &stacked.goal);
-        let broken_before = stacked.clone().flat_map(|goal| &goal.broke);
-        let goals: Vec<_> = stacked.chain(broken_before).cloned().collect();
+        let landed = stacked.clone().flat_map(|goal| &goal.bound_by);
+        let mut goals: Vec<_> = stacked.chain(landed).cloned().collect();
+        let mut listed = HashSet::new();
+        goals.retain(|goal| listed.insert(goal.record.id.clone()));
         self.results.judge(&goals, self.tip_at(height).tree, trees)
     }
 

@@ -7,8 +7,8 @@ use super::requests::Examined;
 use super::user::SimulatedUser;
 use crate::engine::fakes::first_failing_check;
 use crate::engine::{
-    Event, FreshAttempts, LandedCopy, QueueCandidate, QueueEvent, QueueMove, Remedy, StackedGoal,
-    next_queue_moves,
+    Event, FreshAttempts, LandedCopy, QueueCandidate, QueueEvent, QueueJoin, QueueMove, Remedy,
+    StackedGoal, next_queue_moves,
 };
 use crate::record::{Base, GoalId, GoalState, QueueLanding, QueuePlace};
 
@@ -33,17 +33,12 @@ pub fn land_all(users: &mut [SimulatedUser], daemon: &mut SimulatedDaemon) {
         daemon.finish_all_jobs();
     }
     let may_repair = daemon.one_in(2);
-    for (position, user) in users.iter().enumerate() {
-        if daemon.repository.goals.contains_key(&user.goal) {
-            let place = QueuePlace {
-                request: 0,
-                position,
-            };
-            daemon.send(
-                &user.goal,
-                Event::Queue(QueueEvent::Join { place, may_repair }),
-            );
-        }
+    let histories = users
+        .iter()
+        .filter_map(|user| daemon.repository.goals.get(&user.goal));
+    let goals: Vec<_> = histories.map(|history| &history.goal).collect();
+    for (goal, join) in QueueJoin::of_request(&goals, 0, may_repair) {
+        daemon.send(&goal, Event::Queue(QueueEvent::Join(join)));
     }
     let mut queue = SimulatedQueue {
         users,

@@ -4,8 +4,8 @@ use fastrand::Rng;
 
 use super::story::Story;
 use crate::engine::fakes::{FinishedRound, first_failing_check};
-use crate::engine::{Event, QueueEvent, Remedy};
-use crate::record::{GoalId, QueuePlace};
+use crate::engine::{Event, QueueEvent, QueueJoin, Remedy};
+use crate::record::GoalId;
 
 /// Some accepted goals on one base, in the order of their queue.
 struct Queue {
@@ -39,13 +39,10 @@ impl Queue {
     }
 
     fn join(&mut self) {
-        let place = QueuePlace {
-            request: 0,
-            position: self.goals.len(),
-        };
-        let may_repair = self.may_repair;
-        self.story
-            .send(Event::Queue(QueueEvent::Join { place, may_repair }));
+        let request = self.goals.len() as u64;
+        let (_, join) =
+            QueueJoin::of_request(&[self.story.record()], request, self.may_repair).remove(0);
+        self.story.send(Event::Queue(QueueEvent::Join(join)));
         self.goals.push(self.story.goal.clone());
     }
 
