@@ -26,6 +26,7 @@ impl LandingQueues {
         let goals = queue_order(&goals);
         let ids: Vec<GoalId> = goals.iter().map(|goal| goal.id.clone()).collect();
         let _joining = self.joining.lock().await;
+        // No goal's guard is taken here, so this keeps `gc` away instead.
         let _objects = self.lander.goals.use_objects().await;
         let number = self.next_request_number().await?;
         let joins = QueueJoin::of_request(&goals, number, request.repair);

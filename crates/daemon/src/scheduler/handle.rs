@@ -123,7 +123,7 @@ impl SchedulerHandle {
         .await
     }
 
-    /// Queues the goals in one transaction. After a crash, a part of them would land without the rest.
+    /// Queues the goals in one transaction, so that a crash can't leave only some of them to land.
     pub async fn join_queues(&self, joins: Vec<(GoalId, QueueJoin)>) -> Result<(), RequestError> {
         self.ask(|reply| Message::JoinQueues(QueueCommand { joins, reply }))
             .await
